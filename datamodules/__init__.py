@@ -1,0 +1,17 @@
+"""LightningDataModules: files in, packed batches out."""
+
+from datamodules.base import TextDataModule
+from datamodules.classification import ClassificationDataModule
+from datamodules.errors import DataError
+from datamodules.qna import QnADataModule
+from datamodules.span_corruption import SpanCorruptionDataModule
+from datamodules.text_to_text import TextToTextDataModule
+
+__all__ = [
+    "ClassificationDataModule",
+    "DataError",
+    "QnADataModule",
+    "SpanCorruptionDataModule",
+    "TextDataModule",
+    "TextToTextDataModule",
+]

@@ -1,0 +1,377 @@
+"""What all data modules share: sources in, a cache between, planned and packed batches out."""
+
+import codecs
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningDataModule
+from tqdm import tqdm
+
+from datamodules.cache import Encoded, Entry, Stored, cached, default_cache_dir
+from datamodules.errors import DataError
+from datamodules.findings import Split, shared_rows, split_warnings
+from datamodules.loader import Examples, StepLoader
+from datamodules.plan import Plan
+from datamodules.sources.columns import Role
+from datamodules.sources.reader import Account, Reader, Record
+from datamodules.sources.splits import Sources
+from datamodules.sources.table import ReadOptions, Shard
+from datamodules.tokenizing import RowExamples, Speller, encode_rows, in_runs, input_hash, tokenizer_digest
+from datamodules.views import Thinned
+from datamodules.workers import ordered_map
+
+log = logging.getLogger(__name__)
+
+Encoder = Callable[[Sequence[Record]], Encoded]
+_SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
+
+
+def require_at_least(minimum: int, **options: int | None) -> None:
+    """Refuse a count that is too small, by its option's name."""
+    for name, value in options.items():
+        if value is not None and value < minimum:
+            raise DataError(f"--data.{name} must be at least {minimum}, not {value}.")
+
+
+def _read_options(encoding: str | None, delimiter: str | None, **others: Any) -> ReadOptions:
+    try:
+        if encoding is not None:
+            "".encode(codecs.lookup(encoding).name)
+    except LookupError:
+        raise DataError(f"--data.encoding {encoding} is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
+    by_name = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+    delimiter = by_name.get(delimiter or "", delimiter)
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise DataError(f"--data.delimiter takes one character, or tab, comma, semicolon or bar; not {delimiter!r}.")
+    return ReadOptions(encoding, delimiter, **others)
+
+
+class TextDataModule(LightningDataModule):
+    """Reads, tokenises, plans and packs text. A task says which columns it needs."""
+
+    def __init__(
+        self,
+        train: list[str] | str | None = None,
+        val: list[str] | str | None = None,
+        test: list[str] | str | None = None,
+        predict: list[str] | str | None = None,
+        val_fraction: float = 0.05,
+        input_column: int | str | None = None,
+        global_batch_size: int = 32,
+        eval_batch_size: int | None = None,
+        max_val_examples: int | None = None,
+        max_input_length: int = 512,
+        packing: bool = True,
+        num_workers: int = 0,
+        cache_dir: str | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        skip_bad_rows: bool = False,
+        trust_pickle: bool = False,
+        tokenizer: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        """Nothing is read until it is needed.
+
+        Args:
+            train: A file, folder, glob, URL, hf:NAME or sample:NAME; or a list of them. Files in a
+                folder that are named val or test become those splits.
+            val: The validation source.
+            test: The test source.
+            predict: The source to predict for. It needs no targets.
+            val_fraction: The share of train that is held out where there is no val, chosen by a
+                hash of the input.
+            input_column: A name, or a position from 0. Inferred when absent.
+            global_batch_size: Examples in one optimiser step, over all devices and accumulation steps.
+            eval_batch_size: Examples in one evaluation batch, over all devices. By default as many
+                as one accumulation step of training holds.
+            max_val_examples: Validate on this many examples, evenly spaced, over all devices.
+            max_input_length: In tokens. Longer inputs are truncated, and counted.
+            packing: Lay several examples in each row. It changes the speed, not the loss.
+            num_workers: Threads that tokenise, and that build batches ahead of the trainer.
+            cache_dir: Where tokens and downloads are kept. By default $LIT_TEXT_CACHE, or
+                ~/.cache/lit-text.
+            encoding: The encoding of text files. Inferred when absent.
+            delimiter: One character, or tab, comma, semicolon or bar. Inferred when absent.
+            header: Whether tables have a header row. Inferred when absent.
+            sheet: The sheet to read from an Excel workbook that has several.
+            skip_bad_rows: Skip and count bad rows, where the default is to stop at the first.
+            trust_pickle: Load pickled data, which can run any code.
+            tokenizer: The model's tokenizer. Taken from the model in the trainer when absent.
+            seed: Decides the order of examples, dropout and noise. By default the seed given to
+                `seed_everything`, or 0.
+        """
+        super().__init__()
+        require_at_least(
+            1, global_batch_size=global_batch_size, eval_batch_size=eval_batch_size, max_val_examples=max_val_examples
+        )
+        require_at_least(3, max_input_length=max_input_length)
+        require_at_least(0, num_workers=num_workers)
+        if not 0 <= val_fraction < 1:
+            raise DataError(f"--data.val_fraction must be at least 0 and below 1, not {val_fraction}.")
+        self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
+        self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
+        self.options = _read_options(
+            encoding, delimiter, header=header, sheet=sheet, skip_bad_rows=skip_bad_rows, trust_pickle=trust_pickle
+        )
+        self.val_fraction = val_fraction
+        self.input_column = input_column
+        self.global_batch_size = global_batch_size
+        self.eval_batch_size = eval_batch_size
+        self.max_val_examples = max_val_examples
+        self.max_input_length = max_input_length
+        self.packing = packing
+        self.num_workers = num_workers
+        self.tokenizer = tokenizer
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        self.prefix = ""
+        self.max_target_length: int | None = None
+        self.column_names: dict[str, str] = {}
+        self.splits: dict[str, Split] = {}
+        self.warnings: list[str] = []
+        self._loaded: set[str] = set()
+        self._entries: dict[str, list[Entry]] = {}
+
+    # What a task decides.
+
+    def roles(self, split: str) -> list[Role]:
+        """The columns that `split` needs."""
+        raise NotImplementedError
+
+    def reader(self, split: str) -> Reader:
+        """A reader that prefers the column names of the training data."""
+        roles = [replace(role, learned=self.column_names.get(role.name)) for role in self.roles(split)]
+        return Reader(roles, self.options, "keep" if split == "predict" else "bad")
+
+    def shard_groups(self, split: str) -> list[list[Shard]]:
+        """The shards of `split`. Each group is cached as a whole."""
+        shards = [shard for source in self.sources.shards(split) for shard in source]
+        return [shards] if shards else []
+
+    def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
+        """The text of one group of shards."""
+        return reader.records(shards)
+
+    def encoder(self, split: str) -> tuple[Encoder, object]:
+        """What tokenises records, and all settings that its result depends on."""
+        speller = Speller(self.tokenizer)
+        settings = (self.prefix, self.max_input_length, None if split == "predict" else self.max_target_length)
+        return lambda records: encode_rows(records, speller, *settings), settings
+
+    def examples(self, split: str, stored: list[Stored]) -> Examples:
+        """The examples in the cached parts of `split`."""
+        return RowExamples(stored[0])
+
+    # From sources to splits.
+
+    def connect(self, model: Any, stage: str) -> None:
+        """Take from a `lit_models` module what the data depends on. Its weights are not needed."""
+        if self.tokenizer is None:
+            self.tokenizer = model.tokenizer
+        if self.packing and not model.supports_packing:
+            log.warning("Packing has no parity test for %s models, so this run is unpacked.", model.config.model_type)
+            self.packing = False
+        self.max_input_length = min(self.max_input_length, model.max_positions)
+        if self.max_target_length is not None:
+            self.max_target_length = min(self.max_target_length, model.max_positions)
+        trained_with = model.input_format.get("prefix", self.prefix)
+        if trained_with != self.prefix:
+            log.warning(
+                "The checkpoint was trained with the prefix %r, and --data.prefix is now %r.", trained_with, self.prefix
+            )
+        model.input_format = {
+            "prefix": self.prefix,
+            "max_input_length": self.max_input_length,
+            "max_target_length": self.max_target_length,
+        }
+
+    def load(self, stage: str) -> None:
+        """Read and tokenise the splits of `stage`, or find them in the cache."""
+        if self.tokenizer is None:
+            raise DataError("The data module has no tokenizer: pass it tokenizer=model.tokenizer.")
+        needed, *optional = _SPLITS_OF_STAGE[stage]
+        for name in (needed, *optional):
+            if name not in self._loaded:
+                self._load_split(name)
+                self._loaded.add(name)
+        if needed not in self.splits:
+            raise DataError(f"There is no {needed} data. Give --data.{needed}.")
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether validation rows come out of the training source."""
+        return self.val_fraction > 0 and not self.sources.has("val")
+
+    def is_held_out(self, record: Record) -> bool:
+        """Whether a training row validates instead. Repeats of an input all fall on one side."""
+        return input_hash(record.input) < self.val_fraction * 2**64
+
+    def entries(self, split: str) -> list[Entry]:
+        """The cache entries of the sources of `split`."""
+        if split not in self._entries:
+            self._entries[split] = [self._entry(split, shards) for shards in self.shard_groups(split)]
+            if split == "train" and self._entries[split]:
+                self.column_names = self._entries[split][0].account.columns
+        return self._entries[split]
+
+    def _entry(self, split: str, shards: list[Shard]) -> Entry:
+        reader = self.reader(split)
+        encode, settings = self.encoder(split)
+        holding = split == "train" and self.holds_out
+
+        def encode_both(records: list[Record]) -> tuple[Encoded | None, ...]:
+            sides: tuple[list[Record], ...] = ([], [])
+            for record in records:
+                sides[holding and self.is_held_out(record)].append(record)
+            return tuple(encode(side) if side else None for side in sides)
+
+        def build() -> tuple[Iterable[tuple[Encoded | None, ...]], Account]:
+            records = self.records(split, shards, reader)
+            counted = tqdm(records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False)
+            return ordered_map(encode_both, in_runs(counted), self.num_workers), reader.account
+
+        content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
+        reading = [
+            type(self).__qualname__,
+            reader.roles,
+            reader.blank_inputs,
+            self.options,
+            holding and self.val_fraction,
+        ]
+        return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)
+
+    def _load_split(self, name: str) -> None:
+        accounts = []
+        if name == "val" and self.holds_out:
+            stored = [entry.held_out for entry in self.entries("train") if len(entry.held_out)]
+        else:
+            entries = self.filled_entries(name)
+            stored, accounts = [entry.kept for entry in entries], [entry.account for entry in entries]
+        if not stored:
+            if name == "val" and "train" in self.splits:
+                self._warn(
+                    ["There is no validation data, so the epoch's mean training loss picks the best checkpoint."]
+                )
+            return
+        examples = self.examples(name, stored)
+        if name == "val" and self.max_val_examples is not None:
+            examples = Thinned(examples, self.max_val_examples)
+        split = self.splits[name] = Split(examples, stored, accounts)
+        self._warn(self.sources.notes(name) + split_warnings(name, split, self.max_input_length))
+        if name != "train" and "train" in self.splits and (shared := shared_rows(self.splits["train"], split)):
+            self._warn([f"{name}: {shared:,} of {split.summary.rows:,} rows have an input that is also in train."])
+
+    def filled_entries(self, split: str) -> list[Entry]:
+        """The entries of `split`, none of which may be empty."""
+        for entry in self.entries(split):
+            if len(entry.kept):
+                continue
+            source = self.sources.describe(split)
+            if len(entry.held_out):
+                raise DataError(
+                    f"All rows of {source} were held out for validation. Pass --data.val_fraction 0, or give --data.val."
+                )
+            skipped = f" ({entry.account.skipped:,} bad rows were skipped)" if entry.account.skipped else ""
+            raise DataError(f"{source} is empty: it holds no examples{skipped}. Check --data.{split}.")
+        return self.entries(split)
+
+    def _warn(self, messages: list[str]) -> None:
+        self.warnings += messages
+        for message in messages:
+            log.warning("%s", message)
+
+    # Lightning's hooks.
+
+    def setup(self, stage: str) -> None:
+        """Every process comes here; the cache's lock lets one on each node do the tokenising."""
+        stage = getattr(stage, "value", stage)
+        if self.trainer is not None:
+            self.connect(self.trainer.lightning_module, stage)
+        self.load(stage)
+
+    @property
+    def _accumulation(self) -> int:
+        return self.trainer.accumulate_grad_batches if self.trainer else 1
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Optimiser steps in an epoch, which `limit_train_batches` may shorten."""
+        steps = Plan(len(self.splits["train"].examples), self.global_batch_size).steps_per_epoch
+        limit = self.trainer.limit_train_batches if self.trainer else 1.0
+        allowed = math.ceil(limit / self._accumulation) if isinstance(limit, int) else int(steps * limit)
+        return max(1, min(steps, allowed))
+
+    def _loader(self, examples: Examples, plan: Plan) -> StepLoader:
+        pad_id = self.tokenizer.pad_token_id
+        loader = StepLoader(examples, plan, plan.steps_per_epoch, pad_id or 0, self.packing, workers=self.num_workers)
+        if self.trainer is None:
+            return loader
+        return replace(loader, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
+
+    def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
+        if name not in self.splits:
+            return []
+        examples = self.splits[name].examples
+        batch_size = self.eval_batch_size or math.ceil(self.global_batch_size / self._accumulation)
+        return self._loader(examples, Plan(len(examples), batch_size))
+
+    def train_dataloader(self) -> StepLoader:
+        """The batches of the epoch that the trainer is in, from the step that it has reached."""
+        examples = self.splits["train"].examples
+        loader = self._loader(examples, Plan(len(examples), self.global_batch_size, self.seed))
+        if (trainer := self.trainer) is None:
+            return loader
+        loader = replace(
+            loader,
+            steps_per_epoch=self.steps_per_epoch,
+            accumulation=self._accumulation,
+            steps_done=lambda: trainer.global_step,
+        )
+        if trainer.limit_train_batches != 1.0 or isinstance(trainer.limit_train_batches, int):
+            # Lightning would cut the shortened epoch again, and in the middle of a step.
+            trainer.limit_train_batches = len(loader)
+        return loader
+
+    def val_dataloader(self) -> StepLoader | list[StepLoader]:
+        """The validation batches, in order."""
+        return self._eval_loader("val")
+
+    def test_dataloader(self) -> StepLoader | list[StepLoader]:
+        """The test batches, in order."""
+        return self._eval_loader("test")
+
+    def predict_dataloader(self) -> StepLoader | list[StepLoader]:
+        """The batches to predict for, in order."""
+        return self._eval_loader("predict")
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the plan is a function of. The position in it is the trainer's step."""
+        if "train" not in self.splits:
+            return {}
+        plan = {
+            "the content of --data.train": self.splits["train"].summary.fingerprint,
+            "--seed_everything": self.seed,
+            "--data.global_batch_size": self.global_batch_size,
+            "the length of an epoch": self.steps_per_epoch,
+        }
+        val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
+        return {"plan": plan, "val": val, "column_names": self.column_names}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Refuse to continue a run on another plan."""
+        self.column_names = self.column_names or state_dict["column_names"]
+        if self.trainer is not None and self.trainer.state.fn == "fit":
+            self.require_same_plan(state_dict)
+
+    def require_same_plan(self, state_dict: dict[str, Any]) -> None:
+        """Raise unless the steps hold the same examples as when `state_dict` was taken."""
+        for name, value in self.state_dict()["plan"].items():
+            if state_dict["plan"][name] != value:
+                raise DataError(f"{name} has changed since the checkpoint. Put it back, or start a new run.")

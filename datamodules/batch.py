@@ -1,0 +1,118 @@
+"""What a data module hands to a model. This is all that `lit_models` imports from here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+IGNORE = -100
+"""The label of padding and filler, which takes no part in losses or metrics."""
+
+
+@dataclass
+class Example:
+    """One tokenised example, with the text that it came from."""
+
+    input_ids: np.ndarray
+    target_ids: np.ndarray | None = None
+    token_types: np.ndarray | None = None
+    label: int | None = None
+    text: str = ""
+    pair: str | None = None
+    references: list[str] = field(default_factory=list)
+
+    def as_text(self) -> dict[str, Any]:
+        """The text, as output files show it."""
+        return text_fields(self.text, self.pair, self.references)
+
+
+def text_fields(text: Any, pair: str | None, targets: Sequence[str]) -> dict[str, Any]:
+    """The "input"; the "pair" and "target" where known; and all "targets" where there are several."""
+    known = {
+        "pair": pair,
+        "target": targets[0] if targets else None,
+        "targets": list(targets) if len(targets) > 1 else None,
+    }
+    return {"input": text} | {name: value for name, value in known.items() if value is not None}
+
+
+def _moved(record: Any, device: torch.device, non_blocking: bool) -> Any:
+    values = {each.name: getattr(record, each.name) for each in fields(record)}
+    tensors = {name: value for name, value in values.items() if isinstance(value, Tensor | Rows)}
+    return replace(record, **{name: value.to(device, non_blocking=non_blocking) for name, value in tensors.items()})
+
+
+@dataclass
+class Rows:
+    """Sequences laid end to end in rows of one width.
+
+    Attributes:
+        ids: Token ids, `[rows, width]`.
+        segments: Which sequence a slot belongs to, from 1. Padding is 0.
+        positions: A slot's place within its own sequence, from 0.
+        starts: Where each sequence begins in the flattened rows, `[sequences]`.
+        lengths: The length of each sequence.
+        longest: The largest of `lengths`, kept on the host so that shapes need no device read.
+    """
+
+    ids: Tensor
+    segments: Tensor
+    positions: Tensor
+    starts: Tensor
+    lengths: Tensor
+    longest: int
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
+        """Move the tensors to `device`."""
+        return _moved(self, device, non_blocking)
+
+    def unpack(self, values: Tensor, fill: int = 0, pad_left: bool = False) -> tuple[Tensor, Tensor]:
+        """Turn `[rows, width, ...]` into `[sequences, longest, ...]` and its attention mask."""
+        offsets = torch.arange(self.longest, device=values.device).expand(len(self.starts), -1)
+        if pad_left:
+            offsets = offsets - (self.longest - self.lengths[:, None])
+        real = (offsets >= 0) & (offsets < self.lengths[:, None])
+        slots = (self.starts[:, None] + offsets) * real
+        picked = values.flatten(0, 1).index_select(0, slots.flatten()).unflatten(0, slots.shape)
+        padding = ~real.view(*real.shape, *[1] * (values.dim() - 2))
+        return picked.masked_fill(padding, fill), real.long()
+
+
+@dataclass
+class Batch:
+    """One device's share of a step, packed.
+
+    Attributes:
+        inputs: What the encoder reads.
+        targets: What the decoder should write. Segment n belongs to the inputs' segment n.
+        token_types: Laid out like `inputs`, for sentence pairs.
+        labels: Token ids laid out like `targets`, or one class id an example.
+        step_targets: The labels in the whole step, on all devices: the divisor of the loss.
+        packed: False if each row holds one example, for models that cannot keep examples apart.
+        examples: The real examples, in segment order. Empty where the batch is only filler.
+        places: Where each example stands in its step (training) or in its split (evaluation).
+        step_places: The places of the whole step, on all devices.
+        seed: Seeds dropout for this batch, so that no random state has to be saved.
+        tokens: Real tokens, inputs and targets together.
+        slots: The size of the rows, padding included.
+    """
+
+    inputs: Rows
+    targets: Rows | None
+    token_types: Tensor | None
+    labels: Tensor | None
+    step_targets: Tensor
+    packed: bool
+    examples: list[Example]
+    places: list[int]
+    step_places: range
+    seed: int
+    tokens: int
+    slots: int
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
+        """Move the tensors to `device`. The examples stay on the host."""
+        return _moved(self, device, non_blocking)

@@ -1,0 +1,181 @@
+"""The token cache: Arrow files that are written once and read through a memory map."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock
+
+from datamodules.errors import DataError
+from datamodules.sources.reader import Account
+
+_LAYOUT_VERSION = 1
+"""Part of every key. Raise it when reading or tokenising gives another result for the same file."""
+
+
+def default_cache_dir() -> Path:
+    """`$LIT_TEXT_CACHE`, or `lit-text` in the user's cache folder."""
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("LIT_TEXT_CACHE") or Path(home) / "lit-text")
+
+
+@dataclass
+class Summary:
+    """Counts over a split. Lengths are before truncation, and keys are text so that JSON keeps them."""
+
+    rows: int = 0
+    input_lengths: Counter[str] = field(default_factory=Counter)
+    target_lengths: Counter[str] = field(default_factory=Counter)
+    cut_inputs: int = 0
+    cut_targets: int = 0
+    labels: Counter[str] = field(default_factory=Counter)
+    unspelled: Counter[str] = field(default_factory=Counter)
+    notes: Counter[str] = field(default_factory=Counter)
+    label_places: dict[str, str] = field(default_factory=dict)
+    fingerprint: str = ""
+
+    def add(self, other: "Summary") -> None:
+        """Count `other` in, as rows that come after these."""
+        for each in fields(self):
+            mine, theirs = getattr(self, each.name), getattr(other, each.name)
+            if isinstance(mine, Counter):
+                mine.update(theirs)
+            elif isinstance(mine, dict):
+                mine.update({key: value for key, value in theirs.items() if key not in mine})
+            else:
+                setattr(self, each.name, mine + theirs)
+
+    @classmethod
+    def total(cls, summaries: Iterable["Summary"]) -> Self:
+        """The sum of several."""
+        total = cls()
+        for summary in summaries:
+            total.add(summary)
+        return total
+
+
+@dataclass
+class Encoded:
+    """A run of records, tokenised.
+
+    Attributes:
+        batch: What the cache stores.
+        summary: Their counts.
+        content: Their text, in a form that is the same however the file was saved.
+    """
+
+    batch: pa.RecordBatch
+    summary: Summary
+    content: bytes = b""
+
+
+class Stored:
+    """The rows of an Arrow file, by index."""
+
+    def __init__(self, path: Path, summary: Summary) -> None:
+        self.path = path
+        self.summary = summary
+        self.batches: list[pa.RecordBatch] = []
+        if summary.rows:
+            reader = pa.ipc.open_file(pa.memory_map(str(path)))
+            self.batches = [reader.get_batch(index) for index in range(reader.num_record_batches)]
+        self._starts = np.cumsum([0, *map(len, self.batches)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned process maps the file itself, where pickle would send it a copy."""
+        return Stored, (self.path, self.summary)
+
+    def find(self, index: int) -> tuple[pa.RecordBatch, int]:
+        """The batch that holds a row, and the row's place in it."""
+        at = int(self._starts.searchsorted(index, side="right")) - 1
+        return self.batches[at], index - int(self._starts[at])
+
+
+@dataclass
+class Entry:
+    """One source in the cache: the rows that are kept, and those held out for validation."""
+
+    kept: Stored
+    held_out: Stored
+    account: Account
+
+
+_PARTS = ("kept", "held_out")
+
+
+def _write(folder: Path, pieces: Iterable[tuple[Encoded | None, ...]], account: Account) -> None:
+    writers: dict[str, pa.RecordBatchFileWriter] = {}
+    summaries = {part: Summary() for part in _PARTS}
+    digests = {part: hashlib.sha256() for part in _PARTS}
+    try:
+        for piece in pieces:
+            for part, encoded in zip(_PARTS, piece, strict=True):
+                if encoded is not None:
+                    if part not in writers:
+                        writers[part] = pa.ipc.new_file(str(folder / f"{part}.arrow"), encoded.batch.schema)
+                    writers[part].write_batch(encoded.batch)
+                    summaries[part].add(encoded.summary)
+                    digests[part].update(encoded.content)
+    finally:
+        for writer in writers.values():
+            writer.close()
+    for part in _PARTS:
+        summaries[part].fingerprint = digests[part].hexdigest()
+    described = {part: vars(summary) for part, summary in summaries.items()} | {"account": asdict(account)}
+    (folder / "summary.json").write_text(json.dumps(described))
+
+
+def _open(folder: Path) -> Entry | None:
+    """The entry in `folder`, or None where it is absent, or a crash has left it damaged."""
+    try:
+        described = json.loads((folder / "summary.json").read_text())
+        parts = []
+        for part in _PARTS:
+            summary = Summary()
+            summary.add(Summary(**described[part]))
+            parts.append(Stored(folder / f"{part}.arrow", summary))
+        return Entry(parts[0], parts[1], Account(**described["account"]))
+    except (OSError, ValueError, pa.ArrowException):
+        return None
+
+
+def cached(
+    cache_dir: Path, key: object, build: Callable[[], tuple[Iterable[tuple[Encoded | None, ...]], Account]]
+) -> Entry:
+    """The entry for `key`, built if it is not there. Of several processes one builds, and the others wait."""
+    name = hashlib.sha256(json.dumps([_LAYOUT_VERSION, key], default=repr).encode()).hexdigest()[:32]
+    folder = cache_dir / "tokens" / name
+    if entry := _open(folder):
+        return entry
+    partial = folder.with_suffix(".partial")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if entry := _open(folder):
+                return entry
+            for stale in (folder, partial):
+                shutil.rmtree(stale, ignore_errors=True)
+            partial.mkdir()
+            try:
+                _write(partial, *build())
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    except OSError as error:
+        raise DataError(
+            f"Cannot write the token cache in {cache_dir}: {error}. Choose another --data.cache_dir."
+        ) from None
+    entry = _open(folder)
+    assert entry is not None
+    return entry

@@ -1,0 +1,97 @@
+"""A corpus as one stream of tokens, and the chunks that are cut from it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from datamodules.batch import Example
+from datamodules.cache import Encoded, Stored, Summary
+from datamodules.plan import derive_seed
+from datamodules.sources.reader import Record
+from datamodules.spans import SpanCorruption
+from datamodules.tokenizing import Speller, content_of
+
+_SPELLED_OUT = "document(s) hold the text of a sentinel, pad or end token, which is read as ordinary text"
+_PADDING_DROPPED = "pad token(s) are left out of the token ids"
+
+
+def _spelled_out(ids: list[int], reserved: set[int], speller: Speller) -> list[int]:
+    """Replace reserved ids by the pieces of their text.
+
+    `split_special_tokens` does not do this: T5's special tokens are also pieces of its vocabulary.
+    """
+
+    def pieces(token_id: int) -> list[int]:
+        text = speller.tokenizer.convert_ids_to_tokens(token_id).lstrip("▁")
+        halves = speller([text[:1], text[1:]], add_special_tokens=False)["input_ids"]
+        return [piece for piece in chain(*halves) if piece not in reserved]
+
+    return [piece for token_id in ids for piece in (pieces(token_id) if token_id in reserved else [token_id])]
+
+
+def encode_documents(records: Sequence[Record], speller: Speller, sentinels: Sequence[int]) -> Encoded:
+    """Join documents, whole, with an end-of-sequence token after each."""
+    eos_id, pad_id = speller.tokenizer.eos_token_id, speller.tokenizer.pad_token_id
+    reserved = {*sentinels, eos_id, pad_id}
+    texts = [record.input for record in records if isinstance(record.input, str)]
+    tokenised = speller(texts, add_special_tokens=False, return_token_type_ids=False)["input_ids"] if texts else []
+    summary = Summary(rows=len(records), unspelled=speller.unspelled(texts, tokenised))
+    remaining = iter(tokenised)
+    documents = []
+    for record in records:
+        if isinstance(record.input, str):
+            ids = next(remaining)
+            if not reserved.isdisjoint(ids):
+                ids = _spelled_out(ids, reserved, speller)
+                summary.notes[_SPELLED_OUT] += 1
+        else:
+            ids = [token_id for token_id in map(int, record.input) if token_id != pad_id]
+            summary.notes += Counter({_PADDING_DROPPED: len(record.input) - len(ids)})
+        documents.append(ids if ids[-1:] == [eos_id] else [*ids, eos_id])
+    summary.input_lengths = Counter(str(len(ids)) for ids in documents)
+    stream = np.fromiter(chain.from_iterable(documents), dtype=np.int32)
+    return Encoded(pa.RecordBatch.from_pydict({"ids": stream}), summary, content_of(records))
+
+
+class Chunks:
+    """Consecutive runs of `length` tokens, corrupted. The remainder of the stream is not used.
+
+    Args:
+        stream: The cached tokens.
+        length: Raw tokens in a chunk.
+        corruption: Makes the input and the target.
+        seed: The noise is a function of this, the epoch and the chunk.
+    """
+
+    def __init__(self, stream: Stored, length: int, corruption: SpanCorruption, seed: int) -> None:
+        self._stream = stream
+        self._length = length
+        self._corruption = corruption
+        self._seed = seed
+
+    def __len__(self) -> int:
+        return len(self._stream) // self._length
+
+    def raw(self, index: int) -> np.ndarray:
+        """A chunk before it is corrupted."""
+        pieces = []
+        at, end = index * self._length, (index + 1) * self._length
+        while at < end:
+            batch, offset = self._stream.find(at)
+            pieces.append(batch["ids"].slice(offset, end - at).to_numpy())
+            at += len(pieces[-1])
+        return np.concatenate(pieces)
+
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        """The input and target lengths, which are the same for all chunks."""
+        return np.tile(self._corruption.lengths(self._length), (len(indices), 1))
+
+    def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
+        """The chunks with the noise of `epoch`."""
+        return [
+            Example(*self._corruption.corrupt(self.raw(index), derive_seed(self._seed, "spans", epoch, index)))
+            for index in indices.tolist()
+        ]

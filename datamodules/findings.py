@@ -1,0 +1,84 @@
+"""What a user should know about a split before training on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from datamodules.cache import Stored, Summary
+from datamodules.loader import Examples
+from datamodules.sources.reader import Account
+
+
+@dataclass
+class Split:
+    """A split that is ready to use.
+
+    Attributes:
+        examples: What the loader draws from.
+        stored: Its parts in the token cache.
+        accounts: What reading its files found. Empty where it is held out of another split.
+    """
+
+    examples: Examples
+    stored: list[Stored]
+    accounts: list[Account]
+
+    @property
+    def summary(self) -> Summary:
+        """The counts over all parts."""
+        return Summary.total(part.summary for part in self.stored)
+
+
+def shared_rows(train: Split, other: Split) -> int:
+    """How many rows of `other` have an input that is also trained on."""
+
+    def hashes(split: Split) -> list[np.ndarray]:
+        batches = [batch for part in split.stored for batch in part.batches]
+        return [batch["input_hash"].to_numpy() for batch in batches if "input_hash" in batch.schema.names]
+
+    if not (theirs := hashes(other)):
+        return 0
+    distinct, counts = np.unique(np.concatenate(theirs), return_counts=True)
+    seen = np.zeros(len(distinct), dtype=bool)
+    for ours in hashes(train):
+        nearest = distinct.searchsorted(ours).clip(max=len(distinct) - 1)
+        seen[nearest[distinct[nearest] == ours]] = True
+    return int(counts[seen].sum())
+
+
+def unspelled_characters(summary: Summary, most: int = 20) -> str:
+    """The commonest characters that become the unknown token."""
+    shown = [c if c.isprintable() else f"U+{ord(c):04X}" for c, _ in summary.unspelled.most_common(most)]
+    more = len(summary.unspelled) - most
+    return " ".join(shown) + (f" and {more} more" if more > 0 else "")
+
+
+def reading_warnings(name: str, account: Account) -> list[str]:
+    """What the reader guessed or skipped."""
+    found = list(account.warnings)
+    if account.skipped:
+        first = f" The first: {'; '.join(account.first_skipped)}." if account.first_skipped else ""
+        found.append(f"{name}: skipped {account.skipped:,} bad row(s).{first}")
+    if account.blank and name == "predict":
+        found.append(f"{name}: {account.blank:,} row(s) have an empty input, and get an empty prediction.")
+    return found
+
+
+def split_warnings(name: str, split: Split, input_limit: int) -> list[str]:
+    """All that was guessed, skipped, cut or lost."""
+    summary = split.summary
+    found = [warning for account in split.accounts for warning in reading_warnings(name, account)]
+    if summary.cut_inputs:
+        found.append(
+            f"{name}: {summary.cut_inputs:,} of {summary.rows:,} inputs are truncated to {input_limit} tokens (--data.max_input_length)."
+        )
+    if summary.cut_targets:
+        found.append(
+            f"{name}: {summary.cut_targets:,} of {summary.rows:,} targets are truncated (--data.max_target_length)."
+        )
+    if summary.unspelled:
+        found.append(
+            f"{name}: the tokenizer cannot spell {unspelled_characters(summary)} (they become its unknown token)."
+        )
+    found += [f"{name}: {count:,} {note}." for note, count in summary.notes.items()]
+    return found

@@ -1,0 +1,113 @@
+"""Deciding what kind of file a shard is: by its first bytes, then its suffix, then its text."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from datamodules.errors import DataError
+from datamodules.sources import arrow_rows
+from datamodules.sources.delimited import DELIMITERS, Dialect, find_dialect, split_rows
+from datamodules.sources.excel_rows import excel_table
+from datamodules.sources.json_rows import json_rows, looks_like_json
+from datamodules.sources.table import ReadOptions, Row, Shard, Table
+from datamodules.sources.text import ARCHIVE_ERRORS, CutOffError, TextFile, open_bytes
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_REFUSED = {
+    rb"\xd0\xcf\x11\xe0": "an old Excel or a password-protected workbook. Save it as plain .xlsx or CSV",
+    rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive. Unpack it and give the folder",
+    rb"%PDF-": "a PDF. Extract its text first",
+    rb"version https://git-lfs": "a Git LFS pointer and not the data. Run git lfs pull",
+}
+
+
+def _first_bytes(path: Path, name: str) -> bytes:
+    try:
+        with open_bytes(path) as file:
+            return file.read(512)
+    except PermissionError:
+        raise DataError(f"{name} cannot be read: permission denied.") from None
+    except ARCHIVE_ERRORS:
+        return b""  # Reading it as text reports the break, with its line.
+
+
+def _binary_table(shard: Shard, path: Path, options: ReadOptions) -> Table | None:
+    magic = _first_bytes(path, shard.name)
+    for pattern, advice in _REFUSED.items():
+        if re.match(pattern, magic):
+            raise DataError(f"{shard.name} is {advice}.")
+    if re.match(rb"\x80[\x02-\x05]", magic) or shard.suffix in (".pkl", ".pickle"):
+        if not options.trust_pickle:
+            raise DataError(
+                f"{shard.name} is a pickle, and loading it runs any code that it holds. "
+                "If you trust it, pass --data.trust_pickle true."
+            )
+        return arrow_rows.pickle_table(open_bytes(path), shard.name)
+    kind = re.match(rb"PAR1(?=[\x00-\x1f])|ARROW1(?=\x00)|\xff\xff\xff\xff|PK\x03\x04", magic)
+    if kind is None:
+        return None
+    with path.open("rb") as file:
+        if not file.read(6).startswith(kind[0]):
+            raise DataError(f"{shard.name} is a compressed Parquet, Arrow or Excel file. Unpack it first.")
+    if kind[0] == b"PAR1":
+        return arrow_rows.parquet_table(path, shard.name)
+    if kind[0].startswith(b"PK"):
+        return excel_table(path, shard.name, options.sheet)
+    return arrow_rows.arrow_table(path, shard.name, streamed=kind[0] != b"ARROW1")
+
+
+def _head(file: TextFile) -> str:
+    head = ""
+    with suppress(CutOffError):
+        for chunk in file.chunks():
+            head += chunk
+            if len(head) >= 2**18:
+                break
+    return head
+
+
+def plain_rows(file: TextFile) -> Iterator[Row]:
+    """Each line as one cell."""
+    return (Row(number, [line.rstrip("\r\n")]) for number, line in enumerate(file.lines(), 1))
+
+
+def _one_column_rows(file: TextFile, suffix: str) -> Iterator[Row]:
+    """A table of one column may still quote its cells, and often leaves its commas unquoted."""
+    delimiter = "," if suffix == ".csv" else "\t"
+    for row in split_rows(file.lines(), Dialect(delimiter, width=1)):
+        yield row if row.fault else Row(row.line, [delimiter.join(row.cells)])
+
+
+def open_table(
+    shard: Shard, options: ReadOptions, is_header: Callable[[list[str]], bool], one_column_will_do: bool
+) -> tuple[Table, TextFile | None]:
+    """Open a shard. Text formats also give their `TextFile`, which learns the encoding as it goes."""
+    if shard.path is None:
+        return arrow_rows.dataset_table(shard.dataset, shard.name), None
+    if table := _binary_table(shard, shard.path, options):
+        return table, None
+
+    file = TextFile(shard.path, shard.name, options.encoding)
+    head = _head(file)
+    named_table = shard.suffix in _TABLE_SUFFIXES
+    if head.strip() and (shard.suffix in _JSON_SUFFIXES or (options.delimiter is None and looks_like_json(head))):
+        return Table(*json_rows(file, head, shard.suffix)), file
+
+    may_be_prose = one_column_will_do and not named_table and not options.header
+    first_line = re.split(r"[\r\n]", head.lstrip(), maxsplit=1)[0].strip('" ')
+    lone_header = one_column_will_do and options.delimiter is None and is_header([first_line])
+    dialect = None if lone_header else find_dialect(file, options.delimiter, is_header, may_be_prose)
+    # With one column enough, "Hello, world" on every line is prose and not a table.
+    if dialect and not (
+        one_column_will_do
+        and dialect.spaced
+        and options.delimiter is None
+        and not is_header(first_line.split(dialect.delimiter))
+    ):
+        form = f"{DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))}-separated"
+        return Table(split_rows(file.lines(), dialect), form), file
+    if may_be_prose:
+        return Table(plain_rows(file), "plain text", plain=True), file
+    return Table(_one_column_rows(file, shard.suffix), "one column"), file

@@ -1,0 +1,182 @@
+"""From a source to its shards: a file, folder, glob, URL, bundled sample or hub data set."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from datamodules.errors import DataError
+from datamodules.sources.remote import fetch, is_url, list_remote, without_secrets
+from datamodules.sources.table import Shard
+
+_SPLIT_WORDS = {
+    "train": "train", "training": "train",
+    "val": "val", "valid": "val", "validation": "val", "dev": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+_NOT_DATA = re.compile(
+    r"[._].*|~\$.*|(readme|licen[cs]e|copying|notice|citation)(\..*)?|source\.md|dataset_infos?\.json|thumbs\.db|desktop\.ini",
+    re.IGNORECASE,
+)
+_UNNAMED = ""
+
+
+def bundled_configs() -> Path:
+    """The `configs` folder: inside `lit_runner` in a wheel, beside it in a checkout."""
+    root = Path(__file__).resolve().parents[2]
+    installed = root / "lit_runner" / "configs"
+    return installed if installed.is_dir() else root / "configs"
+
+
+def is_local(source: str) -> bool:
+    """Whether a source is a path on this machine."""
+    return not is_url(source) and not source.startswith(("sample:", "hf:"))
+
+
+def _split_of(relative: str) -> str:
+    """The split that a file's name, or else one of its folders, puts it in."""
+    for part in reversed(PurePosixPath(relative).parts):
+        splits = {_SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", part.lower()) if word in _SPLIT_WORDS}
+        if len(splits) == 1:
+            return splits.pop()
+    return _UNNAMED
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+@dataclass
+class Located:
+    """A source's files or data sets, by the split that their names give."""
+
+    source: str
+    cache_dir: Path
+    groups: dict[str, list[Any]] = field(default_factory=dict)
+
+    def group_for(self, split: str) -> str:
+        """The group to read when the source is given for `split`."""
+        if len(self.groups) == 1:
+            return next(iter(self.groups))
+        for group in ("test" if split == "predict" else split, _UNNAMED):
+            if group in self.groups:
+                return group
+        raise DataError(
+            f"{without_secrets(self.source)} holds the splits {' and '.join(self.groups)}, but no {split} split. "
+            f"Give --data.{split} the files themselves."
+        )
+
+    def shards(self, group: str) -> list[Shard]:
+        """A group's shards, fetched if they are remote."""
+        return [self._shard(member) for member in self.groups.get(group, [])]
+
+    def left_out(self, split: str) -> list[str]:
+        """The files that belong to no split, where others are named for this one."""
+        unnamed = self.groups.get(_UNNAMED, []) if self.group_for(split) != _UNNAMED else []
+        return [without_secrets(member) for member in unnamed]
+
+    def _shard(self, member: str | Shard) -> Shard:
+        if isinstance(member, Shard):
+            return member
+        if is_url(member):
+            return Shard(without_secrets(member), fetch(member, self.cache_dir))
+        if not os.access(member, os.R_OK):
+            raise DataError(f"{member} cannot be read: permission denied.")
+        return Shard(member, Path(member))
+
+
+def _grouped(files: Sequence[str], root: str) -> dict[str, list[Any]]:
+    groups: dict[str, list[Any]] = {}
+    for file in sorted(files, key=_natural):
+        relative = file.removeprefix(root).lstrip("/")
+        if not any(_NOT_DATA.fullmatch(part) for part in PurePosixPath(relative).parts):
+            groups.setdefault(_split_of(relative), []).append(file)
+    return groups
+
+
+def _dataset_groups(loaded: Any, name: str) -> dict[str, list[Any]]:
+    if not isinstance(loaded, dict):
+        return {_UNNAMED: [Shard(name, dataset=loaded)]}
+    groups: dict[str, list[Any]] = {}
+    for split, dataset in loaded.items():
+        group = _SPLIT_WORDS.get(str(split), str(split))
+        classes = [column for column, feature in dataset.features.items() if hasattr(feature, "names")]
+        # Benchmarks such as GLUE publish their test rows with the label -1.
+        if group == "test" and len(loaded) > 1 and len(dataset) and any(dataset[0][column] == -1 for column in classes):
+            group = "unlabelled test"
+        groups.setdefault(group, []).append(Shard(f"{name}, split {split}", dataset=dataset))
+    return groups
+
+
+def _load_dataset(source: str) -> Any:
+    import datasets
+
+    name, *settings = source.removeprefix("hf:").split(",")
+    chosen = dict(setting.partition("=")[::2] for setting in settings)
+    if set(chosen) - {"config", "split", "revision"}:
+        raise DataError(f"{source}: write a data set as hf:NAME[,config=C][,split=S][,revision=R].")
+    try:
+        return datasets.load_dataset(
+            name, chosen.get("config"), split=chosen.get("split"), revision=chosen.get("revision")
+        )
+    except Exception as error:  # The hub, the file system and each builder raise their own.
+        raise DataError(f"{source} cannot be loaded: {str(error).strip().partition(chr(10))[0]}") from None
+
+
+def _load_saved(folder: str) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_from_disk(folder)
+    except Exception as error:
+        raise DataError(f"{folder} is not a whole save_to_disk folder: {error}") from None
+
+
+def _sample(source: str) -> str:
+    samples = {
+        path.name.split(".")[0]: path
+        for path in sorted((bundled_configs() / "samples").iterdir())
+        if not _NOT_DATA.fullmatch(path.name)
+    }
+    if (name := source.removeprefix("sample:")) not in samples:
+        raise DataError(f"There is no {source}. The bundled samples are: {', '.join(samples)}.")
+    return str(samples[name])
+
+
+def _local_files(path: str) -> tuple[list[str], str]:
+    if os.path.isdir(path):
+        found, root = glob.glob(os.path.join(glob.escape(path), "**"), recursive=True), path
+    elif os.path.exists(path):
+        raise DataError(f"{path} is not a regular file. Save the data to a file first.")
+    else:
+        found, root = glob.glob(path, recursive=True), os.path.dirname(re.split(r"[*?\[]", path)[0])
+    return [file for file in found if os.path.isfile(file)], root
+
+
+def locate(source: str, cache_dir: Path) -> Located:
+    """List what a source holds. Nothing is fetched until its shards are asked for."""
+    located = Located(source, cache_dir)
+    path = os.path.expanduser(source.removeprefix("file://"))
+    if source.startswith("sample:"):
+        located.groups = {_UNNAMED: [Shard(source + "".join(Path(_sample(source)).suffixes), Path(_sample(source)))]}
+    elif source.startswith("hf:") and not is_url(source):
+        located.groups = _dataset_groups(_load_dataset(source), source)
+    elif is_url(path):
+        files, root = list_remote(source)
+        files = [file for file in files if not file.endswith(("/state.json", "/dataset_dict.json"))]
+        located.groups = {_UNNAMED: files} if files == [source] else _grouped(files, root)
+    elif os.path.isfile(path):
+        located.groups = {_UNNAMED: [path]}
+    elif any(os.path.isfile(os.path.join(path, marker)) for marker in ("dataset_dict.json", "state.json")):
+        located.groups = _dataset_groups(_load_saved(path), path)
+    else:
+        located.groups = _grouped(*_local_files(path))
+    if not located.groups:
+        if os.path.isdir(path) or re.search(r"[*?\[]", path):
+            raise DataError(f"{without_secrets(source)} holds no data files.")
+        hub = f" For a hub data set, write hf:{source}." if re.fullmatch(r"[\w-]+(/[\w-]+)?", source) else ""
+        raise DataError(f"{without_secrets(source)}: no such file or folder.{hub}")
+    return located

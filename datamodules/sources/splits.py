@@ -1,0 +1,61 @@
+"""Which shards make up each split."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from datamodules.sources.locate import Located, locate
+from datamodules.sources.remote import without_secrets
+from datamodules.sources.table import Shard
+
+
+def as_list(sources: Any) -> list[str]:
+    """None, one source or several, as a list of strings."""
+    if sources is None:
+        return []
+    return [os.fspath(source) for source in (sources if isinstance(sources, list | tuple) else [sources])]
+
+
+class Sources:
+    """The sources that the user gave. A training folder may bring its own val and test files."""
+
+    def __init__(self, given: Mapping[str, Any], cache_dir: Path) -> None:
+        self.given = {split: as_list(sources) for split, sources in given.items()}
+        self._cache_dir = cache_dir
+        self._located: dict[str, Located] = {}
+
+    def _locate(self, split: str) -> list[Located]:
+        for source in self.given[split]:
+            if source not in self._located:
+                self._located[source] = locate(source, self._cache_dir)
+        return [self._located[source] for source in self.given[split]]
+
+    def _groups(self, split: str) -> list[tuple[Located, str]]:
+        if self.given[split] or split not in ("val", "test"):
+            return [(located, located.group_for(split)) for located in self._locate(split)]
+        return [
+            (located, split) for located, group in self._groups("train") if split in located.groups and group != split
+        ]
+
+    def has(self, split: str) -> bool:
+        """Whether `split` has files of its own."""
+        return bool(self.given[split] or self._groups(split))
+
+    def shards(self, split: str) -> list[list[Shard]]:
+        """The shards of each source of `split`."""
+        return [located.shards(group) for located, group in self._groups(split)]
+
+    def describe(self, split: str) -> str:
+        """The sources of `split`, for a message."""
+        return ", ".join(without_secrets(located.source) for located, _ in self._groups(split))
+
+    def notes(self, split: str) -> list[str]:
+        """Files that were found and not read."""
+        left_out = [name for located in self._locate(split) for name in located.left_out(split)]
+        if not left_out:
+            return []
+        more = f" and {len(left_out) - 5} more" if len(left_out) > 5 else ""
+        return [
+            f"{split}: left out {', '.join(left_out[:5])}{more}, because other files there are named for this split."
+        ]

@@ -1,0 +1,103 @@
+"""The shapes that every file format is read into."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MAX_CELL = 16 * 2**20
+"""The most characters in one cell, or in one line of plain text."""
+MAX_ROW = 2 * MAX_CELL
+"""The most characters in one line of a table, or in one JSON record."""
+
+Cell = str | list[str] | None
+
+
+class Row(NamedTuple):
+    """Cells by position, or by key for JSON objects. A row with a `fault` could not be parsed."""
+
+    line: int
+    cells: list[Any] | dict[str, Any]
+    fault: str | None = None
+
+
+@dataclass
+class Table:
+    """An open file.
+
+    Attributes:
+        rows: All of them. Where cells go by position, a title and a header may be among the first.
+        form: The format in words, such as "comma-separated, UTF-8".
+        unit: What `Row.line` counts.
+        plain: Each row is one text, and there are no columns to choose from.
+        class_names: The declared order of classes, by column.
+    """
+
+    rows: Iterator[Row]
+    form: str
+    unit: str = "line"
+    plain: bool = False
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user has settled, and so need not be inferred."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    skip_bad_rows: bool = False
+    trust_pickle: bool = False
+
+
+@dataclass
+class Shard:
+    """One file, or one split of a `datasets` data set.
+
+    Attributes:
+        name: What messages call it.
+        path: The file on this machine, where it is one.
+        dataset: The `datasets.Dataset`, where it is one.
+    """
+
+    name: str
+    path: Path | None = None
+    dataset: Any = None
+
+    @property
+    def suffix(self) -> str:
+        """The suffix that names the format, in lower case: `.csv` for `a.CSV.gz`."""
+        suffixes = [suffix.lower() for suffix in Path(self.name).suffixes]
+        while suffixes and suffixes[-1] in (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd"):
+            suffixes.pop()
+        return suffixes[-1] if suffixes else ""
+
+    def digest(self, cache_dir: Path) -> str:
+        """A hash of the content."""
+        if self.path is not None:
+            return _file_digest(self.path, cache_dir)
+        files = [_file_digest(Path(each["filename"]), cache_dir) for each in self.dataset.cache_files]
+        # A slice such as train[:10%] has the files of the whole split.
+        ends = [self.dataset[0], self.dataset[-1]] if len(self.dataset) else []
+        return hashlib.sha256(repr((files, len(self.dataset), ends)).encode()).hexdigest()
+
+
+_REMEMBER_DIGESTS_FROM = 64 * 2**20
+
+
+def _file_digest(path: Path, cache_dir: Path) -> str:
+    """Hash a file. A large one is read again only when the file system shows a change."""
+    stat = path.stat()
+    stamp = repr((path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    memo = cache_dir / "digests" / hashlib.sha256(stamp.encode()).hexdigest()
+    if memo.exists() and len(digest := memo.read_text()) == 64:
+        return digest
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if stat.st_size >= _REMEMBER_DIGESTS_FROM:
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(digest)
+    return digest

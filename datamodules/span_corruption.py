@@ -1,0 +1,135 @@
+"""Data for T5's span-corruption pretraining."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from datamodules.base import Encoder, TextDataModule
+from datamodules.cache import Stored
+from datamodules.corpus import Chunks, encode_documents
+from datamodules.errors import DataError
+from datamodules.loader import Examples
+from datamodules.plan import derive_seed
+from datamodules.sources.columns import Role, normal_name
+from datamodules.sources.reader import Reader, Record
+from datamodules.sources.table import Shard
+from datamodules.spans import SpanCorruption, sentinel_ids
+from datamodules.tokenizing import Speller
+from datamodules.views import Mixture
+
+_TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article"))
+
+
+class SpanCorruptionDataModule(TextDataModule):
+    """Documents, joined and cut into chunks whose corrupted input is exactly `max_input_length`."""
+
+    def __init__(
+        self,
+        noise_density: float = 0.15,
+        mean_span_length: float = 3.0,
+        weights: list[float] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Nothing is read until it is needed.
+
+        Args:
+            noise_density: The share of tokens that are masked.
+            mean_span_length: The mean number of tokens in a masked span.
+            weights: One for each source of train: its share of the examples. Without them, each
+                source counts by its size.
+            **kwargs: The options of `TextDataModule`.
+        """
+        super().__init__(**kwargs)
+        if not 0 < noise_density < 1:
+            raise DataError(f"--data.noise_density must lie between 0 and 1, not {noise_density}.")
+        if not 1 <= mean_span_length < float("inf"):
+            raise DataError(f"--data.mean_span_length must be at least 1, not {mean_span_length}.")
+        sources = len(self.sources.given["train"])
+        if weights is not None and (
+            len(weights) != sources or not all(0 < weight < float("inf") for weight in weights)
+        ):
+            raise DataError(
+                f"--data.weights needs one positive number for each of the {sources} source(s) of --data.train, not {weights}."
+            )
+        self.noise_density = noise_density
+        self.mean_span_length = mean_span_length
+        self.weights = weights
+
+    @cached_property
+    def corruption(self) -> SpanCorruption:
+        """The corruption, with this tokenizer's sentinels."""
+        if not (sentinels := sentinel_ids(self.tokenizer)):
+            raise DataError(
+                "The tokenizer has no sentinels (<extra_id_0> and so on), which span corruption needs. "
+                "Use a T5 tokenizer, or make one with the tokenizer command."
+            )
+        return SpanCorruption(self.noise_density, self.mean_span_length, sentinels, self.tokenizer.eos_token_id)
+
+    @cached_property
+    def chunk_length(self) -> int:
+        """The raw tokens in one chunk."""
+        return self.corruption.raw_length(self.max_input_length)
+
+    def connect(self, model: Any, stage: str) -> None:
+        """Tell the model how long a target is, so that it can generate a whole one."""
+        super().connect(model, stage)
+        model.input_format["max_target_length"] = self.corruption.lengths(self.chunk_length)[1]
+
+    def roles(self, split: str) -> list[Role]:
+        """The documents."""
+        return [Role("input", _TEXT_NAMES, self.input_column)]
+
+    def reader(self, split: str) -> Reader:
+        """A reader that passes over blank documents."""
+        return Reader(self.roles(split), self.options, "keep" if split == "predict" else "skip")
+
+    def shard_groups(self, split: str) -> list[list[Shard]]:
+        """Weighted sources are kept apart."""
+        return self.sources.shards(split) if split == "train" and self.weights else super().shard_groups(split)
+
+    def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
+        """Documents as text, or as token ids that fit the tokenizer."""
+        size, sentinels = len(self.tokenizer), set(self.corruption.sentinels)
+        for record in reader.records(shards):
+            if isinstance(record.input, str) and normal_name(reader.account.columns.get("input", "")) == "input_ids":
+                record = record._replace(input=re.findall(r"[^\s,\[\]]+", record.input))
+            if isinstance(record.input, list):
+                odd = next(
+                    (
+                        t
+                        for t in record.input
+                        if not (t.isdecimal() and len(t) < 10 and int(t) < size) or int(t) in sentinels
+                    ),
+                    None,
+                )
+                if odd is not None:
+                    reader.bad_row(
+                        record.place, f"{odd[:20]!r} is a sentinel, or no token id of a vocabulary of {size:,}"
+                    )
+                    continue
+            yield record
+
+    def encoder(self, split: str) -> tuple[Encoder, object]:
+        """The cached stream does not depend on the chunk length or the noise."""
+        if split == "predict":
+            return super().encoder(split)
+        _ = self.chunk_length  # Settings that cannot work are refused before hours of tokenising.
+        speller = Speller(self.tokenizer)
+        return lambda records: encode_documents(records, speller, self.corruption.sentinels), "stream"
+
+    def examples(self, split: str, stored: list[Stored]) -> Examples:
+        """Chunks. Evaluation has the same noise in every run, so that its losses can be compared."""
+        if split == "predict":
+            return super().examples(split, stored)
+        parts = []
+        for number, stream in enumerate(stored):
+            if len(stream) < (self.chunk_length if split == "train" else 2):
+                source = self.sources.given["train"][number] if self.weights else self.sources.describe(split)
+                raise DataError(
+                    f"{source} gives {len(stream):,} {split} tokens, and one chunk takes {self.chunk_length:,}. "
+                    "Add text, or lower --data.max_input_length."
+                )
+            seed = derive_seed(self.seed if split == "train" else split, number)
+            parts.append(Chunks(stream, min(self.chunk_length, len(stream)), self.corruption, seed))
+        return parts[0] if len(parts) == 1 else Mixture(parts, self.weights if split == "train" else None, self.seed)

@@ -1,0 +1,43 @@
+"""Rows of an input text and the text to write for it."""
+
+from typing import Any, ClassVar
+
+from datamodules.base import TextDataModule, require_at_least
+from datamodules.sources.columns import Role
+
+
+class TextToTextDataModule(TextDataModule):
+    """Trains on the first target of a row, and keeps all of them to score against."""
+
+    input_names: ClassVar[tuple[str, ...]] = ()
+    """Column names that this task prefers to the general ones, such as `input` and `text`."""
+    target_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        target_column: int | str | None = None,
+        max_target_length: int = 128,
+        prefix: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Nothing is read until it is needed.
+
+        Args:
+            target_column: A name, or a position from 0. Inferred when absent.
+            max_target_length: In tokens. Longer targets are truncated for the loss, and counted;
+                scores use the whole text.
+            prefix: Put before every input, exactly as written, such as "summarize: ".
+            **kwargs: The options of `TextDataModule`.
+        """
+        super().__init__(**kwargs)
+        require_at_least(2, max_target_length=max_target_length)
+        self.target_column = target_column
+        self.max_target_length = max_target_length
+        self.prefix = prefix or ""
+
+    def roles(self, split: str) -> list[Role]:
+        """An input and a target, which prediction does without."""
+        return [
+            Role("input", (self.input_names,), self.input_column),
+            Role("target", (self.target_names,), self.target_column, optional=split == "predict"),
+        ]
