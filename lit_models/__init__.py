@@ -1,0 +1,20 @@
+"""LightningModules: a batch in; loss, metrics and predictions out."""
+
+from lit_models.base import TextModule
+from lit_models.bert_classifier import BertClassifier
+from lit_models.errors import DivergedError, ModelError
+from lit_models.seq2seq import Seq2SeqModule
+from lit_models.specialization import specialization_metric
+from lit_models.t5_mlm import T5MLM
+from lit_models.t5_qna import T5QnA
+
+__all__ = [
+    "T5MLM",
+    "BertClassifier",
+    "DivergedError",
+    "ModelError",
+    "Seq2SeqModule",
+    "T5QnA",
+    "TextModule",
+    "specialization_metric",
+]

@@ -1,0 +1,271 @@
+"""Where a module's config, tokenizer and weights come from: a pretrained model, or a checkpoint."""
+
+import copy
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AddedToken, AutoConfig, GenerationConfig
+from transformers.initialization import no_init_weights
+
+from lit_models import embeddings, lora, vocabulary
+from lit_models.errors import ModelError, first_line
+
+# T5Config works these out from the field on the left, unless it is handed them.
+_DERIVED_FIELDS = {
+    "feed_forward_proj": ("dense_act_fn", "is_gated_act"),
+    "tie_word_embeddings": ("scale_decoder_outputs",),
+}
+
+
+def _config_from(fields: dict[str, Any]) -> Any:
+    return AutoConfig.for_model(**fields)
+
+
+@dataclass
+class Backbone:
+    """Loads each part when it is first needed, so that mistakes show before the weights load.
+
+    The attributes are the options of the same names of `TextModule`. `saved` is what `snapshot`
+    gave, where the model comes from a checkpoint.
+    """
+
+    auto_class: Any
+    pretrained: str
+    tokenizer_source: str | None = None
+    from_scratch: bool = False
+    config_overrides: dict[str, Any] = field(default_factory=dict)
+    extra_tokens: list[str] = field(default_factory=list)
+    dropout: float | None = None
+    lora_rank: int = 0
+    lora_alpha: float | None = None
+    saved: dict[str, Any] | None = None
+    base_digest: str | None = None
+
+    def restored(self, saved: dict[str, Any]) -> "Backbone":
+        """The backbone of a checkpoint. Only dropout, and where a frozen base lies, are still ours."""
+        kept = {name: saved[name] for name in ("extra_tokens", "lora_rank", "lora_alpha")}
+        return Backbone(self.auto_class, self.pretrained, dropout=self.dropout, saved=saved, **kept)
+
+    @cached_property
+    def config(self) -> Any:
+        """The architecture, with the overrides applied."""
+        config = (
+            _config_from(json.loads(self.saved["config"])) if self.saved else self._overridden(self._published_config())
+        )
+        if self.dropout is not None:
+            for name, value in config.to_dict().items():
+                if "dropout" in name and (value is None or type(value) in (int, float)):
+                    setattr(config, name, float(self.dropout))
+        if config.model_type in vocabulary.T5_FAMILY and getattr(config, "decoder_start_token_id", None) is None:
+            config.decoder_start_token_id = config.pad_token_id  # A fresh T5Config has none.
+        return config
+
+    def _published_config(self) -> Any:
+        if Path(self.pretrained).is_file() and not self.from_scratch:
+            raise ModelError(
+                f"--model.pretrained {self.pretrained} is a file. Give a model folder or a hub name; "
+                "a checkpoint goes in --ckpt_path, and a config file needs --model.from_scratch true."
+            )
+        try:
+            return AutoConfig.from_pretrained(self.pretrained)
+        except Exception as error:  # The hub client and the JSON reader each raise their own.
+            cause = (
+                "it has no readable config.json"
+                if Path(self.pretrained).is_dir()
+                else "it is no folder, and the hub does not serve it"
+            )
+            cause = first_line(error) if Path(self.pretrained).is_file() or isinstance(error, ValueError) else cause
+            raise ModelError(f"Cannot load the model {self.pretrained}: {cause}. Check --model.pretrained.") from None
+
+    def _overridden(self, config: Any) -> Any:
+        if not self.config_overrides:
+            return config
+        fields = config.to_dict()
+        for name, value in self.config_overrides.items():
+            name = config.attribute_map.get(name, name)
+            if name not in fields:
+                sizes = [key for key, each in fields.items() if type(each) is int and not key.endswith("_id")]
+                raise ModelError(
+                    f"--model.config_overrides: a {config.model_type} config has no field {name!r}. It has {', '.join(sizes)} and more."
+                )
+            fields[name] = value
+            for derived in _DERIVED_FIELDS.get(name, ()):
+                fields.pop(derived, None)
+        try:
+            return _config_from(fields)
+        except Exception as error:
+            raise ModelError(f"--model.config_overrides: {' '.join(str(error).split())}") from None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The tokenizer, with the extra tokens."""
+        if self.saved:
+            return vocabulary.from_files(self.saved["tokenizer"])
+        source = self.tokenizer_source or self.pretrained
+        if self.tokenizer_source is None and Path(source).is_file():
+            source = str(Path(source).parent)
+        tokenizer = vocabulary.load_tokenizer(source, self.config.model_type)
+        self._require_fit(tokenizer, source)
+        tokenizer.add_tokens(
+            [AddedToken(token, special=True, normalized=False) for token in self.extra_tokens], special_tokens=True
+        )
+        return tokenizer
+
+    def _require_fit(self, tokenizer: Any, source: str) -> None:
+        if self.from_scratch and "vocab_size" not in self.config_overrides:
+            return
+        if len(tokenizer) > self.config.vocab_size:
+            way_out = (
+                "Leave vocab_size out of --model.config_overrides"
+                if self.from_scratch
+                else "Use the model's own tokenizer, or --model.from_scratch true"
+            )
+            raise ModelError(
+                f"The vocabulary of {source} has {len(tokenizer):,} tokens and does not fit the model's {self.config.vocab_size:,}. {way_out}."
+            )
+        if self.from_scratch or self.tokenizer_source is None:
+            return
+        try:
+            own = vocabulary.load_tokenizer(self.pretrained, self.config.model_type).get_vocab()
+        except ModelError:
+            return  # The weights come without a tokenizer, so there is nothing to compare.
+        given = tokenizer.get_vocab()
+        if sum(given.get(token) == index for token, index in own.items()) < 0.9 * len(own):
+            raise ModelError(
+                f"The vocabulary of {source} does not fit {self.pretrained}, whose weights were trained on another. "
+                "Leave out --model.tokenizer, or pass --model.from_scratch true."
+            )
+
+    @cached_property
+    def tokenizer_files(self) -> dict[str, bytes]:
+        """The tokenizer as it is saved. Ask only once it has its languages."""
+        return vocabulary.to_files(self.tokenizer)
+
+    def build(self) -> Any:
+        """The model in fp32. From a checkpoint it has the right shape, and awaits its weights."""
+        config = copy.deepcopy(self.config)
+        if self.saved and not self.lora_rank:
+            model = self._empty(config, self.saved)
+        elif self.from_scratch:
+            model = self._fresh(config)
+        else:
+            model = self._pretrained(config)
+        if self.saved and self.saved["generation_config"]:
+            model.generation_config = GenerationConfig.from_dict(json.loads(self.saved["generation_config"]))
+        return model
+
+    def _empty(self, config: Any, saved: dict[str, Any]) -> Any:
+        config.vocab_size = saved["vocab_size"]
+        with no_init_weights():
+            model = self.auto_class.from_config(config, dtype=torch.float32)
+        model.tie_weights()
+        if saved["separate_head"]:
+            embeddings.separate_head(model, torch.empty_like(model.get_output_embeddings().weight))
+        return model
+
+    def _fresh(self, config: Any) -> Any:
+        tokenizer = self.tokenizer
+        follows_tokenizer = self.tokenizer_source and "vocab_size" not in self.config_overrides
+        config.vocab_size = len(tokenizer) if follows_tokenizer else max(config.vocab_size, len(tokenizer))
+        if config.model_type in vocabulary.T5_FAMILY:
+            config.decoder_start_token_id = tokenizer.pad_token_id
+        for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
+            if getattr(config, name, None) is not None and getattr(tokenizer, name) is not None:
+                setattr(config, name, getattr(tokenizer, name))
+        self.config = copy.deepcopy(config)
+        try:
+            model = self.auto_class.from_config(config, dtype=torch.float32)
+        except ValueError as error:
+            raise ModelError(f"Cannot build the model: {first_line(error)} Check --model.config_overrides.") from None
+        if embeddings.wants_separate_head(config):
+            embeddings.separate_head(model)
+        return model
+
+    def _pretrained(self, config: Any) -> Any:
+        try:
+            model, report = self.auto_class.from_pretrained(
+                self.pretrained,
+                config=config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        except Exception as error:
+            raise ModelError(
+                f"Cannot load the weights of {self.pretrained}: {first_line(error)} Check --model.pretrained."
+            ) from None
+        fresh = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
+        head = self._task_head(model)
+        if unloaded := sorted(fresh - head):
+            raise ModelError(
+                f"{self.pretrained} has no weights that fit {unloaded[0]} and {len(unloaded) - 1} more. "
+                "To change the architecture, pass --model.from_scratch true."
+            )
+        if len(self.tokenizer) > config.vocab_size:
+            embeddings.grow_embeddings(model, len(self.tokenizer))
+        if self.lora_rank:
+            self._adapt(model, head)
+        return model
+
+    @staticmethod
+    def _task_head(model: Any) -> set[str]:
+        """The parameters that a pretrained model may lack: a classifier's head and pooler."""
+        if model.can_generate():
+            return set()
+        body = f"{model.base_model_prefix}."
+        return {name for name, _ in model.named_parameters() if not name.startswith(body) or ".pooler." in name}
+
+    def _adapt(self, model: Any, head: set[str]) -> None:
+        trained = set(head)
+        if self.extra_tokens:
+            tables = [
+                layer.weight
+                for layer in (model.get_input_embeddings(), model.get_output_embeddings())
+                if layer is not None
+            ]
+            trained |= {
+                name for name, parameter in model.named_parameters() if any(parameter is table for table in tables)
+            }
+        lora.add_adapters(model, self.lora_rank, self.lora_alpha or 2 * self.lora_rank, trained)
+        self.base_digest = lora.frozen_digest(model)
+        if self.saved:
+            self.require_base(self.saved)
+
+    def require_base(self, saved: dict[str, Any]) -> None:
+        """Refuse adapters that were trained on other frozen weights."""
+        if saved["base_digest"] != self.base_digest and saved["lora_rank"]:
+            raise ModelError(
+                f"This LoRA checkpoint was trained at rank {saved['lora_rank']} on {saved['pretrained']} (hash {saved['base_digest'][:12]}), "
+                f"and {self.pretrained} has other weights. Give that base as --model.pretrained."
+            )
+
+    def snapshot(self, model: Any) -> dict[str, Any]:
+        """All but the weights that is needed to build `model` again, with no hub."""
+        return {
+            "pretrained": self.pretrained,
+            "config": self.config.to_json_string(use_diff=False),
+            "generation_config": model.generation_config.to_json_string() if model.can_generate() else None,
+            "vocab_size": model.config.vocab_size,
+            "separate_head": embeddings.has_separate_head(model),
+            "tokenizer": self.tokenizer_files,
+            "extra_tokens": self.extra_tokens,
+            "lora_rank": self.lora_rank,
+            "lora_alpha": self.lora_alpha,
+            "base_digest": self.base_digest,
+        }
+
+    def save(self, model: Any, folder: Path) -> None:
+        """Write a folder that plain transformers loads."""
+        if self.lora_rank:
+            model = copy.deepcopy(model)
+            lora.merge_adapters(model)
+        model.save_pretrained(folder)
+        vocabulary.write_files(self.tokenizer_files, folder)
+        if embeddings.has_separate_head(model):
+            # transformers 5 always writes true here, and version 4 would then drop the head.
+            path = folder / "config.json"
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"tie_word_embeddings": False}, indent=2))

@@ -1,0 +1,331 @@
+"""What all tasks share: the loss, the optimiser, the logs, and a resume that is exact."""
+
+import logging
+import math
+import os
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+from torchmetrics import Metric
+
+from datamodules.batch import IGNORE, Batch
+from lit_models import position
+from lit_models.backbone import Backbone
+from lit_models.checkpoints import KEY
+from lit_models.errors import DivergedError, ModelError
+from lit_models.losses import SINCE_EPOCH, SINCE_LOG, LossTally
+from lit_models.metrics import Ratio
+from lit_models.optimization import Optimization, OptimizerName, ScheduleName
+from lit_models.stored import StoredModule
+from lit_models.vocabulary import T5_FAMILY
+
+log = logging.getLogger(__name__)
+
+Prediction = dict[str, Any]
+
+
+class TextModule(StoredModule):
+    """A task gives `forward`, which returns logits laid out like the labels, `predict` and `score`."""
+
+    auto_class: ClassVar[Any]
+    monitor: ClassVar[str] = "eval_loss"
+    """The metric that picks the best checkpoint."""
+    validates_first: ClassVar[bool] = False
+    """Whether a new run is validated once before its first step."""
+
+    def __init__(
+        self,
+        pretrained: str,
+        lr: float = 1e-4,
+        weight_decay: float = 0.0,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        optimizer: OptimizerName = "adamw",
+        scale_parameter: bool = False,
+        schedule: ScheduleName = "linear",
+        warmup_steps: int = 0,
+        dropout: float | None = None,
+        label_smoothing: float = 0.0,
+        gradient_checkpointing: bool = False,
+        from_scratch: bool = False,
+        config_overrides: dict[str, Any] | None = None,
+        tokenizer: str | None = None,
+        extra_tokens: list[str] | None = None,
+        lora_rank: int = 0,
+        lora_alpha: float | None = None,
+    ) -> None:
+        """Nothing is loaded until it is needed.
+
+        Args:
+            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            lr: The peak learning rate. It is not scaled by the number of devices.
+            weight_decay: Decoupled, and not applied to biases or norm weights.
+            betas: AdamW's decay rates.
+            eps: AdamW's epsilon.
+            optimizer: AdamW, fused where the device has it, or Adafactor.
+            scale_parameter: Adafactor scales each step by the size of the weights, as in T5's pretraining.
+            schedule: What follows the warm-up. linear and cosine end at 0; noam falls with the
+                inverse square root of the step.
+            warmup_steps: Optimiser steps over which the rate rises from 0 to lr.
+            dropout: Overrides every dropout rate of the model.
+            label_smoothing: For the training loss. eval_loss is never smoothed.
+            gradient_checkpointing: Recompute activations in the backward pass, to save memory.
+            from_scratch: Take only the architecture from pretrained, and start from random weights.
+            config_overrides: Fields of the model's config to change, such as {num_layers: 4}.
+            tokenizer: A tokenizer folder or a SentencePiece .model file, in place of the model's own.
+            extra_tokens: Special tokens to add. The embeddings grow to hold them.
+            lora_rank: Train low-rank adapters of this rank on a frozen model. 0 trains every weight.
+            lora_alpha: The adapters are scaled by this over the rank. By default twice the rank.
+        """
+        for name, rate in (("dropout", dropout), ("label_smoothing", label_smoothing)):
+            if rate is not None and not 0 <= rate < 1:
+                raise ModelError(f"--model.{name} must be at least 0 and below 1, not {rate}.")
+        if lora_rank < 0 or (lora_alpha is not None and (lora_alpha <= 0 or not lora_rank)):
+            raise ModelError("--model.lora_rank must be positive, and --model.lora_alpha too where it is given.")
+        if lora_rank and from_scratch:
+            raise ModelError("LoRA adapts pretrained weights. Leave out --model.lora_rank or --model.from_scratch.")
+        if not all(token.strip() for token in extra_tokens or ()):
+            raise ModelError("--model.extra_tokens holds an empty token.")
+        pretrained, tokenizer = os.fspath(pretrained), tokenizer and os.fspath(tokenizer)
+        backbone = Backbone(
+            self.auto_class,
+            pretrained,
+            tokenizer,
+            from_scratch,
+            config_overrides or {},
+            extra_tokens or [],
+            dropout,
+            lora_rank,
+            lora_alpha,
+        )
+        super().__init__(backbone, gradient_checkpointing)
+        self.save_hyperparameters()
+        self.hparams.update(pretrained=pretrained, tokenizer=tokenizer)  # A Path would not load with weights_only.
+        self.optimization = Optimization(
+            optimizer, lr, weight_decay, (betas[0], betas[1]), eps, scale_parameter, schedule, warmup_steps
+        )
+        self.label_smoothing = label_smoothing
+        self.losses = LossTally()
+        self.eval_metrics = nn.ModuleDict({"loss": Ratio()})
+        self.total_steps = math.inf
+        self.step_logs = False
+        self._step = 0
+        self._step_metrics: dict[str, float] = {}
+
+    # What a task decides.
+
+    def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
+        """One record an example, with its "prediction". `logits` are given where they are at hand."""
+        raise NotImplementedError
+
+    def score(self, batch: Batch, logits: Tensor) -> list[Prediction] | None:
+        """Update the task's `eval_metrics`. Returns the predictions, if it made them on the way."""
+        raise NotImplementedError
+
+    def take_scores(self) -> dict[str, float]:
+        """The scores of a whole split, over all devices. The metrics then start anew."""
+        scores = {}
+        for name, metric in self.eval_metrics.items():
+            assert isinstance(metric, Metric)
+            scores[name] = float(metric.compute())
+            metric.reset()
+        return scores
+
+    def take_training_scores(self) -> dict[str, float]:
+        """What the task logs beside `train_loss`."""
+        return {}
+
+    # Training.
+
+    def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
+        """The cross-entropy, summed over this batch's labels."""
+        assert batch.labels is not None
+        return nn.functional.cross_entropy(
+            logits.flatten(0, -2).float(),
+            batch.labels.flatten(),
+            ignore_index=IGNORE,
+            reduction="sum",
+            label_smoothing=label_smoothing,
+        )
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """This batch's part of the mean loss over the targets of the whole step."""
+        loss_sum = self.loss_sum(self(batch), batch, self.label_smoothing)
+        self.losses.add(loss_sum)
+        # Lightning divides by the accumulation, and DDP by the devices. Undo both.
+        return loss_sum * (self.trainer.accumulate_grad_batches * self.trainer.world_size) / batch.step_targets
+
+    def setup(self, stage: str) -> None:
+        """Say what is known to go wrong, and ask for the first validation."""
+        if self.config.model_type in T5_FAMILY and str(self.trainer.precision).startswith("16"):
+            log.warning(
+                "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
+            )
+        if stage == "fit" and self.validates_first and not self.trainer.fast_dev_run:
+            self.trainer.num_sanity_val_steps = math.inf
+
+    def _build_optimizer(self, steps_done: int = 0) -> tuple[Optimizer, LambdaLR]:
+        self.total_steps = position.total_steps(self.trainer)
+        # With loss scaling a fused optimiser unscales by itself, and Lightning then refuses to clip.
+        scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        fused = self.trainer.strategy.root_device.type in ("cpu", "cuda") and not scaled
+        return self.optimization.build(self.model, self.total_steps, fused, steps_done)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """The optimiser, with its schedule in optimiser steps."""
+        optimizer, scheduler = self._build_optimizer()
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def on_train_start(self) -> None:
+        """Take up the position of a checkpoint, if one was loaded."""
+        self.losses.to(self.device)
+        position.enter_mid_epoch(self.trainer)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        """Seed dropout from the plan, and decide whether this step logs."""
+        torch.manual_seed(batch.seed)
+        self._step = self.global_step + 1
+        interval = self.trainer.log_every_n_steps
+        self.step_logs = self._step == self.total_steps or (interval > 0 and self._step % interval == 0)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        """Note the rate of this step, and the gradient's norm before clipping."""
+        if self.step_logs:
+            norm: Any = nn.utils.get_total_norm([each.grad for each in self.parameters() if each.grad is not None])
+            norm = norm.full_tensor() if hasattr(norm, "full_tensor") else norm
+            self._step_metrics = {"learning_rate": optimizer.param_groups[0]["lr"], "grad_norm": float(norm)}
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        """Close the step, if this batch was its last."""
+        trainer, step = self.trainer, self.global_step
+        if step < self._step:
+            return
+        self.losses.close_step(batch.step_targets, trainer.world_size)
+        metrics = {}
+        if self.step_logs:
+            scores = {f"train_{name}": value for name, value in self.take_training_scores().items()}
+            metrics = (
+                {"train_loss": self.losses.take_mean(SINCE_LOG, trainer.strategy, step)} | self._step_metrics | scores
+            )
+            trainer.progress_bar_metrics["train_loss"] = metrics["train_loss"]
+        if trainer.is_last_batch or step == self.total_steps:
+            metrics["train_epoch_loss"] = self.losses.take_mean(SINCE_EPOCH, trainer.strategy, step)
+        self.report(metrics)
+
+    @property
+    def steps_done(self) -> int:
+        """The trainer's optimiser steps or, outside `fit`, those of the checkpoint."""
+        return self.global_step or self.checkpoint_step
+
+    def report(self, metrics: dict[str, float]) -> None:
+        """Log against the optimiser steps done. `self.log` would be one step behind."""
+        if metrics:
+            self.trainer.callback_metrics.update(
+                {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
+            )
+            for logger in self.loggers:
+                logger.log_metrics(metrics, step=self.steps_done)
+                logger.save()
+
+    # Evaluation.
+
+    def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
+        assert batch.labels is not None
+        logits = self(batch)
+        loss = self.eval_metrics["loss"]
+        assert isinstance(loss, Ratio)
+        loss.update(self.loss_sum(logits, batch), (batch.labels != IGNORE).sum())
+        predictions = self.score(batch, logits)
+        if predictions is None and wants_predictions:
+            predictions = self.predict(batch, logits)
+        return None if predictions is None else self._records(batch, predictions)
+
+    def _records(self, batch: Batch, predictions: list[Prediction]) -> list[Prediction]:
+        """Put each prediction beside its input and target. Those for filler fall away."""
+        records = []
+        for place, example, prediction in zip(batch.places, batch.examples, predictions, strict=False):
+            record = {"index": place} | example.as_text() | prediction
+            records.append(
+                record if record["input"].strip() else {"index": place} | example.as_text() | {"prediction": ""}
+            )
+        return records
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        """Add a batch to the scores."""
+        return {"predictions": self._evaluate(batch, wants_predictions=False)}
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        """Add a batch to the scores, and predict for it."""
+        return {"predictions": self._evaluate(batch, wants_predictions=True)}
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[Prediction]:
+        """This device's records: "index" in the split, "input", "prediction", and "target" if known."""
+        return self._records(batch, self.predict(batch))
+
+    @property
+    def validation_counts(self) -> bool:
+        """A sanity check is logged only when it covers the whole split, which makes it a validation."""
+        return not self.trainer.sanity_checking or math.isinf(self.trainer.num_sanity_val_steps)
+
+    def _log_scores(self, prefix: str) -> None:
+        scores = {f"{prefix}_{name}": value for name, value in self.take_scores().items()}
+        if not self.trainer.sanity_checking:
+            # Lightning takes a value named "step" for the step to log against.
+            self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
+        elif self.validation_counts:
+            self.report(scores)
+
+    def on_validation_start(self) -> None:
+        """Do not spend a validation on a run that has diverged."""
+        if self.trainer.state.fn == "fit":
+            self.losses.to(self.device)
+            self.losses.require_finite(self.trainer.strategy, self.global_step)
+
+    def on_validation_epoch_end(self) -> None:
+        """Log the `eval_` scores."""
+        self._log_scores("eval")
+
+    def on_test_epoch_end(self) -> None:
+        """Log the `test_` scores."""
+        self._log_scores("test")
+
+    # Checkpoints.
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add the open loss windows, and refuse to save a run that has diverged."""
+        super().on_save_checkpoint(checkpoint)
+        strategy = self.trainer.strategy
+        self.losses.to(self.device)
+        self.losses.require_finite(strategy, self.global_step)
+        # A bad gradient spoils the weights one step before it shows in the loss.
+        shards = [getattr(each, "to_local", each.detach)() for each in self.parameters() if each.requires_grad]
+        spoiled = not torch.stack([each.detach().sum(dtype=torch.float32) for each in shards]).isfinite().all()
+        if strategy.reduce_boolean_decision(spoiled, all=False):
+            raise DivergedError(f"The weights are not finite (NaN or infinite) after step {self.global_step}.")
+        checkpoint[KEY]["losses"] = self.losses.state_dict(strategy)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Continue at the checkpoint's step, with this module's own optimiser settings."""
+        super().on_load_checkpoint(checkpoint)
+        if self._trainer is None or self.trainer.state.fn != "fit":
+            return
+        trainer, step = self.trainer, checkpoint["global_step"]
+        if self.validates_first:
+            trainer.num_sanity_val_steps = 0
+        self.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
+        if checkpoint["hyper_parameters"]["optimizer"] != self.optimization.optimizer:
+            raise ModelError(
+                f"The checkpoint holds the state of --model.optimizer {checkpoint['hyper_parameters']['optimizer']}, so it cannot continue with another."
+            )
+        if checkpoint.get("optimizer_states"):
+            # Lightning would restore the old rate, and a schedule that ends at the old last step.
+            optimizer, scheduler = self._build_optimizer(step)
+            checkpoint["optimizer_states"][0]["param_groups"] = optimizer.state_dict()["param_groups"]
+            checkpoint["lr_schedulers"] = [scheduler.state_dict()]
+        if (epoch_steps := position.steps_per_epoch(trainer)) is not None:
+            del checkpoint["loops"]
+            position.seek(trainer, step, epoch_steps)

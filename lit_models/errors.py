@@ -1,0 +1,20 @@
+"""The errors that a user can act on."""
+
+
+class ModelError(ValueError):
+    """A model, a checkpoint or a model option cannot be used. The message names the way out."""
+
+
+class DivergedError(RuntimeError):
+    """The loss or the weights are no longer finite."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what} The checkpoints were not touched. Lower --model.lr, add --model.warmup_steps, "
+            "or use bf16-mixed or 32-true in place of 16-mixed."
+        )
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

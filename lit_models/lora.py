@@ -1,0 +1,46 @@
+"""Low-rank adapters, through peft. They sit inside the stock model, so packing needs no change."""
+
+import hashlib
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def add_adapters(model: Any, rank: int, alpha: float, also_train: Collection[str]) -> None:
+    """Freeze the model but for the parameters in `also_train`, and adapt its blocks.
+
+    Every linear layer inside a transformer block is adapted, attention and feed-forward alike.
+    That needs no list of names for each family, and learns more at one rank than attention alone.
+    """
+    from peft import LoraConfig, inject_adapter_in_model
+
+    stacks = tuple(f"{name}." for name, module in model.named_modules() if isinstance(module, nn.ModuleList))
+    targets = [
+        name for name, module in model.named_modules() if isinstance(module, nn.Linear) and name.startswith(stacks)
+    ]
+    trained = [parameter for name, parameter in model.named_parameters(remove_duplicate=False) if name in also_train]
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets or "all-linear"), model)
+    for parameter in trained:
+        parameter.requires_grad_(True)
+
+
+def frozen_digest(model: nn.Module) -> str:
+    """A hash of the weights that a LoRA checkpoint leaves out."""
+    digest = hashlib.sha256()
+    for parameter in model.parameters():
+        if not parameter.requires_grad:
+            digest.update(parameter.detach().to("cpu", torch.float32).contiguous().numpy())
+    return digest.hexdigest()
+
+
+def merge_adapters(model: Any) -> None:
+    """Fold the adapters into their layers, and leave a model that needs no peft."""
+    from peft.tuners.lora import LoraLayer
+
+    for name, module in list(model.named_modules()):
+        if isinstance(module, LoraLayer):
+            module.merge()
+            model.set_submodule(name, module.get_base_layer())
+    vars(model).pop("peft_config", None)

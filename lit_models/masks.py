@@ -1,0 +1,20 @@
+"""Attention masks that keep packed examples apart."""
+
+import torch
+from torch import Tensor
+
+
+def segment_mask(queries: Tensor, keys: Tensor, dtype: torch.dtype, causal: bool = False) -> Tensor:
+    """An additive `[rows, 1, queries, keys]` mask from the segment ids of both sides.
+
+    It is additive because eager attention silently misreads a boolean mask. transformers uses a
+    4-D mask as it is, so causality has to be in it.
+    """
+    allowed = queries[:, :, None] == keys[:, None, :]
+    if causal:
+        allowed = allowed.tril()
+    # Padding may see anything: under autocast the blocking value can round to minus infinity, and
+    # a query that sees nothing would give NaN.
+    allowed = allowed | (queries == 0)[:, :, None]
+    blank = torch.zeros(allowed.shape, dtype=dtype, device=allowed.device)
+    return blank.masked_fill(~allowed, torch.finfo(dtype).min)[:, None]

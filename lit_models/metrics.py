@@ -1,0 +1,56 @@
+"""Metrics that hold sums and counts, so that they are exact over any split of batches and devices."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+class Ratio(Metric):
+    """A sum over a count. Unlike `MeanMetric` it takes a batch that counts for nothing."""
+
+    full_state_update = False
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros((), dtype=torch.float32), dist_reduce_fx="sum")
+        self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, total: Tensor | float, count: Tensor | int) -> None:
+        """Add a batch's sum and its count."""
+        self.total = self.total + total
+        self.count = self.count + count
+
+    def compute(self) -> Tensor:
+        """The mean."""
+        return self.total / self.count
+
+
+def _answer_words(text: str) -> list[str]:
+    """SQuAD's normalisation: lower case, and no punctuation or articles."""
+    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
+
+
+def _score(prediction: str, answer: str) -> tuple[float, float]:
+    predicted, expected = _answer_words(prediction), _answer_words(answer)
+    if not expected:
+        # "A" and "The The" normalise to nothing, which an empty prediction would match.
+        predicted, expected = (
+            text.lower().translate(_PUNCTUATION).split() or text.split() for text in (prediction, answer)
+        )
+    common = (Counter(predicted) & Counter(expected)).total()
+    return float(predicted == expected), 2 * common / (len(predicted) + len(expected))
+
+
+def answer_scores(prediction: str, answers: Sequence[str]) -> tuple[float, float]:
+    """Exact match and word-overlap F1, each against the answer that suits it best."""
+    exact, overlap = zip(*(_score(prediction, answer) for answer in answers), strict=True)
+    return max(exact), max(overlap)

@@ -1,0 +1,188 @@
+"""Encoder-decoder models on packed batches: the loss, generation, and watching the heads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSeq2SeqLM
+from transformers.modeling_outputs import BaseModelOutput
+
+from datamodules.batch import Batch, Rows
+from lit_models.base import Prediction, TextModule
+from lit_models.errors import ModelError
+from lit_models.masks import segment_mask
+from lit_models.sharding import is_sharded
+from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
+from lit_models.vocabulary import T5_FAMILY
+
+_DEFAULT_NEW_TOKENS = 128
+
+
+@contextmanager
+def _positions_restarting(stack: Any, rows: Rows, packed: bool) -> Iterator[None]:
+    """Make mBART's learned positions restart with each example. Its stacks take no position ids.
+
+    T5's positions are relative, and need nothing.
+    """
+    if not packed or not hasattr(stack, "embed_positions"):
+        yield
+        return
+    table = stack.embed_positions
+    ask = table.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, kwargs | {"position_ids": rows.positions}), with_kwargs=True
+    )
+    with ask, table.register_forward_hook(lambda _, args, embedded: embedded[0]):
+        yield
+
+
+class Seq2SeqModule(TextModule):
+    """Text in, text out.
+
+    Attributes:
+        head_summary: The specialization found by the latest validation or test, if heads are watched.
+    """
+
+    auto_class = AutoModelForSeq2SeqLM
+    packed_types: ClassVar[tuple[str, ...]] = (*T5_FAMILY, "mbart")
+    entry_points = ("generate", "measure_heads")
+
+    def __init__(self, pretrained: str, max_new_tokens: int | None = None, num_beams: int = 1, **kwargs: Any) -> None:
+        """Nothing is loaded until it is needed.
+
+        Args:
+            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            max_new_tokens: The most tokens to generate. By default --data.max_target_length.
+            num_beams: 1 is greedy decoding.
+            **kwargs: The options of `TextModule`.
+        """
+        super().__init__(pretrained, **kwargs)
+        if num_beams < 1 or (max_new_tokens is not None and max_new_tokens < 1):
+            raise ModelError("--model.num_beams and --model.max_new_tokens must be at least 1.")
+        self.max_new_tokens = max_new_tokens
+        self.num_beams = num_beams
+        self.head_meter: SpecializationMeter | None = None
+        self.head_summary: HeadSummary | None = None
+
+    @property
+    def config(self) -> Any:
+        """The config, which has to be an encoder-decoder's."""
+        config = super().config
+        if not config.is_encoder_decoder:
+            raise ModelError(
+                f"{self.backbone.pretrained} is a {config.model_type} model, and {self._class_name} needs an encoder-decoder such as T5. Check --model.pretrained."
+            )
+        return config
+
+    def configure_model(self) -> None:
+        """Put the generation settings into the model, so that a plain `generate()` on its folder has them."""
+        super().configure_model()
+        settings = self.model.generation_config
+        limit = self.max_new_tokens or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
+        settings.max_new_tokens, settings.max_length = min(limit, self.max_positions - 1), None
+        settings.num_beams, settings.do_sample = self.num_beams, False
+        if self.num_beams == 1:
+            settings.early_stopping = settings.length_penalty = None  # Saving refuses them without beams.
+        if settings.decoder_start_token_id is None:
+            settings.decoder_start_token_id = getattr(self.config, "decoder_start_token_id", None)
+        if settings.decoder_start_token_id is None:
+            settings.decoder_start_token_id = self.tokenizer.eos_token_id
+
+    def _mask(self, queries: Rows, keys: Rows, packed: bool, causal: bool = False) -> Tensor:
+        if not packed:
+            return (keys.segments > 0).long()
+        return segment_mask(queries.segments, keys.segments, self.model.dtype, causal)
+
+    def _encode(self, batch: Batch) -> Any:
+        encoder, inputs = self.model.get_encoder(), batch.inputs
+        with _positions_restarting(encoder, inputs, batch.packed):
+            return encoder(input_ids=inputs.ids, attention_mask=self._mask(inputs, inputs, batch.packed))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits for each slot of the targets."""
+        targets = batch.targets
+        assert targets is not None
+        start = self.model.generation_config.decoder_start_token_id
+        shifted = targets.ids.roll(1, dims=1).masked_fill(targets.positions == 0, start)
+        # The encoder runs first and alone: the model would reuse its mask for cross-attention.
+        encoded = self._encode(batch)
+        with _positions_restarting(self.model.get_decoder(), targets, batch.packed):
+            return self.model(
+                encoder_outputs=encoded,
+                attention_mask=self._mask(targets, batch.inputs, batch.packed),
+                decoder_input_ids=shifted,
+                decoder_attention_mask=self._mask(targets, targets, batch.packed, causal=True),
+                use_cache=False,
+            ).logits
+
+    def generate(self, batch: Batch) -> Tensor:
+        """Token ids for each example. The encoder still runs packed."""
+        hidden, mask = batch.inputs.unpack(self._encode(batch).last_hidden_state)
+        return self.model.generate(
+            encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
+            attention_mask=mask,
+            # Sharded devices gather weights together, so all go on until the last has finished.
+            synced_gpus=is_sharded(self.model),
+        )
+
+    def decode(self, ids: Tensor) -> list[str]:
+        """Text without special tokens, but for those that the user added."""
+        tokenizer = self.tokenizer
+        if not self.backbone.extra_tokens:
+            return tokenizer.batch_decode(ids, skip_special_tokens=True)
+        special = {
+            index
+            for index, token in tokenizer.added_tokens_decoder.items()
+            if token.special and token.content not in self.backbone.extra_tokens
+        }
+        return [tokenizer.decode([index for index in row if index not in special]) for row in ids.tolist()]
+
+    def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
+        """The generated texts."""
+        return [{"prediction": text} for text in self.decode(self.generate(batch))]
+
+    # Head specialization.
+
+    def watch_heads(self, examples: int) -> None:
+        """From now on, measure head specialization on this many examples at each log and validation."""
+        self.head_meter = SpecializationMeter(self.config, examples).to(self.device)
+
+    def measure_heads(self, batch: Batch) -> None:
+        """Add those examples of a batch that are among the first of their step or split."""
+        assert self.head_meter is not None
+        limit = self.head_meter.examples
+        chosen = [
+            example.input_ids for place, example in zip(batch.places, batch.examples, strict=True) if place < limit
+        ]
+        measured = [
+            head_distances(self.model, torch.tensor(ids, dtype=torch.long, device=self.device)) for ids in chosen
+        ]
+        self.head_meter.update(measured)
+        if is_sharded(self.model):
+            # Each run of the encoder gathers weights, so every device has to make as many.
+            for _ in range(len(chosen), min(limit, batch.step_places.stop) - batch.step_places.start):
+                head_distances(self.model, batch.inputs.ids[0, :1])
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """The loss. A step that logs also measures the heads."""
+        if self.head_meter is not None and self.step_logs:
+            self.measure_heads(batch)
+        return super().training_step(batch, batch_idx)
+
+    def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
+        if self.head_meter is not None:
+            self.measure_heads(batch)
+        return super()._evaluate(batch, wants_predictions)
+
+    def take_training_scores(self) -> dict[str, float]:
+        """The specialization metric, if heads are watched."""
+        return {} if self.head_meter is None else {"specialization_metric": self.head_meter.take().value}
+
+    def take_scores(self) -> dict[str, float]:
+        """The task's scores, and the specialization metric if heads are watched."""
+        scores = super().take_scores()
+        if self.head_meter is not None:
+            self.head_summary = self.head_meter.take()
+            scores["specialization_metric"] = self.head_summary.value
+        return scores

@@ -1,0 +1,183 @@
+"""Whether head h of one encoder layer of a T5 behaves like head h of the others.
+
+A head's map is its attention weights times the norms of the values that it passes on (Kobayashi
+et al., 2020), scaled to sum to 1. The metric is the mean L1 distance between maps of one head
+index, over the mean distance between all maps: about 1 where the index carries no pattern.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from lit_models.errors import ModelError
+from lit_models.vocabulary import T5_FAMILY
+
+# Maps are built this many entries at a time: all 144 of a base model at 512 tokens take 150 MB,
+# and those of t5-xxl 1.6 GB.
+_ENTRIES_AT_ONCE = 2**21
+
+
+def require_measurable(config: Any) -> None:
+    """Refuse a model that the metric is not defined for."""
+    if config.model_type not in T5_FAMILY or config.num_layers < 2:
+        raise ModelError("Head specialization needs a T5 with at least two encoder layers.")
+
+
+@dataclass
+class _Layer:
+    """What one layer's maps are made from, for one example."""
+
+    queries: Tensor
+    keys: Tensor
+    bias: Tensor
+    value_norms: Tensor
+
+    def map_rows(self, rows: slice) -> Tensor:
+        scores = self.queries[:, rows] @ self.keys.transpose(1, 2) + self.bias[:, rows]
+        return (scores.softmax(dim=-1) * self.value_norms[:, None, :]).flatten(1)
+
+
+def _read_layer(attention: Any, hidden: Tensor, bias: Tensor) -> _Layer:
+    heads = attention.n_heads
+
+    def by_head(values: Tensor) -> Tensor:
+        return values.float().unflatten(-1, (heads, -1)).transpose(0, 1)
+
+    values = by_head(attention.v(hidden))
+    # The projection is called and not read, so that an adapter on it counts.
+    identity = torch.eye(attention.inner_dim, dtype=hidden.dtype, device=hidden.device)
+    projection = attention.o(identity).float().unflatten(0, (heads, -1))
+    # |vW|^2 = v(WW^T)v, which needs no vector of the model's width for each head and token.
+    squares = ((values @ (projection @ projection.transpose(1, 2))) * values).sum(dim=-1)
+    return _Layer(by_head(attention.q(hidden)), by_head(attention.k(hidden)), bias, squares.clamp(min=0).sqrt())
+
+
+@contextmanager
+def _without_dropout(module: nn.Module) -> Iterator[None]:
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, training in modes.items():
+            each.training = training
+
+
+def _read_layers(encoder: Any, input_ids: Tensor) -> list[_Layer]:
+    """Run the stock encoder, and read each layer while it runs: sharded weights are whole only then."""
+    layers: list[_Layer] = []
+
+    def read(attention: Any, arguments: tuple[Tensor, ...]) -> None:
+        hidden = arguments[0][0]
+        own_bias = attention.has_relative_attention_bias
+        bias = attention.compute_bias(len(hidden), len(hidden))[0].float() if own_bias else layers[0].bias
+        layers.append(_read_layer(attention, hidden, bias))
+
+    with ExitStack() as hooks, _without_dropout(encoder):
+        for block in encoder.block:
+            hooks.enter_context(block.layer[0].SelfAttention.register_forward_pre_hook(read))
+        encoder(input_ids=input_ids[None])
+    return layers
+
+
+@torch.no_grad()
+def head_distances(model: Any, input_ids: Tensor) -> Tensor:
+    """The L1 distances `[layers, heads, layers, heads]` between the maps of one unpadded example."""
+    require_measurable(model.config)
+    with torch.autocast(input_ids.device.type, enabled=False):
+        layers = _read_layers(getattr(model, "encoder", model), input_ids)
+        heads, length = layers[0].value_norms.shape
+        count = len(layers) * heads
+        stride = max(1, _ENTRIES_AT_ONCE // (count * length))
+        slices = [slice(start, start + stride) for start in range(0, length, stride)]
+
+        def maps(rows: slice) -> Tensor:
+            return torch.cat([layer.map_rows(rows) for layer in layers])
+
+        totals = torch.stack([maps(rows).sum(dim=1) for rows in slices]).sum(dim=0)[:, None].clamp(min=1e-30)
+        pairs = torch.stack([torch.pdist(maps(rows) / totals, p=1) for rows in slices]).sum(dim=0)
+    distances = pairs.new_zeros(count, count)
+    distances[tuple(torch.triu_indices(count, count, offset=1, device=pairs.device))] = pairs
+    return (distances + distances.T).view(len(layers), heads, len(layers), heads)
+
+
+def head_specialization(distances: Tensor) -> Tensor:
+    """The metric for each head index. Their mean is the metric of the model."""
+    layers, heads = distances.shape[:2]
+    same_index = distances.diagonal(dim1=1, dim2=3).sum(dim=(0, 1)) / (layers * (layers - 1))
+    all_pairs = distances.sum() / (layers * heads * (layers * heads - 1))
+    # The maps of a single token are all alike, which shows no pattern either.
+    return torch.where(all_pairs > 1e-6, same_index / all_pairs, 1.0)
+
+
+def specialization_metric(model: Any, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+    """One value for each example, for a `transformers` T5. Lower means more specialised.
+
+    Padding and dropout take no part, and neither the model's mode nor the random state is changed.
+    """
+    examples = (
+        list(input_ids)
+        if attention_mask is None
+        else [ids[mask.bool()] for ids, mask in zip(input_ids, attention_mask, strict=True)]
+    )
+    return torch.stack([head_specialization(head_distances(model, ids)).mean() for ids in examples])
+
+
+@dataclass
+class HeadSummary:
+    """Means over examples: the metric for each head index, and the distances between all maps."""
+
+    by_head: Tensor
+    distances: Tensor
+
+    @property
+    def value(self) -> float:
+        """The specialization metric."""
+        return float(self.by_head.mean())
+
+
+class SpecializationMeter(Metric):
+    """Averages over the first `examples` examples of a step or a split, wherever they are run."""
+
+    full_state_update = False
+    by_head: Tensor
+    distances: Tensor
+    count: Tensor
+
+    def __init__(self, config: Any, examples: int) -> None:
+        super().__init__()
+        require_measurable(config)
+        self.examples = examples
+        layers, heads = config.num_layers, config.num_heads
+        self.add_state("by_head", torch.zeros(heads, dtype=torch.float32), dist_reduce_fx="sum")
+        self.add_state(
+            "distances", torch.zeros(layers, heads, layers, heads, dtype=torch.float32), dist_reduce_fx="sum"
+        )
+        self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, examples: list[Tensor]) -> None:
+        """Add the `head_distances` of some examples, or of none."""
+        for distances in examples:
+            self.by_head = self.by_head + head_specialization(distances)
+            self.distances = self.distances + distances
+            self.count = self.count + 1
+
+    def compute(self) -> tuple[Tensor, Tensor]:
+        """The fields of a `HeadSummary`."""
+        return self.by_head / self.count, self.distances / self.count
+
+    def take(self) -> HeadSummary:
+        """The means over all devices. The meter then starts anew."""
+        summary = HeadSummary(
+            *(
+                each.reshape(like.shape).cpu()
+                for each, like in zip(self.compute(), (self.by_head, self.distances), strict=True)
+            )
+        )
+        self.reset()
+        return summary

@@ -1,0 +1,175 @@
+"""The part of a module that owns the model: building it, saving it and getting it back."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from lightning import LightningModule
+from lightning.fabric.utilities.seed import reset_seed
+from torch import nn
+
+from lit_models.backbone import Backbone
+from lit_models.checkpoints import FORMAT, KEY, read_checkpoint
+from lit_models.errors import ModelError
+from lit_models.sharding import is_sharded, shard
+
+
+def _family(cls: type) -> Iterator[type]:
+    yield cls
+    for subclass in cls.__subclasses__():
+        yield from _family(subclass)
+
+
+class StoredModule(LightningModule):
+    """A module whose checkpoints hold all that is needed to build it again.
+
+    Attributes:
+        input_format: The prefix and the length limits that the data module applies.
+        checkpoint_step: The step of the checkpoint that the weights came from, or 0.
+    """
+
+    packed_types: ClassVar[tuple[str, ...]] = ()
+    """The `model_type`s whose packed results are tested against plain transformers."""
+    entry_points: ClassVar[tuple[str, ...]] = ()
+    """The methods beside `forward` that use the weights."""
+
+    def __init__(self, backbone: Backbone, gradient_checkpointing: bool) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.gradient_checkpointing = gradient_checkpointing
+        self.input_format: dict[str, Any] = {}
+        self.checkpoint_step = 0
+        self._class_name = type(self).__qualname__  # Sharding swaps the class for one of its own.
+
+    @property
+    def config(self) -> Any:
+        """The `transformers` config. It needs no weights."""
+        return self.backbone.config
+
+    @property
+    def tokenizer(self) -> Any:
+        """The tokenizer to hand to a data module. It needs no weights."""
+        return self.backbone.tokenizer
+
+    @property
+    def model(self) -> Any:
+        """The `transformers` model, loaded when it is first needed."""
+        if "model" not in self._modules:
+            reset_seed()  # Every device must draw the same fresh weights.
+            model = self.build_model()
+            if self.gradient_checkpointing:
+                if not model.supports_gradient_checkpointing:
+                    raise ModelError(
+                        f"A {self.config.model_type} model does not support --model.gradient_checkpointing."
+                    )
+                model.gradient_checkpointing_enable({"use_reentrant": False})
+            # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
+            self._modules["model"] = model.train()
+        return self._modules["model"]
+
+    @property
+    def supports_packing(self) -> bool:
+        """Whether several examples may share a row."""
+        return self.config.model_type in self.packed_types
+
+    @property
+    def max_positions(self) -> int:
+        """The longest sequence that the model can take."""
+        positions = getattr(self.config, "max_position_embeddings", None) or -1
+        return positions if positions > 0 else 2**31
+
+    def build_model(self) -> nn.Module:
+        """Load the model. A task may then adjust it."""
+        return self.backbone.build()
+
+    def configure_model(self) -> None:
+        """Load the model, and shard it where the strategy has a device mesh."""
+        model = self.model
+        if self.device_mesh is not None and not is_sharded(model):
+            # Lightning would cast after sharding, which FSDP2 does not follow.
+            self.trainer.precision_plugin.convert_module(model)
+            shard(self, self.device_mesh["data_parallel"], self.entry_points)
+
+    def task_state(self) -> dict[str, Any]:
+        """What a task stores beside the weights, as plain values."""
+        return {}
+
+    def load_task_state(self, state: dict[str, Any]) -> None:
+        """Take back what `task_state` gave."""
+
+    def adopt(self, checkpoint: dict[str, Any]) -> None:
+        """Take the architecture, tokenizer and labels of a checkpoint, whose weights are to follow."""
+        saved = checkpoint[KEY]
+        if saved["class"] != self._class_name:
+            raise ModelError(
+                f"The checkpoint is of a {saved['class']}, not a {self._class_name}. Use the config of its run, or give its model folder as --model.pretrained."
+            )
+        self.backbone = self.backbone.restored(saved["backbone"])
+        self._modules.pop("model", None)
+        self.input_format = saved["input_format"]
+        self.load_task_state(saved["task"])
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | os.PathLike[str],
+        map_location: Any = "cpu",
+        weights_only: bool = True,
+        **overrides: Any,
+    ) -> Self:
+        """The module that wrote a checkpoint, of its own class, with no need of the hub.
+
+        Args:
+            checkpoint_path: The file.
+            map_location: The device to put it on.
+            weights_only: Accepted as in Lightning. No code in the file is run either way.
+            **overrides: Options to change, such as `num_beams`.
+        """
+        checkpoint = read_checkpoint(checkpoint_path)
+        name = checkpoint[KEY]["class"]
+        found = [each for each in _family(cls) if each.__qualname__ == name]
+        if not found:
+            raise ModelError(
+                f"{checkpoint_path} is of a {name}, which is not a {cls.__name__}, or has not been imported."
+            )
+        module: Self = found[-1](**checkpoint["hyper_parameters"] | overrides)
+        module.adopt(checkpoint)
+        module.configure_model()
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"])
+        return module.to(torch.device(map_location or "cpu"))
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model and its tokenizer as a folder that plain `transformers` loads."""
+        self.backbone.save(self.model, Path(folder))
+
+    def _frozen_names(self) -> set[str]:
+        return {
+            name for name, parameter in self.named_parameters(remove_duplicate=False) if not parameter.requires_grad
+        }
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add the model's description, and leave out the frozen base of a LoRA run."""
+        checkpoint[KEY] = {
+            "format": FORMAT,
+            "class": self._class_name,
+            "backbone": self.backbone.snapshot(self.model),
+            "input_format": self.input_format,
+            "task": self.task_state(),
+        }
+        if self.backbone.lora_rank:
+            frozen = self._frozen_names()
+            checkpoint["state_dict"] = {
+                name: value for name, value in checkpoint["state_dict"].items() if name not in frozen
+            }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Put a LoRA run's frozen base back beside what was trained."""
+        self.checkpoint_step = checkpoint["global_step"]
+        saved = checkpoint[KEY]["backbone"]
+        if saved["lora_rank"] and "state_dict" in checkpoint:
+            self.backbone.require_base(saved)
+            frozen = self._frozen_names()
+            checkpoint["state_dict"] |= {name: value for name, value in self.state_dict().items() if name in frozen}

@@ -1,0 +1,67 @@
+"""T5's span-corruption pretraining."""
+
+import logging
+from typing import Any
+
+from torch import Tensor
+
+from datamodules.batch import IGNORE, Batch
+from lit_models.base import Prediction
+from lit_models.errors import ModelError
+from lit_models.metrics import Ratio
+from lit_models.seq2seq import Seq2SeqModule
+from lit_models.specialization import require_measurable
+
+log = logging.getLogger(__name__)
+
+
+class T5MLM(Seq2SeqModule):
+    """Fills in masked spans, and logs how specialised the encoder's attention heads are."""
+
+    validates_first = True
+
+    def __init__(self, pretrained: str = "google-t5/t5-small", specialization_examples: int = 4, **kwargs: Any) -> None:
+        """Nothing is loaded until it is needed.
+
+        Args:
+            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            specialization_examples: The specialization metric is the mean over this many examples
+                of each logged step and each validation, over all devices. 0 turns it off.
+            **kwargs: The options of `Seq2SeqModule`.
+        """
+        super().__init__(pretrained, **kwargs)
+        if specialization_examples < 0:
+            raise ModelError(f"--model.specialization_examples must be at least 0, not {specialization_examples}.")
+        self.specialization_examples = specialization_examples
+        self.eval_metrics["acc"] = Ratio()
+
+    def setup(self, stage: str) -> None:
+        """Start watching the heads."""
+        super().setup(stage)
+        if self.specialization_examples and self.head_meter is None:
+            try:
+                require_measurable(self.config)
+            except ModelError as error:
+                log.warning("%s It is not logged.", error)
+            else:
+                self.watch_heads(self.specialization_examples)
+
+    def score(self, batch: Batch, logits: Tensor) -> None:
+        """Count the target tokens that are predicted right, given those before them."""
+        assert batch.labels is not None
+        self.eval_metrics["acc"].update((logits.argmax(dim=-1) == batch.labels).sum(), (batch.labels != IGNORE).sum())
+
+    def _with_sentinels(self, ids: list[int]) -> str:
+        """Decode up to the last end-of-sequence token: others may stand between documents."""
+        while ids and ids[-1] in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id):
+            ids.pop()
+        return self.tokenizer.decode(ids)
+
+    def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
+        """The spans, each after its sentinel. A chunk has no text of its own, so it is decoded too."""
+        predictions = [{"prediction": self._with_sentinels(ids[1:])} for ids in self.generate(batch).tolist()]
+        for example, prediction in zip(batch.examples, predictions, strict=False):
+            if example.target_ids is not None:
+                prediction["input"] = self._with_sentinels(example.input_ids.tolist())
+                prediction["target"] = self._with_sentinels(example.target_ids.tolist())
+        return predictions

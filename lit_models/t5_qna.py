@@ -1,0 +1,37 @@
+"""Closed-book question answering."""
+
+from typing import Any
+
+from torch import Tensor
+
+from datamodules.batch import Batch
+from lit_models.base import Prediction
+from lit_models.metrics import Ratio, answer_scores
+from lit_models.seq2seq import Seq2SeqModule
+
+
+class T5QnA(Seq2SeqModule):
+    """A T5 that answers from its weights alone. A generated answer is scored against every right one."""
+
+    monitor = "eval_exact_match"
+
+    def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:
+        """Nothing is loaded until it is needed.
+
+        Args:
+            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            **kwargs: The options of `Seq2SeqModule`.
+        """
+        super().__init__(pretrained, **kwargs)
+        self.eval_metrics.update({"exact_match": Ratio(), "f1": Ratio()})
+
+    def score(self, batch: Batch, logits: Tensor) -> list[Prediction]:
+        """Generate, and count SQuAD's exact match and F1."""
+        predictions = self.predict(batch)
+        scores = [
+            answer_scores(each["prediction"], example.references)
+            for example, each in zip(batch.examples, predictions, strict=False)
+        ]
+        self.eval_metrics["exact_match"].update(sum(exact for exact, _ in scores), len(scores))
+        self.eval_metrics["f1"].update(sum(overlap for _, overlap in scores), len(scores))
+        return predictions
