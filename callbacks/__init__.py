@@ -1,0 +1,10 @@
+"""What watches a run: checkpoints, pre-emption, throughput, predictions and head specialization."""
+
+from callbacks.best_checkpoint import BestCheckpoint
+from callbacks.errors import SaveError, Stopped
+from callbacks.predictions import PredictionWriter
+from callbacks.preemption import Preemption
+from callbacks.specialization import Specialization
+from callbacks.throughput import Throughput
+
+__all__ = ["BestCheckpoint", "PredictionWriter", "Preemption", "SaveError", "Specialization", "Stopped", "Throughput"]

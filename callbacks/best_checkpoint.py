@@ -1,0 +1,299 @@
+"""The checkpoints of a run: the last, the best, and some in between."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from callbacks import atomic
+from callbacks.errors import SaveError
+from lit_models import ModelError, position
+from lit_models.checkpoints import read_checkpoint
+
+log = logging.getLogger(__name__)
+
+STATE_KEY = "BestCheckpoint"
+_WITHOUT_VALIDATION = "train_epoch_loss"
+
+
+@dataclass(frozen=True)
+class Score:
+    """What a validation gave."""
+
+    step: int
+    metric: str
+    value: float
+    loss: float
+
+    def beats(self, other: "Score | None") -> bool:
+        """Losses and specialization are better when lower, the rest when higher. Ties go to the lower loss."""
+        if other is None or math.isnan(other.value):
+            return True
+        sign = 1 if "loss" in self.metric or "specialization" in self.metric else -1
+        return (sign * self.value, self.loss) < (sign * other.value, other.loss)
+
+
+def best_score(checkpoint: dict[str, Any]) -> Score | None:
+    """The best score that a run had reached when it wrote `checkpoint`."""
+    best = checkpoint.get("callbacks", {}).get(STATE_KEY, {}).get("best")
+    return best and Score(**best)
+
+
+def _own_score(path: Path) -> Score | None:
+    """The score of the weights in a file, if they were the best so far."""
+    try:
+        checkpoint = read_checkpoint(path, verify=True)
+    except ModelError:
+        return None
+    best = best_score(checkpoint)
+    return best if best and best.step == checkpoint["global_step"] else None
+
+
+def surplus_step_files(names: Iterable[str], step: int, keep: int) -> list[str]:
+    """The `step-N.ckpt` names up to `step` that are older than the newest `keep`."""
+    numbered = sorted((int(found[1]), name) for name in names if (found := re.fullmatch(r"step-(\d+)\.ckpt", name)))
+    return [name for number, name in numbered if number <= step][:-keep] if keep > 0 else []
+
+
+class BestCheckpoint(Checkpoint):
+    """Keeps `last.ckpt` current and `best.ckpt` at the best validation, and stops a run that has stalled.
+
+    A step is saved only once all that belongs to it is done: its log, and its validation if it has
+    one. That is why a save that falls due waits for the next hook after the step's last batch.
+
+    Attributes:
+        best: The best score so far.
+        after_save: Called on rank 0 with the step, after each save.
+    """
+
+    def __init__(
+        self,
+        dirpath: str | Path | None = None,
+        every_n_steps: int | None = None,
+        every_minutes: float | None = 10.0,
+        keep: int = 0,
+        monitor: str | None = None,
+        patience: int | None = None,
+    ) -> None:
+        """Checkpoints are written at each validation, and as often as is asked here.
+
+        Args:
+            dirpath: The folder. By default `checkpoints` in the trainer's `default_root_dir`.
+            every_n_steps: Also save every so many optimiser steps.
+            every_minutes: Also save when the last save is this old. null turns it off.
+            keep: Keep this many step-N.ckpt files, or all with -1. They are written every_n_steps,
+                or else at each save.
+            monitor: The metric that picks the best checkpoint. By default the task's own.
+            patience: Stop after this many validations in a row without a new best.
+        """
+        for name, value in (("every_n_steps", every_n_steps), ("every_minutes", every_minutes), ("patience", patience)):
+            if value is not None and value <= 0:
+                raise ModelError(f"--checkpoint.{name} must be above 0, or null to turn it off; not {value}.")
+        if keep < -1:
+            raise ModelError(f"--checkpoint.keep must be a count, or -1 for all; not {keep}.")
+        self.dirpath = None if dirpath is None else Path(dirpath)
+        self.every_n_steps = every_n_steps
+        self.every_minutes = every_minutes
+        self.keep = keep
+        self.monitor = monitor
+        self.patience = patience
+        self.best: Score | None = None
+        self.after_save: list[Callable[[int], None]] = []
+        self._stalled = 0
+        self._validation_due = False
+        self._step = self._settled_step = self._saved_step = 0
+        self._saved_at = time.monotonic()
+
+    @property
+    def state_key(self) -> str:
+        """The same for subclasses, and whatever the settings."""
+        return STATE_KEY
+
+    def _path(self, name: str) -> Path:
+        assert self.dirpath is not None
+        return self.dirpath / f"{name}.ckpt"
+
+    @property
+    def best_model_path(self) -> str:
+        """Lets Lightning resolve `ckpt_path="best"`."""
+        return str(self._path("best")) if self.best else ""
+
+    @property
+    def last_model_path(self) -> str:
+        """The newest checkpoint."""
+        return str(self._path("last")) if self._saved_step else ""
+
+    def has_stalled(self, state: dict[str, Any]) -> bool:
+        """Whether a run in this state has used up the patience."""
+        return self.patience is not None and state.get("stalled", 0) >= self.patience
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Settle the folder and the metric."""
+        self.dirpath = self.dirpath or Path(trainer.default_root_dir) / "checkpoints"
+        self.monitor = self.monitor or getattr(pl_module, "monitor", "eval_loss")
+
+    # When to save.
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Start the clock."""
+        self._saved_at = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Have the last step validated even off the schedule, or it could never be the best."""
+        self._step = trainer.global_step
+        if self._step == position.total_steps(trainer):
+            trainer.should_stop = True  # Lightning validates before it stops.
+            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Save the step before, if it is due."""
+        if self._step > self._settled_step:
+            self._settled_step = self._step
+            overdue = self.every_minutes is not None and time.monotonic() - self._saved_at >= 60 * self.every_minutes
+            if self._on_schedule() or trainer.strategy.reduce_boolean_decision(overdue, all=False):
+                self.save(trainer)
+
+    def _on_schedule(self) -> bool:
+        return self.every_n_steps is not None and self._step % self.every_n_steps == 0
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Judge and save."""
+        if trainer.state.fn != "fit" or (trainer.sanity_checking and not self._validation_due):
+            return
+        if self.monitor not in trainer.callback_metrics:
+            self.save(trainer, validation_due=True)
+            logged = ", ".join(name for name in trainer.callback_metrics if name != "step")
+            raise ModelError(f"--checkpoint.monitor {self.monitor} is not logged. Choose one of: {logged}.")
+        self._judge(trainer, str(self.monitor), "eval_loss")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Without validation data, the epoch's mean training loss decides."""
+        validates = trainer.enable_validation and sum(trainer.num_val_batches) > 0
+        whole = trainer.is_last_batch or self._step == position.total_steps(trainer)
+        if not validates and whole and _WITHOUT_VALIDATION in trainer.callback_metrics:
+            self._judge(trainer, _WITHOUT_VALIDATION, _WITHOUT_VALIDATION)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Leave both files, however the run came to its end."""
+        if self.best is None and self._step:
+            self.best = Score(self._step, _WITHOUT_VALIDATION, math.nan, math.nan)
+            self._write(trainer)
+        self.save(trainer)
+
+    def _judge(self, trainer: Trainer, metric: str, loss: str) -> None:
+        values = trainer.callback_metrics
+        score = Score(trainer.global_step, metric, float(values[metric]), float(values.get(loss, math.inf)))
+        score = trainer.strategy.broadcast(score)
+        # After a rewind the best file may be from this very step, which is then no stall.
+        if score.beats(self.best) or (self.best and self.best.step == score.step):
+            self.best, self._stalled = score, 0
+        else:
+            self._stalled += 1
+        self._validation_due = False
+        self._write(trainer)
+        if self.has_stalled(self.state_dict()):
+            log.info("Stopping early: no better %s in %d validation(s).", metric, self._stalled)
+            trainer.should_stop = True
+
+    # Saving.
+
+    def save(self, trainer: Trainer, validation_due: bool = False) -> None:
+        """Write `last.ckpt`, unless it is current. All ranks must call this, between two steps.
+
+        With `validation_due`, a run that continues from it validates first.
+        """
+        if trainer.global_step > self._saved_step:
+            self._validation_due = validation_due
+            self._write(trainer)
+
+    def _write(self, trainer: Trainer) -> None:
+        # Trainer.save_checkpoint holds a second copy in memory, is not atomic across file systems,
+        # and swallows a PermissionError.
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        self._on_rank_zero(trainer, lambda: self._write_files(checkpoint, trainer.global_step))
+        self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
+
+    def _write_files(self, checkpoint: dict[str, Any], step: int) -> None:
+        numbered = self.keep != 0 and (self.every_n_steps is None or self._on_schedule())
+        is_best = self.best is not None and self.best.step == step
+        # The best comes after the last: a kill between them is mended from last.ckpt on resume.
+        first, *copies = [
+            self._path(name)
+            for name, wanted in ((f"step-{step}", numbered), ("last", True), ("best", is_best))
+            if wanted
+        ]
+        with atomic.replacing(first) as file:
+            torch.save(checkpoint, file)
+        for path in copies:
+            atomic.copy_file(first, path)
+        for name in surplus_step_files((path.name for path in first.parent.iterdir()), step, self.keep):
+            (first.parent / name).unlink()
+        for listener in self.after_save:
+            listener(step)
+
+    @staticmethod
+    def _on_rank_zero(trainer: Trainer, work: Callable[[], Any]) -> Any:
+        """Run on rank 0 and give all ranks the outcome, so that none is left waiting after a failure."""
+        outcome = None
+        if trainer.is_global_zero:
+            try:
+                outcome = work()
+            except SaveError as error:
+                outcome = error
+        if isinstance(outcome := trainer.strategy.broadcast(outcome), SaveError):
+            raise outcome
+        return outcome
+
+    # Resuming.
+
+    def state_dict(self) -> dict[str, Any]:
+        """No paths, so that a run folder can be moved."""
+        return {
+            "best": self.best and asdict(self.best),
+            "stalled": self._stalled,
+            "validation_due": self._validation_due,
+        }
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Take up the state, and make the files in this folder agree with it."""
+        if trainer.state.fn != "fit":
+            return
+        state = checkpoint["callbacks"].get(STATE_KEY, {})
+        self._step = self._settled_step = self._saved_step = checkpoint["global_step"]
+        self._stalled = state.get("stalled", 0)
+        self._validation_due = state.get("validation_due", False)
+        source = Path(str(trainer.ckpt_path))
+        self.best = self._on_rank_zero(trainer, lambda: self._gather_files(source, best_score(checkpoint)))
+        if self._validation_due:
+            trainer.num_sanity_val_steps = math.inf
+        if self.has_stalled(state):
+            trainer.should_stop = True
+
+    def _gather_files(self, source: Path, recorded: Score | None) -> Score | None:
+        """Bring `best.ckpt` and `last.ckpt` up to `source`. Returns the score of the former."""
+        best_path, last_path = self._path("best"), self._path("last")
+        best = _own_score(best_path) if source.parent.resolve() == best_path.parent.resolve() else None
+        if recorded and (best is None or best.step < recorded.step):
+            candidates = (source, source.with_name("best.ckpt"), source.with_name(f"step-{recorded.step}.ckpt"))
+            if found := next(
+                (path for path in candidates if (own := _own_score(path)) and own.step == recorded.step), None
+            ):
+                atomic.copy_file(found, best_path)
+                best = recorded
+            else:
+                log.warning(
+                    "The best checkpoint, of step %d, is not beside %s. The best is chosen anew from here.",
+                    recorded.step,
+                    source,
+                )
+        if source.resolve() != last_path.resolve():
+            atomic.copy_file(source, last_path)
+        return best

@@ -1,0 +1,69 @@
+"""Predictions as JSON Lines, in the order of the input, whatever the number of devices."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import torch.distributed
+from lightning import Callback, LightningModule, Trainer
+
+from callbacks import atomic
+
+
+class PredictionWriter(Callback):
+    """Writes what `predict` or `test` gives, batch by batch. The file appears only when it is whole.
+
+    Attributes:
+        count: The rows written by the latest run.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.count = 0
+        self._closing = ExitStack()
+        self._file: IO[bytes] | None = None
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Open the file."""
+        self.count = 0
+        if trainer.is_global_zero:
+            self._file = self._closing.enter_context(atomic.replacing(self.path))
+
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
+        """The devices hold the shares of one run of consecutive rows, so sorting a batch is enough."""
+        shares = [outputs] * trainer.world_size
+        if trainer.world_size > 1:
+            torch.distributed.all_gather_object(shares, outputs)
+        for record in sorted((record for share in shares for record in share), key=lambda record: record["index"]):
+            self.count += 1
+            if self._file is not None:
+                line = json.dumps(
+                    {name: value for name, value in record.items() if name != "index"}, ensure_ascii=False
+                )
+                try:
+                    self._file.write(one_line(line).encode() + b"\n")
+                except OSError as error:
+                    raise atomic.save_error(self.path, error) from error
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
+        """Write a test batch."""
+        self.on_predict_batch_end(trainer, pl_module, outputs["predictions"])
+
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Put the file in its place."""
+        self._file = None
+        self._closing.close()
+
+    on_test_start = on_predict_start
+    on_test_end = on_predict_end
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        """Drop the partial file, and keep an older whole one."""
+        self._file = None
+        self._closing.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def one_line(json_text: str) -> str:
+    """Escape the separators that JSON allows in a string and that many readers split lines at."""
+    return json_text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})

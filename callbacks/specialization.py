@@ -1,0 +1,102 @@
+"""Head specialization as something to look at."""
+
+import json
+import logging
+from pathlib import Path
+
+from lightning import Callback, LightningModule, Trainer
+
+from callbacks import atomic
+from lit_models import ModelError, Seq2SeqModule
+from lit_models.specialization import HeadSummary
+
+log = logging.getLogger(__name__)
+
+
+def draw_heat_map(summary: HeadSummary, path: Path, title: str) -> None:
+    """Draw the distances between all maps, grouped by head index: specialised heads make dark blocks on the diagonal."""
+    from matplotlib.figure import Figure
+
+    layers, heads = summary.distances.shape[:2]
+    grouped = summary.distances.permute(1, 0, 3, 2).reshape(heads * layers, -1).clone().fill_diagonal_(float("nan"))
+    figure = Figure(figsize=(10, 5.4), dpi=110, layout="constrained")
+    matrix, bars = figure.subplots(1, 2, width_ratios=(5, 3))
+    figure.colorbar(
+        matrix.imshow(grouped.numpy(), interpolation="nearest"),
+        label="L1 distance between two maps (0 to 2)",
+        shrink=0.85,
+    )
+    shown = range(0, heads, -(-heads // 16))
+    centres = [head * layers + (layers - 1) / 2 for head in shown]
+    axis = f"head index (within each block, layers 0 to {layers - 1})"
+    matrix.set(xticks=centres, yticks=centres, xticklabels=shown, yticklabels=shown, xlabel=axis, ylabel=axis)
+    for edge in range(1, heads):
+        matrix.axhline(edge * layers - 0.5, color="white", linewidth=0.6)
+        matrix.axvline(edge * layers - 0.5, color="white", linewidth=0.6)
+    bars.barh(range(heads), summary.by_head.numpy(), color="#31688e")
+    bars.axvline(1, color="grey", linestyle="--")
+    bars.set(
+        yticks=shown, ylim=(heads - 0.5, -0.5), ylabel="head index", xlabel="metric (1: no pattern; lower: specialised)"
+    )
+    figure.suptitle(f"{title}: specialization {summary.value:.3f}", parse_math=False)
+    with atomic.replacing(path) as file:
+        figure.savefig(file, format="png")
+
+
+def save_summary(summary: HeadSummary, stem: Path, title: str) -> Path:
+    """Write the numbers as `stem.json` and the heat map as `stem.png`, whose path is returned."""
+    numbers = {
+        "specialization_metric": summary.value,
+        "by_head": summary.by_head.tolist(),
+        "distances": summary.distances.double().round(decimals=4).tolist(),
+    }
+    atomic.write_text(stem.with_suffix(".json"), json.dumps(numbers))
+    draw_heat_map(summary, stem.with_suffix(".png"), title)
+    return stem.with_suffix(".png")
+
+
+class Specialization(Callback):
+    """At each validation, logs the specialization of each head index and draws a heat map.
+
+    On a T5 module that does not measure its heads by itself, such as `T5QnA`, it also turns on
+    `train_specialization_metric` and `eval_specialization_metric`.
+    """
+
+    def __init__(self, examples: int = 4, dirpath: str | Path | None = None) -> None:
+        """Pictures go to a folder, and to every logger that takes images.
+
+        Args:
+            examples: How many examples to average over, where the module has no setting for it.
+            dirpath: The folder. By default `specialization` in the trainer's `default_root_dir`.
+        """
+        if examples < 1:
+            raise ModelError(f"The Specialization callback needs at least 1 example, not {examples}.")
+        self.examples = examples
+        self.dirpath = dirpath
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Have the module watch its heads."""
+        if not isinstance(pl_module, Seq2SeqModule):
+            raise ModelError("The Specialization callback needs a T5 module.")
+        if pl_module.head_meter is None and not hasattr(pl_module, "specialization_examples"):
+            pl_module.watch_heads(self.examples)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Log and draw what the validation measured."""
+        assert isinstance(pl_module, Seq2SeqModule)
+        summary, step = pl_module.head_summary, pl_module.steps_done
+        if summary is None or not pl_module.validation_counts:
+            return
+        pl_module.report(
+            {f"eval_specialization_head_{head}": value for head, value in enumerate(summary.by_head.tolist())}
+        )
+        if not trainer.is_global_zero:
+            return
+        folder = Path(self.dirpath or Path(trainer.default_root_dir) / "specialization")
+        try:
+            picture = save_summary(summary, folder / f"step-{step}", f"Step {step:,}")
+            for logger in trainer.loggers:
+                if hasattr(logger, "log_image"):
+                    logger.log_image("specialization_heat_map", [str(picture)], step=step)
+        except Exception as error:  # A picture is not worth a run.
+            log.warning("Could not draw the specialization heat map: %s", error)

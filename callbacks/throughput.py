@@ -1,0 +1,65 @@
+"""How fast a run goes, and how much of its compute is padding."""
+
+import resource
+import sys
+import time
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from datamodules.batch import Batch
+from lit_models import TextModule
+
+
+def peak_memory_gib(device: torch.device) -> float:
+    """The most that this process has held: on its GPU, or else in RAM."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 2**30
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+
+
+class Throughput(Callback):
+    """Logs speed, padding and memory with `train_loss`, over all devices. Validation time is left out."""
+
+    def __init__(self) -> None:
+        self._examples = self._tokens = self._slots = 0
+        self._since = self._paused_at = time.perf_counter()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Start the clock."""
+        self._since = time.perf_counter()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Pause the clock."""
+        self._paused_at = time.perf_counter()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Let the clock run again."""
+        self._since += time.perf_counter() - self._paused_at
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        """Count a batch, and log at the end of a step that logs."""
+        assert isinstance(pl_module, TextModule)
+        self._examples += len(batch.examples)
+        self._tokens += batch.tokens
+        self._slots += batch.slots
+        if not pl_module.step_logs or (batch_idx + 1) % trainer.accumulate_grad_batches:
+            return
+        mebibytes = round(1024 * peak_memory_gib(pl_module.device))
+        counts = torch.tensor([self._examples, self._tokens, self._slots, mebibytes], device=pl_module.device)
+        by_rank = trainer.strategy.all_gather(counts).reshape(-1, 4).cpu()
+        examples, tokens, slots, _ = by_rank.sum(dim=0).tolist()
+        now = time.perf_counter()
+        pl_module.report(
+            {
+                "examples_per_second": examples / (now - self._since),
+                "tokens_per_second": tokens / (now - self._since),
+                "padding_fraction": 1 - tokens / slots,
+                "peak_memory_gib": int(by_rank[:, 3].max()) / 1024,
+            }
+        )
+        self._examples = self._tokens = self._slots = 0
+        self._since = now

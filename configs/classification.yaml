@@ -1,0 +1,15 @@
+# Text classification. For your own texts and labels: --data.train my.csv
+model:
+  class_path: BertClassifier
+  init_args:
+    pretrained: google-bert/bert-base-uncased
+    lr: 5.0e-5
+    weight_decay: 0.01
+data:
+  class_path: ClassificationDataModule
+  init_args:
+    train: sample:classification
+    global_batch_size: 16
+trainer:
+  max_epochs: 4
+  gradient_clip_val: 1.0

@@ -1,0 +1,105 @@
+"""The command line before it is parsed: finding configs, and reporting mistakes in one line."""
+
+import difflib
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import fsspec
+
+from datamodules.sources.locate import bundled_configs
+from datamodules.sources.remote import is_url, without_secrets
+from lit_runner.errors import UsageError
+from lit_runner.runs.folder import CONFIG, is_run_config
+
+
+@dataclass
+class Arguments:
+    """A command line whose configs are local files.
+
+    Attributes:
+        args: For the parser. Configs come first, so that no config can undo a flag.
+        name: The first config's name, for the default run folder.
+        run_dir: The run folder that one of the configs stands for.
+    """
+
+    args: list[str] = field(default_factory=list)
+    name: str = "run"
+    run_dir: str | None = None
+
+
+def _local_config(given: str) -> Path:
+    path = Path(given).expanduser()
+    bundled = bundled_configs()
+    short = given.removeprefix("configs/")
+    for candidate in (path, path / CONFIG, bundled / short, bundled / f"{short}.yaml"):
+        if candidate.is_file():
+            return candidate
+    names = sorted(str(each.relative_to(bundled).with_suffix("")) for each in bundled.rglob("*.yaml"))
+    raise UsageError(f"--config {given}: no such file. The bundled configs are: {', '.join(names)}.")
+
+
+def _fetched_config(url: str, copy: Path) -> Path:
+    try:
+        with fsspec.open(url, "rb") as file:
+            copy.write_bytes(file.read())
+    except Exception as error:  # Each file system raises its own client's errors.
+        raise UsageError(f"--config {without_secrets(url)} cannot be read ({type(error).__name__}).") from None
+    return copy
+
+
+@contextmanager
+def resolved(args: list[str]) -> Iterator[Arguments]:
+    """Find each `--config`: a file, a run folder, a URL or a bundled name."""
+    result = Arguments()
+    configs: list[str] = []
+    flags: list[str] = []
+    remaining = iter(args)
+    with tempfile.TemporaryDirectory() as downloads:
+        for arg in remaining:
+            option, equals, given = arg.partition("=")
+            if option not in ("--config", "-c"):
+                flags.append(arg)
+                continue
+            if not (given := given if equals else next(remaining, "")):
+                raise UsageError("--config needs a file, or the name of a bundled config such as qna.")
+            remote = is_url(given)
+            path = _fetched_config(given, Path(downloads) / f"{len(configs)}.yaml") if remote else _local_config(given)
+            if not configs:
+                result.name = Path(given).stem
+            if given.endswith(f"/{CONFIG}") if remote else path.name == CONFIG and is_run_config(path):
+                result.run_dir = given.removesuffix(f"/{CONFIG}") if remote else str(path.parent)
+            configs += ["--config", str(path)]
+        result.args = configs + flags
+        yield result
+
+
+def short_error(message: str, options: Iterable[str]) -> UsageError:
+    """Boil one of jsonargparse's messages, which can list every type that it tried, down to a line."""
+    known = sorted(options)
+    if unknown := re.search(
+        r"(?:Unrecognized arguments: |Option '|option '|[Kk]ey '|Unrecognized option: )(?:--)?([\w.+-]+)", message
+    ):
+        section = re.search(r'(?:key "|argument --)(model|data)\b', message)
+        name = unknown[1].replace("init_args.", "")
+        name = f"{section[1]}.{name}" if section and "." not in name else name
+        if name not in known and "required" not in message:
+            close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+            return UsageError(
+                f"There is no option --{name}. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
+            )
+    if "required" in message and re.search(r"\b(model|data)\b(?!\.)", message):
+        return UsageError("Name a task with --config: qna, mlm, classification, translation, or a file of your own.")
+    keys = re.findall(r'Parser key "([\w.]+)"', message)
+    name = ".".join(keys).replace("init_args.", "")
+    value = re.search(r"(?:Given value|Got value): (.*)", message)
+    expected = re.search(r"Subtypes: \[(.*)\]|Expected an? (.*?)(?:\. Got value|$)", message, re.MULTILINE)
+    if keys and value and expected:
+        types = re.sub(r"<class '(\w+)'>|typing\.(?:Literal)?", r"\1", expected[1] or expected[2]).replace(
+            "NoneType", "null"
+        )
+        return UsageError(f"--{name} cannot be {value[1].strip()[:80]}. It takes: {types}.")
+    return UsageError(" ".join(message.split())[:400])

@@ -1,0 +1,1 @@
+"""One module for each command, with a `run(command, args)` that `lit_runner.entry` calls."""

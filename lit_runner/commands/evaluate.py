@@ -1,0 +1,100 @@
+"""`validate`, `test` and `predict`: use a run's best checkpoint without changing the run."""
+
+import logging
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from callbacks import PredictionWriter
+from datamodules.sources.remote import is_url
+from lit_models.checkpoints import read_checkpoint
+from lit_runner import console, session
+from lit_runner.cli import TextCLI
+from lit_runner.errors import UsageError
+from lit_runner.hardware.ranks import started
+from lit_runner.loggers.jsonl import JsonlLogger
+from lit_runner.runs import resume
+from lit_runner.runs.folder import BEST, LAST, METRICS, PREDICTIONS, TEST_PREDICTIONS, RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def _find_checkpoint(cli: TextCLI, folder: RunFolder) -> Path | None:
+    if cli.config.ckpt_path:
+        return resume.checkpoint_file(cli.config.ckpt_path, folder, cli.datamodule.cache_dir)
+    if (folder / BEST).exists():
+        return (folder / BEST).absolute()
+    if (folder / LAST).exists():
+        log.warning("%s has no best checkpoint yet, so its last one is used.", folder.name)
+        return (folder / LAST).absolute()
+    weights = (
+        "random weights" if cli.model.backbone.from_scratch else f"the pretrained model {cli.model.backbone.pretrained}"
+    )
+    log.warning("%s holds no checkpoint, so this uses %s.", folder.name, weights)
+    return None
+
+
+def _require_writable(cli: TextCLI, path: Path) -> None:
+    """Find out now, and not after all has been computed."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give --output a file.")
+    if any(
+        shard.path and shard.path.resolve() == path.resolve()
+        for group in cli.datamodule.shard_groups(cli.command.replace("validate", "val"))
+        for shard in group
+    ):
+        raise UsageError(
+            f"{path} is also the input, and would be replaced. Write elsewhere with --output, or copy the input."
+        )
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {nearest} is not a folder that you may write to.")
+
+
+def _prepare(cli: TextCLI, path: Path | None) -> None:
+    model, data = cli.model, cli.datamodule
+    if path is not None:
+        checkpoint = read_checkpoint(path)
+        model.adopt(checkpoint)
+        if state := checkpoint.get(type(data).__qualname__):
+            data.load_state_dict(state)
+        log.info("Using step %s of %s", f"{checkpoint['global_step']:,}", path)
+    data.connect(model, cli.command)
+    data.load(cli.command)
+    for name, split in data.splits.items():
+        for line in [line for account in split.accounts for line in account.files][:3]:
+            log.info("%s: %s", name, line)
+    _ = model.model
+
+
+def run(command: str, args: list[str]) -> None:
+    """Run `validate`, `test` or `predict`."""
+    cli = TextCLI(command, args)
+    folder = session.find_run_folder(cli)
+    name, given = PREDICTIONS if command == "predict" else TEST_PREDICTIONS, cli.config.get("output")
+    if given and is_url(given):
+        raise UsageError(
+            "--output takes a local file. Without it, the predictions go to the run folder, which may be a URL."
+        )
+    writer = PredictionWriter(Path(given).expanduser() if given else folder / name)
+    trainer = session.build_trainer(cli, folder, [writer])
+    with started(trainer, cli.model, cli.datamodule.cache_dir / "received") as ranks, ExitStack() as closing:
+        ranks.first(lambda: closing.enter_context(folder.visited()))
+        path = ranks.first(lambda: _find_checkpoint(cli, folder))
+        ranks.first(lambda: _require_writable(cli, folder / METRICS if command == "validate" else writer.path))
+        path = path and ranks.share_file(path)
+        ranks.each(lambda: _prepare(cli, path))
+        if command == "predict":
+            trainer.predict(
+                cli.model, datamodule=cli.datamodule, ckpt_path=path, weights_only=True, return_predictions=False
+            )
+        else:
+            trainer.loggers = [JsonlLogger(folder / METRICS), *trainer.loggers]
+            evaluate = trainer.validate if command == "validate" else trainer.test
+            for scores in evaluate(
+                cli.model, datamodule=cli.datamodule, ckpt_path=path, weights_only=True, verbose=False
+            ):
+                console.say(console.scores(scores))
+        ranks.first(folder.publish)
+        if command != "validate":
+            console.say(f"Wrote {writer.count:,} predictions to {given or folder.shown(name)}")

@@ -1,0 +1,203 @@
+"""`fit`: train or continue, then save the best model and test it."""
+
+import logging
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from callbacks import PredictionWriter, Stopped, Throughput, atomic
+from callbacks.best_checkpoint import STATE_KEY, Score, best_score
+from lit_models import TextModule, position
+from lit_models.checkpoints import read_checkpoint
+from lit_runner import console, session
+from lit_runner.cli import TextCLI
+from lit_runner.errors import UsageError
+from lit_runner.hardware.ranks import Ranks, started
+from lit_runner.loggers import jsonl
+from lit_runner.loggers.wandb import start_wandb
+from lit_runner.runs import resume
+from lit_runner.runs.folder import BEST, METRICS, MODEL, TEST_PREDICTIONS
+
+log = logging.getLogger(__name__)
+
+
+class _Fit:
+    """Every check comes before the first change to the run folder."""
+
+    def __init__(self, cli: TextCLI) -> None:
+        self.cli = cli
+        self.model, self.data, self.saver = cli.model, cli.datamodule, cli.checkpoint
+        self.folder = session.find_run_folder(cli)
+        self.saver.dirpath = self.folder / "checkpoints"
+        self.writer = PredictionWriter(self.folder / TEST_PREDICTIONS)
+        self.trainer = session.build_trainer(cli, self.folder, [Throughput(), self.writer, self.saver])
+        self.settings = cli.settings
+
+    def run(self, ranks: Ranks, closing: ExitStack) -> None:
+        start = ranks.first(lambda: self._claim(closing))
+        path = start.checkpoint and ranks.share_file(start.checkpoint)
+        checkpoint = ranks.each(lambda: self._load_data(start, path))
+        if checkpoint and self._has_finished(start, checkpoint) and ranks.first(lambda: self._has_results(start)):
+            console.say(
+                f"The run in {self.folder.name} has already finished, at step {start.step:,}; nothing was trained. To go on, {self._way_to_go_on(checkpoint)}."
+            )
+            self._say_result(best_score(checkpoint))
+            return
+        del checkpoint
+        ranks.each(self._load_model)
+        self._announce(start)
+        ranks.first(lambda: self._begin(start, closing))
+        self.trainer.callbacks.insert(0, resume.StampRun(start.record.id, self.settings))  # type: ignore[attr-defined]
+        try:
+            self.trainer.fit(self.model, datamodule=self.data, ckpt_path=path, weights_only=True)
+        except Stopped as stop:
+            saved = f"; step {stop.saved_step:,} is saved" if stop.saved_step else ""
+            log.info("Stopped by %s%s. Run the same command to continue.", stop.signal.name, saved)
+            raise
+        self._finish(start, ranks)
+
+    # Before training.
+
+    def _claim(self, closing: ExitStack) -> resume.Start:
+        closing.enter_context(self.folder.claimed())
+        given = self.cli.config.ckpt_path and resume.checkpoint_file(
+            self.cli.config.ckpt_path, self.folder, self.data.cache_dir
+        )
+        return resume.find_start(self.folder, given or None, self.cli.config.overwrite, self.settings)
+
+    def _load_data(self, start: resume.Start, path: Path | None) -> dict[str, Any] | None:
+        checkpoint = None if path is None else read_checkpoint(path)
+        if checkpoint:
+            resume.require_same_settings(checkpoint, self.settings, start, self.folder)
+            self.model.adopt(checkpoint)
+        self.data.connect(self.model, "fit")
+        self.data.load("fit")
+        if checkpoint:
+            resume.require_same_data(checkpoint, self.data, self.folder)
+        if self.trainer.max_epochs is None and self.trainer.max_steps == -1 and not self.cli.config.trainer.max_time:
+            raise UsageError("The run has no end. Give --trainer.max_epochs or --trainer.max_steps.")
+        if position.total_steps(self.trainer) == 0 or self.trainer.limit_train_batches == 0:
+            raise UsageError("The run has no steps. To score a model without training, use validate or test.")
+        return checkpoint
+
+    def _load_model(self) -> None:
+        self.model.optimization.require_end(position.total_steps(self.trainer))
+        _ = self.model.model
+        scores = [f"eval_{name}" for name in self.model.eval_metrics] + ["eval_specialization_metric", "train_loss"]
+        # A user's own module or callback may log more than we know of.
+        stock = type(self.model).__module__.startswith("lit_models") and not self.cli.config.trainer.callbacks
+        if stock and self.saver.monitor not in (None, *scores):
+            raise UsageError(
+                f"--checkpoint.monitor {self.saver.monitor} is not a score of this task. Choose one of: {', '.join(scores[:-2])}."
+            )
+
+    def _outputs(self, step: int) -> dict[str, Any]:
+        """What the model folder and the test depend on."""
+        test = self.data.splits.get("test")
+        generation = {name: self.settings.flat.get(f"model.{name}") for name in ("num_beams", "max_new_tokens")}
+        return {"step": step, "test": test and test.summary.fingerprint} | generation
+
+    def _has_finished(self, start: resume.Start, checkpoint: dict[str, Any]) -> bool:
+        return start.step >= position.total_steps(self.trainer) or self.saver.has_stalled(
+            checkpoint["callbacks"].get(STATE_KEY, {})
+        )
+
+    def _has_results(self, start: resume.Start) -> bool:
+        return start.record.finished == self._outputs(start.step) and (self.folder / MODEL).is_dir()
+
+    def _way_to_go_on(self, checkpoint: dict[str, Any]) -> str:
+        if checkpoint["global_step"] < position.total_steps(self.trainer):
+            return "raise --checkpoint.patience"
+        return f"raise --trainer.{'max_steps' if 0 <= self.trainer.max_steps <= checkpoint['global_step'] else 'max_epochs'}"
+
+    def _announce(self, start: resume.Start) -> None:
+        trainer, total = self.trainer, position.total_steps(self.trainer)
+        for name, split in self.data.splits.items():
+            files = [line for account in split.accounts for line in account.files]
+            origin = (
+                (files[0] + (f" (and {len(files) - 1} more files)" if len(files) > 1 else ""))
+                if files
+                else "held out of train"
+            )
+            log.info("%s: %s examples, %s", name, f"{len(split.examples):,}", origin if not files else f"from {origin}")
+        if total < trainer.max_steps:
+            log.warning(
+                "--trainer.max_epochs %d ends the run before --trainer.max_steps. Pass --trainer.max_epochs -1 to count in steps alone.",
+                trainer.max_epochs,
+            )
+        weights = sum(each.numel() for each in self.model.parameters() if each.requires_grad)
+        hardware = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
+        log.info(
+            "Training %s parameters for %s steps on %s, in %s", f"{weights:,}", f"{total:,}", hardware, self.folder.name
+        )
+        if start.checkpoint:
+            log.info("Continuing from step %s of %s", f"{start.step:,}", start.checkpoint)
+
+    def _begin(self, start: resume.Start, closing: ExitStack) -> None:
+        folder, record = self.folder, start.record
+        if start.clears:
+            folder.clear()
+        record.step, record.finished = start.step, None
+        folder.write_record(record)
+        folder.write_config(self.settings.nested)
+        history = start.checkpoint and start.checkpoint.parent.with_name(METRICS)
+        if start.branches and history and history.exists() and history.resolve() != (folder / METRICS).resolve():
+            atomic.copy_file(history, folder / METRICS)
+        jsonl.rewind(folder / METRICS, start.step if start.checkpoint else -1)
+        folder.publish(start.step)
+
+        def after_save(step: int) -> None:
+            record.step = step
+            folder.write_record(record)
+            folder.publish(step)
+
+        self.saver.after_save.append(after_save)
+        closing.push(lambda kind, *_: folder.publish() if kind is None or issubclass(kind, Stopped) else None)
+        self.trainer.loggers = [jsonl.JsonlLogger(folder / METRICS, continues=True), *self.trainer.loggers]
+        config = self.settings.flat | {"architecture": self.model.model.config.to_diff_dict()}
+        if wandb := start_wandb(self.cli.wandb, folder.path, Path(folder.name).name, record.id, config):
+            self.trainer.loggers.append(wandb)
+            closing.push(lambda kind, *_: wandb.close(succeeded=kind is None))
+
+    # After training.
+
+    def _finish(self, start: resume.Start, ranks: Ranks) -> None:
+        self.trainer.optimizers = []  # Their memory is needed for a second copy of the model.
+        ranks.first(self._export)
+        self._say_result(self.saver.best)
+        if "test" in self.data.splits:
+            best = ranks.share_file(ranks.first(lambda: (self.folder / BEST).absolute()))
+            for scores in self.trainer.test(
+                self.model, datamodule=self.data, ckpt_path=best, weights_only=True, verbose=False
+            ):
+                console.say(f"Test: {console.scores(scores)}. Predictions: {self.folder.shown(TEST_PREDICTIONS)}")
+        start.record.finished = self._outputs(self.trainer.global_step)
+        ranks.first(lambda: self.folder.write_record(start.record))
+
+    def _export(self) -> None:
+        if not (self.folder / BEST).exists():  # It was lost, and no step was left to find another.
+            atomic.copy_file(Path(self.saver.last_model_path), self.folder / BEST)
+        # A module of its own: the trained one may be sharded, or in a lower precision.
+        best = TextModule.load_from_checkpoint(self.folder / BEST, **self.model.hparams)
+        with atomic.replacing_folder(self.folder / MODEL) as partial:
+            best.save_pretrained(partial)
+
+    def _say_result(self, best: Score | None) -> None:
+        if best is not None:
+            console.say(f"Best {best.metric}: {best.value:.4f}, at step {best.step:,}.")
+        console.say(f"Model: {self.folder.shown(MODEL)}")
+
+
+def run(command: str, args: list[str]) -> None:
+    """Run `fit`."""
+    cli = TextCLI(command, args)
+    with ExitStack() as outer:
+        if cli.config.trainer.fast_dev_run:  # A trial must not pass for the finished run.
+            cli.run_dir = tempfile.mkdtemp(prefix="lit-text-trial-")
+            outer.callback(shutil.rmtree, cli.run_dir, ignore_errors=True)
+            log.info("--trainer.fast_dev_run works in a temporary folder, and keeps nothing.")
+        fit = _Fit(cli)
+        with started(fit.trainer, cli.model, cli.datamodule.cache_dir / "received") as ranks, ExitStack() as closing:
+            fit.run(ranks, closing)

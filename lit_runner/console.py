@@ -1,0 +1,96 @@
+"""What the terminal shows: results on standard output, notes and warnings on standard error."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+LAUNCHER_VARIABLE = "LIT_TEXT_LAUNCHER"
+"""Holds the id of the process that started the other ranks."""
+
+_OUR_PACKAGES = ("lit_runner", "callbacks", "lit_models", "datamodules")
+# Advice that does not apply here, and deprecations inside the libraries themselves.
+_NOISE = (
+    "LightningCLI's args parameter is intended",
+    "The number of training batches .* is smaller than the logging interval",
+    "You're resuming from a checkpoint that ended before the epoch ended",
+    "Total length of .* across ranks is zero",
+    "The ``compute`` method of metric .* was called before",
+    ".*isinstance.treespec, LeafSpec.. is deprecated",
+    "Precision .* is not supported by the model summary",
+    "Be aware that when using `ckpt_path`, callbacks used to create the checkpoint",
+    "The `srun` command is available on your system but is not used",
+    "Detected call of `lr_scheduler.step..` before `optimizer.step..`",
+)
+
+
+def speaks() -> bool:
+    """Of several processes on a node, only the first prints."""
+    return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
+
+
+def printable(text: str) -> str:
+    """Users' text may hold control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str) -> None:
+    """Print a result."""
+    if speaks():
+        print(printable(text), flush=True)
+
+
+def fail(text: str) -> None:
+    """Print why the program ends."""
+    if speaks():
+        print(f"error: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def scores(metrics: Mapping[str, float]) -> str:
+    """Metrics on one line."""
+    return ", ".join(
+        f"{name} {float(value):.4f}" for name, value in metrics.items() if name != "step" and "_head_" not in name
+    )
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        if speaks():
+            label = "warning: " if record.levelno >= logging.WARNING else ""
+            tqdm.write(label + printable(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def attached() -> Iterator[None]:
+    """Show our packages' log records while the program runs."""
+    handler = _Handler()
+    loggers = [logging.getLogger(name) for name in _OUR_PACKAGES]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            for pattern in _NOISE:
+                warnings.filterwarnings("ignore", pattern)
+            yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+
+
+def quieten_libraries() -> None:
+    """Call after they are imported, which is when they set their own levels."""
+    import transformers
+
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    if "TRANSFORMERS_VERBOSITY" not in os.environ:
+        # Its load report is checked by the backbone, which turns what matters into an error.
+        transformers.logging.set_verbosity_error()
+        transformers.logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True}))
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")

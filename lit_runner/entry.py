@@ -1,0 +1,89 @@
+"""The program: picks the command, and turns what ends it into a message and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from lit_runner import console
+from lit_runner.errors import UsageError, exit_status
+
+# Each command is imported only when it is run: torch alone takes seconds.
+_COMMANDS = {
+    "fit": ("fit", "Train, or continue a run. Ends by saving and testing the best checkpoint."),
+    "validate": ("evaluate", "Score the best checkpoint on the validation data."),
+    "test": ("evaluate", "Score the best checkpoint on the test data."),
+    "predict": ("evaluate", "Write a prediction for each row of --data.predict."),
+    "inspect": ("inspect", "Show how the data is understood. Loads no weights."),
+    "tokenizer": ("tokenizer", "Train a SentencePiece vocabulary on your own text."),
+    "specialization": ("specialization", "Measure how specialised a T5's attention heads are."),
+}
+
+
+def _usage() -> str:
+    lines = [f"  {name:<16}{summary}" for name, (_, summary) in _COMMANDS.items()]
+    return "\n".join(
+        [
+            "usage: lit-text COMMAND [options]",
+            "",
+            *lines,
+            "",
+            "Start with:  lit-text fit --config qna --data.train my.csv",
+            "All options: lit-text fit --config qna --help",
+        ]
+    )
+
+
+def _exit_now(signal_number: int, frame: Any) -> NoReturn:
+    raise SystemExit(128 + signal_number)
+
+
+@contextmanager
+def _sigterm_unwinds() -> Iterator[None]:
+    """Before and after training, SIGTERM still releases the run folder and closes the logs."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, _exit_now)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _dispatch(args: list[str]) -> None:
+    if args[:1] in (["-h"], ["--help"]):
+        print(_usage())
+    elif not args or args[0] not in _COMMANDS:
+        problem = f"There is no command {args[0]!r}" if args else "Name a command"
+        raise UsageError(f"{problem}. Choose from {', '.join(_COMMANDS)}, or see --help.")
+    else:
+        module = importlib.import_module(f"lit_runner.commands.{_COMMANDS[args[0]][0]}")
+        console.quieten_libraries()
+        module.run(args[0], args[1:])
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run a command: `args`, or else the process's own. Raises `SystemExit` unless it succeeds."""
+    # Lightning SIGKILLs rank 0 when a process that it launched exits non-zero, so those leave the status to it.
+    launched = os.environ.get(console.LAUNCHER_VARIABLE) == str(os.getppid())
+    with console.attached(), _sigterm_unwinds():
+        try:
+            _dispatch(list(map(str, sys.argv[1:] if args is None else args)))
+        except KeyboardInterrupt:
+            raise SystemExit(0 if launched else 128 + signal.SIGINT) from None
+        except BrokenPipeError:  # The reader, such as head, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except SystemExit as stop:
+            if not launched or not hasattr(stop, "saved_step"):
+                raise
+        except Exception as error:
+            if (status := exit_status(error)) is None:
+                raise
+            if not launched:
+                console.fail(str(error))
+                raise SystemExit(status) from None

@@ -1,0 +1,110 @@
+"""`metrics.jsonl`: one JSON object for each step that logs."""
+
+import json
+import math
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from callbacks import atomic
+
+_BLOCK_BYTES = 2**16
+
+
+def _lines_from_the_end(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each line with its offset, last first."""
+    with path.open("rb") as file:
+        end, held = file.seek(0, 2), b""
+        while end:
+            start = max(0, end - _BLOCK_BYTES)
+            file.seek(start)
+            lines = (file.read(end - start) + held).splitlines(keepends=True)
+            held, end = lines.pop(0) if start else b"", start
+            offset = start + len(held) + sum(map(len, lines))
+            for line in reversed(lines):
+                offset -= len(line)
+                yield offset, line
+
+
+def _row(line: bytes) -> dict[str, Any] | None:
+    """None for a line that a kill has torn."""
+    try:
+        return json.loads(line) if line.endswith(b"\n") else None
+    except ValueError:
+        return None
+
+
+def rewind(path: Path, step: int) -> None:
+    """Drop the rows after `step`, which a run that continues from there will log again.
+
+    It reads back only as far as it must, so a long run continues as quickly as a short one.
+    """
+    if not path.exists():
+        return
+    cut, kept = 0, list[bytes]()
+    for offset, line in _lines_from_the_end(path):
+        if (row := _row(line)) is None or row["step"] > step:
+            continue
+        if "train_loss" in row:
+            cut = offset + len(line)
+            break
+        kept.insert(0, line)  # Rows of validate or test can stand after later training rows.
+    with path.open("r+b") as file:
+        file.truncate(cut)
+        file.seek(cut)
+        file.writelines(kept)
+
+
+class JsonlLogger(Logger):
+    """What is logged for one step lands on one line. Each write is flushed.
+
+    Args:
+        path: The file.
+        continues: The file's last line may take more metrics of its step, as after a resume.
+    """
+
+    def __init__(self, path: Path, continues: bool = False) -> None:
+        super().__init__()
+        self.path = path
+        self._continues = continues
+
+    @property
+    def name(self) -> str:
+        """Lightning asks for it."""
+        return "metrics"
+
+    @property
+    def version(self) -> str:
+        """Lightning asks for it."""
+        return ""
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The settings are in `config.yaml`."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Write a row, or add to the last one."""
+        # JSON has no NaN.
+        row = {"step": step or 0, "time": round(time.time(), 3)} | {
+            name: value if math.isfinite(value) else None for name, value in metrics.items()
+        }
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch()
+            offset, line = next(_lines_from_the_end(self.path), (0, b""))
+            last = _row(line)
+            if self._continues and last and last["step"] == row["step"]:
+                row = last | row
+            elif last:
+                offset, line = offset + len(line), b""
+            with self.path.open("r+b", buffering=0) as file:
+                file.seek(offset)
+                # One write that covers the old line, so that a kill cannot fall between two.
+                file.write(json.dumps(row).encode().ljust(len(line) - 1) + b"\n")
+        except OSError as error:
+            raise atomic.save_error(self.path, error) from error
+        self._continues = True

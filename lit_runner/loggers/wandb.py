@@ -1,0 +1,141 @@
+"""Weights & Biases, in a way that never prompts and never stops a run."""
+
+import logging
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+log = logging.getLogger(__name__)
+
+_ONLINE_TIMEOUT_SECONDS = 30
+
+
+@dataclass
+class WandbOptions:
+    """Logging to Weights & Biases, during `fit`.
+
+    Args:
+        mode: auto follows WANDB_MODE, and else is online where an API key is found.
+        project: By default WANDB_PROJECT, or lit-text.
+        entity: The user or team. By default the key's own.
+        name: By default the name of the run folder.
+        tags: Labels for the run.
+    """
+
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    project: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    tags: list[str] | None = None
+
+
+def _has_key() -> bool:
+    import wandb
+
+    return bool(wandb.login(prompt=False, verify=False))
+
+
+def _choose_mode(asked: str) -> str:
+    if asked == "auto":
+        asked = os.environ.get("WANDB_MODE", "auto").lower().replace("dryrun", "offline")
+    if asked in ("offline", "disabled"):
+        return asked
+    if _has_key():
+        return "online"
+    if asked != "auto":
+        log.warning("W&B has no API key (see wandb login), so it logs offline.")
+    return "offline"
+
+
+class SafeWandbLogger(WandbLogger):
+    """After its first failure it warns once and logs no more."""
+
+    failed = False
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The client, its service process and the network each raise their own.
+            self.failed = True
+            log.warning("W&B failed (%s). The run goes on without it; metrics.jsonl has the metrics.", error)
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Log against the optimiser step."""
+        if not self.failed:
+            with self._guarded():
+                super().log_metrics(metrics, step)
+
+    def log_hyperparams(self, params: Any) -> None:
+        """The run was started with the full config, of which these are a part."""
+
+    def close(self, succeeded: bool) -> None:
+        """End the run. Lightning's `finalize` leaves it open, and its file unflushed."""
+        with self._guarded():
+            self.experiment.finish(exit_code=0 if succeeded else 1)
+
+
+def _start_run(mode: str, options: WandbOptions, folder: Path, name: str, run_id: str, config: dict[str, Any]) -> Any:
+    import wandb
+
+    # On SageMaker wandb would replace the run's id with a random one, and so split it at a restart.
+    settings: dict[str, Any] = {
+        "sagemaker_disable": True,
+        "silent": True,
+        "console": "off",
+        "init_timeout": _ONLINE_TIMEOUT_SECONDS,
+    }
+    if mode == "offline":
+        # Its probes of the machine can ask a cloud's metadata service, and offline means no network.
+        settings |= {"x_disable_stats": True, "x_disable_meta": True, "x_disable_machine_info": True}
+    run = wandb.init(
+        mode=mode,  # type: ignore[arg-type]
+        dir=folder,
+        id=run_id,
+        resume="allow",
+        reinit="create_new",
+        project=options.project or os.environ.get("WANDB_PROJECT", "lit-text"),
+        entity=options.entity,
+        name=options.name or os.environ.get("WANDB_NAME", name),
+        tags=options.tags,
+        config=config,
+        allow_val_change=True,
+        settings=wandb.Settings(**settings),
+    )
+    run.define_metric("trainer/global_step")
+    run.define_metric("*", step_metric="trainer/global_step", step_sync=True)
+    return run
+
+
+def start_wandb(
+    options: WandbOptions, folder: Path, name: str, run_id: str, config: dict[str, Any]
+) -> SafeWandbLogger | None:
+    """The logger of a started run: online if it can be, else offline, else none."""
+    os.environ.setdefault("WANDB_SILENT", "true")
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    try:
+        if (mode := _choose_mode(options.mode)) == "disabled":
+            return None
+        try:
+            run = _start_run(mode, options, folder, name, run_id, config)
+        except Exception as error:
+            if mode == "offline":
+                raise
+            log.warning("W&B cannot be reached (%s), so it logs offline.", str(error).partition("\n")[0])
+            run = _start_run(mode := "offline", options, folder, name, run_id, config)
+    except Exception as error:  # The client, its service process and the network each raise their own.
+        log.warning("W&B did not start (%s). The run goes on without it; metrics.jsonl has the metrics.", error)
+        return None
+    if mode == "offline":
+        log.info("W&B logs offline. To upload: wandb sync %s/offline-run-*", shlex.quote(str(folder / "wandb")))
+    else:
+        log.info("W&B: %s", run.url)
+    return SafeWandbLogger(experiment=run, save_dir=folder)

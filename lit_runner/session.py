@@ -1,0 +1,115 @@
+"""What fit, validate, test and predict all begin with: a run folder and a trainer."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+
+from callbacks import Preemption, Specialization
+from datamodules.sources.remote import is_url
+from lit_runner.cli import TextCLI
+from lit_runner.errors import UsageError
+from lit_runner.hardware.precision import default_precision, device_type_of, has_native_bf16
+from lit_runner.progress import StepProgress
+from lit_runner.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def find_run_folder(cli: TextCLI) -> RunFolder:
+    """The folder that the user named, or else the one that these settings and this data lead to."""
+    data = cli.datamodule
+    if cli.run_dir is None:
+        content = [
+            [shard.digest(data.cache_dir) for group in data.shard_groups(split) for shard in group]
+            for split in ("train", "val")
+        ]
+        return RunFolder(Path("runs") / f"{cli.name}-{cli.settings.digest(type(cli.model), type(data), content)}")
+    run_dir = cli.run_dir.removeprefix("file://")
+    if not is_url(run_dir):
+        return RunFolder(Path(run_dir).expanduser())
+    from lit_runner.runs.remote_folder import RemoteRunFolder
+
+    return RemoteRunFolder(run_dir, data.cache_dir, cli.checkpoint.keep, trains=cli.command == "fit")
+
+
+def _device_options(given: Any) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if TorchElasticEnvironment.detect() and given.num_nodes == 1:
+        # torchrun has already been told both numbers.
+        per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+        options = {"num_nodes": int(os.environ["WORLD_SIZE"]) // per_node} | (
+            {"devices": per_node} if given.devices == "auto" else {}
+        )
+    if given.strategy == "fsdp2":
+        from lit_runner.hardware.fsdp2 import FSDP2Strategy
+
+        options["strategy"] = FSDP2Strategy()
+    elif isinstance(given.strategy, str) and given.strategy.startswith(
+        ("fsdp", "deepspeed", "ddp_spawn", "ddp_fork", "ddp_notebook")
+    ):
+        raise UsageError(
+            f"--trainer.strategy {given.strategy} is not supported. Use ddp, or fsdp2 for a model that outgrows a device."
+        )
+    return options
+
+
+def _schedule_options(cli: TextCLI) -> dict[str, Any]:
+    given, interval = cli.config_init.trainer, cli.config.val_every_n_steps
+    if given.accumulate_grad_batches < 1:
+        raise UsageError("--trainer.accumulate_grad_batches must be at least 1.")
+    if given.val_check_interval not in (None, 1.0) or isinstance(given.val_check_interval, int):
+        raise UsageError(
+            "--trainer.val_check_interval counts batches, which changes with accumulation. Use --val_every_n_steps."
+        )
+    if given.enable_checkpointing is False:
+        raise UsageError(
+            "--trainer.enable_checkpointing cannot be false: the model folder is made from the best checkpoint."
+        )
+    if given.overfit_batches:
+        raise UsageError(
+            "--trainer.overfit_batches is not supported: every epoch is shuffled anew. Give --data.train a small file."
+        )
+    if interval is None:
+        return {}
+    if interval < 1 or given.check_val_every_n_epoch not in (None, 1):
+        raise UsageError(
+            "--val_every_n_steps must be at least 1, and cannot go with --trainer.check_val_every_n_epoch."
+        )
+    return {"val_check_interval": interval * given.accumulate_grad_batches, "check_val_every_n_epoch": None}
+
+
+def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
+    """Lightning's trainer, with the user's callbacks and loggers and ours. It also resolves the precision."""
+    given = cli.config_init.trainer
+    if given.precision is None:
+        given.precision = cli.config.trainer.precision = default_precision(given.accelerator)
+    elif str(given.precision).startswith("bf16") and not has_native_bf16(device_type_of(given.accelerator)):
+        log.warning("This hardware emulates bf16, which is slow. Consider --trainer.precision 32-true.")
+    theirs = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] if given.callbacks else []
+    ours = [Preemption(), *callbacks]
+    if given.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in theirs):
+        ours.append(StepProgress())
+    if getattr(cli.model, "specialization_examples", 0) and not any(
+        isinstance(each, Specialization) for each in theirs
+    ):
+        ours.append(Specialization())
+    options = {
+        "callbacks": [*theirs, *ours],
+        "logger": given.logger if given.logger not in (None, True) else False,
+        "default_root_dir": given.default_root_dir or folder.path,
+        "enable_checkpointing": cli.command == "fit",
+    }
+    options |= _device_options(given) | _schedule_options(cli)
+    try:
+        trainer = cli.instantiate_trainer(**options)
+    except (MisconfigurationException, ValueError, TypeError, NotImplementedError) as error:
+        raise UsageError(f"--trainer: {' '.join(str(error).split())[:300]}") from None
+    # Known before Lightning attaches them, so that the length of the run is too.
+    cli.datamodule.trainer, trainer.datamodule = trainer, cli.datamodule  # type: ignore[attr-defined]
+    return trainer

@@ -1,0 +1,3 @@
+from lit_runner import main
+
+main()
