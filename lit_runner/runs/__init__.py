@@ -1,0 +1,1 @@
+"""A run on disk: its folder, its settings, and how it is continued."""

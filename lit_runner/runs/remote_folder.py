@@ -1,0 +1,211 @@
+"""A run folder behind an fsspec URL: work on a local copy, and mirror it there."""
+
+import hashlib
+import posixpath
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import fsspec
+from filelock import FileLock
+
+from callbacks import SaveError, atomic
+from callbacks.best_checkpoint import surplus_step_files
+from datamodules.sources.remote import without_secrets
+from lit_runner.errors import UsageError
+from lit_runner.runs.folder import BEST, LAST, METRICS, RECORD, RunFolder, RunRecord, is_own
+
+HEARTBEAT_SECONDS = 5.0
+_MISSED_BEATS = 3
+_LEASE = ".lease"
+
+
+class RemoteRunFolder(RunFolder):
+    """Object stores have no locks, so a live run keeps rewriting a lease. One that stands still is dead.
+
+    Args:
+        url: The run folder.
+        cache_dir: Where the local copy lives.
+        keep: How many step files to keep there.
+        trains: Whether this is for `fit`. Other commands use a copy of their own.
+    """
+
+    def __init__(self, url: str, cache_dir: Path, keep: int, trains: bool) -> None:
+        name = without_secrets(url).rstrip("/")
+        key = hashlib.sha256(name.encode()).hexdigest()[:12]
+        super().__init__(cache_dir / "runs" / f"{posixpath.basename(name)}-{key}{'' if trains else '-visit'}", name)
+        with self._reaching(UsageError):
+            self._files, self._root = fsspec.url_to_fs(
+                url.rstrip("/"), skip_instance_cache=True, use_listings_cache=False
+            )
+        self._keep = keep
+        self._trains = trains
+        self._mirrored: dict[str, tuple[int, int]] = {}
+        self._owner = secrets.token_hex(8)
+
+    @contextmanager
+    def _reaching(self, error_class: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except (UsageError, SaveError):
+            raise
+        except Exception as error:  # Each file system raises its own client's errors.
+            way_out = (
+                "Check --run_dir and the credentials."
+                if error_class is UsageError
+                else f"The local copy in {self.path} is whole; run the same command again."
+            )
+            raise error_class(
+                f"Cannot reach the run folder {self.name} ({type(error).__name__}: {error}). {way_out}"
+            ) from None
+
+    def _url(self, relative: str) -> str:
+        return f"{self._root}/{relative}"
+
+    def _read(self, relative: str) -> bytes | None:
+        try:
+            return self._files.cat_file(self._url(relative))
+        except FileNotFoundError:
+            return None
+
+    def _listing(self) -> list[str]:
+        names = (name.removeprefix(self._root).lstrip("/") for name in self._files.find(self._root))
+        return [name for name in names if is_own(name) and ".." not in name.split("/")]
+
+    def _stamp(self, relative: str) -> tuple[int, int]:
+        stat = (self / relative).stat()
+        return stat.st_size, stat.st_mtime_ns
+
+    def _download(self, names: list[str]) -> None:
+        # The record comes last, as it vouches for the rest.
+        for name in sorted(names, key=lambda name: name == RECORD):
+            partial = atomic.partial_path(self / name)
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            self._files.get_file(self._url(name), str(partial))
+            partial.replace(self / name)
+            self._mirrored[name] = self._stamp(name)
+
+    # The lease.
+
+    def _beat(self) -> None:
+        self._files.pipe_file(self._url(_LEASE), f"{self._owner} {time.time()}".encode())
+
+    def _holder(self) -> str | None:
+        lease = self._read(_LEASE)
+        return None if lease is None else lease.decode().partition(" ")[0]
+
+    def _take_lease(self) -> None:
+        lease = self._read(_LEASE)
+        # We hold this copy's lock, so a lease from the last process that used it is dead for sure.
+        known_dead = (self / _LEASE).exists() and self._holder() == (self / _LEASE).read_text()
+        for _ in range(0 if lease is None or known_dead else 2 * _MISSED_BEATS):
+            time.sleep(HEARTBEAT_SECONDS / 2)
+            if self._read(_LEASE) not in (lease, None):
+                raise UsageError(
+                    f"Another run is live in {self.name}. Wait for it or stop it, or choose another --run_dir."
+                )
+        (self / _LEASE).write_text(self._owner)
+        self._files.makedirs(self._root, exist_ok=True)
+        self._beat()
+
+    def _keep_lease(self, done: threading.Event) -> None:
+        while not done.wait(HEARTBEAT_SECONDS):
+            with suppress(Exception):  # An outage that lasts is reported by the next save.
+                if self._holder() in (self._owner, None):
+                    self._beat()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder, and bring the local copy up to date unless it is ahead."""
+        with super().claimed():
+            with self._reaching(UsageError):
+                self._take_lease()
+            done = threading.Event()
+            heart = threading.Thread(target=self._keep_lease, args=(done,), daemon=True)
+            heart.start()
+            try:
+                with self._reaching(UsageError):
+                    self._catch_up()
+                yield
+            finally:
+                done.set()
+                heart.join()
+                with suppress(Exception):  # A lease that stays behind costs the next start a short wait.
+                    if self._holder() == self._owner:
+                        self._files.rm_file(self._url(_LEASE))
+
+    def _catch_up(self) -> None:
+        text, ours = self._read(RECORD), self.read_record()
+        theirs = text and RunRecord.parse(text, self.shown(RECORD))
+        if ours and theirs and ours == theirs:
+            there = set(self._listing())
+            self._mirrored = {
+                name: self._stamp(name)
+                for name in self.own_files()
+                if name in there and self._files.size(self._url(name)) == self._stamp(name)[0]
+            }
+        elif not (ours and theirs and ours.id == theirs.id and ours.step >= theirs.step and not theirs.finished):
+            super().clear()
+            self._download([name for name in self._listing() if not name.startswith(("wandb/", "checkpoints/step-"))])
+
+    @contextmanager
+    def visited(self) -> Iterator[None]:
+        """Fetch what evaluation needs."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(self / ".lock"):
+            with self._reaching(UsageError):
+                super().clear()
+                there = self._listing()
+                self._download([name for name in there if name in (METRICS, BEST)])
+            yield
+
+    def fetch_step_files(self) -> None:
+        """Download the `step-N.ckpt` files, which are otherwise left where they are."""
+        with self._reaching(UsageError):
+            self._download(
+                [
+                    name
+                    for name in self._listing()
+                    if name.startswith("checkpoints/step-") and not (self / name).exists()
+                ]
+            )
+
+    def clear(self) -> None:
+        """Delete what a run writes, here and there."""
+        with self._reaching(UsageError):
+            for name in sorted(self._listing(), key=lambda name: name != LAST):
+                self._files.rm_file(self._url(name))
+        super().clear()
+        self._mirrored = {}
+
+    def publish(self, step: int | None = None) -> None:
+        """Upload what has changed. At a `step`, W&B's files are still growing and are left for the end."""
+        with self._reaching(SaveError):
+            holder = self._holder()
+            if self._trains and holder not in (self._owner, None):
+                raise SaveError(
+                    f"Another run has taken over {self.name}, so this one stops. Its own files are in {self.path}."
+                )
+            left = ("wandb/",) if step is not None else (METRICS,) if holder and not self._trains else ()
+            for name in sorted(self.own_files(), key=lambda name: {LAST: 1, BEST: 2, RECORD: 3}.get(name, 0)):
+                if not name.startswith(left) and self._mirrored.get(name) != (stamp := self._stamp(name)):
+                    self._upload(name)
+                    self._mirrored[name] = stamp
+            if step is not None and self._keep > 0:
+                there = [posixpath.basename(name) for name in self._listing() if name.startswith("checkpoints/")]
+                for name in surplus_step_files(there, step, self._keep):
+                    self._files.rm_file(self._url(f"checkpoints/{name}"))
+
+    def _upload(self, name: str) -> None:
+        target = self._url(name)
+        if {"s3", "gs", "gcs", "abfs"} & set(
+            [self._files.protocol] if isinstance(self._files.protocol, str) else self._files.protocol
+        ):
+            self._files.put_file(str(self / name), target)  # An object appears whole or not at all.
+            return
+        self._files.makedirs(posixpath.dirname(target), exist_ok=True)
+        self._files.put_file(str(self / name), f"{target}.partial")
+        self._files.mv(f"{target}.partial", target)

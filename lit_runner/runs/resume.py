@@ -1,0 +1,198 @@
+"""Where a `fit` starts from, and whether it may. Nothing here changes the run folder."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from datamodules import DataError, TextDataModule
+from datamodules.sources.remote import fetch, is_url
+from lit_models import ModelError
+from lit_models.checkpoints import DamagedCheckpointError, read_checkpoint
+from lit_runner.errors import UsageError
+from lit_runner.runs.folder import BEST, CONFIG, LAST, MODEL, RECORD, RunFolder, RunRecord, is_run_config
+from lit_runner.runs.settings import TUNABLE, Settings
+
+log = logging.getLogger(__name__)
+
+_RUN_KEY = "lit_text_run"
+_START_ANEW = "or start anew with another --run_dir or with --overwrite true."
+
+
+class StampRun(Callback):
+    """Puts the run's id and settings into each checkpoint. `config.yaml` may be edited; these cannot."""
+
+    def __init__(self, run_id: str, settings: Settings) -> None:
+        self._stamp = {"id": run_id, "settings": settings.flat}
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Add the stamp."""
+        checkpoint[_RUN_KEY] = self._stamp
+
+
+@dataclass
+class Start:
+    """How a `fit` begins.
+
+    Attributes:
+        record: The run's record, new or old.
+        checkpoint: The file to continue from, if any.
+        step: The steps that it has done.
+        clears: Whether what is in the folder is to be deleted.
+        branches: Whether the checkpoint is another run's.
+    """
+
+    record: RunRecord
+    checkpoint: Path | None = None
+    step: int = 0
+    clears: bool = False
+    branches: bool = False
+
+
+def checkpoint_file(given: str, folder: RunFolder, cache_dir: Path) -> Path:
+    """The local file that `--ckpt_path` names. As in Lightning, it may be "last" or "best"."""
+    relative = {"last": LAST, "best": BEST}.get(given)
+    if is_url(given) and given.startswith(folder.shown("checkpoints/")):
+        relative = given.removeprefix(folder.shown(""))
+    if relative is None:
+        return fetch(given, cache_dir) if is_url(given) else Path(given.removeprefix("file://")).expanduser().absolute()
+    if not (folder / relative).exists() and is_url(folder.name):
+        folder.fetch_step_files()
+        if not (folder / relative).exists():
+            return fetch(folder.shown(relative), cache_dir)
+    return (folder / relative).absolute()
+
+
+def _newest_whole(folder: RunFolder) -> str | None:
+    folder.fetch_step_files()
+    steps = {}
+    for name in folder.own_files():
+        if name.endswith(".ckpt"):
+            try:
+                steps[name] = read_checkpoint(folder / name, verify=True)["global_step"]
+            except ModelError:
+                continue
+    newest = max(steps, key=steps.__getitem__, default=None)
+    return newest and f"--ckpt_path {folder.shown(newest)} (step {steps[newest]:,})"
+
+
+def _read_last(folder: RunFolder) -> dict[str, Any]:
+    try:
+        return read_checkpoint(folder / LAST, verify=True)
+    except DamagedCheckpointError:
+        whole = _newest_whole(folder)
+        way_out = (
+            f"Continue from the newest whole one with {whole}."
+            if whole
+            else "No other checkpoint is whole: start anew with --overwrite true."
+        )
+        raise UsageError(f"{folder.shown(LAST)} is damaged. {way_out}") from None
+
+
+def _require_nothing_to_lose(folder: RunFolder) -> None:
+    """A folder without `last.ckpt` is started anew, which must not cost a model or a user's file."""
+    if any(name.endswith(".ckpt") for name in folder.own_files()) and (whole := _newest_whole(folder)):
+        raise UsageError(f"{folder.name} has checkpoints but no last.ckpt. Continue with {whole}, {_START_ANEW}")
+    foreign = [MODEL] if (folder / MODEL).exists() else []
+    if (folder / CONFIG).exists() and not is_run_config(folder / CONFIG):
+        foreign.append(CONFIG)
+    if not (folder / RECORD).exists():
+        foreign += [name for name in folder.own_files() if name.endswith(".ckpt")]
+    if foreign:
+        raise UsageError(
+            f"{folder.shown(foreign[0])} would be replaced, and there is no run to continue. Move it, {_START_ANEW}"
+        )
+
+
+def _require_outside(folder: RunFolder, inputs: dict[str, Any]) -> None:
+    for option, given in inputs.items():
+        if given and os.path.exists(given):
+            path = Path(given).resolve()
+            if any(path.is_relative_to((folder / name).resolve()) for name in (MODEL, "checkpoints")):
+                raise UsageError(f"--overwrite would delete {given}, which {option} needs. Choose another --run_dir.")
+
+
+def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings: Settings) -> Start:
+    """Decide between a new run, the folder's own, and a branch from `given`."""
+    if overwrite:
+        _require_outside(
+            folder,
+            {"--ckpt_path": given}
+            | {f"--{name}": settings.flat.get(name) for name in ("model.pretrained", "model.tokenizer")},
+        )
+    record = None if overwrite else folder.read_record()
+    has_last = (folder / LAST).exists() and not overwrite
+    inside = given is not None and given.parent.resolve() == (folder / "checkpoints").resolve()
+
+    if given is not None and not inside:
+        other = read_checkpoint(given, verify=True)
+        origin = f"{other.get(_RUN_KEY, {}).get('id')}@{other['global_step']}"
+        if not has_last:
+            if not overwrite and (record is None or record.origin != origin):
+                _require_nothing_to_lose(folder)
+            return Start(RunRecord(origin=origin), given, other["global_step"], clears=overwrite, branches=True)
+        # The same command again, after the branch has saved, continues the branch.
+        if record is None or record.origin != origin:
+            raise UsageError(
+                f"{folder.name} already holds a run. Leave out --ckpt_path to continue that one, {_START_ANEW}"
+            )
+        given = None
+    if given is None and not has_last:
+        if not overwrite:
+            _require_nothing_to_lose(folder)
+        return Start(record or RunRecord(), clears=overwrite)
+
+    own = (
+        _read_last(folder)
+        if given is None or (given.name == Path(LAST).name and given.exists())
+        else read_checkpoint(given, verify=True)
+    )
+    stamped = own.get(_RUN_KEY, {}).get("id")
+    record = record or (RunRecord(stamped) if stamped else RunRecord())
+    # Until a branch first saves, its last.ckpt is a copy of the other run's.
+    branches = record.origin == f"{stamped}@{own['global_step']}"
+    return Start(record, given or (folder / LAST).absolute(), own["global_step"], branches=branches)
+
+
+def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start: Start, folder: RunFolder) -> None:
+    """Refuse settings that would make this another run, and announce the other changes."""
+    changes = settings.changes_since(checkpoint.get(_RUN_KEY, {}).get("settings", {}))
+    refused = [
+        change for change in changes if change.defines_the_run and not (start.branches and change.name in TUNABLE)
+    ]
+    if refused:
+        listed = "; ".join(map(str, refused[:4])) + (f"; and {len(refused) - 4} more" if len(refused) > 4 else "")
+        if start.branches:
+            raise UsageError(
+                f"Cannot continue from {start.checkpoint} with a change of {listed}. Put it back, or train from that run's model folder with --model.pretrained."
+            )
+        branch = (
+            f" branch off with --ckpt_path {folder.shown(LAST)} and a new --run_dir,"
+            if all(each.name in TUNABLE for each in refused)
+            else ""
+        )
+        raise UsageError(
+            f"{folder.name} holds a run with other settings: this changes {listed}. Put it back,{branch} {_START_ANEW}"
+        )
+    for change in changes:
+        log.info("Changed: %s.", change)
+
+
+def require_same_data(checkpoint: dict[str, Any], data: TextDataModule, folder: RunFolder) -> None:
+    """Refuse rows that are not the ones that the checkpoint was trained and judged on."""
+    saved = checkpoint.get(type(data).__qualname__)
+    if saved is None:
+        raise UsageError(
+            f"The checkpoint was not trained with a {type(data).__name__}. To train from its weights, give its model folder as --model.pretrained."
+        )
+    try:
+        data.require_same_plan(saved)
+    except DataError as error:
+        raise UsageError(f"{folder.name}: {error.args[0].partition('. ')[0]}. Put it back, {_START_ANEW}") from None
+    if saved["val"] != data.state_dict()["val"]:
+        raise UsageError(
+            f"{folder.name}: the content of --data.val has changed, so its scores could not be compared. Put it back, {_START_ANEW}"
+        )

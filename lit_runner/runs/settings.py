@@ -1,0 +1,148 @@
+"""A run's settings: which of them define it, and which may change when it continues."""
+
+import hashlib
+import inspect
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from jsonargparse import Namespace
+
+from datamodules.sources.locate import bundled_configs, is_local
+from datamodules.sources.remote import without_secrets
+
+_SOURCES = ("train", "val", "test", "predict", "train_target", "val_target", "test_target")
+
+# Model and data options define the run, but for these, which decide speed, memory or what is generated.
+_FREE = {
+    "model.gradient_checkpointing", "model.max_new_tokens", "model.num_beams", "model.specialization_examples",
+    "data.packing", "data.num_workers", "data.cache_dir", "data.eval_batch_size",
+}  # fmt: skip
+# These decide only where the rows are and how they are read. The rows themselves are compared.
+_READING = {
+    f"data.{name}" for name in (*_SOURCES, "encoding", "delimiter", "header", "sheet", "skip_bad_rows", "trust_pickle")
+}
+_COLUMNS = {"data.input_column", "data.target_column", "data.pair_column"}
+_OF_THE_TRAINER = {"trainer.gradient_clip_val", "trainer.gradient_clip_algorithm", "trainer.limit_train_batches"}
+TUNABLE = {
+    "model.lr", "model.weight_decay", "model.betas", "model.eps", "model.schedule", "model.warmup_steps", "model.dropout",
+    "model.label_smoothing", "model.scale_parameter", "trainer.gradient_clip_val", "trainer.gradient_clip_algorithm",
+}  # fmt: skip
+"""These define the run, but a checkpoint can be continued with other values into a new folder."""
+
+
+def option_defaults(cls: type) -> dict[str, Any]:
+    """The options of a class and of its bases, with their defaults."""
+    defaults: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if "__init__" in vars(base) and not base.__module__.startswith(("torch", "lightning", "builtins")):
+            parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            defaults |= {
+                each.name: each.default for each in parameters if each.name not in ("self", "kwargs", "backbone")
+            }
+    return defaults
+
+
+def _absolute(source: str) -> str:
+    return os.path.abspath(os.path.expanduser(source)) if is_local(source) else source
+
+
+def with_absolute_paths(config: Namespace) -> Namespace:
+    """So that `config.yaml` means the same from any working directory."""
+    for name in (*_SOURCES, "cache_dir"):
+        if given := config.get(key := f"data.init_args.{name}"):
+            config[key] = [_absolute(each) for each in given] if isinstance(given, list) else _absolute(given)
+    for name in ("pretrained", "tokenizer"):
+        if (given := config.get(key := f"model.init_args.{name}")) and os.path.exists(os.path.expanduser(given)):
+            config[key] = _absolute(given)
+        elif given and given.startswith("configs/") and (bundled := bundled_configs().parent / given).is_file():
+            config[key] = str(bundled)  # An architecture that a recipe names, outside a checkout.
+    return config
+
+
+def _hide_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _hide_secrets(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_hide_secrets(each) for each in value]
+    return without_secrets(value) if isinstance(value, str) else value
+
+
+def _same_place(old: Any, new: Any) -> bool:
+    """Whether two model folders are the same one, deleted or moved since. The checkpoint needs neither."""
+    if not isinstance(old, str) or not isinstance(new, str) or not os.path.isabs(old):
+        return False
+    return os.path.basename(old) == os.path.basename(new.rstrip("/")) and not os.path.exists(old)
+
+
+@dataclass
+class Change:
+    """A setting that differs from the checkpoint's."""
+
+    name: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        return f"--{self.name} from {json.dumps(self.old, ensure_ascii=False)} to {json.dumps(self.new, ensure_ascii=False)}"
+
+    @property
+    def defines_the_run(self) -> bool:
+        """Whether it would make this another run."""
+        return _defines_the_run(self.name) and self.name not in _COLUMNS
+
+
+def _defines_the_run(name: str) -> bool:
+    if name.partition(".")[0] in ("model", "data"):
+        return name not in _FREE and name not in _READING
+    return name in ("seed_everything", "checkpoint.monitor", *_OF_THE_TRAINER)
+
+
+class Settings:
+    """The resolved config as plain values, without the passwords and keys that URLs may hold."""
+
+    def __init__(self, nested: dict[str, Any]) -> None:
+        self.nested: dict[str, Any] = _hide_secrets(nested)
+
+    @cached_property
+    def flat(self) -> dict[str, Any]:
+        """By the name of the flag. "model" and "data" are the names of the classes."""
+        flat = {}
+        for section, value in self.nested.items():
+            if not isinstance(value, dict):
+                flat[section] = value
+                continue
+            if "class_path" in value:
+                flat[section], value = value["class_path"].rpartition(".")[2], value.get("init_args", {})
+            flat |= {f"{section}.{name}": each for name, each in value.items()}
+        return flat
+
+    def changes_since(self, old: dict[str, Any]) -> list[Change]:
+        """How these differ from an earlier `flat`. Options that it did not have yet are no change."""
+        changes = [Change(name, old[name], new) for name, new in self.flat.items() if name in old and old[name] != new]
+        return [
+            each
+            for each in changes
+            if not (each.name in ("model.pretrained", "model.tokenizer") and _same_place(each.old, each.new))
+        ]
+
+    def digest(self, model: type, data: type, content: object) -> str:
+        """A short hash of all that defines the run.
+
+        Defaults are left out, so that a later version with more options finds the same folder.
+        """
+        defaults = {
+            f"{section}.{name}": value
+            for section, cls in (("model", model), ("data", data))
+            for name, value in option_defaults(cls).items()
+        }
+        plain = json.loads(json.dumps(defaults, default=repr))
+        reading = _READING - {f"data.{name}" for name in _SOURCES}
+        defining = {
+            name: value
+            for name, value in self.flat.items()
+            if (_defines_the_run(name) or name in reading) and value != plain.get(name)
+        }
+        return hashlib.sha256(json.dumps([defining, content], sort_keys=True).encode()).hexdigest()[:8]
