@@ -6,6 +6,7 @@ from datamodules.errors import DataError
 from datamodules.qna import QnADataModule
 from datamodules.span_corruption import SpanCorruptionDataModule
 from datamodules.text_to_text import TextToTextDataModule
+from datamodules.translation import TranslationDataModule
 
 __all__ = [
     "ClassificationDataModule",
@@ -14,4 +15,5 @@ __all__ = [
     "SpanCorruptionDataModule",
     "TextDataModule",
     "TextToTextDataModule",
+    "TranslationDataModule",
 ]

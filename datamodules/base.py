@@ -1,6 +1,5 @@
 """What all data modules share: sources in, a cache between, planned and packed batches out."""
 
-import codecs
 import logging
 import math
 import os
@@ -36,19 +35,6 @@ def require_at_least(minimum: int, **options: int | None) -> None:
     for name, value in options.items():
         if value is not None and value < minimum:
             raise DataError(f"--data.{name} must be at least {minimum}, not {value}.")
-
-
-def _read_options(encoding: str | None, delimiter: str | None, **others: Any) -> ReadOptions:
-    try:
-        if encoding is not None:
-            "".encode(codecs.lookup(encoding).name)
-    except LookupError:
-        raise DataError(f"--data.encoding {encoding} is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
-    by_name = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
-    delimiter = by_name.get(delimiter or "", delimiter)
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise DataError(f"--data.delimiter takes one character, or tab, comma, semicolon or bar; not {delimiter!r}.")
-    return ReadOptions(encoding, delimiter, **others)
 
 
 class TextDataModule(LightningDataModule):
@@ -118,7 +104,7 @@ class TextDataModule(LightningDataModule):
             raise DataError(f"--data.val_fraction must be at least 0 and below 1, not {val_fraction}.")
         self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
         self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
-        self.options = _read_options(
+        self.options = ReadOptions.checked(
             encoding, delimiter, header=header, sheet=sheet, skip_bad_rows=skip_bad_rows, trust_pickle=trust_pickle
         )
         self.val_fraction = val_fraction

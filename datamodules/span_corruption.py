@@ -18,7 +18,7 @@ from datamodules.spans import SpanCorruption, sentinel_ids
 from datamodules.tokenizing import Speller
 from datamodules.views import Mixture
 
-_TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article"))
+TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article"))
 
 
 class SpanCorruptionDataModule(TextDataModule):
@@ -78,7 +78,7 @@ class SpanCorruptionDataModule(TextDataModule):
 
     def roles(self, split: str) -> list[Role]:
         """The documents."""
-        return [Role("input", _TEXT_NAMES, self.input_column)]
+        return [Role("input", TEXT_NAMES, self.input_column)]
 
     def reader(self, split: str) -> Reader:
         """A reader that passes over blank documents."""

@@ -7,6 +7,7 @@ from lit_models.seq2seq import Seq2SeqModule
 from lit_models.specialization import specialization_metric
 from lit_models.t5_mlm import T5MLM
 from lit_models.t5_qna import T5QnA
+from lit_models.translator import Translator
 
 __all__ = [
     "T5MLM",
@@ -16,5 +17,6 @@ __all__ = [
     "Seq2SeqModule",
     "T5QnA",
     "TextModule",
+    "Translator",
     "specialization_metric",
 ]

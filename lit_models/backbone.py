@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -265,6 +266,9 @@ class Backbone:
             lora.merge_adapters(model)
         model.save_pretrained(folder)
         vocabulary.write_files(self.tokenizer_files, folder)
+        for weights in folder.glob("*.safetensors"):
+            # safetensors makes files that only their owner can read, and a server is seldom the owner.
+            shutil.copymode(folder / "config.json", weights)
         if embeddings.has_separate_head(model):
             # transformers 5 always writes true here, and version 4 would then drop the head.
             path = folder / "config.json"

@@ -81,6 +81,7 @@ class Seq2SeqModule(TextModule):
         settings = self.model.generation_config
         limit = self.max_new_tokens or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
         settings.max_new_tokens, settings.max_length = min(limit, self.max_positions - 1), None
+        settings._from_model_config = False  # Or a loader may rebuild these settings from config.json.
         settings.num_beams, settings.do_sample = self.num_beams, False
         if self.num_beams == 1:
             settings.early_stopping = settings.length_penalty = None  # Saving refuses them without beams.

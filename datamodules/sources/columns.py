@@ -230,7 +230,8 @@ class Columns:
         free = [
             at
             for at, values in enumerate(self.values)
-            if at not in self.chosen.values() and (any(map(str.strip, values)) or (self.names and self.names[at].strip()))
+            if at not in self.chosen.values()
+            and (any(map(str.strip, values)) or (self.names and self.names[at].strip()))
         ]
         named_id = bool(free and self.names and _ID_NAME.fullmatch(normal_name(self.names[free[0]])))
         while free and (named_id or len(free) > len(missing)) and self._is_id(free[0]):

@@ -162,7 +162,7 @@ def _has_literal_quotes(file: TextFile) -> bool:
 
 
 def find_dialect(
-    file: TextFile, given: str | None, is_header: Callable[[list[str]], bool], needs_header: bool
+    file: TextFile, given: str | None, is_header: Callable[[list[str]], bool], candidates: str
 ) -> Dialect | None:
     """The file's dialect, or None if it is not a table of several columns.
 
@@ -170,7 +170,7 @@ def find_dialect(
         file: The text.
         given: The delimiter, if the user named it.
         is_header: Recognises a row of usual column names.
-        needs_header: The file may well be prose, so regular commas alone do not make it a table.
+        candidates: The delimiters that make a table by their regularity alone, without such a header.
     """
     lines = _sample(file)
     if given is None and lines and (declared := _SEP_LINE.fullmatch(lines[0])):
@@ -178,10 +178,14 @@ def find_dialect(
     trials = [_try(lines, delimiter, is_header) for delimiter in given or DELIMITERS]
     if given is None:
         headed = [trial for trial in trials if trial.header_at is not None and trial.dialect.width > 1]
-        regular = [trial for trial in trials if trial.regularity >= 0.6]
-        if needs_header:
-            headed = [trial for trial in headed if trial.regularity >= 0.5]
-        trials = headed or ([] if needs_header else regular)
+        headed = [
+            trial
+            for trial in headed
+            if trial.dialect.delimiter in candidates or (trial.header_at == 0 and trial.regularity >= 0.9)
+        ]
+        trials = headed or [
+            trial for trial in trials if trial.dialect.delimiter in candidates and trial.regularity >= 0.6
+        ]
     if not trials:
         return None
     best = max(trial.regularity for trial in trials)

@@ -1,12 +1,13 @@
 """Deciding what kind of file a shard is: by its first bytes, then its suffix, then its text."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from datamodules.errors import DataError
 from datamodules.sources import arrow_rows
+from datamodules.sources.columns import Role, is_usual_header
 from datamodules.sources.delimited import DELIMITERS, Dialect, find_dialect, split_rows
 from datamodules.sources.excel_rows import excel_table
 from datamodules.sources.json_rows import json_rows, looks_like_json
@@ -68,7 +69,7 @@ def _head(file: TextFile) -> str:
     return head
 
 
-def plain_rows(file: TextFile) -> Iterator[Row]:
+def _plain_rows(file: TextFile) -> Iterator[Row]:
     """Each line as one cell."""
     return (Row(number, [line.rstrip("\r\n")]) for number, line in enumerate(file.lines(), 1))
 
@@ -80,9 +81,31 @@ def _one_column_rows(file: TextFile, suffix: str) -> Iterator[Row]:
         yield row if row.fault else Row(row.line, [delimiter.join(row.cells)])
 
 
-def open_table(
-    shard: Shard, options: ReadOptions, is_header: Callable[[list[str]], bool], one_column_will_do: bool
-) -> tuple[Table, TextFile | None]:
+def _table_dialect(
+    file: TextFile, head: str, options: ReadOptions, roles: Sequence[Role], may_be_prose: bool
+) -> Dialect | None:
+    """The dialect of a file of several columns, or None where each line is one text."""
+
+    def is_header(cells: list[str]) -> bool:
+        return is_usual_header(cells, roles)
+
+    if options.delimiter is not None or not _one_column_will_do(roles):
+        return find_dialect(file, options.delimiter, is_header, candidates="".join(DELIMITERS))
+    first_line = re.split(r"[\r\n]", head.lstrip(), maxsplit=1)[0]
+    if roles[0].answers_to(first_line.strip('" ')):
+        return None
+    # Prose may have a comma in every line. It seldom has a tab in each, but a corpus may.
+    expects_columns = len(roles) > 1 or roles[0].given is not None
+    candidates = "".join(DELIMITERS) if not may_be_prose else "\t" if expects_columns else ""
+    dialect = find_dialect(file, None, is_header, candidates)
+    return None if dialect and dialect.spaced and not is_header(first_line.split(dialect.delimiter)) else dialect
+
+
+def _one_column_will_do(roles: Sequence[Role]) -> bool:
+    return sum(not role.optional for role in roles) == 1
+
+
+def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tuple[Table, TextFile | None]:
     """Open a shard. Text formats also give their `TextFile`, which learns the encoding as it goes."""
     if shard.path is None:
         return arrow_rows.dataset_table(shard.dataset, shard.name), None
@@ -91,23 +114,12 @@ def open_table(
 
     file = TextFile(shard.path, shard.name, options.encoding)
     head = _head(file)
-    named_table = shard.suffix in _TABLE_SUFFIXES
     if head.strip() and (shard.suffix in _JSON_SUFFIXES or (options.delimiter is None and looks_like_json(head))):
         return Table(*json_rows(file, head, shard.suffix)), file
-
-    may_be_prose = one_column_will_do and not named_table and not options.header
-    first_line = re.split(r"[\r\n]", head.lstrip(), maxsplit=1)[0].strip('" ')
-    lone_header = one_column_will_do and options.delimiter is None and is_header([first_line])
-    dialect = None if lone_header else find_dialect(file, options.delimiter, is_header, may_be_prose)
-    # With one column enough, "Hello, world" on every line is prose and not a table.
-    if dialect and not (
-        one_column_will_do
-        and dialect.spaced
-        and options.delimiter is None
-        and not is_header(first_line.split(dialect.delimiter))
-    ):
+    may_be_prose = _one_column_will_do(roles) and shard.suffix not in _TABLE_SUFFIXES and not options.header
+    if dialect := _table_dialect(file, head, options, roles, may_be_prose):
         form = f"{DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))}-separated"
         return Table(split_rows(file.lines(), dialect), form), file
     if may_be_prose:
-        return Table(plain_rows(file), "plain text", plain=True), file
+        return Table(_plain_rows(file), "plain text", plain=True), file
     return Table(_one_column_rows(file, shard.suffix), "one column"), file

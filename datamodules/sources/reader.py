@@ -123,8 +123,7 @@ class Reader:
             )
 
     def _shard_records(self, shard: Shard) -> Iterator[Record]:
-        one_column = sum(not role.optional for role in self.roles) == 1
-        table, file = open_table(shard, self.options, lambda cells: is_usual_header(cells, self.roles), one_column)
+        table, file = open_table(shard, self.options, self.roles)
         head, rest = _peek(table.rows)
         if all(map(_is_empty, head)) and not (head and self.blank_inputs == "keep"):
             self.account.warnings.append(f"{shard.name} is empty.")

@@ -1,12 +1,13 @@
 """Which shards make up each split."""
 
 import os
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from datamodules.sources.locate import Located, locate
-from datamodules.sources.remote import without_secrets
+from datamodules.sources.remote import fetch, is_url, list_remote, without_secrets
 from datamodules.sources.table import Shard
 
 
@@ -59,3 +60,12 @@ class Sources:
         return [
             f"{split}: left out {', '.join(left_out[:5])}{more}, because other files there are named for this split."
         ]
+
+
+def files_beside(shard: Shard, wanted: Callable[[str], bool], cache_dir: Path) -> list[Shard]:
+    """The files in a shard's folder, local or remote, whose names are `wanted`."""
+    folder = posixpath.dirname(shard.name)
+    if is_url(shard.name):
+        return [Shard(url, fetch(url, cache_dir)) for url in list_remote(f"{folder}/*")[0] if wanted(url)]
+    names = (posixpath.join(folder, name) for name in os.listdir(folder or "."))
+    return [Shard(name, Path(name)) for name in names if wanted(name) and os.path.isfile(name)]

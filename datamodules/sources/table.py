@@ -1,17 +1,24 @@
 """The shapes that every file format is read into."""
 
+import codecs
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+from datamodules.errors import DataError
 
 MAX_CELL = 16 * 2**20
 """The most characters in one cell, or in one line of plain text."""
 MAX_ROW = 2 * MAX_CELL
 """The most characters in one line of a table, or in one JSON record."""
 
-Cell = str | list[str] | None
+
+def without_compression(name: str) -> str:
+    """A file's name without a suffix such as `.gz`."""
+    return re.sub(r"\.(gz|gzip|bz2|xz|zst|zstd)$", "", name, flags=re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -52,6 +59,24 @@ class ReadOptions:
     skip_bad_rows: bool = False
     trust_pickle: bool = False
 
+    @classmethod
+    def checked(cls, encoding: str | None, delimiter: str | None, **others: Any) -> Self:
+        """The options as a user may write them."""
+        try:
+            if encoding is not None:
+                "".encode(codecs.lookup(encoding).name)
+        except LookupError:
+            raise DataError(
+                f"--data.encoding {encoding} is not a text encoding. Try utf-8, utf-16 or cp1252."
+            ) from None
+        by_name = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+        delimiter = by_name.get(delimiter or "", delimiter)
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise DataError(
+                f"--data.delimiter takes one character, or tab, comma, semicolon or bar; not {delimiter!r}."
+            )
+        return cls(encoding, delimiter, **others)
+
 
 @dataclass
 class Shard:
@@ -70,10 +95,7 @@ class Shard:
     @property
     def suffix(self) -> str:
         """The suffix that names the format, in lower case: `.csv` for `a.CSV.gz`."""
-        suffixes = [suffix.lower() for suffix in Path(self.name).suffixes]
-        while suffixes and suffixes[-1] in (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd"):
-            suffixes.pop()
-        return suffixes[-1] if suffixes else ""
+        return Path(without_compression(self.name)).suffix.lower()
 
     def digest(self, cache_dir: Path) -> str:
         """A hash of the content."""

@@ -1,0 +1,61 @@
+"""sacreBLEU's corpus scores as metrics that can be summed over batches and devices."""
+
+import logging
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import torch
+from sacrebleu.metrics import BLEU, CHRF
+from torch import Tensor
+from torchmetrics import Metric
+
+log = logging.getLogger(__name__)
+
+_WITHOUT_SPACES = ("th", "km", "lo", "my")
+
+
+def bleu_for(language: str) -> BLEU:
+    """BLEU with the tokeniser that suits the target language."""
+    try:
+        return BLEU(trg_lang=language, tokenize="char" if language in _WITHOUT_SPACES else None, force=True)
+    except RuntimeError:
+        log.warning(
+            "BLEU counts characters, as its tokeniser for %s is missing: pip install 'sacrebleu[%s]'.",
+            language,
+            language,
+        )
+        return BLEU(tokenize="char", force=True)
+
+
+class CorpusScore(Metric):
+    """A corpus score is a function of summed n-gram counts, so no text has to be kept or gathered.
+
+    torchmetrics' own BLEU and chrF differ from sacreBLEU's in their smoothing, and have no signature.
+    """
+
+    full_state_update = False
+    counts: Tensor
+
+    def __init__(self, scorer: BLEU | CHRF) -> None:
+        super().__init__()
+        self._scorer: Any = scorer
+        size = len(self._counts(["a"], [["a"]])[0])
+        self.add_state("counts", torch.zeros(size, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def _counts(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> list[list[int]]:
+        return self._scorer._extract_corpus_statistics(predictions, list(zip_longest(*references)))
+
+    def update(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
+        """Add predictions, each with its raw references."""
+        if predictions:
+            self.counts = self.counts + torch.tensor(self._counts(predictions, references)).sum(dim=0).to(self.counts)
+
+    def compute(self) -> Tensor:
+        """The score, from 0 to 100."""
+        return torch.tensor(self._scorer._compute_score_from_stats(self.counts.tolist()).score)
+
+    @property
+    def signature(self) -> str:
+        """The settings, in the form that papers quote."""
+        return str(self._scorer.get_signature())

@@ -1,0 +1,69 @@
+"""Translation."""
+
+import logging
+from typing import Any
+
+from sacrebleu.metrics import CHRF
+from torch import Tensor
+
+from datamodules.batch import Batch
+from lit_models.base import Prediction
+from lit_models.seq2seq import Seq2SeqModule
+from lit_models.translation_metrics import CorpusScore, bleu_for
+
+log = logging.getLogger(__name__)
+
+
+class Translator(Seq2SeqModule):
+    """Any encoder-decoder, scored with sacreBLEU. mBART and the T5 family run packed."""
+
+    monitor = "eval_bleu"
+
+    def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:
+        """Nothing is loaded until it is needed.
+
+        Args:
+            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            **kwargs: The options of `Seq2SeqModule`.
+        """
+        super().__init__(pretrained, **kwargs)
+        self._signed = False
+
+    def build_model(self) -> Any:
+        """The model, and the scores for the data's target language."""
+        self.eval_metrics["bleu"] = CorpusScore(bleu_for(self.input_format.get("target_lang", "")))
+        self.eval_metrics["chrf"] = CorpusScore(CHRF())
+        return super().build_model()
+
+    def configure_model(self) -> None:
+        """Start the decoder for the target language. Training reads the same setting as `generate()`."""
+        super().configure_model()
+        tokenizer, settings = self.tokenizer, self.model.generation_config
+        if not (code := getattr(tokenizer, "tgt_lang", None)):
+            return
+        language = (
+            tokenizer.get_lang_id(code) if hasattr(tokenizer, "get_lang_id") else tokenizer.convert_tokens_to_ids(code)
+        )
+        # mBART-25 ends its targets with the language and starts the decoder with it. mBART-50 and
+        # NLLB begin their targets with it, after an end-of-sequence token.
+        begins_targets = tokenizer(text_target="")["input_ids"][0] == language
+        settings.decoder_start_token_id = tokenizer.eos_token_id if begins_targets else language
+        settings.forced_bos_token_id = language if begins_targets else None
+
+    def score(self, batch: Batch, logits: Tensor) -> list[Prediction]:
+        """Generate, and count n-grams against the raw references."""
+        predictions = self.predict(batch)
+        texts = [each["prediction"] for each in predictions[: len(batch.examples)]]
+        for name in ("bleu", "chrf"):
+            self.eval_metrics[name].update(texts, [example.references for example in batch.examples])
+        return predictions
+
+    def take_scores(self) -> dict[str, float]:
+        """The scores. The first time, their signatures are printed."""
+        if not self._signed and self.trainer.is_global_zero:
+            log.info(
+                "BLEU signature: %s\nchrF signature: %s",
+                *(self.eval_metrics[name].signature for name in ("bleu", "chrf")),
+            )
+        self._signed = True
+        return super().take_scores()
