@@ -81,8 +81,6 @@ class Language:
 
 
 def language_codes(tokenizer: Any) -> list[str]:
-    """The codes of a tokenizer that marks languages, such as mBART's and NLLB's; otherwise none."""
-    if not hasattr(tokenizer, "src_lang"):
-        return []
+    """The codes of a tokenizer that marks languages, such as mBART's and NLLB's."""
     listed = getattr(tokenizer, "lang_code_to_id", None)
     return sorted(listed or filter(_CODE_TOKEN.fullmatch, tokenizer.get_added_vocab()))

@@ -56,7 +56,8 @@ class TranslationDataModule(TextToTextDataModule):
         self._translations: dict[tuple[str, str], Shard | None] = {}
 
     def _set_languages(self, tokenizer: Any) -> None:
-        if codes := language_codes(tokenizer):
+        if hasattr(tokenizer, "src_lang"):
+            codes = language_codes(tokenizer)
             languages = {"src_lang": self.source.code_among(codes), "tgt_lang": self.target.code_among(codes)}
             tokenizer.tgt_lang, tokenizer.src_lang = languages["tgt_lang"], languages["src_lang"]
             tokenizer.init_kwargs.update(languages)  # What save_pretrained writes.
@@ -117,9 +118,14 @@ class TranslationDataModule(TextToTextDataModule):
             found = [shard for shard in shards if matches(shard.name)] or files_beside(like, matches, self.cache_dir)
             return min(found, key=lambda shard: len(shard.name), default=None)
 
-        pairs = {}
+        pairs, others = {}, [shard for shard in shards if not stem(shard)]
         for shard in filter(stem, shards):
             source, target = find(self.source, shard), find(self.target, shard)
+            if not (source and target) and (
+                self.input_column is not None or str(stem(shard)).rpartition("/")[2] == ".*"
+            ):
+                others.append(shard)  # Tatoeba's ron.txt is a table, and only named like one side of a pair.
+                continue
             if source is None or (target is None and split != "predict"):
                 missing = self.source if source is None else self.target
                 raise DataError(
@@ -128,7 +134,6 @@ class TranslationDataModule(TextToTextDataModule):
                 )
             pairs[stem(shard)] = (source, target)
         # train.de, beside train.en and train.ro, is another language and no table.
-        others = [shard for shard in shards if not stem(shard)]
         tables = [
             shard
             for shard in others

@@ -155,6 +155,10 @@ class Backbone:
             model = self._fresh(config)
         else:
             model = self._pretrained(config)
+        for name, parameter in model.named_parameters():
+            # Marian's fixed positions load as trainable, and save_pretrained then leaves them out.
+            if name in (model._keys_to_ignore_on_save or ()):
+                parameter.requires_grad_(False)
         if self.saved and self.saved["generation_config"]:
             model.generation_config = GenerationConfig.from_dict(json.loads(self.saved["generation_config"]))
         return model

@@ -170,9 +170,7 @@ class TextModule(StoredModule):
 
     def _build_optimizer(self, steps_done: int = 0) -> tuple[Optimizer, LambdaLR]:
         self.total_steps = position.total_steps(self.trainer)
-        # With loss scaling a fused optimiser unscales by itself, and Lightning then refuses to clip.
-        scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
-        fused = self.trainer.strategy.root_device.type in ("cpu", "cuda") and not scaled
+        fused = self.trainer.strategy.root_device.type in ("cpu", "cuda")
         return self.optimization.build(self.model, self.total_steps, fused, steps_done)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

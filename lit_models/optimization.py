@@ -75,7 +75,11 @@ class Optimization:
         ]
         groups = [group for group in groups if group["params"]]
         if self.optimizer == "adamw":
-            return torch.optim.AdamW(groups, lr=self.lr, betas=self.betas, eps=self.eps, fused=fused or None)
+            adamw = torch.optim.AdamW(groups, lr=self.lr, betas=self.betas, eps=self.eps, fused=fused or None)
+            # A fused optimiser offers to unscale gradients itself, and in any mixed precision
+            # Lightning then refuses to clip them.
+            adamw._step_supports_amp_scaling = False
+            return adamw
         adafactor = ShardedAdafactor if is_sharded(model) else optimization.Adafactor
         return adafactor(groups, lr=self.lr, scale_parameter=self.scale_parameter, relative_step=False)
 

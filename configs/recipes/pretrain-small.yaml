@@ -1,4 +1,4 @@
-# A T5 v1.1 of 3 million weights that learns visibly on a CPU, from a few megabytes of text.
+# A T5 v1.1 of 2.5 million weights that learns visibly on a CPU, from a few megabytes of text.
 # Add --data.train, and --model.tokenizer with a vocabulary of about 4,000 pieces.
 model:
   class_path: T5MLM
@@ -26,6 +26,6 @@ data:
     max_val_examples: 1024
 val_every_n_steps: 200
 trainer:
-  max_steps: 3000
+  max_steps: 2000
   gradient_clip_val: 1.0
   log_every_n_steps: 50

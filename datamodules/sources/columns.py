@@ -179,7 +179,9 @@ class Columns:
 
     def _by_option(self, role: Role, given: str | int) -> int | None:
         exact = [at for at, name in enumerate(self.names or []) if name == given]
-        matches = (exact or self._named([normal_name(given)])) if isinstance(given, str) else []
+        # A header such as 2020 arrives from the command line as a number.
+        by_name = isinstance(given, str) or given >= len(self.values)
+        matches = (exact or self._named([normal_name(str(given))])) if by_name else []
         if len(matches) > 1:
             raise self._error(f"{len(matches)} columns are named {given!r}", role)
         if not matches and str(given).isdecimal() and int(given) < len(self.values):

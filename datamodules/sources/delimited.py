@@ -67,8 +67,10 @@ def _quotes_are_text(cells: list[str] | str, taken: list[str], dialect: Dialect)
         return True
     if any(line.count("\t") + 1 != dialect.width for line in taken if line.strip()):
         return False
-    # Each line is a whole row as it stands.
-    return len(taken) > 1 or len(cells) != dialect.width or (dialect.literal_quotes and '""' not in taken[0])
+    # Each line is a whole row as it stands, so the quotes need a sign that they are a writer's.
+    if len(taken) > 1:
+        return not any('""' in line or '"' in line.rstrip("\r\n").split("\t") for line in taken)
+    return len(cells) != dialect.width or (dialect.literal_quotes and '""' not in taken[0])
 
 
 def split_rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:

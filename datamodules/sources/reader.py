@@ -180,7 +180,7 @@ class Reader:
                     self.account.warnings.append(
                         f"{name}: took {table.unit} {sound[at].line} as the header{above}. If it is data, pass --data.header false."
                     )
-                head = [row for row in head if row.line > sound[at].line]
+                head = head[head.index(sound[at]) + 1 :]
                 names, sample = sample[at], sample[at + 1 :]
         widths = [len(cells) for cells in sample]
         width = len(names) if names else max(widths, key=widths.count)

@@ -1,0 +1,124 @@
+"""Packing, accumulation and checkpointing change speed and memory, never the maths."""
+
+import pytest
+import torch
+import transformers as hf
+
+from datamodules import ClassificationDataModule, QnADataModule, SpanCorruptionDataModule, TranslationDataModule
+from lit_models import T5MLM, BertClassifier, T5QnA, Translator
+from lit_models.masks import segment_mask
+from tests.support import Recorder, trainer, write_csv
+
+TEXTS = [f"{'the river and the sea ' * (n % 5)}question {n}" for n in range(21)]
+# Targets of 2 and of over 30 tokens: a mean of means would weigh them wrongly.
+ANSWERS = ["water " * 30 if n % 4 == 0 else "a" for n in range(21)]
+LABELS = [str(n % 3) for n in range(21)]
+SWITCHES = [
+    {"packing": True, "accumulation": 1},
+    {"packing": False, "accumulation": 1},
+    {"packing": True, "accumulation": 2},
+    {"packing": False, "accumulation": 3},
+    {"packing": True, "accumulation": 25},
+    {"packing": True, "accumulation": 1, "gradient_checkpointing": True},
+]
+
+
+def first_step(module_class, data_class, folder, packing, accumulation, data=None, **options):
+    module = module_class(folder, dropout=0.0, lr=0.0, **options)
+    data = data_class(
+        **{"train": "rows.csv", "val_fraction": 0, "global_batch_size": 21, "packing": packing} | (data or {})
+    )
+    recorder = Recorder()
+    run = trainer(max_steps=1, accumulate_grad_batches=accumulation, callbacks=[recorder])
+    run.fit(module, data)
+    return module, data, float(run.callback_metrics["train_loss"]), recorder.gradient
+
+
+def assert_equals_plain(plain, inputs, loss, gradient):
+    for name in plain._keys_to_ignore_on_save or ():
+        plain.get_parameter(name).requires_grad_(False)
+    expected = plain.eval()(**inputs).loss
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), abs=1e-5)
+    theirs = {name: each.grad for name, each in plain.named_parameters() if each.grad is not None}
+    torch.testing.assert_close(gradient, theirs, atol=1e-5, rtol=1e-5)
+
+
+def seq2seq_inputs(tokenizer, prefix=""):
+    inputs = tokenizer([prefix + text for text in TEXTS], text_target=ANSWERS, padding=True, return_tensors="pt")
+    inputs["labels"][inputs["labels"] == tokenizer.pad_token_id] = -100
+    return inputs
+
+
+@pytest.mark.parametrize("switches", SWITCHES, ids=str)
+@pytest.mark.parametrize("name", ["t5", "flan", "mt5", "umt5"])
+def test_t5_equals_plain_transformers(models, name, switches):
+    write_csv("rows.csv", [("question", "answer"), *zip(TEXTS, ANSWERS, strict=True)])
+    _, data, loss, gradient = first_step(T5QnA, QnADataModule, models[name], **switches)
+    assert data.packing == switches["packing"]
+    plain = hf.AutoModelForSeq2SeqLM.from_pretrained(models[name])
+    assert_equals_plain(plain, seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name])), loss, gradient)
+
+
+@pytest.mark.parametrize("switches", SWITCHES[:3] + SWITCHES[5:], ids=str)
+@pytest.mark.parametrize("name", ["mbart25", "mbart50", "nllb", "marian"])
+def test_translation_equals_plain_transformers(models, name, switches):
+    write_csv("rows.csv", [("en", "ro"), *zip(TEXTS, ANSWERS, strict=True)])
+    module, data, loss, gradient = first_step(Translator, TranslationDataModule, models[name], **switches)
+    assert data.packing == (switches["packing"] and name.startswith("mbart"))
+    languages = {"marian": {}, "nllb": {"src_lang": "eng_Latn", "tgt_lang": "ron_Latn"}}.get(
+        name, {"src_lang": "en_XX", "tgt_lang": "ro_RO"}
+    )
+    inputs = seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name], **languages))
+    assert_equals_plain(hf.AutoModelForSeq2SeqLM.from_pretrained(models[name]), inputs, loss, gradient)
+    if data.packing:
+        assert next(iter(data.train_dataloader())).inputs.ids.shape[1] > module.config.max_position_embeddings
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("switches", SWITCHES[:4], ids=str)
+@pytest.mark.parametrize("name", ["bert", "roberta", "xlm-roberta", "distilbert", "electra"])
+def test_classifiers_equal_plain_transformers(models, name, switches, paired, caplog):
+    pairs = [f"{'and more ' * (n % 3)}second" for n in range(21)]
+    write_csv("rows.csv", [("text", "other", "label"), *zip(TEXTS, pairs, LABELS, strict=True)])
+    options = {"pair_column": "other"} if paired else {}
+    module, data, loss, gradient = first_step(
+        BertClassifier, ClassificationDataModule, models[name], data=options, **switches
+    )
+    assert data.packing == (switches["packing"] and name != "electra")
+    assert caplog.text.count("unpacked") == (switches["packing"] and name == "electra")
+    module.save_pretrained("saved")
+    inputs = hf.AutoTokenizer.from_pretrained(models[name])(
+        TEXTS, pairs if paired else None, padding=True, return_tensors="pt"
+    )
+    inputs["labels"] = torch.tensor(list(map(int, LABELS)))
+    assert_equals_plain(hf.AutoModelForSequenceClassification.from_pretrained("saved"), inputs, loss, gradient)
+
+
+def test_pretraining_does_not_depend_on_packing_or_accumulation(models):
+    data = {"train": "sample:mlm", "max_input_length": 24}
+    results = [
+        first_step(T5MLM, SpanCorruptionDataModule, models["t5"], data=data, **each)[2:] for each in SWITCHES[:4]
+    ]
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("name", ["flan", "mbart25", "mbart50", "nllb", "marian"])
+def test_packed_generation_equals_a_plain_generate_on_the_saved_model(models, name, beams):
+    write_csv("rows.csv", [("en",), *zip(TEXTS)])
+    module = Translator(models[name], max_new_tokens=6, num_beams=beams)
+    data = TranslationDataModule(predict="rows.csv")
+    ours = [record["prediction"] for batch in trainer().predict(module, data) for record in batch]
+    module.save_pretrained("saved")
+    tokenizer, plain = hf.AutoTokenizer.from_pretrained("saved"), hf.AutoModelForSeq2SeqLM.from_pretrained("saved")
+    generated = plain.generate(**tokenizer([data.prefix + text for text in TEXTS], padding=True, return_tensors="pt"))
+    assert ours == tokenizer.batch_decode(generated, skip_special_tokens=True)
+    start = {"mbart25": ["ro_RO"], "mbart50": ["</s>", "ro_RO"], "nllb": ["</s>", "ron_Latn"]}.get(name, ["<pad>"])
+    assert all(tokenizer.convert_ids_to_tokens(row[: len(start)]) == start for row in generated.tolist())
+
+
+def test_padding_gives_no_nan_when_the_mask_is_rounded_to_bf16():
+    mask = segment_mask(torch.tensor([[1, 1, 0]]), torch.tensor([[1, 1]]), torch.float32)
+    assert mask.bfloat16().softmax(dim=-1).isfinite().all()

@@ -1,0 +1,208 @@
+"""Running the program, and reading what it leaves."""
+
+import csv
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning
+import pytest
+import torch
+
+from lit_runner import main
+from tests.tiny import SAMPLES
+
+ROOT = Path(__file__).parents[1]
+TASKS = ("qna", "mlm", "classification", "translation")
+_SPEED = ("time", "examples_per_second", "tokens_per_second", "peak_memory_gib", "padding_fraction")
+
+
+def flags(**options):
+    """`model__lr=1` is `--model.lr 1`."""
+    pairs = ((name.replace("__", "."), value) for name, value in options.items())
+    return [f"--{name}={value if isinstance(value, str | Path) else json.dumps(value)}" for name, value in pairs]
+
+
+def task(name, models, **options):
+    """A task's config on a tiny model: 40 rows or chunks in batches of 4, and 12 to validate on."""
+    data = (
+        {"data__max_input_length": 32}
+        if name == "mlm"
+        else {"model__max_new_tokens": 4}
+        if name != "classification"
+        else {}
+    )
+    if not {"data__train", "data__val"} & set(options):
+        data |= {"data__train": str(sample_part(name, "train")), "data__val": str(sample_part(name, "val"))}
+    defaults = {
+        "model__pretrained": models[{"classification": "bert", "translation": "mbart25"}.get(name, "t5")],
+        "model__lr": 0.003,
+        "data__global_batch_size": 4,
+        "run_dir": "run",
+        "trainer__max_epochs": 2,
+        "trainer__accelerator": "cpu",
+        "trainer__precision": "32-true",
+        "trainer__log_every_n_steps": 1,
+    }
+    return [
+        "--config",
+        name,
+        *flags(**{key: value for key, value in (defaults | data | options).items() if value is not ...}),
+    ]
+
+
+def sample_part(name, split):
+    source = next(SAMPLES.glob(f"{name}.*"))
+    lines = source.read_text().splitlines(keepends=True)
+    path = Path(os.environ["LIT_TEXT_CACHE"]) / f"{name}-{split}{source.suffix}"
+    if name == "mlm":
+        path.write_text("".join(lines[:11] if split == "train" else lines[-2:]))
+    else:
+        path.write_text("".join(lines[:41] if split == "train" else [lines[0], *lines[-12:]]))
+    return path
+
+
+def run(*args):
+    main([str(arg) for arg in args])
+
+
+def exit_status(*args):
+    with pytest.raises(SystemExit) as stop:
+        run(*args)
+    return stop.value.code
+
+
+def refusal(capsys, *args):
+    """The message of a command that has to end as a user's mistake does."""
+    capsys.readouterr()
+    assert exit_status(*args) == 2
+    error = capsys.readouterr().err
+    assert "Traceback" not in error
+    message = error[error.index("error: ") :]
+    assert len(message.splitlines()) <= 2
+    return message
+
+
+def spawn(*args, launcher=(), **options):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | options.pop("env", {})
+    command = [sys.executable, *launcher, *map(str, args)]
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def write_csv(path, rows, **dialect):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return str(path)
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def logged(run_dir, name=None):
+    """The rows of metrics.jsonl without what depends on the clock; or one metric, by step."""
+    rows = [
+        {key: value for key, value in row.items() if key not in _SPEED}
+        for row in read_jsonl(Path(run_dir) / "metrics.jsonl")
+    ]
+    return rows if name is None else {row["step"]: row[name] for row in rows if name in row}
+
+
+def checkpoint(run_dir, name="last"):
+    return torch.load(Path(run_dir) / "checkpoints" / f"{name}.ckpt", weights_only=True)
+
+
+def assert_same_run(ours, theirs):
+    assert logged(ours) == logged(theirs)
+    for name in ("last", "best"):
+        torch.testing.assert_close(
+            checkpoint(ours, name)["state_dict"], checkpoint(theirs, name)["state_dict"], rtol=0, atol=0
+        )
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def trainer(**options):
+    """A stock trainer."""
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    return lightning.Trainer(**{"accelerator": "cpu", "num_sanity_val_steps": 0} | quiet | options)
+
+
+def with_callback(cls, **init_args):
+    return (
+        f"--trainer.callbacks+={json.dumps({'class_path': f'{cls.__module__}.{cls.__name__}', 'init_args': init_args})}"
+    )
+
+
+class Crash(BaseException):
+    """Stands for a kill: nothing gets the chance to save."""
+
+
+class Interrupt(lightning.Callback):
+    """Signals its own process, or crashes, during step `step` or its validation."""
+
+    def __init__(self, step: int, when: str = "batch", rank: int = 0, how: str = "SIGTERM"):
+        self.step, self.when, self.rank, self.how = step, when, rank, how
+
+    def _fire(self, trainer, when, step):
+        if (when, step, trainer.global_rank) == (self.when, self.step, self.rank):
+            self.step = -1
+            if self.how == "crash":
+                raise Crash
+            os.kill(os.getpid(), signal.Signals[self.how])
+
+    def on_before_backward(self, trainer, *_):
+        self._fire(trainer, "batch", trainer.global_step + 1)
+
+    def on_validation_batch_end(self, trainer, *_):
+        self._fire(trainer, "validation", trainer.global_step)
+
+    def on_validation_epoch_end(self, trainer, *_):
+        self._fire(trainer, "validated", trainer.global_step)
+
+
+class Recorder(lightning.Callback):
+    """The texts of each step, the gradient of the first, and the size of each validation."""
+
+    def __init__(self):
+        self.steps, self.validated, self.gradient = {}, {}, None
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        self.steps.setdefault(trainer.global_step + 1, []).extend(example.text for example in batch.examples)
+
+    def on_validation_batch_start(self, trainer, module, batch, *_):
+        self.validated[trainer.global_step] = self.validated.get(trainer.global_step, 0) + len(batch.examples)
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        self.gradient = self.gradient or {
+            name: each.grad.clone() for name, each in module.model.named_parameters() if each.grad is not None
+        }
