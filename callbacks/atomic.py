@@ -21,7 +21,8 @@ def save_error(path: Path, error: BaseException) -> SaveError:
     cause = error.__context__ if isinstance(error.__context__, OSError) else error
     reason = getattr(cause, "strerror", None) or str(cause)
     return SaveError(
-        f"Cannot write {path}: {reason}. The files from before are whole. Free some space or mend the permissions, and run the same command again."
+        f"Cannot write {path}: {reason}. The files from before are whole. "
+        "Free some space or mend the permissions, and run the same command again."
     )
 
 

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def draw_heat_map(summary: HeadSummary, path: Path, title: str) -> None:
-    """Draw the distances between all maps, grouped by head index: specialised heads make dark blocks on the diagonal."""
+    """Draw the distances between all maps, by head index: specialised heads make dark blocks on the diagonal."""
     from matplotlib.figure import Figure
 
     layers, heads = summary.distances.shape[:2]

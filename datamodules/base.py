@@ -262,7 +262,8 @@ class TextDataModule(LightningDataModule):
             source = self.sources.describe(split)
             if len(entry.held_out):
                 raise DataError(
-                    f"All rows of {source} were held out for validation. Pass --data.val_fraction 0, or give --data.val."
+                    f"All rows of {source} were held out for validation. "
+                    "Pass --data.val_fraction 0, or give --data.val."
                 )
             skipped = f" ({entry.account.skipped:,} bad rows were skipped)" if entry.account.skipped else ""
             raise DataError(f"{source} is empty: it holds no examples{skipped}. Check --data.{split}.")

@@ -70,7 +70,8 @@ def split_warnings(name: str, split: Split, input_limit: int) -> list[str]:
     found = [warning for account in split.accounts for warning in reading_warnings(name, account)]
     if summary.cut_inputs:
         found.append(
-            f"{name}: {summary.cut_inputs:,} of {summary.rows:,} inputs are truncated to {input_limit} tokens (--data.max_input_length)."
+            f"{name}: {summary.cut_inputs:,} of {summary.rows:,} inputs are truncated to {input_limit} tokens "
+            "(--data.max_input_length)."
         )
     if summary.cut_targets:
         found.append(

@@ -50,7 +50,8 @@ class SpanCorruptionDataModule(TextDataModule):
             len(weights) != sources or not all(0 < weight < float("inf") for weight in weights)
         ):
             raise DataError(
-                f"--data.weights needs one positive number for each of the {sources} source(s) of --data.train, not {weights}."
+                f"--data.weights needs one positive number for each of the {sources} source(s) of --data.train, "
+                f"not {weights}."
             )
         self.noise_density = noise_density
         self.mean_span_length = mean_span_length

@@ -54,7 +54,8 @@ class SpanCorruption:
             length += 1
         if (spans := self.counts(length)[1]) > len(self.sentinels):
             raise DataError(
-                f"Inputs of {input_length} tokens need {spans} spans, but the tokenizer has {len(self.sentinels)} sentinels. "
+                f"Inputs of {input_length} tokens need {spans} spans, "
+                f"but the tokenizer has {len(self.sentinels)} sentinels. "
                 "Lower --data.max_input_length or --data.noise_density, or raise --data.mean_span_length."
             )
         return length

@@ -98,7 +98,8 @@ class TranslationDataModule(TextToTextDataModule):
             translations = [shard for source in self.targets.shards(split) for shard in source]
             if len(translations) != len(shards):
                 raise DataError(
-                    f"--data.{split} has {len(shards)} file(s) and --data.{split}_target has {len(translations)}. Give one for each."
+                    f"--data.{split} has {len(shards)} file(s) and --data.{split}_target has {len(translations)}. "
+                    "Give one for each."
                 )
             tables, pairs = [], list[tuple[Shard, Shard | None]](zip(shards, translations, strict=True))
         else:
@@ -129,7 +130,8 @@ class TranslationDataModule(TextToTextDataModule):
             if source is None or (target is None and split != "predict"):
                 missing = self.source if source is None else self.target
                 raise DataError(
-                    f"{shard.name} has no {missing.given} file beside it, such as {str(stem(shard))[:-1]}{missing.short}. "
+                    f"{shard.name} has no {missing.given} file beside it, "
+                    f"such as {str(stem(shard))[:-1]}{missing.short}. "
                     f"Name the two as --data.{split} and --data.{split}_target."
                 )
             pairs[stem(shard)] = (source, target)

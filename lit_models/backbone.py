@@ -91,7 +91,8 @@ class Backbone:
             if name not in fields:
                 sizes = [key for key, each in fields.items() if type(each) is int and not key.endswith("_id")]
                 raise ModelError(
-                    f"--model.config_overrides: a {config.model_type} config has no field {name!r}. It has {', '.join(sizes)} and more."
+                    f"--model.config_overrides: a {config.model_type} config has no field {name!r}. "
+                    f"It has {', '.join(sizes)} and more."
                 )
             fields[name] = value
             for derived in _DERIVED_FIELDS.get(name, ()):
@@ -126,7 +127,8 @@ class Backbone:
                 else "Use the model's own tokenizer, or --model.from_scratch true"
             )
             raise ModelError(
-                f"The vocabulary of {source} has {len(tokenizer):,} tokens and does not fit the model's {self.config.vocab_size:,}. {way_out}."
+                f"The vocabulary of {source} has {len(tokenizer):,} tokens and does not fit the model's "
+                f"{self.config.vocab_size:,}. {way_out}."
             )
         if self.from_scratch or self.tokenizer_source is None:
             return
@@ -244,7 +246,8 @@ class Backbone:
         """Refuse adapters that were trained on other frozen weights."""
         if saved["base_digest"] != self.base_digest and saved["lora_rank"]:
             raise ModelError(
-                f"This LoRA checkpoint was trained at rank {saved['lora_rank']} on {saved['pretrained']} (hash {saved['base_digest'][:12]}), "
+                f"This LoRA checkpoint was trained at rank {saved['lora_rank']} on {saved['pretrained']} (hash "
+                f"{saved['base_digest'][:12]}), "
                 f"and {self.pretrained} has other weights. Give that base as --model.pretrained."
             )
 

@@ -317,7 +317,8 @@ class TextModule(StoredModule):
         self.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
         if checkpoint["hyper_parameters"]["optimizer"] != self.optimization.optimizer:
             raise ModelError(
-                f"The checkpoint holds the state of --model.optimizer {checkpoint['hyper_parameters']['optimizer']}, so it cannot continue with another."
+                "The checkpoint holds the state of --model.optimizer "
+                f"{checkpoint['hyper_parameters']['optimizer']}, so it cannot continue with another."
             )
         if checkpoint.get("optimizer_states"):
             # Lightning would restore the old rate, and a schedule that ends at the old last step.

@@ -71,7 +71,8 @@ class Seq2SeqModule(TextModule):
         config = super().config
         if not config.is_encoder_decoder:
             raise ModelError(
-                f"{self.backbone.pretrained} is a {config.model_type} model, and {self._class_name} needs an encoder-decoder such as T5. Check --model.pretrained."
+                f"{self.backbone.pretrained} is a {config.model_type} model, "
+                f"and {self._class_name} needs an encoder-decoder such as T5. Check --model.pretrained."
             )
         return config
 

@@ -104,7 +104,8 @@ class StoredModule(LightningModule):
         saved = checkpoint[KEY]
         if saved["class"] != self._class_name:
             raise ModelError(
-                f"The checkpoint is of a {saved['class']}, not a {self._class_name}. Use the config of its run, or give its model folder as --model.pretrained."
+                f"The checkpoint is of a {saved['class']}, not a {self._class_name}. "
+                "Use the config of its run, or give its model folder as --model.pretrained."
             )
         self.backbone = self.backbone.restored(saved["backbone"])
         self._modules.pop("model", None)

@@ -41,12 +41,14 @@ def from_sentencepiece(path: Path, model_type: str) -> Any:
         )
     else:
         raise ModelError(
-            f"A bare SentencePiece file serves T5 and mBART, not {model_type}. Give --model.tokenizer a tokenizer folder."
+            f"A bare SentencePiece file serves T5 and mBART, not {model_type}. "
+            "Give --model.tokenizer a tokenizer folder."
         )
     if any(ids[key] != value for key, value in expected.items()):
         wanted = ", ".join(f"{key}={value}" for key, value in expected.items())
         raise ModelError(
-            f"{path} does not fit {model_type}, which needs a vocabulary trained with {wanted}. The tokenizer command makes one."
+            f"{path} does not fit {model_type}, which needs a vocabulary trained with {wanted}. "
+            "The tokenizer command makes one."
         )
     return _from_files(tokenizer_class, {name: path.read_bytes()})
 

@@ -8,8 +8,8 @@ from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from callbacks import BestCheckpoint
-from datamodules import TextDataModule
-from lit_models import TextModule
+from datamodules import ClassificationDataModule, TextDataModule
+from lit_models import BertClassifier, TextModule
 from lit_runner import arguments
 from lit_runner.errors import UsageError
 from lit_runner.loggers.wandb import WandbOptions
@@ -95,7 +95,10 @@ class TextCLI(LightningCLI):
             "--run_dir",
             type=str | None,
             default=None,
-            help="A folder or an fsspec URL. By default runs/, the first config's name and a hash of the settings that define the run.",
+            help=(
+                "A folder or an fsspec URL. "
+                "By default runs/, the first config's name and a hash of the settings that define the run."
+            ),
         )
         parser.add_argument(
             "--val_every_n_steps",
@@ -159,7 +162,10 @@ class TextCLI(LightningCLI):
         )
         shown.add_argument(
             "--config",
-            help="A file, a run's config.yaml, or a bundled name such as qna. The task's own options are listed once it is given.",
+            help=(
+                "A file, a run's config.yaml, or a bundled name such as qna. "
+                "The task's own options are listed once it is given."
+            ),
         )
         self.add_default_arguments_to_parser(shown)
         classes: dict[str, Any] = {"model": TextModule, "data": TextDataModule}
@@ -181,6 +187,9 @@ class TextCLI(LightningCLI):
         """Build all but the trainer, which needs the run folder."""
         self.config_init: Namespace = self.parser.instantiate(self.config)
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+        if isinstance(self.model, BertClassifier) != isinstance(self.datamodule, ClassificationDataModule):
+            model, data = type(self.model).__name__, type(self.datamodule).__name__
+            raise UsageError(f"--model {model} does not go with --data {data}. Start from the task's own config.")
         self.checkpoint: BestCheckpoint = self.config_init.checkpoint
         self.wandb: WandbOptions = self.config_init.wandb
 

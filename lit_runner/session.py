@@ -54,7 +54,8 @@ def _device_options(given: Any) -> dict[str, Any]:
         ("fsdp", "deepspeed", "ddp_spawn", "ddp_fork", "ddp_notebook")
     ):
         raise UsageError(
-            f"--trainer.strategy {given.strategy} is not supported. Use ddp, or fsdp2 for a model that outgrows a device."
+            f"--trainer.strategy {given.strategy} is not supported. "
+            "Use ddp, or fsdp2 for a model that outgrows a device."
         )
     return options
 
@@ -63,6 +64,8 @@ def _schedule_options(cli: TextCLI) -> dict[str, Any]:
     given, interval = cli.config_init.trainer, cli.config.val_every_n_steps
     if given.accumulate_grad_batches < 1:
         raise UsageError("--trainer.accumulate_grad_batches must be at least 1.")
+    if (given.gradient_clip_val or 0) < 0:
+        raise UsageError("--trainer.gradient_clip_val must be at least 0.")
     if given.val_check_interval not in (None, 1.0) or isinstance(given.val_check_interval, int):
         raise UsageError(
             "--trainer.val_check_interval counts batches, which changes with accumulation. Use --val_every_n_steps."

@@ -7,6 +7,7 @@ import torch
 from tests import tiny
 
 os.environ.update(WANDB_MODE="disabled", AWS_EC2_METADATA_DISABLED="true", OMP_NUM_THREADS="1")
+os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
 torch.set_num_threads(1)
 
 

@@ -119,7 +119,8 @@ class Reader:
         """Announce a guess. It is known only once the file has been read to its end."""
         if file.guessed:
             self.account.warnings.append(
-                f"{file.name} is not UTF-8; guessed the encoding {file.encoding}. If that is wrong, give --data.encoding."
+                f"{file.name} is not UTF-8; guessed the encoding {file.encoding}. "
+                "If that is wrong, give --data.encoding."
             )
 
     def _shard_records(self, shard: Shard) -> Iterator[Record]:
@@ -178,7 +179,8 @@ class Reader:
                 if at or (not is_usual_header(sample[at], self.roles) and not self.options.header):
                     above = f", and the {at} row(s) above it as a title" if at else ""
                     self.account.warnings.append(
-                        f"{name}: took {table.unit} {sound[at].line} as the header{above}. If it is data, pass --data.header false."
+                        f"{name}: took {table.unit} {sound[at].line} as the header{above}. "
+                        "If it is data, pass --data.header false."
                     )
                 head = head[head.index(sound[at]) + 1 :]
                 names, sample = sample[at], sample[at + 1 :]

@@ -10,7 +10,20 @@ from filelock import FileLock
 
 from datamodules.errors import DataError
 
-_VERSION_FIELDS = ("size", "ETag", "etag", "md5Hash", "generation", "LastModified", "Last-Modified", "last_modified", "updated", "mtime", "created", "blob_id")  # fmt: skip
+_VERSION_FIELDS = (
+    "size",
+    "ETag",
+    "etag",
+    "md5Hash",
+    "generation",
+    "LastModified",
+    "Last-Modified",
+    "last_modified",
+    "updated",
+    "mtime",
+    "created",
+    "blob_id",
+)
 
 
 def is_url(source: str) -> bool:

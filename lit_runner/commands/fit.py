@@ -41,7 +41,8 @@ class _Fit:
         checkpoint = ranks.each(lambda: self._load_data(start, path))
         if checkpoint and self._has_finished(start, checkpoint) and ranks.first(lambda: self._has_results(start)):
             console.say(
-                f"The run in {self.folder.name} has already finished, at step {start.step:,}; nothing was trained. To go on, {self._way_to_go_on(checkpoint)}."
+                f"The run in {self.folder.name} has already finished, at step {start.step:,}; "
+                f"nothing was trained. To go on, {self._way_to_go_on(checkpoint)}."
             )
             self._say_result(best_score(checkpoint))
             return
@@ -90,7 +91,8 @@ class _Fit:
         stock = type(self.model).__module__.startswith("lit_models") and not self.cli.config.trainer.callbacks
         if stock and self.saver.monitor not in (None, *scores):
             raise UsageError(
-                f"--checkpoint.monitor {self.saver.monitor} is not a score of this task. Choose one of: {', '.join(scores[:-2])}."
+                f"--checkpoint.monitor {self.saver.monitor} is not a score of this task. Choose one of: "
+                f"{', '.join(scores[:-2])}."
             )
 
     def _outputs(self, step: int) -> dict[str, Any]:
@@ -110,7 +112,10 @@ class _Fit:
     def _way_to_go_on(self, checkpoint: dict[str, Any]) -> str:
         if checkpoint["global_step"] < position.total_steps(self.trainer):
             return "raise --checkpoint.patience"
-        return f"raise --trainer.{'max_steps' if 0 <= self.trainer.max_steps <= checkpoint['global_step'] else 'max_epochs'}"
+        return (
+            "raise "
+            f"--trainer.{'max_steps' if 0 <= self.trainer.max_steps <= checkpoint['global_step'] else 'max_epochs'}"
+        )
 
     def _announce(self, start: resume.Start) -> None:
         trainer, total = self.trainer, position.total_steps(self.trainer)
@@ -124,7 +129,8 @@ class _Fit:
             log.info("%s: %s examples, %s", name, f"{len(split.examples):,}", origin if not files else f"from {origin}")
         if total < trainer.max_steps:
             log.warning(
-                "--trainer.max_epochs %d ends the run before --trainer.max_steps. Pass --trainer.max_epochs -1 to count in steps alone.",
+                "--trainer.max_epochs %d ends the run before --trainer.max_steps. "
+                "Pass --trainer.max_epochs -1 to count in steps alone.",
                 trainer.max_epochs,
             )
         weights = sum(each.numel() for each in self.model.parameters() if each.requires_grad)

@@ -55,9 +55,15 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
         if blank := sum(account.blank for account in split.accounts):
             yield f"  blank documents skipped: {blank:,}"
     else:
-        yield f"  input tokens: {_lengths(summary.input_lengths)}; {summary.cut_inputs:,} truncated at {data.max_input_length:,}"
+        yield (
+            f"  input tokens: {_lengths(summary.input_lengths)}; "
+            f"{summary.cut_inputs:,} truncated at {data.max_input_length:,}"
+        )
     if summary.target_lengths:
-        yield f"  target tokens: {_lengths(summary.target_lengths)}; {summary.cut_targets:,} truncated at {data.max_target_length:,}"
+        yield (
+            f"  target tokens: {_lengths(summary.target_lengths)}; "
+            f"{summary.cut_targets:,} truncated at {data.max_target_length:,}"
+        )
     yield f"  characters that the tokenizer cannot spell: {unspelled_characters(summary) or 'none'}"
     if name != "train" and not chunked:
         yield f"  rows whose input is also in train: {shared_rows(data.splits['train'], split):,}"

@@ -51,7 +51,8 @@ def _train(passages: list[str], vocab_size: int, coverage: float, special_ids: d
             ) from None
         if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
             raise UsageError(
-                f"The text has more characters than --vocab_size {vocab_size}. Use at least {least[1]}, or lower --character_coverage."
+                f"The text has more characters than --vocab_size {vocab_size}. "
+                f"Use at least {least[1]}, or lower --character_coverage."
             ) from None
         raise UsageError(f"SentencePiece could not train: {str(error).rpartition('] ')[2]}") from None
     return model.getvalue()
@@ -96,5 +97,6 @@ def run(command: str, args: list[str]) -> None:
         vocabulary.write_files(vocabulary.to_files(tokenizer), partial)
     sampled = f"{len(passages):,} of {seen:,}" if seen > len(passages) else f"{seen:,}"
     console.say(
-        f"Wrote {len(tokenizer):,} tokens, learned from {sampled} passages. Use them with --model.tokenizer {options.out}"
+        f"Wrote {len(tokenizer):,} tokens, learned from {sampled} passages. "
+        f"Use them with --model.tokenizer {options.out}"
     )

@@ -41,6 +41,7 @@ class RemoteRunFolder(RunFolder):
             self._files, self._root = fsspec.url_to_fs(
                 url.rstrip("/"), skip_instance_cache=True, use_listings_cache=False
             )
+        self._stores_objects = url.partition("://")[0] in ("s3", "s3a", "gs", "gcs", "abfs", "az")
         self._keep = keep
         self._trains = trains
         self._mirrored: dict[str, tuple[int, int]] = {}
@@ -108,7 +109,8 @@ class RemoteRunFolder(RunFolder):
                     f"Another run is live in {self.name}. Wait for it or stop it, or choose another --run_dir."
                 )
         (self / _LEASE).write_text(self._owner)
-        self._files.makedirs(self._root, exist_ok=True)
+        if not self._stores_objects:  # There it would create a bucket out of a typing mistake.
+            self._files.makedirs(self._root, exist_ok=True)
         self._beat()
 
     def _keep_lease(self, done: threading.Event) -> None:
@@ -201,9 +203,7 @@ class RemoteRunFolder(RunFolder):
 
     def _upload(self, name: str) -> None:
         target = self._url(name)
-        if {"s3", "gs", "gcs", "abfs"} & set(
-            [self._files.protocol] if isinstance(self._files.protocol, str) else self._files.protocol
-        ):
+        if self._stores_objects:
             self._files.put_file(str(self / name), target)  # An object appears whole or not at all.
             return
         self._files.makedirs(posixpath.dirname(target), exist_ok=True)

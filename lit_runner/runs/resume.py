@@ -167,7 +167,8 @@ def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start:
         listed = "; ".join(map(str, refused[:4])) + (f"; and {len(refused) - 4} more" if len(refused) > 4 else "")
         if start.branches:
             raise UsageError(
-                f"Cannot continue from {start.checkpoint} with a change of {listed}. Put it back, or train from that run's model folder with --model.pretrained."
+                f"Cannot continue from {start.checkpoint} with a change of {listed}. "
+                "Put it back, or train from that run's model folder with --model.pretrained."
             )
         branch = (
             f" branch off with --ckpt_path {folder.shown(LAST)} and a new --run_dir,"
@@ -186,7 +187,8 @@ def require_same_data(checkpoint: dict[str, Any], data: TextDataModule, folder: 
     saved = checkpoint.get(type(data).__qualname__)
     if saved is None:
         raise UsageError(
-            f"The checkpoint was not trained with a {type(data).__name__}. To train from its weights, give its model folder as --model.pretrained."
+            f"The checkpoint was not trained with a {type(data).__name__}. "
+            "To train from its weights, give its model folder as --model.pretrained."
         )
     try:
         data.require_same_plan(saved)
@@ -194,5 +196,6 @@ def require_same_data(checkpoint: dict[str, Any], data: TextDataModule, folder: 
         raise UsageError(f"{folder.name}: {error.args[0].partition('. ')[0]}. Put it back, {_START_ANEW}") from None
     if saved["val"] != data.state_dict()["val"]:
         raise UsageError(
-            f"{folder.name}: the content of --data.val has changed, so its scores could not be compared. Put it back, {_START_ANEW}"
+            f"{folder.name}: the content of --data.val has changed, so its scores could not be compared. "
+            f"Put it back, {_START_ANEW}"
         )

@@ -27,8 +27,9 @@ _READING = {
 _COLUMNS = {"data.input_column", "data.target_column", "data.pair_column"}
 _OF_THE_TRAINER = {"trainer.gradient_clip_val", "trainer.gradient_clip_algorithm", "trainer.limit_train_batches"}
 TUNABLE = {
-    "model.lr", "model.weight_decay", "model.betas", "model.eps", "model.schedule", "model.warmup_steps", "model.dropout",
-    "model.label_smoothing", "model.scale_parameter", "trainer.gradient_clip_val", "trainer.gradient_clip_algorithm",
+    "model.lr", "model.weight_decay", "model.betas", "model.eps", "model.schedule", "model.warmup_steps",
+    "model.dropout", "model.label_smoothing", "model.scale_parameter",
+    "trainer.gradient_clip_val", "trainer.gradient_clip_algorithm",
 }  # fmt: skip
 """These define the run, but a checkpoint can be continued with other values into a new folder."""
 
@@ -86,7 +87,10 @@ class Change:
     new: Any
 
     def __str__(self) -> str:
-        return f"--{self.name} from {json.dumps(self.old, ensure_ascii=False)} to {json.dumps(self.new, ensure_ascii=False)}"
+        return (
+            f"--{self.name} from {json.dumps(self.old, ensure_ascii=False)} to "
+            f"{json.dumps(self.new, ensure_ascii=False)}"
+        )
 
     @property
     def defines_the_run(self) -> bool:

@@ -13,7 +13,20 @@ from datamodules.loader import StepLoader
 from lit_runner.loggers import jsonl
 from lit_runner.runs.folder import RunFolder
 from tests.support import (
-    TASKS, Crash, Interrupt, assert_same_run, checkpoint, contents, exit_status, logged, read_jsonl, refusal, run, sample_part, task, with_callback,
+    TASKS,
+    Crash,
+    Interrupt,
+    assert_same_run,
+    checkpoint,
+    contents,
+    exit_status,
+    logged,
+    read_jsonl,
+    refusal,
+    run,
+    sample_part,
+    task,
+    with_callback,
 )  # fmt: skip
 
 

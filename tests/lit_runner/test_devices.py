@@ -1,0 +1,188 @@
+"""The number of processes, and how the model is spread over them, change the speed alone."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from lightning import Callback
+
+from tests.support import (
+    ROOT,
+    TASKS,
+    Interrupt,
+    assert_same_run,
+    checkpoint,
+    exit_status,
+    finish,
+    free_port,
+    logged,
+    read_jsonl,
+    run,
+    sample_part,
+    spawn,
+    task,
+    with_callback,
+    write_csv,
+)  # fmt: skip
+from tests.wandb_file import OfflineRun
+
+FSDP2 = ["--config", "hardware/fsdp2"]
+
+
+def steady(name, models, **options):
+    """Dropout off, a batch that no device count divides, and an epsilon that keeps Adam from magnifying rounding."""
+    settings = {
+        "model__dropout": 0.0,
+        "model__eps": 1e-3,
+        "model__weight_decay": 0.1,
+        "data__global_batch_size": 13,
+        "data__eval_batch_size": 11,
+        "val_every_n_steps": 3,
+    }
+    return task(name, models, **settings | {"data__test": str(sample_part(name, "val"))} | options)
+
+
+def launch(jobs, processes, *torchrun, cwd=None):
+    path = Path.cwd() / "jobs.json"
+    path.write_text(json.dumps([list(map(str, job)) for job in jobs]))
+    where = torchrun or ("--nnodes=1", f"--master-port={free_port()}")
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1", *where]
+    return spawn(ROOT / "tests/jobs.py", path, launcher=launcher, cwd=cwd)
+
+
+def run_on(processes, jobs, statuses=None):
+    output = finish(launch(jobs, processes))
+    for rank in range(processes):
+        assert json.loads(Path(f"jobs.json.{rank}").read_text()) == (statuses or [0] * len(jobs)), output
+
+
+def assert_close_runs(ours, theirs):
+    for our_row, their_row in zip(logged(ours), logged(theirs), strict=True):
+        assert our_row == pytest.approx(their_row, abs=1e-4), ours
+    predictions = [read_jsonl(f"{folder}/test_predictions.jsonl") for folder in (ours, theirs)]
+    for our_row, their_row in zip(*predictions, strict=True):
+        assert our_row == pytest.approx(their_row, abs=1e-4), ours
+    torch.testing.assert_close(checkpoint(ours)["state_dict"], checkpoint(theirs)["state_dict"], atol=1e-4, rtol=0)
+
+
+class AssertSharded(Callback):
+    def on_train_batch_start(self, trainer, module, *_):
+        held = sum(each.to_local().numel() for each in module.parameters())
+        assert held < 1.1 * sum(each.numel() for each in module.parameters()) / trainer.world_size
+
+
+def test_two_and_three_processes_and_fsdp2_equal_one(models):
+    variants = {name: steady(name, models) for name in TASKS}
+    variants["lora"] = steady("qna", models, model__lora_rank=2, model__pretrained=models["flan"], model__num_beams=2)
+    variants["adafactor"] = steady(
+        "qna",
+        models,
+        model__optimizer="adafactor",
+        model__eps=...,
+        model__scale_parameter=True,
+        trainer__gradient_clip_algorithm="value",
+    )
+
+    def job(name, folder, *more, stop_at=None):
+        stop = [with_callback(Interrupt, step=stop_at, rank=1 if folder != "grown" else 0)] if stop_at else []
+        return ["fit", *variants[name], f"--run_dir={name}-{folder}", *more, *stop]
+
+    for name in variants:
+        run(*job(name, "one"))
+        assert exit_status(*job(name, "grown", stop_at=2)) == 143
+    accumulate, sharded = "--trainer.accumulate_grad_batches=2", [*FSDP2, with_callback(AssertSharded)]
+    whole = [job(name, "two", accumulate) for name in TASKS] + [job(name, "grown", *sharded) for name in variants]
+    begun = [job(name, "three", stop_at=2) for name in variants] + [
+        job(name, "shrunk", *sharded, accumulate, stop_at=4) for name in variants
+    ]
+    run_on(2, whole + begun, [0] * len(whole) + [143] * len(begun))
+    run_on(
+        3,
+        [job(name, "three", *(sharded if name in ("mlm", "adafactor") else ())) for name in variants]
+        + [job("mlm", "all three")],
+    )
+    for name in variants:
+        run(*job(name, "shrunk"))
+        for folder in {"grown", "three", "shrunk", "two" if name in TASKS else "three"}:
+            assert_close_runs(f"{name}-{folder}", f"{name}-one")
+    assert_close_runs("mlm-all three", "mlm-one")
+
+
+def test_two_nodes_that_share_no_folder_equal_one_process(models):
+    write_csv("one.csv", [("question",), ("Only one row?",)])
+    args = steady("qna", models, data__num_workers=2, wandb__mode="offline")
+    run("fit", *args, "--run_dir=one", "--wandb.mode=disabled")
+    jobs = [
+        ["fit", *args, with_callback(Interrupt, step=4, rank=1)],
+        ["fit", *args],
+        ["predict", *args, f"--data.predict={Path.cwd()}/one.csv"],
+    ]
+    port, nodes = free_port(), []
+    for node in range(2):
+        Path(f"node{node}").mkdir()
+        nodes.append(launch(jobs, 1, "--nnodes=2", f"--node-rank={node}", f"--master-port={port}", cwd=f"node{node}"))
+    outputs = [finish(node) for node in nodes]
+    assert [json.loads(Path(f"jobs.json.{rank}").read_text()) for rank in range(2)] == [[143, 0, 0]] * 2, outputs
+    assert_close_runs("node0/run", "one")
+    assert len(read_jsonl("node0/run/predictions.jsonl")) == 1
+    assert os.listdir("node1") == []
+    assert OfflineRun(Path("node0/run")).steps("train_loss") == list(range(1, 9))
+
+
+def test_a_signal_to_either_rank_stops_both_and_the_resume_is_exact(models):
+    args = task(
+        "qna",
+        models,
+        trainer__devices=2,
+        trainer__accumulate_grad_batches=2,
+        trainer__log_every_n_steps=3,
+        overwrite=True,
+    )
+
+    def start(*more):
+        return spawn(ROOT / "run.py", "fit", *args, *more)
+
+    finish(start("--run_dir=unbroken"))
+    output = finish(start(with_callback(Interrupt, step=4, rank=1)), 143)
+    assert "step 4 is saved" in output
+    assert "Traceback" not in output
+    finish(start("--overwrite=false", with_callback(Interrupt, step=10, rank=0, when="validation")), 143)
+    assert "Continuing from step 10" in finish(start("--overwrite=false"))
+    assert_same_run("run", "unbroken")
+
+
+def test_ctrl_c_reaches_the_whole_process_group_and_still_saves(models):
+    args = task(
+        "qna", models, trainer__devices=2, trainer__max_epochs=9999, data__num_workers=2, val_every_n_steps=99999
+    )
+    process = spawn(ROOT / "run.py", "fit", *args, start_new_session=True)
+    while not Path("run/metrics.jsonl").exists() and process.poll() is None:
+        time.sleep(0.1)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in finish(process, 130)
+    assert checkpoint("run")["global_step"] == max(logged("run", "train_loss"))
+
+
+def test_a_mistake_on_several_devices_is_one_message(models):
+    output = finish(
+        spawn(ROOT / "run.py", "fit", *task("qna", models, trainer__devices=2, data__train="absent.csv")), 2
+    )
+    assert output.count("error:") == 1
+    assert "Traceback" not in output
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("overlay", ["gpus", "nodes", "fsdp2"])
+def test_gpus_equal_the_cpu(models, name, overlay):
+    run("fit", *steady(name, models, run_dir="cpu"))
+    finish(
+        spawn(
+            ROOT / "run.py", "fit", *steady(name, models, trainer__accelerator="gpu"), "--config", f"hardware/{overlay}"
+        )
+    )
+    assert logged("run", "train_loss") == pytest.approx(logged("cpu", "train_loss"), abs=1e-3)

@@ -1,0 +1,126 @@
+import json
+import shutil
+from pathlib import Path
+
+import fsspec
+import pytest
+from moto.server import ThreadedMotoServer
+
+from callbacks import SaveError
+from lit_runner.runs import remote_folder
+from lit_runner.runs.remote_folder import RemoteRunFolder
+from tests.support import (
+    Crash,
+    Interrupt,
+    assert_same_run,
+    exit_status,
+    free_port,
+    refusal,
+    run,
+    sample_part,
+    task,
+    with_callback,
+)
+
+
+@pytest.fixture(scope="module")
+def s3():
+    port = free_port()
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "testing")
+        patch.setattr(remote_folder, "HEARTBEAT_SECONDS", 0.3)
+        files = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
+        files.mkdir("bucket")
+        yield files
+    server.stop()
+
+
+def test_a_run_on_s3_continues_from_machine_to_machine(models, s3, capsys):
+    s3.put_file(str(sample_part("qna", "train")), "bucket/data/train.csv")
+    s3.put_file(str(sample_part("qna", "val")), "bucket/data/val.csv")
+    args = task("qna", models, data__train="s3://bucket/data", checkpoint__every_n_steps=3, checkpoint__keep=2)
+    run("fit", *args, "--run_dir=unbroken")
+    args.append("--run_dir=s3://bucket/run")
+    assert exit_status("fit", *args, "--data.cache_dir=first", with_callback(Interrupt, step=7)) == 143
+    with pytest.raises(Crash):
+        run("fit", *args, "--data.cache_dir=second", with_callback(Interrupt, step=14, how="crash"))
+    s3.pipe_file("bucket/run/.lease", b"a machine that was killed")
+    capsys.readouterr()
+    run("fit", "--config=s3://bucket/run/config.yaml", "--data.cache_dir=first")
+    assert "Continuing from step 12" in capsys.readouterr().err
+
+    s3.get("bucket/run", "fetched", recursive=True)
+    assert_same_run("fetched", "unbroken")
+    assert sorted(path.name for path in Path("fetched/checkpoints").iterdir()) == [
+        "best.ckpt",
+        "last.ckpt",
+        "step-15.ckpt",
+        "step-18.ckpt",
+    ]
+    assert Path("fetched/model/model.safetensors").read_bytes() == Path("unbroken/model/model.safetensors").read_bytes()
+    run("fit", *args, "--data.cache_dir=third")
+    assert "already finished" in capsys.readouterr().out
+    run(
+        "predict",
+        "--config=s3://bucket/run/config.yaml",
+        "--data.cache_dir=fourth",
+        "--data.predict=s3://bucket/data/val.csv",
+    )
+    assert len(s3.cat_file("bucket/run/predictions.jsonl").splitlines()) == 12
+
+    s3.pipe_file("bucket/run/notes.txt", b"mine")
+    run("fit", *args, "--data.cache_dir=second", "--overwrite=true", "--trainer.max_steps=1")
+    assert [name.rpartition("/")[2] for name in s3.find("bucket/run/checkpoints")] == ["best.ckpt", "last.ckpt"]
+    assert s3.exists("bucket/run/notes.txt")
+
+
+def test_a_failed_upload_is_loud_and_the_local_copy_carries_on(models, s3, capsys, monkeypatch):
+    args = task("qna", models, run_dir="s3://bucket/outage", data__cache_dir="cache")
+    upload = RemoteRunFolder._upload
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            RemoteRunFolder, "_upload", lambda self, name: 1 / 0 if name.endswith(".ckpt") else upload(self, name)
+        )
+        assert exit_status("fit", *args) == 1
+    assert "Cannot reach the run folder s3://bucket/outage" in capsys.readouterr().err
+    run("fit", *args)
+    assert "Continuing from step 10" in capsys.readouterr().err
+    assert json.loads(s3.cat_file("bucket/outage/run.json"))["step"] == 20
+
+
+def test_a_damaged_last_on_s3_names_a_whole_one_there(models, s3, capsys):
+    args = task(
+        "qna",
+        models,
+        run_dir="s3://bucket/damaged",
+        data__cache_dir="cache",
+        checkpoint__every_n_steps=2,
+        checkpoint__keep=1,
+    )
+    assert exit_status("fit", *args, with_callback(Interrupt, step=5)) == 143
+    s3.pipe_file("bucket/damaged/checkpoints/last.ckpt", b"damaged")
+    shutil.rmtree("cache")
+    whole = "s3://bucket/damaged/checkpoints/step-4.ckpt"
+    assert whole in refusal(capsys, "fit", *args)
+    shutil.rmtree("cache")
+    run("fit", *args, f"--ckpt_path={whole}")
+    assert "Continuing from step 4" in capsys.readouterr().err
+
+
+def test_a_run_that_is_live_on_another_machine_is_refused(models, s3, capsys):
+    other = RemoteRunFolder("s3://bucket/live", Path("other"), keep=0, trains=True)
+    with other.claimed():
+        assert "Another run is live" in refusal(capsys, "fit", *task("qna", models, run_dir="s3://bucket/live"))
+        other._owner = "no longer the holder"
+        with pytest.raises(SaveError, match="taken over"):
+            other.publish()
+
+
+def test_a_url_that_leads_nowhere_is_refused(models, s3, capsys):
+    assert "s3://absent/run" in refusal(capsys, "fit", *task("qna", models, run_dir="s3://absent/run"))
+    assert not s3.exists("absent")
+    assert "unknown" in refusal(capsys, "fit", *task("qna", models, run_dir="unknown://bucket/run"))

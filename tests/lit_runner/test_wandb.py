@@ -1,0 +1,91 @@
+import json
+from pathlib import Path
+
+import pytest
+import wandb
+
+from lit_runner.loggers import wandb as ours
+from tests.support import Crash, Interrupt, logged, run, task, with_callback
+from tests.wandb_file import OfflineRun
+
+SIX_KEYS = (
+    "train_loss",
+    "learning_rate",
+    "eval_loss",
+    "eval_acc",
+    "train_specialization_metric",
+    "eval_specialization_metric",
+)
+
+
+@pytest.fixture(autouse=True)
+def _no_key_and_no_server(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("NETRC", "absent")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    yield
+    wandb.teardown()
+
+
+def test_pretraining_logs_its_keys_config_and_heat_map_offline_where_there_is_no_key(models, capsys, monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    run("fit", *task("mlm", models, trainer__max_steps=2, wandb__project="rivers", wandb__tags=["a"]))
+    assert "wandb sync run/wandb/offline-run-" in capsys.readouterr().err
+    offline = OfflineRun(Path("run"))
+    for key in (*SIX_KEYS, "eval_specialization_head_0"):
+        assert (
+            {row["trainer/global_step"]: row[key] for row in offline.history if key in row} == logged("run", key) != {}
+        )
+    assert offline.steps("specialization_heat_map.filenames") == [0, 2]
+    assert (
+        offline.config["model.lr"],
+        offline.config["data.noise_density"],
+        offline.config["architecture"]["d_model"],
+    ) == (0.003, 0.15, 32)
+    assert (offline.starts[0].project, list(offline.starts[0].tags)) == ("rivers", ["a"])
+
+
+def test_one_id_lasts_across_a_crash_and_a_fresh_fit_gets_another(models, monkeypatch):
+    # On SageMaker, wandb would choose an id of its own.
+    monkeypatch.setenv("SM_TRAINING_ENV", "{}")
+    monkeypatch.setenv("TRAINING_JOB_NAME", "job")
+    args = task("qna", models)
+    with pytest.raises(Crash):
+        run("fit", *args, with_callback(Interrupt, step=15, how="crash"))
+    run("fit", *args)
+    offline = OfflineRun(Path("run"))
+    first_id = json.loads(Path("run/run.json").read_text())["id"]
+    assert {start.run_id for start in offline.starts} == {first_id}
+    assert offline.steps("train_loss") == [*range(1, 15), *range(11, 21)]
+    run("fit", *args, "--overwrite=true", "--trainer.max_steps=1")
+    assert first_id not in {start.run_id for start in OfflineRun(Path("run")).starts}
+
+
+def test_with_a_key_it_goes_online_and_falls_back_when_that_fails(models, capsys, monkeypatch):
+    modes, start = [], ours._start_run
+
+    def unreachable(mode, *rest):
+        modes.append(mode)
+        if mode == "online":
+            raise wandb.errors.CommError("timed out")
+        return start(mode, *rest)
+
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setattr(ours, "_start_run", unreachable)
+    run("fit", *task("qna", models, trainer__max_steps=1))
+    assert modes == ["online", "offline"]
+    assert "W&B cannot be reached" in capsys.readouterr().err
+
+
+def test_a_failure_while_logging_costs_one_warning(models, capsys, monkeypatch):
+    monkeypatch.setattr(wandb.Run, "log", lambda *_, **__: 1 / 0)
+    run("fit", *task("qna", models, trainer__max_steps=3))
+    assert capsys.readouterr().err.count("W&B failed") == 1
+    assert list(logged("run", "train_loss")) == [1, 2, 3]
+
+
+def test_it_can_be_switched_off(models):
+    run("fit", *task("qna", models, trainer__max_steps=1, wandb__mode="disabled"))
+    assert not Path("run/wandb").exists()
