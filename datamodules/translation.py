@@ -94,6 +94,7 @@ class TranslationDataModule(TextToTextDataModule):
     def shard_groups(self, split: str) -> list[list[Shard]]:
         """Tables as they are, and each line-aligned source followed by its translation."""
         shards = [shard for group in super().shard_groups(split) for shard in group]
+        tables: list[Shard] = []
         if self.targets.given.get(split):
             translations = [shard for source in self.targets.shards(split) for shard in source]
             if len(translations) != len(shards):
@@ -101,7 +102,7 @@ class TranslationDataModule(TextToTextDataModule):
                     f"--data.{split} has {len(shards)} file(s) and --data.{split}_target has {len(translations)}. "
                     "Give one for each."
                 )
-            tables, pairs = [], list[tuple[Shard, Shard | None]](zip(shards, translations, strict=True))
+            pairs: list[tuple[Shard, Shard | None]] = list(zip(shards, translations, strict=True))
         else:
             tables, pairs = self._paired_by_name(split, shards)
         self._translations |= {(split, source.name): target for source, target in pairs}

@@ -10,7 +10,6 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
-from torchmetrics import Metric
 
 from datamodules.batch import IGNORE, Batch
 from lit_models import position
@@ -110,7 +109,7 @@ class TextModule(StoredModule):
         )
         self.label_smoothing = label_smoothing
         self.losses = LossTally()
-        self.eval_metrics = nn.ModuleDict({"loss": Ratio()})
+        self.eval_metrics: Any = nn.ModuleDict({"loss": Ratio()})
         self.total_steps = math.inf
         self.step_logs = False
         self._step = 0
@@ -130,7 +129,6 @@ class TextModule(StoredModule):
         """The scores of a whole split, over all devices. The metrics then start anew."""
         scores = {}
         for name, metric in self.eval_metrics.items():
-            assert isinstance(metric, Metric)
             scores[name] = float(metric.compute())
             metric.reset()
         return scores
@@ -165,7 +163,7 @@ class TextModule(StoredModule):
             log.warning(
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
-        if stage == "fit" and self.validates_first and not self.trainer.fast_dev_run:
+        if stage == "fit" and self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.trainer.num_sanity_val_steps = math.inf
 
     def _build_optimizer(self, steps_done: int = 0) -> tuple[Optimizer, LambdaLR]:
@@ -187,7 +185,7 @@ class TextModule(StoredModule):
         """Seed dropout from the plan, and decide whether this step logs."""
         torch.manual_seed(batch.seed)
         self._step = self.global_step + 1
-        interval = self.trainer.log_every_n_steps
+        interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         self.step_logs = self._step == self.total_steps or (interval > 0 and self._step % interval == 0)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
@@ -234,9 +232,7 @@ class TextModule(StoredModule):
     def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
         assert batch.labels is not None
         logits = self(batch)
-        loss = self.eval_metrics["loss"]
-        assert isinstance(loss, Ratio)
-        loss.update(self.loss_sum(logits, batch), (batch.labels != IGNORE).sum())
+        self.eval_metrics["loss"].update(self.loss_sum(logits, batch), (batch.labels != IGNORE).sum())
         predictions = self.score(batch, logits)
         if predictions is None and wants_predictions:
             predictions = self.predict(batch, logits)
@@ -246,10 +242,8 @@ class TextModule(StoredModule):
         """Put each prediction beside its input and target. Those for filler fall away."""
         records = []
         for place, example, prediction in zip(batch.places, batch.examples, predictions, strict=False):
-            record = {"index": place} | example.as_text() | prediction
-            records.append(
-                record if record["input"].strip() else {"index": place} | example.as_text() | {"prediction": ""}
-            )
+            has_input = prediction.get("input", example.text).strip()
+            records.append({"index": place} | example.as_text() | (prediction if has_input else {"prediction": ""}))
         return records
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class BertClassifier(TextModule):
     def _first_position(self) -> int:
         return self.config.pad_token_id + 1 if self.config.model_type in _ROBERTA_FAMILY else 0
 
-    def build_model(self) -> nn.Module:
+    def build_model(self) -> Any:
         """The model, with a head for the classes."""
         known = self.pretrained_labels
         names = self.label_names = self.label_names or known

@@ -31,7 +31,7 @@ def frozen_digest(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for parameter in model.parameters():
         if not parameter.requires_grad:
-            digest.update(parameter.detach().to("cpu", torch.float32).contiguous().numpy())
+            digest.update(parameter.detach().to("cpu", torch.float32).contiguous().numpy().data)
     return digest.hexdigest()
 
 

@@ -31,7 +31,8 @@ def shard(root: nn.Module, mesh: Any, entry_points: Iterable[str]) -> None:
 
     for block in _blocks(root):
         fully_shard(block, mesh=mesh)
-    fully_shard(root, mesh=mesh)
+    # By default the root keeps its embeddings whole after a forward pass that has no backward one.
+    fully_shard(root, mesh=mesh, reshard_after_forward=True)
     for name in entry_points:
         register_fsdp_forward_method(root, name)
 

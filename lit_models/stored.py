@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 import torch
 from lightning import LightningModule
 from lightning.fabric.utilities.seed import reset_seed
-from torch import nn
 
 from lit_models.backbone import Backbone
 from lit_models.checkpoints import FORMAT, KEY, read_checkpoint
@@ -16,7 +15,7 @@ from lit_models.errors import ModelError
 from lit_models.sharding import is_sharded, shard
 
 
-def _family(cls: type) -> Iterator[type]:
+def _family(cls: Any) -> Iterator[Any]:
     yield cls
     for subclass in cls.__subclasses__():
         yield from _family(subclass)
@@ -80,7 +79,7 @@ class StoredModule(LightningModule):
         positions = getattr(self.config, "max_position_embeddings", None) or -1
         return positions if positions > 0 else 2**31
 
-    def build_model(self) -> nn.Module:
+    def build_model(self) -> Any:
         """Load the model. A task may then adjust it."""
         return self.backbone.build()
 

@@ -3,12 +3,13 @@
 import difflib
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import fsspec
+import yaml
 
 from datamodules.sources.locate import bundled_configs
 from datamodules.sources.remote import is_url, without_secrets
@@ -51,6 +52,20 @@ def _fetched_config(url: str, copy: Path) -> Path:
     return copy
 
 
+def _require_yaml(path: Path, given: str) -> None:
+    """The parser's own message would not say which of the configs is broken."""
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, OSError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        raise UsageError(
+            f"{without_secrets(given)}{where} cannot be read as YAML: {getattr(error, 'problem', error)}."
+        ) from None
+    if not isinstance(content, dict):
+        raise UsageError(f"{without_secrets(given)} is no config: it holds no settings.")
+
+
 @contextmanager
 def resolved(args: list[str]) -> Iterator[Arguments]:
     """Find each `--config`: a file, a run folder, a URL or a bundled name."""
@@ -68,6 +83,7 @@ def resolved(args: list[str]) -> Iterator[Arguments]:
                 raise UsageError("--config needs a file, or the name of a bundled config such as qna.")
             remote = is_url(given)
             path = _fetched_config(given, Path(downloads) / f"{len(configs)}.yaml") if remote else _local_config(given)
+            _require_yaml(path, given)
             if not configs:
                 result.name = Path(given).stem
             if given.endswith(f"/{CONFIG}") if remote else path.name == CONFIG and is_run_config(path):
@@ -77,11 +93,11 @@ def resolved(args: list[str]) -> Iterator[Arguments]:
         yield result
 
 
-def short_error(message: str, options: Iterable[str]) -> UsageError:
+def short_error(message: str, options: Iterable[str], positionals: Collection[str] = ()) -> UsageError:
     """Boil one of jsonargparse's messages, which can list every type that it tried, down to a line."""
     known = sorted(options)
     if unknown := re.search(
-        r"(?:Unrecognized arguments: |Option '|option '|[Kk]ey '|Unrecognized option: )(?:--)?([\w.+-]+)", message
+        r"(?:[Uu]nrecognized arguments: |Option '|option '|[Kk]ey '|Unrecognized option: )(?:--)?([\w.+-]+)", message
     ):
         section = re.search(r'(?:key "|argument --)(model|data)\b', message)
         name = unknown[1].replace("init_args.", "")
@@ -91,15 +107,26 @@ def short_error(message: str, options: Iterable[str]) -> UsageError:
             return UsageError(
                 f"There is no option --{name}. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
             )
-    if "required" in message and re.search(r"\b(model|data)\b(?!\.)", message):
+    if "required" in message and not positionals and re.search(r"\b(model|data)\b(?!\.)", message):
         return UsageError("Name a task with --config: qna, mlm, classification, translation, or a file of your own.")
+    if missing := re.search(r"arguments are required: (.*)", message):
+        names = [name.upper() if name in positionals else f"--{name}" for name in missing[1].split(", ")]
+        return UsageError(f"Give {' and '.join(names)}. See --help.")
+    # The innermost key comes last, with the first value and the types that follow it.
     keys = re.findall(r'Parser key "([\w.]+)"', message)
-    name = ".".join(keys).replace("init_args.", "")
-    value = re.search(r"(?:Given value|Got value): (.*)", message)
-    expected = re.search(r"Subtypes: \[(.*)\]|Expected an? (.*?)(?:\. Got value|$)", message, re.MULTILINE)
+    if (
+        len(keys) == 1
+        and (base := re.search(r"class '(lit_models|datamodules)\.", message))
+        and keys[0] not in ("model", "data")
+    ):
+        keys.insert(0, "model" if base[1] == "lit_models" else "data")
+    innermost = message.rpartition("Parser key")[2]
+    value = re.search(r"(?:Given value|Got value): (.*)", innermost)
+    expected = re.search(r"Subtypes: \[(.*)\]|Expected an? (.*?)(?:\. Got value|$)", innermost, re.MULTILINE)
+    if cause := re.search(r"(Expected a dot import path|Problem with given class_path|Import path).*\n?.*", innermost):
+        return UsageError(f"--{keys[-1] if keys else 'config'}: {' '.join(cause[0].split())[:300]}")
     if keys and value and expected:
-        types = re.sub(r"<class '(\w+)'>|typing\.(?:Literal)?", r"\1", expected[1] or expected[2]).replace(
-            "NoneType", "null"
-        )
-        return UsageError(f"--{name} cannot be {value[1].strip()[:80]}. It takes: {types}.")
+        types = re.sub(r"<class '(\w+)'>|typing\.(?:Literal)?", r"\1", expected[1] or expected[2])
+        name = ".".join(keys).replace("init_args.", "")
+        return UsageError(f"--{name} cannot be {value[1].strip()[:80]}. It takes: {types.replace('NoneType', 'null')}.")
     return UsageError(" ".join(message.split())[:400])

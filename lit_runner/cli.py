@@ -11,7 +11,7 @@ from callbacks import BestCheckpoint
 from datamodules import ClassificationDataModule, TextDataModule
 from lit_models import BertClassifier, TextModule
 from lit_runner import arguments
-from lit_runner.errors import UsageError
+from lit_runner.errors import UsageError, exit_status
 from lit_runner.loggers.wandb import WandbOptions
 from lit_runner.runs.settings import Settings, option_defaults, with_absolute_paths
 
@@ -73,6 +73,7 @@ class TextCLI(LightningCLI):
                     "prog": f"lit-text {command}",
                     "usage": "%(prog)s --config CONFIG [options]",
                     "description": None,
+                    "allow_abbrev": False,
                     "dump_header": None,
                 },
                 args=resolved.args,
@@ -185,7 +186,14 @@ class TextCLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         """Build all but the trainer, which needs the run folder."""
-        self.config_init: Namespace = self.parser.instantiate(self.config)
+        try:
+            self.config_init: Namespace = self.parser.instantiate(self.config)
+        except ValueError as wrapped:
+            # jsonargparse buries a constructor's error under a list of the types that it tried.
+            cause: BaseException | None = wrapped
+            while cause is not None and exit_status(cause) is None:
+                cause = cause.__cause__ or cause.__context__
+            raise cause or wrapped from None
         self.model, self.datamodule = self.config_init.model, self.config_init.data
         if isinstance(self.model, BertClassifier) != isinstance(self.datamodule, ClassificationDataModule):
             model, data = type(self.model).__name__, type(self.datamodule).__name__

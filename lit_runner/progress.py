@@ -125,7 +125,7 @@ class StepProgress(ProgressBar):
         while self._bars:
             self._close(trainer, pl_module)
 
-    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end  # type: ignore[assignment]
     on_train_end = on_test_end = on_predict_end = _close
 
 

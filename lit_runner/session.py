@@ -8,6 +8,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 from callbacks import Preemption, Specialization
@@ -46,6 +47,10 @@ def _device_options(given: Any) -> dict[str, Any]:
         options = {"num_nodes": int(os.environ["WORLD_SIZE"]) // per_node} | (
             {"devices": per_node} if given.devices == "auto" else {}
         )
+    if str(given.precision) in ("16", "16-mixed") and device_type_of(given.accelerator) == "cpu":
+        # Lightning would swap in bf16, although PyTorch has fp16 and loss scaling on the CPU.
+        plugins = given.plugins if isinstance(given.plugins, list) else [given.plugins] if given.plugins else []
+        options |= {"precision": None, "plugins": [*plugins, MixedPrecision("16-mixed", "cpu")]}
     if given.strategy == "fsdp2":
         from lit_runner.hardware.fsdp2 import FSDP2Strategy
 

@@ -26,7 +26,7 @@ def test_adding_a_task(models, monkeypatch):
     monkeypatch.syspath_prepend(".")
     write_csv("news.csv", [("headline", "article"), *(("river", f"The water rose on day {n}.") for n in range(99))])
     run("fit", "--config=headlines.yaml", "--data.train=news.csv", "--run_dir=run", "--model.lr=0.03")
-    assert list(logged("run", "eval_recall")) == [3, 6, 9]
+    assert list(logged("run", "eval_recall")) == [4, 8, 12]
     assert Path("run/model/model.safetensors").exists()
 
 

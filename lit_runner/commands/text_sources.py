@@ -24,7 +24,7 @@ class TextParser(ArgumentParser):
     """Has the `--data.` options that say how files are read, under the names that `fit` has."""
 
     def __init__(self, command: str, description: str) -> None:
-        super().__init__(prog=f"lit-text {command}", description=description)
+        super().__init__(prog=f"lit-text {command}", description=description, allow_abbrev=False)
         self.add_argument(
             "--data.input_column",
             type=int | str | None,
@@ -54,7 +54,8 @@ class TextParser(ArgumentParser):
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """Raise, where argparse would print the whole usage."""
-        raise short_error(message, (action.dest for action in self._actions))
+        positionals = [action.dest for action in self._actions if not action.option_strings]
+        raise short_error(message, (action.dest for action in self._actions), positionals)
 
 
 def read_texts(sources: list[str], options: Namespace, both_sides: bool = False) -> Iterator[str]:

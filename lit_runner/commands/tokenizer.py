@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import sentencepiece
 
@@ -31,7 +31,7 @@ def _passages(texts: Iterable[str]) -> Iterator[str]:
         yield from [line] if len(line) <= _PASSAGE_CHARACTERS else textwrap.wrap(line, _PASSAGE_CHARACTERS)
 
 
-def _train(passages: list[str], vocab_size: int, coverage: float, special_ids: dict[str, int]) -> bytes:
+def _train(passages: list[str], vocab_size: int, coverage: float, special_ids: dict[str, Any]) -> bytes:
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(

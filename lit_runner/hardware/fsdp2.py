@@ -42,7 +42,7 @@ class FSDP2Strategy(ModelParallelStrategy):
         """Gather one tensor at a time, and keep it on the host of rank 0 alone."""
         if not isinstance(value, DTensor):
             return value
-        whole = value.detach().full_tensor()
+        whole = value.full_tensor().detach()
         return whole.to("cpu", copy=True) if self.is_global_zero else None
 
     def lightning_module_state_dict(self) -> dict[str, Any]:

@@ -168,6 +168,7 @@ def test_mbart_learns_in_fp16_and_its_bleu_is_sacrebleus(models, model, capsys):
     bleu = sacrebleu.corpus_bleu([row["prediction"] for row in rows], [[row["target"] for row in rows]])
     assert logged("run")[-1]["test_bleu"] == pytest.approx(bleu.score, abs=1e-4)
     assert bleu.score > 5
+    assert checkpoint("run")["MixedPrecision"]["scale"] > 1
     assert "tok:13a" in capsys.readouterr().err
 
 

@@ -50,7 +50,7 @@ def test_a_run_on_s3_continues_from_machine_to_machine(models, s3, capsys):
         run("fit", *args, "--data.cache_dir=second", with_callback(Interrupt, step=14, how="crash"))
     s3.pipe_file("bucket/run/.lease", b"a machine that was killed")
     capsys.readouterr()
-    run("fit", "--config=s3://bucket/run/config.yaml", "--data.cache_dir=first")
+    run("fit", "--config=s3://bucket/run/config.yaml", "--data.cache_dir=first", "--trainer.callbacks=null")
     assert "Continuing from step 12" in capsys.readouterr().err
 
     s3.get("bucket/run", "fetched", recursive=True)
