@@ -6,7 +6,7 @@ from typing import Any
 from datamodules.base import Encoder, TextDataModule
 from datamodules.cache import Encoded, Stored, Summary
 from datamodules.errors import DataError
-from datamodules.labels import class_order, require_known
+from datamodules.labels import class_order, clean_label, require_known
 from datamodules.loader import Examples
 from datamodules.sources.columns import Role
 from datamodules.sources.reader import Reader, Record
@@ -73,7 +73,7 @@ class ClassificationDataModule(TextDataModule):
             if len(record.targets) > 1 and split != "predict":
                 reader.bad_row(record.place, f"{len(record.targets)} labels where one is needed")
                 continue
-            labels = tuple(label.strip() for label in record.targets)
+            labels = tuple(map(clean_label, record.targets))
             if split != "predict":
                 seen.update(labels)
             if len(seen) > MAX_CLASSES:

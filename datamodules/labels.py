@@ -10,10 +10,15 @@ from datamodules.errors import DataError
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
 
 
+def clean_label(label: str) -> str:
+    """Without the spaces around it, and with accents in one of Unicode's two equal encodings."""
+    return unicodedata.normalize("NFC", label.strip())
+
+
 def _meaning(label: str) -> Decimal | str:
     if _NUMBER.fullmatch(label):
         return Decimal(label)
-    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
 
 
 def class_order(places: Mapping[str, str], declared: Sequence[str]) -> list[str]:

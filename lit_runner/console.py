@@ -39,7 +39,8 @@ def printable(text: str) -> str:
 def say(text: str) -> None:
     """Print a result."""
     if speaks():
-        print(printable(text), flush=True)
+        encoding = sys.stdout.encoding or "utf-8"
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def fail(text: str) -> None:

@@ -1,11 +1,11 @@
-# An mBART of 3 million weights, from nothing, that learns short sentences on a CPU. Add --data.train,
+# An mBART of 2 million weights, from nothing, that learns short sentences on a CPU. Add --data.train,
 # --model.tokenizer from "tokenizer --family mbart --vocab_size 4000", and the languages.
 model:
   class_path: Translator
   init_args:
     pretrained: configs/architectures/mbart-small.json
     from_scratch: true
-    lr: 2.0e-3
+    lr: 1.5e-3
     weight_decay: 0.05
     warmup_steps: 200
     label_smoothing: 0.1

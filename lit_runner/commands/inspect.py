@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -92,12 +93,13 @@ def _example_lines(split: Split, tokenizer: Any) -> Iterator[str]:
 
 
 def _dump(data: TextDataModule) -> None:
+    escapes = (sys.stdout.encoding or "").lower() != "utf-8"
     for shards in data.shard_groups("train"):
         for record in data.records("train", shards, data.reader("train")):
             if not (data.holds_out and data.is_held_out(record)):
                 text = record.input if isinstance(record.input, str) else list(map(int, record.input))
                 fields = text_fields(text, record.pair, record.targets)
-                print(one_line(json.dumps(fields | {"target": fields.get("target")}, ensure_ascii=False)))
+                print(one_line(json.dumps(fields | {"target": fields.get("target")}, ensure_ascii=escapes)))
 
 
 def run(command: str, args: list[str]) -> None:

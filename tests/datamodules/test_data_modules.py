@@ -155,12 +155,16 @@ def test_integer_labels_keep_their_numeric_order(classes):
     assert [example.label for example in examples(data, "train")] == [3, 2, 1, 0, 2]
 
 
+def test_both_encodings_of_an_accent_are_one_label(classes):
+    assert classes(["caf\u00e9", "cafe\u0301", "tea"]).label_names == ["caf\u00e9", "tea"]
+
+
 def test_words_for_missing_values_are_labels_like_any_other(classes):
     labels = ["NA", "null", "None", "nan", "007", "1.0"]
     assert classes(labels).label_names == sorted(labels)
 
 
-@pytest.mark.parametrize("twins", [("spam", "Spam"), ("1", "1.0"), ("07", "7"), ("a b", "a  b")])
+@pytest.mark.parametrize("twins", [("spam", "Spam"), ("1", "1.0"), ("07", "7"), ("a b", "a  b"), ("ok", "ok.")])
 def test_two_spellings_of_a_label_are_never_two_classes(classes, twins):
     with pytest.raises(
         DataError, match=rf"line 4: the label '{twins[1]}' looks like '{twins[0]}' \(train.csv, line 2\)"

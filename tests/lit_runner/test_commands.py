@@ -1,6 +1,8 @@
 """inspect, tokenizer and specialization."""
 
+import io
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,6 +55,16 @@ def test_a_dump_is_the_training_text_as_read_in_file_order(models, capsys, name)
         assert line.endswith(row["target"] or row["input"])
     run("inspect", *args, "--data.val_fraction=0.3")
     assert 0.4 * len(rows) < len(capsys.readouterr().out.splitlines()) < 0.9 * len(rows)
+
+
+def test_a_terminal_without_unicode_gets_escapes(models, monkeypatch):
+    write_csv("rows.csv", [("question", "answer"), ("Ștefan?", "Țara")])
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    for dump in (True, False):
+        run("inspect", *task("qna", models, data__train="rows.csv", data__val_fraction=0, dump=dump))
+    dumped, shown = stream.buffer.getvalue().split(b"\n", 1)
+    assert json.loads(dumped) == {"input": "Ștefan?", "target": "Țara"}
+    assert b"\\u0218" in shown
 
 
 def test_a_vocabulary_then_pretraining_from_scratch_then_qna(models):
