@@ -16,8 +16,8 @@ from datamodules.errors import DataError
 from datamodules.findings import Split, shared_rows, split_warnings
 from datamodules.loader import Examples, StepLoader
 from datamodules.plan import Plan
-from datamodules.sources.columns import Role
 from datamodules.sources.reader import Account, Reader, Record
+from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
 from datamodules.tokenizing import RowExamples, Speller, encode_rows, in_runs, input_hash, tokenizer_digest

@@ -8,8 +8,8 @@ from datamodules.cache import Encoded, Stored, Summary
 from datamodules.errors import DataError
 from datamodules.labels import class_order, clean_label, require_known
 from datamodules.loader import Examples
-from datamodules.sources.columns import Role
 from datamodules.sources.reader import Reader, Record
+from datamodules.sources.roles import Role
 from datamodules.sources.table import Shard
 from datamodules.tokenizing import RowExamples
 
@@ -17,6 +17,10 @@ MAX_CLASSES = 100_000
 _INPUT_NAMES = (
     ("text", "sentence"),
     ("sentence1", "premise", "review", "content", "message", "utterance", "tweet", "question"),
+)
+_PAIR_NAMES = (
+    ("sentence2", "hypothesis", "text_pair", "text2", "question", "question2"),
+    "For sentence pairs, give --data.pair_column.",
 )
 _LABEL_NAMES = (("label", "labels", "category", "class", "intent", "sentiment"),)
 
@@ -63,8 +67,8 @@ class ClassificationDataModule(TextDataModule):
     def roles(self, split: str) -> list[Role]:
         """A text, the second text if there are pairs, and a label, which prediction does without."""
         pair = [] if self.pair_column is None else [Role("pair", given=self.pair_column)]
-        label = Role("target", _LABEL_NAMES, self.target_column, optional=split == "predict")
-        return [Role("input", _INPUT_NAMES, self.input_column), *pair, label]
+        label = Role("target", _LABEL_NAMES, self.target_column, optional=split == "predict", classes=True)
+        return [Role("input", _INPUT_NAMES, self.input_column, partners=_PAIR_NAMES), *pair, label]
 
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
         """Rows with one label each, without the spaces around it."""

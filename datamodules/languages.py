@@ -54,6 +54,11 @@ class Language:
         """What a file or a column for it may be called, in lower case."""
         return tuple(dict.fromkeys(name.casefold() for name in (self.given, *(self._row or ()))))
 
+    @property
+    def others(self) -> tuple[str, ...]:
+        """The spellings of all other known languages."""
+        return tuple(name.casefold() for row in _ROWS if row != self._row for name in row)
+
     def is_called(self, tag: str) -> bool:
         """Whether a part of a file's name, such as `ro` or `ro_RO`, stands for this language."""
         regional = re.fullmatch(r"([a-z]{2,3})_[A-Za-z]{2,4}", tag)

@@ -11,8 +11,8 @@ from datamodules.corpus import Chunks, encode_documents
 from datamodules.errors import DataError
 from datamodules.loader import Examples
 from datamodules.plan import derive_seed
-from datamodules.sources.columns import Role, normal_name
 from datamodules.sources.reader import Reader, Record
+from datamodules.sources.roles import Role, normal_name
 from datamodules.sources.table import Shard
 from datamodules.spans import SpanCorruption, sentinel_ids
 from datamodules.tokenizing import Speller

@@ -3,7 +3,9 @@
 from typing import Any, ClassVar
 
 from datamodules.base import TextDataModule, require_at_least
-from datamodules.sources.columns import Role
+from datamodules.sources.roles import Role
+
+_MORE_INPUT = (("instruction", "context"), "To train on both, join them in one column.")
 
 
 class TextToTextDataModule(TextDataModule):
@@ -38,6 +40,6 @@ class TextToTextDataModule(TextDataModule):
     def roles(self, split: str) -> list[Role]:
         """An input and a target, which prediction does without."""
         return [
-            Role("input", (self.input_names,), self.input_column),
+            Role("input", (self.input_names,), self.input_column, partners=_MORE_INPUT),
             Role("target", (self.target_names,), self.target_column, optional=split == "predict"),
         ]

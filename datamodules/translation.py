@@ -1,28 +1,20 @@
 """Data for translation."""
 
-import posixpath
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from datamodules.errors import DataError
 from datamodules.languages import Language, language_codes
 from datamodules.sources.aligned import aligned_records
-from datamodules.sources.columns import Role
+from datamodules.sources.pairing import Pair, pair_by_name
 from datamodules.sources.reader import Reader, Record
-from datamodules.sources.splits import Sources, files_beside
-from datamodules.sources.table import Shard, without_compression
+from datamodules.sources.roles import Role
+from datamodules.sources.splits import Sources
+from datamodules.sources.table import Shard
 from datamodules.spans import sentinel_ids
 from datamodules.text_to_text import TextToTextDataModule
 
 _CEDILLA, _COMMA_BELOW = set("şţŞŢ"), set("șțȘȚ")
-
-
-def _without_language(name: str, language: Language) -> str | None:
-    """`corpus/train.*` for `corpus/train.en.gz`, if the last tag before an optional `.txt` is this language."""
-    folder, base = posixpath.split(without_compression(name))
-    stem, _, tag = base.removesuffix(".txt").rpartition(".")
-    return posixpath.join(folder, f"{stem}.*") if language.is_called(tag) else None
 
 
 class TranslationDataModule(TextToTextDataModule):
@@ -76,20 +68,18 @@ class TranslationDataModule(TextToTextDataModule):
             self._set_languages(self.tokenizer)
         super().load(stage)
 
-    @cached_property
-    def _column_names(self) -> list[tuple[str, ...]]:
-        return [
-            tuple(f"{nested}{name}" for nested in ("", "translation.") for name in each.spellings)
-            for each in (self.source, self.target)
-        ]
-
     def roles(self, split: str) -> list[Role]:
         """Columns that are named for the languages come first."""
-        sources, targets = self._column_names
-        return [
-            Role("input", (sources,), self.input_column),
-            Role("target", (targets, ("translation", "reference")), self.target_column, optional=split == "predict"),
-        ]
+        source = Role("input", given=self.input_column, words=self.source.spellings, foreign=self.source.others)
+        target = Role(
+            "target",
+            (("translation", "reference"),),
+            self.target_column,
+            optional=split == "predict",
+            words=self.target.spellings,
+            foreign=self.target.others,
+        )
+        return [source, target]
 
     def shard_groups(self, split: str) -> list[list[Shard]]:
         """Tables as they are, and each line-aligned source followed by its translation."""
@@ -102,47 +92,13 @@ class TranslationDataModule(TextToTextDataModule):
                     f"--data.{split} has {len(shards)} file(s) and --data.{split}_target has {len(translations)}. "
                     "Give one for each."
                 )
-            pairs: list[tuple[Shard, Shard | None]] = list(zip(shards, translations, strict=True))
+            pairs: list[Pair] = list(zip(shards, translations, strict=True))
         else:
-            tables, pairs = self._paired_by_name(split, shards)
+            languages, has_columns = (self.source, self.target), self.input_column is not None
+            tables, pairs = pair_by_name(split, shards, languages, has_columns, self.cache_dir)
         self._translations |= {(split, source.name): target for source, target in pairs}
         group = tables + [shard for pair in pairs for shard in pair if shard is not None]
         return [group] if group else []
-
-    def _paired_by_name(self, split: str, shards: list[Shard]) -> tuple[list[Shard], list[tuple[Shard, Shard | None]]]:
-        def stem(shard: Shard) -> str | None:
-            return _without_language(shard.name, self.source) or _without_language(shard.name, self.target)
-
-        def find(language: Language, like: Shard) -> Shard | None:
-            def matches(name: str) -> bool:
-                return _without_language(name, language) == stem(like)
-
-            found = [shard for shard in shards if matches(shard.name)] or files_beside(like, matches, self.cache_dir)
-            return min(found, key=lambda shard: len(shard.name), default=None)
-
-        pairs, others = {}, [shard for shard in shards if not stem(shard)]
-        for shard in filter(stem, shards):
-            source, target = find(self.source, shard), find(self.target, shard)
-            if not (source and target) and (
-                self.input_column is not None or str(stem(shard)).rpartition("/")[2] == ".*"
-            ):
-                others.append(shard)  # Tatoeba's ron.txt is a table, and only named like one side of a pair.
-                continue
-            if source is None or (target is None and split != "predict"):
-                missing = self.source if source is None else self.target
-                raise DataError(
-                    f"{shard.name} has no {missing.given} file beside it, "
-                    f"such as {str(stem(shard))[:-1]}{missing.short}. "
-                    f"Name the two as --data.{split} and --data.{split}_target."
-                )
-            pairs[stem(shard)] = (source, target)
-        # train.de, beside train.en and train.ro, is another language and no table.
-        tables = [
-            shard
-            for shard in others
-            if len(shard.suffix) != 3 or f"{without_compression(shard.name)[:-3]}.*" not in pairs
-        ]
-        return tables, list(pairs.values())
 
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
         """The pairs. Romanian that mixes two spellings is reported, and left as it is."""

@@ -39,14 +39,15 @@ def _open(shard: Shard, reader: Reader) -> TextFile:
 def aligned_records(source: Shard, target: Shard | None, reader: Reader) -> Iterator[Record]:
     """Pairs of lines. An empty line costs its own pair, and never shifts the others."""
     files = [_open(shard, reader) for shard in (source, target) if shard is not None]
+    keeps_blank = reader.blank_inputs == "keep"
     # Counted first: a missing line spoils every pair after it, so it is the fault to report.
     counts = [_count(file) for file in files]
     if max(filled for _, filled in counts) > min(total for total, _ in counts):
-        raise DataError(
-            f"{files[0].name} has {counts[0][0]:,} lines and {files[1].name} has {counts[1][0]:,}. "
-            "Line-aligned files need the same number."
-        )
-    keeps_blank = reader.blank_inputs == "keep"
+        mismatch = f"{files[0].name} has {counts[0][0]:,} lines and {files[1].name} has {counts[1][0]:,}."
+        if not keeps_blank:
+            raise DataError(f"{mismatch} Line-aligned files need the same number.")
+        reader.account.warnings.append(f"{mismatch} Predicting goes on without the latter.")
+        target, files = None, files[:1]
     translations = _lines(files[1]) if target else repeat("")
     for number, (text, translation) in enumerate(zip(_lines(files[0]), translations, strict=False), 1):
         place = f"{source.name}, line {number}"

@@ -1,144 +1,14 @@
-"""Finding the header, and choosing the columns that a task needs."""
+"""Choosing the columns that a task needs: by the user's options, by usual names, then by position."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from datamodules.errors import DataError
-from datamodules.sources.delimited import TITLE_ROWS
+from datamodules.sources.roles import NUMBER, Role, is_id_name, listed, normal_name, repeats
 
-_ID_NAME = re.compile(r"|#|no\.?|nr\.?|idx|index|key|row|unnamed:?_0|__index_level_0__|(\w+_|[a-z]|g?uu?)?id")
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
-_USUAL_INPUTS = ("input", "inputs", "input_text", "text", "sentence", "source", "source_text", "src", "prompt")
-_USUAL_TARGETS = ("target", "targets", "target_text", "tgt", "output", "response", "completion", "label")
-
-
-def normal_name(name: str) -> str:
-    """Names match in any case, and with spaces around or between their words."""
-    return re.sub(r"[\s-]+", "_", name.replace("\ufeff", "").strip().casefold())
-
-
-@dataclass(frozen=True)
-class Role:
-    """A column that a task needs.
-
-    Attributes:
-        name: "input", "pair" or "target". Its option is `--data.<name>_column`.
-        usual: Names that the column often has, in groups. An earlier group wins over a later one.
-        given: The name or position that the user gave.
-        learned: The name that the column had in the training data.
-        optional: Rows may do without it.
-    """
-
-    name: str
-    usual: tuple[tuple[str, ...], ...] = ()
-    given: str | int | None = None
-    learned: str | None = None
-    optional: bool = False
-
-    @property
-    def option(self) -> str:
-        """The flag that settles it."""
-        return f"--data.{self.name}_column"
-
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        """The task's own names, then those that any task goes by."""
-        return (*self.usual, {"input": _USUAL_INPUTS, "target": _USUAL_TARGETS}.get(self.name, ()))
-
-    def answers_to(self, cell: str) -> bool:
-        """Whether a header cell names this column."""
-        name = normal_name(cell)
-        own = [normal_name(each) for each in (self.given, self.learned) if isinstance(each, str)]
-        return bool(name) and not name.isdigit() and (name in own or any(name in group for group in self.groups))
-
-
-def _name_like(cell: str, words: int = 4) -> bool:
-    cell = cell.strip()
-    return (
-        len(cell) <= 40
-        and len(cell.split()) <= words
-        and not cell.endswith(("?", "!"))
-        and not (_NUMBER.fullmatch(cell) or (cell.endswith(".") and not _ID_NAME.fullmatch(normal_name(cell))))
-    )
-
-
-def is_usual_header(cells: Sequence[str], roles: Sequence[Role]) -> bool:
-    """Whether a row is a header on the strength of its names alone."""
-    named = [cell for cell in cells if any(role.answers_to(cell) for role in roles)]
-    if len(set(named)) >= 2:
-        return True
-    return bool(named) and all(cell in named or _name_like(cell) for cell in cells)
-
-
-def _is_header_by_contrast(first: list[str], body: list[list[str]]) -> bool | None:
-    """Judge a first row of unknown names by the rows below it. None if they do not tell."""
-    if len(first) > 1 and [cell for cell in first if cell] == [str(at) for at in range(sum(map(bool, first)))]:
-        return True  # pandas numbers columns that have no names.
-    if not body:
-        return False
-    columns = [[row[at].strip() for row in body if at < len(row) and row[at].strip()] for at in range(len(first))]
-    pairs = [(cell.strip(), column) for cell, column in zip(first, columns, strict=True) if column]
-    if any(cell in column or _NUMBER.fullmatch(cell) for cell, column in pairs):
-        return False
-    for cell, column in pairs:
-        numbered = all(re.fullmatch(r"\S*\d\S*", value) for value in column)
-        if numbered and _name_like(cell) and not re.search(r"\d", cell):
-            return True
-    labels = [column for _, column in pairs if len(column) >= 20 and len(set(column)) <= len(column) / 5]
-    if not all(map(_name_like, first)):
-        # A long first row whose label occurs nowhere else may be a survey's header.
-        return None if any(min(map(column.count, set(column))) >= 5 for column in labels) else False
-    sentences = any(
-        sum(not _name_like(value, 2) for value in column) >= 0.9 * len(column) and _name_like(cell, 1)
-        for cell, column in pairs
-    )
-    if sentences or any(_ID_NAME.fullmatch(normal_name(cell)) for cell, _ in pairs[:1]):
-        return True
-    return False if any(len(cell.split()) > 2 for cell in first) and not labels else None
-
-
-def find_header(name: str, rows: list[list[str]], roles: Sequence[Role], header: bool | None) -> int | None:
-    """Which of a file's first non-empty rows is its header. Those above it are a title."""
-    if header is False or not rows:
-        return None
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    usual_width = max(set(filled), key=lambda width: (filled.count(width), width))
-    for at, row in enumerate(rows[:TITLE_ROWS]):
-        # "hello,question" is data if "question" is one of the labels below it.
-        recurs = any(
-            cell.strip() and cell in other[column : column + 1]
-            for other in rows[at + 1 :]
-            if other != row
-            for column, cell in enumerate(row)
-        )
-        named = sum(any(role.answers_to(cell) for role in roles) for cell in row)
-        alone = (
-            filled[at] == 1
-            and usual_width > 1
-            and any(is_usual_header(later, roles) for later in rows[at + 1 : TITLE_ROWS])
-        )
-        if (
-            is_usual_header(row, roles)
-            and not alone
-            and (named > 1 or (not recurs and all(count < usual_width for count in filled[:at])))
-        ):
-            return at
-    start = next((at for at, count in enumerate(filled[:TITLE_ROWS]) if count > 1 or count == usual_width), 0)
-    if header or (start and _is_header_by_contrast(rows[start], rows[start + 1 :])):
-        return start
-    verdict = _is_header_by_contrast(rows[0], rows[1:]) if start == 0 else False
-    if verdict is None:
-        raise DataError(
-            f"{name}: cannot tell whether the first row ({_listed(rows[0])}) is a header. "
-            "Pass --data.header true or --data.header false."
-        )
-    return 0 if verdict else None
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = [repr(name if len(name) <= 40 else name[:37] + "...") for name in names[:12]]
-    return ", ".join(shown) + (", ..." if len(names) > 12 else "")
+# 17, wq-017, "Q 17", a UUID, or a date with its time.
+_CODE = re.compile(r"\S*\d\S*|[^\W\d]{1,3}\.? #?\d+|[\d/.-]+,? [\d:.+Z-]+( ?[AP]M)?")
 
 
 @dataclass
@@ -150,101 +20,162 @@ class Columns:
         names: The header, or None where there is none.
         values: The first cells of each column.
         chosen: The position of each role's column.
+        warnings: Columns that were not chosen, and perhaps should have been.
     """
 
     file: str
     names: list[str] | None
     values: list[list[str]]
     chosen: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def label(self, position: int) -> str:
         """A column as messages call it."""
-        return repr(self.names[position]) if self.names and self.names[position].strip() else f"column {position}"
+        return repr(self._name(position)) if self._name(position).strip() else f"column {position}"
+
+    def _name(self, position: int) -> str:
+        return self.names[position] if self.names else ""
 
     def _error(self, problem: str, role: Role) -> DataError:
         have = (
-            f"Its columns are {_listed(self.names)}"
+            f"Its columns are {listed(self.names)}"
             if self.names
             else f"It has no header and {len(self.values)} column(s)"
         )
         hint = " If it should have more, give --data.delimiter." if len(self.values) == 1 else ""
         return DataError(f"{self.file}: {problem}. {have}; name one, or its position from 0, with {role.option}.{hint}")
 
-    def _named(self, wanted: Sequence[str]) -> list[int]:
-        return [
-            at
-            for at, name in enumerate(self.names or [])
-            if normal_name(name) in wanted and at not in self.chosen.values()
-        ]
+    def _either(self, role: Role, positions: Sequence[int]) -> DataError:
+        return self._error(f"the {role.name} could be {' or '.join(map(self.label, positions[:4]))}", role)
 
-    def _by_option(self, role: Role, given: str | int) -> int | None:
-        exact = [at for at, name in enumerate(self.names or []) if name == given]
+    # What a column holds.
+
+    def _cells(self, position: int) -> list[str]:
+        return [value.strip() for value in self.values[position] if value.strip()]
+
+    def _all(self, position: int, pattern: re.Pattern[str]) -> bool:
+        return bool(cells := self._cells(position)) and all(map(pattern.fullmatch, cells))
+
+    def _holds_words(self, position: int) -> bool:
+        return bool(cells := self._cells(position)) and all(len(cell.split()) == 1 and len(cell) < 40 for cell in cells)
+
+    def _holds_sentences(self, position: int) -> bool:
+        return sum(len(cell.split()) >= 3 for cell in self._cells(position)) > 0.7 * len(self._cells(position))
+
+    def _size(self, position: int) -> int:
+        return sum(map(len, self.values[position]))
+
+    def _free(self) -> list[int]:
+        taken = self.chosen.values()
+        return [at for at in range(len(self.values)) if at not in taken and (self._cells(at) or self._name(at).strip())]
+
+    # Choosing.
+
+    def choose(self, roles: Sequence[Role]) -> None:
+        """Fill `chosen`, or stop where more than one reading is likely."""
+        needed = [role for role in roles if not role.optional]
+        lone = len(self.values) == 1 and len(needed) == 1 and self.names is None
+        for role in roles:
+            if role.given is not None and not lone:
+                self._by_option(role, role.given)
+        for role in roles:
+            if role.given is None:
+                self._by_name(role)
+        if missing := [role for role in needed if role.name not in self.chosen]:
+            self._by_position(missing, [role for role in roles if role.optional and role.given is None])
+        self._check_input(roles[0], guessed=roles[0] in missing, writes_text=len(needed) > 1 and not roles[-1].classes)
+
+    def _by_option(self, role: Role, given: str | int) -> None:
+        positions = range(len(self.names or ()))
+        exact = [at for at in positions if self._name(at) == given]
+        alike = [at for at in positions if normal_name(self._name(at)) == normal_name(str(given))]
         # A header such as 2020 arrives from the command line as a number.
-        by_name = isinstance(given, str) or given >= len(self.values)
-        matches = (exact or self._named([normal_name(str(given))])) if by_name else []
+        matches = (exact or alike) if isinstance(given, str) or given >= len(self.values) else []
         if len(matches) > 1:
             raise self._error(f"{len(matches)} columns are named {given!r}", role)
         if not matches and str(given).isdecimal() and int(given) < len(self.values):
             matches = [int(given)]
         if matches and matches[0] in self.chosen.values():
             raise self._error(f"{self.label(matches[0])} is given for two purposes", role)
-        return matches[0] if matches else None
+        if matches:
+            self.chosen[role.name] = matches[0]
+        elif not role.optional:
+            raise self._error(f"there is no column {given!r}", role)
 
-    def _by_name(self, role: Role) -> int | None:
-        learned = (normal_name(role.learned),) if role.learned else ()
-        for group in (learned, *role.groups):
-            matches = self._named(group)
-            if len(matches) > 1:
-                raise self._error(f"the {role.name} could be {' or '.join(map(self.label, matches))}", role)
-            if matches:
-                return matches[0]
-        return None
+    def _by_name(self, role: Role) -> None:
+        ranks = {at: rank for at in self._free() if (rank := role.rank(self._name(at))) is not None}
+        if role.words:  # "id" and "no" are also the codes of Indonesian and Norwegian.
+            ranks = {
+                at: rank for at, rank in ranks.items() if not (is_id_name(self._name(at)) and self._all(at, _CODE))
+            }
+        best = [at for at, rank in ranks.items() if rank == min(ranks.values())]
+        best = [at for at in best if self._cells(at)] or best
+        if len(best) > 1:
+            raise self._either(role, best)
+        if best:
+            self.chosen[role.name] = best[0]
 
-    def _is_id(self, position: int) -> bool:
-        if self.names and _ID_NAME.fullmatch(normal_name(self.names[position])):
-            return True
-        values = [value.strip() for value in self.values[position]]
-        if position > 0 or len(set(values)) < len(values) or any(len(value.split()) != 1 for value in values):
-            return False
-        return all(re.search(r"\d", value) for value in values) or any(" " in value.strip() for value in self.values[1])
-
-    def _repeats(self, position: int) -> bool:
-        values = self.values[position]
-        return len(values) >= 4 and len(set(values)) <= len(values) / 2
-
-    def choose(self, roles: Sequence[Role]) -> None:
-        """Fill `chosen`: by the user's options, then by usual names, then by position."""
-        needed = [role for role in roles if not role.optional]
-        lone = len(self.values) == 1 and len(needed) == 1 and self.names is None
-        for role in roles:
-            if role.given is not None and not lone:
-                if (position := self._by_option(role, role.given)) is not None:
-                    self.chosen[role.name] = position
-                elif not role.optional:
-                    raise self._error(f"there is no column {role.given!r}", role)
-        for role in roles:
-            if role.given is None and (position := self._by_name(role)) is not None:
-                self.chosen[role.name] = position
-        if missing := [role for role in needed if role.name not in self.chosen]:
-            self._by_position(missing, [role for role in roles if role.optional and role.given is None])
+    def _is_id(self, position: int, following: int) -> bool:
+        cells = self._cells(position)
+        if self._all(position, _CODE):
+            return not repeats(cells)
+        return self._holds_words(position) and len(set(cells)) == len(cells) and self._holds_sentences(following)
 
     def _by_position(self, missing: list[Role], optional: list[Role]) -> None:
-        free = [
-            at
-            for at, values in enumerate(self.values)
-            if at not in self.chosen.values()
-            and (any(map(str.strip, values)) or (self.names and self.names[at].strip()))
-        ]
-        named_id = bool(free and self.names and _ID_NAME.fullmatch(normal_name(self.names[free[0]])))
-        while free and (named_id or len(free) > len(missing)) and self._is_id(free[0]):
+        free = self._free()
+        while free and (
+            (self.names and is_id_name(self._name(free[0])))
+            or (len(free) > len(missing) and free[0] <= self.chosen.get("input", free[0]) and self._is_id(*free[:2]))
+        ):
             free.pop(0)
         if len(free) < len(missing):
             raise self._error(f"found no column for the {missing[len(free)].name}", missing[len(free)])
-        if self.chosen and len(free) > len(missing):
-            raise self._error(f"the {missing[0].name} could be {' or '.join(map(self.label, free[:4]))}", missing[0])
+        spare = free[len(missing) :]
+        if self.chosen and spare:
+            raise self._either(missing[0], free)
+        for role, position in zip(missing, free, strict=False):
+            if normal_name(self._name(position)).rpartition(".")[2] in role.foreign:
+                raise self._error(
+                    (f"{self.label(position)} is not --data.{'source' if role.name == 'input' else 'target'}_lang"),
+                    role,
+                )
+            # A second id may stand before the target, as in Tatoeba's export of pairs.
+            if spare and role.name == "target" and not role.classes and self._all(position, NUMBER):
+                raise self._either(role, [position, *spare])
         unplaced = missing + [role for role in optional if role.name not in self.chosen and len(free) == 2]
-        if len(missing) > 1 and self._repeats(free[0]) and not self._repeats(free[1]):
-            raise self._error(
-                f"{self.label(free[0])} would be the input, but it repeats like a label or an id", missing[0]
-            )
         self.chosen.update({role.name: position for role, position in zip(unplaced, free, strict=False)})
+
+    def _check_input(self, role: Role, guessed: bool, writes_text: bool) -> None:
+        """An input that was chosen on weak grounds has to look like one."""
+        position = self.chosen["input"]
+        others = [at for at in range(len(self.values)) if at != position]
+        names, advice = role.partners
+        if partners := [at for at in self._free() if normal_name(self._name(at)) in names]:
+            self.warnings.append(
+                f"{self.file}: only {self.label(position)} is read, and not {self.label(partners[0])}. {advice}"
+            )
+        # "source" is as often where a text came from.
+        if not guessed and (role.given is not None or normal_name(self._name(position)) not in ("source", "src")):
+            return
+        others = others if guessed else self._free()
+        cells = self._cells(position)
+        texts = [at for at in others if self._holds_sentences(at)]
+        # Distinct words beside sentences may be a dictionary, where the task is to write text.
+        suspect = len(set(cells)) < len(cells) or self._all(position, _CODE) or not (writes_text and guessed)
+        if texts and self._holds_words(position) and suspect:
+            raise self._error(
+                (
+                    f"{self.label(position)} would be the input, but it looks like a label or an id, "
+                    f"and {self.label(texts[0])} like text"
+                ),
+                role,
+            )
+        if guessed and repeats(cells) and any(not repeats(self._cells(at)) for at in self.chosen.values()):
+            raise self._error(f"{self.label(position)} would be the input, but it repeats like a label or an id", role)
+        longer = [at for at in self._free() if self.names and self._size(at) > 2 * self._size(position)]
+        if longer:
+            self.warnings.append(
+                f"{self.file}: "
+                f"the input is {self.label(position)}, though {self.label(longer[0])} holds more text. "
+                f"{role.option} chooses."
+            )

@@ -62,7 +62,7 @@ def _parse_quoted(
 def _quotes_are_text(cells: list[str] | str, taken: list[str], dialect: Dialect) -> bool:
     """Most tab-separated files are written with no quoting, but spreadsheets do quote theirs."""
     if dialect.delimiter != "\t":
-        return False
+        return dialect.width == 1 and isinstance(cells, str)
     if isinstance(cells, str):
         return True
     if any(line.count("\t") + 1 != dialect.width for line in taken if line.strip()):
@@ -125,12 +125,12 @@ class _Trial:
     dialect: Dialect
     regularity: float
     header_at: int | None
-    reads_as_prose: bool
 
 
 def _try(lines: list[str], delimiter: str, is_header: Callable[[list[str]], bool]) -> _Trial:
     first = next((line for line in lines if delimiter in line and not _SEP_LINE.fullmatch(line)), "")
-    always_spaced = delimiter != "\t" and all(line.count(delimiter) == line.count(delimiter + " ") for line in lines)
+    unquoted = (re.sub(r'"[^"]*"', "", line) for line in lines)
+    always_spaced = delimiter != "\t" and all(line.count(delimiter) == line.count(delimiter + " ") for line in unquoted)
     dialect = Dialect(delimiter, spaced=bool(first) and always_spaced)
     if delimiter == "\t":
         counts = Counter(line.count("\t") + 1 for line in lines if "\t" in line)
@@ -143,7 +143,7 @@ def _try(lines: list[str], delimiter: str, is_header: Callable[[list[str]], bool
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     width = max(widths, key=widths.__getitem__, default=1)
     regularity = widths[width] / max(len(rows), 1)
-    return _Trial(replace(dialect, width=width), regularity, header_at, dialect.spaced)
+    return _Trial(replace(dialect, width=width if width > 1 or delimiter == "\t" else 0), regularity, header_at)
 
 
 def _has_literal_quotes(file: TextFile) -> bool:
@@ -194,7 +194,7 @@ def find_dialect(
     # Tabs are hardly ever part of a text, so they win even over slightly more regular commas.
     tabs = [trial for trial in trials if trial.dialect.delimiter == "\t" and trial.regularity >= 0.9 * best]
     trials = tabs or [trial for trial in trials if trial.regularity == best]
-    trials = [trial for trial in trials if not trial.reads_as_prose] or trials
+    trials = [trial for trial in trials if not trial.dialect.spaced] or trials
     if len(trials) > 1:
         names = " or by ".join(DELIMITERS[trial.dialect.delimiter] for trial in islice(trials, 2))
         raise DataError(f"{file.name} can be split by {names}. Choose with --data.delimiter.")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from datamodules.errors import DataError
 from datamodules.sources import arrow_rows
-from datamodules.sources.columns import Role, is_usual_header
 from datamodules.sources.delimited import DELIMITERS, Dialect, find_dialect, split_rows
 from datamodules.sources.excel_rows import excel_table
+from datamodules.sources.header import is_usual_header
 from datamodules.sources.json_rows import json_rows, looks_like_json
+from datamodules.sources.roles import Role
 from datamodules.sources.table import ReadOptions, Row, Shard, Table
 from datamodules.sources.text import ARCHIVE_ERRORS, CutOffError, TextFile, open_bytes
 
@@ -75,30 +76,33 @@ def _plain_rows(file: TextFile) -> Iterator[Row]:
 
 
 def _one_column_rows(file: TextFile, suffix: str) -> Iterator[Row]:
-    """A table of one column may still quote its cells, and often leaves its commas unquoted."""
+    """A table of one column may still quote its cells, and often leaves its commas and quotes as they are."""
     delimiter = "," if suffix == ".csv" else "\t"
     for row in split_rows(file.lines(), Dialect(delimiter, width=1)):
         yield row if row.fault else Row(row.line, [delimiter.join(row.cells)])
 
 
-def _table_dialect(
-    file: TextFile, head: str, options: ReadOptions, roles: Sequence[Role], may_be_prose: bool
-) -> Dialect | None:
+def _first_line(head: str) -> str:
+    return re.split(r"[\r\n]", head.lstrip(), maxsplit=1)[0]
+
+
+def _table_dialect(file: TextFile, head: str, roles: Sequence[Role], named_table: bool) -> Dialect | None:
     """The dialect of a file of several columns, or None where each line is one text."""
 
     def is_header(cells: list[str]) -> bool:
         return is_usual_header(cells, roles)
 
-    if options.delimiter is not None or not _one_column_will_do(roles):
-        return find_dialect(file, options.delimiter, is_header, candidates="".join(DELIMITERS))
-    first_line = re.split(r"[\r\n]", head.lstrip(), maxsplit=1)[0]
-    if roles[0].answers_to(first_line.strip('" ')):
-        return None
-    # Prose may have a comma in every line. It seldom has a tab in each, but a corpus may.
-    expects_columns = len(roles) > 1 or roles[0].given is not None
-    candidates = "".join(DELIMITERS) if not may_be_prose else "\t" if expects_columns else ""
+    candidates = "".join(DELIMITERS)
+    if one_column := _one_column_will_do(roles):
+        if roles[0].answers_to(_first_line(head).strip('" ')):
+            return None
+        # Prose may have a comma in every line. It seldom has a tab in each, but a corpus may.
+        expects_columns = len(roles) > 1 or roles[0].given is not None
+        candidates = candidates if named_table else "\t" if expects_columns else ""
     dialect = find_dialect(file, None, is_header, candidates)
-    return None if dialect and dialect.spaced and not is_header(first_line.split(dialect.delimiter)) else dialect
+    if dialect and dialect.delimiter == "," and dialect.spaced and (one_column or not named_table):
+        return dialect if is_header(_first_line(head).split(",")) else None
+    return dialect
 
 
 def _one_column_will_do(roles: Sequence[Role]) -> bool:
@@ -115,11 +119,17 @@ def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tup
     file = TextFile(shard.path, shard.name, options.encoding)
     head = _head(file)
     if head.strip() and (shard.suffix in _JSON_SUFFIXES or (options.delimiter is None and looks_like_json(head))):
-        return Table(*json_rows(file, head, shard.suffix)), file
-    may_be_prose = _one_column_will_do(roles) and shard.suffix not in _TABLE_SUFFIXES and not options.header
-    if dialect := _table_dialect(file, head, options, roles, may_be_prose):
+        return Table(*json_rows(file, head, shard.suffix, roles)), file
+    named_table = shard.suffix in _TABLE_SUFFIXES or bool(options.header)
+    if options.delimiter is None:
+        dialect = _table_dialect(file, head, roles, named_table)
+    else:
+        dialect = find_dialect(file, options.delimiter, lambda cells: False, candidates=options.delimiter)
+    if dialect:
         form = f"{DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))}-separated"
         return Table(split_rows(file.lines(), dialect), form), file
-    if may_be_prose:
-        return Table(_plain_rows(file), "plain text", plain=True), file
+    # A file to predict for may have its column's name on top. A corpus has no columns.
+    has_name = len(roles) > 1 and roles[0].answers_to(_first_line(head))
+    if _one_column_will_do(roles) and not named_table:
+        return Table(_plain_rows(file), "plain text", plain=not has_name), file
     return Table(_one_column_rows(file, shard.suffix), "one column"), file

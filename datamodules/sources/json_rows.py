@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from datamodules.errors import DataError
+from datamodules.sources.json_shapes import records_in
+from datamodules.sources.roles import Role
 from datamodules.sources.table import MAX_ROW, Row
 from datamodules.sources.text import TextFile
 
@@ -13,7 +15,7 @@ MAX_DEPTH = 32
 _TOO_DEEP = f"JSON nested more than {MAX_DEPTH} levels deep"
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 _SPACE = re.compile(r"[ \t\r\n]*")
-_LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|\[\s*"|"[^\n]*"\s*[,\]]))')
+_LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|\[\s*"|"[^\n]*"\s*(,\s*"|\]\s*$)))')
 
 
 def looks_like_json(head: str) -> bool:
@@ -29,6 +31,9 @@ def flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> dict[st
     for key, value in record.items():
         if isinstance(value, dict):
             flat.update(flatten(value, f"{prefix}{key}.", depth + 1))
+        elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+            for field in dict.fromkeys(field for each in value for field in each):
+                flat[f"{prefix}{key}.{field}"] = [each.get(field) for each in value]
         else:
             flat[f"{prefix}{key}"] = value
     return flat
@@ -138,23 +143,18 @@ def _array_rows(scanner: _Scanner) -> Iterator[Row]:
         raise scanner.error("broken JSON (text follows the array)")
 
 
-def _object_rows(scanner: _Scanner) -> Iterator[Row]:
-    """Objects one after another, or a single one that wraps the records, like `{"data": [...]}`."""
+def _object_rows(scanner: _Scanner, roles: Sequence[Role]) -> Iterator[Row]:
+    """Objects one after another, or a single one that holds all the records."""
     line, first = scanner.value()
-    if isinstance(first, dict) and not scanner.peek() and (records := _wrapped(first)):
-        yield from (as_row(line, record) for record in records)
+    if isinstance(first, dict) and not scanner.peek():
+        yield from (as_row(line, record) for record in records_in(first, roles, scanner.name))
         return
     yield as_row(line, first)
     while scanner.peek():
         yield as_row(*scanner.value())
 
 
-def _wrapped(value: dict[str, Any]) -> list[Any] | None:
-    lists = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
-    return lists[0] if len(lists) == 1 else None
-
-
-def json_rows(file: TextFile, head: str, suffix: str) -> tuple[Iterator[Row], str]:
+def json_rows(file: TextFile, head: str, suffix: str, roles: Sequence[Role]) -> tuple[Iterator[Row], str]:
     """The rows of a JSON file that begins with `head`, and the name of its form."""
     first, _, rest = head.lstrip().replace("\r", "\n").partition("\n")
     opens_array = first.startswith("[")
@@ -174,4 +174,4 @@ def json_rows(file: TextFile, head: str, suffix: str) -> tuple[Iterator[Row], st
     if by_line:
         return _line_rows(file), "JSON Lines"
     scanner = _Scanner(file)
-    return (_array_rows(scanner) if opens_array else _object_rows(scanner)), "JSON"
+    return (_array_rows(scanner) if opens_array else _object_rows(scanner, roles)), "JSON"

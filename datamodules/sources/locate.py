@@ -14,12 +14,13 @@ from datamodules.sources.table import Shard
 
 _SPLIT_WORDS = {
     "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validation": "val", "dev": "val",
+    "val": "val", "valid": "val", "validation": "val", "dev": "val", "eval": "val",
     "test": "test", "testing": "test",
 }  # fmt: skip
+_SPLIT_WORD = re.compile(rf"(?:news)?({'|'.join(_SPLIT_WORDS)})(?:set|data)?")
 _NOT_DATA = re.compile(
-    r"[._].*|~\$.*|(readme|licen[cs]e|copying|notice|citation)(\..*)?|source\.md|dataset_infos?\.json|thumbs\.db|desktop\.ini",
-    re.IGNORECASE,
+    r"[._].*|~\$.*|(?i:readme|licen[cs]e)(\.(md|txt|rst))?|(COPYING|NOTICE|CITATION|SOURCE|SHA\d*SUMS|MD5SUMS)(\.\w+)?"
+    r"|dataset_infos?\.json|Thumbs\.db|desktop\.ini"
 )
 _UNNAMED = ""
 
@@ -39,7 +40,8 @@ def is_local(source: str) -> bool:
 def _split_of(relative: str) -> str:
     """The split that a file's name, or else one of its folders, puts it in."""
     for part in reversed(PurePosixPath(relative).parts):
-        splits = {_SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", part.lower()) if word in _SPLIT_WORDS}
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part)
+        splits = {_SPLIT_WORDS[found[1]] for word in words if (found := _SPLIT_WORD.fullmatch(word.lower()))}
         if len(splits) == 1:
             return splits.pop()
     return _UNNAMED

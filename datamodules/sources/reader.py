@@ -8,8 +8,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from datamodules.errors import DataError
-from datamodules.sources.columns import Columns, Role, find_header, is_usual_header, normal_name
 from datamodules.sources.formats import open_table
+from datamodules.sources.layout import BadRowError, Layout, find_layout, is_empty
+from datamodules.sources.roles import Role
 from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile
 
@@ -24,10 +25,6 @@ class Record(NamedTuple):
     input: str | list[str]
     pair: str | None = None
     targets: tuple[str, ...] = ()
-
-
-class BadRowError(Exception):
-    """A row cannot be used. The reader adds the place, and stops or skips."""
 
 
 @dataclass
@@ -69,18 +66,6 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _glimpse(value: Any) -> str:
-    """A cell as text, for judging columns by."""
-    if isinstance(value, list | dict):
-        return " ".join(each for each in value if isinstance(each, str)) or "..." * bool(value)
-    return "" if value is None else str(value)[:1000]
-
-
-def _is_empty(row: Row) -> bool:
-    cells = row.cells.values() if isinstance(row.cells, dict) else row.cells
-    return not row.fault and not any(cell is not None and (not isinstance(cell, str) or cell.strip()) for cell in cells)
-
-
 class Reader:
     """Reads shards for one task.
 
@@ -95,6 +80,7 @@ class Reader:
         self.options = options
         self.blank_inputs = blank_inputs
         self.account = Account()
+        self._last_with_header: Layout | None = None
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         """The records of all shards, in order."""
@@ -126,17 +112,19 @@ class Reader:
     def _shard_records(self, shard: Shard) -> Iterator[Record]:
         table, file = open_table(shard, self.options, self.roles)
         head, rest = _peek(table.rows)
-        if all(map(_is_empty, head)) and not (head and self.blank_inputs == "keep"):
+        if all(map(is_empty, head)) and not (head and self.blank_inputs == "keep"):
             self.account.warnings.append(f"{shard.name} is empty.")
             return
-        if all(row.fault or _is_empty(row) for row in head) and any(row.fault for row in head):
+        if all(row.fault or is_empty(row) for row in head) and any(row.fault for row in head):
             broken = next(row for row in head if row.fault)
             raise DataError(
                 f"{shard.name}, {table.unit} {broken.line}: {broken.fault}. No row of the file can be read."
             )
         layout, body = self._layout(shard.name, table, head)
         for row in chain(body, rest):
-            if _is_empty(row) and not (layout.width == 1 and self.blank_inputs != "bad"):
+            # An empty line between rows of several cells is no row. An empty record is one.
+            counts_as_row = layout.width == 1 or isinstance(row.cells, dict)
+            if is_empty(row) and not (counts_as_row and self.blank_inputs != "bad"):
                 continue
             place = f"{shard.name}, {table.unit} {row.line}"
             try:
@@ -153,66 +141,17 @@ class Reader:
         if file:
             self.note_encoding(file)
 
-    def _layout(self, name: str, table: Table, head: list[Row]) -> tuple["_Layout", list[Row]]:
-        """Work out where the cells are. Also returns the rows of `head` that are data."""
-        sound = [row for row in head if not row.fault and not _is_empty(row)]
-        if table.plain or not sound:
-            return _Layout({"input": 0}, 1, "each line is an input"), head
-        keyed = isinstance(sound[0].cells, dict)
-        names, note = None, ""
-        if keyed:
-            names = list(
-                {
-                    normal_name(key): key for row in reversed(sound) if isinstance(row.cells, dict) for key in row.cells
-                }.values()
-            )
-            order = list(sound[0].cells)
-            names.sort(key=lambda key: order.index(key) if key in order else len(order))
-            sample = [[_glimpse(row.cells.get(key)) for key in names] for row in sound if isinstance(row.cells, dict)]
-        else:
-            sound = [row for row in sound if isinstance(row.cells, list)]
-            sample = [[_glimpse(cell) for cell in row.cells] for row in sound]
-            bare_values = table.form.startswith(("JSON", "pickle")) and len(sample[0]) == 1
-            at = None if bare_values else find_header(name, sample, self.roles, self.options.header)
-            note = "; no header" if at is None else f"; header on {table.unit} {sound[at].line}"
-            if at is not None:
-                if at or (not is_usual_header(sample[at], self.roles) and not self.options.header):
-                    above = f", and the {at} row(s) above it as a title" if at else ""
-                    self.account.warnings.append(
-                        f"{name}: took {table.unit} {sound[at].line} as the header{above}. "
-                        "If it is data, pass --data.header false."
-                    )
-                head = head[head.index(sound[at]) + 1 :]
-                names, sample = sample[at], sample[at + 1 :]
-        widths = [len(cells) for cells in sample]
-        width = len(names) if names else max(widths, key=widths.count)
-        columns = Columns(name, names, [[cells[at] for cells in sample if at < len(cells)] for at in range(width)])
-        columns.choose(self.roles)
-        self._learn(columns, table)
-        chosen = ", ".join(
-            f"{role.name} is {columns.label(columns.chosen[role.name])}"
-            for role in self.roles
-            if role.name in columns.chosen
-        )
-        if keyed and names:
-            return _Layout({role: names[at] for role, at in columns.chosen.items()}, width, chosen), head
-        # A column with no name and no cells is only a trailing delimiter, and has to stay empty.
-        while (
-            width > 1
-            and not any(map(str.strip, columns.values[width - 1][:1] if names else columns.values[width - 1]))
-            and not (names and names[width - 1].strip())
-        ):
-            width -= 1
-        return _Layout(dict(columns.chosen), width, chosen + note, names, may_be_short=table.unit == "row"), head
-
-    def _learn(self, columns: Columns, table: Table) -> None:
-        """Later shards and splits may hold the same columns in another order."""
-        if columns.names and not self.account.columns:
-            self.account.columns = {role: columns.names[at] for role, at in columns.chosen.items()}
-            self.roles = [
-                replace(role, learned=self.account.columns.get(role.name, role.learned)) for role in self.roles
-            ]
-            self.account.class_names = table.class_names.get(self.account.columns.get("target", ""), [])
+    def _layout(self, name: str, table: Table, head: list[Row]) -> tuple[Layout, list[Row]]:
+        """Work out where the cells are. Later shards and splits follow the names of the first."""
+        layout, body = find_layout(name, table, head, self.roles, self.options, self._last_with_header)
+        self.account.warnings += layout.warnings
+        if layout.header:
+            self._last_with_header = layout
+        if layout.names and not self.account.columns:
+            self.account.columns = layout.names
+            self.roles = [replace(role, learned=layout.names.get(role.name, role.learned)) for role in self.roles]
+            self.account.class_names = table.class_names.get(layout.names.get("target", ""), [])
+        return layout, body
 
     def _record(self, place: str, cells: dict[str, Any]) -> Record | None:
         value = cells["input"]
@@ -235,43 +174,6 @@ class Reader:
         return Record(place, text, pair, targets)
 
 
-@dataclass
-class _Layout:
-    """Where each role's cell is in a row: under a key, or at a position."""
-
-    places: dict[str, Any]
-    width: int
-    description: str
-    header: list[str] | None = None
-    may_be_short: bool = False
-
-    def cells(self, row: Row) -> dict[str, Any]:
-        if row.fault:
-            raise BadRowError(row.fault)
-        cells = row.cells
-        if isinstance(cells, dict) != isinstance(self.places["input"], str):
-            raise BadRowError("this row is not of the same kind as the first")
-        if isinstance(cells, dict):
-            if any(key not in cells for key in self.places.values()):
-                by_name = {normal_name(key): value for key, value in cells.items()}
-                return {role: by_name.get(normal_name(key)) for role, key in self.places.items()}
-            return {role: cells[key] for role, key in self.places.items()}
-        if len(cells) != self.width:
-            spills = any(_glimpse(cell).strip() for cell in cells[self.width :])
-            if spills or (len(cells) < self.width and not self.may_be_short and cells):
-                hint = " (a cell that holds the delimiter needs quotes)" if spills else ""
-                raise BadRowError(f"{len(cells)} cell(s) where the table has {self.width}{hint}")
-            cells = cells + [None] * (self.width - len(cells))
-        if (
-            self.header
-            and self.width > 1
-            and cells[1:] == self.header[1:]
-            and _glimpse(cells[0]).lstrip("\ufeff") == self.header[0]
-        ):
-            raise BadRowError("the header is repeated")
-        return {role: cells[at] for role, at in self.places.items()}
-
-
 def _peek(rows: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:
     """The first rows, and the others. A break among the first is raised after them."""
     head: list[Row] = []
@@ -283,7 +185,7 @@ def _peek(rows: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:
 
     try:
         for row in rows:
-            if not _is_empty(row):
+            if not is_empty(row):
                 filled += 1
                 size += len(str(row.cells))
             elif len(head) >= 2**20:

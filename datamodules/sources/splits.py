@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from datamodules.sources.locate import Located, locate
 from datamodules.sources.remote import fetch, is_url, list_remote, without_secrets
 from datamodules.sources.table import Shard
+
+_PLAINLY_NAMED = re.compile(r"val|dev|eval|test|data-\d", re.IGNORECASE)
 
 
 def as_list(sources: Any) -> list[str]:
@@ -52,14 +55,23 @@ class Sources:
         return ", ".join(without_secrets(located.source) for located, _ in self._groups(split))
 
     def notes(self, split: str) -> list[str]:
-        """Files that were found and not read."""
-        left_out = [name for located in self._locate(split) for name in located.left_out(split)]
-        if not left_out:
-            return []
-        more = f" and {len(left_out) - 5} more" if len(left_out) > 5 else ""
-        return [
-            f"{split}: left out {', '.join(left_out[:5])}{more}, because other files there are named for this split."
-        ]
+        """Files that were found and not read, or were read on the strength of their names."""
+        notes = []
+        if left_out := [name for located in self._locate(split) for name in located.left_out(split)]:
+            notes.append(f"{split}: left out {_few(left_out)}, because other files there are named for this split.")
+        for located, group in self._groups(split):
+            names = [posixpath.basename(each) for each in located.groups[group] if isinstance(each, str)]
+            if not self.given[split] and (odd := [name for name in names if not _PLAINLY_NAMED.match(name)]):
+                notes.append(f"{split}: took {_few(odd)} out of train, for a word in its path.")
+            # Two letters are a language, and line-aligned files come in pairs.
+            kinds = {suffix for name in names if len(suffix := Shard(name).suffix) != 3 and not suffix[1:].isdigit()}
+            if len(kinds) > 1:
+                notes.append(f"{split}: reads files of several kinds ({_few(sorted(kinds))}). A glob selects one.")
+        return notes
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def files_beside(shard: Shard, wanted: Callable[[str], bool], cache_dir: Path) -> list[Shard]:

@@ -10,8 +10,8 @@ from jsonargparse import ArgumentParser, Namespace
 from datamodules import DataError
 from datamodules.cache import default_cache_dir
 from datamodules.findings import reading_warnings
-from datamodules.sources.columns import Role
 from datamodules.sources.reader import Reader
+from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions
 from datamodules.span_corruption import TEXT_NAMES

@@ -46,6 +46,8 @@ def pairs(data, split="train"):
         ("train.en_XX", "train.ro_RO.gz"),
         ("a.en-ro.en", "a.en-ro.ro"),
         ("b.eng.txt", "b.ron.txt"),
+        ("train_en.txt", "train_ro.txt"),
+        ("train.source", "train.target"),
     ],
 )
 def test_a_source_file_finds_its_translation(load, source, target):
@@ -57,7 +59,7 @@ def test_a_source_file_finds_its_translation(load, source, target):
 
 def test_a_folder_of_splits_and_languages(load):
     for split, count in (("train", 4), ("test", 2)):
-        for language, lines in (("en", ENGLISH), ("ro", ROMANIAN), ("de", ENGLISH)):
+        for language, lines in (("en", ENGLISH), ("ro", ROMANIAN), ("de", ENGLISH), ("ids", ENGLISH)):
             write(f"corpus/{split}.{language}", lines[:count])
     data = load(train="corpus")
     assert (pairs(data), pairs(data, "test")) == (PAIRS, PAIRS[:2])
@@ -95,6 +97,14 @@ def test_columns_named_for_languages_in_any_order(load):
     write("nested.jsonl", [json.dumps({"id": 1, "translation": {"ro": "unu", "en": "one"}})])
     write("named.csv", ["Romanian,German,English", "unu,eins,one"])
     assert pairs(load(train="nested.jsonl")) == pairs(load(train="named.csv")) == [("one", "unu")]
+    for header in ("ro-RO,en-US", "ro_text,en_text"):
+        write("worded.csv", [header, "unu,one"])
+        assert pairs(load(train="worded.csv")) == [("one", "unu")]
+    write("numbered.csv", ["id,source,target", "1,one,satu"])
+    assert pairs(load(train="numbered.csv", target_lang="id")) == [("one", "satu")]
+    write("german.csv", ["en,de", "one,eins"])
+    with pytest.raises(DataError, match=r"'de' is not --data\.target_lang"):
+        load(train="german.csv")
 
 
 @pytest.mark.parametrize("codes", [("en", "ro"), ("en_XX", "ro_RO")])

@@ -86,7 +86,7 @@ FORMS = {
         [("nummer", "frage", "antwort"), *((n, *row) for n, row in enumerate(ROWS))], delimiter=";"
     ),
     "one-letter names": table([("a", "b", "c"), *((n, *row) for n, row in enumerate(ROWS))], delimiter=";"),
-    "pandas index": table([("", "0", "1"), *((n, *row) for n, row in enumerate(ROWS))]),
+    "pandas csv": table([("", "0", "1"), *((n, *row) for n, row in enumerate(ROWS))]),
     "gzip": gzip.compress(table().encode()),
     "bz2": bz2.compress(table().encode()),
     "xz": lzma.compress(table().encode()),
@@ -94,6 +94,18 @@ FORMS = {
     "json array": json.dumps(OBJECTS),
     "indented json": json.dumps(OBJECTS, indent=2).encode("utf-8-sig"),
     "wrapped json": json.dumps({"version": 1, "data": OBJECTS}, indent=1),
+    "json columns": json.dumps({name: [row[at] for row in ROWS] for at, name in enumerate(HEADER)}),
+    "pandas columns": json.dumps({name: {n: row[at] for n, row in enumerate(ROWS)} for at, name in enumerate(HEADER)}),
+    "pandas index": json.dumps(dict(enumerate(OBJECTS))),
+    "pandas split": json.dumps({"columns": HEADER, "index": [0, 1, 2, 3], "data": ROWS}),
+    "answers as objects": json.dumps([{"question": row[0], "answers": [{"text": row[1], "at": 0}]} for row in ROWS]),
+    "repeated id": table([("num", "frage", "antwort"), *((max(n, 1), *row) for n, row in enumerate(ROWS))]),
+    "timestamps": table(
+        [("Zeit", "frage", "antwort"), *((f"2024-01-02 10:00:0{n}", *row) for n, row in enumerate(ROWS))]
+    ),
+    "two ids": table([("", "FrageId", "frage", "antwort"), *((n, 100 + n, *row) for n, row in enumerate(ROWS))]),
+    "header with marks": table([("Question?", "Answer:"), *ROWS]),
+    "title above unknown names": "Questions\n" + table([("Frage", "Antwort"), *ROWS]),
     "json arrays": json.dumps([HEADER, *ROWS]),
     "json lines": JSON_LINES.replace("\n", "\r\n\r\n"),
     "indented objects": "\n".join(json.dumps(each, indent=2) for each in OBJECTS),
@@ -240,8 +252,14 @@ def test_a_list_of_answers_is_kept_whole():
         ("Is it so?,x;y\nIs it not?,z;w\n", "--data.delimiter"),
         (
             "ham\tSee you at ten.\nspam\tWin a prize now!\nham\tOn my way home.\nham\tCall me back.\n",
-            "repeats like a label",
+            "like a label",
         ),
+        ("1,Good film really.\n0,Bad film really.\n", "like a label"),
+        ("17\tLet us go.\t51\tHai sa mergem.\n18\tI am here.\t52\tSunt aici.\n", "column 2 or column 3"),
+        ("source,headline,target\nwire,Stocks fall on fears,a\nwire,Team wins the cup,b\n", "'headline' like text"),
+        ("how are you,answer\nopen the door,command\n", "--data.header"),
+        ("good film,pos\nquestion,answer\nfine film,pos\n", "rows above it look like data"),
+        ('{"Who?": "Me", "Where?": "Here"}', "one JSON object"),
         ("Only one column here.\nAnd here as well.\n", "no column for the target"),
         ("question,answer\nЧто это такое?,Это кошка\n".encode("cp1251"), "line 2.*--data.encoding"),
         ("question,answer\ncafé,a\n".encode() + b"caf\xe9,b\n", "line 3.*--data.encoding"),
@@ -252,7 +270,7 @@ def test_a_list_of_answers_is_kept_whole():
         ('[\n{"question": "a", "answer": "b"},\n{"question": "c" "answer": "d"}]', "line 3: broken JSON"),
         ('[\n{"question": "a", "answer": "b"}\n', "line 3: broken JSON"),
     ],
-    ids=range(15),
+    ids=range(21),
 )
 def test_what_is_ambiguous_or_unreadable_stops_with_the_way_out(content, message):
     with pytest.raises(DataError, match=message):
@@ -271,7 +289,7 @@ def test_what_is_ambiguous_or_unreadable_stops_with_the_way_out(content, message
         ("question,answer", "header is repeated"),
         ('{"question": "one", "answer": ', "broken JSON"),
         ('{"question": "one"}', "target is empty"),
-        ('{"question": "one", "answer": [{"a": 1}]}', "dict"),
+        ('{"question": "one", "answer": [["a"]]}', "list"),
         ('{"question": "\\ud800", "answer": "two"}', "surrogate"),
         ('{"question": ' + "[" * 100_000, "nested"),
         ('{"a": ' * 40 + "1" + "}" * 40, "nested"),
@@ -325,10 +343,13 @@ def test_an_endless_line_is_refused_long_before_its_end(opening, filling, monkey
         ("a.csv", "One, two?\nThree, four?\n", ["One, two?", "Three, four?"]),
         ("a.csv", "id,question\n1,One?\n2,\n3,Three?\n", ["One?", "", "Three?"]),
         ("a.txt", "One?\tyes\nTwo?\tno\n", ["One?", "Two?"]),
+        ("a.txt", "question\nOne?\nTwo?\n", ["One?", "Two?"]),
+        ("a.csv", 'Hello\n"Hamlet" is by whom?\nWho is it by?\n', ["Hello", '"Hamlet" is by whom?', "Who is it by?"]),
+        ("a.jsonl", '{"id": 1, "question": "One?"}\n{"id": null, "question": null}\n', ["One?", ""]),
         ("a.json", '["One?", "", "Three?"]', ["One?", "", "Three?"]),
         ("a.jsonl", '{"question": "One?"}\n{"question": ""}\n{"question": null}\n', ["One?", "", ""]),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_prediction_needs_no_target_and_keeps_empty_inputs(name, content, inputs):
     assert [row[0] for row in rows_of(content, name, split="predict")] == inputs
@@ -358,6 +379,40 @@ def test_shards_may_order_their_columns_differently():
     Path("a.csv").write_text("nr,frage,antwort\n1,Wer ist das?,Ich\n")
     Path("b.csv").write_text("antwort;nr;frage\nDu;2;Wer war das?\n")
     assert rows_of(name=["a.csv", "b.csv"]) == [("Wer ist das?", "Ich"), ("Wer war das?", "Du")]
+
+
+def test_a_shard_without_a_header_is_read_like_the_one_before():
+    Path("a.csv").write_text("answer,stars,question\nParis,5,Where is it?\n")
+    Path("b.csv").write_text("Rome,1,And the other one?\n")
+    assert rows_of(name=["a.csv", "b.csv"]) == [("Where is it?", "Paris"), ("And the other one?", "Rome")]
+
+
+def test_one_json_document_is_a_record_whatever_lists_it_holds():
+    content = json.dumps({"title": "T", "text": "The body.", "authors": [{"name": "One"}, {"name": "Two"}]})
+    assert rows_of(content, "a.json", SpanCorruptionDataModule) == [("The body.",)]
+
+
+def test_a_surveys_header_does_not_become_a_class():
+    rows = [(f"It was thing {n} ok", str(n % 3)) for n in range(9)]
+    assert rows_of(table([("What did you think?", "Rating (1-5)"), *rows]), module=ClassificationDataModule) == rows
+
+
+def test_half_of_a_sentence_pair_is_not_left_out_in_silence():
+    account = read("premise,hypothesis,label\nOne.,Two.,a\n", module=ClassificationDataModule)[1]
+    assert "--data.pair_column" in account.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "names", [("TrainData.csv", "TestData.csv"), ("trainset.csv", "testset.csv"), ("corpus.csv", "newstest2016.csv")]
+)
+def test_splits_under_longer_names_are_not_merged(names):
+    Path("data").mkdir()
+    for name in names:
+        Path("data", name).write_text(table())
+    sources = QnADataModule(train="data").sources
+    assert [[shard.name for shard in sources.shards(split)[0]] for split in ("train", "test")] == [
+        [f"data/{name}"] for name in names
+    ]
 
 
 def test_a_remote_file_is_fetched_once_and_again_when_it_changes(monkeypatch):

@@ -1,0 +1,147 @@
+"""Where a task's cells are in the rows of one file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from datamodules.sources.columns import Columns
+from datamodules.sources.header import find_header
+from datamodules.sources.roles import Role, normal_name
+from datamodules.sources.table import ReadOptions, Row, Table
+
+
+class BadRowError(Exception):
+    """A row cannot be used. The reader adds the place, and stops or skips."""
+
+
+def _glimpse(value: Any) -> str:
+    """A cell as text, for judging columns by."""
+    if isinstance(value, list | dict):
+        return " ".join(each for each in value if isinstance(each, str)) or "..." * bool(value)
+    return "" if value is None else str(value)[:1000]
+
+
+def is_empty(row: Row) -> bool:
+    """Whether no cell holds anything."""
+    cells = row.cells.values() if isinstance(row.cells, dict) else row.cells
+    return not row.fault and not any(cell is not None and (not isinstance(cell, str) or cell.strip()) for cell in cells)
+
+
+@dataclass
+class Layout:
+    """How to take a row apart.
+
+    Attributes:
+        places: The key or the position of each role's cell.
+        width: The cells in a row.
+        description: The choice, in words.
+        names: The name of each role's column, where columns have names.
+        header: The header row, where there is one.
+        may_be_short: A row may lack its last cells, as in a spreadsheet.
+        warnings: Guesses that the user should check.
+    """
+
+    places: dict[str, Any]
+    width: int
+    description: str
+    names: dict[str, str] = field(default_factory=dict)
+    header: list[str] | None = None
+    may_be_short: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    def cells(self, row: Row) -> dict[str, Any]:
+        """The cell of each role."""
+        if row.fault:
+            raise BadRowError(row.fault)
+        cells = row.cells
+        if isinstance(cells, dict) != isinstance(self.places["input"], str):
+            raise BadRowError("this row is not of the same kind as the first")
+        if isinstance(cells, dict):
+            if any(key not in cells for key in self.places.values()):
+                by_name = {normal_name(key): value for key, value in cells.items()}
+                return {role: by_name.get(normal_name(key)) for role, key in self.places.items()}
+            return {role: cells[key] for role, key in self.places.items()}
+        if len(cells) != self.width:
+            spills = any(_glimpse(cell).strip() for cell in cells[self.width :])
+            if spills or (len(cells) < self.width and not self.may_be_short and cells):
+                hint = " (a cell that holds the delimiter needs quotes)" if spills else ""
+                raise BadRowError(f"{len(cells)} cell(s) where the table has {self.width}{hint}")
+            cells = cells + [None] * (self.width - len(cells))
+        if (
+            self.header
+            and self.width > 1
+            and cells[1:] == self.header[1:]
+            and _glimpse(cells[0]).lstrip("\ufeff") == self.header[0]
+        ):
+            raise BadRowError("the header is repeated")
+        return {role: cells[at] for role, at in self.places.items()}
+
+
+def _chosen(file: str, names: list[str] | None, sample: list[list[str]], width: int, roles: Sequence[Role]) -> Layout:
+    columns = Columns(file, names, [[cells[at] for cells in sample if at < len(cells)] for at in range(width)])
+    columns.choose(roles)
+    chosen = {role.name: columns.chosen[role.name] for role in roles if role.name in columns.chosen}
+    description = ", ".join(f"{role} is {columns.label(at)}" for role, at in chosen.items())
+    named = {role: names[at] for role, at in chosen.items()} if names else {}
+    return Layout(chosen, width, description, named, warnings=columns.warnings)
+
+
+def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role]) -> Layout:
+    first_spelling: dict[str, str] = {}
+    for key in (key for record in records for key in record):
+        first_spelling.setdefault(normal_name(key), key)
+    names = list(first_spelling.values())
+    layout = _chosen(
+        file, names, [[_glimpse(record.get(key)) for key in names] for record in records], len(names), roles
+    )
+    return replace(layout, places=layout.names)
+
+
+def _width(names: list[str] | None, sample: list[list[str]]) -> int:
+    """The usual number of cells. Columns at the end with no name and no cells are only trailing delimiters."""
+    widths = [len(cells) for cells in sample]
+    width = len(names) if names else max(widths, key=widths.count)
+    witnesses = [names, *sample[:1]] if names else sample
+    while width > 1 and not any(cell.strip() for cells in witnesses for cell in cells[width - 1 : width]):
+        width -= 1
+    return width
+
+
+def find_layout(
+    file: str, table: Table, head: list[Row], roles: Sequence[Role], options: ReadOptions, earlier: Layout | None
+) -> tuple[Layout, list[Row]]:
+    """The layout of a file that begins with `head`, and those rows of `head` that are data.
+
+    A shard without a header is read like the `earlier` one that had one, as after `split -l`.
+    """
+    sound = [row for row in head if not row.fault and not is_empty(row)]
+    if table.plain or not sound:
+        return Layout({"input": 0}, 1, "each line is an input"), head
+    if isinstance(sound[0].cells, dict):
+        return _by_key(file, [row.cells for row in sound if isinstance(row.cells, dict)], roles), head
+
+    sound = [row for row in sound if isinstance(row.cells, list)]
+    sample = [[_glimpse(cell) for cell in row.cells] for row in sound]
+    like = earlier if earlier and earlier.width == _width(None, sample) else None
+    bare_values = table.form.startswith(("JSON", "pickle")) and len(sample[0]) == 1
+    header = None if bare_values else find_header(file, sample, roles, options.header, follows_header=bool(like))
+    if header is None and like:
+        warning = f"{file} has no header, and is read like the shard before it: {like.description.partition(';')[0]}."
+        return replace(like, description=like.description.partition(";")[0] + "; no header", warnings=[warning]), head
+
+    names = None
+    if header:
+        line = f"{table.unit} {sound[header.at].line}"
+        head = head[head.index(sound[header.at]) + 1 :]
+        names, sample = sample[header.at], sample[header.at + 1 :]
+    width = _width(names, sample)
+    layout = _chosen(file, names and names[:width], sample, width, roles)
+    layout.header, layout.may_be_short = names, table.unit == "row"
+    layout.description += f"; header on {line}" if header else "; no header"
+    if header and header.is_guess:
+        above = f", and the {header.at} row(s) above it as a title" if header.at else ""
+        layout.warnings.append(f"{file}: took {line} as the header{above}. If it is data, pass --data.header false.")
+    needs_one = sum(not role.optional for role in roles) == 1
+    if not header and needs_one and width > 1 and table.form.startswith("comma") and roles[0].given is None:
+        layout.warnings.append(f"{file} is cut at its commas. If each whole line is one text, name the file .txt.")
+    return layout, head
