@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from safetensors import SafetensorError
+
 from callbacks.errors import SaveError
 
 
@@ -69,7 +71,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             path.rename(old)
         partial.rename(path)
         shutil.rmtree(old, ignore_errors=True)
-    except OSError as error:
+    except (OSError, SafetensorError) as error:
         raise save_error(path, error) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -109,7 +109,7 @@ class BestCheckpoint(Checkpoint):
         self.after_save: list[Callable[[int], None]] = []
         self._stalled = 0
         self._validation_due = False
-        self._step = self._settled_step = self._saved_step = 0
+        self._step = self._settled_step = self._saved_step = self._judged_step = 0
         self._saved_at = time.monotonic()
 
     @property
@@ -197,7 +197,7 @@ class BestCheckpoint(Checkpoint):
             self.best, self._stalled = score, 0
         else:
             self._stalled += 1
-        self._validation_due = False
+        self._validation_due, self._judged_step = False, score.step
         self._write(trainer)
         if self.has_stalled(self.state_dict()):
             log.info("Stopping early: no better %s in %d validation(s).", metric, self._stalled)
@@ -259,6 +259,7 @@ class BestCheckpoint(Checkpoint):
         return {
             "best": self.best and asdict(self.best),
             "stalled": self._stalled,
+            "judged_step": self._judged_step,
             "validation_due": self._validation_due,
         }
 
@@ -269,11 +270,13 @@ class BestCheckpoint(Checkpoint):
         state = checkpoint["callbacks"].get(STATE_KEY, {})
         self._step = self._settled_step = self._saved_step = checkpoint["global_step"]
         self._stalled = state.get("stalled", 0)
-        self._validation_due = state.get("validation_due", False)
+        self._judged_step = state.get("judged_step", 0)
+        ends_unjudged = self._judged_step < self._step == position.total_steps(trainer)
+        self._validation_due = state.get("validation_due", False) or ends_unjudged
         source = Path(str(trainer.ckpt_path))
         self.best = self._on_rank_zero(trainer, lambda: self._gather_files(source, best_score(checkpoint)))
         if self._validation_due:
-            trainer.num_sanity_val_steps = math.inf
+            trainer.num_sanity_val_steps = math.inf  # It then runs before the first step, as a sanity check.
         if self.has_stalled(state):
             trainer.should_stop = True
 

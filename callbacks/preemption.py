@@ -6,8 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -20,11 +19,6 @@ log = logging.getLogger(__name__)
 
 # A launcher passes a terminal's Ctrl-C on, so one key press can arrive twice.
 _SECOND_PRESS_SECONDS = 2.0
-
-
-def stop_at_once(signal_number: int, frame: Any = None) -> NoReturn:
-    """A signal handler for when there is nothing to save."""
-    raise Stopped(signal_number)
 
 
 def _requeue_signal(trainer: Trainer) -> int | None:
@@ -60,14 +54,7 @@ class Preemption(Callback):
         if not self._received:
             self._received, self._received_at = signal_number, time.monotonic()
         elif signal_number == signal.SIGINT and time.monotonic() - self._received_at > _SECOND_PRESS_SECONDS:
-            stop_at_once(signal_number)
-
-    def _handle(self, trainer: Trainer, handler: Callable[[int, Any], None]) -> None:
-        """Replace the handlers that Lightning has just installed. It restores the older ones at the end."""
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT, _requeue_signal(trainer)):
-                if number is not None:
-                    signal.signal(number, handler)
+            raise Stopped(signal_number)
 
     def _stop_if_asked(self, trainer: Trainer, validation_due: bool = False) -> None:
         number = self._received
@@ -76,6 +63,7 @@ class Preemption(Callback):
         if not number:
             return
         savers = [callback for callback in trainer.callbacks if isinstance(callback, BestCheckpoint)]  # type: ignore[attr-defined]
+        savers = savers if trainer.state.fn == "fit" else []
         for saver in savers:
             saver.save(trainer, validation_due)
         if number == _requeue_signal(trainer) and trainer.is_global_zero:
@@ -84,14 +72,13 @@ class Preemption(Callback):
         raise Stopped(number, trainer.global_step if savers and trainer.global_step else None)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """From here on a signal waits for a boundary."""
-        self._handle(trainer, self._note)
+        """Replace the handlers that Lightning has just installed. It restores the older ones at the end."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT, _requeue_signal(trainer)):
+                if number is not None:
+                    signal.signal(number, self._note)
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Outside `fit` there is nothing to wait for."""
-        self._handle(trainer, self._note if trainer.state.fn == "fit" else stop_at_once)
-
-    on_test_start = on_predict_start = on_validation_start
+    on_validation_start = on_test_start = on_predict_start = on_train_start
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         """The boundary between two steps."""
@@ -100,9 +87,15 @@ class Preemption(Callback):
 
     def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """A validation can outlast the grace period, so it is not waited for."""
-        if trainer.state.fn == "fit":
-            self._stop_if_asked(trainer, validation_due=True)
+        self._stop_if_asked(trainer, validation_due=True)
+
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start  # type: ignore[assignment]
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A signal during the last step still has to end the process."""
         self._stop_if_asked(trainer)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """So does one during the last batch of an evaluation, whose results are written by now."""
+        if stage != "fit":
+            self._stop_if_asked(trainer)

@@ -94,7 +94,8 @@ class Batch:
         packed: False if each row holds one example, for models that cannot keep examples apart.
         examples: The real examples, in segment order. Empty where the batch is only filler.
         places: Where each example stands in its step (training) or in its split (evaluation).
-        step_places: The places of the whole step, on all devices.
+        step_start: The first place of the whole step, on all devices.
+        step_stop: The place after its last. (A `range` would not survive Lightning's casting of a batch.)
         seed: Seeds dropout for this batch, so that no random state has to be saved.
         tokens: Real tokens, inputs and targets together.
         slots: The size of the rows, padding included.
@@ -108,7 +109,8 @@ class Batch:
     packed: bool
     examples: list[Example]
     places: list[int]
-    step_places: range
+    step_start: int
+    step_stop: int
     seed: int
     tokens: int
     slots: int

@@ -77,8 +77,9 @@ class Language:
     def code_among(self, codes: list[str]) -> str:
         """The tokenizer's own code. It would silently turn any other into the unknown token."""
         matches = [code for code in codes if code.casefold() == self.given.casefold().replace("-", "_")]
-        if not matches and not re.fullmatch(r"[a-z]{3}_[A-Za-z]{4}", self.given):
-            matches = [code for code in codes if _stem(code) in (*self.spellings, _stem(self.given))]
+        # A region or a script that is given has to match: zh_TW is not zh_CN.
+        if not matches and _stem(self.given) == self.given.casefold():
+            matches = [code for code in codes if _stem(code) in self.spellings]
         if len(matches) != 1:
             problem = "could be several languages" if matches else "is not a language of this tokenizer"
             raise DataError(f"{self.option} {self.given} {problem}. Use one of: {', '.join(matches or codes)}.")

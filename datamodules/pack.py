@@ -64,7 +64,7 @@ def assign_rows(lengths: np.ndarray) -> np.ndarray:
             best_cost, best_rows = cost, rows
         if 1 - totals.sum() / (count * widths.sum()) < _NEGLIGIBLE_PADDING:
             break
-        count //= 2
+        count = count * 2 // 3
     return best_rows
 
 
@@ -138,7 +138,8 @@ def pack(
         packed=packing,
         examples=[] if filler else list(examples),
         places=list(range(len(examples)) if places is None else places),
-        step_places=range(len(examples)) if step_places is None else step_places,
+        step_start=step_places.start if step_places else 0,
+        step_stop=step_places.stop if step_places else len(examples),
         seed=seed,
         tokens=0 if filler else int(lengths.sum()),
         slots=inputs.ids.numel() + (0 if targets is None else targets.ids.numel()),

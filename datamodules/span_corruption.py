@@ -18,7 +18,7 @@ from datamodules.spans import SpanCorruption, sentinel_ids
 from datamodules.tokenizing import Speller
 from datamodules.views import Mixture
 
-TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article"))
+TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article", "sentence"))
 
 
 class SpanCorruptionDataModule(TextDataModule):
@@ -79,7 +79,7 @@ class SpanCorruptionDataModule(TextDataModule):
 
     def roles(self, split: str) -> list[Role]:
         """The documents."""
-        return [Role("input", TEXT_NAMES, self.input_column)]
+        return [Role("input", TEXT_NAMES, self.input_column, general=split == "predict")]
 
     def reader(self, split: str) -> Reader:
         """A reader that passes over blank documents."""

@@ -1,5 +1,6 @@
 """Data for translation."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from datamodules.sources.splits import Sources
 from datamodules.sources.table import Shard
 from datamodules.spans import sentinel_ids
 from datamodules.text_to_text import TextToTextDataModule
+
+log = logging.getLogger(__name__)
 
 _CEDILLA, _COMMA_BELOW = set("şţŞŢ"), set("șțȘȚ")
 
@@ -59,6 +62,12 @@ class TranslationDataModule(TextToTextDataModule):
     def connect(self, model: Any, stage: str) -> None:
         """Give the model's tokenizer the languages, from which the model takes its decoder's start."""
         self._set_languages(model.tokenizer)
+        for language, own in ((self.source, "source_lang"), (self.target, "target_lang")):
+            # A Marian model is made for its languages, and takes no codes.
+            if (made_for := getattr(model.tokenizer, own, None)) and made_for not in language.spellings:
+                log.warning(
+                    "The model is made for the %s %s, and %s is %s.", own, made_for, language.option, language.given
+                )
         super().connect(model, stage)
         model.input_format |= {"source_lang": self.source.short, "target_lang": self.target.short}
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 from transformers import AddedToken, AutoConfig, GenerationConfig
+from transformers.activations import ACT2FN
 from transformers.initialization import no_init_weights
 
 from lit_models import embeddings, lora, vocabulary
@@ -98,9 +100,17 @@ class Backbone:
             for derived in _DERIVED_FIELDS.get(name, ()):
                 fields.pop(derived, None)
         try:
-            return _config_from(fields)
+            changed = _config_from(fields)
         except Exception as error:
             raise ModelError(f"--model.config_overrides: {' '.join(str(error).split())}") from None
+        for name in ("dense_act_fn", "activation_function", "hidden_act"):
+            if (activation := getattr(changed, name, "relu")) not in ACT2FN:
+                raise ModelError(
+                    f"--model.config_overrides: there is no activation {activation!r}. T5 has relu and gated-gelu."
+                )
+        if not self.from_scratch and embeddings.wants_separate_head(changed) != embeddings.wants_separate_head(config):
+            raise ModelError("Pretrained weights keep their tying. To change it, pass --model.from_scratch true.")
+        return changed
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -110,7 +120,7 @@ class Backbone:
         source = self.tokenizer_source or self.pretrained
         if self.tokenizer_source is None and Path(source).is_file():
             source = str(Path(source).parent)
-        tokenizer = vocabulary.load_tokenizer(source, self.config.model_type)
+        tokenizer = vocabulary.load_tokenizer(source, self.config)
         self._require_fit(tokenizer, source)
         tokenizer.add_tokens(
             [AddedToken(token, special=True, normalized=False) for token in self.extra_tokens], special_tokens=True
@@ -133,7 +143,7 @@ class Backbone:
         if self.from_scratch or self.tokenizer_source is None:
             return
         try:
-            own = vocabulary.load_tokenizer(self.pretrained, self.config.model_type).get_vocab()
+            own = vocabulary.load_tokenizer(self.pretrained, self.config).get_vocab()
         except ModelError:
             return  # The weights come without a tokenizer, so there is nothing to compare.
         given = tokenizer.get_vocab()
@@ -178,15 +188,22 @@ class Backbone:
         tokenizer = self.tokenizer
         follows_tokenizer = self.tokenizer_source and "vocab_size" not in self.config_overrides
         config.vocab_size = len(tokenizer) if follows_tokenizer else max(config.vocab_size, len(tokenizer))
-        if config.model_type in vocabulary.T5_FAMILY:
-            config.decoder_start_token_id = tokenizer.pad_token_id
+        # T5 and Marian start the decoder with the pad token, and BART with the end token.
+        starts_with = (
+            "pad_token_id" if getattr(config, "decoder_start_token_id", None) == config.pad_token_id else "eos_token_id"
+        )
+        for name, token in (("decoder_start_token_id", starts_with), ("forced_eos_token_id", "eos_token_id")):
+            if getattr(config, name, None) is not None:
+                setattr(config, name, getattr(tokenizer, token))
+        if hasattr(config, "decoder_vocab_size"):
+            config.decoder_vocab_size = config.vocab_size
         for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
             if getattr(config, name, None) is not None and getattr(tokenizer, name) is not None:
                 setattr(config, name, getattr(tokenizer, name))
         self.config = copy.deepcopy(config)
         try:
             model = self.auto_class.from_config(config, dtype=torch.float32)
-        except ValueError as error:
+        except (ValueError, RuntimeError, AssertionError, ZeroDivisionError) as error:
             raise ModelError(f"Cannot build the model: {first_line(error)} Check --model.config_overrides.") from None
         if embeddings.wants_separate_head(config):
             embeddings.separate_head(model)
@@ -210,6 +227,14 @@ class Backbone:
         if unloaded := sorted(fresh - head):
             raise ModelError(
                 f"{self.pretrained} has no weights that fit {unloaded[0]} and {len(unloaded) - 1} more. "
+                "To change the architecture, pass --model.from_scratch true."
+            )
+        if self.config_overrides and (
+            dropped := sorted(filter(re.compile(r"\.(block|layers?)\.[1-9]").search, report["unexpected_keys"]))
+        ):
+            raise ModelError(
+                f"--model.config_overrides leaves no place for {dropped[0]} and {len(dropped) - 1} more of the "
+                "weights. "
                 "To change the architecture, pass --model.from_scratch true."
             )
         if len(self.tokenizer) > config.vocab_size:

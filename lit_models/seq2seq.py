@@ -1,7 +1,9 @@
 """Encoder-decoder models on packed batches: the loss, generation, and watching the heads."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -128,17 +130,24 @@ class Seq2SeqModule(TextModule):
             synced_gpus=is_sharded(self.model),
         )
 
-    def decode(self, ids: Tensor) -> list[str]:
-        """Text without special tokens, but for those that the user added."""
-        tokenizer = self.tokenizer
-        if not self.backbone.extra_tokens:
-            return tokenizer.batch_decode(ids, skip_special_tokens=True)
-        special = {
+    @cached_property
+    def _markup_ids(self) -> set[int]:
+        """The tokenizer's own special tokens. Those that a user added, in this run or an earlier one, are text."""
+        own = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
+        named = {token for token in self.tokenizer.special_tokens_map.values() if isinstance(token, str)}
+        added = self.tokenizer.added_tokens_decoder.items()
+        marks = {
             index
-            for index, token in tokenizer.added_tokens_decoder.items()
-            if token.special and token.content not in self.backbone.extra_tokens
+            for index, token in added
+            if token.special and (own.fullmatch(token.content) or token.content in named)
         }
-        return [tokenizer.decode([index for index in row if index not in special]) for row in ids.tolist()]
+        return marks | set(getattr(self.tokenizer, "lang_code_to_id", {}).values())
+
+    def decode(self, ids: Tensor) -> list[str]:
+        """The text of each row."""
+        size = len(self.tokenizer)  # A model may have more outputs than its tokenizer has tokens.
+        rows = ([index for index in row if index not in self._markup_ids and index < size] for row in ids.tolist())
+        return [self.tokenizer.decode(row) for row in rows]
 
     def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
         """The generated texts."""
@@ -163,7 +172,7 @@ class Seq2SeqModule(TextModule):
         self.head_meter.update(measured)
         if is_sharded(self.model):
             # Each run of the encoder gathers weights, so every device has to make as many.
-            for _ in range(len(chosen), min(limit, batch.step_places.stop) - batch.step_places.start):
+            for _ in range(len(chosen), min(limit, batch.step_stop) - batch.step_start):
                 head_distances(self.model, batch.inputs.ids[0, :1])
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:

@@ -12,13 +12,18 @@ from torchmetrics import Metric
 
 log = logging.getLogger(__name__)
 
+_CHINESE = ("cmn", "yue", "wuu", "lzh")
 _WITHOUT_SPACES = ("th", "km", "lo", "my")
 
 
 def bleu_for(language: str) -> BLEU:
     """BLEU with the tokeniser that suits the target language."""
     try:
-        return BLEU(trg_lang=language, tokenize="char" if language in _WITHOUT_SPACES else None, force=True)
+        return BLEU(
+            trg_lang="zh" if language in _CHINESE else language,
+            tokenize="char" if language in _WITHOUT_SPACES else None,
+            force=True,
+        )
     except RuntimeError:
         log.warning(
             "BLEU counts characters, as its tokeniser for %s is missing: pip install 'sacrebleu[%s]'.",

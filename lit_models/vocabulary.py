@@ -7,35 +7,37 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer, MBartTokenizer, T5Tokenizer
+from transformers import AutoTokenizer, MBart50Tokenizer, MBartTokenizer, T5Tokenizer
 
 from lit_models.errors import ModelError, first_line
 
 T5_FAMILY = ("t5", "mt5", "umt5")
 
 
-def _from_files(tokenizer_class: Any, files: dict[str, bytes]) -> Any:
+def _from_files(tokenizer_class: Any, files: dict[str, bytes], **options: Any) -> Any:
     folder = tempfile.mkdtemp(prefix="lit-text-tokenizer-")
     write_files(files, Path(folder))
-    tokenizer = tokenizer_class.from_pretrained(folder)
+    tokenizer = tokenizer_class.from_pretrained(folder, **options)
     # Tokenizers without a Rust backend read their files again when they are copied or saved.
     weakref.finalize(tokenizer, shutil.rmtree, folder, ignore_errors=True)
     return tokenizer
 
 
-def from_sentencepiece(path: Path, model_type: str) -> Any:
+def from_sentencepiece(path: Path, config: Any) -> Any:
     """A T5 tokenizer with sentinels, or an mBART one with language codes, around a `.model` file."""
     from sentencepiece import SentencePieceProcessor
 
-    pieces = SentencePieceProcessor(model_file=str(path))
+    pieces, model_type = SentencePieceProcessor(model_file=str(path)), config.model_type
     ids = {"pad_id": pieces.pad_id(), "eos_id": pieces.eos_id(), "unk_id": pieces.unk_id(), "bos_id": pieces.bos_id()}
     # transformers finds the file under one name only, and takes these ids for granted.
     if model_type in T5_FAMILY:
         tokenizer_class: Any = T5Tokenizer
         name, expected = "spiece.model", {"pad_id": 0, "eos_id": 1, "unk_id": 2}
     elif model_type == "mbart":
+        # The two mBARTs share one file and one config class, and differ in their language codes.
+        is_fifty = "50" in (getattr(config, "tokenizer_class", None) or "") or config.vocab_size == len(pieces) + 54
         tokenizer_class, name, expected = (
-            MBartTokenizer,
+            MBart50Tokenizer if is_fifty else MBartTokenizer,
             "sentencepiece.bpe.model",
             {"unk_id": 0, "bos_id": 1, "eos_id": 2},
         )
@@ -50,17 +52,18 @@ def from_sentencepiece(path: Path, model_type: str) -> Any:
             f"{path} does not fit {model_type}, which needs a vocabulary trained with {wanted}. "
             "The tokenizer command makes one."
         )
-    return _from_files(tokenizer_class, {name: path.read_bytes()})
+    has_sentinels = any(not pieces.is_unknown(pieces.piece_to_id(mark + "<extra_id_0>")) for mark in ("", "▁"))
+    return _from_files(tokenizer_class, {name: path.read_bytes()}, **({"extra_ids": 0} if has_sentinels else {}))
 
 
-def load_tokenizer(source: str, model_type: str) -> Any:
+def load_tokenizer(source: str, config: Any) -> Any:
     """The tokenizer of a hub name, a folder or a SentencePiece file."""
     path = Path(source)
     if path.is_dir() and not (path / "tokenizer_config.json").exists() and not (path / "tokenizer.json").exists():
         path = next(path.glob("*.model"), path)
     try:
         if path.is_file():
-            return from_sentencepiece(path, model_type)
+            return from_sentencepiece(path, config)
         tokenizer = AutoTokenizer.from_pretrained(source)
     except ModelError:
         raise

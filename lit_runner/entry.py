@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 from lit_runner import console
 from lit_runner.errors import UsageError, exit_status
 
+_GRACE_SECONDS = 4.0
 # Each command is imported only when it is run: torch alone takes seconds.
 _COMMANDS = {
     "fit": ("fit", "Train, or continue a run. Ends by saving and testing the best checkpoint."),
@@ -55,6 +57,13 @@ def _sigterm_unwinds() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+def _follow(launcher: int) -> None:
+    """End with rank 0. Left behind, a rank would wait in a collective and hold its device."""
+    while os.getppid() == launcher:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 def _dispatch(args: list[str]) -> None:
     if args[:1] in (["-h"], ["--help"]):
         print(_usage())
@@ -71,6 +80,9 @@ def main(args: Sequence[str] | None = None) -> None:
     """Run a command: `args`, or else the process's own. Raises `SystemExit` unless it succeeds."""
     # Lightning SIGKILLs rank 0 when a process that it launched exits non-zero, so those leave the status to it.
     launched = os.environ.get(console.LAUNCHER_VARIABLE) == str(os.getppid())
+    launcher = os.getppid()
+    if launched:
+        threading.Thread(target=_follow, args=(launcher,), daemon=True).start()
     with console.attached(), _sigterm_unwinds():
         try:
             _dispatch(list(map(str, sys.argv[1:] if args is None else args)))
@@ -83,6 +95,8 @@ def main(args: Sequence[str] | None = None) -> None:
                 raise
         except Exception as error:
             if (status := exit_status(error)) is None:
+                if launched:
+                    time.sleep(_GRACE_SECONDS)  # If rank 0 is leaving, this is only its echo, and is not shown.
                 raise
             if not launched:
                 console.fail(str(error))

@@ -186,6 +186,9 @@ class Interrupt(lightning.Callback):
     def on_validation_batch_end(self, trainer, *_):
         self._fire(trainer, "validation", trainer.global_step)
 
+    def on_test_batch_end(self, trainer, *_):
+        self._fire(trainer, "test", trainer.global_step)
+
     def on_validation_epoch_end(self, trainer, *_):
         self._fire(trainer, "validated", trainer.global_step)
 

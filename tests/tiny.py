@@ -24,7 +24,7 @@ BERT = {
 }  # fmt: skip
 
 
-def _pieces(folder, name, **ids):
+def pieces(folder, name, **ids):
     folder.mkdir(exist_ok=True)
     with (folder / name).open("wb") as file:
         sentencepiece.SentencePieceTrainer.train(
@@ -68,7 +68,7 @@ class Models:
             hf.ByT5Tokenizer()
             if name == "byt5"
             else hf.T5Tokenizer.from_pretrained(
-                _pieces(self._root / "t5-pieces", "spiece.model", pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+                pieces(self._root / "t5-pieces", "spiece.model", pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
             )
         )
         sizes = T5 | {"vocab_size": len(tokenizer) + 4}
@@ -85,7 +85,7 @@ class Models:
         tokenizer_class = {"mbart25": hf.MBartTokenizer, "mbart50": hf.MBart50Tokenizer, "nllb": hf.NllbTokenizer}[name]
         codes = {"extra_special_tokens": ["eng_Latn", "ron_Latn"]} if name == "nllb" else {}
         tokenizer = tokenizer_class.from_pretrained(
-            _pieces(self._root / "bart-pieces", "sentencepiece.bpe.model"), **codes
+            pieces(self._root / "bart-pieces", "sentencepiece.bpe.model"), **codes
         )
         config = (hf.M2M100Config if name == "nllb" else hf.MBartConfig)(
             **BART, vocab_size=len(tokenizer), encoder_layerdrop=0.0, decoder_layerdrop=0.0
@@ -93,7 +93,7 @@ class Models:
         return hf.AutoModelForSeq2SeqLM.from_config(config), tokenizer
 
     def _marian(self):
-        folder = _pieces(self._root / "marian-pieces", "source.spm")
+        folder = pieces(self._root / "marian-pieces", "source.spm")
         processor = sentencepiece.SentencePieceProcessor(model_file=str(folder / "source.spm"))
         vocabulary = {processor.id_to_piece(index): index for index in range(len(processor))} | {
             "<pad>": len(processor)

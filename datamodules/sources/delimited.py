@@ -133,7 +133,7 @@ def _try(lines: list[str], delimiter: str, is_header: Callable[[list[str]], bool
     always_spaced = delimiter != "\t" and all(line.count(delimiter) == line.count(delimiter + " ") for line in unquoted)
     dialect = Dialect(delimiter, spaced=bool(first) and always_spaced)
     if delimiter == "\t":
-        counts = Counter(line.count("\t") + 1 for line in lines if "\t" in line)
+        counts = Counter(len(row.cells) for row in split_rows(lines, dialect) if len(row.cells) > 1)
         dialect = replace(dialect, width=max(counts, key=counts.__getitem__, default=1))
     rows = [list(row.cells) for row in split_rows(lines, dialect) if row.fault or any(map(str.strip, row.cells))]
     header_at = next((at for at, cells in enumerate(rows[:TITLE_ROWS]) if is_header(cells)), None)

@@ -44,6 +44,7 @@ class Role:
         learned: The name that the column had in the training data.
         optional: Rows may do without it.
         classes: It holds class labels.
+        general: The names that any task goes by count too, after `usual`.
         words: Any name with one of these words in it is this column, such as `text_en`.
         foreign: Names that show that a column is not this one, such as another language's.
         partners: Names of columns that seem to be part of this one, and what to do about them.
@@ -55,6 +56,7 @@ class Role:
     learned: str | None = None
     optional: bool = False
     classes: bool = False
+    general: bool = True
     words: tuple[str, ...] = ()
     foreign: tuple[str, ...] = ()
     partners: tuple[tuple[str, ...], str] = ((), "")
@@ -77,7 +79,8 @@ class Role:
         by_word = any(word in self.words for word in words) and (
             len(words) == 1 or (len(words) <= 3 and " " not in cell.strip()) or words[-1] in ("text", "sentence")
         )
-        fits = [self.is_told(cell), by_word, *(name in group for group in (*self.usual, _USUAL.get(self.name, ())))]
+        groups = (*self.usual, _USUAL.get(self.name, ()) if self.general else ())
+        fits = [self.is_told(cell), by_word, *(name in group for group in groups)]
         return fits.index(True) if any(fits) else None
 
     def answers_to(self, cell: str) -> bool:

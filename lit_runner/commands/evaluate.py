@@ -56,6 +56,7 @@ def _prepare(cli: TextCLI, path: Path | None) -> None:
     if path is not None:
         checkpoint = read_checkpoint(path)
         model.adopt(checkpoint)
+        resume.warn_of_departures(checkpoint, cli.settings)
         if state := checkpoint.get(type(data).__qualname__):
             data.load_state_dict(state)
         log.info("Using step %s of %s", f"{checkpoint['global_step']:,}", path)

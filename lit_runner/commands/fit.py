@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch.callbacks import Timer
+
 from callbacks import PredictionWriter, Stopped, Throughput, atomic
 from callbacks.best_checkpoint import STATE_KEY, Score, best_score
 from lit_models import TextModule, position
@@ -39,13 +41,19 @@ class _Fit:
         start = ranks.first(lambda: self._claim(closing))
         path = start.checkpoint and ranks.share_file(start.checkpoint)
         checkpoint = ranks.each(lambda: self._load_data(start, path))
-        if checkpoint and self._has_finished(start, checkpoint) and ranks.first(lambda: self._has_results(start)):
+        if checkpoint and (limit := self._limit_reached(checkpoint)) and ranks.first(lambda: self._has_results(start)):
             console.say(
                 f"The run in {self.folder.name} has already finished, at step {start.step:,}; "
-                f"nothing was trained. To go on, {self._way_to_go_on(checkpoint)}."
+                f"nothing was trained. To go on, raise {limit}."
             )
             self._say_result(best_score(checkpoint))
             return
+        if start.step > (total := position.total_steps(self.trainer)):
+            raise UsageError(
+                f"The run is already at step {start.step:,}, "
+                f"and --trainer.max_epochs or .max_steps would end it at {total:,}. "
+                f"Raise them, or end it here with --trainer.max_steps {start.step}."
+            )
         del checkpoint
         ranks.each(self._load_model)
         self._announce(start)
@@ -55,8 +63,12 @@ class _Fit:
             self.trainer.fit(self.model, datamodule=self.data, ckpt_path=path, weights_only=True)
         except Stopped as stop:
             saved = f"; step {stop.saved_step:,} is saved" if stop.saved_step else ""
-            log.info("Stopped by %s%s. Run the same command to continue.", stop.signal.name, saved)
+            rewound = self.cli.config.ckpt_path and not start.record.origin
+            without = " without --overwrite" if start.clears else " without --ckpt_path" if rewound else ""
+            log.info("Stopped by %s%s. To continue, run the same command%s.", stop.signal.name, saved, without)
             raise
+        if self._timer and self.trainer.global_step < total and (self._timer.time_remaining() or 0) <= 0:
+            log.info("--trainer.max_time ended the run at step %s.", f"{self.trainer.global_step:,}")
         self._finish(start, ranks)
 
     # Before training.
@@ -86,13 +98,14 @@ class _Fit:
     def _load_model(self) -> None:
         self.model.optimization.require_end(position.total_steps(self.trainer))
         _ = self.model.model
-        scores = [f"eval_{name}" for name in self.model.eval_metrics] + ["eval_specialization_metric", "train_loss"]
+        scores = [f"eval_{name}" for name in self.model.eval_metrics]
+        scores += ["eval_specialization_metric"] * bool(getattr(self.model, "specialization_examples", 0))
         # A user's own module or callback may log more than we know of.
         stock = type(self.model).__module__.startswith("lit_models") and not self.cli.config.trainer.callbacks
         if stock and self.saver.monitor not in (None, *scores):
             raise UsageError(
                 f"--checkpoint.monitor {self.saver.monitor} is not a score of this task. Choose one of: "
-                f"{', '.join(scores[:-2])}."
+                f"{', '.join(scores)}."
             )
 
     def _outputs(self, step: int) -> dict[str, Any]:
@@ -101,21 +114,23 @@ class _Fit:
         generation = {name: self.settings.flat.get(f"model.{name}") for name in ("num_beams", "max_new_tokens")}
         return {"step": step, "test": test and test.summary.fingerprint} | generation
 
-    def _has_finished(self, start: resume.Start, checkpoint: dict[str, Any]) -> bool:
-        return start.step >= position.total_steps(self.trainer) or self.saver.has_stalled(
-            checkpoint["callbacks"].get(STATE_KEY, {})
-        )
+    def _limit_reached(self, checkpoint: dict[str, Any]) -> str | None:
+        """The option that has ended the run, if it has ended."""
+        trainer, step, states = self.trainer, checkpoint["global_step"], checkpoint["callbacks"]
+        if step >= position.total_steps(trainer):
+            return "--trainer.max_steps" if 0 <= trainer.max_steps <= step else "--trainer.max_epochs"
+        if self.saver.has_stalled(states.get(STATE_KEY, {})):
+            return "--checkpoint.patience"
+        trained_for = states.get("Timer", {}).get("time_elapsed", {}).get("train", 0)
+        allowed = self._timer and self._timer.time_remaining()
+        return "--trainer.max_time" if allowed is not None and trained_for >= allowed else None
+
+    @property
+    def _timer(self) -> Timer | None:
+        return next((each for each in self.trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
 
     def _has_results(self, start: resume.Start) -> bool:
         return start.record.finished == self._outputs(start.step) and (self.folder / MODEL).is_dir()
-
-    def _way_to_go_on(self, checkpoint: dict[str, Any]) -> str:
-        if checkpoint["global_step"] < position.total_steps(self.trainer):
-            return "raise --checkpoint.patience"
-        return (
-            "raise "
-            f"--trainer.{'max_steps' if 0 <= self.trainer.max_steps <= checkpoint['global_step'] else 'max_epochs'}"
-        )
 
     def _announce(self, start: resume.Start) -> None:
         trainer, total = self.trainer, position.total_steps(self.trainer)

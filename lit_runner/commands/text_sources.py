@@ -64,15 +64,22 @@ def read_texts(sources: list[str], options: Namespace, both_sides: bool = False)
     input_column, target_column, cache_dir = (
         reading.pop(name) for name in ("input_column", "target_column", "cache_dir")
     )
-    roles = [Role("input", TEXT_NAMES, input_column)]
+    roles = [Role("input", TEXT_NAMES, input_column, general=both_sides)]
     if both_sides or target_column is not None:
         roles.append(Role("target", given=target_column, optional=target_column is None))
     reader = Reader(roles, ReadOptions.checked(**reading), "skip")
     located = Sources({"train": sources}, Path(cache_dir) if cache_dir else default_cache_dir())
-    for record in reader.records([shard for shards in located.shards("train") for shard in shards]):
+    shards = [shard for source in located.shards("train") for shard in source]
+    has_two_sides = len(shards) > 1
+    for record in reader.records(shards):
+        has_two_sides |= bool(record.targets)
         if not isinstance(record.input, str):
             raise DataError(f"{record.place} holds token ids, and this command needs text.")
         yield from (record.input, *record.targets)
+    if both_sides and not has_two_sides:
+        log.warning(
+            "Only one column of one file was read. For both languages, list both files, or give --data.target_column."
+        )
     for line in reader.account.files[:5]:
         log.info("Read %s", line)
     for warning in located.notes("train") + reading_warnings("text", reader.account):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import sentencepiece
+from transformers import AutoConfig
 
 from callbacks import atomic
 from lit_models import vocabulary
@@ -93,7 +94,7 @@ def run(command: str, args: list[str]) -> None:
     model = _train(passages, options.vocab_size, options.character_coverage, special_ids)
     with atomic.replacing_folder(out) as partial:
         (partial / name).write_bytes(model)
-        tokenizer = vocabulary.from_sentencepiece(partial / name, options.family)
+        tokenizer = vocabulary.from_sentencepiece(partial / name, AutoConfig.for_model(options.family))
         vocabulary.write_files(vocabulary.to_files(tokenizer), partial)
     sampled = f"{len(passages):,} of {seen:,}" if seen > len(passages) else f"{seen:,}"
     console.say(

@@ -161,7 +161,7 @@ class RemoteRunFolder(RunFolder):
             with self._reaching(UsageError):
                 super().clear()
                 there = self._listing()
-                self._download([name for name in there if name in (METRICS, BEST)])
+                self._download([name for name in there if name in (METRICS, BEST if BEST in there else LAST)])
             yield
 
     def fetch_step_files(self) -> None:

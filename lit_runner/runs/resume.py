@@ -2,23 +2,33 @@
 
 import logging
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
+from callbacks.best_checkpoint import best_score
 from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
 from lit_models import ModelError
-from lit_models.checkpoints import DamagedCheckpointError, read_checkpoint
+from lit_models.checkpoints import KEY, DamagedCheckpointError, read_checkpoint
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import BEST, CONFIG, LAST, MODEL, RECORD, RunFolder, RunRecord, is_run_config
+from lit_runner.runs.folder import BEST, CONFIG, LAST, METRICS, MODEL, RECORD, RunFolder, RunRecord, is_run_config
 from lit_runner.runs.settings import TUNABLE, Settings
 
 log = logging.getLogger(__name__)
 
 _RUN_KEY = "lit_text_run"
+_INPUT_SETTINGS = (
+    "data.max_input_length",
+    "data.max_target_length",
+    "data.pair_column",
+    "data.source_lang",
+    "data.target_lang",
+)
 _START_ANEW = "or start anew with another --run_dir or with --overwrite true."
 
 
@@ -52,13 +62,32 @@ class Start:
     branches: bool = False
 
 
+def _fetch_with_its_run(url: str, cache_dir: Path) -> Path:
+    """A remote checkpoint, with its run's best one and metrics beside it as in a local folder."""
+    copy = fetch(url, cache_dir)
+    run_url, separator, name = url.rpartition("/checkpoints/")
+    if not separator or url.startswith("http") or "/" in name:
+        return copy
+    view = copy.with_suffix(".run")
+    (view / "checkpoints").mkdir(parents=True, exist_ok=True)
+    for relative in {f"checkpoints/{name}", BEST, METRICS}:
+        (view / relative).unlink(missing_ok=True)
+        with suppress(DataError):  # The run may have no best checkpoint yet.
+            (view / relative).symlink_to(fetch(f"{run_url}/{relative}", cache_dir).absolute())
+    return view / "checkpoints" / name
+
+
 def checkpoint_file(given: str, folder: RunFolder, cache_dir: Path) -> Path:
     """The local file that `--ckpt_path` names. As in Lightning, it may be "last" or "best"."""
     relative = {"last": LAST, "best": BEST}.get(given)
     if is_url(given) and given.startswith(folder.shown("checkpoints/")):
         relative = given.removeprefix(folder.shown(""))
     if relative is None:
-        return fetch(given, cache_dir) if is_url(given) else Path(given.removeprefix("file://")).expanduser().absolute()
+        return (
+            _fetch_with_its_run(given, cache_dir)
+            if is_url(given)
+            else Path(given.removeprefix("file://")).expanduser().absolute()
+        )
     if not (folder / relative).exists() and is_url(folder.name):
         folder.fetch_step_files()
         if not (folder / relative).exists():
@@ -92,18 +121,29 @@ def _read_last(folder: RunFolder) -> dict[str, Any]:
         raise UsageError(f"{folder.shown(LAST)} is damaged. {way_out}") from None
 
 
-def _require_nothing_to_lose(folder: RunFolder) -> None:
-    """A folder without `last.ckpt` is started anew, which must not cost a model or a user's file."""
-    if any(name.endswith(".ckpt") for name in folder.own_files()) and (whole := _newest_whole(folder)):
-        raise UsageError(f"{folder.name} has checkpoints but no last.ckpt. Continue with {whole}, {_START_ANEW}")
-    foreign = [MODEL] if (folder / MODEL).exists() else []
-    if (folder / CONFIG).exists() and not is_run_config(folder / CONFIG):
-        foreign.append(CONFIG)
-    if not (folder / RECORD).exists():
-        foreign += [name for name in folder.own_files() if name.endswith(".ckpt")]
+def _require_no_foreign_files(folder: RunFolder) -> None:
+    """In a folder that no `fit` has used, files of a run's names are the user's. Not even --overwrite takes them."""
+    has_config = (folder / CONFIG).exists()
+    if (folder / RECORD).exists() or (has_config and is_run_config(folder / CONFIG)):
+        return
+    foreign = [name for name in (MODEL, CONFIG, "wandb") if (folder / name).exists()]
+    if (folder / METRICS).exists():
+        with (folder / METRICS).open("rb") as file:
+            # validate and test write this file too.
+            foreign += [] if re.match(rb'{"step": \d+, "time": |$', file.readline(100)) else [METRICS]
     if foreign:
         raise UsageError(
-            f"{folder.shown(foreign[0])} would be replaced, and there is no run to continue. Move it, {_START_ANEW}"
+            f"{folder.shown(foreign[0])} would be replaced, and no run wrote it. Choose another --run_dir."
+        )
+
+
+def _require_nothing_to_lose(folder: RunFolder) -> None:
+    """A folder without `last.ckpt` is started anew, which must not cost a checkpoint or a model."""
+    if any(name.endswith(".ckpt") for name in folder.own_files()) and (whole := _newest_whole(folder)):
+        raise UsageError(f"{folder.name} has checkpoints but no last.ckpt. Continue with {whole}, {_START_ANEW}")
+    if (folder / MODEL).exists():
+        raise UsageError(
+            f"{folder.shown(MODEL)} would be replaced, and there is no run to continue. Move it, {_START_ANEW}"
         )
 
 
@@ -117,6 +157,11 @@ def _require_outside(folder: RunFolder, inputs: dict[str, Any]) -> None:
 
 def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings: Settings) -> Start:
     """Decide between a new run, the folder's own, and a branch from `given`."""
+    _require_no_foreign_files(folder)
+    inside = given is not None and given.parent.resolve() == (folder / "checkpoints").resolve()
+    if (overwrite or inside) and int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+        log.info("This job was requeued, so it continues where it stopped, without overwriting or rewinding again.")
+        overwrite, given = False, None if inside else given
     if overwrite:
         _require_outside(
             folder,
@@ -125,7 +170,6 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
         )
     record = None if overwrite else folder.read_record()
     has_last = (folder / LAST).exists() and not overwrite
-    inside = given is not None and given.parent.resolve() == (folder / "checkpoints").resolve()
 
     if given is not None and not inside:
         other = read_checkpoint(given, verify=True)
@@ -160,9 +204,9 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
 def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start: Start, folder: RunFolder) -> None:
     """Refuse settings that would make this another run, and announce the other changes."""
     changes = settings.changes_since(checkpoint.get(_RUN_KEY, {}).get("settings", {}))
-    refused = [
-        change for change in changes if change.defines_the_run and not (start.branches and change.name in TUNABLE)
-    ]
+    # The monitor may change for as long as it has judged nothing.
+    allowed = (TUNABLE if start.branches else set()) | (set() if best_score(checkpoint) else {"checkpoint.monitor"})
+    refused = [change for change in changes if change.defines_the_run and change.name not in allowed]
     if refused:
         listed = "; ".join(map(str, refused[:4])) + (f"; and {len(refused) - 4} more" if len(refused) > 4 else "")
         if start.branches:
@@ -180,6 +224,17 @@ def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start:
         )
     for change in changes:
         log.info("Changed: %s.", change)
+
+
+def warn_of_departures(checkpoint: dict[str, Any], settings: Settings) -> None:
+    """Outside `fit`, say where the settings are not those that the checkpoint was trained with."""
+    for change in settings.changes_since(checkpoint.get(_RUN_KEY, {}).get("settings", {})):
+        if change.name in ("model.pretrained", "model.tokenizer") and not checkpoint[KEY]["backbone"]["lora_rank"]:
+            log.warning(
+                "--%s is not used: the model is the checkpoint's. To use it, give a new --run_dir.", change.name
+            )
+        elif change.name in _INPUT_SETTINGS:
+            log.warning("The checkpoint was trained with other settings: this changes %s.", change)
 
 
 def require_same_data(checkpoint: dict[str, Any], data: TextDataModule, folder: RunFolder) -> None:

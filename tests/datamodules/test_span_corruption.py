@@ -165,7 +165,7 @@ def test_text_token_ids_and_pickles_give_the_same_chunks(tokenizer):
     Path("ids.jsonl").write_text("".join(json.dumps({"input_ids": each}) + "\n" for each in ids))
     write_csv("ids.csv", [["input_ids"], *([each[:-1]] for each in ids)])
     write_csv("named.csv", [["title", "text"], *(["Rivers", each] for each in DOCUMENTS)])
-    write_csv("first.csv", [["inhalt", "jahr"], *([each, "2020"] for each in DOCUMENTS)])
+    write_csv("first.csv", [["inhalt", "source"], *([each, "2020"] for each in DOCUMENTS)])
     datasets.Dataset.from_dict({"input_ids": [[*each, 0, 0] for each in ids]}).save_to_disk("padded")
     Path("corpus.pkl").write_bytes(pickle.dumps(datasets.Dataset.from_dict({"text": DOCUMENTS})))
     expected = stream_of(loaded(tokenizer, "sample:mlm"))

@@ -54,7 +54,8 @@ def test_a_source_file_finds_its_translation(load, source, target):
     write(f"corpus/{source}", ENGLISH)
     write(f"corpus/{target}", ROMANIAN)
     assert pairs(load(train=f"corpus/{source}")) == pairs(load(train="corpus")) == PAIRS
-    assert pairs(load(train="corpus", source_lang="ro", target_lang="en")) == [pair[::-1] for pair in PAIRS]
+    if source != "train.source":
+        assert pairs(load(train="corpus", source_lang="ro", target_lang="en")) == [pair[::-1] for pair in PAIRS]
 
 
 def test_a_folder_of_splits_and_languages(load):

@@ -10,6 +10,7 @@ import transformers as hf
 from datamodules import ClassificationDataModule, QnADataModule, SpanCorruptionDataModule, TranslationDataModule
 from lit_models import T5MLM, BertClassifier, ModelError, T5QnA, TextModule, Translator
 from tests.support import sample_part, trainer, write_csv
+from tests.tiny import pieces
 
 IDS = torch.tensor([[5, 17, 99, 42, 1]])
 V1_1 = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
@@ -60,6 +61,7 @@ def trained_and_reloaded(module):
         (Translator, "mbart50", {"from_scratch": True, "extra_tokens": ["<sep>"]}, False),
         (Translator, "mbart25", {"extra_tokens": ["<sep>"]}, False),
         (Translator, "marian", {}, False),
+        (Translator, "marian", {"from_scratch": True}, False),
     ],
 )
 def test_tying_survives_training_a_checkpoint_and_a_folder(models, module_class, name, options, separate):
@@ -91,9 +93,10 @@ def test_added_tokens_leave_the_old_logits_as_they_were(models, name):
     old, new = T5QnA(models[name]), T5QnA(models[name], extra_tokens=extra)
     assert logits(new.model).shape[-1] == len(new.tokenizer) == len(old.tokenizer) + 101
     torch.testing.assert_close(logits(new.model)[..., : old.config.vocab_size], logits(old.model))
-    assert new.decode(new.tokenizer(["a river<sep> the sea"], return_tensors="pt").input_ids) == [
-        "a river<sep> the sea"
-    ]
+    new.save_pretrained("saved")
+    for module in (new, T5QnA("saved")):
+        ids = module.tokenizer(["<extra_id_0> a river<sep> the sea"], return_tensors="pt").input_ids
+        assert module.decode(ids) == ["a river<sep> the sea"]
 
 
 def test_a_classifier_takes_added_tokens(models):
@@ -105,7 +108,12 @@ def test_a_classifier_takes_added_tokens(models):
 
 
 @pytest.mark.parametrize(
-    ("name", "file"), [("t5", "t5-pieces/spiece.model"), ("mbart25", "bart-pieces/sentencepiece.bpe.model")]
+    ("name", "file"),
+    [
+        ("t5", "t5-pieces/spiece.model"),
+        ("mbart25", "bart-pieces/sentencepiece.bpe.model"),
+        ("mbart50", "bart-pieces/sentencepiece.bpe.model"),
+    ],
 )
 def test_a_bare_sentencepiece_file_of_any_name_is_a_vocabulary(models, name, file):
     own = Translator(models[name]).tokenizer
@@ -127,6 +135,9 @@ def test_what_does_not_fit_the_weights_is_refused(models):
         ("vocab_size", T5QnA(models["t5"], from_scratch=True, config_overrides={"vocab_size": 50})),
         ("no field 'layers'", T5QnA(models["t5"], config_overrides={"layers": 3})),
         ("from_scratch", T5QnA(models["t5"], config_overrides={"d_ff": 8})),
+        ("no place for", T5QnA(models["t5"], config_overrides={"num_layers": 1})),
+        ("keep their tying", T5QnA(models["t5"], config_overrides={"tie_word_embeddings": False})),
+        ("no activation", T5QnA(models["t5"], from_scratch=True, config_overrides={"feed_forward_proj": "gated_gelu"})),
         ("--model.tokenizer", T5QnA("weights")),
     ):
         with pytest.raises(ModelError, match=message):
@@ -190,3 +201,9 @@ def test_flan_t5_keeps_its_own_head():
     module = T5QnA("google/flan-t5-small", optimizer="adafactor")
     plain = trained_and_reloaded(module)
     assert not torch.equal(plain.lm_head.weight, plain.shared.weight)
+
+
+def test_an_mt5_vocabulary_file_gets_no_second_set_of_sentinels(models):
+    ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    folder = pieces(Path("mt5"), "spiece.model", user_defined_symbols=["▁<extra_id_0>", "▁<extra_id_1>"], **ids)
+    assert len(T5MLM(models["t5"], from_scratch=True, tokenizer=folder).tokenizer) == 500

@@ -118,6 +118,7 @@ def test_two_nodes_that_share_no_folder_equal_one_process(models):
     run("fit", *args, "--run_dir=one", "--wandb.mode=disabled")
     jobs = [
         ["fit", *args, with_callback(Interrupt, step=4, rank=1)],
+        ["fit", *args, with_callback(Interrupt, step=8, rank=1, when="test")],
         ["fit", *args],
         ["predict", *args, f"--data.predict={Path.cwd()}/one.csv"],
     ]
@@ -126,7 +127,7 @@ def test_two_nodes_that_share_no_folder_equal_one_process(models):
         Path(f"node{node}").mkdir()
         nodes.append(launch(jobs, 1, "--nnodes=2", f"--node-rank={node}", f"--master-port={port}", cwd=f"node{node}"))
     outputs = [finish(node) for node in nodes]
-    assert [json.loads(Path(f"jobs.json.{rank}").read_text()) for rank in range(2)] == [[143, 0, 0]] * 2, outputs
+    assert [json.loads(Path(f"jobs.json.{rank}").read_text()) for rank in range(2)] == [[143, 143, 0, 0]] * 2, outputs
     assert_close_runs("node0/run", "one")
     assert len(read_jsonl("node0/run/predictions.jsonl")) == 1
     assert os.listdir("node1") == []

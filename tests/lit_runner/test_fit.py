@@ -250,3 +250,19 @@ def test_every_recipe_runs_on_a_tiny_model(models, path):
     )
     assert checkpoint("run", "best")["global_step"] == 2
     assert Path("run/model/model.safetensors").exists()
+
+
+@pytest.mark.parametrize("name", ["mlm", "classification"])
+def test_true_bf16_trains_and_saves_fp32(models, name):
+    run("fit", *task(name, models, trainer__precision="bf16-true"))
+    losses = list(logged("run", "train_epoch_loss").values())
+    assert losses[1] < losses[0]
+    assert json.loads(Path("run/model/config.json").read_text())["dtype"] == "float32"
+
+
+def test_evaluation_says_where_it_departs_from_the_checkpoint(models, capsys):
+    run("fit", *task("classification", models, trainer__max_steps=1))
+    run("validate", "--config=run/config.yaml", "--data.max_input_length=9", f"--model.pretrained={models['roberta']}")
+    warnings = capsys.readouterr().err
+    assert "--model.pretrained is not used" in warnings
+    assert "--data.max_input_length from 512 to 9" in warnings

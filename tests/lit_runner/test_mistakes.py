@@ -86,7 +86,11 @@ def test_a_monitor_that_is_not_logged_is_refused_before_training(models, capsys)
 
 def test_a_folder_with_someone_elses_model_is_not_written_over(models, capsys):
     shutil.copytree(models["t5"], "run/model")
-    assert "run/model would be replaced" in refusal(capsys, "fit", *task("qna", models))
+    for overwrite in (False, True):
+        assert "run/model would be replaced" in refusal(capsys, "fit", *task("qna", models, overwrite=overwrite))
+    shutil.rmtree("run/model")
+    Path("run/metrics.jsonl").write_text('{"accuracy": 1}\n')
+    assert "run/metrics.jsonl would be replaced" in refusal(capsys, "fit", *task("qna", models))
 
 
 def test_a_read_only_run_folder_is_named(models, capsys, no_weights):

@@ -13,8 +13,10 @@ from tests.support import (
     Crash,
     Interrupt,
     assert_same_run,
+    checkpoint,
     exit_status,
     free_port,
+    logged,
     refusal,
     run,
     sample_part,
@@ -124,3 +126,15 @@ def test_a_url_that_leads_nowhere_is_refused(models, s3, capsys):
     assert "s3://absent/run" in refusal(capsys, "fit", *task("qna", models, run_dir="s3://absent/run"))
     assert not s3.exists("absent")
     assert "unknown" in refusal(capsys, "fit", *task("qna", models, run_dir="unknown://bucket/run"))
+
+
+def test_a_stopped_run_on_s3_can_be_validated_and_branched_from(models, s3, capsys):
+    args = task("qna", models, run_dir="s3://bucket/origin")
+    assert exit_status("fit", *args, with_callback(Interrupt, step=4)) == 143
+    run("validate", *args)
+    assert "Using step 4" in capsys.readouterr().err
+    assert exit_status("fit", *args, with_callback(Interrupt, step=14)) == 143
+    branch = ["--run_dir=branch", "--ckpt_path=s3://bucket/origin/checkpoints/last.ckpt"]
+    assert exit_status("fit", *args, *branch, with_callback(Interrupt, step=15)) == 143
+    assert checkpoint("branch", "best")["global_step"] == 10
+    assert list(logged("branch", "train_loss")) == list(range(1, 16))

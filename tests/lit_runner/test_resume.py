@@ -268,3 +268,29 @@ def test_rewinding_drops_later_and_torn_rows(monkeypatch):
     Path("metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"step": 1, "tr')
     jsonl.rewind(Path("metrics.jsonl"), 2)
     assert read_jsonl("metrics.jsonl") == [rows[0], rows[1], rows[3]]
+
+
+def test_overwrite_is_not_repeated_by_the_advice_or_by_a_requeue(models, capsys, monkeypatch):
+    args = task("qna", models, overwrite=True)
+    stop(args, 5)
+    assert "run the same command without --overwrite" in capsys.readouterr().err
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    run("fit", *args)
+    assert "Continuing from step 5" in capsys.readouterr().err
+
+
+def test_a_stopped_run_can_be_ended_where_it_is_and_not_before(models, capsys):
+    args = task("qna", models)
+    stop(args, 19)
+    assert "--trainer.max_steps 19" in refusal(capsys, "fit", *args, "--trainer.max_epochs=1")
+    run("fit", *args, "--trainer.max_steps=19")
+    assert list(logged("run", "eval_loss")) == [10, 19]
+    assert checkpoint("run", "best")["global_step"] == 19
+
+
+def test_max_time_ends_a_run_and_says_so(models, capsys):
+    args = task("qna", models, trainer__max_epochs=9999)
+    run("fit", *args, "--trainer.max_time=00:00:00:01")
+    assert "--trainer.max_time ended the run" in capsys.readouterr().err
+    run("fit", *args, "--trainer.max_time=00:00:00:01")
+    assert "raise --trainer.max_time" in capsys.readouterr().out
