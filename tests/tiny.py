@@ -90,6 +90,8 @@ class Models:
         config = (hf.M2M100Config if name == "nllb" else hf.MBartConfig)(
             **BART, vocab_size=len(tokenizer), encoder_layerdrop=0.0, decoder_layerdrop=0.0
         )
+        if name == "nllb":
+            config.max_position_embeddings = 200  # Its tokenizer spells out more.
         return hf.AutoModelForSeq2SeqLM.from_config(config), tokenizer
 
     def _marian(self):
