@@ -1,21 +1,18 @@
-"""What all data modules share: sources in, a cache between, planned and packed batches out."""
+"""What all data modules share: from sources, through the token cache, to splits."""
 
 import logging
-import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningDataModule
 from tqdm import tqdm
 
 from datamodules.cache import Encoded, Entry, Stored, cached, default_cache_dir
 from datamodules.errors import DataError
 from datamodules.findings import Split, shared_rows, split_warnings
-from datamodules.loader import Examples, StepLoader
-from datamodules.plan import Plan
+from datamodules.loader import Examples
+from datamodules.planned import PlannedDataModule
 from datamodules.sources.reader import Account, Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
@@ -37,7 +34,7 @@ def require_at_least(minimum: int, **options: int | None) -> None:
             raise DataError(f"--data.{name} must be at least {minimum}, not {value}.")
 
 
-class TextDataModule(LightningDataModule):
+class TextDataModule(PlannedDataModule):
     """Reads, tokenises, plans and packs text. A task says which columns it needs."""
 
     def __init__(
@@ -94,7 +91,7 @@ class TextDataModule(LightningDataModule):
             seed: Decides the order of examples, dropout and noise. By default the seed given to
                 `seed_everything`, or 0.
         """
-        super().__init__()
+        super().__init__(global_batch_size, eval_batch_size, packing, num_workers, tokenizer, seed)
         require_at_least(
             1, global_batch_size=global_batch_size, eval_batch_size=eval_batch_size, max_val_examples=max_val_examples
         )
@@ -109,18 +106,10 @@ class TextDataModule(LightningDataModule):
         )
         self.val_fraction = val_fraction
         self.input_column = input_column
-        self.global_batch_size = global_batch_size
-        self.eval_batch_size = eval_batch_size
         self.max_val_examples = max_val_examples
         self.max_input_length = max_input_length
-        self.packing = packing
-        self.num_workers = num_workers
-        self.tokenizer = tokenizer
-        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self.prefix = ""
         self.max_target_length: int | None = None
-        self.column_names: dict[str, str] = {}
-        self.splits: dict[str, Split] = {}
         self.warnings: list[str] = []
         self._loaded: set[str] = set()
         self._entries: dict[str, list[Entry]] = {}
@@ -274,91 +263,9 @@ class TextDataModule(LightningDataModule):
         for message in messages:
             log.warning("%s", message)
 
-    # Lightning's hooks.
-
     def setup(self, stage: str) -> None:
         """Every process comes here; the cache's lock lets one on each node do the tokenising."""
         stage = getattr(stage, "value", stage)
         if self.trainer is not None:
             self.connect(self.trainer.lightning_module, stage)
         self.load(stage)
-
-    @property
-    def _accumulation(self) -> int:
-        return self.trainer.accumulate_grad_batches if self.trainer else 1
-
-    @property
-    def steps_per_epoch(self) -> int:
-        """Optimiser steps in an epoch, which `limit_train_batches` may shorten."""
-        steps = Plan(len(self.splits["train"].examples), self.global_batch_size).steps_per_epoch
-        limit = self.trainer.limit_train_batches if self.trainer else 1.0
-        allowed = math.ceil(limit / self._accumulation) if isinstance(limit, int) else int(steps * limit)
-        return max(1, min(steps, allowed))
-
-    def _loader(self, examples: Examples, plan: Plan) -> StepLoader:
-        pad_id = self.tokenizer.pad_token_id
-        loader = StepLoader(examples, plan, plan.steps_per_epoch, pad_id or 0, self.packing, workers=self.num_workers)
-        if self.trainer is None:
-            return loader
-        return replace(loader, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
-
-    def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
-        if name not in self.splits:
-            return []
-        examples = self.splits[name].examples
-        batch_size = self.eval_batch_size or math.ceil(self.global_batch_size / self._accumulation)
-        return self._loader(examples, Plan(len(examples), batch_size))
-
-    def train_dataloader(self) -> StepLoader:
-        """The batches of the epoch that the trainer is in, from the step that it has reached."""
-        examples = self.splits["train"].examples
-        loader = self._loader(examples, Plan(len(examples), self.global_batch_size, self.seed))
-        if (trainer := self.trainer) is None:
-            return loader
-        loader = replace(
-            loader,
-            steps_per_epoch=self.steps_per_epoch,
-            accumulation=self._accumulation,
-            steps_done=lambda: trainer.global_step,
-        )
-        if trainer.limit_train_batches != 1.0 or isinstance(trainer.limit_train_batches, int):
-            # Lightning would cut the shortened epoch again, and in the middle of a step.
-            trainer.limit_train_batches = len(loader)
-        return loader
-
-    def val_dataloader(self) -> StepLoader | list[StepLoader]:
-        """The validation batches, in order."""
-        return self._eval_loader("val")
-
-    def test_dataloader(self) -> StepLoader | list[StepLoader]:
-        """The test batches, in order."""
-        return self._eval_loader("test")
-
-    def predict_dataloader(self) -> StepLoader | list[StepLoader]:
-        """The batches to predict for, in order."""
-        return self._eval_loader("predict")
-
-    def state_dict(self) -> dict[str, Any]:
-        """What the plan is a function of. The position in it is the trainer's step."""
-        if "train" not in self.splits:
-            return {}
-        plan = {
-            "the content of --data.train": self.splits["train"].summary.fingerprint,
-            "--seed_everything": self.seed,
-            "--data.global_batch_size": self.global_batch_size,
-            "the length of an epoch": self.steps_per_epoch,
-        }
-        val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
-        return {"plan": plan, "val": val, "column_names": self.column_names}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Refuse to continue a run on another plan."""
-        self.column_names = self.column_names or state_dict["column_names"]
-        if self.trainer is not None and self.trainer.state.fn == "fit":
-            self.require_same_plan(state_dict)
-
-    def require_same_plan(self, state_dict: dict[str, Any]) -> None:
-        """Raise unless the steps hold the same examples as when `state_dict` was taken."""
-        for name, value in self.state_dict()["plan"].items():
-            if state_dict["plan"][name] != value:
-                raise DataError(f"{name} has changed since the checkpoint. Put it back, or start a new run.")

@@ -50,6 +50,8 @@ def _even_out(lengths: np.ndarray, rows: np.ndarray, loads: np.ndarray) -> None:
 
 def assign_rows(lengths: np.ndarray) -> np.ndarray:
     """The row of each example, given `[examples, 2]` input and target lengths."""
+    if (lengths == lengths[0]).all():
+        return np.arange(len(lengths))  # Pretraining's chunks have no padding to save.
     totals = lengths.sum(axis=0)
     count = max(1, int(totals.max()) // max(_ROW_TOKENS, int(lengths.max())))
     # No row can be narrower than the longest example, on either side.

@@ -83,6 +83,7 @@ def to_files(tokenizer: Any) -> dict[str, bytes]:
         tokenizer.save_pretrained(folder)
         files = {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
     settings = json.loads(files["tokenizer_config.json"])
+    # transformers 4 raises on a list under this name.
     if isinstance(settings.get("extra_special_tokens"), list):
         settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
     return files | {"tokenizer_config.json": json.dumps(settings, indent=2).encode()}

@@ -136,12 +136,9 @@ class _Fit:
         trainer, total = self.trainer, position.total_steps(self.trainer)
         for name, split in self.data.splits.items():
             files = [line for account in split.accounts for line in account.files]
-            origin = (
-                (files[0] + (f" (and {len(files) - 1} more files)" if len(files) > 1 else ""))
-                if files
-                else "held out of train"
-            )
-            log.info("%s: %s examples, %s", name, f"{len(split.examples):,}", origin if not files else f"from {origin}")
+            origin = f"from {files[0]}" if files else "held out of train"
+            more = f" (and {len(files) - 1} more files)" if len(files) > 1 else ""
+            log.info("%s: %s examples, %s%s", name, f"{len(split.examples):,}", origin, more)
         if total < trainer.max_steps:
             log.warning(
                 "--trainer.max_epochs %d ends the run before --trainer.max_steps. "

@@ -84,6 +84,12 @@ def test_packing_leaves_little_padding(longest):
     assert 1 - padded.tokens / padded.slots > 0.3
 
 
+@pytest.mark.parametrize(("count", "length"), [(32, 48), (4, 512), (13, 32)])
+def test_chunks_of_one_length_need_no_padding(count, length):
+    batch = pack(examples_of([(length, length // 4)] * count), 0)
+    assert batch.tokens == batch.slots
+
+
 def test_filler_has_no_labels_and_no_examples():
     batch = pack(examples_of([(3, 2)]), 0, filler=True, step_targets=9)
     assert (batch.labels == IGNORE).all()

@@ -72,6 +72,8 @@ def test_tying_survives_training_a_checkpoint_and_a_folder(models, module_class,
     assert (plain.lm_head.weight is not plain.get_input_embeddings().weight) == separate
     assert json.loads(Path("saved/config.json").read_text())["tie_word_embeddings"] != separate
     assert Path("saved/model.safetensors").stat().st_mode == Path("saved/config.json").stat().st_mode
+    assert not isinstance(json.loads(Path("saved/tokenizer_config.json").read_text()).get("extra_special_tokens"), list)
+    assert not json.loads(Path("saved/generation_config.json").read_text()).get("_from_model_config")
     assert hf.AutoTokenizer.from_pretrained("saved").get_vocab() == module.tokenizer.get_vocab()
 
 

@@ -95,7 +95,7 @@ def test_classifiers_equal_plain_transformers(models, name, switches, paired, ca
     assert_equals_plain(hf.AutoModelForSequenceClassification.from_pretrained("saved"), inputs, loss, gradient)
 
 
-def test_pretraining_does_not_depend_on_packing_or_accumulation(models):
+def test_pretraining_does_not_depend_on_the_kind_of_mask_or_accumulation(models):
     data = {"train": "sample:mlm", "max_input_length": 24}
     results = [
         first_step(T5MLM, SpanCorruptionDataModule, models["t5"], data=data, **each)[2:] for each in SWITCHES[:4]

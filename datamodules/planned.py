@@ -1,0 +1,121 @@
+"""From splits to the loaders that Lightning asks for."""
+
+import math
+import os
+from dataclasses import replace
+from typing import Any
+
+from lightning import LightningDataModule
+
+from datamodules.errors import DataError
+from datamodules.findings import Split
+from datamodules.loader import Examples, StepLoader
+from datamodules.plan import Plan
+
+
+class PlannedDataModule(LightningDataModule):
+    """Serves `splits` in planned, shared and packed batches. The arguments are those of `TextDataModule`.
+
+    Attributes:
+        splits: The splits that have been loaded, by name.
+        column_names: The name of each role's column in the training data.
+    """
+
+    def __init__(
+        self,
+        global_batch_size: int,
+        eval_batch_size: int | None,
+        packing: bool,
+        num_workers: int,
+        tokenizer: Any,
+        seed: int | None,
+    ) -> None:
+        super().__init__()
+        self.global_batch_size = global_batch_size
+        self.eval_batch_size = eval_batch_size
+        self.packing = packing
+        self.num_workers = num_workers
+        self.tokenizer = tokenizer
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        self.splits: dict[str, Split] = {}
+        self.column_names: dict[str, str] = {}
+
+    @property
+    def _accumulation(self) -> int:
+        return self.trainer.accumulate_grad_batches if self.trainer else 1
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Optimiser steps in an epoch, which `limit_train_batches` may shorten."""
+        steps = Plan(len(self.splits["train"].examples), self.global_batch_size).steps_per_epoch
+        limit = self.trainer.limit_train_batches if self.trainer else 1.0
+        allowed = math.ceil(limit / self._accumulation) if isinstance(limit, int) else int(steps * limit)
+        return max(1, min(steps, allowed))
+
+    def _loader(self, examples: Examples, plan: Plan) -> StepLoader:
+        pad_id = self.tokenizer.pad_token_id
+        loader = StepLoader(examples, plan, plan.steps_per_epoch, pad_id or 0, self.packing, workers=self.num_workers)
+        if self.trainer is None:
+            return loader
+        return replace(loader, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
+
+    def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
+        if name not in self.splits:
+            return []
+        examples = self.splits[name].examples
+        batch_size = self.eval_batch_size or math.ceil(self.global_batch_size / self._accumulation)
+        return self._loader(examples, Plan(len(examples), batch_size))
+
+    def train_dataloader(self) -> StepLoader:
+        """The batches of the epoch that the trainer is in, from the step that it has reached."""
+        examples = self.splits["train"].examples
+        loader = self._loader(examples, Plan(len(examples), self.global_batch_size, self.seed))
+        if (trainer := self.trainer) is None:
+            return loader
+        loader = replace(
+            loader,
+            steps_per_epoch=self.steps_per_epoch,
+            accumulation=self._accumulation,
+            steps_done=lambda: trainer.global_step,
+        )
+        if trainer.limit_train_batches != 1.0 or isinstance(trainer.limit_train_batches, int):
+            # Lightning would cut the shortened epoch again, and in the middle of a step.
+            trainer.limit_train_batches = len(loader)
+        return loader
+
+    def val_dataloader(self) -> StepLoader | list[StepLoader]:
+        """The validation batches, in order."""
+        return self._eval_loader("val")
+
+    def test_dataloader(self) -> StepLoader | list[StepLoader]:
+        """The test batches, in order."""
+        return self._eval_loader("test")
+
+    def predict_dataloader(self) -> StepLoader | list[StepLoader]:
+        """The batches to predict for, in order."""
+        return self._eval_loader("predict")
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the plan is a function of. The position in it is the trainer's step."""
+        if "train" not in self.splits:
+            return {}
+        plan = {
+            "the content of --data.train": self.splits["train"].summary.fingerprint,
+            "--seed_everything": self.seed,
+            "--data.global_batch_size": self.global_batch_size,
+            "the length of an epoch": self.steps_per_epoch,
+        }
+        val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
+        return {"plan": plan, "val": val, "column_names": self.column_names}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Refuse to continue a run on another plan."""
+        self.column_names = self.column_names or state_dict["column_names"]
+        if self.trainer is not None and self.trainer.state.fn == "fit":
+            self.require_same_plan(state_dict)
+
+    def require_same_plan(self, state_dict: dict[str, Any]) -> None:
+        """Raise unless the steps hold the same examples as when `state_dict` was taken."""
+        for name, value in self.state_dict()["plan"].items():
+            if state_dict["plan"][name] != value:
+                raise DataError(f"{name} has changed since the checkpoint. Put it back, or start a new run.")
