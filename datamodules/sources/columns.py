@@ -142,6 +142,11 @@ class Columns:
             # A second id may stand before the target, as in Tatoeba's export of pairs.
             if spare and role.name == "target" and not role.classes and self._all(position, NUMBER):
                 raise self._either(role, [position, *spare])
+        if self.names and spare and len(missing) > 1:
+            first, second, third = map(self.label, free[:3])
+            self.warnings.append(
+                f"{self.file}: took {first} and {second} by their position, and not {third}. Check that."
+            )
         unplaced = missing + [role for role in optional if role.name not in self.chosen and len(free) == 2]
         self.chosen.update({role.name: position for role, position in zip(unplaced, free, strict=False)})
 

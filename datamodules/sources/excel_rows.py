@@ -30,7 +30,8 @@ def _shown(cell: Any) -> str:
             width = whole + decimals + bool(decimals)
             return f"{value * (100 if percent else 1):0{width}.{decimals}f}{percent}"
         return f"{value:.15g}" if isinstance(value, float) else str(value)
-    return str(value)
+    # Excel stores a carriage return as _x000D_, and openpyxl leaves it so.
+    return str(value).replace("_x000D_", "\r")
 
 
 def _rows(sheet: Any, name: str) -> Iterator[Row]:

@@ -20,8 +20,12 @@ class Header(NamedTuple):
 
 def _name_like(cell: str, words: int = 4) -> bool:
     cell = cell.strip()
-    is_sentence = cell.endswith(("?", "!")) or (cell.endswith(".") and not is_id_name(cell))
-    return len(cell) <= 40 and len(cell.split()) <= words and not is_sentence and not NUMBER.fullmatch(cell)
+    has_stop = cell.endswith(("?", "!")) or (cell.endswith(".") and not is_id_name(cell))
+    return len(cell) <= 40 and len(cell.split()) <= words and not has_stop and not NUMBER.fullmatch(cell)
+
+
+def _is_sentence(cell: str) -> bool:
+    return not _name_like(cell, 2) and not NUMBER.fullmatch(cell)
 
 
 def _names_two_roles(cells: Sequence[str], roles: Sequence[Role]) -> bool:
@@ -72,10 +76,9 @@ def _by_contrast(first: Cells, body: list[Cells]) -> bool | None:
     if not all(map(_name_like, first)):
         return False
     above_sentences = any(
-        _name_like(cell, 1) and sum(not _name_like(value, 2) for value in column) >= 0.9 * len(column)
-        for cell, column in pairs
+        _name_like(cell, 1) and sum(map(_is_sentence, column)) >= 0.9 * len(column) for cell, column in pairs
     )
-    if above_sentences or any(is_id_name(cell) for cell, _ in pairs[:1]):
+    if above_sentences or (len(first) > 2 and is_id_name(first[0])):
         return True
     return None if short or any(repeats(column) for _, column in pairs) else False
 

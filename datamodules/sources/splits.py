@@ -65,7 +65,7 @@ class Sources:
                 notes.append(f"{split}: took {_few(odd)} out of train, for a word in its path.")
             # Two letters are a language, and line-aligned files come in pairs.
             kinds = {suffix for name in names if len(suffix := Shard(name).suffix) != 3 and not suffix[1:].isdigit()}
-            if len(kinds) > 1:
+            if len(kinds - {".src", ".tgt", ".trg", ".source", ".target"}) > 1:
                 notes.append(f"{split}: reads files of several kinds ({_few(sorted(kinds))}). A glob selects one.")
         return notes
 

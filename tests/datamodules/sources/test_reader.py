@@ -171,11 +171,12 @@ def test_a_workbook_gives_its_cells_as_shown():
     book.create_sheet("notes")
     book.save("data.xlsx")
     assert rows_of(name="data.xlsx") == ROWS
-    book["notes"].append(["something"])
+    book["notes"].append(["Why is_x000D_\nthat so?", "Because."])
     book.save("data.xlsx")
     with pytest.raises(DataError, match=r"Sheet, notes.*--data.sheet"):
         read(name="data.xlsx")
     assert rows_of(name="data.xlsx", sheet="Sheet") == ROWS
+    assert rows_of(name="data.xlsx", sheet="notes") == [("Why is\r\nthat so?", "Because.")]
 
 
 def test_a_data_set_by_name_config_and_split_keeps_its_class_names():
@@ -233,6 +234,15 @@ def test_options_override_what_is_inferred():
 def test_a_first_row_that_looks_like_a_header_is_kept_when_it_is_data():
     rows = [("hello", "question"), ("Is it raining in the north?", "question"), ("It is raining here.", "text")]
     assert rows_of(table(rows), module=ClassificationDataModule) == rows
+
+
+def test_a_word_above_numeric_answers_is_no_header():
+    rows = [("Capital of France", "Paris"), ("Two plus two", "4"), ("Year of the moon landing", "1969")]
+    assert rows_of(table(rows)) == rows
+
+
+def test_choosing_among_more_columns_by_position_is_announced():
+    assert "'notiz'" in read('[{"frage": "Wer ist das?", "antwort": "Ich", "notiz": "alt"}]')[1].warnings[0]
 
 
 def test_a_list_of_answers_is_kept_whole():
