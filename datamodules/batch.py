@@ -55,7 +55,7 @@ class Rows:
         positions: A slot's place within its own sequence, from 0.
         starts: Where each sequence begins in the flattened rows, `[sequences]`.
         lengths: The length of each sequence.
-        longest: The largest of `lengths`, kept on the host so that shapes need no device read.
+        longest: At least the largest of `lengths`, kept on the host so that shapes need no device read.
     """
 
     ids: Tensor

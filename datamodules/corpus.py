@@ -89,6 +89,10 @@ class Chunks:
         """The input and target lengths, which are the same for all chunks."""
         return np.tile(self._corruption.lengths(self._length), (len(indices), 1))
 
+    def longest(self) -> tuple[int, int]:
+        """The most input tokens and the most target tokens of any example."""
+        return self._corruption.lengths(self._length)
+
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         """The chunks with the noise of `epoch`."""
         return [

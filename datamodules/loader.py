@@ -1,7 +1,9 @@
 """Plan, share and pack, joined into the iterable that Lightning reads."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -9,8 +11,11 @@ import numpy as np
 from datamodules.batch import Batch, Example
 from datamodules.pack import pack
 from datamodules.plan import Plan, derive_seed
+from datamodules.shapes import Shape, Shapes, choose_shapes
 from datamodules.share import share
 from datamodules.workers import ordered_map
+
+_SAMPLED_SHARES = 256
 
 
 class Examples(Protocol):
@@ -20,6 +25,9 @@ class Examples(Protocol):
 
     def lengths(self, indices: np.ndarray) -> np.ndarray:
         """`[len(indices), 2]`: the input tokens and the labels of each example."""
+
+    def longest(self) -> tuple[int, int]:
+        """The most input tokens and the most target tokens of any example."""
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         """The examples as they are in `epoch`."""
@@ -38,6 +46,7 @@ class StepLoader:
     steps_per_epoch: int
     pad_id: int
     packing: bool
+    static_shapes: bool = False
     rank: int = 0
     world_size: int = 1
     accumulation: int = 1
@@ -53,11 +62,37 @@ class StepLoader:
         built = ordered_map(lambda step: self.batches(epoch, step), steps, self.workers)
         return (batch for batches in built for batch in batches)
 
+    @property
+    def _parts(self) -> int:
+        return self.world_size * self.accumulation
+
+    @property
+    def _most_examples(self) -> int:
+        """The examples of a share, when all shares hold equally many."""
+        return math.ceil(min(self.plan.batch_size, self.plan.size) / self._parts)
+
+    def _shares(self, lengths: np.ndarray) -> list[list[int]]:
+        return share(lengths.sum(axis=1), self._parts, self._most_examples if self.static_shapes else None)
+
+    @cached_property
+    def shapes(self) -> Shapes | None:
+        """The shapes of all batches to come, if they are static. Every device works out the same."""
+        if not self.static_shapes:
+            return None
+        worst = Shape(self._most_examples, *self.dataset.longest())
+        steps = min(self.plan.steps_per_epoch, math.ceil(_SAMPLED_SHARES / self._parts))
+        sample = []
+        for step in np.linspace(0, self.plan.steps_per_epoch - 1, steps).astype(np.int64).tolist():
+            # A class is a label, and takes no slot.
+            lengths = np.minimum(self.dataset.lengths(self.plan.examples(0, step)), worst[1:])
+            sample += [lengths[places] for places in self._shares(lengths) if places]
+        return choose_shapes(sample, worst, self.packing)
+
     def batches(self, epoch: int, step: int) -> list[Batch]:
         """This device's batches for one step."""
         indices = self.plan.examples(epoch, step)
         lengths = self.dataset.lengths(indices)
-        shares = share(lengths.sum(axis=1), self.world_size * self.accumulation)
+        shares = self._shares(lengths)
         first_place = step * self.plan.batch_size if self.plan.seed is None else 0
         batches = []
         for part in range(self.rank, len(shares), self.world_size):
@@ -66,6 +101,7 @@ class StepLoader:
                 self.dataset.take(indices[chosen], epoch),
                 self.pad_id,
                 packing=self.packing,
+                shapes=self.shapes,
                 filler=not shares[part],
                 step_targets=int(lengths[:, 1].sum()),
                 places=[first_place + place for place in shares[part]],

@@ -26,6 +26,7 @@ class PlannedDataModule(LightningDataModule):
         global_batch_size: int,
         eval_batch_size: int | None,
         packing: bool,
+        static_shapes: bool,
         num_workers: int,
         tokenizer: Any,
         seed: int | None,
@@ -34,6 +35,7 @@ class PlannedDataModule(LightningDataModule):
         self.global_batch_size = global_batch_size
         self.eval_batch_size = eval_batch_size
         self.packing = packing
+        self.static_shapes = static_shapes
         self.num_workers = num_workers
         self.tokenizer = tokenizer
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
@@ -54,7 +56,15 @@ class PlannedDataModule(LightningDataModule):
 
     def _loader(self, examples: Examples, plan: Plan) -> StepLoader:
         pad_id = self.tokenizer.pad_token_id
-        loader = StepLoader(examples, plan, plan.steps_per_epoch, pad_id or 0, self.packing, workers=self.num_workers)
+        loader = StepLoader(
+            examples,
+            plan,
+            plan.steps_per_epoch,
+            pad_id or 0,
+            self.packing,
+            self.static_shapes,
+            workers=self.num_workers,
+        )
         if self.trainer is None:
             return loader
         return replace(loader, rank=self.trainer.global_rank, world_size=self.trainer.world_size)

@@ -5,16 +5,17 @@ import heapq
 import numpy as np
 
 
-def share(tokens: np.ndarray, parts: int) -> list[list[int]]:
+def share(tokens: np.ndarray, parts: int, most: int | None = None) -> list[list[int]]:
     """Split the places `range(len(tokens))` into `parts` lists with near-equal token counts.
 
     The longest example goes first, each to the lightest part. Parts stay empty where there are
-    fewer examples than parts.
+    fewer examples than parts. With `most`, a part takes no more examples than that.
     """
     shares: list[list[int]] = [[] for _ in range(parts)]
     loads = [(0, part) for part in range(parts)]
     for place in np.argsort(-tokens, kind="stable").tolist():
-        load, part = loads[0]
+        load, part = heapq.heappop(loads)
         shares[part].append(place)
-        heapq.heapreplace(loads, (load + int(tokens[place]), part))
+        if len(shares[part]) != most:
+            heapq.heappush(loads, (load + int(tokens[place]), part))
     return [sorted(places) for places in shares]

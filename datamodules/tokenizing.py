@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.batch import Example
 from datamodules.cache import Encoded, Stored, Summary
@@ -177,6 +178,14 @@ class RowExamples:
             target = batch["target_ids"][row]
             lengths[at] = len(batch["input_ids"][row]), len(target) if target.is_valid else 1
         return lengths
+
+    def longest(self) -> tuple[int, int]:
+        """The most input tokens and the most target tokens of any example."""
+
+        def most(column: str) -> int:
+            return max(pc.max(batch[column].value_lengths()).as_py() or 0 for batch in self._stored.batches)
+
+        return most("input_ids"), most("target_ids")
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         """The examples, which are the same in every epoch."""

@@ -26,6 +26,10 @@ class Thinned:
         """The input tokens and the labels of each example."""
         return self._examples.lengths(self._picked(indices))
 
+    def longest(self) -> tuple[int, int]:
+        """The most input tokens and the most target tokens of any example."""
+        return self._examples.longest()
+
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         """The examples as they are in `epoch`."""
         return self._examples.take(self._picked(indices), epoch)
@@ -66,6 +70,10 @@ class Mixture:
         """The input tokens and the labels of each example."""
         owners = self._starts.searchsorted(indices, side="right") - 1
         return np.concatenate([source.lengths(np.array([0])) for source in self._sources])[owners]
+
+    def longest(self) -> tuple[int, int]:
+        """The most input tokens and the most target tokens of any example."""
+        return max(source.longest() for source in self._sources)
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         """The examples at these places in `epoch`."""

@@ -95,7 +95,8 @@ class Seq2SeqModule(TextModule):
 
     def _mask(self, queries: Rows, keys: Rows, packed: bool, causal: bool = False) -> Tensor:
         if not packed:
-            return (keys.segments > 0).long()
+            # A row that is only there for the shape sees its first slot: one that saw nothing could give NaN.
+            return ((keys.segments > 0) | (torch.arange(keys.ids.shape[1], device=keys.ids.device) == 0)).long()
         return segment_mask(queries.segments, keys.segments, self.model.dtype, causal)
 
     def _encode(self, batch: Batch) -> Any:

@@ -157,6 +157,12 @@ def trainer(**options):
     return lightning.Trainer(**{"accelerator": "cpu", "num_sanity_val_steps": 0} | quiet | options)
 
 
+def shapes_of(batch):
+    """All the sizes that a compiler would see."""
+    sides = [side for side in (batch.inputs, batch.targets) if side is not None]
+    return (batch.labels.shape, *((side.ids.shape, side.starts.shape, side.longest) for side in sides))
+
+
 def with_callback(cls, **init_args):
     return (
         f"--trainer.callbacks+={json.dumps({'class_path': f'{cls.__module__}.{cls.__name__}', 'init_args': init_args})}"

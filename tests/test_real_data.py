@@ -6,20 +6,22 @@ import transformers as hf
 
 from datamodules import ClassificationDataModule, QnADataModule
 from lit_models import BertClassifier, T5QnA
-from tests.support import logged, run
+from tests.support import logged, run, shapes_of
 
 pytestmark = [pytest.mark.real_data, pytest.mark.hub]
 
 
-def test_real_epochs_have_little_padding(real_data):
+@pytest.mark.parametrize(("static_shapes", "most_padding"), [(False, 0.03), (True, 0.25)])
+def test_real_epochs_have_little_padding(real_data, static_shapes, most_padding):
     for module, data in (
-        (T5QnA(), QnADataModule(train=real_data / "webquestions/trainmodel.json")),
-        (BertClassifier(), ClassificationDataModule(train=real_data / "banking77")),
+        (T5QnA(), QnADataModule(train=real_data / "webquestions/trainmodel.json", static_shapes=static_shapes)),
+        (BertClassifier(), ClassificationDataModule(train=real_data / "banking77", static_shapes=static_shapes)),
     ):
         data.connect(module, "fit")
         data.load("fit")
         batches = list(data.train_dataloader())
-        assert 1 - sum(batch.tokens for batch in batches) / sum(batch.slots for batch in batches) < 0.03
+        assert 1 - sum(batch.tokens for batch in batches) / sum(batch.slots for batch in batches) < most_padding
+        assert (len(set(map(shapes_of, batches))) <= 4) == static_shapes
 
 
 def test_t5_small_scores_the_bleu_of_plain_generation(real_data, tmp_path):

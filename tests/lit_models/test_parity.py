@@ -20,13 +20,22 @@ SWITCHES = [
     {"packing": False, "accumulation": 3},
     {"packing": True, "accumulation": 25},
     {"packing": True, "accumulation": 1, "gradient_checkpointing": True},
+    {"packing": True, "accumulation": 2, "static_shapes": True},
+    {"packing": False, "accumulation": 4, "static_shapes": True},
 ]
 
 
-def first_step(module_class, data_class, folder, packing, accumulation, data=None, **options):
+def first_step(module_class, data_class, folder, packing, accumulation, static_shapes=False, data=None, **options):
     module = module_class(folder, dropout=0.0, lr=0.0, **options)
     data = data_class(
-        **{"train": "rows.csv", "val_fraction": 0, "global_batch_size": 21, "packing": packing} | (data or {})
+        **{
+            "train": "rows.csv",
+            "val_fraction": 0,
+            "global_batch_size": 21,
+            "packing": packing,
+            "static_shapes": static_shapes,
+        }
+        | (data or {})
     )
     recorder = Recorder()
     run = trainer(max_steps=1, accumulate_grad_batches=accumulation, callbacks=[recorder])
@@ -76,7 +85,7 @@ def test_translation_equals_plain_transformers(models, name, switches):
 
 
 @pytest.mark.parametrize("paired", [False, True])
-@pytest.mark.parametrize("switches", SWITCHES[:4], ids=str)
+@pytest.mark.parametrize("switches", SWITCHES[:4] + SWITCHES[6:], ids=str)
 @pytest.mark.parametrize("name", ["bert", "roberta", "xlm-roberta", "distilbert", "electra"])
 def test_classifiers_equal_plain_transformers(models, name, switches, paired, caplog):
     pairs = [f"{'and more ' * (n % 3)}second" for n in range(21)]
@@ -98,7 +107,8 @@ def test_classifiers_equal_plain_transformers(models, name, switches, paired, ca
 def test_pretraining_does_not_depend_on_the_kind_of_mask_or_accumulation(models):
     data = {"train": "sample:mlm", "max_input_length": 24}
     results = [
-        first_step(T5MLM, SpanCorruptionDataModule, models["t5"], data=data, **each)[2:] for each in SWITCHES[:4]
+        first_step(T5MLM, SpanCorruptionDataModule, models["t5"], data=data, **each)[2:]
+        for each in SWITCHES[:4] + SWITCHES[6:]
     ]
     for result in results[1:]:
         torch.testing.assert_close(result, results[0], atol=1e-5, rtol=1e-5)
@@ -111,6 +121,8 @@ def test_packed_generation_equals_a_plain_generate_on_the_saved_model(models, na
     module = Translator(models[name], max_new_tokens=6, num_beams=beams)
     data = TranslationDataModule(predict="rows.csv")
     ours = [record["prediction"] for batch in trainer().predict(module, data) for record in batch]
+    static = TranslationDataModule(predict="rows.csv", static_shapes=True, eval_batch_size=8)
+    assert [record["prediction"] for batch in trainer().predict(module, static) for record in batch] == ours
     module.save_pretrained("saved")
     tokenizer, plain = hf.AutoTokenizer.from_pretrained("saved"), hf.AutoModelForSeq2SeqLM.from_pretrained("saved")
     generated = plain.generate(**tokenizer([data.prefix + text for text in TEXTS], padding=True, return_tensors="pt"))

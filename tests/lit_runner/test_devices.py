@@ -95,7 +95,9 @@ def test_two_and_three_processes_and_fsdp2_equal_one(models):
         run(*job(name, "one"))
         assert exit_status(*job(name, "grown", stop_at=2)) == 143
     accumulate, sharded = "--trainer.accumulate_grad_batches=2", [*FSDP2, with_callback(AssertSharded)]
-    whole = [job(name, "two", accumulate) for name in TASKS] + [job(name, "grown", *sharded) for name in variants]
+    whole = [job(name, "two", accumulate, f"--data.static_shapes={name != 'qna'}") for name in TASKS] + [
+        job(name, "grown", *sharded) for name in variants
+    ]
     begun = [job(name, "three", stop_at=2) for name in variants] + [
         job(name, "shrunk", *sharded, accumulate, stop_at=4) for name in variants
     ]

@@ -1,0 +1,69 @@
+"""A few fixed batch shapes for a whole run, for devices that compile each shape that they meet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.rows import assign_rows, balance
+
+_USUAL_SHAPES = 3
+_WIDTH_STEP = 8
+
+
+class Shape(NamedTuple):
+    """The rows of a batch, and their widths on the input and the target side."""
+
+    rows: int
+    input_width: int
+    target_width: int
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The shapes that a split's batches may have.
+
+    Attributes:
+        usual: A few that fit nearly all batches, smallest first. They have one number of rows.
+        worst: One row for each example, as wide as the longest. It fits any batch, so nothing is cut.
+    """
+
+    usual: tuple[Shape, ...]
+    worst: Shape
+
+    def fit(self, lengths: np.ndarray) -> tuple[np.ndarray, Shape]:
+        """The row of each example, and the smallest shape that holds them so."""
+        if self.usual:
+            rows, widths = _spread(lengths, self.usual[0].rows)
+            for shape in self.usual:
+                if (widths <= shape[1:]).all():
+                    return rows, shape
+        return np.arange(len(lengths)), self.worst
+
+
+def _spread(lengths: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    return (np.arange(len(lengths)), lengths.max(axis=0)) if len(lengths) <= rows else balance(lengths, rows)
+
+
+def choose_shapes(shares: Sequence[np.ndarray], worst: Shape, packing: bool) -> Shapes:
+    """The shapes that leave the least padding on a sample of shares, each `[examples, 2]` lengths."""
+    rows = int(np.median([assign_rows(lengths).max() + 1 for lengths in shares])) if packing else worst.rows
+    needed = np.array([_spread(lengths, rows)[1] for lengths in shares])
+    needed = -(-needed // _WIDTH_STEP) * _WIDTH_STEP
+    if rows == worst.rows:
+        needed = np.minimum(needed, worst[1:])  # Rounding up must not pass the model's last position.
+    candidates = np.array(list(product(np.unique(needed[:, 0]), np.unique(needed[:, 1]))))
+    worst_slots = worst.rows * (worst.input_width + worst.target_width)
+    fits = (needed[None] <= candidates[:, None]).all(axis=2)
+    slots = np.where(fits, np.minimum(rows * candidates.sum(axis=1), worst_slots)[:, None], worst_slots)
+
+    # Each shape in turn is replaced by the best one beside the others, until none changes.
+    chosen: list[int] = []
+    for turn in range(4 * _USUAL_SHAPES):
+        others = chosen[1:] if turn >= _USUAL_SHAPES else chosen
+        without = slots[others].min(axis=0, initial=worst_slots)
+        chosen = [*others, int(np.minimum(slots, without).sum(axis=1).argmin())]
+    usual = {Shape(rows, *candidates[index].tolist()) for index in chosen if slots[index].min() < worst_slots}
+    return Shapes(tuple(sorted(usual, key=lambda shape: (sum(shape[1:]), shape))), worst)
