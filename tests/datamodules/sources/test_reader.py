@@ -1,9 +1,11 @@
 import bz2
 import csv
 import gzip
+import http.server
 import io
 import json
 import lzma
+import threading
 from pathlib import Path
 
 import datasets
@@ -435,6 +437,27 @@ def test_a_remote_file_is_fetched_once_and_again_when_it_changes(monkeypatch):
     assert len(fetched) == 1
     files.pipe("/bucket/train.csv.gz", gzip.compress(table([HEADER, ROWS[0]]).encode()))
     assert rows_of(name="memory://bucket", cache_dir="cache") == ROWS[:1]
+
+
+def test_a_signed_link_is_fetched_once_and_its_key_is_never_shown():
+    fetched = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            fetched.append(self.command)
+
+    Path("served.csv").write_text(table())
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        root = f"http://127.0.0.1:{server.server_port}"
+        for key in ("secret1", "secret2"):
+            rows, account = read(name=f"{root}/served.csv?key={key}", cache_dir="cache")
+            assert rows == ROWS
+            assert "secret" not in account.files[0]
+        assert fetched.count("GET") == 1
+        with pytest.raises(DataError, match=r"absent\.csv cannot be read: no such file"):
+            read(name=f"{root}/absent.csv?key=secret")
+        server.shutdown()
 
 
 @pytest.mark.real_data
