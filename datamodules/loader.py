@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -61,6 +61,13 @@ class StepLoader:
         steps = range(first, self.steps_per_epoch)
         built = ordered_map(lambda step: self.batches(epoch, step), steps, self.workers)
         return (batch for batches in built for batch in batches)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Nothing. Without these two methods Lightning warns that a resume is not reliable."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Nothing: the position comes from `steps_done`."""
 
     @property
     def _parts(self) -> int:

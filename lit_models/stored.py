@@ -63,7 +63,9 @@ class StoredModule(LightningModule):
                     raise ModelError(
                         f"A {self.config.model_type} model does not support --model.gradient_checkpointing."
                     )
-                model.gradient_checkpointing_enable({"use_reentrant": False})
+                # The method was renamed within transformers 5, and its old name warns.
+                enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+                enable({"use_reentrant": False})
             # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
             self._modules["model"] = model.train()
         return self._modules["model"]

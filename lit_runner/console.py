@@ -15,7 +15,6 @@ _OUR_PACKAGES = ("lit_runner", "callbacks", "lit_models", "datamodules")
 _NOISE = (
     "LightningCLI's args parameter is intended",
     "The number of training batches .* is smaller than the logging interval",
-    "You're resuming from a checkpoint that ended before the epoch ended",
     "Total length of .* across ranks is zero",
     "The ``compute`` method of metric .* was called before",
     ".*isinstance.treespec, LeafSpec.. is deprecated",

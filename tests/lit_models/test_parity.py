@@ -131,6 +131,11 @@ def test_packed_generation_equals_a_plain_generate_on_the_saved_model(models, na
     assert all(tokenizer.convert_ids_to_tokens(row[: len(start)]) == start for row in generated.tolist())
 
 
+@pytest.mark.filterwarnings("error:.*gradient_checkpointing_enable")
+def test_gradient_checkpointing_is_really_on(models):
+    assert T5QnA(models["t5"], gradient_checkpointing=True).model.encoder.block[0].gradient_checkpointing
+
+
 def test_padding_gives_no_nan_when_the_mask_is_rounded_to_bf16():
     mask = segment_mask(torch.tensor([[1, 1, 0]]), torch.tensor([[1, 1]]), torch.float32)
     assert mask.bfloat16().softmax(dim=-1).isfinite().all()

@@ -118,6 +118,7 @@ def test_pretraining_logs_its_six_keys_and_measuring_heads_changes_no_weight(mod
     assert set(log.rows[max(log.rows)]) >= {*log.rows[0], "train_loss", "learning_rate", "train_specialization_metric"}
 
 
+@pytest.mark.filterwarnings("error:.*dataloader is not resumable")
 def test_a_stock_checkpoint_callback_resumes_exactly_with_another_accumulation(models):
     def fit(start, accumulation, *callbacks):
         module, recorder = T5QnA(models["t5"], dropout=0.0, lr=0.001, eps=1e-3), Recorder()
