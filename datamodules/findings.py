@@ -1,6 +1,7 @@
 """What a user should know about a split before training on it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,11 @@ class Split:
     accounts: list[Account]
 
     @property
+    def files(self) -> list[str]:
+        """For each file, its format and the columns chosen, in words."""
+        return [line for account in self.accounts for line in account.files]
+
+    @cached_property
     def summary(self) -> Summary:
         """The counts over all parts."""
         return Summary.total(part.summary for part in self.stored)

@@ -39,6 +39,13 @@ def find_run_folder(cli: TextCLI) -> RunFolder:
     return RemoteRunFolder(run_dir, data.cache_dir, cli.checkpoint.keep, trains=cli.command == "fit")
 
 
+def _as_list(given: Any) -> list[Any]:
+    """Lightning takes none, one or a list of its callbacks and plugins."""
+    if isinstance(given, list):
+        return given
+    return [given] if given else []
+
+
 def _device_options(given: Any) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if TorchElasticEnvironment.detect() and given.num_nodes == 1:
@@ -49,8 +56,7 @@ def _device_options(given: Any) -> dict[str, Any]:
         )
     if str(given.precision) in ("16", "16-mixed") and device_type_of(given.accelerator) == "cpu":
         # Lightning would swap in bf16, although PyTorch has fp16 and loss scaling on the CPU.
-        plugins = given.plugins if isinstance(given.plugins, list) else [given.plugins] if given.plugins else []
-        options |= {"precision": None, "plugins": [*plugins, MixedPrecision("16-mixed", "cpu")]}
+        options |= {"precision": None, "plugins": [*_as_list(given.plugins), MixedPrecision("16-mixed", "cpu")]}
     if given.strategy == "fsdp2":
         from lit_runner.hardware.fsdp2 import FSDP2Strategy
 
@@ -99,7 +105,7 @@ def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) ->
         given.precision = cli.config.trainer.precision = default_precision(given.accelerator)
     elif str(given.precision).startswith("bf16") and not has_native_bf16(device_type_of(given.accelerator)):
         log.warning("This hardware emulates bf16, which is slow. Consider --trainer.precision 32-true.")
-    theirs = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] if given.callbacks else []
+    theirs = _as_list(given.callbacks)
     ours = [Preemption(), *callbacks]
     if given.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in theirs):
         ours.append(StepProgress())

@@ -63,7 +63,7 @@ def _prepare(cli: TextCLI, path: Path | None) -> None:
     data.connect(model, cli.command)
     data.load(cli.command)
     for name, split in data.splits.items():
-        for line in [line for account in split.accounts for line in account.files][:3]:
+        for line in split.files[:3]:
             log.info("%s: %s", name, line)
     _ = model.model
 

@@ -135,7 +135,7 @@ class _Fit:
     def _announce(self, start: resume.Start) -> None:
         trainer, total = self.trainer, position.total_steps(self.trainer)
         for name, split in self.data.splits.items():
-            files = [line for account in split.accounts for line in account.files]
+            files = split.files
             origin = f"from {files[0]}" if files else "held out of train"
             more = f" (and {len(files) - 1} more files)" if len(files) > 1 else ""
             log.info("%s: %s examples, %s%s", name, f"{len(split.examples):,}", origin, more)

@@ -46,7 +46,7 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
     yield f"{name}: {size}{thinned}" + (
         "" if split.accounts else f", held out of train (--data.val_fraction {data.val_fraction})"
     )
-    files = [line for account in split.accounts for line in account.files]
+    files = split.files
     yield from (f"  {line}" for line in files[:_MOST_FILES])
     if len(files) > _MOST_FILES:
         yield f"  and {len(files) - _MOST_FILES:,} more files"
