@@ -6,5 +6,15 @@ from callbacks.predictions import PredictionWriter
 from callbacks.preemption import Preemption
 from callbacks.specialization import Specialization
 from callbacks.throughput import Throughput
+from callbacks.xla_compiles import XLACompiles
 
-__all__ = ["BestCheckpoint", "PredictionWriter", "Preemption", "SaveError", "Specialization", "Stopped", "Throughput"]
+__all__ = [
+    "BestCheckpoint",
+    "PredictionWriter",
+    "Preemption",
+    "SaveError",
+    "Specialization",
+    "Stopped",
+    "Throughput",
+    "XLACompiles",
+]

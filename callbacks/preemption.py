@@ -57,11 +57,10 @@ class Preemption(Callback):
             raise Stopped(signal_number)
 
     def _stop_if_asked(self, trainer: Trainer, validation_due: bool = False) -> None:
-        number = self._received
-        if trainer.world_size > 1:
-            number = int(trainer.strategy.all_gather(torch.tensor(number, device=trainer.strategy.root_device)).max())
-        if not number:
+        strategy, number = trainer.strategy, self._received
+        if not strategy.reduce_boolean_decision(bool(number), all=False):
             return
+        number = int(strategy.all_gather(torch.tensor([number], device=strategy.root_device)).cpu().max())
         savers = [callback for callback in trainer.callbacks if isinstance(callback, BestCheckpoint)]  # type: ignore[attr-defined]
         savers = savers if trainer.state.fn == "fit" else []
         for saver in savers:

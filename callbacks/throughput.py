@@ -50,7 +50,7 @@ class Throughput(Callback):
             return
         mebibytes = round(1024 * peak_memory_gib(pl_module.device))
         counts = torch.tensor([self._examples, self._tokens, self._slots, mebibytes], device=pl_module.device)
-        by_rank = trainer.strategy.all_gather(counts).reshape(-1, 4).cpu()
+        by_rank = trainer.strategy.all_gather(counts).cpu().reshape(-1, 4)
         examples, tokens, slots, _ = by_rank.sum(dim=0).tolist()
         now = time.perf_counter()
         pl_module.report(

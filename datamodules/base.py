@@ -80,7 +80,8 @@ class TextDataModule(PlannedDataModule):
             max_input_length: In tokens. Longer inputs are truncated, and counted.
             packing: Lay several examples in each row. It changes the speed, not the loss.
             static_shapes: Give all batches of a split one of at most four shapes, for devices that
-                compile each shape. It adds some padding, and does not change the loss. Off by default.
+                compile each shape. It adds some padding, and does not change the loss. By default
+                it is on for xla, tpu, neuron and npu, and for training with --model.compile.
             num_workers: Threads that tokenise, and that build batches ahead of the trainer.
             cache_dir: Where tokens and downloads are kept. By default $LIT_TEXT_CACHE, or
                 ~/.cache/lit-text.
@@ -94,7 +95,7 @@ class TextDataModule(PlannedDataModule):
             seed: Decides the order of examples, dropout and noise. By default the seed given to
                 `seed_everything`, or 0.
         """
-        super().__init__(global_batch_size, eval_batch_size, packing, bool(static_shapes), num_workers, tokenizer, seed)
+        super().__init__(global_batch_size, eval_batch_size, packing, static_shapes, num_workers, tokenizer, seed)
         require_at_least(
             1, global_batch_size=global_batch_size, eval_batch_size=eval_batch_size, max_val_examples=max_val_examples
         )

@@ -92,6 +92,7 @@ class Batch:
         labels: Token ids laid out like `targets`, or one class id an example.
         step_targets: The labels in the whole step, on all devices: the divisor of the loss.
         packed: False if each row holds one example, for models that cannot keep examples apart.
+        static: Whether its shape is one of a few, so that the model should make no others.
         examples: The real examples, in segment order. Empty where the batch is only filler.
         places: Where each example stands in its step (training) or in its split (evaluation).
         step_start: The first place of the whole step, on all devices.
@@ -107,6 +108,7 @@ class Batch:
     labels: Tensor | None
     step_targets: Tensor
     packed: bool
+    static: bool
     examples: list[Example]
     places: list[int]
     step_start: int

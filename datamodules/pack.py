@@ -100,6 +100,7 @@ def pack(
         labels=labels,
         step_targets=torch.tensor(step_targets),
         packed=packing,
+        static=shapes is not None,
         examples=[] if filler else list(examples),
         places=list(range(len(examples)) if places is None else places),
         step_start=step_places.start if step_places else 0,

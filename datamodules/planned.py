@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from lightning import LightningDataModule
+from lightning.pytorch.accelerators import XLAAccelerator
 
 from datamodules.errors import DataError
 from datamodules.findings import Split
@@ -26,7 +27,7 @@ class PlannedDataModule(LightningDataModule):
         global_batch_size: int,
         eval_batch_size: int | None,
         packing: bool,
-        static_shapes: bool,
+        static_shapes: bool | None,
         num_workers: int,
         tokenizer: Any,
         seed: int | None,
@@ -54,6 +55,14 @@ class PlannedDataModule(LightningDataModule):
         allowed = math.ceil(limit / self._accumulation) if isinstance(limit, int) else int(steps * limit)
         return max(1, min(steps, allowed))
 
+    def _has_static_shapes(self, trains: bool) -> bool:
+        """As asked; else on a device that compiles each shape, and for the training of a compiled module."""
+        if self.static_shapes is not None or self.trainer is None:
+            return bool(self.static_shapes)
+        accelerator = self.trainer.accelerator
+        compiles_shapes = getattr(accelerator, "compiles_shapes", isinstance(accelerator, XLAAccelerator))
+        return compiles_shapes or (trains and getattr(self.trainer.lightning_module, "compiles_blocks", False))
+
     def _loader(self, examples: Examples, plan: Plan) -> StepLoader:
         pad_id = self.tokenizer.pad_token_id
         loader = StepLoader(
@@ -62,7 +71,7 @@ class PlannedDataModule(LightningDataModule):
             plan.steps_per_epoch,
             pad_id or 0,
             self.packing,
-            self.static_shapes,
+            self._has_static_shapes(trains=plan.seed is not None),
             workers=self.num_workers,
         )
         if self.trainer is None:

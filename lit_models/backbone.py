@@ -217,6 +217,8 @@ class Backbone:
                 dtype=torch.float32,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
+                # By default it swaps in kernels from the hub at each change of mode, which fails on XLA.
+                use_kernels=False,
             )
         except Exception as error:
             raise ModelError(

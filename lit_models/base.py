@@ -17,7 +17,7 @@ from lit_models.backbone import Backbone
 from lit_models.checkpoints import KEY
 from lit_models.errors import DivergedError, ModelError
 from lit_models.losses import SINCE_EPOCH, SINCE_LOG, LossTally
-from lit_models.metrics import Ratio
+from lit_models.metrics import HostMetrics, Ratio, take
 from lit_models.optimization import Optimization, OptimizerName, ScheduleName
 from lit_models.stored import StoredModule
 from lit_models.vocabulary import T5_FAMILY
@@ -109,29 +109,26 @@ class TextModule(StoredModule):
         )
         self.label_smoothing = label_smoothing
         self.losses = LossTally()
-        self.eval_metrics: Any = nn.ModuleDict({"loss": Ratio()})
+        self.eval_metrics: Any = HostMetrics({"loss": Ratio()})
         self.total_steps = math.inf
         self.step_logs = False
+        self.logged_loss: float | None = None
         self._step = 0
-        self._step_metrics: dict[str, float] = {}
+        self._step_metrics: dict[str, Tensor | float] = {}
 
     # What a task decides.
 
-    def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
-        """One record an example, with its "prediction". `logits` are given where they are at hand."""
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
+        """One record an example, with its "prediction". The `outputs` of `assess` are given where they are at hand."""
         raise NotImplementedError
 
-    def score(self, batch: Batch, logits: Tensor) -> list[Prediction] | None:
-        """Update the task's `eval_metrics`. Returns the predictions, if it made them on the way."""
+    def score(self, batch: Batch, outputs: Tensor) -> list[Prediction] | None:
+        """Update `eval_metrics`, which are on the host. Returns the predictions, if it made them on the way."""
         raise NotImplementedError
 
     def take_scores(self) -> dict[str, float]:
         """The scores of a whole split, over all devices. The metrics then start anew."""
-        scores = {}
-        for name, metric in self.eval_metrics.items():
-            scores[name] = float(metric.compute())
-            metric.reset()
-        return scores
+        return {name: float(take(metric, self.trainer.strategy)) for name, metric in self.eval_metrics.items()}
 
     def take_training_scores(self) -> dict[str, float]:
         """What the task logs beside `train_loss`."""
@@ -144,15 +141,19 @@ class TextModule(StoredModule):
         assert batch.labels is not None
         return nn.functional.cross_entropy(
             logits.flatten(0, -2).float(),
-            batch.labels.flatten(),
+            batch.labels.to(logits.device).flatten(),
             ignore_index=IGNORE,
             reduction="sum",
             label_smoothing=label_smoothing,
         )
 
+    def training_loss(self, batch: Batch) -> Tensor:
+        """The loss to train on, summed over this batch's labels."""
+        return self.loss_sum(self(batch), batch, self.label_smoothing)
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """This batch's part of the mean loss over the targets of the whole step."""
-        loss_sum = self.loss_sum(self(batch), batch, self.label_smoothing)
+        loss_sum = self.training_loss(batch)
         self.losses.add(loss_sum)
         # Lightning divides by the accumulation, and DDP by the devices. Undo both.
         return loss_sum * (self.trainer.accumulate_grad_batches * self.trainer.world_size) / batch.step_targets
@@ -193,7 +194,7 @@ class TextModule(StoredModule):
         if self.step_logs:
             norm: Any = nn.utils.get_total_norm([each.grad for each in self.parameters() if each.grad is not None])
             norm = norm.full_tensor() if hasattr(norm, "full_tensor") else norm
-            self._step_metrics = {"learning_rate": optimizer.param_groups[0]["lr"], "grad_norm": float(norm)}
+            self._step_metrics = {"learning_rate": optimizer.param_groups[0]["lr"], "grad_norm": norm}
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         """Close the step, if this batch was its last."""
@@ -204,10 +205,9 @@ class TextModule(StoredModule):
         metrics = {}
         if self.step_logs:
             scores = {f"train_{name}": value for name, value in self.take_training_scores().items()}
-            metrics = (
-                {"train_loss": self.losses.take_mean(SINCE_LOG, trainer.strategy, step)} | self._step_metrics | scores
-            )
-            trainer.progress_bar_metrics["train_loss"] = metrics["train_loss"]
+            metrics = {"train_loss": self.losses.take_mean(SINCE_LOG, trainer.strategy, step)}
+            metrics |= {name: float(value) for name, value in self._step_metrics.items()} | scores
+            trainer.progress_bar_metrics["train_loss"] = self.logged_loss = metrics["train_loss"]
         if trainer.is_last_batch or step == self.total_steps:
             metrics["train_epoch_loss"] = self.losses.take_mean(SINCE_EPOCH, trainer.strategy, step)
         self.report(metrics)
@@ -229,13 +229,18 @@ class TextModule(StoredModule):
 
     # Evaluation.
 
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
+        logits = self(batch).cpu().float()
+        return self.loss_sum(logits, batch), logits
+
     def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
         assert batch.labels is not None
-        logits = self(batch)
-        self.eval_metrics["loss"].update(self.loss_sum(logits, batch), (batch.labels != IGNORE).sum())
-        predictions = self.score(batch, logits)
+        loss_sum, outputs = self.assess(batch)
+        self.eval_metrics["loss"].update(loss_sum, (batch.labels.cpu() != IGNORE).sum())
+        predictions = self.score(batch, outputs)
         if predictions is None and wants_predictions:
-            predictions = self.predict(batch, logits)
+            predictions = self.predict(batch, outputs)
         return None if predictions is None else self._records(batch, predictions)
 
     def _records(self, batch: Batch, predictions: list[Prediction]) -> list[Prediction]:

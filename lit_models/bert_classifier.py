@@ -89,7 +89,7 @@ class BertClassifier(TextModule):
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits of each example."""
-        return self._packed_logits(batch) if batch.packed else self._padded_logits(batch)
+        return self._packed_logits(batch) if self.takes_segments(batch) else self._padded_logits(batch)
 
     def _padded_logits(self, batch: Batch) -> Tensor:
         inputs, pad_left = batch.inputs, self.tokenizer.padding_side == "left"
@@ -115,15 +115,16 @@ class BertClassifier(TextModule):
             return model.classifier(model.dropout(torch.relu(model.pre_classifier(first[:, 0]))))
         return model.classifier(first)
 
-    def score(self, batch: Batch, logits: Tensor) -> None:
+    def score(self, batch: Batch, outputs: Tensor) -> None:
         """Count accuracy, macro F1 and Matthews' correlation."""
+        assert batch.labels is not None
         for name in ("acc", "f1", "mcc"):
-            self.eval_metrics[name].update(logits.argmax(dim=-1), batch.labels)
+            self.eval_metrics[name].update(outputs.argmax(dim=-1), batch.labels.cpu())
 
-    def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The likeliest class of each example, and its probability."""
         assert self.label_names is not None
-        best = (self(batch) if logits is None else logits).float().softmax(dim=-1).max(dim=-1)
+        best = (self(batch).cpu() if outputs is None else outputs).float().softmax(dim=-1).max(dim=-1)
         return [
             {"prediction": self.label_names[index], "probability": round(probability, 6)}
             for probability, index in zip(best.values.tolist(), best.indices.tolist(), strict=True)

@@ -44,21 +44,27 @@ class LossTally:
 
     def require_finite(self, strategy: Strategy, step: int) -> None:
         """Stop all devices if any has seen a loss that is not finite."""
-        if bad_steps := int(strategy.all_gather(self._bad_steps).max()):
+        if bad_steps := int(strategy.all_gather(self._bad_steps).cpu().max()):
             raise DivergedError(f"The loss is not finite (NaN or infinite) since step {step - bad_steps + 1}.")
 
     def take_mean(self, window: int, strategy: Strategy, step: int) -> float:
         """The mean over the targets in a window, on all devices. The window then starts anew."""
-        total = float(strategy.reduce(self._sums[window].clone(), reduce_op="sum"))
+        # Indexing and zeroing on the host keep these few numbers out of XLA's graphs.
+        device, sums, targets = self._sums.device, self._sums.cpu(), self._targets.cpu()
+        total = float(strategy.reduce(sums[window].to(device, copy=True), reduce_op="sum"))
         if not math.isfinite(total):
             self.require_finite(strategy, step)
-        mean = total / int(self._targets[window])
-        self._sums[window] = self._targets[window] = 0
+        mean = total / int(targets[window])
+        sums[window] = targets[window] = 0
+        self._sums, self._targets = sums.to(device), targets.to(device)
         return mean
 
     def state_dict(self, strategy: Strategy) -> dict[str, Any]:
         """Each device's sums are kept apart, so that a resumed run adds them in the same order."""
-        return {"sums": strategy.all_gather(self._sums).reshape(-1, 2).tolist(), "targets": self._targets.tolist()}
+        return {
+            "sums": strategy.all_gather(self._sums).cpu().reshape(-1, 2).tolist(),
+            "targets": self._targets.tolist(),
+        }
 
     def load_state_dict(self, state: dict[str, Any], rank: int, world_size: int) -> None:
         """Take this device's part of the sums."""

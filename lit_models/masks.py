@@ -18,3 +18,9 @@ def segment_mask(queries: Tensor, keys: Tensor, dtype: torch.dtype, causal: bool
     allowed = allowed | (queries == 0)[:, :, None]
     blank = torch.zeros(allowed.shape, dtype=dtype, device=allowed.device)
     return blank.masked_fill(~allowed, torch.finfo(dtype).min)[:, None]
+
+
+def padding_mask(real: Tensor, dtype: torch.dtype) -> Tensor:
+    """An additive `[rows, 1, 1, keys]` mask from a 2-D one, which transformers would read back from the device."""
+    blank = torch.zeros(real.shape, dtype=dtype, device=real.device)
+    return blank.masked_fill(real == 0, torch.finfo(dtype).min)[:, None, None]

@@ -4,12 +4,36 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
-from torch import Tensor
+from lightning.pytorch.strategies import Strategy
+from torch import Tensor, nn
 from torchmetrics import Metric
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+class HostMetrics(nn.ModuleDict):
+    """Metrics that stay on the host when their module moves. On XLA, each small sum would be a compile."""
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        return self
+
+
+def take(metric: Metric, strategy: Strategy) -> Any:
+    """The value over all devices of a metric on the host. The metric then starts anew."""
+
+    def gather(state: Tensor, group: Any = None) -> list[Tensor]:
+        return list(strategy.all_gather(state[None].to(strategy.root_device)).cpu().reshape(-1, *state.shape))
+
+    # torchmetrics would use torch.distributed, which on GPUs takes no host tensors, and XLA does not start.
+    usual = metric.dist_sync_fn, metric.distributed_available_fn
+    metric.dist_sync_fn, metric.distributed_available_fn = gather, lambda: getattr(strategy, "world_size", 1) > 1
+    value = metric.compute()
+    metric.dist_sync_fn, metric.distributed_available_fn = usual
+    metric.reset()
+    return value
 
 
 class Ratio(Metric):

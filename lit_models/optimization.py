@@ -10,8 +10,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import optimization
 
+from lit_models.adafactor import Adafactor, ShardedAdafactor
 from lit_models.errors import ModelError
-from lit_models.sharding import ShardedAdafactor, is_sharded
+from lit_models.sharding import is_sharded
 
 OptimizerName = Literal["adamw", "adafactor"]
 ScheduleName = Literal["constant", "linear", "cosine", "noam"]
@@ -80,7 +81,7 @@ class Optimization:
             # Lightning then refuses to clip them.
             adamw._step_supports_amp_scaling = False
             return adamw
-        adafactor = ShardedAdafactor if is_sharded(model) else optimization.Adafactor
+        adafactor = ShardedAdafactor if is_sharded(model) else Adafactor
         return adafactor(groups, lr=self.lr, scale_parameter=self.scale_parameter, relative_step=False)
 
     def _scheduler(self, optimizer: Optimizer, total_steps: float) -> LambdaLR:

@@ -11,15 +11,19 @@ from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
-from datamodules.batch import Batch, Rows
+from datamodules.batch import IGNORE, Batch, Rows
 from lit_models.base import Prediction, TextModule
 from lit_models.errors import ModelError
+from lit_models.fixed_generation import generate_in_fixed_shapes
 from lit_models.masks import segment_mask
+from lit_models.output_head import losses_and_guesses, summed_cross_entropy
 from lit_models.sharding import is_sharded
 from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
 from lit_models.vocabulary import T5_FAMILY
 
 _DEFAULT_NEW_TOKENS = 128
+# Their logits are one linear layer, at most with a constant bias.
+_PLAIN_HEADS = (*T5_FAMILY, "mbart", "m2m_100", "marian")
 
 
 @contextmanager
@@ -48,7 +52,7 @@ class Seq2SeqModule(TextModule):
 
     auto_class = AutoModelForSeq2SeqLM
     packed_types: ClassVar[tuple[str, ...]] = (*T5_FAMILY, "mbart")
-    entry_points = ("generate", "measure_heads")
+    entry_points = ("training_loss", "assess", "generate", "measure_heads")
 
     def __init__(self, pretrained: str, max_new_tokens: int | None = None, num_beams: int = 1, **kwargs: Any) -> None:
         """Nothing is loaded until it is needed.
@@ -93,8 +97,8 @@ class Seq2SeqModule(TextModule):
         if settings.decoder_start_token_id is None:
             settings.decoder_start_token_id = self.tokenizer.eos_token_id
 
-    def _mask(self, queries: Rows, keys: Rows, packed: bool, causal: bool = False) -> Tensor:
-        if not packed:
+    def _mask(self, batch: Batch, queries: Rows, keys: Rows, causal: bool = False) -> Tensor:
+        if not self.takes_segments(batch):
             # A row that is only there for the shape sees its first slot: one that saw nothing could give NaN.
             return ((keys.segments > 0) | (torch.arange(keys.ids.shape[1], device=keys.ids.device) == 0)).long()
         return segment_mask(queries.segments, keys.segments, self.model.dtype, causal)
@@ -102,10 +106,9 @@ class Seq2SeqModule(TextModule):
     def _encode(self, batch: Batch) -> Any:
         encoder, inputs = self.model.get_encoder(), batch.inputs
         with _positions_restarting(encoder, inputs, batch.packed):
-            return encoder(input_ids=inputs.ids, attention_mask=self._mask(inputs, inputs, batch.packed))
+            return encoder(input_ids=inputs.ids, attention_mask=self._mask(batch, inputs, inputs))
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The logits for each slot of the targets."""
+    def _logits(self, batch: Batch) -> Tensor:
         targets = batch.targets
         assert targets is not None
         start = self.model.generation_config.decoder_start_token_id
@@ -115,20 +118,62 @@ class Seq2SeqModule(TextModule):
         with _positions_restarting(self.model.get_decoder(), targets, batch.packed):
             return self.model(
                 encoder_outputs=encoded,
-                attention_mask=self._mask(targets, batch.inputs, batch.packed),
+                attention_mask=self._mask(batch, targets, batch.inputs),
                 decoder_input_ids=shifted,
-                decoder_attention_mask=self._mask(targets, targets, batch.packed, causal=True),
+                decoder_attention_mask=self._mask(batch, targets, targets, causal=True),
                 use_cache=False,
             ).logits
 
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits for each slot of the targets."""
+        return self._logits(batch)
+
+    def _head_arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+        """What the output head is given, its weight and bias, and the labels. The model's own head runs on nothing."""
+        assert batch.labels is not None
+        head, given = self.model.get_output_embeddings(), []
+
+        def divert(_: Any, args: tuple[Tensor]) -> Tensor:
+            given.append(args[0])
+            return args[0][:, :0]
+
+        with head.register_forward_pre_hook(divert):
+            self._logits(batch)
+        return (
+            given[0].flatten(0, 1),
+            head.weight,
+            getattr(self.model, "final_logits_bias", None),
+            batch.labels.flatten(),
+        )
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        """The summed loss, without the logits of the whole batch where the head is a plain one."""
+        if self.config.model_type not in _PLAIN_HEADS:
+            return self.loss_sum(self._logits(batch), batch, self.label_smoothing)
+        return summed_cross_entropy(*self._head_arguments(batch), self.label_smoothing)
+
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The summed loss, and the likeliest token for each slot of the targets."""
+        assert batch.labels is not None
+        if self.config.model_type not in _PLAIN_HEADS:
+            logits = self._logits(batch)
+            return self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
+        labels = batch.labels.cpu()
+        losses, guesses = losses_and_guesses(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
+        return losses[labels != IGNORE].sum(), guesses.long()
+
     def generate(self, batch: Batch) -> Tensor:
         """Token ids for each example. The encoder still runs packed."""
-        hidden, mask = batch.inputs.unpack(self._encode(batch).last_hidden_state)
+        encoded, sharded = self._encode(batch).last_hidden_state, is_sharded(self.model)
+        if batch.static and not sharded:
+            hidden, mask = batch.inputs.to(torch.device("cpu")).unpack(encoded.cpu())
+            return generate_in_fixed_shapes(self.model, hidden, mask, additive_mask=self.supports_packing)
+        hidden, mask = batch.inputs.unpack(encoded)
         return self.model.generate(
             encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
             attention_mask=mask,
             # Sharded devices gather weights together, so all go on until the last has finished.
-            synced_gpus=is_sharded(self.model),
+            synced_gpus=sharded,
         )
 
     @cached_property
@@ -150,7 +195,7 @@ class Seq2SeqModule(TextModule):
         rows = ([index for index in row if index not in self._markup_ids and index < size] for row in ids.tolist())
         return [self.tokenizer.decode(row) for row in rows]
 
-    def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The generated texts."""
         return [{"prediction": text} for text in self.decode(self.generate(batch))]
 
@@ -158,7 +203,7 @@ class Seq2SeqModule(TextModule):
 
     def watch_heads(self, examples: int) -> None:
         """From now on, measure head specialization on this many examples at each log and validation."""
-        self.head_meter = SpecializationMeter(self.config, examples).to(self.device)
+        self.head_meter = SpecializationMeter(self.config, examples)
 
     def measure_heads(self, batch: Batch) -> None:
         """Add those examples of a batch that are among the first of their step or split."""
@@ -167,10 +212,10 @@ class Seq2SeqModule(TextModule):
         chosen = [
             example.input_ids for place, example in zip(batch.places, batch.examples, strict=True) if place < limit
         ]
-        measured = [
-            head_distances(self.model, torch.tensor(ids, dtype=torch.long, device=self.device)) for ids in chosen
-        ]
-        self.head_meter.update(measured)
+        width = batch.inputs.longest if batch.static else None
+        self.head_meter.update(
+            [head_distances(self.model, torch.tensor(ids, dtype=torch.long), width) for ids in chosen]
+        )
         if is_sharded(self.model):
             # Each run of the encoder gathers weights, so every device has to make as many.
             for _ in range(len(chosen), min(limit, batch.step_stop) - batch.step_start):
@@ -189,12 +234,16 @@ class Seq2SeqModule(TextModule):
 
     def take_training_scores(self) -> dict[str, float]:
         """The specialization metric, if heads are watched."""
-        return {} if self.head_meter is None else {"specialization_metric": self.head_meter.take().value}
+        return (
+            {}
+            if self.head_meter is None
+            else {"specialization_metric": self.head_meter.take(self.trainer.strategy).value}
+        )
 
     def take_scores(self) -> dict[str, float]:
         """The task's scores, and the specialization metric if heads are watched."""
         scores = super().take_scores()
         if self.head_meter is not None:
-            self.head_summary = self.head_meter.take()
+            self.head_summary = self.head_meter.take(self.trainer.strategy)
             scores["specialization_metric"] = self.head_summary.value
         return scores

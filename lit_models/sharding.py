@@ -1,11 +1,9 @@
 """FSDP2: each device keeps a slice of every weight, and gathers one block at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-import torch
 from torch import nn
-from transformers.optimization import Adafactor
 
 
 def is_sharded(model: nn.Module) -> bool:
@@ -35,27 +33,3 @@ def shard(root: nn.Module, mesh: Any, entry_points: Iterable[str]) -> None:
     fully_shard(root, mesh=mesh, reshard_after_forward=True)
     for name in entry_points:
         register_fsdp_forward_method(root, name)
-
-
-class ShardedAdafactor(Adafactor):
-    """transformers' Adafactor makes its factored moments as plain tensors, which shards do not mix with.
-
-    Here they are whole on every device, as replicated tensors. They are only a row and a column.
-    """
-
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Take a step."""
-        from torch.distributed.tensor import DTensor
-
-        loss = None if closure is None else closure()
-        for parameter in (parameter for group in self.param_groups for parameter in group["params"]):
-            if parameter.dim() < 2 or parameter.grad is None:
-                continue
-            state = self.state[parameter]
-            state.setdefault("step", 0)
-            for name, size in (("exp_avg_sq_row", parameter.shape[0]), ("exp_avg_sq_col", parameter.shape[1])):
-                if not isinstance(moment := state.get(name), DTensor):
-                    moment = torch.zeros(size, device=parameter.device) if moment is None else moment
-                    state[name] = DTensor.from_local(moment, parameter.device_mesh)
-        super().step()
-        return loss

@@ -8,13 +8,16 @@ index, over the mean distance between all maps: about 1 where the index carries 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
+from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lit_models.errors import ModelError
+from lit_models.masks import padding_mask
+from lit_models.metrics import take
 from lit_models.vocabulary import T5_FAMILY
 
 # Maps are built this many entries at a time: all 144 of a base model at 512 tokens take 150 MB,
@@ -68,7 +71,7 @@ def _without_dropout(module: nn.Module) -> Iterator[None]:
             each.training = training
 
 
-def _read_layers(encoder: Any, input_ids: Tensor) -> list[_Layer]:
+def _read_layers(encoder: Any, input_ids: Tensor, mask: Tensor | None = None) -> list[_Layer]:
     """Run the stock encoder, and read each layer while it runs: sharded weights are whole only then."""
     layers: list[_Layer] = []
 
@@ -81,16 +84,38 @@ def _read_layers(encoder: Any, input_ids: Tensor) -> list[_Layer]:
     with ExitStack() as hooks, _without_dropout(encoder):
         for block in encoder.block:
             hooks.enter_context(block.layer[0].SelfAttention.register_forward_pre_hook(read))
-        encoder(input_ids=input_ids[None])
+        encoder(input_ids=input_ids[None].to(encoder.device), attention_mask=mask)
     return layers
 
 
+def _read_padded(encoder: Any, input_ids: Tensor, width: int) -> list[_Layer]:
+    """Run the encoder at a fixed width, and cut the layers to the example's length on the host."""
+    length = len(input_ids)
+    mask = padding_mask(torch.arange(width)[None] < length, encoder.dtype).to(encoder.device)
+    layers = _read_layers(encoder, nn.functional.pad(input_ids, (0, width - length)), mask)
+    # One read: on XLA each would run the encoder again. Most layers share the first one's bias.
+    parts = {id(part): part for layer in layers for part in vars(layer).values()}
+    joined = torch.cat([part.flatten() for part in parts.values()]).cpu()
+    pieces = joined.split([part.numel() for part in parts.values()])
+    real = {key: piece.view(part.shape)[:, :length] for (key, part), piece in zip(parts.items(), pieces, strict=True)}
+    return [
+        _Layer(
+            real[id(each.queries)], real[id(each.keys)], real[id(each.bias)][..., :length], real[id(each.value_norms)]
+        )
+        for each in layers
+    ]
+
+
 @torch.no_grad()
-def head_distances(model: Any, input_ids: Tensor) -> Tensor:
-    """The L1 distances `[layers, heads, layers, heads]` between the maps of one unpadded example."""
+def head_distances(model: Any, input_ids: Tensor, width: int | None = None) -> Tensor:
+    """The L1 distances `[layers, heads, layers, heads]` between the maps of one unpadded example.
+
+    With a `width`, the device sees that one shape whatever the example's length, and the host does the rest.
+    """
     require_measurable(model.config)
-    with torch.autocast(input_ids.device.type, enabled=False):
-        layers = _read_layers(getattr(model, "encoder", model), input_ids)
+    encoder = getattr(model, "encoder", model)
+    with torch.autocast(encoder.device.type, enabled=False):
+        layers = _read_layers(encoder, input_ids) if width is None else _read_padded(encoder, input_ids, width)
         heads, length = layers[0].value_norms.shape
         count = len(layers) * heads
         stride = max(1, _ENTRIES_AT_ONCE // (count * length))
@@ -142,7 +167,7 @@ class HeadSummary:
 
 
 class SpecializationMeter(Metric):
-    """Averages over the first `examples` examples of a step or a split, wherever they are run."""
+    """Averages over the first `examples` examples of a step or a split, wherever they are run. It stays on the host."""
 
     full_state_update = False
     by_head: Tensor
@@ -160,9 +185,12 @@ class SpecializationMeter(Metric):
         )
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
+    def _apply(self, fn: Any, exclude_state: Any = "") -> Self:
+        return self
+
     def update(self, examples: list[Tensor]) -> None:
         """Add the `head_distances` of some examples, or of none."""
-        for distances in examples:
+        for distances in (each.cpu() for each in examples):
             self.by_head = self.by_head + head_specialization(distances)
             self.distances = self.distances + distances
             self.count = self.count + 1
@@ -171,13 +199,7 @@ class SpecializationMeter(Metric):
         """The fields of a `HeadSummary`."""
         return self.by_head / self.count, self.distances / self.count
 
-    def take(self) -> HeadSummary:
+    def take(self, strategy: Strategy) -> HeadSummary:
         """The means over all devices. The meter then starts anew."""
-        summary = HeadSummary(
-            *(
-                each.reshape(like.shape).cpu()
-                for each, like in zip(self.compute(), (self.by_head, self.distances), strict=True)
-            )
-        )
-        self.reset()
-        return summary
+        by_head, distances = take(self, strategy)
+        return HeadSummary(by_head.reshape(self.by_head.shape), distances.reshape(self.distances.shape))

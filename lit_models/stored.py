@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Self
 
 import torch
 from lightning import LightningModule
+from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.seed import reset_seed
 
+from datamodules.batch import Batch
 from lit_models.backbone import Backbone
 from lit_models.checkpoints import FORMAT, KEY, read_checkpoint
 from lit_models.errors import ModelError
@@ -75,6 +77,10 @@ class StoredModule(LightningModule):
         """Whether several examples may share a row."""
         return self.config.model_type in self.packed_types
 
+    def takes_segments(self, batch: Batch) -> bool:
+        """Whether to mask by segment. Static shapes prefer it even unpacked: a 2-D mask is read back to the host."""
+        return batch.packed or (batch.static and self.supports_packing)
+
     @property
     def max_positions(self) -> int:
         """The longest sequence that the model can take."""
@@ -92,6 +98,21 @@ class StoredModule(LightningModule):
             # Lightning would cast after sharding, which FSDP2 does not follow.
             self.trainer.precision_plugin.convert_module(model)
             shard(self, self.device_mesh["data_parallel"], self.entry_points)
+
+    def _first_names(self) -> dict[str, str]:
+        """For each name of a parameter, the first of the names that it has."""
+        first = {id(parameter): name for name, parameter in self.named_parameters()}
+        return {name: first[id(parameter)] for name, parameter in self.named_parameters(remove_duplicate=False)}
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        """Keep tied weights tied. A move to XLA or back makes a copy for each name."""
+        names = self._first_names()
+        super()._apply(fn, recurse)
+        for name, first in names.items():
+            if self.get_parameter(name) is not self.get_parameter(first):
+                owner, _, attribute = name.rpartition(".")
+                setattr(self.get_submodule(owner), attribute, self.get_parameter(first))
+        return self
 
     def task_state(self) -> dict[str, Any]:
         """What a task stores beside the weights, as plain values."""
@@ -166,6 +187,16 @@ class StoredModule(LightningModule):
             checkpoint["state_dict"] = {
                 name: value for name, value in checkpoint["state_dict"].items() if name not in frozen
             }
+        if self.trainer.is_global_zero:
+            self._bring_to_host(checkpoint)
+
+    def _bring_to_host(self, checkpoint: dict[str, Any]) -> None:
+        """A checkpoint then opens on any machine. Tied weights are copied, and so written, once."""
+        weights, first = checkpoint["state_dict"], self._first_names()
+        copies = {name: value.cpu() for name, value in weights.items() if first.get(name, name) == name}
+        checkpoint["state_dict"] = {name: copies[first.get(name, name)] for name in weights}
+        for part in checkpoint.keys() & {"optimizer_states", "loops"}:
+            checkpoint[part] = move_data_to_device(checkpoint[part], "cpu")
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Put a LoRA run's frozen base back beside what was trained."""

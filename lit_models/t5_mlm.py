@@ -46,10 +46,11 @@ class T5MLM(Seq2SeqModule):
             else:
                 self.watch_heads(self.specialization_examples)
 
-    def score(self, batch: Batch, logits: Tensor) -> None:
+    def score(self, batch: Batch, outputs: Tensor) -> None:
         """Count the target tokens that are predicted right, given those before them."""
         assert batch.labels is not None
-        self.eval_metrics["acc"].update((logits.argmax(dim=-1) == batch.labels).sum(), (batch.labels != IGNORE).sum())
+        labels = batch.labels.cpu()
+        self.eval_metrics["acc"].update((outputs == labels).sum(), (labels != IGNORE).sum())
 
     def _with_sentinels(self, ids: list[int]) -> str:
         """Decode up to the last end-of-sequence token: others may stand between documents."""
@@ -57,7 +58,7 @@ class T5MLM(Seq2SeqModule):
             ids.pop()
         return self.tokenizer.decode(ids)
 
-    def predict(self, batch: Batch, logits: Tensor | None = None) -> list[Prediction]:
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The spans, each after its sentinel. A chunk has no text of its own, so it is decoded too."""
         predictions = [{"prediction": self._with_sentinels(ids[1:])} for ids in self.generate(batch).tolist()]
         for example, prediction in zip(batch.examples, predictions, strict=False):

@@ -25,7 +25,7 @@ class T5QnA(Seq2SeqModule):
         super().__init__(pretrained, **kwargs)
         self.eval_metrics.update({"exact_match": Ratio(), "f1": Ratio()})
 
-    def score(self, batch: Batch, logits: Tensor) -> list[Prediction]:
+    def score(self, batch: Batch, outputs: Tensor) -> list[Prediction]:
         """Generate, and count SQuAD's exact match and F1."""
         predictions = self.predict(batch)
         scores = [

@@ -54,7 +54,7 @@ class CorpusScore(Metric):
     def update(self, predictions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         """Add predictions, each with its raw references."""
         if predictions:
-            self.counts = self.counts + torch.tensor(self._counts(predictions, references)).sum(dim=0).to(self.counts)
+            self.counts = self.counts + torch.tensor(self._counts(predictions, references)).sum(dim=0)
 
     def compute(self) -> Tensor:
         """The score, from 0 to 100."""

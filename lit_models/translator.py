@@ -50,7 +50,7 @@ class Translator(Seq2SeqModule):
         settings.decoder_start_token_id = tokenizer.eos_token_id if begins_targets else language
         settings.forced_bos_token_id = language if begins_targets else None
 
-    def score(self, batch: Batch, logits: Tensor) -> list[Prediction]:
+    def score(self, batch: Batch, outputs: Tensor) -> list[Prediction]:
         """Generate, and count n-grams against the raw references."""
         predictions = self.predict(batch)
         texts = [each["prediction"] for each in predictions[: len(batch.examples)]]

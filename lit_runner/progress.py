@@ -60,14 +60,15 @@ class StepProgress(ProgressBar):
     def _advance(self, module: TextModule | None = None) -> None:
         bar, now, on_terminal = self._bars[-1], time.monotonic(), sys.stderr.isatty()
         bar.update()
-        # Reading the loss waits for the device, so it is not done at every step.
         if not self._enabled or (
             now - self._shown_at < (1.0 if on_terminal else _SECONDS_BETWEEN_LINES) and bar.n != bar.total
         ):
             return
         self._shown_at = now
-        if module is not None and module.losses.latest is not None:
-            bar.set_postfix_str(f"epoch {module.current_epoch + 1}, loss {float(module.losses.latest):.3f}")
+        if module is not None:
+            # Reading from a device would stall it, so there the loss is the one last logged.
+            loss = module.losses.latest if module.device.type == "cpu" else module.logged_loss
+            bar.set_postfix_str(f"epoch {module.current_epoch + 1}" + ("" if loss is None else f", loss {loss:.3f}"))
         if not on_terminal and (module is not None or bar.n != bar.total):
             print(
                 tqdm.format_meter(

@@ -1,25 +1,20 @@
 """What fit, validate, test and predict all begin with: a run folder and a trainer."""
 
-import logging
-import os
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.plugins import MixedPrecision
-from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
-from callbacks import Preemption, Specialization
+from callbacks import BestCheckpoint, Preemption, Specialization, XLACompiles
 from datamodules.sources.remote import is_url
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
-from lit_runner.hardware.precision import default_precision, device_type_of, has_native_bf16
+from lit_runner.hardware.selection import device_options
 from lit_runner.progress import StepProgress
 from lit_runner.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 def find_run_folder(cli: TextCLI) -> RunFolder:
@@ -44,31 +39,6 @@ def _as_list(given: Any) -> list[Any]:
     if isinstance(given, list):
         return given
     return [given] if given else []
-
-
-def _device_options(given: Any) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    if TorchElasticEnvironment.detect() and given.num_nodes == 1:
-        # torchrun has already been told both numbers.
-        per_node = int(os.environ["LOCAL_WORLD_SIZE"])
-        options = {"num_nodes": int(os.environ["WORLD_SIZE"]) // per_node} | (
-            {"devices": per_node} if given.devices == "auto" else {}
-        )
-    if str(given.precision) in ("16", "16-mixed") and device_type_of(given.accelerator) == "cpu":
-        # Lightning would swap in bf16, although PyTorch has fp16 and loss scaling on the CPU.
-        options |= {"precision": None, "plugins": [*_as_list(given.plugins), MixedPrecision("16-mixed", "cpu")]}
-    if given.strategy == "fsdp2":
-        from lit_runner.hardware.fsdp2 import FSDP2Strategy
-
-        options["strategy"] = FSDP2Strategy()
-    elif isinstance(given.strategy, str) and given.strategy.startswith(
-        ("fsdp", "deepspeed", "ddp_spawn", "ddp_fork", "ddp_notebook")
-    ):
-        raise UsageError(
-            f"--trainer.strategy {given.strategy} is not supported. "
-            "Use ddp, or fsdp2 for a model that outgrows a device."
-        )
-    return options
 
 
 def _schedule_options(cli: TextCLI) -> dict[str, Any]:
@@ -101,10 +71,10 @@ def _schedule_options(cli: TextCLI) -> dict[str, Any]:
 def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
     """Lightning's trainer, with the user's callbacks and loggers and ours. It also resolves the precision."""
     given = cli.config_init.trainer
-    if given.precision is None:
-        given.precision = cli.config.trainer.precision = default_precision(given.accelerator)
-    elif str(given.precision).startswith("bf16") and not has_native_bf16(device_type_of(given.accelerator)):
-        log.warning("This hardware emulates bf16, which is slow. Consider --trainer.precision 32-true.")
+    hardware = device_options(given, folder)
+    cli.config.trainer.precision = hardware["precision"]
+    if plugin := hardware.pop("plugin"):
+        hardware |= {"precision": None, "plugins": [*_as_list(given.plugins), plugin]}
     theirs = _as_list(given.callbacks)
     ours = [Preemption(), *callbacks]
     if given.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in theirs):
@@ -113,13 +83,15 @@ def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) ->
         isinstance(each, Specialization) for each in theirs
     ):
         ours.append(Specialization())
+    if isinstance(hardware["accelerator"], XLAAccelerator):
+        ours.append(XLACompiles())
     options = {
         "callbacks": [*theirs, *ours],
         "logger": given.logger if given.logger not in (None, True) else False,
         "default_root_dir": given.default_root_dir or folder.path,
-        "enable_checkpointing": cli.command == "fit",
+        "enable_checkpointing": any(isinstance(each, BestCheckpoint) for each in callbacks),
     }
-    options |= _device_options(given) | _schedule_options(cli)
+    options |= hardware | _schedule_options(cli)
     try:
         trainer = cli.instantiate_trainer(**options)
     except (MisconfigurationException, ValueError, TypeError, NotImplementedError) as error:

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from tests import tiny
 
 os.environ.update(WANDB_MODE="disabled", AWS_EC2_METADATA_DISABLED="true", OMP_NUM_THREADS="1")
 os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
+if find_spec("torch_xla"):  # Or each Trainer() asks a cloud's metadata service.
+    os.environ.update(PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1", TPU_ACCELERATOR_TYPE="v4-8")
 torch.set_num_threads(1)
 
 

@@ -15,7 +15,9 @@ from lit_models import TextModule, position
 from lit_models.checkpoints import read_checkpoint
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
+from lit_runner.commands.precompile import collect_graphs
 from lit_runner.errors import UsageError
+from lit_runner.hardware import neuron
 from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers import jsonl
 from lit_runner.loggers.wandb import start_wandb
@@ -211,6 +213,9 @@ class _Fit:
 def run(command: str, args: list[str]) -> None:
     """Run `fit`."""
     cli = TextCLI(command, args)
+    if neuron.only_collects_graphs():
+        collect_graphs(cli)
+        return
     with ExitStack() as outer:
         if cli.config.trainer.fast_dev_run:  # A trial must not pass for the finished run.
             cli.run_dir = tempfile.mkdtemp(prefix="lit-text-trial-")

@@ -1,0 +1,3 @@
+# Every Huawei Ascend device of this machine.
+trainer:
+  accelerator: npu

@@ -1,0 +1,3 @@
+# The device that PJRT_DEVICE names, in its default precision.
+trainer:
+  accelerator: xla

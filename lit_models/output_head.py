@@ -1,0 +1,89 @@
+"""The output head and its cross-entropy, a few rows at a time.
+
+The logits of a batch are its targets times the vocabulary: with mBART's, 1 MB a token, and autograd
+would keep three such tensors. Here a chunk's logits turn into their own gradient in place, and are
+gone before the next chunk's are made.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.batch import IGNORE
+
+_LOGITS_AT_ONCE = 2**23
+_FEWEST_ROWS = 128  # With fewer, the time goes into reading the head's weights.
+
+
+def _log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
+    chunks = -(-len(hidden) // max(_FEWEST_ROWS, _LOGITS_AT_ONCE // len(weight)))
+    size = -(-len(hidden) // chunks)
+    for start in range(0, len(hidden), size):
+        rows = slice(start, start + size)
+        logits = torch.nn.functional.linear(hidden[rows], weight, bias)
+        yield rows, logits.log_softmax(dim=-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+
+
+def _in_compute_dtype(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    device = hidden.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    return hidden.to(dtype), weight.to(dtype), None if bias is None else bias.flatten().to(dtype)
+
+
+class _SummedCrossEntropy(torch.autograd.Function):
+    """Works out the gradients in the forward pass, while each chunk's logits are at hand."""
+
+    @staticmethod
+    def forward(  # type: ignore[override]
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
+    ) -> Tensor:
+        states, table, offsets = _in_compute_dtype(hidden, weight, bias)
+        counted, classes = (labels != IGNORE)[:, None], labels.clamp(min=0)[:, None]
+        losses, for_hidden, for_weight = [], [], None
+        with torch.autocast(hidden.device.type, enabled=False):
+            for rows, scores in _log_probabilities(states, table, offsets):
+                loss = -(1 - smoothing) * scores.gather(1, classes[rows])
+                if smoothing:
+                    loss = loss - smoothing * scores.mean(dim=1, keepdim=True)
+                losses.append(loss.masked_fill(~counted[rows], 0).sum())
+                # The gradient by the logits: the probabilities less the smoothed target.
+                slopes = scores.exp_().sub_(smoothing / len(table)) if smoothing else scores.exp_()
+                slopes = slopes.scatter_add_(1, classes[rows], torch.full_like(loss, smoothing - 1)).to(table.dtype)
+                for_hidden.append((slopes @ table) * counted[rows])
+                if not ctx.needs_input_grad[1]:
+                    continue
+                factors = slopes.T, states[rows] * counted[rows]
+                if for_weight is None:
+                    for_weight = torch.mm(*factors).to(weight.dtype)
+                elif for_weight.dtype == table.dtype:
+                    for_weight.addmm_(*factors)
+                else:
+                    for_weight.add_(torch.mm(*factors))
+        ctx.gradients = torch.cat(for_hidden).to(hidden.dtype), for_weight
+        return torch.stack(losses).sum()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [None if each is None else each.mul_(scale) for each in ctx.gradients]
+        del ctx.gradients
+        return *gradients, None, None, None
+
+
+def summed_cross_entropy(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float = 0.0
+) -> Tensor:
+    """The loss of a linear head on `[slots, width]` states, summed over the labels. The bias is a constant."""
+    return _SummedCrossEntropy.apply(hidden, weight, bias, labels, smoothing)
+
+
+def losses_and_guesses(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
+    """`[2, slots]`, without gradients: each slot's loss, and its likeliest token."""
+    classes = labels.clamp(min=0)[:, None]
+    parts = [
+        torch.stack([-scores.gather(1, classes[rows])[:, 0], scores.argmax(dim=1).to(scores.dtype)])
+        for rows, scores in _log_probabilities(*_in_compute_dtype(hidden, weight, bias))
+    ]
+    return torch.cat(parts, dim=1)

@@ -1,0 +1,113 @@
+"""Devices that a vendor's package adds to PyTorch, and that Lightning does not know."""
+
+import importlib
+from typing import Any, ClassVar
+
+import torch
+import torch.distributed
+from lightning.pytorch.accelerators import Accelerator
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from lit_runner.errors import UsageError
+
+
+class NativeAccelerator(Accelerator):
+    """Drives `torch.<device_type>`, which has the functions of `torch.cuda`."""
+
+    device_type: ClassVar[str]
+    package: ClassVar[str]
+    backend: ClassVar[str]
+    """The process group's."""
+    how_to_install: ClassVar[str]
+    compiles_shapes = True
+    """Turns static shapes on in the data module."""
+
+    def __init__(self) -> None:
+        try:
+            importlib.import_module(self.package)
+        except ImportError as error:
+            raise UsageError(
+                f"--trainer.accelerator {self.name()} needs {self.package} ({error}). {self.how_to_install}"
+            ) from None
+        self.prepare()
+        if not self.is_available():
+            raise UsageError(f"{self.package} finds no {self.name()} device. {self.how_to_install}")
+
+    def prepare(self) -> None:
+        """What has to come before the first call to the device's module."""
+
+    @classmethod
+    def name(cls) -> str:
+        """As `--trainer.accelerator` spells it."""
+        return cls.device_type
+
+    @classmethod
+    def is_available(cls) -> bool:
+        """Whether there is a device."""
+        return torch.get_device_module(cls.device_type).is_available()
+
+    @classmethod
+    def auto_device_count(cls) -> int:
+        """All devices of this machine."""
+        return torch.get_device_module(cls.device_type).device_count()
+
+    @classmethod
+    def parse_devices(cls, devices: Any) -> list[int]:
+        """The indices for a count, for -1, or for a list."""
+        present = cls.auto_device_count()
+        if not isinstance(devices, list):
+            if not str(devices).removeprefix("-").isdigit():
+                raise UsageError(f"--trainer.devices takes a count or a list such as [0,2], not {devices}.")
+            devices = list(range(present if int(devices) == -1 else int(devices)))
+        # Under torchrun a process may be shown only its own device.
+        if not devices or (max(devices) >= present and not TorchElasticEnvironment.detect()):
+            raise UsageError(f"--trainer.devices asks for {devices}, and there are {present} {cls.name()} device(s).")
+        return devices
+
+    @classmethod
+    def get_parallel_devices(cls, devices: list[int]) -> list[torch.device]:
+        """The devices at these indices."""
+        return [torch.device(cls.device_type, index) for index in devices]
+
+    def setup_device(self, device: torch.device) -> None:
+        """Select the device. Given an accelerator that it does not know, Lightning would pick the CPU."""
+        if device.type != self.device_type:
+            raise UsageError(f"This strategy runs on {device.type}, not {self.name()}. Leave out --trainer.strategy.")
+        self.select(device)
+
+    def select(self, device: torch.device) -> None:
+        """Make `device` this process's own."""
+        torch.get_device_module(self.device_type).set_device(device.index)
+
+    def teardown(self) -> None:
+        """Nothing is held."""
+
+    def strategy(self, devices: Any, num_nodes: int) -> Strategy:
+        """The strategy for these values of the trainer's options."""
+        chosen = self.get_parallel_devices(
+            self.parse_devices(self.auto_device_count() if devices == "auto" else devices)
+        )
+        if len(chosen) * num_nodes == 1:
+            return SingleDeviceStrategy(chosen[0])
+        return NativeDDPStrategy(process_group_backend=self.backend)
+
+
+class NativeDDPStrategy(DDPStrategy):
+    """DDP without the CUDA stream that Lightning opens for every device but the CPU."""
+
+    def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
+        return DistributedDataParallel(model, **self._ddp_kwargs)
+
+
+class AscendAccelerator(NativeAccelerator):
+    """Huawei's Ascend."""
+
+    device_type = "npu"
+    package = "torch_npu"
+    backend = "hccl"
+    how_to_install = (
+        "Install Huawei's driver and CANN, source its set_env.sh, and pip install the torch-npu for your torch."
+    )

@@ -1,0 +1,82 @@
+"""AWS Trainium: TorchNeuron's own device where it is installed, and else XLA."""
+
+import os
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+import torch.distributed
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+
+from lit_runner.errors import UsageError
+from lit_runner.hardware.native import NativeAccelerator
+from lit_runner.runs.folder import RunFolder
+
+_CACHE = "checkpoints/neuron-cache"
+_DEVICE_FILES = Path("/dev")
+_HOW_TO_INSTALL = (
+    "Use a Trainium instance with AWS's Neuron driver, and install torch-neuronx from AWS's package index."
+)
+
+
+class NeuronAccelerator(NativeAccelerator):
+    """TorchNeuron, on Trn2 and later."""
+
+    device_type = "neuron"
+    package = "torch_neuronx"
+    backend = "neuron"
+    how_to_install = _HOW_TO_INSTALL
+
+    def prepare(self) -> None:
+        """The process group gives each process its core, and refuses a runtime that has already started."""
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not torch.distributed.is_initialized():
+            torch.distributed.init_process_group(self.backend)
+
+    def select(self, device: torch.device) -> None:
+        """In a process group the core is chosen already."""
+        if not torch.distributed.is_initialized():
+            super().select(device)
+
+
+def is_native() -> bool:
+    """Both stacks are called torch-neuronx. Only the newer one registers a device, when torch is imported."""
+    return hasattr(torch, "neuron")
+
+
+def require_device() -> None:
+    """Refuse a machine without Neuron's packages or its devices."""
+    if not find_spec("torch_neuronx"):
+        raise UsageError(f"--trainer.accelerator neuron needs torch-neuronx, which is missing. {_HOW_TO_INSTALL}")
+    if not any(_DEVICE_FILES.glob("neuron[0-9]*")):
+        raise UsageError(f"This machine has no Neuron device. {_HOW_TO_INSTALL}")
+
+
+def device_count(devices: object, num_nodes: int) -> object:
+    """One core, unless torchrun has started a process for each of several."""
+    if TorchElasticEnvironment.detect():
+        return devices
+    if str(devices) not in ("auto", "1") or num_nodes > 1:
+        raise UsageError("Several Neuron cores need torchrun: torchrun --nproc-per-node N run.py fit ...")
+    return 1
+
+
+def keep_compiler_cache(folder: RunFolder) -> None:
+    """Move the cache from its temporary folder to the run's checkpoints, unless the user has placed it."""
+    local = (folder / _CACHE).absolute()
+    if is_native():
+        os.environ.setdefault("TORCH_NEURONX_NEFF_CACHE_DIR", str(local / "neff"))
+        os.environ.setdefault("TORCH_NEURONX_HLO_CACHE_DIR", str(local / "hlo"))
+        return
+    flags = os.environ.get("NEURON_CC_FLAGS", "")
+    if "--cache_dir" not in flags:
+        on_s3 = folder.name.startswith("s3://")  # The one remote place that the compiler can use.
+        os.environ.setdefault("NEURON_COMPILE_CACHE_URL", folder.shown(_CACHE) if on_s3 else str(local))
+    # A compile that a kill cut short is cached as a failure, and would fail every restart.
+    if "--retry_failed_compilation" not in shlex.split(flags):
+        os.environ["NEURON_CC_FLAGS"] = f"{flags} --retry_failed_compilation".strip()
+
+
+def only_collects_graphs() -> bool:
+    """Whether `neuron_parallel_compile` is running us. Nothing is then computed, and all values are garbage."""
+    return os.environ.get("NEURON_EXTRACT_GRAPHS_ONLY", "0") not in ("", "0")

@@ -1,0 +1,131 @@
+"""Any PJRT device through Lightning's XLA classes, which on their own know only TPUs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.accelerators import XLAAccelerator
+from lightning.pytorch.plugins import XLAPrecision
+from torch import Tensor, nn
+
+from lit_runner.errors import UsageError
+
+_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed"}
+
+
+def keep_off_cloud_metadata() -> None:
+    """Where torch-xla is installed, every `Trainer()` asks Google's metadata service for the TPU's version.
+
+    It does so with no timeout, on any accelerator. Told to skip that, it needs some version instead.
+    """
+    device = os.environ.get("PJRT_DEVICE")
+    may_be_tpu = device == "TPU" if device else find_spec("libtpu") or "TPU_LIBRARY_PATH" in os.environ
+    if find_spec("torch_xla") and not may_be_tpu:
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+        os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v4-8")
+
+
+def pjrt_device(accelerator: str) -> str:
+    """The kind of device that torch-xla will use, such as TPU, NEURON or CPU. Its runtime is not started."""
+    if not find_spec("torch_xla"):
+        raise UsageError(
+            f"--trainer.accelerator {accelerator} needs torch-xla, in the same version as torch: "
+            "pip install torch==2.9.0 torch-xla==2.9.0, or 'torch-xla[tpu]==2.9.0' on a TPU."
+        )
+    asked = "PJRT_DEVICE" in os.environ
+    try:
+        from torch_xla import runtime
+    except ImportError as error:
+        raise UsageError(
+            f"torch-xla does not load beside torch {torch.__version__} ({str(error)[:100]}). "
+            "Install the same version of both."
+        ) from None
+    if not asked and runtime.device_type() == "CPU":
+        raise UsageError(
+            "torch-xla found no device. For a TPU, pip install 'torch-xla[tpu]'; for Trainium, torch-neuronx. "
+            "To run XLA on the CPU, set PJRT_DEVICE=CPU."
+        )
+    return runtime.device_type()
+
+
+class PjrtAccelerator(XLAAccelerator):
+    """The device that `PJRT_DEVICE` names. Lightning's own class counts only Google's chips."""
+
+    @staticmethod
+    def name() -> str:
+        """As `--trainer.accelerator` spells it."""
+        return "xla"
+
+    @staticmethod
+    def is_available() -> bool:  # type: ignore[override]
+        """torch-xla sets the variable when it is imported."""
+        return "PJRT_DEVICE" in os.environ
+
+    @staticmethod
+    def auto_device_count() -> int:  # type: ignore[override]
+        """One: more come from torchrun or from `--trainer.devices`."""
+        return 1
+
+    @staticmethod
+    def parse_devices(devices: Any) -> int:
+        """A count."""
+        if not str(devices).isdigit():
+            raise UsageError(f"XLA takes a count, not {devices}.")
+        return int(devices)
+
+    @staticmethod
+    def get_parallel_devices(devices: Any) -> list[torch.device]:
+        """One device a process."""
+        return [torch.device("xla", index) for index in range(devices)]
+
+
+def _recompute(function: Any, *args: Any) -> Any:
+    from torch_xla.utils.checkpoint import checkpoint
+
+    # It passes gradients only through its arguments, which in a LoRA run may all be frozen.
+    anchor = torch.zeros((), requires_grad=True)
+    return checkpoint(lambda _, *inputs: function(*inputs), anchor, *args)
+
+
+class GraphPrecision(XLAPrecision):
+    """bf16 by autocast or by casting, and a graph for each batch that depends on nothing but its shape.
+
+    Lightning's plugin has no mixed precision, and gets bf16 from the deprecated `XLA_USE_BF16`, under
+    which masks turn into NaN. It ends a graph only at the optimiser's step, so that every sequence of
+    accumulated shapes would be compiled anew.
+    """
+
+    def __init__(self, precision: str = "32-true") -> None:
+        super().__init__("32-true")
+        self.precision: Any = _PRECISIONS.get(precision, precision)
+        if self.precision not in ("32-true", "bf16-mixed", "bf16-true"):
+            raise UsageError(f"On XLA, --trainer.precision is bf16-mixed, bf16-true or 32-true, not {precision}.")
+
+    def convert_module(self, module: nn.Module) -> nn.Module:
+        """Cast, and recompute activations torch-xla's way: torch's own is optimised away, with other dropout."""
+        for part in module.modules():
+            if hasattr(part, "_gradient_checkpointing_func"):
+                part._gradient_checkpointing_func = _recompute  # type: ignore[assignment]
+        return module.to(torch.bfloat16) if self.precision == "bf16-true" else module
+
+    @contextmanager
+    def forward_context(self) -> Iterator[None]:
+        """Begin a graph, and seed its dropout as the module has seeded torch, which does not reach XLA."""
+        import torch_xla
+
+        torch_xla.sync()
+        torch_xla.manual_seed(torch.initial_seed())
+        with torch.autocast("xla", torch.bfloat16, enabled=self.precision == "bf16-mixed"):
+            yield
+
+    def post_backward(self, tensor: Tensor, module: LightningModule) -> Tensor:
+        """End the batch's graph. The optimiser's is then the same for all shapes."""
+        import torch_xla
+
+        tensor = super().post_backward(tensor, module)
+        torch_xla.sync()
+        return tensor

@@ -1,0 +1,77 @@
+"""Several XLA devices, each in a process of its own."""
+
+from typing import Any
+
+import torch
+import torch.distributed
+from lightning.pytorch.strategies import DDPStrategy, XLAStrategy
+from torch import Tensor
+
+from lit_runner.errors import UsageError
+
+
+class XLAProcessStrategy(XLAStrategy):
+    """Lightning's XLA strategy, started as DDP is: by torchrun, or by running the command again.
+
+    Its own launcher forks inside `fit`, which torchrun has already done on Trainium, and which hides
+    signals from the children. Only gradients go between devices. Flags, counts and objects go between
+    the hosts over gloo: on the device, each would be a compile and a stall.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        # Every process builds the same weights from the seed.
+        super().__init__(sync_module_states=False, **options)
+        self.cluster_environment = None  # Lightning then detects torchrun or SLURM.
+        self._start_method = "popen"
+        self._process_group_backend = "gloo"
+        self._launched = True
+        self._joined = False
+
+    _configure_launcher = DDPStrategy._configure_launcher
+    set_world_ranks = DDPStrategy.set_world_ranks
+    broadcast = DDPStrategy.broadcast
+    barrier = DDPStrategy.barrier
+    teardown = DDPStrategy.teardown
+
+    @property
+    def root_device(self) -> torch.device:
+        """The host until this process has been given its device: a runtime that starts earlier takes them all."""
+        import torch_xla
+
+        return torch_xla.device() if self._joined else torch.device("cpu")
+
+    def setup_distributed(self) -> None:
+        """Join the other hosts, and then the other devices."""
+        from torch_xla import runtime
+        from torch_xla._internal import pjrt
+
+        if self._joined:
+            return
+        DDPStrategy.setup_distributed(self)
+        pjrt.initialize_multiprocess(self.local_rank, self.num_processes)  # What torch-xla does under torchrun.
+        if runtime.addressable_device_count() != 1 or runtime.world_size() != self.world_size:
+            raise UsageError(
+                f"{self.world_size} processes were started, but XLA joins {runtime.world_size()} device(s), "
+                f"{runtime.addressable_device_count()} to a process. Start one process for each device of all "
+                "hosts. The CPU device and TPUs before v4 run with --trainer.devices 1."
+            )
+        self._joined = True
+
+    def process_dataloader(self, dataloader: object) -> Any:
+        """Leave the loader alone: torch-xla's would end graphs at places of its own."""
+        return dataloader
+
+    def reduce(self, output: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
+        """Reduce on the hosts."""
+        if not isinstance(output, Tensor):
+            return output
+        return DDPStrategy.reduce(self, output.cpu(), group, reduce_op).to(output.device)
+
+    def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
+        """Gather on the hosts, where the result stays."""
+        return DDPStrategy.all_gather(self, tensor.cpu(), group)
+
+    def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
+        """Vote on the hosts."""
+        votes = int(self.reduce(torch.tensor(int(decision)), reduce_op="sum"))
+        return votes == self.world_size if all else votes > 0
