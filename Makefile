@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-xla lint
 
 install: .venv/installed
 
@@ -19,6 +19,18 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# torch-xla needs its own version of torch, and so its own environment.
+.venv-xla/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-xla
+	grep -v '^torch==' constraints.txt > .venv-xla/constraints.txt
+	.venv-xla/bin/pip install --quiet --no-compile --constraint .venv-xla/constraints.txt \
+		torch==2.9.0 torch-xla==2.9.0 hypothesis pytest pytest-xdist --editable .
+	touch $@
+
+test-xla: .venv-xla/installed
+	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v4-8 \
+		.venv-xla/bin/pytest --numprocesses 2 --dist worksteal tests/xla tests/lit_models
 
 lint: install
 	$(BIN)/ruff check .

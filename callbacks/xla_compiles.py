@@ -10,8 +10,9 @@ from lit_models.fixed_generation import buffer_widths
 
 log = logging.getLogger(__name__)
 
-# The optimiser's first and later steps, with and without a log; the loss's sums; the checks before a save.
-_GRAPHS_OF_ANY_RUN = 24
+# The optimiser's first and later steps, with and without a log, and when one of its numbers reaches 0 or 1
+# and turns into a constant; loading; the check before a save.
+_GRAPHS_OF_ANY_RUN = 16
 _SHAPES_OF_A_SPLIT = 4
 
 

@@ -106,7 +106,7 @@ class Batch:
     targets: Rows | None
     token_types: Tensor | None
     labels: Tensor | None
-    step_targets: Tensor
+    step_targets: int
     packed: bool
     static: bool
     examples: list[Example]

@@ -98,7 +98,7 @@ def pack(
         targets=targets,
         token_types=lay_out(token_types, rows, 0, frames[0]).ids if token_types else None,
         labels=labels,
-        step_targets=torch.tensor(step_targets),
+        step_targets=step_targets,
         packed=packing,
         static=shapes is not None,
         examples=[] if filler else list(examples),

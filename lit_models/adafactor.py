@@ -11,25 +11,27 @@ from transformers import optimization
 class Adafactor(optimization.Adafactor):
     """With `scale_parameter`, transformers reads each weight's size back to the host at every step."""
 
-    def _get_lr(self, group: dict[str, Any], state: dict[str, Any]) -> Tensor | float:
-        return self._rates.get(id(state), group["lr"])
+    def _get_lr(self, group: dict[str, Any], state: dict[str, Any]) -> Tensor:
+        return self._rates[id(state)]
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take a step."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        scaled = [(group, group["weight_decay"]) for group in self.param_groups if group["scale_parameter"]]
-        self._rates = {}
-        for group, decay in scaled:
+        decays = [group["weight_decay"] for group in self.param_groups]
+        self._rates: dict[int, Tensor] = {}
+        for group, decay in zip(self.param_groups, decays, strict=True):
+            # As a bare number it would change XLA's graph whenever it equals another number in the graph.
+            base = torch.tensor([group["lr"]]).to(group["params"][0].device)[0]
             for parameter in (each for each in group["params"] if each.grad is not None):
-                rate = group["lr"] * self._rms(parameter.float()).clamp(min=group["eps"][1])
-                self._rates[id(self.state[parameter])] = rate
+                size = self._rms(parameter.float()).clamp(min=group["eps"][1]) if group["scale_parameter"] else 1
+                rate = self._rates[id(self.state[parameter])] = base * size
                 if decay:
                     parameter.mul_(1 - decay * rate)
             group["weight_decay"] = 0.0  # It has just been applied.
         super().step()
-        for group, decay in scaled:
+        for group, decay in zip(self.param_groups, decays, strict=True):
             group["weight_decay"] = decay
         return loss
 

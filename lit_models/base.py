@@ -156,7 +156,9 @@ class TextModule(StoredModule):
         loss_sum = self.training_loss(batch)
         self.losses.add(loss_sum)
         # Lightning divides by the accumulation, and DDP by the devices. Undo both.
-        return loss_sum * (self.trainer.accumulate_grad_batches * self.trainer.world_size) / batch.step_targets
+        scale = self.trainer.accumulate_grad_batches * self.trainer.world_size / batch.step_targets
+        # As a bare number it would change XLA's graph whenever it equals 1, or another number in the graph.
+        return loss_sum * torch.tensor([scale], dtype=loss_sum.dtype).to(loss_sum.device, non_blocking=True)[0]
 
     def setup(self, stage: str) -> None:
         """Say what is known to go wrong, and ask for the first validation."""
@@ -179,7 +181,6 @@ class TextModule(StoredModule):
 
     def on_train_start(self) -> None:
         """Take up the position of a checkpoint, if one was loaded."""
-        self.losses.to(self.device)
         position.enter_mid_epoch(self.trainer)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -270,8 +271,8 @@ class TextModule(StoredModule):
 
     def _log_scores(self, prefix: str) -> None:
         scores = {f"{prefix}_{name}": value for name, value in self.take_scores().items()}
-        if not self.trainer.sanity_checking:
-            # Lightning takes a value named "step" for the step to log against.
+        if self.trainer.state.fn != "fit":
+            # Only what goes through `log` is returned by the trainer. It takes "step" for the step to log against.
             self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
         elif self.validation_counts:
             self.report(scores)
@@ -279,7 +280,6 @@ class TextModule(StoredModule):
     def on_validation_start(self) -> None:
         """Do not spend a validation on a run that has diverged."""
         if self.trainer.state.fn == "fit":
-            self.losses.to(self.device)
             self.losses.require_finite(self.trainer.strategy, self.global_step)
 
     def on_validation_epoch_end(self) -> None:
@@ -296,7 +296,6 @@ class TextModule(StoredModule):
         """Add the open loss windows, and refuse to save a run that has diverged."""
         super().on_save_checkpoint(checkpoint)
         strategy = self.trainer.strategy
-        self.losses.to(self.device)
         self.losses.require_finite(strategy, self.global_step)
         # A bad gradient spoils the weights one step before it shows in the loss.
         shards = [getattr(each, "to_local", each.detach)() for each in self.parameters() if each.requires_grad]

@@ -1,7 +1,6 @@
 """`fit` under `neuron_parallel_compile`, which only collects the graphs of a short run."""
 
 import logging
-import math
 import tempfile
 
 from lightning.pytorch.strategies import Strategy
@@ -16,16 +15,10 @@ log = logging.getLogger(__name__)
 
 
 class _UncheckedTally(LossTally):
-    """Builds the same graphs, and takes no garbage for a run that has diverged."""
+    """Takes no garbage for a run that has diverged."""
 
     def require_finite(self, strategy: Strategy, step: int) -> None:
         pass
-
-    def take_mean(self, window: int, strategy: Strategy, step: int) -> float:
-        try:
-            return super().take_mean(window, strategy, step)
-        except ZeroDivisionError:
-            return math.nan
 
 
 def collect_graphs(cli: TextCLI) -> None:

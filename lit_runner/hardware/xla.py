@@ -112,6 +112,14 @@ class GraphPrecision(XLAPrecision):
                 part._gradient_checkpointing_func = _recompute  # type: ignore[assignment]
         return module.to(torch.bfloat16) if self.precision == "bf16-true" else module
 
+    def connect(self, model: nn.Module, optimizers: list[Any], lr_schedulers: list[Any]) -> Any:
+        """Write to each weight: until then its views trace differently, and the first shape compiles twice."""
+        with torch.no_grad():
+            for group in (group for optimizer in optimizers for group in optimizer.param_groups):
+                for parameter in group["params"]:
+                    parameter.mul_(1)
+        return super().connect(model, optimizers, lr_schedulers)
+
     @contextmanager
     def forward_context(self) -> Iterator[None]:
         """Begin a graph, and seed its dropout as the module has seeded torch, which does not reach XLA."""

@@ -166,7 +166,7 @@ def test_compiles_are_bounded_and_a_step_that_does_not_log_reads_nothing(
     options = data | options | {"trainer__max_epochs": 3, "trainer__log_every_n_steps": 4, "model__warmup_steps": 3}
     run("fit", *task(name, models, **options), XLA, with_callback(Watch))
     watch, seen = Watch.latest, set()
-    assert max(logged("run", "xla_compiles").values()) <= watch.bound <= 56
+    assert max(logged("run", "xla_compiles").values()) <= watch.bound <= 44
     assert "keeps compiling" not in capsys.readouterr().err
     quiet = [batch for batch in watch.batches if not batch["logs"]]
     assert len(quiet) > 15
