@@ -56,6 +56,7 @@ class TextModule(StoredModule):
         extra_tokens: list[str] | None = None,
         lora_rank: int = 0,
         lora_alpha: float | None = None,
+        compile: bool = False,
     ) -> None:
         """Nothing is loaded until it is needed.
 
@@ -79,6 +80,7 @@ class TextModule(StoredModule):
             extra_tokens: Special tokens to add. The embeddings grow to hold them.
             lora_rank: Train low-rank adapters of this rank on a frozen model. 0 trains every weight.
             lora_alpha: The adapters are scaled by this over the rank. By default twice the rank.
+            compile: Train with torch.compile, on static shapes. It is meant for GPUs and TorchNeuron.
         """
         for name, rate in (("dropout", dropout), ("label_smoothing", label_smoothing)):
             if rate is not None and not 0 <= rate < 1:
@@ -101,7 +103,7 @@ class TextModule(StoredModule):
             lora_rank,
             lora_alpha,
         )
-        super().__init__(backbone, gradient_checkpointing)
+        super().__init__(backbone, gradient_checkpointing, compile)
         self.save_hyperparameters()
         self.hparams.update(pretrained=pretrained, tokenizer=tokenizer)  # A Path would not load with weights_only.
         self.optimization = Optimization(

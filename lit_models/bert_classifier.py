@@ -1,6 +1,7 @@
 """Text classification."""
 
 import inspect
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -102,13 +103,24 @@ class BertClassifier(TextModule):
     def _packed_logits(self, batch: Batch) -> Tensor:
         """Run the body on the rows, and the head on each example's first token."""
         model, inputs, family = self.model, batch.inputs, self.config.model_type
-        hidden = model.base_model(
-            input_ids=inputs.ids,
-            attention_mask=segment_mask(inputs.segments, inputs.segments, model.dtype),
-            position_ids=inputs.positions + self._first_position,
-            **({} if family == "distilbert" else {"token_type_ids": batch.token_types}),
-        ).last_hidden_state
-        first = hidden.flatten(0, 1).index_select(0, inputs.starts)[:, None]
+        types = {} if family == "distilbert" else {"token_type_ids": batch.token_types}
+
+        def firsts(hidden: Tensor) -> Tensor:
+            return hidden.flatten(0, 1).index_select(0, inputs.starts)[:, None]
+
+        # After the last attention, only those tokens matter. A block that is run again, or compiled, takes no hook.
+        early = family != "distilbert" and not (self.gradient_checkpointing or self.compiles_blocks)
+        with ExitStack() as hooks:
+            if early:
+                after_attention = model.base_model.encoder.layer[-1].attention.output
+                hooks.enter_context(after_attention.register_forward_pre_hook(lambda _, args: tuple(map(firsts, args))))
+            hidden = model.base_model(
+                input_ids=inputs.ids,
+                attention_mask=segment_mask(inputs.segments, inputs.segments, model.dtype),
+                position_ids=inputs.positions + self._first_position,
+                **types,
+            ).last_hidden_state
+        first = hidden if early else firsts(hidden)
         if family == "bert":
             return model.classifier(model.dropout(model.bert.pooler(first)))
         if family == "distilbert":

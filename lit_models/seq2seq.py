@@ -15,6 +15,7 @@ from datamodules.batch import IGNORE, Batch, Rows
 from lit_models.base import Prediction, TextModule
 from lit_models.errors import ModelError
 from lit_models.fixed_generation import generate_in_fixed_shapes
+from lit_models.greedy import shrinking_greedy
 from lit_models.masks import segment_mask
 from lit_models.output_head import losses_and_guesses, summed_cross_entropy
 from lit_models.sharding import is_sharded
@@ -169,11 +170,12 @@ class Seq2SeqModule(TextModule):
             hidden, mask = batch.inputs.to(torch.device("cpu")).unpack(encoded.cpu())
             return generate_in_fixed_shapes(self.model, hidden, mask, additive_mask=self.supports_packing)
         hidden, mask = batch.inputs.unpack(encoded)
+        # Sharded devices gather weights together, so all go on until the last has finished.
+        search: dict[str, Any] = {"synced_gpus": sharded}
+        if self.num_beams == 1 and not sharded and self.config.model_type in _PLAIN_HEADS:
+            search = {"custom_generate": shrinking_greedy}
         return self.model.generate(
-            encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
-            attention_mask=mask,
-            # Sharded devices gather weights together, so all go on until the last has finished.
-            synced_gpus=sharded,
+            encoder_outputs=BaseModelOutput(last_hidden_state=hidden), attention_mask=mask, **search
         )
 
     @cached_property

@@ -11,11 +11,11 @@ def is_sharded(model: nn.Module) -> bool:
     return any(hasattr(module, "unshard") for module in model.modules())
 
 
-def _blocks(module: nn.Module) -> list[nn.Module]:
+def blocks(module: nn.Module) -> list[nn.Module]:
     """The members of the outermost lists of layers."""
     if isinstance(module, nn.ModuleList):
         return list(module)
-    return [block for child in module.children() for block in _blocks(child)]
+    return [block for child in module.children() for block in blocks(child)]
 
 
 def shard(root: nn.Module, mesh: Any, entry_points: Iterable[str]) -> None:
@@ -27,7 +27,7 @@ def shard(root: nn.Module, mesh: Any, entry_points: Iterable[str]) -> None:
     """
     from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
-    for block in _blocks(root):
+    for block in blocks(root):
         fully_shard(block, mesh=mesh)
     # By default the root keeps its embeddings whole after a forward pass that has no backward one.
     fully_shard(root, mesh=mesh, reshard_after_forward=True)

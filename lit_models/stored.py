@@ -13,7 +13,9 @@ from lightning.fabric.utilities.seed import reset_seed
 from datamodules.batch import Batch
 from lit_models.backbone import Backbone
 from lit_models.checkpoints import FORMAT, KEY, read_checkpoint
+from lit_models.compiling import compile_blocks
 from lit_models.errors import ModelError
+from lit_models.host_dropout import use_host_dropout
 from lit_models.sharding import is_sharded, shard
 
 
@@ -36,10 +38,11 @@ class StoredModule(LightningModule):
     entry_points: ClassVar[tuple[str, ...]] = ()
     """The methods beside `forward` that use the weights."""
 
-    def __init__(self, backbone: Backbone, gradient_checkpointing: bool) -> None:
+    def __init__(self, backbone: Backbone, gradient_checkpointing: bool, compiles_blocks: bool) -> None:
         super().__init__()
         self.backbone = backbone
         self.gradient_checkpointing = gradient_checkpointing
+        self.compiles_blocks = compiles_blocks
         self.input_format: dict[str, Any] = {}
         self.checkpoint_step = 0
         self._class_name = type(self).__qualname__  # Sharding swaps the class for one of its own.
@@ -68,6 +71,10 @@ class StoredModule(LightningModule):
                 # The method was renamed within transformers 5, and its old name warns.
                 enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
                 enable({"use_reentrant": False})
+            if self.supports_packing:  # The parity tests of these families cover it.
+                use_host_dropout(model)
+            if self.compiles_blocks:
+                compile_blocks(model)
             # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
             self._modules["model"] = model.train()
         return self._modules["model"]

@@ -78,6 +78,8 @@ def _dispatch(args: list[str]) -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command: `args`, or else the process's own. Raises `SystemExit` unless it succeeds."""
+    # torch then asks Linux for huge pages for large tensors, which spares a step most of its page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Lightning SIGKILLs rank 0 when a process that it launched exits non-zero, so those leave the status to it.
     launched = os.environ.get(console.LAUNCHER_VARIABLE) == str(os.getppid())
     launcher = os.getppid()

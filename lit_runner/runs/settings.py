@@ -18,7 +18,7 @@ _SOURCES = ("train", "val", "test", "predict", "train_target", "val_target", "te
 # Model and data options define the run, but for these, which decide speed, memory or what is generated.
 _FREE = {
     "model.gradient_checkpointing", "model.max_new_tokens", "model.num_beams", "model.specialization_examples",
-    "data.packing", "data.static_shapes", "data.num_workers", "data.cache_dir", "data.eval_batch_size",
+    "model.compile", "data.packing", "data.static_shapes", "data.num_workers", "data.cache_dir", "data.eval_batch_size",
 }  # fmt: skip
 # These decide only where the rows are and how they are read. The rows themselves are compared.
 _READING = {

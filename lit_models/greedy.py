@@ -1,0 +1,39 @@
+"""Greedy decoding in which a finished sequence leaves the batch. In transformers' own it runs until the last ends."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
+
+
+def shrinking_greedy(
+    model: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **inputs: Any
+) -> Tensor:
+    """A `custom_generate` for encoder-decoders, with the same tokens as the stock loop."""
+    hidden, mask = inputs["encoder_outputs"].last_hidden_state, inputs["attention_mask"]
+    result = input_ids.new_full(
+        (len(input_ids), generation_config.max_length), int(generation_config._pad_token_tensor)
+    )
+    running, newest = torch.arange(len(input_ids), device=input_ids.device), input_ids
+    cache: dict[str, Any] = {}
+    while True:
+        outputs = model(
+            encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
+            attention_mask=mask,
+            decoder_input_ids=newest,
+            use_cache=True,
+            **cache,
+        )
+        # It was renamed within transformers 5.
+        cache = {name: value for name, value in outputs.items() if name in ("cache", "past_key_values")}
+        newest = logits_processor(input_ids, outputs.logits[:, -1].float()).argmax(dim=-1, keepdim=True)
+        input_ids = torch.cat([input_ids, newest], dim=1)
+        finished = stopping_criteria(input_ids, None)
+        if not finished.any():
+            continue
+        result[running[finished], : input_ids.shape[1]] = input_ids[finished]
+        if not len(left := (~finished).nonzero()[:, 0]):
+            return result[:, : input_ids.shape[1]]
+        running, input_ids, newest, hidden, mask = (each[left] for each in (running, input_ids, newest, hidden, mask))
+        next(iter(cache.values())).batch_select_indices(left)
