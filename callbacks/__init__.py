@@ -4,6 +4,7 @@ from callbacks.best_checkpoint import BestCheckpoint
 from callbacks.errors import SaveError, Stopped
 from callbacks.predictions import PredictionWriter
 from callbacks.preemption import Preemption
+from callbacks.samples import Samples
 from callbacks.specialization import Specialization
 from callbacks.throughput import Throughput
 from callbacks.xla_compiles import XLACompiles
@@ -12,6 +13,7 @@ __all__ = [
     "BestCheckpoint",
     "PredictionWriter",
     "Preemption",
+    "Samples",
     "SaveError",
     "Specialization",
     "Stopped",

@@ -1,5 +1,6 @@
 """Writing a file so that a kill leaves either the old one or the new one."""
 
+import ctypes
 import os
 import shutil
 from collections.abc import Iterator
@@ -58,6 +59,13 @@ def copy_file(source: Path, path: Path) -> None:
         shutil.copyfileobj(original, file, 2**22)
 
 
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two names in one step, where the system can: Linux, on most local file systems."""
+    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    return rename is not None and rename(here, bytes(first), here, bytes(second), exchange) == 0
+
+
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Give an empty folder that takes the place of `path` once it is filled."""
@@ -67,9 +75,10 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             shutil.rmtree(leftover, ignore_errors=True)
         partial.mkdir(parents=True)
         yield partial
-        if path.exists():
-            path.rename(old)
-        partial.rename(path)
+        if not _exchange(partial, path):
+            if path.exists():
+                path.rename(old)
+            partial.rename(path)
         shutil.rmtree(old, ignore_errors=True)
     except (OSError, SafetensorError) as error:
         raise save_error(path, error) from error

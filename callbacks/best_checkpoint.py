@@ -24,6 +24,11 @@ STATE_KEY = "BestCheckpoint"
 _WITHOUT_VALIDATION = "train_epoch_loss"
 
 
+def is_better_lower(metric: str) -> bool:
+    """Losses and specialization are. All other scores are better when higher."""
+    return "loss" in metric or "specialization" in metric
+
+
 @dataclass(frozen=True)
 class Score:
     """What a validation gave."""
@@ -34,10 +39,10 @@ class Score:
     loss: float
 
     def beats(self, other: "Score | None") -> bool:
-        """Losses and specialization are better when lower, the rest when higher. Ties go to the lower loss."""
+        """Ties go to the lower loss."""
         if other is None or math.isnan(other.value):
             return True
-        sign = 1 if "loss" in self.metric or "specialization" in self.metric else -1
+        sign = 1 if is_better_lower(self.metric) else -1
         return (sign * self.value, self.loss) < (sign * other.value, other.loss)
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 from pathlib import Path
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
@@ -13,8 +14,8 @@ from lit_models.specialization import HeadSummary
 log = logging.getLogger(__name__)
 
 
-def draw_heat_map(summary: HeadSummary, path: Path, title: str) -> None:
-    """Draw the distances between all maps, by head index: specialised heads make dark blocks on the diagonal."""
+def heat_map_figure(summary: HeadSummary, title: str) -> Any:
+    """The distances between all maps, by head index: specialised heads make dark blocks on the diagonal."""
     from matplotlib.figure import Figure
 
     layers, heads = summary.distances.shape[:2]
@@ -39,8 +40,7 @@ def draw_heat_map(summary: HeadSummary, path: Path, title: str) -> None:
         yticks=shown, ylim=(heads - 0.5, -0.5), ylabel="head index", xlabel="metric (1: no pattern; lower: specialised)"
     )
     figure.suptitle(f"{title}: specialization {summary.value:.3f}", parse_math=False)
-    with atomic.replacing(path) as file:
-        figure.savefig(file, format="png")
+    return figure
 
 
 def save_summary(summary: HeadSummary, stem: Path, title: str) -> Path:
@@ -51,7 +51,8 @@ def save_summary(summary: HeadSummary, stem: Path, title: str) -> Path:
         "distances": summary.distances.double().round(decimals=4).tolist(),
     }
     atomic.write_text(stem.with_suffix(".json"), json.dumps(numbers))
-    draw_heat_map(summary, stem.with_suffix(".png"), title)
+    with atomic.replacing(stem.with_suffix(".png")) as file:
+        heat_map_figure(summary, title).savefig(file, format="png")
     return stem.with_suffix(".png")
 
 

@@ -58,6 +58,7 @@ class ClassificationDataModule(TextDataModule):
     def connect(self, model: Any, stage: str) -> None:
         """Label names go from the data to a new head, and from a trained head to the data."""
         super().connect(model, stage)
+        model.input_format["pairs"] = self.pair_column is not None
         if model.label_names is None:
             model.name_labels(
                 model.pretrained_labels if stage != "fit" and model.pretrained_labels else self.label_names

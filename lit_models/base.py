@@ -17,7 +17,7 @@ from lit_models.backbone import Backbone
 from lit_models.checkpoints import KEY
 from lit_models.errors import DivergedError, ModelError
 from lit_models.losses import SINCE_EPOCH, SINCE_LOG, LossTally
-from lit_models.metrics import HostMetrics, Ratio, take
+from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
 from lit_models.optimization import Optimization, OptimizerName, ScheduleName
 from lit_models.stored import StoredModule
 from lit_models.vocabulary import T5_FAMILY
@@ -35,6 +35,8 @@ class TextModule(StoredModule):
     """The metric that picks the best checkpoint."""
     validates_first: ClassVar[bool] = False
     """Whether a new run is validated once before its first step."""
+    samples_every_batch: ClassVar[bool] = True
+    """Whether to predict for all of a validation where samples are shown, or only for its first batch."""
 
     def __init__(
         self,
@@ -113,9 +115,10 @@ class TextModule(StoredModule):
         self.losses = LossTally()
         self.eval_metrics: Any = HostMetrics({"loss": Ratio()})
         self.total_steps = math.inf
-        self.step_logs = False
+        self.step_logs = self.shows_samples = False
         self.logged_loss: float | None = None
         self._step = 0
+        self._scores_of_step: dict[int, dict[str, float]] = {}
         self._step_metrics: dict[str, Tensor | float] = {}
 
     # What a task decides.
@@ -127,6 +130,10 @@ class TextModule(StoredModule):
     def score(self, batch: Batch, outputs: Tensor) -> list[Prediction] | None:
         """Update `eval_metrics`, which are on the host. Returns the predictions, if it made them on the way."""
         raise NotImplementedError
+
+    def closeness(self, record: Prediction) -> float:
+        """How near a record's "prediction" is to its "target", from 0 to 1. Samples are shown worst first by it."""
+        return answer_scores(record["prediction"], record.get("targets") or [record["target"]])[1]
 
     def take_scores(self) -> dict[str, float]:
         """The scores of a whole split, over all devices. The metrics then start anew."""
@@ -256,7 +263,9 @@ class TextModule(StoredModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         """Add a batch to the scores."""
-        return {"predictions": self._evaluate(batch, wants_predictions=False)}
+        return {
+            "predictions": self._evaluate(batch, self.shows_samples and (self.samples_every_batch or not batch_idx))
+        }
 
     def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         """Add a batch to the scores, and predict for it."""
@@ -273,6 +282,7 @@ class TextModule(StoredModule):
 
     def _log_scores(self, prefix: str) -> None:
         scores = {f"{prefix}_{name}": value for name, value in self.take_scores().items()}
+        self._scores_of_step = {self.global_step: scores} if self.validation_counts else {}
         if self.trainer.state.fn != "fit":
             # Only what goes through `log` is returned by the trainer. It takes "step" for the step to log against.
             self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
@@ -295,7 +305,7 @@ class TextModule(StoredModule):
     # Checkpoints.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Add the open loss windows, and refuse to save a run that has diverged."""
+        """Add the open loss windows and this step's scores, and refuse to save a run that has diverged."""
         super().on_save_checkpoint(checkpoint)
         strategy = self.trainer.strategy
         self.losses.require_finite(strategy, self.global_step)
@@ -305,6 +315,7 @@ class TextModule(StoredModule):
         if strategy.reduce_boolean_decision(spoiled, all=False):
             raise DivergedError(f"The weights are not finite (NaN or infinite) after step {self.global_step}.")
         checkpoint[KEY]["losses"] = self.losses.state_dict(strategy)
+        checkpoint[KEY]["scores"] = self._scores_of_step.get(self.global_step, {})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Continue at the checkpoint's step, with this module's own optimiser settings."""

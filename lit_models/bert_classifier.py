@@ -24,6 +24,7 @@ class BertClassifier(TextModule):
 
     auto_class = AutoModelForSequenceClassification
     packed_types = ("bert", "roberta", "xlm-roberta", "distilbert")
+    task = "classification"
     monitor = "eval_acc"
 
     def __init__(
@@ -141,6 +142,10 @@ class BertClassifier(TextModule):
             {"prediction": self.label_names[index], "probability": round(probability, 6)}
             for probability, index in zip(best.values.tolist(), best.indices.tolist(), strict=True)
         ]
+
+    def closeness(self, record: Prediction) -> float:
+        """From 0 for a wrong class that the model is sure of, to 1 for the right one."""
+        return (1 + record["probability"] * (1 if record["prediction"] == record["target"] else -1)) / 2
 
     def task_state(self) -> dict[str, Any]:
         """The label names."""

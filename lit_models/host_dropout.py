@@ -32,14 +32,14 @@ def _draw(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
 
 class _Masked(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, keep: Tensor, factor: float) -> Tensor:  # type: ignore[override]
+    def forward(ctx: Any, values: Tensor, keep: Tensor, factor: float) -> Tensor:
         ctx.save_for_backward(keep)
         ctx.factor = factor
         kept = keep.to(values.dtype).mul_(values)
         return kept if factor == 1 else kept.mul_(factor)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return _Masked.apply(gradient, *ctx.saved_tensors, ctx.factor), None, None
 
 

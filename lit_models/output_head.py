@@ -36,7 +36,7 @@ class _SummedCrossEntropy(torch.autograd.Function):
     """Works out the gradients in the forward pass, while each chunk's logits are at hand."""
 
     @staticmethod
-    def forward(  # type: ignore[override]
+    def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
     ) -> Tensor:
         states, table, offsets = _in_compute_dtype(hidden, weight, bias)

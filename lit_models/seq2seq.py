@@ -191,6 +191,10 @@ class Seq2SeqModule(TextModule):
         }
         return marks | set(getattr(self.tokenizer, "lang_code_to_id", {}).values())
 
+    def serving_settings(self) -> dict[str, Any]:
+        """Also the tokens that `decode` leaves out."""
+        return super().serving_settings() | {"markup_ids": sorted(self._markup_ids)}
+
     def decode(self, ids: Tensor) -> list[str]:
         """The text of each row."""
         size = len(self.tokenizer)  # A model may have more outputs than its tokenizer has tokens.

@@ -1,5 +1,6 @@
 """The part of a module that owns the model: building it, saving it and getting it back."""
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,9 @@ from lit_models.errors import ModelError
 from lit_models.host_dropout import use_host_dropout
 from lit_models.sharding import is_sharded, shard
 
+FOLDER_FORMAT = 1
+"""Of a model folder's lit_text.json."""
+
 
 def _family(cls: Any) -> Iterator[Any]:
     yield cls
@@ -33,6 +37,8 @@ class StoredModule(LightningModule):
         checkpoint_step: The step of the checkpoint that the weights came from, or 0.
     """
 
+    task: ClassVar[str] = "text-to-text"
+    """Decides the form of an endpoint's responses."""
     packed_types: ClassVar[tuple[str, ...]] = ()
     """The `model_type`s whose packed results are tested against plain transformers."""
     entry_points: ClassVar[tuple[str, ...]] = ()
@@ -171,9 +177,15 @@ class StoredModule(LightningModule):
         module.load_state_dict(checkpoint["state_dict"])
         return module.to(torch.device(map_location or "cpu"))
 
+    def serving_settings(self) -> dict[str, Any]:
+        """What it takes, beside the `transformers` files, to answer as `predict` does."""
+        without_data = {"prefix": "", "max_input_length": min(self.max_positions, 512)}
+        return {"format": FOLDER_FORMAT, "task": self.task} | without_data | self.input_format
+
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model and its tokenizer as a folder that plain `transformers` loads."""
+        """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
         self.backbone.save(self.model, Path(folder))
+        (Path(folder) / "lit_text.json").write_text(json.dumps(self.serving_settings()) + "\n")
 
     def _frozen_names(self) -> set[str]:
         return {

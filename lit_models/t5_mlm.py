@@ -1,6 +1,7 @@
 """T5's span-corruption pretraining."""
 
 import logging
+import re
 from typing import Any
 
 from torch import Tensor
@@ -18,7 +19,9 @@ log = logging.getLogger(__name__)
 class T5MLM(Seq2SeqModule):
     """Fills in masked spans, and logs how specialised the encoder's attention heads are."""
 
+    task = "mlm"
     validates_first = True
+    samples_every_batch = False  # Its scores need no generation, which would take far longer than they do.
 
     def __init__(self, pretrained: str = "google-t5/t5-small", specialization_examples: int = 4, **kwargs: Any) -> None:
         """Nothing is loaded until it is needed.
@@ -51,6 +54,11 @@ class T5MLM(Seq2SeqModule):
         assert batch.labels is not None
         labels = batch.labels.cpu()
         self.eval_metrics["acc"].update((outputs == labels).sum(), (labels != IGNORE).sum())
+
+    def closeness(self, record: Prediction) -> float:
+        """The overlap of the words. Sentinels are easy to get right, and do not count."""
+        words = {name: re.sub(r"<extra_id_\d+>", " ", record[name]) for name in ("prediction", "target")}
+        return super().closeness(words) if words["target"].strip() else 0.0
 
     def _with_sentinels(self, ids: list[int]) -> str:
         """Decode up to the last end-of-sequence token: others may stand between documents."""

@@ -13,6 +13,7 @@ from lit_models.seq2seq import Seq2SeqModule
 class T5QnA(Seq2SeqModule):
     """A T5 that answers from its weights alone. A generated answer is scored against every right one."""
 
+    task = "qna"
     monitor = "eval_exact_match"
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:

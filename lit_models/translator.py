@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 class Translator(Seq2SeqModule):
     """Any encoder-decoder, scored with sacreBLEU. mBART and the T5 family run packed."""
 
+    task = "translation"
     monitor = "eval_bleu"
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:
@@ -57,6 +58,10 @@ class Translator(Seq2SeqModule):
         for name in ("bleu", "chrf"):
             self.eval_metrics[name].update(texts, [example.references for example in batch.examples])
         return predictions
+
+    def closeness(self, record: Prediction) -> float:
+        """The sentence's chrF."""
+        return CHRF().sentence_score(record["prediction"], record.get("targets") or [record["target"]]).score / 100
 
     def take_scores(self) -> dict[str, float]:
         """The scores. The first time, their signatures are printed."""

@@ -40,6 +40,7 @@ def _local_config(given: str) -> Path:
         if candidate.is_file():
             return candidate
     names = sorted(str(each.relative_to(bundled).with_suffix("")) for each in bundled.rglob("*.yaml"))
+    names = [name for name in names if not name.startswith("sweeps/")]  # Those are for wandb.
     raise UsageError(f"--config {given}: no such file. The bundled configs are: {', '.join(names)}.")
 
 
@@ -89,6 +90,10 @@ def resolved(args: list[str]) -> Iterator[Arguments]:
             if given.endswith(f"/{CONFIG}") if remote else path.name == CONFIG and is_run_config(path):
                 result.run_dir = given.removesuffix(f"/{CONFIG}") if remote else str(path.parent)
             configs += ["--config", str(path)]
+        # The one switch that may stand without a value.
+        for index, (flag, following) in enumerate(zip(flags, [*flags[1:], "--"], strict=False)):
+            if flag == "--tensorboard" and following.startswith("--"):
+                flags[index] = "--tensorboard=true"
         result.args = configs + flags
         yield result
 

@@ -107,6 +107,12 @@ class TextCLI(LightningCLI):
             default=None,
             help="Validate every so many optimiser steps. By default after each epoch.",
         )
+        parser.add_argument(
+            "--tensorboard",
+            type=bool,
+            default=False,
+            help="Have fit log to TensorBoard too, in the run folder's tensorboard/.",
+        )
         if self.command == "fit":
             parser.add_argument(
                 "--overwrite",

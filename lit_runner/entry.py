@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from lit_runner import console
+from lit_runner import console, sagemaker
 from lit_runner.errors import UsageError, exit_status
 
 _GRACE_SECONDS = 4.0
@@ -21,6 +21,10 @@ _COMMANDS = {
     "test": ("evaluate", "Score the best checkpoint on the test data."),
     "predict": ("evaluate", "Write a prediction for each row of --data.predict."),
     "inspect": ("inspect", "Show how the data is understood. Loads no weights."),
+    "export": ("export", "Turn a checkpoint into a model folder or a SageMaker archive."),
+    "serve": ("serve", "Answer HTTP requests with a model folder."),
+    "report": ("report", "Write a page about a run, or one that compares several."),
+    "dashboard": ("dashboard", "Build a W&B workspace for a task."),
     "tokenizer": ("tokenizer", "Train a SentencePiece vocabulary on your own text."),
     "specialization": ("specialization", "Measure how specialised a T5's attention heads are."),
 }
@@ -67,6 +71,8 @@ def _follow(launcher: int) -> None:
 def _dispatch(args: list[str]) -> None:
     if args[:1] in (["-h"], ["--help"]):
         print(_usage())
+    elif sagemaker.is_job(args):
+        sagemaker.run_job(lambda options: _dispatch(["fit", *options]))
     elif not args or args[0] not in _COMMANDS:
         problem = f"There is no command {args[0]!r}" if args else "Name a command"
         raise UsageError(f"{problem}. Choose from {', '.join(_COMMANDS)}, or see --help.")

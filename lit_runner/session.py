@@ -13,20 +13,23 @@ from datamodules.sources.remote import is_url
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
 from lit_runner.hardware.selection import device_options
+from lit_runner.loggers.wandb import sweep_trial
 from lit_runner.progress import StepProgress
 from lit_runner.runs.folder import RunFolder
 
 
 def find_run_folder(cli: TextCLI) -> RunFolder:
     """The folder that the user named, or else the one that these settings and this data lead to."""
-    data = cli.datamodule
-    if cli.run_dir is None:
+    data, given = cli.datamodule, cli.run_dir
+    if cli.command == "fit" and (trial := sweep_trial()):  # Two trials may have the same settings.
+        given = f"{(given or f'runs/sweep-{trial[0]}').rstrip('/')}/{trial[1]}"
+    if given is None:
         content = [
             [shard.digest(data.cache_dir) for group in data.shard_groups(split) for shard in group]
             for split in ("train", "val")
         ]
         return RunFolder(Path("runs") / f"{cli.name}-{cli.settings.digest(type(cli.model), type(data), content)}")
-    run_dir = cli.run_dir.removeprefix("file://")
+    run_dir = given.removeprefix("file://")
     if not is_url(run_dir):
         return RunFolder(Path(run_dir).expanduser())
     from lit_runner.runs.remote_folder import RemoteRunFolder
@@ -39,6 +42,11 @@ def _as_list(given: Any) -> list[Any]:
     if isinstance(given, list):
         return given
     return [given] if given else []
+
+
+def has_callback(cli: TextCLI, kind: type) -> bool:
+    """Whether the user has given a callback of this kind, which then takes the place of ours."""
+    return any(isinstance(each, kind) for each in _as_list(cli.config_init.trainer.callbacks))
 
 
 def _schedule_options(cli: TextCLI) -> dict[str, Any]:
@@ -77,11 +85,9 @@ def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) ->
         hardware |= {"precision": None, "plugins": [*_as_list(given.plugins), plugin]}
     theirs = _as_list(given.callbacks)
     ours = [Preemption(), *callbacks]
-    if given.enable_progress_bar is not False and not any(isinstance(each, ProgressBar) for each in theirs):
+    if given.enable_progress_bar is not False and not has_callback(cli, ProgressBar):
         ours.append(StepProgress())
-    if getattr(cli.model, "specialization_examples", 0) and not any(
-        isinstance(each, Specialization) for each in theirs
-    ):
+    if getattr(cli.model, "specialization_examples", 0) and not has_callback(cli, Specialization):
         ours.append(Specialization())
     if isinstance(hardware["accelerator"], XLAAccelerator):
         ours.append(XLACompiles())

@@ -7,6 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import lightning
@@ -108,6 +111,33 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(app):
+    """The port of an ASGI application that runs in a thread."""
+    import uvicorn
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", lifespan="off"))
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        try:
+            yield listening.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def post(port, body, path="/invocations", method="POST", **headers):
+    """The status and the JSON of a response. A body that is not bytes is sent as JSON."""
+    with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        named = {
+            name.replace("_", "-"): value for name, value in ({"content_type": "application/json"} | headers).items()
+        }
+        connection.request(method, path, body if isinstance(body, bytes) else json.dumps(body).encode(), named)
+        response = connection.getresponse()
+        return response.status, json.loads(response.read())
 
 
 def write_csv(path, rows, **dialect):

@@ -36,6 +36,19 @@ class OfflineRun:
         self.starts = [record.run for record in records if record.HasField("run")]
         self.config = _values(self.starts[-1].config.update)
         self.history = [_values(record.history.item) for record in records if record.HasField("history")]
+        self.summary = {}
+        for record in records:
+            self.summary |= _values(record.summary.update) if record.HasField("summary") else {}
+        self.artifacts = [record.artifact for record in records if record.HasField("artifact")]
+
+    def media(self, key):
+        """The file of each table or image that was logged under `key`, by step."""
+        found = {}
+        for row in self.history:
+            for name in row.get(f"{key}.filenames") or filter(None, [row.get(f"{key}.path")]):
+                paths = (file.parent / "files" / name for file in self.files)
+                found[row["trainer/global_step"]] = next(path for path in paths if path.exists())
+        return found
 
     def steps(self, key):
         return [row["trainer/global_step"] for row in self.history if key in row]

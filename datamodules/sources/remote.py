@@ -36,7 +36,8 @@ def without_secrets(url: str) -> str:
     if not is_url(url):
         return url
     url = re.sub(r"://[^/@]*@", "://", url)
-    return url.partition("?")[0] if url.startswith("http") else url
+    # Elsewhere a bare question mark belongs to a glob.
+    return url.partition("?")[0] if url.startswith("http") else re.sub(r"\?[\w.-]+=.*", "", url)
 
 
 def _failure(url: str, error: Exception) -> DataError:

@@ -1,6 +1,7 @@
 """`fit`: train or continue, then save the best model and test it."""
 
 import logging
+import math
 import shutil
 import tempfile
 from contextlib import ExitStack
@@ -9,20 +10,23 @@ from typing import Any
 
 from lightning.pytorch.callbacks import Timer
 
-from callbacks import PredictionWriter, Stopped, Throughput, atomic
+from callbacks import PredictionWriter, Samples, Stopped, Throughput, atomic
 from callbacks.best_checkpoint import STATE_KEY, Score, best_score
 from lit_models import TextModule, position
 from lit_models.checkpoints import read_checkpoint
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
 from lit_runner.commands.precompile import collect_graphs
+from lit_runner.deploy.export import CARD, export
+from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
 from lit_runner.hardware import neuron
 from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers import jsonl
-from lit_runner.loggers.wandb import start_wandb
-from lit_runner.runs import resume
-from lit_runner.runs.folder import BEST, METRICS, MODEL, TEST_PREDICTIONS
+from lit_runner.loggers.tensorboard import require_tensorboard
+from lit_runner.loggers.wandb import SafeWandbLogger
+from lit_runner.runs import resume, watching
+from lit_runner.runs.folder import BEST, METRICS, MODEL, REPORT, TEST_PREDICTIONS
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +39,11 @@ class _Fit:
         self.model, self.data, self.saver = cli.model, cli.datamodule, cli.checkpoint
         self.folder = session.find_run_folder(cli)
         self.saver.dirpath = self.folder / "checkpoints"
+        if cli.config.tensorboard:
+            require_tensorboard()
+        samples = [] if session.has_callback(cli, Samples) else [Samples(dirpath=self.folder / "samples")]
         self.writer = PredictionWriter(self.folder / TEST_PREDICTIONS)
-        self.trainer = session.build_trainer(cli, self.folder, [Throughput(), self.writer, self.saver])
+        self.trainer = session.build_trainer(cli, self.folder, [Throughput(), *samples, self.writer, self.saver])
         self.settings = cli.settings
 
     def run(self, ranks: Ranks, closing: ExitStack) -> None:
@@ -60,7 +67,7 @@ class _Fit:
         ranks.each(self._load_model)
         self._announce(start)
         ranks.first(lambda: self._begin(start, closing))
-        self.trainer.callbacks.insert(0, resume.StampRun(start.record.id, self.settings))  # type: ignore[attr-defined]
+        self.trainer.callbacks.insert(0, resume.StampRun(start.record, self.settings))  # type: ignore[attr-defined]
         try:
             self.trainer.fit(self.model, datamodule=self.data, ckpt_path=path, weights_only=True)
         except Stopped as stop:
@@ -159,7 +166,10 @@ class _Fit:
         folder, record = self.folder, start.record
         if start.clears:
             folder.clear()
-        record.step, record.finished = start.step, None
+        total = position.total_steps(self.trainer)
+        record.step, record.finished, record.total_steps = start.step, None, None if math.isinf(total) else int(total)
+        record.examples = {name: len(split.examples) for name, split in self.data.splits.items()}
+        record.warnings = self.data.warnings
         folder.write_record(record)
         folder.write_config(self.settings.nested)
         history = start.checkpoint and start.checkpoint.parent.with_name(METRICS)
@@ -169,17 +179,15 @@ class _Fit:
         folder.publish(start.step)
 
         def after_save(step: int) -> None:
-            record.step = step
+            record.step, best = step, self.saver.best
+            if best and not math.isnan(best.value):
+                record.best = {"step": best.step, "metric": best.metric, "value": best.value}
             folder.write_record(record)
             folder.publish(step)
 
         self.saver.after_save.append(after_save)
         closing.push(lambda kind, *_: folder.publish() if kind is None or issubclass(kind, Stopped) else None)
-        self.trainer.loggers = [jsonl.JsonlLogger(folder / METRICS, continues=True), *self.trainer.loggers]
-        config = self.settings.flat | {"architecture": self.model.model.config.to_diff_dict()}
-        if wandb := start_wandb(self.cli.wandb, folder.path, Path(folder.name).name, record.id, config):
-            self.trainer.loggers.append(wandb)
-            closing.push(lambda kind, *_: wandb.close(succeeded=kind is None))
+        self.trainer.loggers = [*watching.start_loggers(self.cli, folder, record, closing), *self.trainer.loggers]
 
     # After training.
 
@@ -188,21 +196,32 @@ class _Fit:
         ranks.first(self._export)
         self._say_result(self.saver.best)
         if "test" in self.data.splits:
-            best = ranks.share_file(ranks.first(lambda: (self.folder / BEST).absolute()))
-            for scores in self.trainer.test(
-                self.model, datamodule=self.data, ckpt_path=best, weights_only=True, verbose=False
-            ):
-                console.say(f"Test: {console.scores(scores)}. Predictions: {self.folder.shown(TEST_PREDICTIONS)}")
+            path = ranks.share_file(ranks.first(lambda: (self.folder / BEST).absolute()))
+            (scores,) = self.trainer.test(
+                self.model, datamodule=self.data, ckpt_path=path, weights_only=True, verbose=False
+            )
+            console.say(f"Test: {console.scores(scores)}. Predictions: {self.folder.shown(TEST_PREDICTIONS)}")
+            ranks.first(lambda: atomic.write_text(self.folder / MODEL / CARD, self._card(dict(scores))))
         start.record.finished = self._outputs(self.trainer.global_step)
-        ranks.first(lambda: self.folder.write_record(start.record))
+        ranks.first(lambda: self._show(start))
 
     def _export(self) -> None:
         if not (self.folder / BEST).exists():  # It was lost, and no step was left to find another.
             atomic.copy_file(Path(self.saver.last_model_path), self.folder / BEST)
         # A module of its own: the trained one may be sharded, or in a lower precision.
         best = TextModule.load_from_checkpoint(self.folder / BEST, **self.model.hparams)
-        with atomic.replacing_folder(self.folder / MODEL) as partial:
-            best.save_pretrained(partial)
+        export(best, self._card(), self.folder / MODEL)
+
+    def _card(self, test_scores: dict[str, float] | None = None) -> str:
+        return model_card(self.model, read_checkpoint(self.folder / BEST), test_scores)
+
+    def _show(self, start: resume.Start) -> None:
+        self.folder.write_record(start.record)
+        for logger in self.trainer.loggers:
+            if isinstance(logger, SafeWandbLogger) and self.cli.wandb.log_model:
+                logger.log_model_folder(self.folder / MODEL)
+        if watching.write_report(self.folder):
+            console.say(f"Report: {self.folder.shown(REPORT)}")
 
     def _say_result(self, best: Score | None) -> None:
         if best is not None:

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 import torch
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from callbacks.specialization import save_summary
 from lit_models import T5MLM, TextModule
@@ -35,7 +36,7 @@ def run(command: str, args: list[str]) -> None:
         raise UsageError(f"{options.text} is empty: it holds no text.")
     module = TextModule.load_from_checkpoint(options.model) if Path(options.model).is_file() else T5MLM(options.model)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    meter = SpecializationMeter(module.config, len(texts)).to(device)
+    meter = SpecializationMeter(module.config, len(texts))
     if cut := sum(len(ids) > options.max_input_length for ids in module.tokenizer(texts, verbose=False)["input_ids"]):
         log.warning(
             "%d of %d examples are truncated to %d tokens (--max_input_length).",
@@ -46,7 +47,7 @@ def run(command: str, args: list[str]) -> None:
     model = module.model.to(device)
     for ids in module.tokenizer(texts, truncation=True, max_length=options.max_input_length)["input_ids"]:
         meter.update([head_distances(model, torch.tensor(ids, device=device))])
-    summary = meter.take()
+    summary = meter.take(SingleDeviceStrategy())
 
     picture = save_summary(summary, Path(options.out) / "specialization", options.model)
     console.say(f"specialization_metric {summary.value:.6f}, over {len(texts):,} of {seen:,} examples")

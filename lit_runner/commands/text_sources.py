@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 
 from datamodules import DataError
 from datamodules.cache import default_cache_dir
@@ -15,16 +14,16 @@ from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions
 from datamodules.span_corruption import TEXT_NAMES
-from lit_runner.arguments import short_error
+from lit_runner.commands.parser import CommandParser
 
 log = logging.getLogger(__name__)
 
 
-class TextParser(ArgumentParser):
+class TextParser(CommandParser):
     """Has the `--data.` options that say how files are read, under the names that `fit` has."""
 
     def __init__(self, command: str, description: str) -> None:
-        super().__init__(prog=f"lit-text {command}", description=description, allow_abbrev=False)
+        super().__init__(command, description)
         self.add_argument(
             "--data.input_column",
             type=int | str | None,
@@ -51,11 +50,6 @@ class TextParser(ArgumentParser):
         self.add_argument(
             "--data.trust_pickle", type=bool, default=False, help="Load pickled data, which can run any code."
         )
-
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        """Raise, where argparse would print the whole usage."""
-        positionals = [action.dest for action in self._actions if not action.option_strings]
-        raise short_error(message, (action.dest for action in self._actions), positionals)
 
 
 def read_texts(sources: list[str], options: Namespace, both_sides: bool = False) -> Iterator[str]:

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from lightning import LightningModule
 from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.plugins import XLAPrecision
 from torch import Tensor, nn
@@ -130,7 +129,7 @@ class GraphPrecision(XLAPrecision):
         with torch.autocast("xla", torch.bfloat16, enabled=self.precision == "bf16-mixed"):
             yield
 
-    def post_backward(self, tensor: Tensor, module: LightningModule) -> Tensor:
+    def post_backward(self, tensor: Tensor, module: Any) -> Tensor:
         """End the batch's graph. The optimiser's is then the same for all shapes."""
         import torch_xla
 

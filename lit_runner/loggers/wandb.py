@@ -1,8 +1,10 @@
 """Weights & Biases, in a way that never prompts and never stops a run."""
 
 import logging
+import math
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,8 @@ from typing import Any, Literal
 
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
+
+from callbacks.best_checkpoint import is_better_lower
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,7 @@ class WandbOptions:
         entity: The user or team. By default the key's own.
         name: By default the name of the run folder.
         tags: Labels for the run.
+        log_model: Upload the best model as an artifact when the run ends.
     """
 
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
@@ -34,12 +39,20 @@ class WandbOptions:
     entity: str | None = None
     name: str | None = None
     tags: list[str] | None = None
+    log_model: bool = False
 
 
-def _has_key() -> bool:
+def has_key() -> bool:
+    """Whether an API key is found, without a prompt and without the network."""
     import wandb
 
     return bool(wandb.login(prompt=False, verify=False))
+
+
+def sweep_trial() -> tuple[str, str] | None:
+    """The ids of the sweep and of this run, if `wandb agent` has started us."""
+    sweep, run = (os.environ.get(name, "") for name in ("WANDB_SWEEP_ID", "WANDB_RUN_ID"))
+    return (Path(sweep).name, Path(run).name) if sweep and run else None
 
 
 def _choose_mode(asked: str) -> str:
@@ -47,7 +60,7 @@ def _choose_mode(asked: str) -> str:
         asked = os.environ.get("WANDB_MODE", "auto").lower().replace("dryrun", "offline")
     if asked in ("offline", "disabled"):
         return asked
-    if _has_key():
+    if has_key():
         return "online"
     if asked != "auto":
         log.warning("W&B has no API key (see wandb login), so it logs offline.")
@@ -57,7 +70,10 @@ def _choose_mode(asked: str) -> str:
 class SafeWandbLogger(WandbLogger):
     """After its first failure it warns once and logs no more."""
 
-    failed = False
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.failed = False
+        self._best: dict[str, float] = {}
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -73,6 +89,25 @@ class SafeWandbLogger(WandbLogger):
         if not self.failed:
             with self._guarded():
                 super().log_metrics(metrics, step)
+                self.remember({name: [value] for name, value in metrics.items()})
+
+    def remember(self, history: Mapping[str, list[float]]) -> None:
+        """Keep each `eval_` score's summary at its best, where tables and sweeps read it.
+
+        With `define_metric` it would be an object under another name, and forget what came before a restart.
+        """
+        names = [name for name in history if name.startswith("eval_")]
+        for name in names:
+            known = [value for value in (*history[name], self._best.get(name, math.nan)) if not math.isnan(value)]
+            self._best[name] = (min if is_better_lower(name) else max)(known, default=math.nan)
+        if names:
+            with self._guarded():
+                self.experiment.summary.update({name: self._best[name] for name in names})
+
+    def log_model_folder(self, folder: Path) -> None:
+        """Upload a model folder as the run's artifact."""
+        with self._guarded():
+            self.experiment.log_artifact(str(folder), f"model-{self.experiment.id}", "model", aliases=["best"])
 
     def log_hyperparams(self, params: Any) -> None:
         """The run was started with the full config, of which these are a part."""
@@ -83,6 +118,17 @@ class SafeWandbLogger(WandbLogger):
             self.experiment.finish(exit_code=0 if succeeded else 1)
 
 
+@contextmanager
+def _command_line_hidden() -> Iterator[None]:
+    """Wandb uploads `sys.argv`, with any password or signature in it. The config has the settings without them."""
+    given, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    finally:
+        sys.argv = given
+
+
+@_command_line_hidden()
 def _start_run(mode: str, options: WandbOptions, folder: Path, name: str, run_id: str, config: dict[str, Any]) -> Any:
     import wandb
 
@@ -104,7 +150,7 @@ def _start_run(mode: str, options: WandbOptions, folder: Path, name: str, run_id
         reinit="create_new",
         project=options.project or os.environ.get("WANDB_PROJECT", "lit-text"),
         entity=options.entity,
-        name=options.name or os.environ.get("WANDB_NAME", name),
+        name=options.name or os.environ.get("WANDB_NAME", None if sweep_trial() else name),
         tags=options.tags,
         config=config,
         allow_val_change=True,

@@ -1,6 +1,7 @@
 """The run folder: its files, its lock and its record."""
 
 import json
+import os
 import re
 import secrets
 import shutil
@@ -24,11 +25,14 @@ BEST = "checkpoints/best.ckpt"
 MODEL = "model"
 PREDICTIONS = "predictions.jsonl"
 TEST_PREDICTIONS = "test_predictions.jsonl"
+REPORT = "report.html"
+TENSORBOARD = "tensorboard"
 
 _CONFIG_HEADER = "# Written by lit-text fit. As --config, this file stands for the run folder that it is in.\n"
 _OWN_FILES = re.compile(
-    r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl"
-    r"|checkpoints/(best|last|step-\d+)\.ckpt|specialization/step-\d+\.(png|json)|(model|wandb)/.+"
+    r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl|report\.html"
+    r"|checkpoints/(best|last|step-\d+)\.ckpt|(specialization|samples)/step-\d+\.(png|json)|(model|wandb)/.+"
+    r"|tensorboard/events\.out\.tfevents\..+"
 )
 _FORMAT = 1
 
@@ -48,16 +52,24 @@ class RunRecord:
     """What `run.json` holds.
 
     Attributes:
-        id: Names the run in W&B, across restarts.
+        id: Names the run in W&B, across restarts. A sweep's agent chooses it.
         origin: The other run and step that it was continued from, if any.
         step: The step of `last.ckpt`.
         finished: What the model folder and the test were made from, once they are done.
+        total_steps: Where the run is to end, if that is known.
+        best: The "step", "metric" and "value" of `best.ckpt`.
+        examples: The size of each split.
+        warnings: What reading the data found.
     """
 
-    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    id: str = field(default_factory=lambda: os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
     origin: str | None = None
     step: int = 0
     finished: dict[str, Any] | None = None
+    total_steps: int | None = None
+    best: dict[str, Any] | None = None
+    examples: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     format: int = _FORMAT
 
     @classmethod
@@ -138,7 +150,8 @@ class RunFolder:
         tops = [
             path
             for path in self.path.glob("*")
-            if is_own(path.name) or path.name in ("checkpoints", "specialization", MODEL, "wandb")
+            if is_own(path.name)
+            or path.name in ("checkpoints", "specialization", "samples", MODEL, "wandb", TENSORBOARD)
         ]
         paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and not path.is_symlink())
         return sorted(relative for path in paths if is_own(relative := path.relative_to(self.path).as_posix()))

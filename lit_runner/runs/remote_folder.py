@@ -151,7 +151,13 @@ class RemoteRunFolder(RunFolder):
             }
         elif not (ours and theirs and ours.id == theirs.id and ours.step >= theirs.step and not theirs.finished):
             super().clear()
-            self._download([name for name in self._listing() if not name.startswith(("wandb/", "checkpoints/step-"))])
+            self._download(
+                [
+                    name
+                    for name in self._listing()
+                    if not name.startswith(("wandb/", "tensorboard/", "checkpoints/step-"))
+                ]
+            )
 
     @contextmanager
     def visited(self) -> Iterator[None]:

@@ -21,7 +21,8 @@ from lit_runner.runs.settings import TUNABLE, Settings
 
 log = logging.getLogger(__name__)
 
-_RUN_KEY = "lit_text_run"
+RUN_KEY = "lit_text_run"
+"""Where the program keeps its own part of a checkpoint."""
 _INPUT_SETTINGS = (
     "data.max_input_length",
     "data.max_target_length",
@@ -35,12 +36,12 @@ _START_ANEW = "or start anew with another --run_dir or with --overwrite true."
 class StampRun(Callback):
     """Puts the run's id and settings into each checkpoint. `config.yaml` may be edited; these cannot."""
 
-    def __init__(self, run_id: str, settings: Settings) -> None:
-        self._stamp = {"id": run_id, "settings": settings.flat}
+    def __init__(self, record: RunRecord, settings: Settings) -> None:
+        self._stamp = {"id": record.id, "settings": settings.flat, "examples": record.examples}
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         """Add the stamp."""
-        checkpoint[_RUN_KEY] = self._stamp
+        checkpoint[RUN_KEY] = self._stamp
 
 
 @dataclass
@@ -173,7 +174,7 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
 
     if given is not None and not inside:
         other = read_checkpoint(given, verify=True)
-        origin = f"{other.get(_RUN_KEY, {}).get('id')}@{other['global_step']}"
+        origin = f"{other.get(RUN_KEY, {}).get('id')}@{other['global_step']}"
         if not has_last:
             if not overwrite and (record is None or record.origin != origin):
                 _require_nothing_to_lose(folder)
@@ -194,7 +195,7 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
         if given is None or (given.name == Path(LAST).name and given.exists())
         else read_checkpoint(given, verify=True)
     )
-    stamped = own.get(_RUN_KEY, {}).get("id")
+    stamped = own.get(RUN_KEY, {}).get("id")
     record = record or (RunRecord(stamped) if stamped else RunRecord())
     # Until a branch first saves, its last.ckpt is a copy of the other run's.
     branches = record.origin == f"{stamped}@{own['global_step']}"
@@ -203,7 +204,7 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
 
 def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start: Start, folder: RunFolder) -> None:
     """Refuse settings that would make this another run, and announce the other changes."""
-    changes = settings.changes_since(checkpoint.get(_RUN_KEY, {}).get("settings", {}))
+    changes = settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {}))
     # The monitor may change for as long as it has judged nothing.
     allowed = (TUNABLE if start.branches else set()) | (set() if best_score(checkpoint) else {"checkpoint.monitor"})
     refused = [change for change in changes if change.defines_the_run and change.name not in allowed]
@@ -228,7 +229,7 @@ def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start:
 
 def warn_of_departures(checkpoint: dict[str, Any], settings: Settings) -> None:
     """Outside `fit`, say where the settings are not those that the checkpoint was trained with."""
-    for change in settings.changes_since(checkpoint.get(_RUN_KEY, {}).get("settings", {})):
+    for change in settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {})):
         if change.name in ("model.pretrained", "model.tokenizer") and not checkpoint[KEY]["backbone"]["lora_rank"]:
             log.warning(
                 "--%s is not used: the model is the checkpoint's. To use it, give a new --run_dir.", change.name

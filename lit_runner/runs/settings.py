@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,10 @@ from datamodules.sources.remote import without_secrets
 
 _SOURCES = ("train", "val", "test", "predict", "train_target", "val_target", "test_target")
 
+# Such as the key of a logger in --trainer.logger.
+_SECRET_NAME = re.compile(
+    r"(api_?(key|token)|(access|auth|hf)_(key|token)|secret(_key)?|password|^token)$", re.IGNORECASE
+)
 # Model and data options define the run, but for these, which decide speed, memory or what is generated.
 _FREE = {
     "model.gradient_checkpointing", "model.max_new_tokens", "model.num_beams", "model.specialization_examples",
@@ -65,7 +70,7 @@ def with_absolute_paths(config: Namespace) -> Namespace:
 
 def _hide_secrets(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _hide_secrets(each) for key, each in value.items()}
+        return {key: _hide_secrets(each) for key, each in value.items() if not _SECRET_NAME.search(str(key))}
     if isinstance(value, list):
         return [_hide_secrets(each) for each in value]
     return without_secrets(value) if isinstance(value, str) else value
@@ -95,17 +100,18 @@ class Change:
     @property
     def defines_the_run(self) -> bool:
         """Whether it would make this another run."""
-        return _defines_the_run(self.name) and self.name not in _COLUMNS
+        return defines_the_run(self.name) and self.name not in _COLUMNS
 
 
-def _defines_the_run(name: str) -> bool:
+def defines_the_run(name: str) -> bool:
+    """Whether a change of this setting makes another run."""
     if name.partition(".")[0] in ("model", "data"):
         return name not in _FREE and name not in _READING
     return name in ("seed_everything", "checkpoint.monitor", *_OF_THE_TRAINER)
 
 
 class Settings:
-    """The resolved config as plain values, without the passwords and keys that URLs may hold."""
+    """The resolved config as plain values, without passwords and keys, also those in URLs."""
 
     def __init__(self, nested: dict[str, Any]) -> None:
         self.nested: dict[str, Any] = _hide_secrets(nested)
@@ -147,6 +153,6 @@ class Settings:
         defining = {
             name: value
             for name, value in self.flat.items()
-            if (_defines_the_run(name) or name in reading) and value != plain.get(name)
+            if (defines_the_run(name) or name in reading) and value != plain.get(name)
         }
         return hashlib.sha256(json.dumps([defining, content], sort_keys=True).encode()).hexdigest()[:8]

@@ -1,5 +1,6 @@
 """Devices that this machine does not have: their wiring, driven through the CPU."""
 
+import json
 import os
 import sys
 import types
@@ -49,7 +50,7 @@ class AssertWiring(lightning.Callback):
             assert torch.is_autocast_enabled("cpu") == self.autocast
 
 
-NATIVE = f"--trainer.accelerator={__name__}.HostAccelerator"
+NATIVE = "--trainer.accelerator=" + json.dumps({"class_path": f"{__name__}.HostAccelerator"})
 
 
 def test_a_native_accelerator_trains_as_the_cpu_does_alone_and_in_two_processes(models):

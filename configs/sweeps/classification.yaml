@@ -1,0 +1,13 @@
+# wandb sweep configs/sweeps/classification.yaml, then wandb agent ID in the checkout. Put your data in data.train.
+program: run.py
+command: ["${env}", "${interpreter}", "${program}", fit, --config, classification, "${args}"]
+method: bayes
+run_cap: 20
+metric: {name: eval_acc, goal: maximize}
+parameters:
+  data.train: {value: "sample:classification"}
+  model.lr: {distribution: log_uniform_values, min: 1.0e-5, max: 2.0e-4}
+  model.warmup_steps: {values: [0, 20, 100]}
+  model.label_smoothing: {values: [0.0, 0.1]}
+  data.global_batch_size: {values: [16, 32, 64]}
+  trainer.max_epochs: {values: [3, 4, 6]}

@@ -1,0 +1,34 @@
+"""`dashboard`: save a task's workspace in a W&B project."""
+
+from importlib.util import find_spec
+
+from lit_runner import console
+from lit_runner.commands.parser import CommandParser
+from lit_runner.errors import UsageError
+from lit_runner.loggers.wandb import has_key
+from lit_runner.loggers.workspace import QUALITY, build_workspace
+
+
+def run(command: str, args: list[str]) -> None:
+    """Run `dashboard`."""
+    parser = CommandParser(command, "Save a W&B workspace with a task's progress, quality, speed and samples.")
+    parser.add_argument("task", help=f"One of {', '.join(QUALITY)}.")
+    parser.add_argument("--entity", required=True, help="The W&B user or team.")
+    parser.add_argument("--project", default="lit-text", help="The W&B project, which must exist.")
+    parser.add_argument("--name", default=None, help="The name of the view. By default lit-text and the task.")
+    options = parser.parse_args(args)
+    if options.task not in QUALITY:
+        raise UsageError(f"There is no task {options.task!r}. Choose from {', '.join(QUALITY)}.")
+    if not find_spec("wandb_workspaces"):
+        raise UsageError("dashboard needs a package: pip install wandb-workspaces.")
+    if not has_key():
+        raise UsageError("A workspace is saved on W&B's server, which needs an API key. Run wandb login.")
+    try:
+        workspace = build_workspace(
+            options.task, options.entity, options.project, options.name or f"lit-text {options.task}"
+        )
+        workspace.save()
+    except Exception as error:  # The client and the network each raise their own.
+        cause = " ".join(str(error).split())[:300]
+        raise UsageError(f"W&B did not save the workspace ({cause}). Check --entity and --project.") from None
+    console.say(f"Workspace: {workspace.url}")

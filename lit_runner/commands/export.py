@@ -1,0 +1,41 @@
+"""`export`: turn a checkpoint into a model folder or a SageMaker archive."""
+
+import importlib
+from pathlib import Path
+
+from datamodules.cache import default_cache_dir
+from datamodules.sources.remote import fetch, is_url
+from lit_models import TextModule
+from lit_models.checkpoints import read_checkpoint
+from lit_runner import console
+from lit_runner.commands.parser import CommandParser
+from lit_runner.deploy.export import export, require_replaceable
+from lit_runner.deploy.model_card import model_card
+from lit_runner.errors import UsageError
+from lit_runner.runs.folder import BEST
+
+
+def run(command: str, args: list[str]) -> None:
+    """Run `export`."""
+    parser = CommandParser(command, "Write a model that needs neither lit-text nor the hub.")
+    parser.add_argument("checkpoint", help="A checkpoint file or URL, or a run folder for its best one.")
+    parser.add_argument("folder", help="The folder to write or replace. A name in .tar.gz gives SageMaker's archive.")
+    parser.add_argument("--pretrained", default=None, help="Where a LoRA checkpoint's base is, if it has moved.")
+    parser.add_argument("--module", default=None, help="The Python module of a task of your own, to import first.")
+    options = parser.parse_args(args)
+    if is_url(options.folder):
+        raise UsageError("export writes to this machine. Give a local name, and upload the result.")
+    target = Path(options.folder).expanduser().resolve()
+    require_replaceable(target)
+    given = options.checkpoint
+    path = fetch(given, default_cache_dir()) if is_url(given) else Path(given).expanduser()
+    path = path / BEST if path.is_dir() else path
+    checkpoint = read_checkpoint(path, verify=True)
+    if options.module:
+        try:
+            importlib.import_module(options.module)
+        except ImportError as error:
+            raise UsageError(f"--module: {error}. Put its folder on PYTHONPATH.") from None
+    module = TextModule.load_from_checkpoint(path, **({"pretrained": options.pretrained} if options.pretrained else {}))
+    export(module, model_card(module, checkpoint), target)
+    console.say(f"Wrote step {checkpoint['global_step']:,} to {options.folder}")

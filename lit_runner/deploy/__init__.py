@@ -1,0 +1,1 @@
+"""From a checkpoint to an endpoint: the model folder, its handlers and the server."""

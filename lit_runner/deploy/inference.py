@@ -1,0 +1,196 @@
+"""Answers requests with a model folder that lit-text has exported.
+
+This file is copied into each folder as code/inference.py, where SageMaker finds its four `_fn`
+handlers. It needs only torch and transformers 4.57 or later. The toolkits count a handler's
+parameters, so none may gain one.
+"""
+
+import json
+import logging
+import sys
+import threading
+from dataclasses import dataclass
+from email.message import Message
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+
+log = logging.getLogger(__name__)
+
+SETTINGS_FILE = "lit_text.json"
+FORMAT = 1
+_BATCH_SIZE = 32
+_RESPONSE_KEYS = {"qna": "answer", "translation": "translation", "mlm": "spans"}
+_FORMS = 'Send {"inputs": "text"} or {"inputs": ["text", ...]}.'
+# SageMaker's toolkit answers 500 to every error but those of this class.
+_Reported: Any = getattr(sys.modules.get("sagemaker_inference.errors"), "BaseInferenceToolkitError", Exception)
+
+
+class RequestError(_Reported, ValueError):
+    """The client's mistake, with the HTTP status for it."""
+
+    def __init__(self, message: str, status_code: int = 400) -> None:
+        ValueError.__init__(self, message)
+        self.message, self.status_code, self.phrase = message, status_code, "Bad request"
+
+
+@dataclass
+class Request:
+    """Texts, each with its second text or None. `bare` means that they did not come under "inputs"."""
+
+    texts: list[tuple[str, str | None]]
+    bare: bool = False
+
+
+@dataclass
+class Result:
+    """What the model made of one text: generated text or logits, and whether the text had to be cut."""
+
+    output: Any
+    truncated: bool
+
+
+class Predictor:
+    """A loaded folder. Threads may share it."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.settings = json.loads((Path(folder) / SETTINGS_FILE).read_text(encoding="utf-8"))
+        if self.settings["format"] > FORMAT:
+            raise ValueError(f"it has format {self.settings['format']}, from a later lit-text")
+        self.classifies = self.settings["task"] == "classification"
+        loader = AutoModelForSequenceClassification if self.classifies else AutoModelForSeq2SeqLM
+        local = {"local_files_only": True, "trust_remote_code": False}
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, **local)
+        model = loader.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, use_kernels=False, **local)
+        self.model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self._lock = threading.Lock()  # A call changes the tokenizer's settings.
+
+    def check(self, request: Request) -> None:
+        """Refuse single texts for a model of pairs, and the reverse."""
+        pairs = self.settings.get("pairs", False)
+        if any((pair is not None) != pairs for _, pair in request.texts):
+            form = 'pairs. Send {"inputs": [{"text": "...", "text_pair": "..."}]}.' if pairs else f"texts. {_FORMS}"
+            raise RequestError(f"This model was trained on {form}")
+
+    def run(self, texts: list[tuple[str, str | None]]) -> list[Result]:
+        """One result for each text. Texts of like length share a batch, so that little is padding."""
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index][0]))
+        results: dict[int, Result] = {}
+        with self._lock, torch.no_grad():
+            for start in range(0, len(order), _BATCH_SIZE):
+                batch = order[start : start + _BATCH_SIZE]
+                results.update(zip(batch, self._run_batch([texts[index] for index in batch]), strict=True))
+        return [results[index] for index in range(len(texts))]
+
+    def _run_batch(self, texts: list[tuple[str, str | None]]) -> list[Result]:
+        limit, prefix = self.settings["max_input_length"], self.settings["prefix"]
+        sides = [[prefix + text for text, _ in texts], [pair for _, pair in texts]][: 1 + (texts[0][1] is not None)]
+        cut = [len(ids) > limit for ids in self.tokenizer(*sides, verbose=False)["input_ids"]]
+        if any(cut):
+            log.warning("%d input(s) were truncated to %d tokens.", sum(cut), limit)
+        inputs = self.tokenizer(*sides, truncation=True, max_length=limit, padding=True, return_tensors="pt")
+        inputs = inputs.to(self.model.device)
+        if self.classifies:
+            outputs = self.model(**inputs).logits.tolist()
+        else:
+            rows = self.model.generate(input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"]).tolist()
+            outputs = [self._decode(row) if text.strip() else "" for row, (text, _) in zip(rows, texts, strict=True)]
+        return [Result(*each) for each in zip(outputs, cut, strict=True)]
+
+    def _decode(self, ids: list[int]) -> str:
+        tokenizer = self.tokenizer
+        if self.settings["task"] != "mlm":
+            markup, size = set(self.settings["markup_ids"]), len(tokenizer)
+            return tokenizer.decode([index for index in ids if index not in markup and index < size])
+        while ids and ids[-1] in (tokenizer.pad_token_id, tokenizer.eos_token_id):
+            ids.pop()
+        return tokenizer.decode(ids[1:])  # Each span follows its sentinel.
+
+    def respond(self, request: Request, results: list[Result]) -> Any:
+        """The response to a request, as plain values."""
+        if not self.classifies:
+            cut = [index for index, result in enumerate(results) if result.truncated]
+            key = _RESPONSE_KEYS.get(self.settings["task"], "output")
+            return {key: [result.output for result in results]} | ({"truncated": cut} if cut else {})
+        if request.bare:
+            return [result.output for result in results]
+        return [self._labelled(text, result) for (text, _), result in zip(request.texts, results, strict=True)]
+
+    def _labelled(self, text: str, result: Result) -> dict[str, Any]:
+        if not text.strip():
+            return {"label": "", "probabilities": {}}
+        names, shares = self.model.config.id2label, torch.tensor(result.output).softmax(dim=0)
+        probabilities = {names[index]: share for index, share in enumerate(shares.tolist())}
+        cut = {"truncated": True} if result.truncated else {}
+        return {"label": names[int(shares.argmax())], "probabilities": probabilities} | cut
+
+
+def _parsed(body: str | bytes | bytearray, content_type: str | None) -> Any:
+    header = Message()
+    header["content-type"] = content_type or "application/json"
+    if header.get_content_type() != "application/json":
+        raise RequestError(f"The content type must be application/json, not {str(content_type)[:100]!r}.", 415)
+    charset = header.get_content_charset() or "utf-8"
+    try:
+        text = body if isinstance(body, str) else bytes(body or b"").decode(charset)
+        return json.loads(text.removeprefix("\ufeff"))
+    except LookupError:
+        raise RequestError(f"The charset {charset[:100]!r} is not known. Use utf-8.", 415) from None
+    except UnicodeError:
+        raise RequestError(f"The body is not valid {charset}.") from None
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"The body is not valid JSON: {str(error)[:200]}.") from None
+
+
+def _text(item: Any, place: int) -> tuple[str, str | None]:
+    is_pair = isinstance(item, dict) and item.keys() == {"text", "text_pair"}
+    sides = [item["text"], item["text_pair"]] if is_pair else [item]
+    if not all(isinstance(side, str) for side in sides):
+        raise RequestError(f"Input {place} is not a string. {_FORMS}")
+    try:
+        "".join(sides).encode()
+    except UnicodeError:
+        raise RequestError(f"Input {place} holds half of a surrogate pair, which is no character.") from None
+    return sides[0], sides[1] if is_pair else None
+
+
+def require_json(accept: str | None) -> None:
+    """Refuse a client that does not take JSON."""
+    accepted = {part.partition(";")[0].strip().lower() for part in (accept or "*/*").split(",")}
+    if not accepted & {"application/json", "application/*", "*/*"}:
+        raise RequestError(f"The response is application/json, and Accept is {str(accept)[:100]!r}.", 406)
+
+
+def model_fn(model_dir: str | Path) -> Predictor:
+    """Load the folder."""
+    return Predictor(model_dir)
+
+
+def input_fn(body: str | bytes | bytearray, content_type: str | None) -> Request:
+    """Read a JSON body: a text or a list of texts, bare or under "inputs"."""
+    given = _parsed(body, content_type)
+    bare = not isinstance(given, dict)
+    if not bare and given.keys() != {"inputs"}:
+        raise RequestError(
+            f'The body must have the key "inputs" and no other, not {ascii(list(given))[:100]}. {_FORMS}'
+        )
+    given = given if bare else given["inputs"]
+    if given == []:
+        raise RequestError(f"The list of inputs is empty. {_FORMS}")
+    return Request(
+        [_text(item, place) for place, item in enumerate(given if isinstance(given, list) else [given])], bare
+    )
+
+
+def predict_fn(request: Request, model: Predictor) -> Any:
+    """Run the model."""
+    model.check(request)
+    return model.respond(request, model.run(request.texts))
+
+
+def output_fn(prediction: Any, accept: str | None) -> str:
+    """Write the JSON response. A plain string suits both of SageMaker's toolkits."""
+    require_json(accept)
+    return json.dumps(prediction, allow_nan=False)

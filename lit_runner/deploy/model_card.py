@@ -1,0 +1,106 @@
+"""The README of a model folder. Whatever a user wrote stands in code blocks, where it stays text."""
+
+import os
+import re
+from typing import Any
+
+import yaml
+
+from lit_models import TextModule
+from lit_models.checkpoints import KEY
+from lit_runner.runs.resume import RUN_KEY
+from lit_runner.runs.settings import defines_the_run
+
+_TITLES = {
+    "qna": "Closed-book question answering",
+    "mlm": "Span filling",
+    "classification": "Text classification",
+    "translation": "Translation",
+}
+_SHOWN_TRAINER_SETTINGS = ("trainer.max_epochs", "trainer.max_steps", "trainer.precision")
+
+_LOADING = """\
+from transformers import {loader}, AutoTokenizer
+
+folder = "."  # This folder.
+tokenizer, model = AutoTokenizer.from_pretrained(folder), {loader}.from_pretrained(folder)
+inputs = tokenizer({texts}, truncation=True, max_length={limit}, return_tensors="pt")
+"""
+
+
+def _block(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _listing(values: dict[str, Any]) -> str:
+    return _block(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), "yaml")
+
+
+def _without_folders(value: Any) -> Any:
+    """A card is made to be shared, and the folders of a machine are nobody's business."""
+    if isinstance(value, list | tuple):
+        return [_without_folders(each) for each in value]
+    return os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
+
+
+def _usage(settings: dict[str, Any]) -> str:
+    task = settings["task"]
+    texts = repr(settings["prefix"] + ("Your <extra_id_0> here." if task == "mlm" else "Your text here."))
+    if task == "classification":
+        loader, result = (
+            "AutoModelForSequenceClassification",
+            "model.config.id2label[int(model(**inputs).logits.argmax())]",
+        )
+        texts += ', "Its second text."' * settings.get("pairs", False)
+    else:
+        loader = "AutoModelForSeq2SeqLM"
+        result = f"tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens={task != 'mlm'})"
+    return _LOADING.format(loader=loader, texts=texts, limit=settings["max_input_length"]) + f"print({result})"
+
+
+def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict[str, float] | None = None) -> str:
+    """The base model, data, settings and scores of a checkpoint, and how to use its weights."""
+    run, served = checkpoint.get(RUN_KEY, {}), module.serving_settings()
+    options = {f"model.{name}": value for name, value in checkpoint["hyper_parameters"].items()}
+    settings = {name: _without_folders(value) for name, value in (options | run.get("settings", {})).items()}
+    base = checkpoint[KEY]["backbone"]["pretrained"]
+    from_scratch = settings.get("model.from_scratch")
+    is_hub_name = re.fullmatch(r"[\w.-]+/[\w.-]+", base) and not os.path.exists(base) and not from_scratch
+    header = {"library_name": "transformers", "tags": ["lit-text"]} | ({"base_model": base} if is_hub_name else {})
+    if "source_lang" in served:
+        header["language"] = [served["source_lang"], served["target_lang"]]
+    origin = {
+        "architecture of" if from_scratch else "base model": _without_folders(base),
+        "steps": checkpoint["global_step"],
+    }
+    data = {
+        split: {"source": settings.get(f"data.{split}") or "with train", "examples": count}
+        for split, count in run.get("examples", {}).items()
+    }
+    scores = {
+        name: round(float(value), 4)
+        for name, value in (checkpoint[KEY].get("scores", {}) | (test_scores or {})).items()
+    }
+    scores.pop("step", None)
+    shown = {
+        name: value
+        for name, value in settings.items()
+        if value is not None and (defines_the_run(name) or name in _SHOWN_TRAINER_SETTINGS)
+    }
+    sections = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        f"# {_TITLES.get(served['task'], 'Text to text')}",
+        f"A {module.config.model_type} model, trained with lit-text.",
+        _listing(origin),
+        "## Use",
+        _block(_usage(served), "python"),
+        "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests.",
+        "## Scores",
+        _listing(scores) if scores else "These weights were not validated.",
+        "## Data",
+        _listing(data) if data else "The checkpoint does not name its data.",
+        "## Settings",
+        _listing(shown),
+    ]
+    return "\n\n".join(sections) + "\n"

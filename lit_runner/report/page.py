@@ -1,0 +1,126 @@
+"""From runs to HTML. The template escapes all that it is given."""
+
+import json
+import os
+from collections import Counter
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import torch
+
+from callbacks.confusion import Confusion, class_scores, confusion_figure
+from callbacks.specialization import heat_map_figure
+from lit_models.specialization import HeadSummary
+from lit_runner.report.plots import COLOURS, Picture, as_picture, curve_picture
+from lit_runner.report.runs import Run
+from lit_runner.runs.settings import defines_the_run
+
+_SPEED = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib", "xla_compiles"]
+_MOST_CONFUSIONS = 15
+_MOST_CLASSES = 500
+_ALWAYS_SHOWN = ("model", "data", "data.train", "data.val", "data.test", "trainer.max_epochs", "trainer.precision")
+
+
+def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
+    logged = list(dict.fromkeys(name for run in runs for name in run.curves if "_head_" not in name))
+    scores = [name for name in logged if name.startswith("eval_") and name != "eval_loss"]
+    scores.sort(key=lambda name: name != (runs[0].record.best or {}).get("metric"))
+
+    def pictures(names: list[str]) -> list[Picture]:
+        groups = [[name] for name in names]
+        # One run shows a score of training and of validation together. Several need the colours for themselves.
+        for group in groups:
+            if group[0].startswith("eval_"):
+                group.insert(0, group[0].replace("eval_", "train_"))
+        groups = [[name for name in group if name in logged] for group in groups]
+        groups = groups if len(runs) == 1 else [[name] for group in groups for name in group]
+        return [curve_picture(runs, group) for group in groups if group]
+
+    return {
+        "Loss and scores": pictures(["eval_loss", *scores]),
+        "Optimiser": pictures(["learning_rate", "grad_norm"]),
+        "Speed": pictures(_SPEED),
+    }
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    record, step = run.record, run.record.best["step"] if run.record.best else -1
+    scores = run.values_at(step, "eval_") | run.values_at(step, "test_")
+    of_all = f" of {record.total_steps:,}" if record.total_steps and record.total_steps != run.step else ""
+    return {
+        "name": run.name,
+        "best": record.best,
+        "scores": scores,
+        "status": f"{'Finished' if record.finished else 'Not finished'}, at step {run.step:,}{of_all}",
+        "model": f"{run.settings.get('model')} on {os.path.basename(str(run.settings.get('model.pretrained')))}",
+        "examples": ", ".join(f"{count:,} {split}" for split, count in record.examples.items()),
+        "warnings": record.warnings,
+    }
+
+
+def _task_picture(run: Run) -> dict[str, Any]:
+    parts: dict[str, Any] = {}
+    if run.heads:
+        step, numbers = run.heads
+        summary = HeadSummary(torch.tensor(numbers["by_head"]), torch.tensor(numbers["distances"]))
+        parts["heat_map"] = as_picture(heat_map_figure(summary, f"Step {step:,}"), "Head specialization", "png")
+    if run.samples:
+        step, kept = run.samples
+        confusion: Confusion = Counter({(target, prediction): count for target, prediction, count in kept["confusion"]})
+        parts |= {"step": step, "worst": kept["worst"], "followed": kept["followed"]}
+        if confusion:
+            mistakes = [(*pair, count) for pair, count in confusion.most_common() if pair[0] != pair[1]]
+            parts["matrix"] = as_picture(confusion_figure(confusion), "Confusion matrix")
+            parts["mistakes"], parts["classes"] = mistakes[:_MOST_CONFUSIONS], class_scores(confusion)
+    return parts
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _settings(runs: list[Run]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The settings to show first, and the others. For several runs, the first are those that differ."""
+    names = dict.fromkeys(name for run in runs for name in run.settings)
+    rows = {name: [_text(run.settings.get(name, "–")) for run in runs] for name in names}
+    if len(runs) > 1:
+        first = {name for name, values in rows.items() if len(set(values)) > 1}
+    else:
+        first = {name for name in names if rows[name] != ["null"] and (defines_the_run(name) or name in _ALWAYS_SHOWN)}
+    return (
+        {name: values for name, values in rows.items() if name in first},
+        {name: values[:1] for name, values in rows.items() if name not in first},
+    )
+
+
+def _shorten_names(runs: list[Run]) -> None:
+    """Keep as little of each path as tells the runs apart."""
+    paths = [run.name.split("/") for run in runs]
+    parts = 1
+    while parts < max(map(len, paths)) and len({tuple(path[-parts:]) for path in paths}) < len(set(map(tuple, paths))):
+        parts += 1
+    for run, path in zip(runs, paths, strict=True):
+        run.name = "/".join(path[-parts:])
+
+
+def render(runs: list[Run]) -> str:
+    """The page for one run, or the one that compares several."""
+    _shorten_names(runs)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["score"] = lambda value: f"{value:.2f}" if abs(value) >= 10 else f"{value:.4f}"
+    environment.filters["count"] = "{:,}".format
+    summaries = [_summary(run) | {"colour": colour} for run, colour in zip(runs, cycle(COLOURS))]
+    first, others = _settings(runs)
+    return environment.get_template("page.html").render(
+        runs=summaries,
+        metrics=list(dict.fromkeys(name for each in summaries for name in each["scores"])),
+        curves=_curves(runs),
+        task=_task_picture(runs[0]) if len(runs) == 1 else {},
+        most_classes=_MOST_CLASSES,
+        first_settings=first,
+        other_settings=others,
+    )

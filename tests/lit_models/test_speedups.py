@@ -1,0 +1,89 @@
+"""What makes a step or a generation quicker leaves its result as it was."""
+
+import pytest
+import torch
+import transformers as hf
+from torch._dynamo.utils import counters
+
+from datamodules import QnADataModule
+from lit_models import T5QnA, host_dropout
+from lit_models.greedy import shrinking_greedy
+from tests.support import Recorder, logged, run, task, trainer, with_callback
+
+
+def test_host_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
+    layer, values = host_dropout.HostDropout(0.1), torch.ones(500, 401, requires_grad=True)
+    torch.manual_seed(0)
+    first, second = layer(values), layer(values)
+    assert float((first == 0).float().mean()) == pytest.approx(0.1, abs=0.003)
+    assert float(first.mean()) == pytest.approx(1, abs=0.003)
+    assert float(((first == 0) & (second == 0)).float().mean()) == pytest.approx(0.01, abs=0.001)
+    assert torch.equal(torch.autograd.grad(first.sum(), values)[0], first)
+    torch.manual_seed(0)
+    assert torch.equal(layer(values), first)
+    assert layer.eval()(values) is values
+
+
+@pytest.mark.parametrize("name", ["qna", "classification", "translation"])
+def test_host_attention_equals_sdpa_when_it_drops_nothing(models, monkeypatch, name):
+    draws = []
+    monkeypatch.setattr(
+        host_dropout, "_draw", lambda shape, _: (draws.append(len(shape)) or torch.ones(shape, dtype=torch.uint8), 1)
+    )
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda values, *_, **__: values)
+    for folder, rate in (("ours", 0.5), ("stock", 0.0)):
+        run("fit", *task(name, models, run_dir=folder, model__dropout=rate, trainer__max_steps=1))
+    assert 4 in draws
+    for metric in ("train_loss", "grad_norm"):
+        assert logged("ours", metric) == pytest.approx(logged("stock", metric), rel=1e-5)
+
+
+def test_recomputation_draws_the_same_masks(models):
+    gradients = []
+    for recomputes in (False, True):
+        recorder = Recorder()
+        module = T5QnA(models["t5"], dropout=0.3, gradient_checkpointing=recomputes)
+        trainer(max_steps=1, limit_val_batches=0, callbacks=[recorder]).fit(module, QnADataModule(train="sample:qna"))
+        gradients.append(recorder.gradient)
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("name", ["flan", "mbart25"])
+def test_finished_sequences_leave_the_batch_and_change_no_token(models, name):
+    model, rows = hf.AutoModelForSeq2SeqLM.from_pretrained(models[name]), []
+    texts = [f"{'the river ' * count}and the sea {count}" for count in range(12)]
+    inputs = hf.AutoTokenizer.from_pretrained(models[name])(texts, padding=True, return_tensors="pt")
+    options = {"max_new_tokens": 12, "no_repeat_ngram_size": 1, "decoder_start_token_id": 0}
+    # A random model never ends by itself, so tokens that it writes at different steps are made the ends.
+    written = model.generate(**inputs, **options)
+    options["eos_token_id"] = sorted({int(row[3 + index % 6]) for index, row in enumerate(written[:3])})
+    expected = model.generate(**inputs, **options)
+    model.get_output_embeddings().register_forward_hook(lambda _, args, logits: rows.append(len(logits)))
+    assert torch.equal(model.generate(**inputs, **options, custom_generate=shrinking_greedy), expected)
+    assert rows[0] == 12 > rows[-1]
+
+
+class CountGraphs(Recorder):
+    seen = None
+
+    def on_train_start(self, trainer, module):
+        CountGraphs.seen, self.graphs = {}, counters["stats"]["unique_graphs"]
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        before, self.graphs = self.graphs, counters["stats"]["unique_graphs"]
+        shape = (batch.inputs.ids.shape, batch.labels.shape)
+        CountGraphs.seen.setdefault(shape, []).append(self.graphs - before)
+
+
+@pytest.mark.parametrize(("name", "backend"), [("classification", "inductor"), ("qna", "aot_eager")])
+def test_a_compiled_run_equals_a_plain_one_and_compiles_each_shape_once(models, monkeypatch, name, backend):
+    real = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **options: real(function, **options | {"backend": backend}))
+    args = task(name, models, model__dropout=0.0, model__eps=1e-3, data__global_batch_size=20, trainer__max_epochs=3)
+    run("fit", *args, "--run_dir=plain")
+    run("fit", *args, "--model.compile=true", with_callback(CountGraphs))
+    assert len(CountGraphs.seen) <= 4
+    assert all(first > 0 and not any(later) for first, *later in CountGraphs.seen.values())
+    assert max(map(len, CountGraphs.seen.values())) > 1
+    for ours, theirs in zip(logged("run"), logged("plain"), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-4)

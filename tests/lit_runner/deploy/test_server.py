@@ -1,0 +1,153 @@
+import json
+import re
+import shutil
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from lit_models import BertClassifier
+from lit_runner.deploy import inference, server
+from lit_runner.deploy.server import Limits, build_app
+from tests.support import ROOT, finish, post, refusal, serving, spawn
+
+BAD = [
+    (b"{", {}, 400, "not valid JSON"),
+    (b"", {}, 400, "not valid JSON"),
+    (b"[" * 100_000, {}, 400, "not valid JSON"),
+    (b"\xff", {}, 400, "not valid utf-8"),
+    (b'"\\ud800"', {}, 400, "surrogate"),
+    ([], {}, 400, "empty"),
+    ({"inputs": []}, {}, 400, "empty"),
+    ({"inputs": None}, {}, 400, "not a string"),
+    (["a", 1], {}, 400, "Input 1"),
+    ([["a"]], {}, 400, "Input 0"),
+    ({"text": "a"}, {}, 400, '"inputs"'),
+    ({"inputs": "a", "parameters": {}}, {}, 400, "no other"),
+    ({"inputs": {"text": "a", "text_pair": "b"}}, {}, 400, "trained on texts"),
+    ("a", {"content_type": "text/csv"}, 415, "application/json"),
+    ("a", {"content_type": "application/json; charset=rot13"}, 415, "charset"),
+    ("a", {"accept": "text/html"}, 406, "Accept"),
+    (["a"] * 257, {}, 413, "too many"),
+    ("a" * server.MAX_BODY_BYTES, {}, 413, "bytes"),
+]
+
+
+@pytest.fixture(scope="module")
+def folder(models, tmp_path_factory):
+    path = tmp_path_factory.mktemp("served")
+    BertClassifier(models["bert"], label_names=["a", "b", "c"]).save_pretrained(path)
+    return path
+
+
+class Gated(inference.Predictor):
+    """Holds its batches until the gate opens, and fails on one word."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.gate, self.batches = threading.Event(), []
+
+    def run(self, texts):
+        self.batches.append(len(texts))
+        assert self.gate.wait(60)
+        if ("poison", None) in texts:
+            raise RuntimeError("a secret cause")
+        return super().run(texts)
+
+
+def test_each_bad_request_gets_its_status_and_a_message(folder):
+    with serving(build_app(inference.model_fn(folder), Limits())) as port:
+        for body, headers, status, words in BAD:
+            got, response = post(port, body, **headers)
+            assert (got, list(response)) == (status, ["error"]), response
+            assert words in response["error"]
+        assert post(port, b"", "/ping", "GET") == (200, {"status": "ok"})
+        assert (post(port, "a", "/other")[0], post(port, b"", method="GET")[0]) == (404, 405)
+        assert post(port, "a", accept="text/html, application/json;q=0.9")[0] == 200
+
+
+def test_waiting_requests_share_a_batch_overload_is_refused_and_a_failure_stays_with_its_request(folder):
+    model, texts = Gated(folder), ["poison", *(f"the river {'sea ' * count}" for count in range(6))]
+    with serving(build_app(model, Limits(max_pending=8))) as port, ThreadPoolExecutor(8) as clients:
+        first = clients.submit(post, port, "first")
+        while not model.batches:
+            time.sleep(0.01)
+        answers = []
+        for text in texts:
+            answers.append(clients.submit(post, port, text))
+            time.sleep(0.1)
+        while (refused := post(port, b"{"))[0] == 400:
+            time.sleep(0.01)
+        assert refused[0] == 503
+        assert post(port, b"", "/ping", "GET")[0] == 200
+        model.gate.set()
+        assert first.result()[0] == 200
+        (status, failure), *others = (each.result() for each in answers)
+        assert (status, model.batches[:2]) == (500, [1, 7])
+        assert "secret" not in failure["error"]
+        for text, (status, logits) in zip(texts[1:], others, strict=True):
+            assert (status, logits[0]) == (200, pytest.approx(post(port, text)[1][0], abs=1e-5))
+
+
+def test_many_clients_each_get_their_own_answer(folder):
+    model = inference.model_fn(folder)
+    requests = [[f"river {index}", "the sea " * (index % 9) + "a"][: 1 + index % 2] for index in range(60)]
+    with serving(build_app(model, Limits(batch_size=8))) as port, ThreadPoolExecutor(16) as clients:
+        for texts, (_, logits) in zip(requests, clients.map(lambda texts: post(port, texts), requests), strict=True):
+            alone = [model.run([(text, None)])[0].output for text in texts]
+            assert logits == [pytest.approx(each, abs=1e-5) for each in alone]
+
+
+def test_a_client_that_stalls_loses_its_place(folder, monkeypatch):
+    monkeypatch.setattr(server, "_BODY_SECONDS", 0.2)
+    app = build_app(inference.model_fn(folder), Limits(max_pending=1))
+    with serving(app) as port, socket.create_connection(("127.0.0.1", port)) as stalled:
+        stalled.sendall(b"POST /invocations HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n[")
+        assert stalled.recv(100).startswith(b"HTTP/1.1 408")
+        assert post(port, "a")[0] == 200
+
+
+def test_the_process_wants_its_key_runs_no_code_of_the_folder_and_finishes_a_request_on_sigterm(folder):
+    shutil.copytree(folder, "model")
+    Path("model/code").mkdir()
+    for name in ("code/inference.py", "custom.py"):
+        Path("model", name).write_text(f"open({str(Path.cwd() / 'ran')!r}, 'w')")
+    config = json.loads(Path("model/config.json").read_text())
+    config["auto_map"] = {"AutoModelForSequenceClassification": "custom.Model"}
+    Path("model/config.json").write_text(json.dumps(config))
+    process = spawn(ROOT / "run.py", "serve", "model", "--port=0", env={"LIT_TEXT_API_KEY": "k3y"})
+    try:
+        port = int(re.search(r"http://127\.0\.0\.1:(\d+)", process.stdout.readline())[1])
+        assert post(port, b"", "/ping", "GET")[0] == 200
+        assert [post(port, "a", **each)[0] for each in ({}, {"authorization": "Bearer k3é"})] == [401, 401]
+        assert [post(port, "a", **each)[0] for each in ({"x_api_key": "k3y"}, {"authorization": "Bearer k3y"})] == [
+            200,
+            200,
+        ]
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            client.sendall(b"POST /invocations HTTP/1.1\r\nHost: a\r\nX-API-Key: k3y\r\nExpect: 100-continue\r\n")
+            client.sendall(b"Content-Length: 3\r\n\r\n")
+            assert client.recv(100).startswith(b"HTTP/1.1 100")
+            process.send_signal(signal.SIGTERM)
+            time.sleep(0.5)
+            client.sendall(b'"a"')
+            assert client.recv(100).startswith(b"HTTP/1.1 200")
+    except BaseException:
+        process.kill()
+        raise
+    assert "Traceback" not in finish(process)
+    assert not Path("ran").exists()
+
+
+def test_what_cannot_be_served_is_refused(folder, models, capsys):
+    assert "no lit_text.json" in refusal(capsys, "serve", models["bert"])
+    assert "API key is empty" in refusal(capsys, "serve", folder, "--api_key=")
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert "already in use" in refusal(capsys, "serve", folder, f"--port={busy.getsockname()[1]}")
+    shutil.copytree(folder, "later")
+    Path("later/lit_text.json").write_text('{"format": 2}')
+    assert "later lit-text" in refusal(capsys, "serve", "later", "--port=0")
