@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DATA ?= $(or $(LIT_TEXT_DATA),../shared/data)
 
-.PHONY: install demo test test-xla lint
+.PHONY: install demo test test-xla test-wheel bench lint
 
 install: .venv/installed
 
@@ -31,6 +32,13 @@ test: install
 test-xla: .venv-xla/installed
 	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v4-8 \
 		.venv-xla/bin/pytest --numprocesses 2 --dist worksteal tests/xla tests/lit_models
+
+# As a user gets it: built, installed into a clean environment, and run away from the checkout.
+test-wheel:
+	tests/installed.sh $(PYTHON)
+
+bench: install
+	$(BIN)/python -m benchmarks.against_trainer --data $(DATA) $(OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .

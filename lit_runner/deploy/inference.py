@@ -25,14 +25,14 @@ _BATCH_SIZE = 32
 _RESPONSE_KEYS = {"qna": "answer", "translation": "translation", "mlm": "spans"}
 _FORMS = 'Send {"inputs": "text"} or {"inputs": ["text", ...]}.'
 # SageMaker's toolkit answers 500 to every error but those of this class.
-_Reported: Any = getattr(sys.modules.get("sagemaker_inference.errors"), "BaseInferenceToolkitError", Exception)
+_Reported: Any = getattr(sys.modules.get("sagemaker_inference.errors"), "BaseInferenceToolkitError", ValueError)
 
 
-class RequestError(_Reported, ValueError):
+class RequestError(_Reported):
     """The client's mistake, with the HTTP status for it."""
 
     def __init__(self, message: str, status_code: int = 400) -> None:
-        ValueError.__init__(self, message)
+        Exception.__init__(self, message)
         self.message, self.status_code, self.phrase = message, status_code, "Bad request"
 
 

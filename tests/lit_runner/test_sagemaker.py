@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import yaml
 from lightning import Callback
 
 from lit_runner import sagemaker
@@ -49,9 +50,7 @@ print(json.dumps(results))
 def hyperparameters(name, models, **options):
     """The settings of `task`, whose data the channels bring."""
     pairs = (flag.removeprefix("--").split("=", 1) for flag in task(name, models, **options)[2:])
-    given = {
-        key: value if value[0] not in "0123456789[" else json.loads(value) for key, value in pairs if key != "run_dir"
-    }
+    given = {key: yaml.safe_load(value) for key, value in pairs if key != "run_dir"}
     return {"config": name} | {key: value for key, value in given.items() if key not in ("data.train", "data.val")}
 
 

@@ -39,6 +39,7 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
         task_model := models[{"classification": "bert", "translation": "mbart50"}.get(name, "flan")], "base"
     )
     options = {"data__prefix": "the question: ", "model__num_beams": 2} if name == "qna" else {}
+    options["model__lr"] = 1e-5 if name == "translation" else 0.003  # Or it learns only to end at once.
     run("fit", *task(name, models, model__pretrained=base, data__max_input_length=32, **options))
     Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in TEXTS))
     run("predict", "--config=run/config.yaml", "--data.predict=texts.jsonl", "--data.input_column=text")

@@ -1,0 +1,129 @@
+"""lit-text against Hugging Face's Trainer: the same model, examples, batch, optimiser, dropout, precision and threads.
+
+python -m benchmarks.against_trainer --data FOLDER [--only qna generation] [--repeats 3] [-- more options of fit]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from benchmarks.workloads import ON_CPU, ON_GPU, Workload, build_from_config, write_sample
+
+
+class Side:
+    """A contestant's process, which waits between its passes.
+
+    Attributes:
+        first: What it reported after its first step, with the seconds since it was started.
+        passes: What it reported after each pass.
+    """
+
+    def __init__(self, name: str, workload: Workload, sample: Path, options: list[str], closing: ExitStack) -> None:
+        reading, writing = os.pipe()
+        self._log = sample.with_name(f"{name}.log")
+        self._results = closing.enter_context(open(reading))  # noqa: SIM115
+        precision = "bf16-mixed" if torch.cuda.is_available() else "32-true"
+        command = ["-m", "benchmarks.contestants", name, json.dumps(vars(workload)), str(sample), precision, *options]
+        environment = os.environ | {"RESULTS_FD": str(writing), "WANDB_MODE": "disabled"}
+        environment["CUDA_VISIBLE_DEVICES"] = environment.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        started = time.perf_counter()
+        with self._log.open("w") as log:
+            streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log, "pass_fds": [writing]}
+            self._process = closing.enter_context(
+                subprocess.Popen([sys.executable, *command], env=environment, **streams)
+            )
+        os.close(writing)
+        self.first = self._read() | {"seconds": time.perf_counter() - started}
+        self.passes: list[dict[str, Any]] = []
+
+    def _read(self) -> dict[str, Any]:
+        if not (line := self._results.readline()):
+            raise SystemExit(f"A contestant failed:\n{self._log.read_text()[-3000:]}")
+        return json.loads(line)
+
+    def make_a_pass(self) -> None:
+        """Let it run once over the sample."""
+        assert self._process.stdin is not None
+        os.write(self._process.stdin.fileno(), b"\n")
+        self.passes.append(self._read())
+
+
+def matmul_rate() -> float:
+    """The best FLOP/s of a large square product, in the benchmark's precision."""
+    on_gpu = torch.cuda.is_available()
+    square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16) if on_gpu else torch.randn(2048, 2048)
+    times = []
+    for _ in range(12):
+        start = time.perf_counter()
+        float((square @ square)[0, 0])
+        times.append(time.perf_counter() - start)
+    return 2 * len(square) ** 3 / min(times)
+
+
+def _spread(values: list[float], digits: int) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def compare(name: str, workload: Workload, options: argparse.Namespace, peak: float) -> None:
+    """Print a row for each side. A ratio is the median over the rounds, in each of which every side makes a pass."""
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as closing:
+        write_sample(workload, options.data, sample := Path(scratch) / "sample.jsonl")
+        if options.from_config:
+            workload = replace(workload, model=build_from_config(workload, options.data, Path(scratch) / "model"))
+        names = ["lit-text", "default", *["grouped"] * workload.grouped]
+        sides = {side: Side(side, workload, sample, options.options, closing) for side in names}
+        for turn in range(options.repeats):
+            for side in list(sides.values())[:: -1 if turn % 2 else 1]:
+                side.make_a_pass()
+    ours, flops = sides["lit-text"], sides["default"].first.get("flops")
+    for label, side in sides.items():
+        rates = [workload.batch_size * workload.steps / each["seconds"] for each in side.passes]
+        ratios = [theirs["seconds"] / own["seconds"] for theirs, own in zip(side.passes, ours.passes, strict=True)]
+        cells = [
+            name if side is ours else "",
+            label if side is ours else f"Trainer, {label}",
+            _spread(rates, 2 if min(rates) < 10 else 1),
+            "" if side is ours else _spread(ratios, 2),
+            f"{side.passes[-1]['gib']:.2f}",
+            f"{side.first['seconds']:.0f}",
+            f"{flops * median(rates) / peak:.0%}" if flops else "",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    if workload.generates:
+        pairs = list(zip(ours.passes[0]["outputs"], sides["default"].passes[0]["outputs"], strict=True))
+        print(f"\nGeneration: {sum(own == other for own, other in pairs)} of {len(pairs)} outputs are the same.")
+
+
+def main() -> None:
+    """Print the table."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True, help="The folder of the public data sets.")
+    parser.add_argument("--only", nargs="+", choices=list(ON_CPU), default=list(ON_CPU), help="The tasks to run.")
+    parser.add_argument("--repeats", type=int, default=3, help="Timed passes of each side.")
+    parser.add_argument("--from_config", action="store_true", help="Build models with random weights, with no hub.")
+    parser.add_argument("options", nargs="*", help="After --, more options for lit-text, such as --model.compile=true.")
+    options = parser.parse_args()
+    if not options.data.is_dir() or options.repeats < 1:
+        parser.error("--data must be a folder (see docs/results.md), and --repeats at least 1.")
+    peak, on_gpu = matmul_rate(), torch.cuda.is_available()
+    machine = f"{torch.cuda.get_device_name()}, bf16" if on_gpu else f"CPU, {torch.get_num_threads()} threads, fp32"
+    print(f"{machine}; torch {torch.__version__}; matrix products at {peak / 1e9:,.0f} GFLOP/s\n")
+    print("| Task | Side | Examples a second | lit-text's ratio | Peak GiB | First step, s | Useful FLOP/s |")
+    print("|---|---|---|---|---|---|---|")
+    for name in options.only:
+        compare(name, (ON_GPU if on_gpu else ON_CPU)[name], options, peak)
+
+
+if __name__ == "__main__":
+    main()

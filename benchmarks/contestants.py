@@ -1,0 +1,182 @@
+"""One side of the benchmark, in a process of its own: lit-text's own command, or Hugging Face's Trainer.
+
+The process makes one pass over the sample each time that it is told to, so that the sides can take
+turns and share whatever else the machine is doing. It answers each line of its input with one of JSON.
+"""
+
+import json
+import os
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers as hf
+
+from benchmarks.workloads import TRANSLATION_PREFIX, Workload
+
+_LR, _WEIGHT_DECAY, _CLIP = 1e-4, 0.01, 1.0
+_NEW_TOKENS = 128
+
+
+class Stopwatch:
+    """Times the passes that the parent asks for, and leaves out the first step of all, which warms up."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._since = 0.0
+
+    @staticmethod
+    def _now() -> float:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def lap(self, **results: Any) -> None:
+        """Report the time since the last lap, and wait for the next turn. The process ends when there is none."""
+        seconds = self._now() - self._since
+        # Not lit-text's function for it, whose imports would count against the Trainer.
+        in_ram = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        memory = (torch.cuda.max_memory_allocated() if torch.cuda.is_available() else in_ram) / 2**30
+        os.write(
+            int(os.environ["RESULTS_FD"]), json.dumps({"seconds": seconds, "gib": memory} | results).encode() + b"\n"
+        )
+        if not sys.stdin.readline():
+            os._exit(0)
+        self.start()
+
+    def start(self) -> None:
+        """Time from now."""
+        self._since = self._now()
+
+    def after_step(self, step: int) -> None:
+        """Any run of `steps` steps after the first is timed as one pass."""
+        if (step - 1) % self._workload.steps == 0:
+            self.lap()
+
+
+def run_lit_text(workload: Workload, sample: Path, folder: Path, precision: str, options: list[str]) -> None:
+    """`fit` or `test`, with its own loggers and callbacks."""
+    from lit_runner import main
+
+    settings = {
+        "run_dir": folder,
+        "model.pretrained": workload.model,
+        "data.global_batch_size": workload.batch_size,
+        "data.max_input_length": workload.max_length,
+        "data.cache_dir": folder / "cache",
+        "trainer.precision": precision,
+        "trainer.devices": 1,
+        "trainer.callbacks+": json.dumps(
+            {"class_path": "benchmarks.timing.Laps", "init_args": {"fields": vars(workload)}}
+        ),
+    }
+    if workload.generates:
+        settings |= {"data.test": sample, "model.max_new_tokens": _NEW_TOKENS}
+    else:
+        settings |= {"data.train": sample, "data.val_fraction": 0, "model.lr": _LR, "model.weight_decay": _WEIGHT_DECAY}
+        settings |= {"trainer.limit_train_batches": workload.steps}  # Pretraining's text has a few chunks more.
+        settings |= {"trainer.gradient_clip_val": _CLIP, "trainer.max_epochs": 1000, "trainer.log_every_n_steps": 10}
+    args = ["--config", workload.task, *(f"--{name}={value}" for name, value in settings.items()), *options]
+    while True:
+        main(["test" if workload.generates else "fit", *args])
+
+
+def _encoded(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[str, Any]]:
+    rows = [json.loads(line) for line in sample.read_text().splitlines()]
+    if workload.task == "mlm":
+        # transformers has no span corruption, so the Trainer is handed lit-text's examples, made beforehand.
+        from datamodules import SpanCorruptionDataModule
+
+        data = SpanCorruptionDataModule(
+            train=str(sample),
+            val_fraction=0,
+            max_input_length=workload.max_length,
+            tokenizer=tokenizer,
+            cache_dir=str(sample.parent),
+        )
+        data.load("fit")
+        examples = [example for batch in data.train_dataloader() for example in batch.examples]
+        return [{"input_ids": each.input_ids.tolist(), "labels": list(map(int, each.target_ids))} for each in examples]  # type: ignore[arg-type]
+    cut = {"truncation": True, "max_length": workload.max_length}
+    if workload.task == "classification":
+        names = sorted({row["target"] for row in rows})
+        return [dict(tokenizer(row["input"], **cut), labels=names.index(row["target"])) for row in rows]
+    prefix = TRANSLATION_PREFIX if workload.task == "translation" else ""
+    return [dict(tokenizer(prefix + row["input"], text_target=row["target"], **cut)) for row in rows]
+
+
+def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
+    """The matrix products that training on one example needs, on average, with no padding."""
+    config, total = model.config, 0.0
+    sizes = {name: layer.weight.numel() for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)}
+    reads_input = ("encoder.", "EncDecAttention.k", "EncDecAttention.v")
+    for_input = sum(size for name, size in sizes.items() if any(part in name for part in reads_input))
+    for example in examples:
+        inputs = len(example["input_ids"])
+        targets = len(example["labels"]) if config.is_encoder_decoder else 1
+        pairs = inputs**2 + config.is_encoder_decoder * (targets**2 + targets * inputs)
+        attention = 2 * pairs * config.num_hidden_layers * config.hidden_size
+        total += 6 * (inputs * for_input + targets * (sum(sizes.values()) - for_input) + attention)
+    return total / len(examples)
+
+
+def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, grouped: bool) -> None:
+    """The Trainer with SDPA, fused AdamW and dynamic padding."""
+    watch, tokenizer = Stopwatch(workload), hf.AutoTokenizer.from_pretrained(workload.model)
+    examples, classifies = _encoded(workload, sample, tokenizer), workload.task == "classification"
+    loading: dict[str, Any] = {"attn_implementation": "sdpa", "use_kernels": False}
+    if classifies:
+        labels = len({each["labels"] for each in examples})
+        model = hf.AutoModelForSequenceClassification.from_pretrained(workload.model, num_labels=labels, **loading)
+    else:
+        model = hf.AutoModelForSeq2SeqLM.from_pretrained(workload.model, **loading)
+    examples = examples[: len(examples) // workload.batch_size * workload.batch_size]
+
+    class Laps(hf.TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            if state.global_step == 1:
+                watch.lap(flops=useful_flops(model, examples))
+            else:
+                watch.after_step(state.global_step)
+
+    arguments = hf.Seq2SeqTrainingArguments(
+        folder,
+        per_device_train_batch_size=workload.batch_size,
+        per_device_eval_batch_size=workload.batch_size,
+        learning_rate=_LR,
+        weight_decay=_WEIGHT_DECAY,
+        max_grad_norm=_CLIP,
+        optim="adamw_torch_fused",
+        num_train_epochs=1000,
+        logging_steps=10,
+        save_strategy="no",
+        report_to=[],
+        bf16=precision == "bf16-mixed",
+        use_cpu=not hf.utils.is_torch_cuda_available(),
+        train_sampling_strategy="group_by_length" if grouped else "random",
+        predict_with_generate=workload.generates,
+    )
+    collator = hf.DataCollatorWithPadding(tokenizer) if classifies else hf.DataCollatorForSeq2Seq(tokenizer, model)
+    trainer = (hf.Trainer if classifies else hf.Seq2SeqTrainer)(
+        model, arguments, collator, examples, processing_class=tokenizer, callbacks=[Laps()]
+    )
+    if not workload.generates:
+        trainer.train()
+    trainer.predict(examples[: workload.batch_size], max_new_tokens=_NEW_TOKENS)
+    watch.lap()
+    while True:
+        ids = trainer.predict(examples, max_new_tokens=_NEW_TOKENS).predictions
+        watch.lap(outputs=tokenizer.batch_decode(ids.clip(min=0), skip_special_tokens=True))
+
+
+if __name__ == "__main__":
+    side, fields, sample_file, chosen_precision, *more = sys.argv[1:]
+    given = Workload(**json.loads(fields)), Path(sample_file), Path(tempfile.mkdtemp(dir=Path(sample_file).parent))
+    if side == "lit-text":
+        run_lit_text(*given, chosen_precision, more)
+    else:
+        run_trainer(*given, chosen_precision, grouped=side == "grouped")

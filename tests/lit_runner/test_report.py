@@ -1,0 +1,120 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from lit_runner.report.runs import read_curves
+from tests.support import TASKS, Interrupt, exit_status, logged, refusal, run, task, with_callback, write_csv
+
+SCRIPT = "<script>document.title='ran'</script><img src=http://127.0.0.1:9/a> $\\bad{$"
+
+
+@pytest.fixture
+def opened():
+    """Opens a page in Chromium, and holds it to no error, no request and no sideways scroll."""
+    if not (browser_path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        assert not os.environ.get("CI"), "CI has to install Chromium"
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=browser_path)
+
+        def open_page(path):
+            page, problems = browser.new_page(), []
+            page.on("console", lambda message: problems.append(message.text))
+            page.on("pageerror", problems.append)
+            page.on(
+                "request", lambda request: request.url.startswith(("data:", "file:")) or problems.append(request.url)
+            )
+            page.goto(Path(path).absolute().as_uri())
+            for width in (360, 1300):
+                page.set_viewport_size({"width": width, "height": 800})
+                assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            assert (problems, page.locator("script").count()) == ([], 0)
+            return page
+
+        yield open_page
+        browser.close()
+
+
+def pictures(page):
+    return page.evaluate("[...document.images].map(image => image.alt.replace(' by step', ''))")
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name):
+    run("fit", *task(name, models, trainer__max_steps=4, val_every_n_steps=2))
+    page, best = opened("run/report.html"), json.loads(Path("run/run.json").read_text())["best"]
+    assert best["value"] == logged("run", best["metric"])[best["step"]]
+    assert page.inner_text(".best").startswith(f"Best {best['metric']} {best['value']:.2f}"[:-1])
+    assert page.inner_text(".best").endswith(f"at step {best['step']}")
+    own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
+    assert {"train_loss and eval_loss", "learning_rate", "examples_per_second", own.get(name, "eval_bleu")} <= set(
+        pictures(page)
+    )
+    scores = [float(text) for text in page.locator(".examples").first.locator("td.number").all_inner_texts()]
+    assert scores == sorted(scores) != []
+    assert "model.lr\t0.003" in page.inner_text("body")
+
+
+def test_markup_in_a_label_an_example_or_a_name_stays_text(models, opened):
+    rows = [
+        ("text", "label"),
+        *((f"{SCRIPT} {n} " + "river " * 30 * (n == 0), [SCRIPT, "b\x01"][n % 2]) for n in range(8)),
+    ]
+    path = write_csv("<b>rows.csv", rows)
+    run(
+        "fit",
+        *task("classification", models, data__train=path, data__val=path, run_dir="<i>run", data__max_input_length=60),
+    )
+    page = opened("<i>run/report.html")
+    assert page.title() == "<i>run · lit-text"
+    assert "Confusion matrix" in pictures(page)
+    assert SCRIPT in page.locator("td[data-name=target]").all_inner_texts()
+    assert page.inner_text("td[data-name=input]").startswith(SCRIPT)
+    assert "inputs are truncated" in page.inner_text("ul")
+    assert "<b>rows.csv" in page.inner_text(".settings")
+
+
+def test_several_runs_are_overlaid_with_the_settings_that_differ_even_while_one_is_going(models, opened, capsys):
+    run("fit", *task("qna", models, run_dir="a/run", trainer__max_epochs=1))
+    args = task("qna", models, run_dir="b/run", model__lr=0.01, trainer__max_epochs=1)
+    assert exit_status("fit", *args, with_callback(Interrupt, step=3)) == 143
+    with open("b/run/metrics.jsonl", "a") as file:
+        file.write('{"step": 4, "tr')
+    run("report", "b/run")
+    assert "Not finished, at step 3 of 10" in (text := opened("b/run/report.html").inner_text("body"))
+    assert "no best score yet" in text
+    run("report", "a/run", "b/run/")
+    page = opened("comparison.html")
+    assert page.inner_text(".settings").split()[:5] == ["a/run", "b/run", "model.lr", "0.003", "0.01"]
+    assert "model.dropout" not in page.inner_text(".settings")
+    assert {"train_loss", "eval_loss", "eval_exact_match"} <= set(pictures(page))
+    assert "is no run folder" in refusal(capsys, "report", "a")
+
+
+def test_a_long_run_behind_a_url_gives_a_small_report(models):
+    run("fit", *task("qna", models, trainer__max_steps=1))
+    losses = np.random.default_rng(0).random(200_000).tolist()
+    Path("run/metrics.jsonl").write_text("".join(f'{{"step": {n}, "train_loss": {x}}}\n' for n, x in enumerate(losses)))
+    files = fsspec.filesystem("memory")
+    files.pipe(
+        {f"/long/{name}": Path("run", name).read_bytes() for name in ("config.yaml", "run.json", "metrics.jsonl")}
+    )
+    run("report", "memory://long")
+    assert b"at step 199,999" in (page := files.cat_file("/long/report.html"))
+    assert len(page) < 200_000
+
+
+def test_curves_are_in_order_of_step_and_pass_over_damage(caplog):
+    lines = b'{"step": 2, "a": 1, "b": null}\n{"step": 1, "a": 2.5}\n{"step": 2, "a": 3}\n'
+    for text in (lines, b"\0\0 oops\n" + lines):
+        assert {name: [each.tolist() for each in curve] for name, curve in read_curves(text).items()} == {
+            "a": [[1, 2], [2.5, 3]]
+        }
+    assert caplog.text.count("1 damaged line") == 1

@@ -1,0 +1,202 @@
+"""What W&B and TensorBoard are given, read back from their own files."""
+
+import json
+import os
+import sys
+import threading
+from collections import Counter
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import wandb
+import yaml
+from lightning.pytorch.loggers import CSVLogger
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
+from wandb.util import json_dumps_safer
+from wandb_workspaces.workspaces import Workspace
+
+from callbacks.confusion import class_scores
+from lit_runner.loggers.workspace import build_workspace
+from tests.support import (
+    ROOT,
+    TASKS,
+    Crash,
+    Interrupt,
+    contents,
+    exit_status,
+    logged,
+    read_jsonl,
+    refusal,
+    run,
+    sample_part,
+    task,
+    with_callback,
+)
+from tests.wandb_file import OfflineRun
+
+
+@pytest.fixture(autouse=True)
+def _no_key_and_no_server(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("NETRC", "absent")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    yield
+    wandb.teardown()
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its_dashboard_names(models, name):
+    args = task(name, models, val_every_n_steps=3, trainer__max_steps=9, data__test=sample_part(name, "val"))
+    args += ["--wandb.log_model=true", "--wandb.entity=team", "--wandb.name=first"]
+    assert exit_status("fit", *args, with_callback(Interrupt, step=7)) == 143
+    run("fit", *args)
+    offline, steps = OfflineRun(Path("run")), [0, 3, 6, 9] if name == "mlm" else [3, 6, 9]
+    assert len(offline.starts) == 2
+    assert len({(start.run_id, start.entity, start.display_name) for start in offline.starts}) == 1
+    assert offline.config["model.lr"] == 0.003
+    assert offline.config["architecture"]["model_type"]
+    for key in {key for row in logged("run") for key in row} - {"step"}:
+        assert {row["trainer/global_step"]: row[key] for row in offline.history if key in row} == logged("run", key)
+        if key.startswith("eval_"):
+            best = min if "loss" in key or "specialization" in key else max
+            assert offline.summary[key] == best(logged("run", key).values())
+
+    tables = {step: json.loads(path.read_text()) for step, path in offline.media("samples").items()}
+    assert list(tables) == steps
+    assert all(table["columns"] == ["input", "target", "prediction"] for table in tables.values())
+    assert all(
+        [row[:2] for row in table["data"]] == [row[:2] for row in tables[9]["data"]] for table in tables.values()
+    )
+    best = json.loads(Path("run/run.json").read_text())["best"]["step"]
+    if name == "mlm":
+        assert all("<extra_id_0>" in text for row in tables[9]["data"] for text in row[:2])
+    else:
+        tested = read_jsonl("run/test_predictions.jsonl")
+        assert [row[::2] for row in tables[best]["data"]] == [[row["input"], row["prediction"]] for row in tested]
+    if image := {"classification": "confusion_matrix", "mlm": "specialization_heat_map"}.get(name):
+        assert [step for step, path in offline.media(image).items() if Image.open(path).width > 200] == steps
+    if name == "classification":
+        rows = json.loads(offline.media("class_scores")[9].read_text())["data"]
+        assert sum(row[-1] for row in rows) / len(rows) == pytest.approx(logged("run", "eval_f1")[9])
+    (model,) = (artifact for artifact in offline.artifacts if artifact.type == "model")
+    assert {"model.safetensors", "code/inference.py"} <= {entry.path for entry in model.manifest.contents}
+
+    workspace = Workspace._from_model(build_workspace(name, "team", "project", "view")._to_model())
+    assert [section.name for section in workspace.sections] == ["Progress", "Quality", "Speed", "Samples"]
+    known = {key.partition(".")[0] for row in offline.history for key in row}
+    for panel in (
+        panel for section in build_workspace(name, "team", "project", "view").sections for panel in section.panels
+    ):
+        named = [panel.x, *panel.y] if hasattr(panel, "y") else getattr(panel, "media_keys", None) or [panel.table_name]
+        assert {getattr(each, "name", each) for each in named} <= known
+
+
+def test_tables_are_bounded_and_spread_over_a_sorted_split(models):
+    Path("val.csv").write_text("question,answer\n" + "".join(f"Question {n}?,a\n" for n in range(100)))
+    run("fit", *task("qna", models, data__train=sample_part("qna", "train"), data__val="val.csv", trainer__max_steps=1))
+    rows = json.loads(OfflineRun(Path("run")).media("samples")[1].read_text())["data"]
+    assert (len(rows), rows[0][0], rows[-1][0]) == (24, "Question 0?", "Question 99?")
+
+
+def test_class_scores_count_a_class_that_is_only_predicted():
+    scores = class_scores(Counter({("a", "a"): 3, ("a", "b"): 1, ("c", "a"): 2}))
+    assert scores == [["b", 0, 0, 0, 0], ["c", 2, 0, 0, 0], ["a", 4, 0.6, 0.75, pytest.approx(2 / 3)]]
+
+
+class KeyedLogger(CSVLogger):
+    def __init__(self, save_dir: str, api_key: str | None = None):
+        super().__init__(save_dir)
+
+
+def test_secrets_reach_no_file_of_the_run(models, monkeypatch):
+    handler = partial(SimpleHTTPRequestHandler, directory=sample_part("qna", "train").parent)
+    logger = {"class_path": f"{__name__}.KeyedLogger", "init_args": {"save_dir": "csv", "api_key": "s3cr3t"}}
+    seen, init = [], wandb.init
+    monkeypatch.setattr(wandb, "init", lambda **options: seen.append(options["settings"]._args) or init(**options))
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        url = f"http://me:s3cr3t@127.0.0.1:{server.server_port}/qna-train.csv?signature=s3cr3t"
+        args = ["fit", *task("qna", models, data__train=url, trainer__logger=logger, trainer__max_steps=1)]
+        monkeypatch.setattr(sys, "argv", ["run.py", *args])
+        try:
+            run(*args)
+        finally:
+            server.shutdown()
+    assert seen == [[]]
+    assert [name for name, content in contents("run").items() if b"s3cr3t" in content] == []
+    assert "qna-train.csv" in Path("run/config.yaml").read_text()
+    assert "train_loss" in next(Path("csv").rglob("metrics.csv")).read_text()
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_each_trial_of_a_sweep_has_its_own_folder_and_shares_the_token_cache(models, monkeypatch, tmp_path, name):
+    sweep = yaml.safe_load((ROOT / f"configs/sweeps/{name}.yaml").read_text())
+    chosen = {
+        key: each.get("value", each.get("min", each.get("values", [0])[-1]))
+        for key, each in sweep["parameters"].items()
+    }
+    built = create_sweep_command_args({"args": {key: {"value": value} for key, value in chosen.items()}})
+    words = [word for part in create_sweep_command(sweep["command"]) for word in built.get(part[2:-1], [part])]
+    assert words[:3] == ["${env}", "${interpreter}", "${program}"]
+    assert (ROOT / sweep["program"]).exists()
+    small = [
+        flag for flag in task(name, models)[2:] if flag.startswith(("--model.pretrained", "--model.max", "--data.max"))
+    ]
+    monkeypatch.setenv("LIT_TEXT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sw1")
+    cached = []
+    for trial in ("one", "two"):
+        monkeypatch.setenv("WANDB_RUN_ID", trial)
+        run(*words[3:], *small, "--trainer.max_steps=1")
+        wandb.teardown()
+        cached.append({path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.arrow")})
+        offline = OfflineRun(Path("runs/sweep-sw1", trial))
+        assert (offline.starts[0].run_id, offline.starts[0].sweep_id) == (trial, "sw1")
+        assert chosen.items() <= offline.config.items()
+        assert sweep["metric"]["name"] in offline.summary
+    assert cached[0] == cached[1] != {}
+
+
+def test_tensorboard_has_the_same_names_and_each_step_once_and_wandb_can_be_off(models):
+    args = [*task("classification", models, checkpoint__every_n_steps=4, trainer__max_epochs=1), "--tensorboard"]
+    with pytest.raises(Crash):
+        run("fit", *args, "--wandb.mode=disabled", with_callback(Interrupt, step=7, how="crash"))
+    run("fit", "--wandb.mode=disabled", *args)
+    events = EventAccumulator("run/tensorboard").Reload()
+    assert set(events.Tags()["scalars"]) == {key for row in read_jsonl("run/metrics.jsonl") for key in row} - {
+        "step",
+        "time",
+    }
+    assert [event.step for event in events.Scalars("train_loss")] == list(range(1, 11))
+    assert [event.value for event in events.Scalars("eval_loss")] == pytest.approx([logged("run", "eval_loss")[10]])
+    assert events.Tags()["images"] == ["confusion_matrix"]
+    assert "samples/text_summary" in events.Tags()["tensors"]
+    assert not Path("run/wandb").exists()
+    run("fit", *args[:-1], "--overwrite=true", "--wandb.mode=disabled", "--trainer.max_steps=1")
+    assert (os.listdir("run/tensorboard"), os.listdir("run/samples")) == ([], ["step-1.json"])
+
+
+def test_a_failure_while_drawing_costs_warnings_and_not_the_run(models, capsys, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
+    run("fit", *task("classification", models, trainer__max_steps=1))
+    warnings = capsys.readouterr().err
+    assert "Could not show the samples" in warnings
+    assert "Could not write the report" in warnings
+    assert json.loads(Path("run/run.json").read_text())["finished"]
+
+
+def test_dashboard_saves_the_workspace_or_says_what_is_missing(capsys, monkeypatch):
+    assert "wandb login" in refusal(capsys, "dashboard", "qna", "--entity=team", "--project=rivers")
+    assert "Choose from qna" in refusal(capsys, "dashboard", "poems", "--entity=team")
+    saved = []
+    monkeypatch.setattr("lit_runner.commands.dashboard.has_key", lambda: True)
+    monkeypatch.setattr(Workspace, "save", lambda self: saved.append(json_dumps_safer(self._to_model().model_dump())))
+    monkeypatch.setattr(Workspace, "url", "the address")
+    run("dashboard", "translation", "--entity=team", "--project=rivers")
+    assert all(word in saved[0] for word in ("team", "rivers", "eval_bleu"))
+    assert "the address" in capsys.readouterr().out
