@@ -18,7 +18,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.workloads import ON_CPU, ON_GPU, Workload, build_from_config, write_sample
+from benchmarks.contestants import Workload
+from benchmarks.workloads import ON_CPU, ON_GPU, build_from_config, write_sample
 
 
 class Side:
@@ -71,38 +72,37 @@ def matmul_rate() -> float:
     return 2 * len(square) ** 3 / min(times)
 
 
-def _spread(values: list[float], digits: int) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+def _spread(values: list[float]) -> str:
+    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
-def compare(name: str, workload: Workload, options: argparse.Namespace, peak: float) -> None:
-    """Print a row for each side. A ratio is the median over the rounds, in each of which every side makes a pass."""
+def compare(name: str, workload: Workload, form: str, options: argparse.Namespace, peak: float) -> None:
+    """Print the row of lit-text and one form of the Trainer, which take turns on one sample."""
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as closing:
-        write_sample(workload, options.data, sample := Path(scratch) / "sample.jsonl")
         if options.from_config:
             workload = replace(workload, model=build_from_config(workload, options.data, Path(scratch) / "model"))
-        names = ["lit-text", "default", *["grouped"] * workload.grouped]
-        sides = {side: Side(side, workload, sample, options.options, closing) for side in names}
+        write_sample(workload, options.data, sample := Path(scratch) / "sample.jsonl", grouped=form == "grouped")
+        ours, theirs = sides = [Side(side, workload, sample, options.options, closing) for side in ("lit-text", form)]
         for turn in range(options.repeats):
-            for side in list(sides.values())[:: -1 if turn % 2 else 1]:
+            for side in sides[:: -1 if turn % 2 else 1]:
                 side.make_a_pass()
-    ours, flops = sides["lit-text"], sides["default"].first.get("flops")
-    for label, side in sides.items():
-        rates = [workload.batch_size * workload.steps / each["seconds"] for each in side.passes]
-        ratios = [theirs["seconds"] / own["seconds"] for theirs, own in zip(side.passes, ours.passes, strict=True)]
-        cells = [
-            name if side is ours else "",
-            label if side is ours else f"Trainer, {label}",
-            _spread(rates, 2 if min(rates) < 10 else 1),
-            "" if side is ours else _spread(ratios, 2),
-            f"{side.passes[-1]['gib']:.2f}",
-            f"{side.first['seconds']:.0f}",
-            f"{flops * median(rates) / peak:.0%}" if flops else "",
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+    rates = [[workload.batch_size * workload.steps / each["seconds"] for each in side.passes] for side in sides]
+    flops = theirs.first.get("flops")
+    cells = [
+        name,
+        form,
+        _spread([own / other for own, other in zip(*rates, strict=True)]),
+        " / ".join(f"{median(each):.3g}" for each in rates),
+        " / ".join(f"{side.passes[-1]['gib']:.2f}" for side in sides),
+        " / ".join(f"{side.first['seconds']:.0f}" for side in sides),
+        " / ".join(f"{flops * median(each) / peak:.0%}" for each in rates) if flops else "",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
     if workload.generates:
-        pairs = list(zip(ours.passes[0]["outputs"], sides["default"].passes[0]["outputs"], strict=True))
+        pairs = list(zip(ours.passes[0]["outputs"], theirs.passes[0]["outputs"], strict=True))
         print(f"\nGeneration: {sum(own == other for own, other in pairs)} of {len(pairs)} outputs are the same.")
+        if options.from_config:
+            print("Random weights seldom end a sequence, so this leaves out the gain from those that end early.")
 
 
 def main() -> None:
@@ -119,10 +119,13 @@ def main() -> None:
     peak, on_gpu = matmul_rate(), torch.cuda.is_available()
     machine = f"{torch.cuda.get_device_name()}, bf16" if on_gpu else f"CPU, {torch.get_num_threads()} threads, fp32"
     print(f"{machine}; torch {torch.__version__}; matrix products at {peak / 1e9:,.0f} GFLOP/s\n")
-    print("| Task | Side | Examples a second | lit-text's ratio | Peak GiB | First step, s | Useful FLOP/s |")
+    print("Pairs of figures are lit-text / the Trainer.\n")
+    print("| Task | Trainer | Speed ratio | Examples a second | Peak GiB | First step, s | Useful FLOP/s |")
     print("|---|---|---|---|---|---|---|")
     for name in options.only:
-        compare(name, (ON_GPU if on_gpu else ON_CPU)[name], options, peak)
+        workload = (ON_GPU if on_gpu else ON_CPU)[name]
+        for form in ["default", *["grouped"] * workload.grouped]:
+            compare(name, workload, form, options, peak)
 
 
 if __name__ == "__main__":

@@ -10,16 +10,33 @@ import resource
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers as hf
 
-from benchmarks.workloads import TRANSLATION_PREFIX, Workload
-
 _LR, _WEIGHT_DECAY, _CLIP = 1e-4, 0.01, 1.0
 _NEW_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A task of lit-text, with the size of one pass.
+
+    Attributes:
+        steps: Batches in a pass over the sample.
+        grouped: Whether grouping by length is a choice for the Trainer.
+    """
+
+    task: str
+    model: str
+    batch_size: int
+    steps: int
+    max_length: int = 256
+    grouped: bool = True
+    generates: bool = False
 
 
 class Stopwatch:
@@ -79,34 +96,13 @@ def run_lit_text(workload: Workload, sample: Path, folder: Path, precision: str,
     else:
         settings |= {"data.train": sample, "data.val_fraction": 0, "model.lr": _LR, "model.weight_decay": _WEIGHT_DECAY}
         settings |= {"trainer.limit_train_batches": workload.steps}  # Pretraining's text has a few chunks more.
-        settings |= {"trainer.gradient_clip_val": _CLIP, "trainer.max_epochs": 1000, "trainer.log_every_n_steps": 10}
+        settings |= {"trainer.gradient_clip_val": _CLIP, "trainer.max_epochs": 1000}
+        settings |= {"trainer.log_every_n_steps": workload.steps}
+    if workload.task == "mlm":  # In every pass, which is more often than the config's 4 examples in 50 steps.
+        settings |= {"model.specialization_examples": 1}
     args = ["--config", workload.task, *(f"--{name}={value}" for name, value in settings.items()), *options]
     while True:
         main(["test" if workload.generates else "fit", *args])
-
-
-def _encoded(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[str, Any]]:
-    rows = [json.loads(line) for line in sample.read_text().splitlines()]
-    if workload.task == "mlm":
-        # transformers has no span corruption, so the Trainer is handed lit-text's examples, made beforehand.
-        from datamodules import SpanCorruptionDataModule
-
-        data = SpanCorruptionDataModule(
-            train=str(sample),
-            val_fraction=0,
-            max_input_length=workload.max_length,
-            tokenizer=tokenizer,
-            cache_dir=str(sample.parent),
-        )
-        data.load("fit")
-        examples = [example for batch in data.train_dataloader() for example in batch.examples]
-        return [{"input_ids": each.input_ids.tolist(), "labels": list(map(int, each.target_ids))} for each in examples]  # type: ignore[arg-type]
-    cut = {"truncation": True, "max_length": workload.max_length}
-    if workload.task == "classification":
-        names = sorted({row["target"] for row in rows})
-        return [dict(tokenizer(row["input"], **cut), labels=names.index(row["target"])) for row in rows]
-    prefix = TRANSLATION_PREFIX if workload.task == "translation" else ""
-    return [dict(tokenizer(prefix + row["input"], text_target=row["target"], **cut)) for row in rows]
 
 
 def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
@@ -127,14 +123,13 @@ def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
 def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, grouped: bool) -> None:
     """The Trainer with SDPA, fused AdamW and dynamic padding."""
     watch, tokenizer = Stopwatch(workload), hf.AutoTokenizer.from_pretrained(workload.model)
-    examples, classifies = _encoded(workload, sample, tokenizer), workload.task == "classification"
+    examples, classifies = json.loads(sample.with_name("tokens.json").read_text()), workload.task == "classification"
     loading: dict[str, Any] = {"attn_implementation": "sdpa", "use_kernels": False}
     if classifies:
         labels = len({each["labels"] for each in examples})
         model = hf.AutoModelForSequenceClassification.from_pretrained(workload.model, num_labels=labels, **loading)
     else:
         model = hf.AutoModelForSeq2SeqLM.from_pretrained(workload.model, **loading)
-    examples = examples[: len(examples) // workload.batch_size * workload.batch_size]
 
     class Laps(hf.TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -152,12 +147,12 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, 
         max_grad_norm=_CLIP,
         optim="adamw_torch_fused",
         num_train_epochs=1000,
-        logging_steps=10,
+        logging_steps=workload.steps,
         save_strategy="no",
         report_to=[],
         bf16=precision == "bf16-mixed",
         use_cpu=not hf.utils.is_torch_cuda_available(),
-        train_sampling_strategy="group_by_length" if grouped else "random",
+        train_sampling_strategy="sequential" if grouped else "random",  # A grouped sample is in its batches already.
         predict_with_generate=workload.generates,
     )
     collator = hf.DataCollatorWithPadding(tokenizer) if classifies else hf.DataCollatorForSeq2Seq(tokenizer, model)

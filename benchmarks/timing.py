@@ -4,8 +4,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from benchmarks.contestants import Stopwatch
-from benchmarks.workloads import Workload
+from benchmarks.contestants import Stopwatch, Workload
 
 
 class Laps(Callback):

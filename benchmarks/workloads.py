@@ -3,32 +3,18 @@
 import csv
 import json
 import random
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
+from transformers.trainer_pt_utils import get_length_grouped_indices
+
+from benchmarks.contestants import Workload
+from datamodules import SpanCorruptionDataModule
 
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
-TRANSLATION_PREFIX = "translate English to Romanian: "
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A task of lit-text, with the size of one pass.
-
-    Attributes:
-        steps: Batches in a pass over the sample.
-        grouped: Whether grouping by length is a choice for the Trainer.
-    """
-
-    task: str
-    model: str
-    batch_size: int
-    steps: int
-    max_length: int = 256
-    grouped: bool = True
-    generates: bool = False
+_TRANSLATION_PREFIX = "translate English to Romanian: "
 
 
 ON_CPU = {
@@ -58,15 +44,57 @@ def _rows(task: str, data: Path) -> list[tuple[str, str]]:
     return list(zip(*sides, strict=True))
 
 
-def write_sample(workload: Workload, data: Path, path: Path) -> None:
-    """A random sample of whole batches, as JSON Lines. For pretraining it is one text, which is cut to length later."""
+def _grouped(rows: list[tuple[str, str]], workload: Workload, tokenizer: Any) -> list[tuple[str, str]]:
+    """Batches as the Trainer groups the whole data set, taken evenly from the shortest to the longest.
+
+    Within a small sample it would sort only a batch or two together, and keep most of its padding.
+    """
+    lengths = [len(ids) for ids in tokenizer([text for text, _ in rows])["input_ids"]]
+    order = get_length_grouped_indices(lengths, workload.batch_size, generator=torch.Generator().manual_seed(0))
+    batches = [
+        order[end - workload.batch_size : end]
+        for end in range(workload.batch_size, len(order) + 1, workload.batch_size)
+    ]
+    batches.sort(key=lambda batch: sum(lengths[index] for index in batch))
+    chosen = [batches[int((step + 0.5) * len(batches) / workload.steps)] for step in range(workload.steps)]
+    return [rows[index] for batch in chosen for index in batch]
+
+
+def _corrupted(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[str, Any]]:
+    """The Trainer has no span corruption, so it is handed lit-text's examples, made beforehand."""
+    data = SpanCorruptionDataModule(
+        train=str(sample),
+        val_fraction=0,
+        max_input_length=workload.max_length,
+        tokenizer=tokenizer,
+        cache_dir=str(sample.parent),
+    )
+    data.load("fit")
+    examples: list[Any] = [example for batch in data.train_dataloader() for example in batch.examples]
+    encoded = [{"input_ids": each.input_ids.tolist(), "labels": each.target_ids.tolist()} for each in examples]
+    return encoded[: workload.batch_size * workload.steps]
+
+
+def write_sample(workload: Workload, data: Path, path: Path, grouped: bool) -> None:
+    """Whole batches: as text at `path` for lit-text, and as tokens in `tokens.json` beside it for the Trainer."""
+    tokenizer, size = transformers.AutoTokenizer.from_pretrained(workload.model), workload.batch_size * workload.steps
     if workload.task == "mlm":
-        text = (data / "wikitext2_raw/wiki.test.raw").read_text()
-        rows = [{"text": " ".join(text.split()[: 450 * workload.batch_size * (workload.steps + 1)])}]
+        words = (data / "wikitext2_raw/wiki.test.raw").read_text().split()
+        path.write_text(json.dumps({"text": " ".join(words[: 520 * size])}) + "\n")
+        examples = _corrupted(workload, path, tokenizer)
     else:
-        chosen = random.Random(0).sample(_rows(workload.task, data), workload.batch_size * workload.steps)
-        rows = [{"input": text, "target": target} for text, target in chosen]
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        rows = _rows(workload.task, data)
+        rows = _grouped(rows, workload, tokenizer) if grouped else random.Random(0).sample(rows, size)
+        path.write_text("".join(json.dumps({"input": text, "target": target}) + "\n" for text, target in rows))
+        cut, names = {"truncation": True, "max_length": workload.max_length}, sorted({target for _, target in rows})
+        prefix = _TRANSLATION_PREFIX if workload.task == "translation" else ""
+        examples = [
+            dict(tokenizer(text, **cut), labels=names.index(target))
+            if workload.task == "classification"
+            else dict(tokenizer(prefix + text, text_target=target, **cut))
+            for text, target in rows
+        ]
+    path.with_name("tokens.json").write_text(json.dumps(examples))
 
 
 def build_from_config(workload: Workload, data: Path, folder: Path) -> str:

@@ -63,7 +63,8 @@ def confusion_figure(confusion: Confusion) -> Any:
     axes.set_xticks(np.arange(len(names)) + 0.5, labels, rotation=90, **text)
     axes.set_yticks(np.arange(len(names)) + 0.5, labels, **text)
     axes.set(xlabel="predicted", ylabel="target", ylim=(len(names), 0), aspect="equal")
-    axes.grid(visible=not few, color="#eeeeee")
+    if not few:
+        axes.grid(color="#eeeeee")
     axes.set_axisbelow(True)
     if len(scores) > len(names):
         axes.set_title(f"The {len(names)} worst of {len(scores):,} classes")

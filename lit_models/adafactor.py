@@ -23,13 +23,15 @@ class Adafactor(optimization.Adafactor):
         self._rates: dict[int, Tensor] = {}
         for group, decay in zip(self.param_groups, decays, strict=True):
             # As a bare number it would change XLA's graph whenever it equals another number in the graph.
-            base = torch.tensor([group["lr"]]).to(group["params"][0].device)[0]
+            base = torch.tensor([group["lr"]]).to(group["params"][0].device, non_blocking=True)[0]
+            # In half precision a decay on its own is rounded away, so there it stays with the update.
+            decays_here = decay and group["params"][0].dtype == torch.float32
             for parameter in (each for each in group["params"] if each.grad is not None):
                 size = self._rms(parameter.float()).clamp(min=group["eps"][1]) if group["scale_parameter"] else 1
                 rate = self._rates[id(self.state[parameter])] = base * size
-                if decay:
+                if decays_here:
                     parameter.mul_(1 - decay * rate)
-            group["weight_decay"] = 0.0  # It has just been applied.
+            group["weight_decay"] = 0.0 if decays_here else decay
         super().step()
         for group, decay in zip(self.param_groups, decays, strict=True):
             group["weight_decay"] = decay

@@ -211,6 +211,8 @@ class TextModule(StoredModule):
         trainer, step = self.trainer, self.global_step
         if step < self._step:
             return
+        # Lightning would keep the gradients through the next forward pass, beside all its activations.
+        self.zero_grad()
         self.losses.close_step(batch.step_targets, trainer.world_size)
         metrics = {}
         if self.step_logs:

@@ -1,6 +1,6 @@
 """`torch.compile`, block by block: the blocks of a stack share their code, so each shape is compiled once or twice."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,13 +11,22 @@ from lit_models.sharding import blocks
 _GRAPHS = 32
 
 
-def _run(block: Any, compiled: Any, *args: Any, **kwargs: Any) -> Any:
-    return (compiled if block.training else type(block).forward)(block, *args, **kwargs)
+@cache
+def _compiled(forward: Any, device_type: str) -> Any:
+    if device_type == "xla":  # It compiles whole graphs by itself.
+        return forward
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _GRAPHS)
+    return torch.compile(forward, dynamic=False, backend="neuron" if device_type == "neuron" else "inductor")
+
+
+def _run(block: Any, *args: Any, **kwargs: Any) -> Any:
+    forward = type(block).forward
+    return (_compiled(forward, next(block.parameters()).device.type) if block.training else forward)(
+        block, *args, **kwargs
+    )
 
 
 def compile_blocks(model: Any) -> None:
     """Compile each transformer block for training. Evaluation, whose shapes vary, runs as it is."""
-    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _GRAPHS)
-    backend = "neuron" if "neuron" in torch.compiler.list_backends() else "inductor"
     for block in blocks(model):
-        block.forward = partial(_run, block, torch.compile(type(block).forward, dynamic=False, backend=backend))
+        block.forward = partial(_run, block)  # type: ignore[method-assign]

@@ -35,8 +35,7 @@ class _Masked(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, keep: Tensor, factor: float) -> Tensor:
         ctx.save_for_backward(keep)
         ctx.factor = factor
-        kept = keep.to(values.dtype).mul_(values)
-        return kept if factor == 1 else kept.mul_(factor)
+        return keep.to(values.dtype).mul_(values).mul_(factor)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -53,18 +52,45 @@ class HostDropout(nn.Dropout):
         return super().forward(values)
 
 
+class _Attention(torch.autograd.Function):
+    """Attention with dropout for one row of a batch. It keeps one tensor of the weights' size, and autograd two."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float) -> Tensor:
+        weights = torch.baddbmm(bias, query, key.mT).softmax(dim=-1)
+        keep, ctx.factor = _draw(weights.shape, rate)
+        output = (keep.to(weights.dtype).mul_(weights) @ value).mul_(ctx.factor)
+        ctx.save_for_backward(query, key, value, weights, keep, output)
+        return output
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        query, key, value, weights, keep, output = ctx.saved_tensors
+        kept, scaled = keep.to(weights.dtype).mul_(weights), gradient * ctx.factor
+        # Softmax's gradient needs the sum of the weights times their gradients, which is this smaller one.
+        mean = (gradient * output).sum(dim=-1, keepdim=True)
+        for_scores = (scaled @ value.mT).mul_(kept).addcmul_(weights, mean, value=-1)
+        return (
+            for_scores @ key,
+            for_scores.mT @ query,
+            kept.mT @ scaled,
+            for_scores if ctx.needs_input_grad[3] else None,
+            None,
+        )
+
+
 def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
-    """SDPA, but for dropout on the CPU, where it has no fused kernel either."""
-    rate = options.get("dropout", 0.0)
+    """SDPA, but for dropout on the CPU, where it has no fused kernel either. Row by row, the weights fit the cache."""
+    rate, bias = options.get("dropout", 0.0), options.get("position_bias")
     if not _applies(query, rate) or mask is None or not mask.is_floating_point():
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     scaling = options.get("scaling") or query.shape[-1] ** -0.5
-    scores = (query if scaling == 1 else query * scaling) @ key.transpose(2, 3)
-    if (bias := options.get("position_bias")) is not None:
-        scores += bias
-    weights = scores.add_(mask).softmax(dim=-1)
-    keep, factor = _draw(weights.shape, rate)
-    return ((_Masked.apply(weights, keep, 1) @ value) * factor).transpose(1, 2).contiguous(), None
+    bias, rows = None if bias is None else bias.squeeze(0).contiguous(), []
+    for *parts, blocked in zip(query if scaling == 1 else query * scaling, key, value, mask, strict=True):
+        offsets = blocked if bias is None else bias + blocked
+        rows.append(_Attention.apply(*parts, offsets.to(query.dtype), rate).transpose(0, 1))
+    return torch.stack(rows), None
 
 
 def use_host_dropout(model: Any) -> None:

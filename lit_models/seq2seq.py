@@ -17,7 +17,7 @@ from lit_models.errors import ModelError
 from lit_models.fixed_generation import generate_in_fixed_shapes
 from lit_models.greedy import shrinking_greedy
 from lit_models.masks import segment_mask
-from lit_models.output_head import losses_and_guesses, summed_cross_entropy
+from lit_models.output_head import losses_and_guesses, one_table_gradient, summed_cross_entropy
 from lit_models.sharding import is_sharded
 from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
 from lit_models.vocabulary import T5_FAMILY
@@ -138,11 +138,11 @@ class Seq2SeqModule(TextModule):
             given.append(args[0])
             return args[0][:, :0]
 
-        with head.register_forward_pre_hook(divert):
+        with head.register_forward_pre_hook(divert), one_table_gradient(self.model) as weight:
             self._logits(batch)
         return (
             given[0].flatten(0, 1),
-            head.weight,
+            weight,
             getattr(self.model, "final_logits_bias", None),
             batch.labels.flatten(),
         )

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from lit_runner import console, sagemaker
+from lit_runner import console, hardware, sagemaker  # noqa: F401  hardware notes the environment before torch loads.
 from lit_runner.errors import UsageError, exit_status
 
 _GRACE_SECONDS = 4.0

@@ -109,7 +109,8 @@ def job_arguments() -> list[str]:
 
 def _hand_over(run_dir: Path) -> None:
     """SageMaker uploads these two folders. They are mounts, so they are filled and not replaced."""
-    shutil.copytree(run_dir / "model", os.environ["SM_MODEL_DIR"], dirs_exist_ok=True, copy_function=shutil.copyfile)
+    markers = shutil.ignore_patterns("*.sagemaker-upload*")  # They come and go while the checkpoints are synced.
+    shutil.copytree(run_dir / "model", os.environ["SM_MODEL_DIR"], ignore=markers, dirs_exist_ok=True)
     if outputs := os.environ.get("SM_OUTPUT_DATA_DIR"):
         os.makedirs(outputs, exist_ok=True)
         for name in _OUTPUTS:

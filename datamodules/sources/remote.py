@@ -35,7 +35,9 @@ def without_secrets(url: str) -> str:
     """A URL without its password and its query, which is where signed links keep their key."""
     if not is_url(url):
         return url
-    url = re.sub(r"://[^/@]*@", "://", url)
+    # A password may hold an @ or a /. A name alone is a token over HTTP, and elsewhere a user or a container.
+    url = re.sub(r"://[^/@:]*:(?!\d*(?:/|$))[^@]*(?:@[^/@]*)*@", "://", url)
+    url = re.sub(r"(https?://)[^/]*@", r"\1", url)
     # Elsewhere a bare question mark belongs to a glob.
     return url.partition("?")[0] if url.startswith("http") else re.sub(r"\?[\w.-]+=.*", "", url)
 

@@ -54,11 +54,27 @@ class Sources:
         """The sources of `split`, for a message."""
         return ", ".join(without_secrets(located.source) for located, _ in self._groups(split))
 
+    def _named_and_unread(self, split: str) -> list[str]:
+        """Files beside unnamed shards that a word in their names keeps out, and that no other split reads."""
+        others = [other for other in ("train", "val", "test") if other != split and other in self.given]
+        given = {source for other in others for source in self.given[other]}
+        return [
+            without_secrets(file)
+            for located in self._locate(split)
+            if located.group_for(split) not in ("train", "val", "test") and located.source not in given
+            for group in others
+            if split != "train" or self.given[group]
+            for file in located.groups.get(group, [])
+            if isinstance(file, str) and file not in given
+        ]
+
     def notes(self, split: str) -> list[str]:
         """Files that were found and not read, or were read on the strength of their names."""
         notes = []
         if left_out := [name for located in self._locate(split) for name in located.left_out(split)]:
             notes.append(f"{split}: left out {_few(left_out)}, because other files there are named for this split.")
+        if unread := self._named_and_unread(split):
+            notes.append(f"{split}: left out {_few(unread)}, which by its name is another split's. Name it to read it.")
         for located, group in self._groups(split):
             names = [posixpath.basename(each) for each in located.groups[group] if isinstance(each, str)]
             if not self.given[split] and (odd := [name for name in names if not _PLAINLY_NAMED.match(name)]):

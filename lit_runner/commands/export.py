@@ -2,6 +2,7 @@
 
 import importlib
 from pathlib import Path
+from typing import Any
 
 from datamodules.cache import default_cache_dir
 from datamodules.sources.remote import fetch, is_url
@@ -12,7 +13,7 @@ from lit_runner.commands.parser import CommandParser
 from lit_runner.deploy.export import export, require_replaceable
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import BEST
+from lit_runner.runs.folder import BEST, RunFolder
 
 
 def run(command: str, args: list[str]) -> None:
@@ -29,13 +30,22 @@ def run(command: str, args: list[str]) -> None:
     require_replaceable(target)
     given = options.checkpoint
     path = fetch(given, default_cache_dir()) if is_url(given) else Path(given).expanduser()
-    path = path / BEST if path.is_dir() else path
+    changes: dict[str, Any] = {"pretrained": options.pretrained} if options.pretrained else {}
+    test_scores = None
+    if path.is_dir():
+        # As its own model folder has them: these may have changed since the best step.
+        if (record := RunFolder(path).read_record()) and record.finished:
+            test_scores = record.test_scores
+            changes |= {name: value for name in ("num_beams", "max_new_tokens") if (value := record.finished[name])}
+        path /= BEST
     checkpoint = read_checkpoint(path, verify=True)
     if options.module:
         try:
             importlib.import_module(options.module)
         except ImportError as error:
             raise UsageError(f"--module: {error}. Put its folder on PYTHONPATH.") from None
-    module = TextModule.load_from_checkpoint(path, **({"pretrained": options.pretrained} if options.pretrained else {}))
-    export(module, model_card(module, checkpoint), target)
+    module = TextModule.load_from_checkpoint(path, **changes)
+    if module.backbone.lora_rank and Path(module.backbone.pretrained).resolve().is_relative_to(target):
+        raise UsageError(f"{options.folder} is the base that this LoRA checkpoint needs. Export to another folder.")
+    export(module, model_card(module, checkpoint, test_scores), target)
     console.say(f"Wrote step {checkpoint['global_step']:,} to {options.folder}")

@@ -17,7 +17,7 @@ from lit_models.checkpoints import read_checkpoint
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
 from lit_runner.commands.precompile import collect_graphs
-from lit_runner.deploy.export import CARD, export
+from lit_runner.deploy.export import CARD, export, is_whole
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
 from lit_runner.hardware import neuron
@@ -139,7 +139,7 @@ class _Fit:
         return next((each for each in self.trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
 
     def _has_results(self, start: resume.Start) -> bool:
-        return start.record.finished == self._outputs(start.step) and (self.folder / MODEL).is_dir()
+        return start.record.finished == self._outputs(start.step) and is_whole(self.folder / MODEL)
 
     def _announce(self, start: resume.Start) -> None:
         trainer, total = self.trainer, position.total_steps(self.trainer)
@@ -169,12 +169,16 @@ class _Fit:
         total = position.total_steps(self.trainer)
         record.step, record.finished, record.total_steps = start.step, None, None if math.isinf(total) else int(total)
         record.examples = {name: len(split.examples) for name, split in self.data.splits.items()}
-        record.warnings = self.data.warnings
+        record.warnings, record.test_scores = self.data.warnings, {}
         folder.write_record(record)
         folder.write_config(self.settings.nested)
         history = start.checkpoint and start.checkpoint.parent.with_name(METRICS)
         if start.branches and history and history.exists() and history.resolve() != (folder / METRICS).resolve():
             atomic.copy_file(history, folder / METRICS)
+            for path in (
+                path for part in ("samples", "specialization") for path in history.parent.glob(f"{part}/step-*")
+            ):
+                atomic.copy_file(path, folder / path.parent.name / path.name)
         jsonl.rewind(folder / METRICS, start.step if start.checkpoint else -1)
         folder.publish(start.step)
 
@@ -201,7 +205,8 @@ class _Fit:
                 self.model, datamodule=self.data, ckpt_path=path, weights_only=True, verbose=False
             )
             console.say(f"Test: {console.scores(scores)}. Predictions: {self.folder.shown(TEST_PREDICTIONS)}")
-            ranks.first(lambda: atomic.write_text(self.folder / MODEL / CARD, self._card(dict(scores))))
+            start.record.test_scores = {name: value for name, value in scores.items() if name != "step"}
+            ranks.first(lambda: atomic.write_text(self.folder / MODEL / CARD, self._card(start.record.test_scores)))
         start.record.finished = self._outputs(self.trainer.global_step)
         ranks.first(lambda: self._show(start))
 
@@ -222,6 +227,7 @@ class _Fit:
                 logger.log_model_folder(self.folder / MODEL)
         if watching.write_report(self.folder):
             console.say(f"Report: {self.folder.shown(REPORT)}")
+        self.folder.publish(self.trainer.global_step)  # The model does not wait for W&B's uploads.
 
     def _say_result(self, best: Score | None) -> None:
         if best is not None:

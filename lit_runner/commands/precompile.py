@@ -2,10 +2,12 @@
 
 import logging
 import tempfile
+from typing import Any
 
+from lightning import Callback, Trainer
 from lightning.pytorch.strategies import Strategy
 
-from callbacks import Throughput
+from callbacks import Samples, Specialization, Throughput
 from lit_models.losses import LossTally
 from lit_runner import session
 from lit_runner.cli import TextCLI
@@ -21,6 +23,11 @@ class _UncheckedTally(LossTally):
         pass
 
 
+class _ValidateAtTheEnd(Callback):
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        trainer.should_stop |= trainer.global_step == trainer.max_steps  # Lightning validates before it stops.
+
+
 def collect_graphs(cli: TextCLI) -> None:
     """Train and validate, and write nothing but the compiler's cache. A run in the folder is left as it is."""
     log.info("neuron_parallel_compile is collecting graphs: the numbers mean nothing, and nothing is saved.")
@@ -28,8 +35,11 @@ def collect_graphs(cli: TextCLI) -> None:
     model.losses = _UncheckedTally()
     with tempfile.TemporaryDirectory() as scratch:
         cli.config_init.trainer.default_root_dir, cli.config_init.trainer.logger = scratch, False
-        trainer = session.build_trainer(cli, session.find_run_folder(cli), [Throughput()])
+        trainer = session.build_trainer(
+            cli, session.find_run_folder(cli), [Throughput(), Samples(), _ValidateAtTheEnd()]
+        )
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, Specialization):
+                callback.dirpath = scratch
         with started(trainer, model, data.cache_dir / "received"):
             trainer.fit(model, datamodule=data)
-            if "val" in data.splits:
-                trainer.validate(model, datamodule=data, verbose=False)

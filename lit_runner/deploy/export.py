@@ -1,5 +1,6 @@
 """A model folder that stands alone, or SageMaker's archive of one."""
 
+import logging
 import re
 import shutil
 import tarfile
@@ -10,6 +11,8 @@ from callbacks import atomic
 from lit_models import TextModule
 from lit_runner.deploy import inference
 from lit_runner.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 CARD = "README.md"
 # torch is left to the container, whose build suits its hardware.
@@ -26,18 +29,39 @@ def is_archive(target: Path) -> bool:
     return target.name.endswith((".tar.gz", ".tgz"))
 
 
+def is_whole(folder: Path) -> bool:
+    """Whether a folder has a model's main files. A copy from a store may lack the large one."""
+    return all(
+        any(folder.glob(name)) for name in (inference.SETTINGS_FILE, "config.json", "*.safetensors", "code/*.py")
+    )
+
+
+def _foreign_files(folder: Path) -> list[str]:
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+    return sorted(name for name in names if not _EXPORTED.fullmatch(name) and ".sagemaker-upload" not in name)
+
+
+def _is_export(target: Path) -> bool:
+    if target.is_dir():
+        return (target / inference.SETTINGS_FILE).exists() or not any(target.iterdir())
+    try:
+        with tarfile.open(target) as archive:
+            return any(member.name.removeprefix("./") == inference.SETTINGS_FILE for member in archive)
+    except (tarfile.TarError, EOFError, OSError):
+        return False
+
+
 def require_replaceable(target: Path) -> None:
     """An export takes the place of an earlier one, and of nothing else."""
-    if target.exists() and target.is_dir() == is_archive(target):
-        raise UsageError(f"{target} is a {'folder' if target.is_dir() else 'file'}. Export to another name.")
-    if not target.is_dir():
+    if not target.exists():
         return
+    if target.is_dir() == is_archive(target):
+        raise UsageError(f"{target} is a {'folder' if target.is_dir() else 'file'}. Export to another name.")
     if target.is_mount() or Path.cwd().is_relative_to(target):
         raise UsageError(f"{target} is in use as a mount or as the working directory. Export to a folder inside it.")
-    files = sorted(path.relative_to(target).as_posix() for path in target.rglob("*") if not path.is_dir())
-    foreign = [name for name in files if not _EXPORTED.fullmatch(name) or inference.SETTINGS_FILE not in files]
-    if foreign:
-        raise UsageError(f"{target / foreign[0]} would be lost: no export wrote it. Move it, or export elsewhere.")
+    lost = [target / name for name in _foreign_files(target)] if _is_export(target) else [target]
+    if lost:
+        raise UsageError(f"{lost[0]} would be lost: no export wrote it. Move it, or export elsewhere.")
 
 
 def _fill(folder: Path, module: TextModule, card: str) -> None:
@@ -53,6 +77,16 @@ def export(module: TextModule, card: str, target: Path) -> None:
     if not is_archive(target):
         with atomic.replacing_folder(target) as partial:
             _fill(partial, module, card)
+            if kept := [name for name in _foreign_files(target) if not (partial / name).exists()]:
+                log.warning(
+                    "%s holds %d file(s) of yours, such as %s. They stay beside the new weights.",
+                    target,
+                    len(kept),
+                    kept[0],
+                )
+            for name in kept:
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(target / name, partial / name, follow_symlinks=False)
         return
     with atomic.replacing(target) as file, tempfile.TemporaryDirectory(dir=target.parent, prefix=".export") as scratch:
         _fill(Path(scratch), module, card)

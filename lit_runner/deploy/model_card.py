@@ -82,7 +82,6 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
         name: round(float(value), 4)
         for name, value in (checkpoint[KEY].get("scores", {}) | (test_scores or {})).items()
     }
-    scores.pop("step", None)
     shown = {
         name: value
         for name, value in settings.items()

@@ -18,6 +18,13 @@ Result = TypeVar("Result")
 _SEND_BYTES = 2**26
 
 
+def host_vote(decision: bool, unanimous: bool, group: Any = None) -> bool:
+    """Whether all ranks, or any, decide so. Over gloo it needs no read from a device."""
+    votes = torch.tensor(int(decision))
+    torch.distributed.all_reduce(votes, group=group)
+    return int(votes) >= (torch.distributed.get_world_size() if unanimous else 1)
+
+
 class Ranks:
     """With one process each method simply does the work."""
 

@@ -40,14 +40,15 @@ def _accelerator(name: Any, folder: RunFolder) -> tuple[Any, str]:
         neuron.keep_compiler_cache(folder)
         if neuron.is_native():
             return neuron.NeuronAccelerator(), "neuron"
-        if os.environ.setdefault("PJRT_DEVICE", "NEURON") != "NEURON":
-            raise UsageError(f"PJRT_DEVICE={os.environ['PJRT_DEVICE']} would keep the run off Trainium. Unset it.")
     if name in ("xla", "tpu", "neuron"):
         kind = xla.pjrt_device(name).lower()
         if kind == "neuron":
             neuron.keep_compiler_cache(folder)
-        if name == "tpu" and kind != "tpu":
-            raise UsageError(f"torch-xla runs on {kind.upper()} here, not on a TPU. Use --trainer.accelerator xla.")
+        if name not in ("xla", kind):
+            raise UsageError(
+                f"torch-xla runs on {kind.upper()} here, not on a {name.upper()} device. "
+                "Check PJRT_DEVICE, or use --trainer.accelerator xla."
+            )
         return XLAAccelerator() if kind == "tpu" else xla.PjrtAccelerator(), f"xla:{kind}"
     if name == "npu":
         name = AscendAccelerator()

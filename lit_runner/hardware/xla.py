@@ -11,6 +11,7 @@ from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.plugins import XLAPrecision
 from torch import Tensor, nn
 
+from lit_runner import hardware
 from lit_runner.errors import UsageError
 
 _PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed"}
@@ -35,7 +36,6 @@ def pjrt_device(accelerator: str) -> str:
             f"--trainer.accelerator {accelerator} needs torch-xla, in the same version as torch: "
             "pip install torch==2.9.0 torch-xla==2.9.0, or 'torch-xla[tpu]==2.9.0' on a TPU."
         )
-    asked = "PJRT_DEVICE" in os.environ
     try:
         from torch_xla import runtime
     except ImportError as error:
@@ -43,7 +43,7 @@ def pjrt_device(accelerator: str) -> str:
             f"torch-xla does not load beside torch {torch.__version__} ({str(error)[:100]}). "
             "Install the same version of both."
         ) from None
-    if not asked and runtime.device_type() == "CPU":
+    if not hardware.PJRT_DEVICE_IS_GIVEN and runtime.device_type() == "CPU":
         raise UsageError(
             "torch-xla found no device. For a TPU, pip install 'torch-xla[tpu]'; for Trainium, torch-neuronx. "
             "To run XLA on the CPU, set PJRT_DEVICE=CPU."

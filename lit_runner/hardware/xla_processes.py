@@ -1,13 +1,16 @@
 """Several XLA devices, each in a process of its own."""
 
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed
+from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy, XLAStrategy
 from torch import Tensor
 
 from lit_runner.errors import UsageError
+from lit_runner.hardware.ranks import host_vote
 
 
 class XLAProcessStrategy(XLAStrategy):
@@ -19,11 +22,11 @@ class XLAProcessStrategy(XLAStrategy):
     """
 
     def __init__(self, **options: Any) -> None:
-        # Every process builds the same weights from the seed.
         super().__init__(sync_module_states=False, **options)
         self.cluster_environment = None  # Lightning then detects torchrun or SLURM.
         self._start_method = "popen"
         self._process_group_backend = "gloo"
+        self._timeout = timedelta(hours=4)  # A host waits for as long as another one compiles.
         self._launched = True
         self._joined = False
 
@@ -57,6 +60,14 @@ class XLAProcessStrategy(XLAStrategy):
             )
         self._joined = True
 
+    def setup(self, trainer: Trainer) -> None:
+        """Start from rank 0's weights, while they are still on the host."""
+        assert self.model is not None
+        if trainer.state.fn == "fit":
+            for parameter in self.model.parameters():
+                torch.distributed.broadcast(parameter.detach(), 0)
+        super().setup(trainer)
+
     def process_dataloader(self, dataloader: object) -> Any:
         """Leave the loader alone: torch-xla's would end graphs at places of its own."""
         return dataloader
@@ -73,5 +84,4 @@ class XLAProcessStrategy(XLAStrategy):
 
     def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
         """Vote on the hosts."""
-        votes = int(self.reduce(torch.tensor(int(decision)), reduce_op="sum"))
-        return votes == self.world_size if all else votes > 0
+        return host_vote(decision, all)

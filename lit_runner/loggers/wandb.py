@@ -19,6 +19,7 @@ from callbacks.best_checkpoint import is_better_lower
 log = logging.getLogger(__name__)
 
 _ONLINE_TIMEOUT_SECONDS = 30
+_UPLOAD_SECONDS = 1800
 
 
 @dataclass
@@ -138,6 +139,8 @@ def _start_run(mode: str, options: WandbOptions, folder: Path, name: str, run_id
         "silent": True,
         "console": "off",
         "init_timeout": _ONLINE_TIMEOUT_SECONDS,
+        # By default it waits for ever for a server that has gone. wandb sync sends what is left.
+        "finish_timeout": _UPLOAD_SECONDS if options.log_model else 2 * _ONLINE_TIMEOUT_SECONDS,
     }
     if mode == "offline":
         # Its probes of the machine can ask a cloud's metadata service, and offline means no network.

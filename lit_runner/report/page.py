@@ -28,6 +28,9 @@ def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
     scores = [name for name in logged if name.startswith("eval_") and name != "eval_loss"]
     scores.sort(key=lambda name: name != (runs[0].record.best or {}).get("metric"))
 
+    if any((run.record.best or {}).get("metric") == "train_epoch_loss" for run in runs):
+        scores.insert(0, "train_epoch_loss")
+
     def pictures(names: list[str]) -> list[Picture]:
         groups = [[name] for name in names]
         # One run shows a score of training and of validation together. Several need the colours for themselves.
@@ -47,7 +50,7 @@ def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
 
 def _summary(run: Run) -> dict[str, Any]:
     record, step = run.record, run.record.best["step"] if run.record.best else -1
-    scores = run.values_at(step, "eval_") | run.values_at(step, "test_")
+    scores = run.values_at(step, "eval_") | (record.test_scores or run.values_at(step, "test_"))
     of_all = f" of {record.total_steps:,}" if record.total_steps and record.total_steps != run.step else ""
     return {
         "name": run.name,

@@ -9,12 +9,14 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from lit_runner.report.runs import Curve, Run
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#444444"]
+COLOURS += [to_hex(colour) for colour in matplotlib.colormaps["tab20b"](range(20))]  # For the trials of a sweep.
 _MOST_POINTS = 400
 _MOST_MARKERS = 30
 

@@ -58,6 +58,7 @@ class RunRecord:
         finished: What the model folder and the test were made from, once they are done.
         total_steps: Where the run is to end, if that is known.
         best: The "step", "metric" and "value" of `best.ckpt`.
+        test_scores: Those of `best.ckpt`, once the run has finished.
         examples: The size of each split.
         warnings: What reading the data found.
     """
@@ -68,6 +69,7 @@ class RunRecord:
     finished: dict[str, Any] | None = None
     total_steps: int | None = None
     best: dict[str, Any] | None = None
+    test_scores: dict[str, float] = field(default_factory=dict)
     examples: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     format: int = _FORMAT
@@ -78,7 +80,8 @@ class RunRecord:
         try:
             fields = json.loads(text)
             if fields["format"] <= _FORMAT:
-                return cls(**fields)
+                # A field that a later version adds within one format can be done without.
+                return cls(**{name: value for name, value in fields.items() if name in cls.__dataclass_fields__})
         except (ValueError, TypeError, KeyError):
             raise UsageError(
                 f"{name} is damaged. Delete it: the run continues from its checkpoints without it."

@@ -33,7 +33,7 @@ def test_host_attention_equals_sdpa_when_it_drops_nothing(models, monkeypatch, n
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda values, *_, **__: values)
     for folder, rate in (("ours", 0.5), ("stock", 0.0)):
         run("fit", *task(name, models, run_dir=folder, model__dropout=rate, trainer__max_steps=1))
-    assert 4 in draws
+    assert draws
     for metric in ("train_loss", "grad_norm"):
         assert logged("ours", metric) == pytest.approx(logged("stock", metric), rel=1e-5)
 
@@ -87,3 +87,14 @@ def test_a_compiled_run_equals_a_plain_one_and_compiles_each_shape_once(models, 
     assert max(map(len, CountGraphs.seen.values())) > 1
     for ours, theirs in zip(logged("run"), logged("plain"), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-4)
+
+
+def test_host_attention_has_the_gradients_of_its_own_output():
+    def attend(*tensors):
+        torch.manual_seed(0)
+        return host_dropout._Attention.apply(*tensors, 0.3)
+
+    shapes = [(2, 3, 4), (2, 5, 4), (2, 5, 4), (2, 3, 5)]
+    assert torch.autograd.gradcheck(
+        attend, [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    )

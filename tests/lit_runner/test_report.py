@@ -9,7 +9,18 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from lit_runner.report.runs import read_curves
-from tests.support import TASKS, Interrupt, exit_status, logged, refusal, run, task, with_callback, write_csv
+from tests.support import (
+    TASKS,
+    Interrupt,
+    exit_status,
+    logged,
+    refusal,
+    run,
+    sample_part,
+    task,
+    with_callback,
+    write_csv,
+)
 
 SCRIPT = "<script>document.title='ran'</script><img src=http://127.0.0.1:9/a> $\\bad{$"
 
@@ -118,3 +129,10 @@ def test_curves_are_in_order_of_step_and_pass_over_damage(caplog):
             "a": [[1, 2], [2.5, 3]]
         }
     assert caplog.text.count("1 damaged line") == 1
+
+
+def test_the_test_scores_are_shown_when_the_best_step_is_not_the_last(models):
+    options = {"model__lr": 0.0, "val_every_n_steps": 1, "data__test": sample_part("classification", "val")}
+    run("fit", *task("classification", models, trainer__max_steps=2, **options))
+    assert json.loads(Path("run/run.json").read_text())["best"]["step"] == 1
+    assert "<dt>test_acc</dt>" in Path("run/report.html").read_text()

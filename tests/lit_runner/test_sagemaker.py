@@ -13,6 +13,7 @@ import pytest
 import yaml
 from lightning import Callback
 
+from datamodules.sources.splits import Sources
 from lit_runner import sagemaker
 from tests.support import (
     ROOT,
@@ -26,6 +27,7 @@ from tests.support import (
     sample_part,
     spawn,
     task,
+    write_csv,
 )
 from tests.wandb_file import OfflineRun
 
@@ -131,7 +133,8 @@ def test_a_classifier_trains_on_two_hosts_as_on_one(models):
         for index, host in enumerate(hosts)
     ]
     try:
-        assert "on 2 x cpu" in [finish(job) for job in jobs][0]
+        first, _ = map(finish, jobs)
+        assert "on 2 x cpu" in first
     finally:
         for job in jobs:
             with suppress(ProcessLookupError):
@@ -206,3 +209,12 @@ def test_channels_become_options(job, models, caplog):
     assert "channel code" not in caplog.text
     os.environ["TORCHELASTIC_RUN_ID"] = "none"
     assert "--trainer.num_nodes=2" not in sagemaker.job_arguments()
+
+
+def test_a_file_that_its_name_keeps_out_of_a_channel_is_reported():
+    for name in ("train/tickets.csv", "train/dev_tickets.csv", "val/more.csv", "val/test.csv"):
+        write_csv(name, [("a", "b")])
+    sources = Sources({"train": "train", "val": "val", "test": None}, Path("cache"))
+    assert "dev_tickets.csv" in sources.notes("train")[0]
+    assert "test.csv" in sources.notes("val")[0]
+    assert Sources({"train": "train", "val": None, "test": None}, Path("cache")).notes("train") == []

@@ -212,7 +212,7 @@ def test_bf16_is_near_fp32_and_not_equal_to_it(models, name, precision):
 
 def test_lora_recomputation_and_watched_heads_equal_the_cpu(models):
     args = steady("qna", models, model__lora_rank=2, model__gradient_checkpointing=True, trainer__max_steps=3)
-    for more in (["--run_dir=cpu"], [XLA]):
+    for more in (["--run_dir=cpu"], [XLA, "--model.compile=true"]):
         run("fit", *args, "--data.test=null", with_callback(Specialization), *more)
     assert_same_metrics("run", "cpu")
 
@@ -225,11 +225,13 @@ def test_a_precompile_pass_leaves_the_run_folder_alone(models, monkeypatch):
     assert os.listdir() == []
 
 
-def test_what_xla_cannot_do_is_refused(models, capsys):
+def test_what_xla_cannot_do_is_refused(models, capsys, monkeypatch):
     args = task("qna", models)
     assert "not on a TPU" in refusal(capsys, "fit", *args, "--config=hardware/tpu", "--trainer.accelerator=tpu")
     assert "bf16-mixed" in refusal(capsys, "fit", *args, XLA, "--trainer.precision=16-mixed")
     assert "fsdp2 does not run on xla" in refusal(capsys, "fit", *args, XLA, "--trainer.strategy=fsdp2")
+    monkeypatch.setattr("lit_runner.hardware.PJRT_DEVICE_IS_GIVEN", False)  # As if torch-xla had chosen the CPU.
+    assert "found no device" in refusal(capsys, "fit", *args, XLA)
 
 
 def test_two_processes_equal_one_with_gloo_in_place_of_the_devices_link(models):

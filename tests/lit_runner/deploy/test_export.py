@@ -39,7 +39,13 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
         task_model := models[{"classification": "bert", "translation": "mbart50"}.get(name, "flan")], "base"
     )
     options = {"data__prefix": "the question: ", "model__num_beams": 2} if name == "qna" else {}
-    options["model__lr"] = 1e-5 if name == "translation" else 0.003  # Or it learns only to end at once.
+    if name == "translation":  # It takes this much for it to write more than its language's code.
+        options = {
+            "model__lr": 0.02,
+            "model__num_beams": 1,
+            "trainer__max_epochs": 5,
+            "checkpoint__monitor": "eval_loss",
+        }
     run("fit", *task(name, models, model__pretrained=base, data__max_input_length=32, **options))
     Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in TEXTS))
     run("predict", "--config=run/config.yaml", "--data.predict=texts.jsonl", "--data.input_column=text")
@@ -132,6 +138,9 @@ def test_an_export_replaces_only_an_export_and_only_when_it_is_whole(models, cap
     assert "no such checkpoint" in refusal(capsys, "export", "absent.ckpt", "other")
     assert "Give FOLDER" in refusal(capsys, "export", "run")
     Path("out/notes.txt").unlink()
+    Path("data.tar.gz").write_text("mine")
+    assert "data.tar.gz would be lost" in refusal(capsys, "export", "run", "data.tar.gz")
+    Path("data.tar.gz").unlink()
     before = contents("out")
 
     def full_disk(*_):
@@ -154,3 +163,26 @@ def test_a_folder_is_swapped_in_one_step(monkeypatch):
     with pytest.raises(SaveError), atomic.replacing_folder(Path("model")) as partial:
         (partial / "absent" / "file").touch()
     assert os.listdir("model") == ["new"]
+
+
+def test_an_export_does_not_replace_the_base_of_its_own_adapters(models, capsys):
+    run("fit", *task("qna", models, trainer__max_steps=1))
+    run(
+        "fit",
+        *task("qna", models, trainer__max_steps=1, model__pretrained="run/model", model__lora_rank=2, run_dir="lora"),
+    )
+    assert "is the base" in refusal(capsys, "export", "lora", "run/model")
+
+
+def test_a_model_folder_is_made_again_with_new_settings_or_lost_weights_and_keeps_the_users_files(models):
+    args = task("qna", models, trainer__max_steps=1, data__test=sample_part("qna", "val"))
+    run("fit", *args)
+    Path("run/model/LICENSE").write_text("mine")
+    run("fit", *args, "--model.num_beams=2")
+    Path("run/model/model.safetensors").unlink()
+    run("fit", *args, "--model.num_beams=2")
+    for _ in range(2):
+        run("export", "run", "out.tgz")
+    run("export", "run", "out")
+    assert hf.GenerationConfig.from_pretrained("out").num_beams == 2
+    assert contents("run/model") == contents("out") | {Path("LICENSE"): b"mine"}
