@@ -20,23 +20,25 @@ def peak_memory_gib(device: torch.device) -> float:
 
 
 class Throughput(Callback):
-    """Logs speed, padding and memory with `train_loss`, over all devices. Validation time is left out."""
+    """Logs speed, padding and memory with `train_loss`, over all devices. A validation and its save are left out."""
 
     def __init__(self) -> None:
         self._examples = self._tokens = self._slots = 0
-        self._since = self._paused_at = time.perf_counter()
+        self._since = time.perf_counter()
+        self._paused_at: float | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Start the clock."""
-        self._since = time.perf_counter()
+        self._since, self._paused_at = time.perf_counter(), None
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Pause the clock."""
         self._paused_at = time.perf_counter()
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Let the clock run again."""
-        self._since += time.perf_counter() - self._paused_at
+        if self._paused_at is not None:
+            self._since, self._paused_at = self._since + time.perf_counter() - self._paused_at, None
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int

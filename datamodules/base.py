@@ -1,6 +1,7 @@
 """What all data modules share: from sources, through the token cache, to splits."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -213,7 +214,10 @@ class TextDataModule(PlannedDataModule):
 
         def build() -> tuple[Iterable[tuple[Encoded | None, ...]], Account]:
             records = self.records(split, shards, reader)
-            counted = tqdm(records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False)
+            pause = 0.1 if sys.stderr.isatty() else 30  # A log file gets every redrawing.
+            counted = tqdm(
+                records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False, mininterval=pause
+            )
             return ordered_map(encode_both, in_runs(counted), self.num_workers), reader.account
 
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]

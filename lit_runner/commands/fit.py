@@ -26,7 +26,7 @@ from lit_runner.loggers import jsonl
 from lit_runner.loggers.tensorboard import require_tensorboard
 from lit_runner.loggers.wandb import SafeWandbLogger
 from lit_runner.runs import resume, watching
-from lit_runner.runs.folder import BEST, METRICS, MODEL, REPORT, TEST_PREDICTIONS
+from lit_runner.runs.folder import BEST, METRICS, MODEL, REPORT, TEST_PREDICTIONS, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -172,26 +172,24 @@ class _Fit:
         record.warnings, record.test_scores = self.data.warnings, {}
         folder.write_record(record)
         folder.write_config(self.settings.nested)
-        history = start.checkpoint and start.checkpoint.parent.with_name(METRICS)
-        if start.branches and history and history.exists() and history.resolve() != (folder / METRICS).resolve():
-            atomic.copy_file(history, folder / METRICS)
-            for path in (
-                path for part in ("samples", "specialization") for path in history.parent.glob(f"{part}/step-*")
-            ):
-                atomic.copy_file(path, folder / path.parent.name / path.name)
+        if start.branches and start.checkpoint:
+            resume.copy_history(start.checkpoint.parent.parent, folder)
         jsonl.rewind(folder / METRICS, start.step if start.checkpoint else -1)
         folder.publish(start.step)
 
         def after_save(step: int) -> None:
-            record.step, best = step, self.saver.best
-            if best and not math.isnan(best.value):
-                record.best = {"step": best.step, "metric": best.metric, "value": best.value}
-            folder.write_record(record)
+            record.step = step
+            self._write_record(record)
             folder.publish(step)
 
         self.saver.after_save.append(after_save)
         closing.push(lambda kind, *_: folder.publish() if kind is None or issubclass(kind, Stopped) else None)
         self.trainer.loggers = [*watching.start_loggers(self.cli, folder, record, closing), *self.trainer.loggers]
+
+    def _write_record(self, record: RunRecord) -> None:
+        if (best := self.saver.best) and not math.isnan(best.value):
+            record.best = {"step": best.step, "metric": best.metric, "value": best.value}
+        self.folder.write_record(record)
 
     # After training.
 
@@ -221,7 +219,7 @@ class _Fit:
         return model_card(self.model, read_checkpoint(self.folder / BEST), test_scores)
 
     def _show(self, start: resume.Start) -> None:
-        self.folder.write_record(start.record)
+        self._write_record(start.record)
         for logger in self.trainer.loggers:
             if isinstance(logger, SafeWandbLogger) and self.cli.wandb.log_model:
                 logger.log_model_folder(self.folder / MODEL)

@@ -75,7 +75,7 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
         "steps": checkpoint["global_step"],
     }
     data = {
-        split: {"source": settings.get(f"data.{split}") or "with train", "examples": count}
+        split: {"source": settings.get(f"data.{split}") or "part of the train source", "examples": count}
         for split, count in run.get("examples", {}).items()
     }
     scores = {

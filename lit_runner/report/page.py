@@ -43,8 +43,7 @@ def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
 
     return {
         "Loss and scores": pictures(["eval_loss", *scores]),
-        "Optimiser": pictures(["learning_rate", "grad_norm"]),
-        "Speed": pictures(_SPEED),
+        "Optimiser and speed": pictures(["learning_rate", "grad_norm", *_SPEED]),
     }
 
 

@@ -70,10 +70,10 @@ def curve_picture(runs: list[Run], metrics: list[str]) -> Picture:
     axes.xaxis.set(
         major_locator=MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]), major_formatter=EngFormatter(sep="")
     )
-    axes.yaxis.set_major_formatter("{x:,.5g}")
+    axes.yaxis.set_major_formatter("{x:.1e}" if metrics == ["learning_rate"] else "{x:,.6g}")
     if not metrics[0].startswith(("train_", "eval_")):  # Or a steady speed would look wild.
-        axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+        axes.set_ylim(-0.03 * axes.get_ylim()[1], 1.08 * axes.get_ylim()[1])
     axes.tick_params(labelsize=9, color="#bbbbbb")
     axes.grid(color="#ececec")
     axes.spines[:].set_visible(False)
-    return as_picture(figure, " and ".join(metrics))
+    return as_picture(figure, metrics[0] if len(metrics) == 1 else metrics[0].removeprefix("train_"))

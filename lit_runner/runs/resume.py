@@ -10,6 +10,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
+from callbacks import atomic
 from callbacks.best_checkpoint import best_score
 from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
@@ -200,6 +201,14 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
     # Until a branch first saves, its last.ckpt is a copy of the other run's.
     branches = record.origin == f"{stamped}@{own['global_step']}"
     return Start(record, given or (folder / LAST).absolute(), own["global_step"], branches=branches)
+
+
+def copy_history(other: Path, folder: RunFolder) -> None:
+    """Give a branch the metrics and pictures of the run folder that it comes from."""
+    if other.resolve() != folder.path.resolve():
+        for pattern in (METRICS, "samples/step-*", "specialization/step-*"):
+            for path in other.glob(pattern):
+                atomic.copy_file(path, folder.path / path.relative_to(other))
 
 
 def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start: Start, folder: RunFolder) -> None:

@@ -63,11 +63,9 @@ def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name
     page, best = opened("run/report.html"), json.loads(Path("run/run.json").read_text())["best"]
     assert best["value"] == logged("run", best["metric"])[best["step"]]
     assert page.inner_text(".best").startswith(f"Best {best['metric']} {best['value']:.2f}"[:-1])
-    assert page.inner_text(".best").endswith(f"at step {best['step']}")
+    assert page.inner_text(".best").split()[-2:] == ["step", str(best["step"])]
     own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
-    assert {"train_loss and eval_loss", "learning_rate", "examples_per_second", own.get(name, "eval_bleu")} <= set(
-        pictures(page)
-    )
+    assert {"loss", "learning_rate", "examples_per_second", own.get(name, "eval_bleu")} <= set(pictures(page))
     scores = [float(text) for text in page.locator(".examples").first.locator("td.number").all_inner_texts()]
     assert scores == sorted(scores) != []
     assert "model.lr\t0.003" in page.inner_text("body")

@@ -1,0 +1,37 @@
+"""Runs that a release has stored open, continue and serve in every later one. The archives are never made again."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from lit_models import TextModule
+from lit_runner.deploy import inference
+from tests.support import TASKS, logged, read_jsonl, run
+
+ARCHIVES = sorted((Path(__file__).parent / "stored").glob("format-*.tar.xz"))
+
+
+@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_stored_run(archive, name):
+    """Each task has `stopped`, a run halted at step 3; `finished`, the same run at its end; and their `data`."""
+    with tarfile.open(archive) as files:
+        files.extractall(filter="data")
+    (data,) = Path(name).glob("data.*")
+    sources = [f"--data.{split}={data}" for split in ("train", "val", "test")]
+    run("fit", f"--config={name}/stopped/config.yaml", *sources)
+    for ours, stored in zip(logged(f"{name}/stopped"), logged(f"{name}/finished"), strict=True):
+        assert {key: ours[key] for key in stored} == pytest.approx(stored, abs=1e-3)
+
+    assert TextModule.load_from_checkpoint(f"{name}/finished/checkpoints/best.ckpt").task == name
+    run("export", f"{name}/finished", "again")
+    run("report", f"{name}/finished")
+    request, expected = json.loads(Path(name, "exchange.json").read_text())
+    for folder in (f"{name}/finished/model", "again"):
+        response = inference.predict_fn(inference.input_fn(json.dumps(request), None), inference.model_fn(folder))
+        assert response == (
+            [pytest.approx(row, abs=1e-4) for row in expected] if name == "classification" else expected
+        )
+    assert read_jsonl(f"{name}/stopped/test_predictions.jsonl")
