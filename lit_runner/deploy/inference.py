@@ -132,14 +132,15 @@ def _parsed(body: str | bytes | bytearray, content_type: str | None) -> Any:
     header["content-type"] = content_type or "application/json"
     if header.get_content_type() != "application/json":
         raise RequestError(f"The content type must be application/json, not {str(content_type)[:100]!r}.", 415)
-    charset = header.get_content_charset() or "utf-8"
+    charset = header.get_content_charset("")
     try:
-        text = body if isinstance(body, str) else bytes(body or b"").decode(charset)
-        return json.loads(text.removeprefix("\ufeff"))
+        if charset and not isinstance(body, str):
+            body = body.decode(charset)
+        return json.loads(body.removeprefix("\ufeff") if isinstance(body, str) else body)
     except LookupError:
         raise RequestError(f"The charset {charset[:100]!r} is not known. Use utf-8.", 415) from None
     except UnicodeError:
-        raise RequestError(f"The body is not valid {charset}.") from None
+        raise RequestError(f"The body is not valid {charset or 'utf-8'}.") from None
     except (ValueError, RecursionError) as error:
         raise RequestError(f"The body is not valid JSON: {str(error)[:200]}.") from None
 

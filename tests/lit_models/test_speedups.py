@@ -4,9 +4,10 @@ import pytest
 import torch
 import transformers as hf
 from torch._dynamo.utils import counters
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from datamodules import QnADataModule
-from lit_models import T5QnA, host_dropout
+from datamodules import QnADataModule, TranslationDataModule
+from lit_models import T5QnA, Translator, host_dropout
 from lit_models.greedy import shrinking_greedy
 from tests.support import Recorder, logged, run, task, trainer, with_callback
 
@@ -98,3 +99,31 @@ def test_host_attention_has_the_gradients_of_its_own_output():
     assert torch.autograd.gradcheck(
         attend, [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
     )
+
+
+class WidestLogits(TorchDispatchMode):
+    """The most rows of any tensor that has a column for each token of the vocabulary."""
+
+    def __init__(self, vocabulary):
+        super().__init__()
+        self.vocabulary, self.rows = vocabulary, 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.dim() > 1 and result.shape[-1] == self.vocabulary:
+            self.rows = max(self.rows, result.numel() // self.vocabulary)
+        return result
+
+
+def test_with_mbarts_vocabulary_the_logits_of_a_batch_are_never_whole(models):
+    module = Translator(models["mbart25"], from_scratch=True, config_overrides={"vocab_size": 250_027})
+    data = TranslationDataModule(train="sample:translation", global_batch_size=20)
+    data.connect(module, "fit")
+    data.load("fit")
+    module.configure_model()
+    batch = next(iter(data.train_dataloader()))
+    with WidestLogits(250_027) as watched:
+        module.training_loss(batch).backward()
+        with torch.no_grad():
+            module.assess(batch)
+    assert 32 < watched.rows <= 128 < batch.step_targets / 2

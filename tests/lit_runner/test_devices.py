@@ -66,6 +66,10 @@ def assert_close_runs(ours, theirs):
     predictions = [read_jsonl(f"{folder}/test_predictions.jsonl") for folder in (ours, theirs)]
     for our_row, their_row in zip(*predictions, strict=True):
         assert our_row == pytest.approx(their_row, abs=1e-4), ours
+    for path in Path(theirs, "samples").iterdir():
+        own, other = (json.loads(each.read_text()) for each in (Path(ours, "samples", path.name), path))
+        assert own["confusion"] == other["confusion"]
+        assert own["followed"] == [pytest.approx(record, abs=1e-3) for record in other["followed"]], ours
     torch.testing.assert_close(checkpoint(ours)["state_dict"], checkpoint(theirs)["state_dict"], atol=1e-4, rtol=0)
 
 
@@ -133,6 +137,7 @@ def test_two_nodes_that_share_no_folder_equal_one_process(models):
     assert_close_runs("node0/run", "one")
     assert len(read_jsonl("node0/run/predictions.jsonl")) == 1
     assert os.listdir("node1") == []
+    assert sorted(OfflineRun(Path("node0/run")).steps("samples.path")) == [3, 6, 8]
     assert OfflineRun(Path("node0/run")).steps("train_loss") == list(range(1, 9))
 
 

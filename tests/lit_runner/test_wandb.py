@@ -18,14 +18,7 @@ SIX_KEYS = (
 )
 
 
-@pytest.fixture(autouse=True)
-def _no_key_and_no_server(monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
-    monkeypatch.setenv("NETRC", "absent")
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    yield
-    wandb.teardown()
+pytestmark = pytest.mark.usefixtures("offline_wandb")
 
 
 def test_pretraining_logs_its_keys_config_and_heat_map_offline_where_there_is_no_key(models, capsys, monkeypatch):

@@ -39,15 +39,7 @@ from tests.support import (
 )
 from tests.wandb_file import OfflineRun
 
-
-@pytest.fixture(autouse=True)
-def _no_key_and_no_server(monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
-    monkeypatch.setenv("NETRC", "absent")
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    yield
-    wandb.teardown()
+pytestmark = pytest.mark.usefixtures("offline_wandb")
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -118,7 +110,13 @@ def test_secrets_reach_no_file_of_the_run(models, monkeypatch):
     handler = partial(SimpleHTTPRequestHandler, directory=sample_part("qna", "train").parent)
     logger = {"class_path": f"{__name__}.KeyedLogger", "init_args": {"save_dir": "csv", "api_key": "s3cr3t"}}
     seen, init = [], wandb.init
-    monkeypatch.setattr(wandb, "init", lambda **options: seen.append(options["settings"]._args) or init(**options))
+    monkeypatch.setattr(
+        wandb,
+        "init",
+        lambda **options: (
+            seen.append((options["settings"]._args, options["settings"].finish_timeout)) or init(**options)
+        ),
+    )
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()
         url = f"http://me:s3cr3t@127.0.0.1:{server.server_port}/qna-train.csv?signature=s3cr3t"
@@ -128,7 +126,7 @@ def test_secrets_reach_no_file_of_the_run(models, monkeypatch):
             run(*args)
         finally:
             server.shutdown()
-    assert seen == [[]]
+    assert seen == [([], 60)]
     assert [name for name, content in contents("run").items() if b"s3cr3t" in content] == []
     assert "qna-train.csv" in Path("run/config.yaml").read_text()
     assert "train_loss" in next(Path("csv").rglob("metrics.csv")).read_text()
