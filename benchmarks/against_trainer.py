@@ -5,6 +5,7 @@ python -m benchmarks.against_trainer --data FOLDER [--only qna generation] [--re
 
 import argparse
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -116,6 +117,7 @@ def main() -> None:
     options = parser.parse_args()
     if not options.data.is_dir() or options.repeats < 1:
         parser.error("--data must be a folder (see docs/results.md), and --repeats at least 1.")
+    logging.disable(logging.WARNING)  # Those about the data would break into the table.
     peak, on_gpu = matmul_rate(), torch.cuda.is_available()
     machine = f"{torch.cuda.get_device_name()}, bf16" if on_gpu else f"CPU, {torch.get_num_threads()} threads, fp32"
     print(f"{machine}; torch {torch.__version__}; matrix products at {peak / 1e9:,.0f} GFLOP/s\n")

@@ -29,4 +29,4 @@ def _run(block: Any, *args: Any, **kwargs: Any) -> Any:
 def compile_blocks(model: Any) -> None:
     """Compile each transformer block for training. Evaluation, whose shapes vary, runs as it is."""
     for block in blocks(model):
-        block.forward = partial(_run, block)  # type: ignore[method-assign]
+        block.forward = partial(_run, block)

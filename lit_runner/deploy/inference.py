@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 SETTINGS_FILE = "lit_text.json"
 FORMAT = 1
 _BATCH_SIZE = 32
+_MOST_PADDING = 250  # In characters.
 _RESPONSE_KEYS = {"qna": "answer", "translation": "translation", "mlm": "spans"}
 _FORMS = 'Send {"inputs": "text"} or {"inputs": ["text", ...]}.'
 # SageMaker's toolkit answers 500 to every error but those of this class.
@@ -75,14 +76,25 @@ class Predictor:
             raise RequestError(f"This model was trained on {form}")
 
     def run(self, texts: list[tuple[str, str | None]]) -> list[Result]:
-        """One result for each text. Texts of like length share a batch, so that little is padding."""
-        order = sorted(range(len(texts)), key=lambda index: len(texts[index][0]))
+        """One result for each text."""
         results: dict[int, Result] = {}
         with self._lock, torch.no_grad():
-            for start in range(0, len(order), _BATCH_SIZE):
-                batch = order[start : start + _BATCH_SIZE]
+            for batch in self._batches([len(text) + len(pair or "") for text, pair in texts]):
                 results.update(zip(batch, self._run_batch([texts[index] for index in batch]), strict=True))
         return [results[index] for index in range(len(texts))]
+
+    def _batches(self, lengths: list[int]) -> list[list[int]]:
+        """Texts of like length go together. On a CPU, a classifier runs two batches sooner than a badly padded one."""
+        minds_padding = self.classifies and self.model.device.type == "cpu"
+        batches: list[list[int]] = []
+        for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+            last = batches[-1] if batches else []
+            padding = sum(lengths[index] - lengths[each] for each in last)
+            if 0 < len(last) < _BATCH_SIZE and not (minds_padding and padding > _MOST_PADDING):
+                last.append(index)
+            else:
+                batches.append([index])
+        return batches
 
     def _run_batch(self, texts: list[tuple[str, str | None]]) -> list[Result]:
         limit, prefix = self.settings["max_input_length"], self.settings["prefix"]
@@ -136,7 +148,7 @@ def _parsed(body: str | bytes | bytearray, content_type: str | None) -> Any:
     try:
         if charset and not isinstance(body, str):
             body = body.decode(charset)
-        return json.loads(body.removeprefix("\ufeff") if isinstance(body, str) else body)
+        return json.loads(body.removeprefix("\ufeff") if isinstance(body, str) else body or b"")
     except LookupError:
         raise RequestError(f"The charset {charset[:100]!r} is not known. Use utf-8.", 415) from None
     except UnicodeError:
