@@ -109,11 +109,13 @@ class BertClassifier(TextModule):
         def firsts(hidden: Tensor) -> Tensor:
             return hidden.flatten(0, 1).index_select(0, inputs.starts)[:, None]
 
-        # After the last attention, only those tokens matter. A block that is run again, or compiled, takes no hook.
-        early = family != "distilbert" and not (self.gradient_checkpointing or self.compiles_blocks)
+        # After the last attention, only those tokens matter. A compiled block takes no hook.
+        early = family != "distilbert" and not self.compiles_blocks
         with ExitStack() as hooks:
             if early:
-                after_attention = model.base_model.encoder.layer[-1].attention.output
+                last = model.base_model.encoder.layer[-1]
+                last.gradient_checkpointing = False  # It would run again without the hook, and holds little.
+                after_attention = last.attention.output
                 hooks.enter_context(after_attention.register_forward_pre_hook(lambda _, args: tuple(map(firsts, args))))
             hidden = model.base_model(
                 input_ids=inputs.ids,

@@ -6,8 +6,8 @@ import transformers as hf
 from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from datamodules import QnADataModule, TranslationDataModule
-from lit_models import T5QnA, Translator, host_dropout
+from datamodules import ClassificationDataModule, QnADataModule, TranslationDataModule
+from lit_models import BertClassifier, T5QnA, Translator, host_dropout
 from lit_models.greedy import shrinking_greedy
 from tests.support import Recorder, logged, run, task, trainer, with_callback
 
@@ -39,12 +39,18 @@ def test_host_attention_equals_sdpa_when_it_drops_nothing(models, monkeypatch, n
         assert logged("ours", metric) == pytest.approx(logged("stock", metric), rel=1e-5)
 
 
-def test_recomputation_draws_the_same_masks(models):
+@pytest.mark.parametrize(
+    ("module_class", "data_class", "name"),
+    [(T5QnA, QnADataModule, "t5"), (BertClassifier, ClassificationDataModule, "bert")],
+)
+def test_recomputation_draws_the_same_masks(models, module_class, data_class, name):
     gradients = []
     for recomputes in (False, True):
         recorder = Recorder()
-        module = T5QnA(models["t5"], dropout=0.3, gradient_checkpointing=recomputes)
-        trainer(max_steps=1, limit_val_batches=0, callbacks=[recorder]).fit(module, QnADataModule(train="sample:qna"))
+        module = module_class(models[name], dropout=0.3, gradient_checkpointing=recomputes)
+        trainer(max_steps=1, limit_val_batches=0, callbacks=[recorder]).fit(
+            module, data_class(train=f"sample:{module.task}")
+        )
         gradients.append(recorder.gradient)
     torch.testing.assert_close(*gradients)
 
