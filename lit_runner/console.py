@@ -82,12 +82,20 @@ def attached() -> Iterator[None]:
             logger.removeHandler(handler)
 
 
+def _is_of_a_library(record: logging.LogRecord) -> bool:
+    return record.name.partition(".")[0] not in _OUR_PACKAGES
+
+
 def quieten_libraries() -> None:
     """Call after they are imported, which is when they set their own levels."""
     import transformers
 
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    for handler in logging.root.handlers:
+        # torch-xla adds one when it is imported, which would print each of our lines again.
+        if type(handler) is logging.StreamHandler:
+            handler.addFilter(_is_of_a_library)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         # Its load report is checked by the backbone, which turns what matters into an error.

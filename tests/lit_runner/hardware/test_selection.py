@@ -1,6 +1,7 @@
 """Devices that this machine does not have: their wiring, driven through the CPU."""
 
 import json
+import logging
 import os
 import sys
 import types
@@ -162,3 +163,9 @@ def test_off_a_tpu_the_metadata_service_is_skipped_before_a_trainer_is_built(mod
     with pytest.raises(KeyError, match="far enough"):
         run("fit", *task("qna", models))
     assert ("TPU_SKIP_MDS_QUERY" in seen, "TPU_ACCELERATOR_TYPE" in seen) == (guarded, guarded)
+
+
+def test_a_root_handler_such_as_torch_xlas_does_not_repeat_our_lines(models, capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [logging.StreamHandler(sys.stderr)])
+    run("fit", *task("qna", models, trainer__max_steps=1))
+    assert capsys.readouterr().err.count("parameters for 1 steps") == 1
