@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-import torch.distributed
 from lightning import Callback, LightningModule, Trainer
 
 from callbacks import atomic
+from callbacks.gathering import from_all_ranks
 
 
 class PredictionWriter(Callback):
@@ -32,9 +32,7 @@ class PredictionWriter(Callback):
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         """The devices hold the shares of one run of consecutive rows, so sorting a batch is enough."""
-        shares = [outputs] * trainer.world_size
-        if trainer.world_size > 1:
-            torch.distributed.all_gather_object(shares, outputs)
+        shares = from_all_ranks(outputs, trainer)
         for record in sorted((record for share in shares for record in share), key=lambda record: record["index"]):
             self.count += 1
             if self._file is not None:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch.distributed
 from lightning import Callback, LightningModule, Trainer
 
 from callbacks import atomic
 from callbacks.confusion import CLASS_COLUMNS, Confusion, class_scores, confusion_figure
+from callbacks.gathering import from_all_ranks
 from lit_models import BertClassifier, ModelError, TextModule
 from lit_models.base import Prediction
 
@@ -86,9 +86,7 @@ class Samples(Callback):
         assert isinstance(pl_module, TextModule)
         if not (pl_module.shows_samples and pl_module.validation_counts):
             return
-        shares: list[Any] = [(self._followed, self._worst, self._confusion)] * trainer.world_size
-        if trainer.world_size > 1:
-            torch.distributed.all_gather_object(shares, shares[0])
+        shares = from_all_ranks((self._followed, self._worst, self._confusion), trainer)
         if not trainer.is_global_zero:
             return
         followed, worst = ([record for share in shares for record in share[part]] for part in (0, 1))

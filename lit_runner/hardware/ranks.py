@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch.distributed
 from lightning import LightningModule, Trainer
 
+from callbacks.gathering import from_all_ranks
 from lit_runner.console import LAUNCHER_VARIABLE
 from lit_runner.errors import UsageError, exit_status
 
@@ -53,10 +54,7 @@ class Ranks:
         return self._trainer.is_global_zero
 
     def _gather(self, value: Any) -> list[Any]:
-        values = [value] * self._trainer.world_size
-        if len(values) > 1:
-            torch.distributed.all_gather_object(values, value)
-        return values
+        return from_all_ranks(value, self._trainer)
 
     def each(self, work: Callable[[], Result]) -> Result:
         """Run on all ranks. A known error on any of them is raised on all, so that none is left waiting."""
