@@ -17,7 +17,18 @@ from datamodules.sources.remote import fetch, is_url
 from lit_models import ModelError
 from lit_models.checkpoints import KEY, DamagedCheckpointError, read_checkpoint
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import BEST, CONFIG, LAST, METRICS, MODEL, RECORD, RunFolder, RunRecord, is_run_config
+from lit_runner.runs.folder import (
+    BEST,
+    CONFIG,
+    LAST,
+    METRICS,
+    MODEL,
+    RECORD,
+    REPORT,
+    RunFolder,
+    RunRecord,
+    is_run_config,
+)
 from lit_runner.runs.settings import TUNABLE, Settings
 
 log = logging.getLogger(__name__)
@@ -128,7 +139,7 @@ def _require_no_foreign_files(folder: RunFolder) -> None:
     has_config = (folder / CONFIG).exists()
     if (folder / RECORD).exists() or (has_config and is_run_config(folder / CONFIG)):
         return
-    foreign = [name for name in (MODEL, CONFIG, "wandb") if (folder / name).exists()]
+    foreign = [name for name in (MODEL, CONFIG, REPORT, "wandb") if (folder / name).exists()]
     if (folder / METRICS).exists():
         with (folder / METRICS).open("rb") as file:
             # validate and test write this file too.

@@ -134,3 +134,10 @@ def test_the_test_scores_are_shown_when_the_best_step_is_not_the_last(models):
     run("fit", *task("classification", models, trainer__max_steps=2, **options))
     assert json.loads(Path("run/run.json").read_text())["best"]["step"] == 1
     assert "<dt>test_acc</dt>" in Path("run/report.html").read_text()
+
+
+def test_a_report_that_no_run_wrote_is_not_written_over(models, capsys):
+    Path("run").mkdir()
+    Path("run/report.html").write_text("mine")
+    assert "report.html would be replaced" in refusal(capsys, "fit", *task("qna", models))
+    assert Path("run/report.html").read_text() == "mine"
