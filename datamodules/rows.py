@@ -1,13 +1,12 @@
 """Which examples share a row.
 
 One long row has no padding, but attention costs the square of its width. Many short rows are
-cheap to attend over, but harder to fill evenly. The packer starts near `_ROW_TOKENS` a row and
-widens the rows while the padding that this saves outweighs the attention that it adds.
+cheap to attend over, but harder to fill evenly. The packer starts with narrow rows and
+widens them while the padding that this saves outweighs the attention that it adds.
 """
 
 import numpy as np
 
-_ROW_TOKENS = 128
 # The row width at which attention costs as much as the linear layers: 6 * d_model, for d_model 512.
 _BREAK_EVEN_WIDTH = 3072
 _NEGLIGIBLE_PADDING = 0.03
@@ -43,12 +42,12 @@ def _even_out(lengths: np.ndarray, rows: np.ndarray, loads: np.ndarray) -> None:
         rows[inside[ours]], rows[theirs] = rows[theirs], fullest
 
 
-def assign_rows(lengths: np.ndarray) -> np.ndarray:
-    """The row of each example, given `[examples, 2]` input and target lengths."""
+def assign_rows(lengths: np.ndarray, narrowest: int = 64) -> np.ndarray:
+    """The row of each example, given `[examples, 2]` input and target lengths and the width to start from."""
     if (lengths == lengths[0]).all():
         return np.arange(len(lengths))  # Pretraining's chunks have no padding to save.
     totals = lengths.sum(axis=0)
-    count = max(1, int(totals.max()) // max(_ROW_TOKENS, int(lengths.max())))
+    count = max(1, int(totals.max()) // max(narrowest, int(lengths.max())))
     # No row can be narrower than the longest example, on either side.
     count = min(
         count, *(int(total // longest) for total, longest in zip(totals, lengths.max(axis=0), strict=True) if longest)

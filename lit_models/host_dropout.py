@@ -15,6 +15,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 _LEVELS = 2**16
+_WEIGHTS_AT_ONCE = 2**20
 _ATTENTION = "lit_text"
 
 
@@ -53,7 +54,7 @@ class HostDropout(nn.Dropout):
 
 
 class _Attention(torch.autograd.Function):
-    """Attention with dropout for one row of a batch. It keeps one tensor of the weights' size, and autograd two."""
+    """Attention with dropout, on `[heads, slots, width]`. It keeps the weights once, and autograd twice."""
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float) -> Tensor:
@@ -81,16 +82,19 @@ class _Attention(torch.autograd.Function):
 
 
 def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
-    """SDPA, but for dropout on the CPU, where it has no fused kernel either. Row by row, the weights fit the cache."""
+    """SDPA, but for dropout on the CPU, where it has no fused kernel either. A few rows' weights fit the cache."""
     rate, bias = options.get("dropout", 0.0), options.get("position_bias")
     if not _applies(query, rate) or mask is None or not mask.is_floating_point():
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     scaling = options.get("scaling") or query.shape[-1] ** -0.5
-    bias, rows = None if bias is None else bias.squeeze(0).contiguous(), []
-    for *parts, blocked in zip(query if scaling == 1 else query * scaling, key, value, mask, strict=True):
-        offsets = blocked if bias is None else bias + blocked
-        rows.append(_Attention.apply(*parts, offsets.to(query.dtype), rate).transpose(0, 1))
-    return torch.stack(rows), None
+    heads, bias, outputs = query.shape[1], None if bias is None else bias.contiguous(), []
+    rows = max(1, _WEIGHTS_AT_ONCE // (heads * query.shape[2] * key.shape[2]))
+    groups = (each.split(rows) for each in (query if scaling == 1 else query * scaling, key, value, mask))
+    for *parts, blocked in zip(*groups, strict=True):
+        offsets = (blocked if bias is None else bias + blocked).to(query.dtype).expand(-1, heads, -1, -1)
+        output = _Attention.apply(*(each.flatten(0, 1) for each in (*parts, offsets)), rate)
+        outputs.append(output.unflatten(0, (-1, heads)).transpose(1, 2))
+    return torch.cat(outputs), None
 
 
 def use_host_dropout(model: Any) -> None:
