@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from lit_runner import console, hardware, sagemaker  # noqa: F401  hardware notes the environment before torch loads.
 from lit_runner.errors import UsageError, exit_status
+from lit_runner.hardware.host_memory import ask_for_huge_pages
 
 _GRACE_SECONDS = 4.0
 # Each command is imported only when it is run: torch alone takes seconds.
@@ -84,8 +85,7 @@ def _dispatch(args: list[str]) -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command: `args`, or else the process's own. Raises `SystemExit` unless it succeeds."""
-    # torch then asks Linux for huge pages for large tensors, which spares a step most of its page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    ask_for_huge_pages()
     # Lightning SIGKILLs rank 0 when a process that it launched exits non-zero, so those leave the status to it.
     launched = os.environ.get(console.LAUNCHER_VARIABLE) == str(os.getppid())
     launcher = os.getppid()

@@ -21,6 +21,7 @@ from lit_runner.deploy.export import CARD, export, is_whole
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
 from lit_runner.hardware import neuron
+from lit_runner.hardware.host_memory import keep_freed_memory
 from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers import jsonl
 from lit_runner.loggers.tensorboard import require_tensorboard
@@ -68,6 +69,8 @@ class _Fit:
         self._announce(start)
         ranks.first(lambda: self._begin(start, closing))
         self.trainer.callbacks.insert(0, resume.StampRun(start.record, self.settings))  # type: ignore[attr-defined]
+        if self.trainer.strategy.root_device.type == "cpu":
+            keep_freed_memory()
         try:
             self.trainer.fit(self.model, datamodule=self.data, ckpt_path=path, weights_only=True)
         except Stopped as stop:
