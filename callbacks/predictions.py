@@ -23,26 +23,29 @@ class PredictionWriter(Callback):
         self.count = 0
         self._closing = ExitStack()
         self._file: IO[bytes] | None = None
+        self._early: dict[int, dict[str, Any]] = {}
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Open the file."""
-        self.count = 0
+        self.count, self._early = 0, {}
         if trainer.is_global_zero:
             self._file = self._closing.enter_context(atomic.replacing(self.path))
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        """The devices hold the shares of one run of consecutive rows, so sorting a batch is enough."""
-        shares = from_all_ranks(outputs, trainer)
-        for record in sorted((record for share in shares for record in share), key=lambda record: record["index"]):
-            self.count += 1
-            if self._file is not None:
-                line = json.dumps(
-                    {name: value for name, value in record.items() if name != "index"}, ensure_ascii=False
-                )
-                try:
-                    self._file.write(one_line(line).encode() + b"\n")
-                except OSError as error:
-                    raise atomic.save_error(self.path, error) from error
+        """Write the records whose turn has come. Batches may be sorted by length, so the others wait."""
+        self._early |= {record["index"]: record for share in from_all_ranks(outputs, trainer) for record in share}
+        while self.count in self._early:
+            self._write(self._early.pop(self.count))
+
+    def _write(self, record: dict[str, Any]) -> None:
+        self.count += 1
+        if self._file is None:
+            return
+        line = json.dumps({name: value for name, value in record.items() if name != "index"}, ensure_ascii=False)
+        try:
+            self._file.write(one_line(line).encode() + b"\n")
+        except OSError as error:
+            raise atomic.save_error(self.path, error) from error
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         """Write a test batch."""
@@ -50,6 +53,8 @@ class PredictionWriter(Callback):
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Put the file in its place."""
+        for index in sorted(self._early):  # They come after a gap, which a module of the user's own may leave.
+            self._write(self._early.pop(index))
         self._file = None
         self._closing.close()
 

@@ -95,8 +95,7 @@ class Batch:
         static: Whether its shape is one of a few, so that the model should make no others.
         examples: The real examples, in segment order. Empty where the batch is only filler.
         places: Where each example stands in its step (training) or in its split (evaluation).
-        step_start: The first place of the whole step, on all devices.
-        step_stop: The place after its last. (A `range` would not survive Lightning's casting of a batch.)
+        step_places: The places of the whole step, on all devices.
         seed: Seeds dropout for this batch, so that no random state has to be saved.
         tokens: Real tokens, inputs and targets together.
         slots: The size of the rows, padding included.
@@ -111,8 +110,7 @@ class Batch:
     static: bool
     examples: list[Example]
     places: list[int]
-    step_start: int
-    step_stop: int
+    step_places: list[int]
     seed: int
     tokens: int
     slots: int

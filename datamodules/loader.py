@@ -100,7 +100,7 @@ class StepLoader:
         indices = self.plan.examples(epoch, step)
         lengths = self.dataset.lengths(indices)
         shares = self._shares(lengths)
-        first_place = step * self.plan.batch_size if self.plan.seed is None else 0
+        step_places = indices.tolist() if self.plan.seed is None else list(range(len(indices)))
         batches = []
         for part in range(self.rank, len(shares), self.world_size):
             chosen = shares[part] or [int(lengths.sum(axis=1).argmin())]
@@ -111,8 +111,8 @@ class StepLoader:
                 shapes=self.shapes,
                 filler=not shares[part],
                 step_targets=int(lengths[:, 1].sum()),
-                places=[first_place + place for place in shares[part]],
-                step_places=range(first_place, first_place + len(indices)),
+                places=[step_places[at] for at in shares[part]],
+                step_places=step_places,
                 seed=derive_seed(self.plan.seed or 0, "dropout", epoch, step, part),
             )
             batches.append(batch)

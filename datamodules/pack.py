@@ -61,7 +61,7 @@ def pack(
     filler: bool = False,
     step_targets: int | None = None,
     places: Sequence[int] | None = None,
-    step_places: range | None = None,
+    step_places: Sequence[int] | None = None,
     seed: int = 0,
 ) -> Batch:
     """Build a batch. By default the examples are a whole step.
@@ -103,8 +103,7 @@ def pack(
         static=shapes is not None,
         examples=[] if filler else list(examples),
         places=list(range(len(examples)) if places is None else places),
-        step_start=step_places.start if step_places else 0,
-        step_stop=step_places.stop if step_places else len(examples),
+        step_places=list(step_places or range(len(examples))),
         seed=seed,
         tokens=0 if filler else int(lengths.sum()),
         slots=inputs.ids.numel() + (0 if targets is None else targets.ids.numel()),

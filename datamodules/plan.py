@@ -7,11 +7,14 @@ than NumPy's generators', whose streams may change between releases and with the
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 _FEISTEL_ROUNDS = 8
+_STEPS_SORTED_TOGETHER = 64
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -63,3 +66,24 @@ class Plan:
         if self.seed is None:
             return places
         return shuffled(places, self.size, derive_seed(self.seed, "order", epoch))
+
+
+class LongestFirst(Plan):
+    """Steps of examples of like length. Only so many are sorted together, so that results can be written as they come.
+
+    `lengths` gives the length of each of some indices.
+    """
+
+    def __init__(self, size: int, batch_size: int, lengths: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(size, batch_size)
+        self._lengths = lengths
+        self._order = lru_cache(maxsize=2)(self._sorted)
+
+    def _sorted(self, group: int) -> np.ndarray:
+        indices = Plan(self.size, self.batch_size * _STEPS_SORTED_TOGETHER).examples(0, group)
+        return indices[np.argsort(-self._lengths(indices), kind="stable")]
+
+    def examples(self, epoch: int, step: int) -> np.ndarray:
+        """The indices of the examples in step `step`."""
+        group, within = divmod(step, _STEPS_SORTED_TOGETHER)
+        return self._order(group)[within * self.batch_size : (within + 1) * self.batch_size]

@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from lightning import LightningDataModule
 from lightning.pytorch.accelerators import XLAAccelerator
@@ -11,7 +11,7 @@ from lightning.pytorch.accelerators import XLAAccelerator
 from datamodules.errors import DataError
 from datamodules.findings import Split
 from datamodules.loader import Examples, StepLoader
-from datamodules.plan import Plan
+from datamodules.plan import LongestFirst, Plan
 
 
 class PlannedDataModule(LightningDataModule):
@@ -21,6 +21,9 @@ class PlannedDataModule(LightningDataModule):
         splits: The splits that have been loaded, by name.
         column_names: The name of each role's column in the training data.
     """
+
+    generates: ClassVar[bool] = False
+    """Whether evaluation generates text, and so takes as long for a batch as for its longest example."""
 
     def __init__(
         self,
@@ -78,11 +81,23 @@ class PlannedDataModule(LightningDataModule):
             return loader
         return replace(loader, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
 
+    def _may_sort(self, name: str) -> bool:
+        """Not where the order shows: in the predictions that the trainer returns, or in a part of the split."""
+        if not self.generates or self.trainer is None or self._has_static_shapes(trains=False):
+            return False
+        limit = getattr(self.trainer, f"limit_{name}_batches")
+        returned = name == "predict" and self.trainer.predict_loop.return_predictions
+        return isinstance(limit, float) and limit == 1 and not returned
+
     def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
         if name not in self.splits:
             return []
         examples = self.splits[name].examples
         batch_size = self.eval_batch_size or math.ceil(self.global_batch_size / self._accumulation)
+        if self._may_sort(name):
+            return self._loader(
+                examples, LongestFirst(len(examples), batch_size, lambda at: examples.lengths(at)[:, 0])
+            )
         return self._loader(examples, Plan(len(examples), batch_size))
 
     def train_dataloader(self) -> StepLoader:
@@ -103,15 +118,15 @@ class PlannedDataModule(LightningDataModule):
         return loader
 
     def val_dataloader(self) -> StepLoader | list[StepLoader]:
-        """The validation batches, in order."""
+        """The validation batches."""
         return self._eval_loader("val")
 
     def test_dataloader(self) -> StepLoader | list[StepLoader]:
-        """The test batches, in order."""
+        """The test batches."""
         return self._eval_loader("test")
 
     def predict_dataloader(self) -> StepLoader | list[StepLoader]:
-        """The batches to predict for, in order."""
+        """The batches to predict for."""
         return self._eval_loader("predict")
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ _MORE_INPUT = (("instruction", "context"), "To train on both, join them in one c
 class TextToTextDataModule(TextDataModule):
     """Trains on the first target of a row, and keeps all of them to score against."""
 
+    generates = True
     input_names: ClassVar[tuple[str, ...]] = ()
     """Column names that this task prefers to the general ones, such as `input` and `text`."""
     target_names: ClassVar[tuple[str, ...]] = ()

@@ -1,10 +1,38 @@
 """Greedy decoding in which a finished sequence leaves the batch. In transformers' own it runs until the last ends."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
+
+_FEW_ROWS = 128
+
+
+def _weights_first(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    rows = inputs.flatten(0, -2)
+    if len(rows) > _FEW_ROWS:
+        return nn.Linear.forward(layer, inputs)
+    outputs = (layer.weight @ rows.T).T.contiguous().view(*inputs.shape[:-1], -1)
+    return outputs if layer.bias is None else outputs.add_(layer.bias)
+
+
+@contextmanager
+def _few_row_products(model: Any) -> Iterator[None]:
+    """Swap the factors of each linear layer. For few rows, MKL is up to twice as quick with the weights on the left."""
+    uses_mkl = model.device.type == "cpu" and model.dtype == torch.float32 and torch.backends.mkl.is_available()
+    applies = uses_mkl and not torch.is_autocast_enabled("cpu")
+    layers = [each for each in model.modules() if applies and type(each) is nn.Linear and "forward" not in vars(each)]
+    for layer in layers:
+        vars(layer)["forward"] = partial(_weights_first, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]
 
 
 def shrinking_greedy(
@@ -17,23 +45,26 @@ def shrinking_greedy(
     )
     running, newest = torch.arange(len(input_ids), device=input_ids.device), input_ids
     cache: dict[str, Any] = {}
-    while True:
-        outputs = model(
-            encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
-            attention_mask=mask,
-            decoder_input_ids=newest,
-            use_cache=True,
-            **cache,
-        )
-        # It was renamed within transformers 5.
-        cache = {name: value for name, value in outputs.items() if name in ("cache", "past_key_values")}
-        newest = logits_processor(input_ids, outputs.logits[:, -1].float()).argmax(dim=-1, keepdim=True)
-        input_ids = torch.cat([input_ids, newest], dim=1)
-        finished = stopping_criteria(input_ids, None)
-        if not finished.any():
-            continue
-        result[running[finished], : input_ids.shape[1]] = input_ids[finished]
-        if not len(left := (~finished).nonzero()[:, 0]):
-            return result[:, : input_ids.shape[1]]
-        running, input_ids, newest, hidden, mask = (each[left] for each in (running, input_ids, newest, hidden, mask))
-        next(iter(cache.values())).batch_select_indices(left)
+    with _few_row_products(model):
+        while True:
+            outputs = model(
+                encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
+                attention_mask=mask,
+                decoder_input_ids=newest,
+                use_cache=True,
+                **cache,
+            )
+            # It was renamed within transformers 5.
+            cache = {name: value for name, value in outputs.items() if name in ("cache", "past_key_values")}
+            newest = logits_processor(input_ids, outputs.logits[:, -1].float()).argmax(dim=-1, keepdim=True)
+            input_ids = torch.cat([input_ids, newest], dim=1)
+            finished = stopping_criteria(input_ids, None)
+            if not finished.any():
+                continue
+            result[running[finished], : input_ids.shape[1]] = input_ids[finished]
+            if not len(left := (~finished).nonzero()[:, 0]):
+                return result[:, : input_ids.shape[1]]
+            running, input_ids, newest, hidden, mask = (
+                each[left] for each in (running, input_ids, newest, hidden, mask)
+            )
+            next(iter(cache.values())).batch_select_indices(left)

@@ -71,6 +71,7 @@ class Seq2SeqModule(TextModule):
         self.num_beams = num_beams
         self.head_meter: SpecializationMeter | None = None
         self.head_summary: HeadSummary | None = None
+        self._encodings: dict[Tensor, Any] | None = None
 
     @property
     def config(self) -> Any:
@@ -106,8 +107,11 @@ class Seq2SeqModule(TextModule):
 
     def _encode(self, batch: Batch) -> Any:
         encoder, inputs = self.model.get_encoder(), batch.inputs
-        with _positions_restarting(encoder, inputs, batch.packed):
-            return encoder(input_ids=inputs.ids, attention_mask=self._mask(batch, inputs, inputs))
+        known = {} if self._encodings is None else self._encodings
+        if inputs.ids not in known:
+            with _positions_restarting(encoder, inputs, batch.packed):
+                known[inputs.ids] = encoder(input_ids=inputs.ids, attention_mask=self._mask(batch, inputs, inputs))
+        return known[inputs.ids]
 
     def _logits(self, batch: Batch) -> Tensor:
         targets = batch.targets
@@ -224,7 +228,7 @@ class Seq2SeqModule(TextModule):
         )
         if is_sharded(self.model):
             # Each run of the encoder gathers weights, so every device has to make as many.
-            for _ in range(len(chosen), min(limit, batch.step_stop) - batch.step_start):
+            for _ in range(len(chosen), sum(place < limit for place in batch.step_places)):
                 head_distances(self.model, batch.inputs.ids[0, :1])
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
@@ -236,7 +240,11 @@ class Seq2SeqModule(TextModule):
     def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
         if self.head_meter is not None:
             self.measure_heads(batch)
-        return super()._evaluate(batch, wants_predictions)
+        self._encodings = {}  # The loss and the generation share one run of the encoder.
+        try:
+            return super()._evaluate(batch, wants_predictions)
+        finally:
+            self._encodings = None
 
     def take_training_scores(self) -> dict[str, float]:
         """The specialization metric, if heads are watched."""

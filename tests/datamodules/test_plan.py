@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from datamodules.batch import IGNORE, Example
 from datamodules.pack import pack
-from datamodules.plan import Plan
+from datamodules.plan import LongestFirst, Plan
 from datamodules.share import share
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -94,3 +94,13 @@ def test_filler_has_no_labels_and_no_examples():
     batch = pack(examples_of([(3, 2)]), 0, filler=True, step_targets=9)
     assert (batch.labels == IGNORE).all()
     assert (batch.examples, batch.tokens, int(batch.step_targets)) == ([], 0, 9)
+
+
+@seeded
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=400), st.integers(1, 5))
+def test_longest_first_holds_each_example_once_and_moves_none_far(lengths, batch_size):
+    lengths, window = np.array(lengths), 64 * batch_size
+    order = np.array(epoch_order(LongestFirst(len(lengths), batch_size, lengths.take), 0))
+    assert sorted(order) == list(range(len(lengths)))
+    assert (order // window == np.arange(len(lengths)) // window).all()
+    assert (np.diff(lengths[order[:window]]) <= 0).all()

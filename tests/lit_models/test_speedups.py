@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from datamodules import ClassificationDataModule, QnADataModule, TranslationDataModule
 from lit_models import BertClassifier, T5QnA, Translator, host_dropout
-from lit_models.greedy import shrinking_greedy
+from lit_models.greedy import _few_row_products, shrinking_greedy
 from tests.support import Recorder, logged, run, task, trainer, with_callback
 
 
@@ -23,6 +23,21 @@ def test_host_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
     torch.manual_seed(0)
     assert torch.equal(layer(values), first)
     assert layer.eval()(values) is values
+
+
+@pytest.mark.parametrize("name", ["t5", "bert"])
+def test_host_attention_is_the_same_for_any_number_of_rows_at_once(monkeypatch, name):
+    monkeypatch.setattr(host_dropout, "_draw", lambda shape, _: (torch.ones(shape, dtype=torch.uint8), 1))
+    tensors = [torch.randn(5, 2, length, 4, requires_grad=True) for length in (3, 6, 6)]
+    bias = torch.randn(1, 2, 3, 6, requires_grad=True) if name == "t5" else None
+    mask, slopes, leaves = torch.randn(5, 1, 3, 6), torch.randn(5, 3, 2, 4), [*tensors, bias][: 4 - (bias is None)]
+    expected = torch.nn.functional.scaled_dot_product_attention(*tensors, mask + (0 if bias is None else bias))
+    expected = expected.transpose(1, 2)
+    gradients = torch.autograd.grad(expected, leaves, slopes)
+    for rows in (1, 2, 5):
+        monkeypatch.setattr(host_dropout, "_WEIGHTS_AT_ONCE", rows * 2 * 3 * 6)
+        output, _ = host_dropout._attend(None, *tensors, mask, dropout=0.5, position_bias=bias)
+        torch.testing.assert_close((output, *torch.autograd.grad(output, leaves, slopes)), (expected, *gradients))
 
 
 @pytest.mark.parametrize("name", ["qna", "classification", "translation"])
@@ -68,6 +83,27 @@ def test_finished_sequences_leave_the_batch_and_change_no_token(models, name):
     model.get_output_embeddings().register_forward_hook(lambda _, args, logits: rows.append(len(logits)))
     assert torch.equal(model.generate(**inputs, **options, custom_generate=shrinking_greedy), expected)
     assert rows[0] == 12 > rows[-1]
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="Only MKL's products are swapped.")
+@pytest.mark.parametrize("name", ["flan", "mbart25"])
+def test_swapped_products_give_the_same_logits_and_are_undone(models, name):
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(models[name])
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)  # Fresh biases are 0, and would not show.
+    inputs = {"input_ids": torch.randint(3, 99, (4, 40)), "decoder_input_ids": torch.randint(3, 99, (4, 2))}
+    with _few_row_products(model):
+        swapped = model(**inputs).logits
+        assert "forward" in vars(model.lm_head)
+    assert "forward" not in vars(model.lm_head)
+    torch.testing.assert_close(swapped, model(**inputs).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_the_loss_and_the_generation_share_one_run_of_the_encoder(models):
+    module, runs = T5QnA(models["t5"], max_new_tokens=2), []
+    module.model.get_encoder().register_forward_hook(lambda *_: runs.append(True))
+    trainer(limit_test_batches=3).test(module, QnADataModule(test="sample:qna", eval_batch_size=4), verbose=False)
+    assert len(runs) == 3
 
 
 class CountGraphs(Recorder):

@@ -1,0 +1,61 @@
+"""Generation batches examples of like length. Nothing that a user gets depends on it."""
+
+import lightning
+import pytest
+
+from callbacks import PredictionWriter
+from datamodules import QnADataModule, TextToTextDataModule, plan
+from lit_models import T5QnA
+from tests.support import logged, read_jsonl, run, task, trainer, with_callback
+
+QUESTIONS = {"test": "sample:qna", "predict": "sample:qna", "eval_batch_size": 4}
+
+
+class Places(lightning.Callback):
+    seen = None
+
+    def setup(self, trainer, module, stage):
+        Places.seen = []
+
+    def on_test_batch_start(self, trainer, module, batch, index):
+        Places.seen += sorted(batch.places)
+
+    on_predict_batch_start = on_test_batch_start
+
+
+@pytest.mark.parametrize("name", ["qna", "translation"])
+def test_sorting_changes_no_score_and_no_line_of_the_predictions(models, monkeypatch, name):
+    monkeypatch.setattr(plan, "_STEPS_SORTED_TOGETHER", 3)
+    for folder in ("sorted", "plain"):
+        monkeypatch.setattr(TextToTextDataModule, "generates", folder == "sorted")
+        run("test", *task(name, models, run_dir=folder, data__test=f"sample:{name}"), with_callback(Places))
+        assert (Places.seen == sorted(Places.seen)) == (folder == "plain")
+    assert read_jsonl("sorted/test_predictions.jsonl") == read_jsonl("plain/test_predictions.jsonl")
+    assert logged("sorted", "test_loss") == pytest.approx(logged("plain", "test_loss"), rel=1e-5)
+
+
+def test_predictions_that_the_trainer_returns_keep_their_order(models):
+    module, data = T5QnA(models["t5"], max_new_tokens=2), QnADataModule(**QUESTIONS)
+    returned = [record for batch in trainer().predict(module, data) for record in batch]
+    assert [record.pop("index") for record in returned] == list(range(len(returned)))
+    trainer(callbacks=[Places(), PredictionWriter("written.jsonl")]).predict(module, data, return_predictions=False)
+    assert Places.seen != sorted(Places.seen)
+    assert read_jsonl("written.jsonl") == returned
+
+
+@pytest.mark.parametrize("limit", [1, 0.1])
+def test_a_part_of_a_split_is_its_first_rows_and_not_its_longest(models, limit):
+    tester = trainer(callbacks=[Places()], limit_test_batches=limit)
+    tester.test(T5QnA(models["t5"], max_new_tokens=2), QnADataModule(**QUESTIONS), verbose=False)
+    assert Places.seen == list(range(max(4, len(Places.seen))))
+
+
+def test_records_after_one_that_a_module_leaves_out_are_written_too(models):
+    class Choosy(T5QnA):
+        def predict_step(self, batch, batch_idx):
+            return [record for record in super().predict_step(batch, batch_idx) if record["index"] != 1]
+
+    module, data = Choosy(models["t5"], max_new_tokens=2), QnADataModule(**QUESTIONS)
+    batches = trainer(callbacks=[PredictionWriter("written.jsonl")]).predict(module, data)
+    inputs = [record["input"] for batch in batches for record in batch]
+    assert [record["input"] for record in read_jsonl("written.jsonl")] == inputs
