@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks.contestants import Workload
@@ -24,11 +25,11 @@ from benchmarks.workloads import ON_CPU, ON_GPU, build_from_config, write_sample
 
 
 class Side:
-    """A contestant's process, which waits between its passes.
+    """A contestant's process, which waits between its turns.
 
     Attributes:
         first: What it reported after its first step, with the seconds since it was started.
-        passes: What it reported after each pass.
+        turns: What it reported after each turn.
     """
 
     def __init__(self, name: str, workload: Workload, sample: Path, options: list[str], closing: ExitStack) -> None:
@@ -47,18 +48,23 @@ class Side:
             )
         os.close(writing)
         self.first = self._read() | {"seconds": time.perf_counter() - started}
-        self.passes: list[dict[str, Any]] = []
+        self.turns: list[dict[str, Any]] = []
 
     def _read(self) -> dict[str, Any]:
         if not (line := self._results.readline()):
             raise SystemExit(f"A contestant failed:\n{self._log.read_text()[-3000:]}")
         return json.loads(line)
 
-    def make_a_pass(self) -> None:
-        """Let it run once over the sample."""
+    def take_a_turn(self) -> None:
+        """Let it run, and wait for it."""
         assert self._process.stdin is not None
         os.write(self._process.stdin.fileno(), b"\n")
-        self.passes.append(self._read())
+        self.turns.append(self._read())
+
+    def rates(self, workload: Workload) -> list[float]:
+        """The examples a second of each whole pass."""
+        seconds = np.reshape([turn["seconds"] for turn in self.turns], (-1, workload.turns)).sum(axis=1)
+        return (workload.batch_size * workload.steps / seconds).tolist()
 
 
 def matmul_rate() -> float:
@@ -84,23 +90,23 @@ def compare(name: str, workload: Workload, form: str, options: argparse.Namespac
             workload = replace(workload, model=build_from_config(workload, options.data, Path(scratch) / "model"))
         write_sample(workload, options.data, sample := Path(scratch) / "sample.jsonl", grouped=form == "grouped")
         ours, theirs = sides = [Side(side, workload, sample, options.options, closing) for side in ("lit-text", form)]
-        for turn in range(options.repeats):
+        for turn in range(options.repeats * workload.turns):
             for side in sides[:: -1 if turn % 2 else 1]:
-                side.make_a_pass()
-    rates = [[workload.batch_size * workload.steps / each["seconds"] for each in side.passes] for side in sides]
+                side.take_a_turn()
+    rates = [side.rates(workload) for side in sides]
     flops = theirs.first.get("flops")
     cells = [
         name,
         form,
         _spread([own / other for own, other in zip(*rates, strict=True)]),
         " / ".join(f"{median(each):.3g}" for each in rates),
-        " / ".join(f"{side.passes[-1]['gib']:.2f}" for side in sides),
+        " / ".join(f"{side.turns[-1]['gib']:.2f}" for side in sides),
         " / ".join(f"{side.first['seconds']:.0f}" for side in sides),
         " / ".join(f"{flops * median(each) / peak:.0%}" for each in rates) if flops else "",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
     if workload.generates:
-        pairs = list(zip(ours.passes[0]["outputs"], theirs.passes[0]["outputs"], strict=True))
+        pairs = list(zip(ours.turns[0]["outputs"], theirs.turns[0]["outputs"], strict=True))
         print(f"\nGeneration: {sum(own == other for own, other in pairs)} of {len(pairs)} outputs are the same.")
         if options.from_config:
             print("Random weights seldom end a sequence, so this leaves out the gain from those that end early.")
@@ -126,8 +132,9 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     for name in options.only:
         workload = (ON_GPU if on_gpu else ON_CPU)[name]
-        for form in ["default", *["grouped"] * workload.grouped]:
-            compare(name, workload, form, options, peak)
+        compare(name, workload, "default", options, peak)
+        if workload.grouped_steps:
+            compare(name, replace(workload, steps=workload.grouped_steps), "grouped", options, peak)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """One side of the benchmark, in a process of its own: lit-text's own command, or Hugging Face's Trainer.
 
-The process makes one pass over the sample each time that it is told to, so that the sides can take
-turns and share whatever else the machine is doing. It answers each line of its input with one of JSON.
+The process works only when it is told to, so that the sides can take turns and share whatever else
+the machine is doing. It answers each line of its input with one of JSON.
 """
 
 import json
@@ -27,20 +27,25 @@ class Workload:
 
     Attributes:
         steps: Batches in a pass over the sample.
-        grouped: Whether grouping by length is a choice for the Trainer.
+        grouped_steps: The same against the Trainer that groups by length, or 0 where that is no choice.
     """
 
     task: str
     model: str
     batch_size: int
     steps: int
+    grouped_steps: int = 0
     max_length: int = 256
-    grouped: bool = True
     generates: bool = False
+
+    @property
+    def turns(self) -> int:
+        """Of each side in a pass. A GPU works ahead of the host, so to stop it at each step would slow it."""
+        return 1 if self.generates or torch.cuda.is_available() else self.steps
 
 
 class Stopwatch:
-    """Times the passes that the parent asks for, and leaves out the first step of all, which warms up."""
+    """Times the turns that the parent asks for, and leaves out the first step of all, which warms up."""
 
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
@@ -70,8 +75,8 @@ class Stopwatch:
         self._since = self._now()
 
     def after_step(self, step: int) -> None:
-        """Any run of `steps` steps after the first is timed as one pass."""
-        if (step - 1) % self._workload.steps == 0:
+        """End the turn, if this step was its last."""
+        if (step - 1) % (self._workload.steps // self._workload.turns) == 0:
             self.lap()
 
 
@@ -120,7 +125,7 @@ def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
     return total / len(examples)
 
 
-def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, grouped: bool) -> None:
+def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str) -> None:
     """The Trainer with SDPA, fused AdamW and dynamic padding."""
     watch, tokenizer = Stopwatch(workload), hf.AutoTokenizer.from_pretrained(workload.model)
     examples, classifies = json.loads(sample.with_name("tokens.json").read_text()), workload.task == "classification"
@@ -152,7 +157,7 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, 
         report_to=[],
         bf16=precision == "bf16-mixed",
         use_cpu=not hf.utils.is_torch_cuda_available(),
-        train_sampling_strategy="sequential" if grouped else "random",  # A grouped sample is in its batches already.
+        train_sampling_strategy="sequential",  # The sample is in its batches already, random or grouped.
         predict_with_generate=workload.generates,
     )
     collator = hf.DataCollatorWithPadding(tokenizer) if classifies else hf.DataCollatorForSeq2Seq(tokenizer, model)
@@ -174,4 +179,4 @@ if __name__ == "__main__":
     if side == "lit-text":
         run_lit_text(*given, chosen_precision, more)
     else:
-        run_trainer(*given, chosen_precision, grouped=side == "grouped")
+        run_trainer(*given, chosen_precision)

@@ -8,7 +8,7 @@ from benchmarks.contestants import Stopwatch, Workload
 
 
 class Laps(Callback):
-    """Reports each pass. Generation's first lap is its first batch, as the Trainer's is."""
+    """Reports each turn. Generation's first lap is its first batch, as the Trainer's is."""
 
     warm = False
 

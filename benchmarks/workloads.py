@@ -2,10 +2,10 @@
 
 import csv
 import json
-import random
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
@@ -17,19 +17,20 @@ T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
 _TRANSLATION_PREFIX = "translate English to Romanian: "
 
 
+# With so many batches, a sample has within about 2% of the slots per token that the Trainer has in an epoch.
 ON_CPU = {
-    "qna": Workload("qna", T5, 32, 10),
-    "classification": Workload("classification", BERT, 32, 8),
-    "translation": Workload("translation", T5, 16, 6),
-    "pretraining": Workload("mlm", T5, 4, 3, 512, grouped=False),
-    "generation": Workload("translation", T5, 16, 6, grouped=False, generates=True),
+    "qna": Workload("qna", T5, 32, 10, grouped_steps=10),
+    "classification": Workload("classification", BERT, 32, 10, grouped_steps=24),
+    "translation": Workload("translation", T5, 16, 6, grouped_steps=6),
+    "pretraining": Workload("mlm", T5, 4, 4, max_length=512),
+    "generation": Workload("translation", T5, 16, 6, generates=True),
 }
 ON_GPU = {
-    "qna": Workload("qna", T5, 32, 80),
-    "classification": Workload("classification", BERT, 32, 200),
-    "translation": Workload("translation", T5, 16, 100),
-    "pretraining": Workload("mlm", "google-t5/t5-base", 16, 30, 512, grouped=False),
-    "generation": Workload("translation", T5, 16, 20, grouped=False, generates=True),
+    "qna": Workload("qna", T5, 32, 80, grouped_steps=80),
+    "classification": Workload("classification", BERT, 32, 200, grouped_steps=200),
+    "translation": Workload("translation", T5, 16, 100, grouped_steps=100),
+    "pretraining": Workload("mlm", "google-t5/t5-base", 16, 30, max_length=512),
+    "generation": Workload("translation", T5, 16, 20, generates=True),
 }
 
 
@@ -44,20 +45,28 @@ def _rows(task: str, data: Path) -> list[tuple[str, str]]:
     return list(zip(*sides, strict=True))
 
 
-def _grouped(rows: list[tuple[str, str]], workload: Workload, tokenizer: Any) -> list[tuple[str, str]]:
-    """Batches as the Trainer groups the whole data set, taken evenly from the shortest to the longest.
+def _tokenized(rows: list[tuple[str, str]], workload: Workload, tokenizer: Any) -> list[dict[str, Any]]:
+    cut, names = {"truncation": True, "max_length": workload.max_length}, sorted({target for _, target in rows})
+    if workload.task == "classification":
+        return [dict(tokenizer(text, **cut), labels=names.index(target)) for text, target in rows]
+    prefix = _TRANSLATION_PREFIX if workload.task == "translation" else ""
+    return [dict(tokenizer(prefix + text, text_target=target, **cut)) for text, target in rows]
 
-    Within a small sample it would sort only a batch or two together, and keep most of its padding.
+
+def typical_batches(lengths: np.ndarray, workload: Workload, grouped: bool) -> np.ndarray:
+    """Of the Trainer's batches of a whole epoch, some taken evenly from the smallest to the largest when padded.
+
+    A few random ones could have far more or less padding than the epoch. And within a small sample,
+    the Trainer would group only a batch or two together. `lengths` is `[examples, 2]`.
     """
-    lengths = [len(ids) for ids in tokenizer([text for text, _ in rows])["input_ids"]]
-    order = get_length_grouped_indices(lengths, workload.batch_size, generator=torch.Generator().manual_seed(0))
-    batches = [
-        order[end - workload.batch_size : end]
-        for end in range(workload.batch_size, len(order) + 1, workload.batch_size)
-    ]
-    batches.sort(key=lambda batch: sum(lengths[index] for index in batch))
-    chosen = [batches[int((step + 0.5) * len(batches) / workload.steps)] for step in range(workload.steps)]
-    return [rows[index] for batch in chosen for index in batch]
+    size, generator = workload.batch_size, torch.Generator().manual_seed(0)
+    order = torch.randperm(len(lengths), generator=generator).tolist()
+    if grouped:
+        order = get_length_grouped_indices(lengths[:, 0].tolist(), size, generator=generator)
+    batches = np.array(order[: len(order) // size * size]).reshape(-1, size)
+    ranked = batches[lengths[batches].max(axis=1).sum(axis=1).argsort(kind="stable")]
+    ranks = ((np.arange(workload.steps) + 0.5) * len(batches) / workload.steps).astype(int)
+    return ranked[np.random.default_rng(0).permutation(ranks)]
 
 
 def _corrupted(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[str, Any]]:
@@ -84,16 +93,10 @@ def write_sample(workload: Workload, data: Path, path: Path, grouped: bool) -> N
         examples = _corrupted(workload, path, tokenizer)
     else:
         rows = _rows(workload.task, data)
-        rows = _grouped(rows, workload, tokenizer) if grouped else random.Random(0).sample(rows, size)
+        lengths = [[len(each["input_ids"]), np.size(each["labels"])] for each in _tokenized(rows, workload, tokenizer)]
+        rows = [rows[index] for index in typical_batches(np.array(lengths), workload, grouped).flatten()]
         path.write_text("".join(json.dumps({"input": text, "target": target}) + "\n" for text, target in rows))
-        cut, names = {"truncation": True, "max_length": workload.max_length}, sorted({target for _, target in rows})
-        prefix = _TRANSLATION_PREFIX if workload.task == "translation" else ""
-        examples = [
-            dict(tokenizer(text, **cut), labels=names.index(target))
-            if workload.task == "classification"
-            else dict(tokenizer(prefix + text, text_target=target, **cut))
-            for text, target in rows
-        ]
+        examples = _tokenized(rows, workload, tokenizer)
     path.with_name("tokens.json").write_text(json.dumps(examples))
 
 
