@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from datamodules.cache import default_cache_dir
+from datamodules.tokens.cache import default_cache_dir
 from datamodules.sources.reader import Reader
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources

@@ -6,7 +6,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from lit_models import TextModule
-from lit_models.fixed_generation import buffer_widths
+from lit_models.speed.fixed_generation import buffer_widths
 
 log = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from datamodules.base import Encoder, TextDataModule
-from datamodules.cache import Encoded, Stored, Summary
+from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.errors import DataError
 from datamodules.labels import class_order, clean_label, require_known
 from datamodules.loader import Examples
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.table import Shard
-from datamodules.tokenizing import RowExamples
+from datamodules.tokens.tokenizing import RowExamples
 
 MAX_CLASSES = 100_000
 _INPUT_NAMES = (

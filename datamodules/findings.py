@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from datamodules.cache import Stored, Summary
+from datamodules.tokens.cache import Stored, Summary
 from datamodules.loader import Examples
 from datamodules.sources.reader import Account
 

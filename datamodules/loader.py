@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from datamodules.batch import Batch, Example
-from datamodules.pack import pack
-from datamodules.plan import Plan, derive_seed
-from datamodules.shapes import Shape, Shapes, choose_shapes
-from datamodules.share import share
+from datamodules.batching.pack import pack
+from datamodules.batching.plan import Plan, derive_seed
+from datamodules.batching.shapes import Shape, Shapes, choose_shapes
+from datamodules.batching.share import share
 from datamodules.workers import ordered_map
 
 _SAMPLED_SHARES = 256

@@ -11,7 +11,7 @@ from lightning.pytorch.accelerators import XLAAccelerator
 from datamodules.errors import DataError
 from datamodules.findings import Split
 from datamodules.loader import Examples, StepLoader
-from datamodules.plan import LongestFirst, Plan
+from datamodules.batching.plan import LongestFirst, Plan
 
 
 class PlannedDataModule(LightningDataModule):

@@ -12,7 +12,7 @@ from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import Shard
-from datamodules.spans import sentinel_ids
+from datamodules.tokens.spans import sentinel_ids
 from datamodules.text_to_text import TextToTextDataModule
 
 log = logging.getLogger(__name__)

@@ -12,15 +12,15 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from datamodules.batch import IGNORE, Batch
-from lit_models import position
-from lit_models.backbone import Backbone
-from lit_models.checkpoints import KEY
+from lit_models.training import position
+from lit_models.loading.backbone import Backbone
+from lit_models.loading.checkpoints import KEY
 from lit_models.errors import DivergedError, ModelError
-from lit_models.losses import SINCE_EPOCH, SINCE_LOG, LossTally
+from lit_models.training.losses import SINCE_EPOCH, SINCE_LOG, LossTally
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
-from lit_models.optimization import Optimization, OptimizerName, ScheduleName
+from lit_models.training.optimization import Optimization, OptimizerName, ScheduleName
 from lit_models.stored import StoredModule
-from lit_models.vocabulary import T5_FAMILY
+from lit_models.loading.vocabulary import T5_FAMILY
 
 log = logging.getLogger(__name__)
 

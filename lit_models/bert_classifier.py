@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification
 
 from datamodules.batch import IGNORE, Batch
 from lit_models.base import Prediction, TextModule
-from lit_models.checkpoints import KEY
+from lit_models.loading.checkpoints import KEY
 from lit_models.errors import ModelError
 from lit_models.masks import segment_mask
 

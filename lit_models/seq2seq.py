@@ -14,13 +14,13 @@ from transformers.modeling_outputs import BaseModelOutput
 from datamodules.batch import IGNORE, Batch, Rows
 from lit_models.base import Prediction, TextModule
 from lit_models.errors import ModelError
-from lit_models.fixed_generation import generate_in_fixed_shapes
-from lit_models.greedy import shrinking_greedy
+from lit_models.speed.fixed_generation import generate_in_fixed_shapes
+from lit_models.speed.greedy import shrinking_greedy
 from lit_models.masks import segment_mask
-from lit_models.output_head import losses_and_guesses, one_table_gradient, summed_cross_entropy
+from lit_models.speed.output_head import losses_and_guesses, one_table_gradient, summed_cross_entropy
 from lit_models.sharding import is_sharded
 from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
-from lit_models.vocabulary import T5_FAMILY
+from lit_models.loading.vocabulary import T5_FAMILY
 
 _DEFAULT_NEW_TOKENS = 128
 # Their logits are one linear layer, at most with a constant bias.

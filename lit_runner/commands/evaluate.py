@@ -7,7 +7,7 @@ from pathlib import Path
 
 from callbacks import PredictionWriter
 from datamodules.sources.remote import is_url
-from lit_models.checkpoints import read_checkpoint
+from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError

@@ -4,10 +4,10 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from datamodules.cache import default_cache_dir
+from datamodules.tokens.cache import default_cache_dir
 from datamodules.sources.remote import fetch, is_url
 from lit_models import TextModule
-from lit_models.checkpoints import read_checkpoint
+from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console
 from lit_runner.commands.parser import CommandParser
 from lit_runner.deploy.export import export, require_replaceable

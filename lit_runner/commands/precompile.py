@@ -8,7 +8,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.strategies import Strategy
 
 from callbacks import Samples, Specialization, Throughput
-from lit_models.losses import LossTally
+from lit_models.training.losses import LossTally
 from lit_runner import session
 from lit_runner.cli import TextCLI
 from lit_runner.hardware.ranks import started

@@ -7,7 +7,7 @@ from pathlib import Path
 from jsonargparse import Namespace
 
 from datamodules import DataError
-from datamodules.cache import default_cache_dir
+from datamodules.tokens.cache import default_cache_dir
 from datamodules.findings import reading_warnings
 from datamodules.sources.reader import Reader
 from datamodules.sources.roles import Role

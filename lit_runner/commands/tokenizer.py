@@ -12,7 +12,7 @@ import sentencepiece
 from transformers import AutoConfig
 
 from callbacks import atomic
-from lit_models import vocabulary
+from lit_models.loading import vocabulary
 from lit_runner import console
 from lit_runner.commands.text_sources import TextParser, read_texts
 from lit_runner.errors import UsageError

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from lit_models import TextModule
-from lit_models.checkpoints import KEY
+from lit_models.loading.checkpoints import KEY
 from lit_runner.runs.resume import RUN_KEY
 from lit_runner.runs.settings import defines_the_run
 

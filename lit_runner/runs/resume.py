@@ -15,7 +15,7 @@ from callbacks.best_checkpoint import best_score
 from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
 from lit_models import ModelError
-from lit_models.checkpoints import KEY, DamagedCheckpointError, read_checkpoint
+from lit_models.loading.checkpoints import KEY, DamagedCheckpointError, read_checkpoint
 from lit_runner.errors import UsageError
 from lit_runner.runs.folder import (
     BEST,

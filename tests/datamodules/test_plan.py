@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datamodules.batch import IGNORE, Example
-from datamodules.pack import pack
-from datamodules.plan import LongestFirst, Plan
-from datamodules.share import share
+from datamodules.batching.pack import pack
+from datamodules.batching.plan import LongestFirst, Plan
+from datamodules.batching.share import share
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 

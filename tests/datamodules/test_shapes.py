@@ -5,7 +5,7 @@ import pytest
 
 from datamodules import QnADataModule
 from datamodules.batch import IGNORE
-from datamodules.shapes import Shape, choose_shapes
+from datamodules.batching.shapes import Shape, choose_shapes
 from lit_models import T5QnA
 from tests.support import shapes_of, write_csv
 

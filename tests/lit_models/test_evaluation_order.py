@@ -4,7 +4,8 @@ import lightning
 import pytest
 
 from callbacks import PredictionWriter
-from datamodules import QnADataModule, TextToTextDataModule, plan
+from datamodules import QnADataModule, TextToTextDataModule
+from datamodules.batching import plan
 from lit_models import T5QnA
 from tests.support import logged, read_jsonl, run, task, trainer, with_callback
 

@@ -3,8 +3,8 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers.optimization import Adafactor as Published
 
-from lit_models import output_head
-from lit_models.adafactor import Adafactor
+from lit_models.speed import output_head
+from lit_models.training.adafactor import Adafactor
 
 
 @pytest.fixture

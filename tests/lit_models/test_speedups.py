@@ -7,8 +7,9 @@ from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from datamodules import ClassificationDataModule, QnADataModule, TranslationDataModule
-from lit_models import BertClassifier, T5QnA, Translator, host_dropout
-from lit_models.greedy import _few_row_products, shrinking_greedy
+from lit_models import BertClassifier, T5QnA, Translator
+from lit_models.speed import host_dropout
+from lit_models.speed.greedy import _few_row_products, shrinking_greedy
 from tests.support import Recorder, logged, run, task, trainer, with_callback
 
 

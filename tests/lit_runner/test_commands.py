@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import transformers as hf
 
-from datamodules.spans import sentinel_ids
+from datamodules.tokens.spans import sentinel_ids
 from lit_models import specialization_metric
-from lit_models.backbone import Backbone
+from lit_models.loading.backbone import Backbone
 from lit_runner.sampling import reservoir
 from tests.support import TASKS, checkpoint, refusal, run, task, write_csv
 from tests.tiny import SAMPLES

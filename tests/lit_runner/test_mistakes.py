@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lit_models.backbone import Backbone
+from lit_models.loading.backbone import Backbone
 from tests.support import ROOT, exit_status, refusal, run, task, write_csv
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_models.vocabulary import T5_FAMILY
+from lit_models.loading.vocabulary import T5_FAMILY
 
 
 def has_separate_head(model: Any) -> bool:

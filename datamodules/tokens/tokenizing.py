@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.batch import Example
-from datamodules.cache import Encoded, Stored, Summary
+from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.sources.reader import Record
 
 _RUN_RECORDS = 2048

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.plan import derive_seed, random_bits
+from datamodules.batching.plan import derive_seed, random_bits
 
 
 def sentinel_ids(tokenizer: Any) -> list[int]:

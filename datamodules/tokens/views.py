@@ -6,7 +6,7 @@ import numpy as np
 
 from datamodules.batch import Example
 from datamodules.loader import Examples
-from datamodules.plan import derive_seed, shuffled
+from datamodules.batching.plan import derive_seed, shuffled
 
 
 class Thinned:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.rows import assign_rows, balance
+from datamodules.batching.rows import assign_rows, balance
 
 _USUAL_SHAPES = 3
 _NARROWEST = 128  # Widths are rounded up here, which costs a narrow row more.

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from datamodules.batch import IGNORE, Batch, Example, Rows
-from datamodules.rows import assign_rows
-from datamodules.shapes import Shapes
+from datamodules.batching.rows import assign_rows
+from datamodules.batching.shapes import Shapes
 
 
 class _Frame(NamedTuple):

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.batch import Example
-from datamodules.cache import Encoded, Stored, Summary
-from datamodules.plan import derive_seed
+from datamodules.tokens.cache import Encoded, Stored, Summary
+from datamodules.batching.plan import derive_seed
 from datamodules.sources.reader import Record
-from datamodules.spans import SpanCorruption
-from datamodules.tokenizing import Speller, content_of
+from datamodules.tokens.spans import SpanCorruption
+from datamodules.tokens.tokenizing import Speller, content_of
 
 _SPELLED_OUT = "document(s) hold the text of a sentinel, pad or end token, which is read as ordinary text"
 _PADDING_DROPPED = "pad token(s) are left out of the token ids"

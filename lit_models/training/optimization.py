@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import optimization
 
-from lit_models.adafactor import Adafactor, ShardedAdafactor
+from lit_models.training.adafactor import Adafactor, ShardedAdafactor
 from lit_models.errors import ModelError
 from lit_models.sharding import is_sharded
 

@@ -1,0 +1,1 @@
+"""Where the config, the tokenizer and the weights come from."""

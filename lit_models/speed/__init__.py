@@ -1,0 +1,1 @@
+"""Quicker or leaner ways to the result that the stock model gives."""

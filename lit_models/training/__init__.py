@@ -1,0 +1,1 @@
+"""The optimiser, the running losses and the position in a run."""
