@@ -16,8 +16,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from callbacks import atomic
 from callbacks.errors import SaveError
 from lit_models import ModelError
-from lit_models.training import position
 from lit_models.loading.checkpoints import read_checkpoint
+from lit_models.training import position
 
 log = logging.getLogger(__name__)
 

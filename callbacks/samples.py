@@ -14,7 +14,7 @@ from callbacks import atomic
 from callbacks.confusion import CLASS_COLUMNS, Confusion, class_scores, confusion_figure
 from callbacks.gathering import from_all_ranks
 from lit_models import BertClassifier, ModelError, TextModule
-from lit_models.base import Prediction
+from lit_models.scored import Prediction
 
 log = logging.getLogger(__name__)
 

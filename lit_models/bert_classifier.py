@@ -1,7 +1,8 @@
 """Text classification."""
 
 import inspect
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -9,14 +10,40 @@ from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score, MulticlassMatthewsCorrCoef
 from transformers import AutoModelForSequenceClassification
 
-from datamodules.batch import IGNORE, Batch
-from lit_models.base import Prediction, TextModule
-from lit_models.loading.checkpoints import KEY
+from datamodules.batch import IGNORE, Batch, Rows
+from lit_models.base import TextModule
 from lit_models.errors import ModelError
+from lit_models.loading.checkpoints import KEY
 from lit_models.masks import segment_mask
+from lit_models.scored import Prediction
 
 # These count positions from the one after the pad token's id.
 _ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
+
+
+def _first_tokens(hidden: Tensor, rows: Rows) -> Tensor:
+    return hidden.flatten(0, 1).index_select(0, rows.starts)[:, None]
+
+
+@contextmanager
+def _only_first_tokens(layer: Any, rows: Rows) -> Iterator[None]:
+    """Have the last layer give only what the head reads. Of the other tokens it needs just the keys and values."""
+
+    def narrow(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(_first_tokens(each, rows) for each in args)
+
+    def widen(_: Any, args: Any, queries: Tensor) -> Tensor:
+        owners = (rows.segments - 1).clamp(min=0)
+        return queries[:, 0].index_select(0, owners.flatten()).unflatten(0, owners.shape)
+
+    layer.gradient_checkpointing = False  # It would run again without the hooks, and holds little.
+    query, after_attention = layer.attention.self.query, layer.attention.output
+    with (
+        query.register_forward_pre_hook(narrow),
+        query.register_forward_hook(widen),
+        after_attention.register_forward_pre_hook(narrow),
+    ):
+        yield
 
 
 class BertClassifier(TextModule):
@@ -106,24 +133,16 @@ class BertClassifier(TextModule):
         model, inputs, family = self.model, batch.inputs, self.config.model_type
         types = {} if family == "distilbert" else {"token_type_ids": batch.token_types}
 
-        def firsts(hidden: Tensor) -> Tensor:
-            return hidden.flatten(0, 1).index_select(0, inputs.starts)[:, None]
-
-        # After the last attention, only those tokens matter. A compiled block takes no hook.
+        # A compiled block takes no hook.
         early = family != "distilbert" and not self.compiles_blocks
-        with ExitStack() as hooks:
-            if early:
-                last = model.base_model.encoder.layer[-1]
-                last.gradient_checkpointing = False  # It would run again without the hook, and holds little.
-                after_attention = last.attention.output
-                hooks.enter_context(after_attention.register_forward_pre_hook(lambda _, args: tuple(map(firsts, args))))
+        with _only_first_tokens(model.base_model.encoder.layer[-1], inputs) if early else nullcontext():
             hidden = model.base_model(
                 input_ids=inputs.ids,
                 attention_mask=segment_mask(inputs.segments, inputs.segments, model.dtype),
                 position_ids=inputs.positions + self._first_position,
                 **types,
             ).last_hidden_state
-        first = hidden if early else firsts(hidden)
+        first = hidden if early else _first_tokens(hidden, inputs)
         if family == "bert":
             return model.classifier(model.dropout(model.bert.pooler(first)))
         if family == "distilbert":

@@ -12,15 +12,16 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from datamodules.batch import IGNORE, Batch, Rows
-from lit_models.base import Prediction, TextModule
+from lit_models.base import TextModule
 from lit_models.errors import ModelError
-from lit_models.speed.fixed_generation import generate_in_fixed_shapes
-from lit_models.speed.greedy import shrinking_greedy
+from lit_models.loading.vocabulary import T5_FAMILY
 from lit_models.masks import segment_mask
-from lit_models.speed.output_head import losses_and_guesses, one_table_gradient, summed_cross_entropy
+from lit_models.scored import Prediction
 from lit_models.sharding import is_sharded
 from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
-from lit_models.loading.vocabulary import T5_FAMILY
+from lit_models.speed.fixed_generation import generate_in_fixed_shapes
+from lit_models.speed.greedy import shrinking_greedy
+from lit_models.speed.output_head import losses_and_guesses, one_table_gradient, summed_cross_entropy
 
 _DEFAULT_NEW_TOKENS = 128
 # Their logits are one linear layer, at most with a constant bias.

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.batch import IGNORE, Batch
-from lit_models.base import Prediction
 from lit_models.errors import ModelError
 from lit_models.metrics import Ratio
+from lit_models.scored import Prediction
 from lit_models.seq2seq import Seq2SeqModule
 from lit_models.specialization import require_measurable
 

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lit_models.base import Prediction
 from lit_models.metrics import Ratio, answer_scores
+from lit_models.scored import Prediction
 from lit_models.seq2seq import Seq2SeqModule
 
 

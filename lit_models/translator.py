@@ -7,7 +7,7 @@ from sacrebleu.metrics import CHRF
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lit_models.base import Prediction
+from lit_models.scored import Prediction
 from lit_models.seq2seq import Seq2SeqModule
 from lit_models.translation_metrics import CorpusScore, bleu_for
 
