@@ -16,11 +16,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from datamodules.tokens.cache import default_cache_dir
 from datamodules.sources.reader import Reader
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions
+from datamodules.tokens.cache import default_cache_dir
 from lit_runner.deploy import inference
 
 _CLIENTS = 32

@@ -9,7 +9,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
 from datamodules.errors import DataError
 from datamodules.findings import Split, shared_rows, split_warnings
 from datamodules.loader import Examples
@@ -18,6 +17,7 @@ from datamodules.sources.reader import Account, Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
+from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
 from datamodules.tokens.tokenizing import RowExamples, Speller, encode_rows, in_runs, input_hash, tokenizer_digest
 from datamodules.tokens.views import Thinned
 from datamodules.workers import ordered_map

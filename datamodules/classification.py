@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from datamodules.base import Encoder, TextDataModule
-from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.errors import DataError
 from datamodules.labels import class_order, clean_label, require_known
 from datamodules.loader import Examples
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.table import Shard
+from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.tokens.tokenizing import RowExamples
 
 MAX_CLASSES = 100_000

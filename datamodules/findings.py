@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from datamodules.tokens.cache import Stored, Summary
 from datamodules.loader import Examples
 from datamodules.sources.reader import Account
+from datamodules.tokens.cache import Stored, Summary
 
 
 @dataclass

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from lightning import LightningDataModule
 from lightning.pytorch.accelerators import XLAAccelerator
 
+from datamodules.batching.plan import LongestFirst, Plan
 from datamodules.errors import DataError
 from datamodules.findings import Split
 from datamodules.loader import Examples, StepLoader
-from datamodules.batching.plan import LongestFirst, Plan
 
 
 class PlannedDataModule(LightningDataModule):

@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from datamodules.base import Encoder, TextDataModule
-from datamodules.tokens.cache import Stored
-from datamodules.tokens.corpus import Chunks, encode_documents
+from datamodules.batching.plan import derive_seed
 from datamodules.errors import DataError
 from datamodules.loader import Examples
-from datamodules.batching.plan import derive_seed
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role, normal_name
 from datamodules.sources.table import Shard
+from datamodules.tokens.cache import Stored
+from datamodules.tokens.corpus import Chunks, encode_documents
 from datamodules.tokens.spans import SpanCorruption, sentinel_ids
 from datamodules.tokens.tokenizing import Speller
 from datamodules.tokens.views import Mixture

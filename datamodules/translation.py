@@ -12,8 +12,8 @@ from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import Shard
-from datamodules.tokens.spans import sentinel_ids
 from datamodules.text_to_text import TextToTextDataModule
+from datamodules.tokens.spans import sentinel_ids
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lit_models.errors import ModelError
+from lit_models.loading.vocabulary import T5_FAMILY
 from lit_models.masks import padding_mask
 from lit_models.metrics import take
-from lit_models.loading.vocabulary import T5_FAMILY
 
 # Maps are built this many entries at a time: all 144 of a base model at 512 tokens take 150 MB,
 # and those of t5-xxl 1.6 GB.

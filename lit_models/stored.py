@@ -12,12 +12,12 @@ from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.seed import reset_seed
 
 from datamodules.batch import Batch
+from lit_models.errors import ModelError
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint
-from lit_models.speed.compiling import compile_blocks
-from lit_models.errors import ModelError
-from lit_models.speed.host_dropout import use_host_dropout
 from lit_models.sharding import is_sharded, shard
+from lit_models.speed.compiling import compile_blocks
+from lit_models.speed.host_dropout import use_host_dropout
 
 FOLDER_FORMAT = 1
 """Of a model folder's lit_text.json."""

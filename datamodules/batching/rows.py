@@ -7,6 +7,7 @@ widens them while the padding that this saves outweighs the attention that it ad
 
 import numpy as np
 
+_ROW_TOKENS = 64
 # The row width at which attention costs as much as the linear layers: 6 * d_model, for d_model 512.
 _BREAK_EVEN_WIDTH = 3072
 _NEGLIGIBLE_PADDING = 0.03
@@ -42,11 +43,13 @@ def _even_out(lengths: np.ndarray, rows: np.ndarray, loads: np.ndarray) -> None:
         rows[inside[ours]], rows[theirs] = rows[theirs], fullest
 
 
-def assign_rows(lengths: np.ndarray, narrowest: int = 64) -> np.ndarray:
-    """The row of each example, given `[examples, 2]` input and target lengths and the width to start from."""
+def assign_rows(lengths: np.ndarray, static: bool = False) -> np.ndarray:
+    """The row of each example, given `[examples, 2]` input and target lengths."""
     if (lengths == lengths[0]).all():
         return np.arange(len(lengths))  # Pretraining's chunks have no padding to save.
     totals = lengths.sum(axis=0)
+    # It takes more room to fill two sides at once, or to fill a width that is fixed beforehand.
+    narrowest = 2 * _ROW_TOKENS if static or totals[1] else _ROW_TOKENS
     count = max(1, int(totals.max()) // max(narrowest, int(lengths.max())))
     # No row can be narrower than the longest example, on either side.
     count = min(

@@ -10,7 +10,6 @@ import numpy as np
 from datamodules.batching.rows import assign_rows, balance
 
 _USUAL_SHAPES = 3
-_NARROWEST = 128  # Widths are rounded up here, which costs a narrow row more.
 _WIDTH_STEP = 8
 
 
@@ -50,7 +49,7 @@ def _spread(lengths: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def choose_shapes(shares: Sequence[np.ndarray], worst: Shape, packing: bool) -> Shapes:
     """The shapes that leave the least padding on a sample of shares, each `[examples, 2]` lengths."""
-    rows = int(np.median([assign_rows(each, _NARROWEST).max() + 1 for each in shares])) if packing else worst.rows
+    rows = int(np.median([assign_rows(each, static=True).max() + 1 for each in shares])) if packing else worst.rows
     needed = np.array([_spread(lengths, rows)[1] for lengths in shares])
     needed = -(-needed // _WIDTH_STEP) * _WIDTH_STEP
     if rows == worst.rows:

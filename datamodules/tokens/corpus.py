@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.batch import Example
-from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.batching.plan import derive_seed
 from datamodules.sources.reader import Record
+from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.tokens.spans import SpanCorruption
 from datamodules.tokens.tokenizing import Speller, content_of
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.errors import DataError
 from datamodules.batching.plan import derive_seed, random_bits
+from datamodules.errors import DataError
 
 
 def sentinel_ids(tokenizer: Any) -> list[int]:

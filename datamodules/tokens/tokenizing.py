@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.batch import Example
-from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.sources.reader import Record
+from datamodules.tokens.cache import Encoded, Stored, Summary
 
 _RUN_RECORDS = 2048
 _RUN_CHARACTERS = 2**19

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from datamodules.batch import Example
-from datamodules.loader import Examples
 from datamodules.batching.plan import derive_seed, shuffled
+from datamodules.loader import Examples
 
 
 class Thinned:

@@ -14,8 +14,8 @@ from transformers import AddedToken, AutoConfig, GenerationConfig
 from transformers.activations import ACT2FN
 from transformers.initialization import no_init_weights
 
-from lit_models.loading import embeddings, lora, vocabulary
 from lit_models.errors import ModelError, first_line
+from lit_models.loading import embeddings, lora, vocabulary
 
 # T5Config works these out from the field on the left, unless it is handed them.
 _DERIVED_FIELDS = {

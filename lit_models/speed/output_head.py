@@ -14,7 +14,7 @@ from torch import Tensor
 
 from datamodules.batch import IGNORE
 
-_LOGITS_AT_ONCE = 2**23
+_LOGITS_AT_ONCE = 2**24
 _FEWEST_ROWS = 128  # With fewer, the time goes into reading the head's weights.
 
 

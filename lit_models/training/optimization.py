@@ -10,9 +10,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import optimization
 
-from lit_models.training.adafactor import Adafactor, ShardedAdafactor
 from lit_models.errors import ModelError
 from lit_models.sharding import is_sharded
+from lit_models.training.adafactor import Adafactor, ShardedAdafactor
 
 OptimizerName = Literal["adamw", "adafactor"]
 ScheduleName = Literal["constant", "linear", "cosine", "noam"]

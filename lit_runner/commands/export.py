@@ -4,8 +4,8 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from datamodules.tokens.cache import default_cache_dir
 from datamodules.sources.remote import fetch, is_url
+from datamodules.tokens.cache import default_cache_dir
 from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console

@@ -13,8 +13,8 @@ from lightning.pytorch.callbacks import Timer
 from callbacks import PredictionWriter, Samples, Stopped, Throughput, atomic
 from callbacks.best_checkpoint import STATE_KEY, Score, best_score
 from lit_models import TextModule
-from lit_models.training import position
 from lit_models.loading.checkpoints import read_checkpoint
+from lit_models.training import position
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
 from lit_runner.commands.precompile import collect_graphs

@@ -7,13 +7,13 @@ from pathlib import Path
 from jsonargparse import Namespace
 
 from datamodules import DataError
-from datamodules.tokens.cache import default_cache_dir
 from datamodules.findings import reading_warnings
 from datamodules.sources.reader import Reader
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions
 from datamodules.span_corruption import TEXT_NAMES
+from datamodules.tokens.cache import default_cache_dir
 from lit_runner.commands.parser import CommandParser
 
 log = logging.getLogger(__name__)

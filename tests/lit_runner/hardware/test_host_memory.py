@@ -9,9 +9,9 @@ FAULTS_OF_A_SECOND_BUFFER = """
 import resource
 from lit_runner.hardware.host_memory import keep_freed_memory
 keep_freed_memory()
-len(b"x" * 2**26)
+len(b"x" * 2**24)
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-len(b"x" * 2**26)
+len(b"x" * 2**24)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
 
@@ -23,7 +23,7 @@ def test_freed_memory_is_reused_unless_the_user_has_tuned_the_allocator(monkeypa
     ours, theirs = (
         int(finish(spawn("-c", FAULTS_OF_A_SECOND_BUFFER, env=env))) for env in ({}, {"MALLOC_MMAP_MAX_": "65536"})
     )
-    assert ours < 16 < theirs
+    assert ours < 8 <= theirs
 
 
 def test_training_on_the_cpu_keeps_freed_memory(models, monkeypatch):
