@@ -4,7 +4,7 @@ import logging
 import math
 import shutil
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from lit_runner.deploy.export import CARD, export, is_whole
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
 from lit_runner.hardware import neuron
-from lit_runner.hardware.host_memory import keep_freed_memory
+from lit_runner.hardware.host_memory import keeping_freed_memory
 from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers import jsonl
 from lit_runner.loggers.tensorboard import require_tensorboard
@@ -70,10 +70,9 @@ class _Fit:
         self._announce(start)
         ranks.first(lambda: self._begin(start, closing))
         self.trainer.callbacks.insert(0, resume.StampRun(start.record, self.settings))  # type: ignore[attr-defined]
-        if self.trainer.strategy.root_device.type == "cpu":
-            keep_freed_memory()
         try:
-            self.trainer.fit(self.model, datamodule=self.data, ckpt_path=path, weights_only=True)
+            with keeping_freed_memory() if self.trainer.strategy.root_device.type == "cpu" else nullcontext():
+                self.trainer.fit(self.model, datamodule=self.data, ckpt_path=path, weights_only=True)
         except Stopped as stop:
             saved = f"; step {stop.saved_step:,} is saved" if stop.saved_step else ""
             rewound = self.cli.config.ckpt_path and not start.record.origin

@@ -6,11 +6,14 @@ Left alone, Linux takes those pages back and hands out zeroed ones, a fault for 
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Blocks from this size on still go back to Linux: the holes that they leave would grow the heap by gigabytes.
 _HUGE, _HUGE_FOR_OLD_GLIBC = 2**27, 2**25
+_TUNING = ("MALLOC_MMAP_MAX_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
 
 
 def ask_for_huge_pages() -> None:
@@ -18,11 +21,19 @@ def ask_for_huge_pages() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse what is freed. A user's own tuning of it stands."""
-    tuned = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] == "glibc" and not tuned:
-        mallopt = ctypes.CDLL(None).mallopt
-        if not mallopt(_M_MMAP_THRESHOLD, _HUGE):
-            mallopt(_M_MMAP_THRESHOLD, _HUGE_FOR_OLD_GLIBC)
-        mallopt(_M_TRIM_THRESHOLD, -1)
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Have glibc reuse what is freed, and give it back at the end. A user's own tuning of that stands."""
+    tuned = any(name in os.environ for name in _TUNING) or "malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if tuned or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    if not libc.mallopt(_M_MMAP_THRESHOLD, _HUGE):
+        libc.mallopt(_M_MMAP_THRESHOLD, _HUGE_FOR_OLD_GLIBC)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _HUGE)
+        libc.malloc_trim(0)
