@@ -23,19 +23,23 @@ class PredictionWriter(Callback):
         self.count = 0
         self._closing = ExitStack()
         self._file: IO[bytes] | None = None
-        self._early: dict[int, dict[str, Any]] = {}
+        self._waiting: dict[int, list[dict[str, Any]]] = {}
+        self._next_index = 0
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Open the file."""
-        self.count, self._early = 0, {}
+        self.count, self._waiting, self._next_index = 0, {}, 0
         if trainer.is_global_zero:
             self._file = self._closing.enter_context(atomic.replacing(self.path))
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         """Write the records whose turn has come. Batches may be sorted by length, so the others wait."""
-        self._early |= {record["index"]: record for share in from_all_ranks(outputs, trainer) for record in share}
-        while self.count in self._early:
-            self._write(self._early.pop(self.count))
+        for record in (record for share in from_all_ranks(outputs, trainer) for record in share):
+            self._waiting.setdefault(record["index"], []).append(record)
+        while self._next_index in self._waiting:
+            for record in self._waiting.pop(self._next_index):
+                self._write(record)
+            self._next_index += 1
 
     def _write(self, record: dict[str, Any]) -> None:
         self.count += 1
@@ -53,8 +57,9 @@ class PredictionWriter(Callback):
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Put the file in its place."""
-        for index in sorted(self._early):  # They come after a gap, which a module of the user's own may leave.
-            self._write(self._early.pop(index))
+        for index in sorted(self._waiting):  # A module of the user's own may skip an index, or come back to one.
+            for record in self._waiting.pop(index):
+                self._write(record)
         self._file = None
         self._closing.close()
 

@@ -82,12 +82,16 @@ class PlannedDataModule(LightningDataModule):
         return replace(loader, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
 
     def _may_sort(self, name: str) -> bool:
-        """Not where the order shows: in the predictions that the trainer returns, or in a part of the split."""
-        if not self.generates or self.trainer is None or self._has_static_shapes(trains=False):
+        """Not where the order shows: in a loader that the user holds, in returned predictions, or in a part."""
+        trainer = self.trainer
+        if not self.generates or trainer is None or trainer.state.status != "running" or self._has_static_shapes(False):
             return False
-        limit = getattr(self.trainer, f"limit_{name}_batches")
-        returned = name == "predict" and self.trainer.predict_loop.return_predictions
-        return isinstance(limit, float) and limit == 1 and not returned
+        if trainer.state.fn == "predict" and trainer.predict_loop.return_predictions:
+            return False
+        if name == "val" and not getattr(trainer.lightning_module, "samples_every_batch", True):
+            return False
+        limit = getattr(trainer, f"limit_{name}_batches")
+        return isinstance(limit, float) and limit == 1
 
     def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
         if name not in self.splits:

@@ -132,12 +132,13 @@ class TextCLI(LightningCLI):
                 default=None,
                 help=f"The checkpoint to use. By default the run folder's {default}.",
             )
-        if self.command == "predict":
+        if self.command in ("test", "predict"):
+            name = "predictions" if self.command == "predict" else "test_predictions"
             parser.add_argument(
                 "--output",
                 type=str | None,
                 default=None,
-                help="The file to write. By default predictions.jsonl in the run folder.",
+                help=f"The file to write. By default {name}.jsonl in the run folder.",
             )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:

@@ -1,1 +1,1 @@
-"""Quicker or leaner ways to the result that the stock model gives."""
+"""Other ways to the stock model's result, which suit a device better."""

@@ -32,7 +32,7 @@ def _few_row_products(model: Any) -> Iterator[None]:
         yield
     finally:
         for layer in layers:
-            del vars(layer)["forward"]
+            vars(layer).pop("forward", None)  # Another thread may have been first.
 
 
 def shrinking_greedy(

@@ -1,9 +1,12 @@
 """Generation batches examples of like length. Nothing that a user gets depends on it."""
 
+import json
+from pathlib import Path
+
 import lightning
 import pytest
 
-from callbacks import PredictionWriter
+from callbacks import PredictionWriter, Samples
 from datamodules import QnADataModule, TextToTextDataModule
 from datamodules.batching import plan
 from lit_models import T5QnA
@@ -29,9 +32,10 @@ def test_sorting_changes_no_score_and_no_line_of_the_predictions(models, monkeyp
     monkeypatch.setattr(plan, "_STEPS_SORTED_TOGETHER", 3)
     for folder in ("sorted", "plain"):
         monkeypatch.setattr(TextToTextDataModule, "generates", folder == "sorted")
-        run("test", *task(name, models, run_dir=folder, data__test=f"sample:{name}"), with_callback(Places))
+        args = task(name, models, run_dir=folder, data__test=f"sample:{name}", output=f"{folder}.jsonl")
+        run("test", *args, with_callback(Places))
         assert (Places.seen == sorted(Places.seen)) == (folder == "plain")
-    assert read_jsonl("sorted/test_predictions.jsonl") == read_jsonl("plain/test_predictions.jsonl")
+    assert read_jsonl("sorted.jsonl") == read_jsonl("plain.jsonl")
     assert logged("sorted", "test_loss") == pytest.approx(logged("plain", "test_loss"), rel=1e-5)
 
 
@@ -44,6 +48,21 @@ def test_predictions_that_the_trainer_returns_keep_their_order(models):
     assert read_jsonl("written.jsonl") == returned
 
 
+def test_a_loader_that_the_user_takes_from_a_used_data_module_is_in_order(models):
+    module, data = T5QnA(models["t5"], max_new_tokens=2), QnADataModule(**QUESTIONS)
+    trainer().test(module, data, verbose=False)
+    places = [place for batch in data.test_dataloader() for place in sorted(batch.places)]
+    assert places == list(range(len(data.splits["test"].examples)))
+
+
+def test_a_task_that_shows_only_its_first_batch_shows_the_first_rows(models):
+    module, data = T5QnA(models["t5"], max_new_tokens=2), QnADataModule(train="sample:qna", val="sample:qna")
+    module.samples_every_batch = False
+    trainer(max_steps=1, val_check_interval=1, callbacks=[Samples(8, "samples")]).fit(module, data)
+    followed = json.loads(Path("samples/step-1.json").read_text())["followed"]
+    assert [record["index"] for record in followed] == list(range(8))
+
+
 @pytest.mark.parametrize("limit", [1, 0.1])
 def test_a_part_of_a_split_is_its_first_rows_and_not_its_longest(models, limit):
     tester = trainer(callbacks=[Places()], limit_test_batches=limit)
@@ -51,10 +70,11 @@ def test_a_part_of_a_split_is_its_first_rows_and_not_its_longest(models, limit):
     assert Places.seen == list(range(max(4, len(Places.seen))))
 
 
-def test_records_after_one_that_a_module_leaves_out_are_written_too(models):
+def test_all_records_are_written_where_a_module_gives_none_or_several_for_an_example(models):
     class Choosy(T5QnA):
         def predict_step(self, batch, batch_idx):
-            return [record for record in super().predict_step(batch, batch_idx) if record["index"] != 1]
+            records = super().predict_step(batch, batch_idx)
+            return [record for record in records for _ in range(2) if record["index"] != 1]
 
     module, data = Choosy(models["t5"], max_new_tokens=2), QnADataModule(**QUESTIONS)
     batches = trainer(callbacks=[PredictionWriter("written.jsonl")]).predict(module, data)
