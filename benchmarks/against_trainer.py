@@ -83,8 +83,8 @@ def _spread(values: list[float]) -> str:
     return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
-def compare(name: str, workload: Workload, form: str, options: argparse.Namespace, peak: float) -> None:
-    """Print the row of lit-text and one form of the Trainer, which take turns on one sample."""
+def compare(name: str, workload: Workload, form: str, options: argparse.Namespace, peak: float) -> list[str]:
+    """Print the row of lit-text and one form of the Trainer, which take turns on one sample. Returns remarks."""
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as closing:
         if options.from_config:
             workload = replace(workload, model=build_from_config(workload, options.data, Path(scratch) / "model"))
@@ -105,11 +105,12 @@ def compare(name: str, workload: Workload, form: str, options: argparse.Namespac
         " / ".join(f"{flops * median(each) / peak:.0%}" for each in rates) if flops else "",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-    if workload.generates:
-        pairs = list(zip(ours.turns[0]["outputs"], theirs.turns[0]["outputs"], strict=True))
-        print(f"\nGeneration: {sum(own == other for own, other in pairs)} of {len(pairs)} outputs are the same.")
-        if options.from_config:
-            print("Random weights seldom end a sequence, so this leaves out the gain from those that end early.")
+    if not workload.generates:
+        return []
+    pairs = list(zip(ours.turns[0]["outputs"], theirs.turns[0]["outputs"], strict=True))
+    same = f"Generation, {form}: {sum(own == other for own, other in pairs)} of {len(pairs)} outputs are the same."
+    caveat = " Random weights seldom end a sequence, so this leaves out the gain from those that end early."
+    return [same + caveat * options.from_config]
 
 
 def main() -> None:
@@ -130,11 +131,16 @@ def main() -> None:
     print("Pairs of figures are lit-text / the Trainer.\n")
     print("| Task | Trainer | Speed ratio | Examples a second | Peak GiB | First step, s | Useful FLOP/s |")
     print("|---|---|---|---|---|---|---|")
+    remarks: list[str] = []
     for name in options.only:
         workload = (ON_GPU if on_gpu else ON_CPU)[name]
-        compare(name, workload, "default", options, peak)
-        if workload.grouped_steps:
-            compare(name, replace(workload, steps=workload.grouped_steps), "grouped", options, peak)
+        try:
+            remarks += compare(name, workload, "default", options, peak)
+            if workload.grouped_steps:
+                remarks += compare(name, replace(workload, steps=workload.grouped_steps), "grouped", options, peak)
+        except FileNotFoundError as error:
+            parser.error(f"{error.filename} is missing. docs/results.md lists the files of --data.")
+    print("", *remarks, sep="\n")
 
 
 if __name__ == "__main__":

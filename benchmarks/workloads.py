@@ -23,14 +23,14 @@ ON_CPU = {
     "classification": Workload("classification", BERT, 32, 10, grouped_steps=24),
     "translation": Workload("translation", T5, 16, 6, grouped_steps=6),
     "pretraining": Workload("mlm", T5, 4, 4, max_length=512),
-    "generation": Workload("translation", T5, 16, 6, generates=True),
+    "generation": Workload("translation", T5, 16, 6, grouped_steps=6, generates=True),
 }
 ON_GPU = {
     "qna": Workload("qna", T5, 32, 80, grouped_steps=80),
     "classification": Workload("classification", BERT, 32, 200, grouped_steps=200),
     "translation": Workload("translation", T5, 16, 100, grouped_steps=100),
     "pretraining": Workload("mlm", "google-t5/t5-base", 16, 30, max_length=512),
-    "generation": Workload("translation", T5, 16, 20, generates=True),
+    "generation": Workload("translation", T5, 16, 20, grouped_steps=20, generates=True),
 }
 
 
@@ -41,7 +41,9 @@ def _rows(task: str, data: Path) -> list[tuple[str, str]]:
     if task == "classification":
         with (data / "banking77/train.csv").open(newline="") as file:
             return [(row["text"], row["category"]) for row in csv.DictReader(file)]
-    sides = [next((data / "ntrex_en_ro").glob(pattern)).read_text().splitlines() for pattern in ("*eng*", "*ron*")]
+    sides = [
+        (data / f"ntrex_en_ro/newstest2019-{side}.txt").read_text().splitlines() for side in ("src.eng", "ref.ron")
+    ]
     return list(zip(*sides, strict=True))
 
 
