@@ -110,7 +110,7 @@ def compare(name: str, workload: Workload, form: str, options: argparse.Namespac
     pairs = list(zip(ours.turns[0]["outputs"], theirs.turns[0]["outputs"], strict=True))
     same = f"Generation, {form}: {sum(own == other for own, other in pairs)} of {len(pairs)} outputs are the same."
     caveat = " Random weights seldom end a sequence, so this leaves out the gain from those that end early."
-    return [same + caveat * options.from_config]
+    return [same + caveat if options.from_config else same]
 
 
 def main() -> None:

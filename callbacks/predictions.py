@@ -37,19 +37,19 @@ class PredictionWriter(Callback):
         for record in (record for share in from_all_ranks(outputs, trainer) for record in share):
             self._waiting.setdefault(record["index"], []).append(record)
         while self._next_index in self._waiting:
-            for record in self._waiting.pop(self._next_index):
-                self._write(record)
+            self._write(self._waiting.pop(self._next_index))
             self._next_index += 1
 
-    def _write(self, record: dict[str, Any]) -> None:
-        self.count += 1
+    def _write(self, records: list[dict[str, Any]]) -> None:
+        self.count += len(records)
         if self._file is None:
             return
-        line = json.dumps({name: value for name, value in record.items() if name != "index"}, ensure_ascii=False)
-        try:
-            self._file.write(one_line(line).encode() + b"\n")
-        except OSError as error:
-            raise atomic.save_error(self.path, error) from error
+        for record in records:
+            line = json.dumps({name: value for name, value in record.items() if name != "index"}, ensure_ascii=False)
+            try:
+                self._file.write(one_line(line).encode() + b"\n")
+            except OSError as error:
+                raise atomic.save_error(self.path, error) from error
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         """Write a test batch."""
@@ -58,8 +58,7 @@ class PredictionWriter(Callback):
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Put the file in its place."""
         for index in sorted(self._waiting):  # A module of the user's own may skip an index, or come back to one.
-            for record in self._waiting.pop(index):
-                self._write(record)
+            self._write(self._waiting.pop(index))
         self._file = None
         self._closing.close()
 
