@@ -18,7 +18,8 @@ from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
 from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
-from datamodules.tokens.tokenizing import RowExamples, Speller, encode_rows, in_runs, input_hash, tokenizer_digest
+from datamodules.tokens.rows import RowExamples
+from datamodules.tokens.tokenizing import Speller, encode_rows, in_runs, input_hash, tokenizer_digest
 from datamodules.tokens.views import Thinned
 from datamodules.workers import ordered_map
 

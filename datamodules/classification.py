@@ -11,7 +11,7 @@ from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.table import Shard
 from datamodules.tokens.cache import Encoded, Stored, Summary
-from datamodules.tokens.tokenizing import RowExamples
+from datamodules.tokens.rows import RowExamples
 
 MAX_CLASSES = 100_000
 _INPUT_NAMES = (

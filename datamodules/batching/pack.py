@@ -25,14 +25,13 @@ def lay_out(sequences: Sequence[np.ndarray], rows: np.ndarray, fill: int, frame:
 
     A `frame` pads all sizes. Its spare sequences are the first slot over again.
     """
-    lengths = np.array([len(sequence) for sequence in sequences])
-    ends = [0] * (int(rows.max()) + 1)
-    columns = np.zeros_like(lengths)
-    for index, row in enumerate(rows.tolist()):
-        columns[index] = ends[row]
-        ends[row] += len(sequences[index])
+    ends, columns = [0] * (int(rows.max()) + 1), []
+    for row, sequence in zip(rows.tolist(), sequences, strict=True):
+        columns.append(ends[row])
+        ends[row] += len(sequence)
+    lengths = np.array(list(map(len, sequences)))
     frame = frame or _Frame(len(ends), max(ends), len(sequences), int(lengths.max()))
-    shape, spare = (frame.rows, frame.width), (0, frame.sequences - len(sequences))
+    shape, spare = (frame.rows, frame.width), np.zeros(frame.sequences - len(sequences), dtype=np.int64)
     starts = rows * shape[1] + columns
     positions = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
     slots = np.repeat(starts, lengths) + positions
@@ -46,10 +45,17 @@ def lay_out(sequences: Sequence[np.ndarray], rows: np.ndarray, fill: int, frame:
         ids=spread(np.concatenate(sequences), fill),
         segments=spread(np.repeat(np.arange(1, len(lengths) + 1), lengths), 0),
         positions=spread(positions, 0),
-        starts=torch.from_numpy(np.pad(starts, spare)),
-        lengths=torch.from_numpy(np.pad(lengths, spare, constant_values=1)),
+        starts=torch.from_numpy(np.concatenate([starts, spare])),
+        lengths=torch.from_numpy(np.concatenate([lengths, spare + 1])),
         longest=frame.longest,
     )
+
+
+def _like(rows: Rows, sequences: Sequence[np.ndarray]) -> torch.Tensor:
+    """Sequences of the lengths of those in `rows`, laid out alike."""
+    segments, firsts = rows.segments.numpy(), np.cumsum([0, 0, *map(len, sequences)])
+    values = np.concatenate(sequences)[firsts[segments] + rows.positions.numpy()]
+    return torch.from_numpy(np.where(segments, values, 0).astype(np.int64))
 
 
 def pack(
@@ -88,7 +94,7 @@ def pack(
     targets = lay_out(target_ids, rows, pad_id, frames[1]) if target_ids else None
     labels = torch.tensor(classes + [IGNORE] * (len(inputs.starts) - len(classes))) if classes else None
     if targets is not None:
-        labels = targets.ids.masked_fill(targets.segments == 0, IGNORE)
+        labels = torch.from_numpy(np.where(targets.segments.numpy(), targets.ids.numpy(), IGNORE))
     if filler and labels is not None:
         labels = torch.full_like(labels, IGNORE)
     if step_targets is None:
@@ -96,7 +102,7 @@ def pack(
     return Batch(
         inputs=inputs,
         targets=targets,
-        token_types=lay_out(token_types, rows, 0, frames[0]).ids if token_types else None,
+        token_types=_like(inputs, token_types) if token_types else None,
         labels=labels,
         step_targets=step_targets,
         packed=packing,

@@ -11,6 +11,8 @@ def share(tokens: np.ndarray, parts: int, most: int | None = None) -> list[list[
     The longest example goes first, each to the lightest part. Parts stay empty where there are
     fewer examples than parts. With `most`, a part takes no more examples than that.
     """
+    if parts == 1:
+        return [list(range(len(tokens)))]
     shares: list[list[int]] = [[] for _ in range(parts)]
     loads = [(0, part) for part in range(parts)]
     for place in np.argsort(-tokens, kind="stable").tolist():

@@ -96,6 +96,11 @@ class Stored:
         """A spawned process maps the file itself, where pickle would send it a copy."""
         return Stored, (self.path, self.summary)
 
+    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The number of the batch that holds each row, and the row's place in it."""
+        batches = self._starts.searchsorted(indices, side="right") - 1
+        return batches, indices - self._starts[batches]
+
     def find(self, index: int) -> tuple[pa.RecordBatch, int]:
         """The batch that holds a row, and the row's place in it."""
         at = int(self._starts.searchsorted(index, side="right")) - 1

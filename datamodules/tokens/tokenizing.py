@@ -1,4 +1,4 @@
-"""Records to token ids, and back out of the cache as examples."""
+"""Records to token ids."""
 
 import copy
 import hashlib
@@ -8,13 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from datamodules.batch import Example
 from datamodules.sources.reader import Record
-from datamodules.tokens.cache import Encoded, Stored, Summary
+from datamodules.tokens.cache import Encoded, Summary
 
 _RUN_RECORDS = 2048
 _RUN_CHARACTERS = 2**19
@@ -154,51 +151,3 @@ def encode_rows(
         "target_ids": target_ids,
     }
     return Encoded(pa.RecordBatch.from_pydict(columns, _SCHEMA), summary, content_of(records))
-
-
-def _ids(cell: pa.ListScalar) -> np.ndarray | None:
-    return cell.values.to_numpy() if cell.is_valid else None
-
-
-class RowExamples:
-    """Cached rows as examples. With `class_ids`, a row's target is the name of its class."""
-
-    def __init__(self, stored: Stored, class_ids: Mapping[str, int] | None = None) -> None:
-        self._stored = stored
-        self._class_ids = class_ids
-
-    def __len__(self) -> int:
-        return len(self._stored)
-
-    def lengths(self, indices: np.ndarray) -> np.ndarray:
-        """The input tokens and the labels of each example."""
-        lengths = np.zeros((len(indices), 2), dtype=np.int64)
-        for at, index in enumerate(indices.tolist()):
-            batch, row = self._stored.find(index)
-            target = batch["target_ids"][row]
-            lengths[at] = len(batch["input_ids"][row]), len(target) if target.is_valid else 1
-        return lengths
-
-    def longest(self) -> tuple[int, int]:
-        """The most input tokens and the most target tokens of any example."""
-
-        def most(column: str) -> int:
-            return max(pc.max(batch[column].value_lengths()).as_py() or 0 for batch in self._stored.batches)
-
-        return most("input_ids"), most("target_ids")
-
-    def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        """The examples, which are the same in every epoch."""
-        return [self._example(*self._stored.find(index)) for index in indices.tolist()]
-
-    def _example(self, batch: pa.RecordBatch, row: int) -> Example:
-        references = batch["targets"][row].as_py()
-        return Example(
-            input_ids=batch["input_ids"][row].values.to_numpy(),
-            target_ids=_ids(batch["target_ids"][row]),
-            token_types=_ids(batch["token_types"][row]),
-            label=None if self._class_ids is None else self._class_ids[references[0]],
-            text=batch["input"][row].as_py(),
-            pair=batch["pair"][row].as_py(),
-            references=references,
-        )
