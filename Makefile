@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= $(or $(LIT_TEXT_DATA),../shared/data)
 
-.PHONY: install demo test test-xla test-wheel bench lint
+.PHONY: install demo test test-xla test-wheel bench gpu-check lint
 
 install: .venv/installed
 
@@ -20,6 +20,7 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/pretend
 
 # torch-xla needs its own version of torch, and so its own environment.
 .venv-xla/installed: pyproject.toml constraints.txt
@@ -39,6 +40,29 @@ test-wheel:
 
 bench: install
 	$(BIN)/python -m benchmarks.against_trainer --data $(DATA) $(OPTIONS)
+
+# A GPU machine often has the packages already, in versions that suit its driver. They are then used as they are.
+NEEDED := accelerate, datasets, fastapi, jsonargparse, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, wandb
+HAS_PACKAGES = $(shell $(PYTHON) -c 'import $(NEEDED)' 2>/dev/null && echo yes)
+GPU_PARTS := test test-compiled short qna-compiled classification-compiled long pretraining
+FIGURES ?= runs/gpu-check.md
+GPU_BENCH = -m benchmarks.against_trainer --gpu_cases --from_config --output $(FIGURES) $(OPTIONS)
+gpu-test: RUN = -m pytest tests/gpu -k 'not compiled'
+gpu-test-compiled: RUN = -m pytest tests/gpu -k compiled
+gpu-short: RUN = $(GPU_BENCH) --modes eager --only qna classification generation
+gpu-qna-compiled: RUN = $(GPU_BENCH) --modes compiled --only qna
+gpu-classification-compiled: RUN = $(GPU_BENCH) --modes compiled --only classification
+gpu-long: RUN = $(GPU_BENCH) --only long-classification long-translation
+gpu-pretraining: RUN = $(GPU_BENCH) --only pretraining
+
+.NOTPARALLEL:
+.PHONY: $(GPU_PARTS:%=gpu-%)
+gpu-check: $(GPU_PARTS:%=gpu-%)
+	@echo "The figures are in $(FIGURES)."
+
+$(GPU_PARTS:%=gpu-%):
+	@mkdir -p $(dir $(FIGURES))
+	$(if $(HAS_PACKAGES),HF_HUB_OFFLINE=1 $(PYTHON),$(MAKE) install && HF_HUB_OFFLINE=1 $(BIN)/python) $(RUN)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """lit-text against Hugging Face's Trainer: the same model, examples, batch, optimiser, dropout, precision and threads.
 
-python -m benchmarks.against_trainer --data FOLDER [--only qna generation] [--repeats 3] [-- more options of fit]
+python -m benchmarks.against_trainer [--data FOLDER] [--only qna generation] [--repeats 3] [-- more options of fit]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +20,15 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
 from benchmarks.contestants import Workload
-from benchmarks.workloads import ON_CPU, ON_GPU, build_from_config, write_sample
+from benchmarks.random_models import build_from_config
+from benchmarks.workloads import ON_CPU, ON_GPU, rehearsal, tokenizer_texts, write_sample
+
+_MODES = ["eager", "compiled"]
+Pair = tuple[str, str]
+"""The names of lit-text's side and of the Trainer's."""
 
 
 class Side:
@@ -33,6 +40,7 @@ class Side:
     """
 
     def __init__(self, name: str, workload: Workload, sample: Path, options: list[str], closing: ExitStack) -> None:
+        self.name = name
         reading, writing = os.pipe()
         self._log = sample.with_name(f"{name}.log")
         self._results = closing.enter_context(open(reading))  # noqa: SIM115
@@ -64,7 +72,7 @@ class Side:
     def rates(self, workload: Workload) -> list[float]:
         """The examples a second of each whole pass."""
         seconds = np.reshape([turn["seconds"] for turn in self.turns], (-1, workload.turns)).sum(axis=1)
-        return (workload.batch_size * workload.steps / seconds).tolist()
+        return (workload.batch_size * workload.steps / seconds[workload.warm_up :]).tolist()
 
 
 def matmul_rate() -> float:
@@ -83,64 +91,106 @@ def _spread(values: list[float]) -> str:
     return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
-def compare(name: str, workload: Workload, form: str, options: argparse.Namespace, peak: float) -> list[str]:
-    """Print the row of lit-text and one form of the Trainer, which take turns on one sample. Returns remarks."""
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as closing:
-        if options.from_config:
-            workload = replace(workload, model=build_from_config(workload, options.data, Path(scratch) / "model"))
-        write_sample(workload, options.data, sample := Path(scratch) / "sample.jsonl", grouped=form == "grouped")
-        ours, theirs = sides = [Side(side, workload, sample, options.options, closing) for side in ("lit-text", form)]
-        for turn in range(options.repeats * workload.turns):
-            for side in sides[:: -1 if turn % 2 else 1]:
-                side.take_a_turn()
-    rates = [side.rates(workload) for side in sides]
-    flops = theirs.first.get("flops")
+def _row(name: str, workload: Workload, ours: Side, theirs: Side, peak: float) -> str:
+    sides = ours, theirs
+    rates, flops = [side.rates(workload) for side in sides], not workload.narrow and theirs.first.get("flops")
     cells = [
-        name,
-        form,
+        name + ", compiled" * (ours.name != "lit-text"),
+        theirs.name,
         _spread([own / other for own, other in zip(*rates, strict=True)]),
-        " / ".join(f"{median(each):.3g}" for each in rates),
+        " / ".join(f"{float(f'{median(each):.3g}'):g}" for each in rates),
         " / ".join(f"{side.turns[-1]['gib']:.2f}" for side in sides),
         " / ".join(f"{side.first['seconds']:.0f}" for side in sides),
         " / ".join(f"{flops * median(each) / peak:.0%}" for each in rates) if flops else "",
     ]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    return f"| {' | '.join(cells)} |"
+
+
+def compare(name: str, workload: Workload, pairs: list[Pair], options: argparse.Namespace, peak: float) -> list[str]:
+    """Print a row for each pair of sides. All take turns on one sample. Returns remarks."""
+    names, random_weights = (
+        dict.fromkeys(side for pair in pairs for side in pair),
+        options.from_config or workload.narrow,
+    )
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as closing:
+        if random_weights:
+            texts = tokenizer_texts(workload, options.data)
+            workload = replace(workload, model=build_from_config(workload, texts, Path(scratch) / "model"))
+        write_sample(workload, options.data, sample := Path(scratch) / "sample.jsonl", grouped="grouped" in names)
+        sides = {side: Side(side, workload, sample, options.options, closing) for side in names}
+        for turn in range((workload.warm_up + options.repeats) * workload.turns):
+            for side in list(sides.values())[:: -1 if turn % 2 else 1]:
+                side.take_a_turn()
+    for ours, theirs in pairs:
+        options.show(_row(name, workload, sides[ours], sides[theirs], peak))
     if not workload.generates:
         return []
-    pairs = list(zip(ours.turns[0]["outputs"], theirs.turns[0]["outputs"], strict=True))
-    same = f"Generation, {form}: {sum(own == other for own, other in pairs)} of {len(pairs)} outputs are the same."
+    outputs = list(zip(*(sides[side].turns[0]["outputs"] for side in pairs[0]), strict=True))
+    same = f"{sum(own == other for own, other in outputs)} of {len(outputs)} outputs are the same."
     caveat = " Random weights seldom end a sequence, so this leaves out the gain from those that end early."
-    return [same + caveat if options.from_config else same]
+    return [f"Generation, {pairs[0][1]}: {same}" + caveat * bool(random_weights)]
+
+
+def _comparisons(workload: Workload, modes: list[str]) -> Iterator[tuple[Workload, list[Pair]]]:
+    if "eager" in modes:
+        yield workload, [("lit-text", "default")]
+        if workload.grouped_steps:
+            yield replace(workload, steps=workload.grouped_steps), [("lit-text", "grouped")]
+    if "compiled" in modes and workload.compiles:
+        # A CUDA graph is recorded the second time that its shape comes.
+        yield replace(workload, warm_up=2), [("lit-text compiled", "default"), ("lit-text compiled", "compiled")]
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, help="The folder of the public data sets. Without it the text is made up.")
+    parser.add_argument("--only", nargs="+", choices=list(ON_CPU | ON_GPU), help="The cases to run.")
+    parser.add_argument("--modes", nargs="+", choices=_MODES, default=_MODES, help="How lit-text's side runs.")
+    parser.add_argument("--repeats", type=int, default=3, help="Timed passes of each side.")
+    parser.add_argument("--from_config", action="store_true", help="Build models with random weights, with no hub.")
+    parser.add_argument("--gpu_cases", action="store_true", help="Without a GPU, rehearse its cases on tiny models.")
+    parser.add_argument("--output", type=Path, help="A file to add the table to, row by row.")
+    parser.add_argument("options", nargs="*", help="After --, more options for lit-text.")
+    options = parser.parse_args()
+    if (options.data and not options.data.is_dir()) or options.repeats < 1:
+        parser.error("--data must be a folder (see docs/results.md), and --repeats at least 1.")
+    rehearsed = {name: rehearsal(workload) for name, workload in ON_GPU.items()}
+    cases = ON_GPU if torch.cuda.is_available() else rehearsed if options.gpu_cases else ON_CPU
+    if unknown := set(options.only or ()) - set(cases):
+        parser.error(f"This machine has no case {unknown.pop()}. It has {', '.join(cases)}.")
+    options.cases = {name: cases[name] for name in options.only or cases}
+    return options
 
 
 def main() -> None:
     """Print the table."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, help="The folder of the public data sets.")
-    parser.add_argument("--only", nargs="+", choices=list(ON_CPU), default=list(ON_CPU), help="The tasks to run.")
-    parser.add_argument("--repeats", type=int, default=3, help="Timed passes of each side.")
-    parser.add_argument("--from_config", action="store_true", help="Build models with random weights, with no hub.")
-    parser.add_argument("options", nargs="*", help="After --, more options for lit-text, such as --model.compile=true.")
-    options = parser.parse_args()
-    if not options.data.is_dir() or options.repeats < 1:
-        parser.error("--data must be a folder (see docs/results.md), and --repeats at least 1.")
+    options, on_gpu = _parse(), torch.cuda.is_available()
+
+    def show(text: str) -> None:
+        print(text, flush=True)
+        with open(options.output or os.devnull, "a") as file:
+            print(text, file=file)
+
+    options.show, peak = show, matmul_rate()
     logging.disable(logging.WARNING)  # Those about the data would break into the table.
-    peak, on_gpu = matmul_rate(), torch.cuda.is_available()
+    transformers.logging.disable_progress_bar()
     machine = f"{torch.cuda.get_device_name()}, bf16" if on_gpu else f"CPU, {torch.get_num_threads()} threads, fp32"
-    print(f"{machine}; torch {torch.__version__}; matrix products at {peak / 1e9:,.0f} GFLOP/s\n")
-    print("Pairs of figures are lit-text / the Trainer.\n")
-    print("| Task | Trainer | Speed ratio | Examples a second | Peak GiB | First step, s | Useful FLOP/s |")
-    print("|---|---|---|---|---|---|---|")
+    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
+    text = "real text" if options.data else "made-up text"
+    show(f"{machine}; {versions}; matrix products at {peak / 1e9:,.0f} GFLOP/s; {text}")
+    if options.gpu_cases and not on_gpu:
+        show("There is no GPU, so this is a rehearsal on tiny models. Its figures say nothing about a GPU.")
+    show("\nPairs of figures are lit-text / the Trainer.\n")
+    show("| Task | Trainer | Speed ratio | Examples a second | Peak GiB | First step, s | Useful FLOP/s |")
+    show("|---|---|---|---|---|---|---|")
     remarks: list[str] = []
-    for name in options.only:
-        workload = (ON_GPU if on_gpu else ON_CPU)[name]
-        try:
-            remarks += compare(name, workload, "default", options, peak)
-            if workload.grouped_steps:
-                remarks += compare(name, replace(workload, steps=workload.grouped_steps), "grouped", options, peak)
-        except FileNotFoundError as error:
-            parser.error(f"{error.filename} is missing. docs/results.md lists the files of --data.")
-    print("", *remarks, sep="\n")
+    try:
+        for name, workload in options.cases.items():
+            for comparison in _comparisons(workload, options.modes):
+                remarks += compare(name, *comparison, options, peak)
+    except FileNotFoundError as error:
+        raise SystemExit(f"{error.filename} is missing. docs/results.md lists the files of --data.") from None
+    show("\n".join(["", *remarks]))
 
 
 if __name__ == "__main__":

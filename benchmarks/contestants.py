@@ -28,6 +28,11 @@ class Workload:
     Attributes:
         steps: Batches in a pass over the sample.
         grouped_steps: The same against the Trainer that groups by length, or 0 where that is no choice.
+        long: Whether the texts are made-up ones of some hundred tokens.
+        narrow: Whether the model has random weights and a width of 8.
+        layers: The depth of a model with random weights, or 0 for the published one.
+        compiles: Whether to measure both sides compiled as well.
+        warm_up: Passes that are not timed. A compiled side meets its shapes in them.
     """
 
     task: str
@@ -37,11 +42,16 @@ class Workload:
     grouped_steps: int = 0
     max_length: int = 256
     generates: bool = False
+    long: bool = False
+    narrow: bool = False
+    layers: int = 0
+    compiles: bool = False
+    warm_up: int = 0
 
     @property
     def turns(self) -> int:
         """Of each side in a pass. A GPU works ahead of the host, so to stop it at each step would slow it."""
-        return 1 if self.generates or torch.cuda.is_available() else self.steps
+        return 1 if self.generates or self.narrow or torch.cuda.is_available() else self.steps
 
 
 class Stopwatch:
@@ -127,7 +137,7 @@ def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
     return total / len(examples)
 
 
-def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str) -> None:
+def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, compiles: bool) -> None:
     """The Trainer with SDPA, fused AdamW and dynamic padding."""
     watch, tokenizer = Stopwatch(workload), hf.AutoTokenizer.from_pretrained(workload.model)
     examples, classifies = json.loads(sample.with_name("tokens.json").read_text()), workload.task == "classification"
@@ -160,6 +170,7 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str) 
         bf16=precision == "bf16-mixed",
         use_cpu=not hf.utils.is_torch_cuda_available(),
         train_sampling_strategy="sequential",  # The sample is in its batches already, random or grouped.
+        torch_compile=compiles,
         predict_with_generate=workload.generates,
     )
     collator = hf.DataCollatorWithPadding(tokenizer) if classifies else hf.DataCollatorForSeq2Seq(tokenizer, model)
@@ -178,7 +189,7 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str) 
 if __name__ == "__main__":
     side, fields, sample_file, chosen_precision, *more = sys.argv[1:]
     given = Workload(**json.loads(fields)), Path(sample_file), Path(tempfile.mkdtemp(dir=Path(sample_file).parent))
-    if side == "lit-text":
-        run_lit_text(*given, chosen_precision, more)
+    if side.startswith("lit-text"):
+        run_lit_text(*given, chosen_precision, [f"--model.compile={side != 'lit-text'}", *more])
     else:
-        run_trainer(*given, chosen_precision)
+        run_trainer(*given, chosen_precision, compiles=side == "compiled")

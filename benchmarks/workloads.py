@@ -2,6 +2,8 @@
 
 import csv
 import json
+import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
+from benchmarks import synthetic
 from benchmarks.contestants import Workload
 from datamodules import SpanCorruptionDataModule
 
@@ -25,16 +28,36 @@ ON_CPU = {
     "pretraining": Workload("mlm", T5, 4, 4, max_length=512),
     "generation": Workload("translation", T5, 16, 6, grouped_steps=6, generates=True),
 }
+ON_CPU |= {
+    f"host-{name}": Workload(name, model, 32, 60, narrow=True, compiles=True)
+    for name, model in (("qna", T5), ("classification", BERT))
+}
 ON_GPU = {
-    "qna": Workload("qna", T5, 32, 80, grouped_steps=80),
-    "classification": Workload("classification", BERT, 32, 200, grouped_steps=200),
+    "qna": Workload("qna", T5, 32, 80, grouped_steps=80, compiles=True),
+    "classification": Workload("classification", BERT, 32, 200, grouped_steps=200, compiles=True),
     "translation": Workload("translation", T5, 16, 100, grouped_steps=100),
+    "long-classification": Workload("classification", BERT, 128, 20, 20, max_length=512, long=True),
+    "long-translation": Workload("translation", T5, 64, 20, 20, max_length=512, long=True),
     "pretraining": Workload("mlm", "google-t5/t5-base", 16, 30, max_length=512),
     "generation": Workload("translation", T5, 16, 20, grouped_steps=20, generates=True),
 }
 
 
-def _rows(task: str, data: Path) -> list[tuple[str, str]]:
+def rehearsal(workload: Workload) -> Workload:
+    """A GPU's workload, shrunk so that a CPU can show that it runs. Its figures say nothing about a GPU."""
+    return replace(workload, batch_size=8, steps=2, grouped_steps=min(2, workload.grouped_steps), narrow=True, layers=2)
+
+
+def _corpus(data: Path | None, words: int) -> str:
+    if data is None:
+        return synthetic.corpus(words)
+    return " ".join((data / "wikitext2_raw/wiki.test.raw").read_text().split()[:words])
+
+
+def _rows(workload: Workload, data: Path | None) -> list[tuple[str, str]]:
+    task = workload.task
+    if data is None or workload.long:
+        return synthetic.rows(task, workload.long)
     if task == "qna":
         questions = json.loads((data / "webquestions/trainmodel.json").read_text())
         return [(row["qText"], row["answers"][0]) for row in questions]
@@ -86,15 +109,14 @@ def _corrupted(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[st
     return encoded[: workload.batch_size * workload.steps]
 
 
-def write_sample(workload: Workload, data: Path, path: Path, grouped: bool) -> None:
+def write_sample(workload: Workload, data: Path | None, path: Path, grouped: bool) -> None:
     """Whole batches: as text at `path` for lit-text, and as tokens in `tokens.json` beside it for the Trainer."""
     tokenizer, size = transformers.AutoTokenizer.from_pretrained(workload.model), workload.batch_size * workload.steps
     if workload.task == "mlm":
-        words = (data / "wikitext2_raw/wiki.test.raw").read_text().split()
-        path.write_text(json.dumps({"text": " ".join(words[: 520 * size])}) + "\n")
+        path.write_text(json.dumps({"text": _corpus(data, (580 if data is None else 520) * size)}) + "\n")
         examples = _corrupted(workload, path, tokenizer)
     else:
-        rows = _rows(workload.task, data)
+        rows = _rows(workload, data)
         lengths = [[len(each["input_ids"]), np.size(each["labels"])] for each in _tokenized(rows, workload, tokenizer)]
         rows = [rows[index] for index in typical_batches(np.array(lengths), workload, grouped).flatten()]
         path.write_text("".join(json.dumps({"input": text, "target": target}) + "\n" for text, target in rows))
@@ -102,19 +124,8 @@ def write_sample(workload: Workload, data: Path, path: Path, grouped: bool) -> N
     path.with_name("tokens.json").write_text(json.dumps(examples))
 
 
-def build_from_config(workload: Workload, data: Path, folder: Path) -> str:
-    """For a machine with no hub: a model of the published size with random weights, and a tokenizer from the data."""
-    texts = [text for task in ("qna", "classification", "translation") for row in _rows(task, data) for text in row]
-    texts += (data / "wikitext2_raw/wiki.test.raw").read_text().splitlines()
-    parts: tuple[Any, Any]
-    if workload.task == "classification":
-        tokenizer = transformers.BertTokenizer().train_new_from_iterator(texts, 30_522, show_progress=False)
-        parts = transformers.BertModel(transformers.BertConfig()), tokenizer
-    else:
-        sizes = {"d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12} if "base" in workload.model else {}
-        config = transformers.T5Config(decoder_start_token_id=0, **sizes)
-        tokenizer = transformers.T5Tokenizer().train_new_from_iterator(texts, 32_000, show_progress=False)
-        parts = transformers.T5ForConditionalGeneration(config), tokenizer
-    for part in parts:
-        part.save_pretrained(folder)
-    return str(folder)
+def tokenizer_texts(workload: Workload, data: Path | None) -> list[str]:
+    """What the tokenizer of a model with random weights is trained on."""
+    if workload.task == "mlm":
+        return textwrap.wrap(_corpus(data, 200_000), 1000)
+    return [text for row in _rows(workload, data) for text in row]

@@ -20,7 +20,9 @@ from lit_runner import main
 from tests.tiny import SAMPLES
 
 ROOT = Path(__file__).parents[1]
-TASKS = ("qna", "mlm", "classification", "translation")
+TASKS = {"qna": "t5", "mlm": "t5", "classification": "bert", "translation": "mbart25"}
+"""Each task's config, with the tiny model that it is tested on."""
+assert set(TASKS) == {path.stem for path in (ROOT / "configs").glob("*.yaml")}
 _SPEED = ("time", "examples_per_second", "tokens_per_second", "peak_memory_gib", "padding_fraction")
 
 
@@ -42,7 +44,7 @@ def task(name, models, **options):
     if not {"data__train", "data__val"} & set(options):
         data |= {"data__train": str(sample_part(name, "train")), "data__val": str(sample_part(name, "val"))}
     defaults = {
-        "model__pretrained": models[{"classification": "bert", "translation": "mbart25"}.get(name, "t5")],
+        "model__pretrained": models[TASKS[name]],
         "model__lr": 0.003,
         "data__global_batch_size": 4,
         "run_dir": "run",
