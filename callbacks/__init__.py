@@ -1,6 +1,7 @@
 """What watches a run: checkpoints, pre-emption, throughput, predictions and head specialization."""
 
 from callbacks.best_checkpoint import BestCheckpoint
+from callbacks.compiler_cache import CompilerCache
 from callbacks.errors import SaveError, Stopped
 from callbacks.predictions import PredictionWriter
 from callbacks.preemption import Preemption
@@ -11,6 +12,7 @@ from callbacks.xla_compiles import XLACompiles
 
 __all__ = [
     "BestCheckpoint",
+    "CompilerCache",
     "PredictionWriter",
     "Preemption",
     "Samples",

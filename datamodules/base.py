@@ -53,7 +53,7 @@ class TextDataModule(PlannedDataModule):
         max_input_length: int = 512,
         packing: bool = True,
         static_shapes: bool | None = None,
-        num_workers: int = 0,
+        num_workers: int | None = None,
         cache_dir: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
@@ -84,7 +84,8 @@ class TextDataModule(PlannedDataModule):
             static_shapes: Give all batches of a split one of at most four shapes, for devices that
                 compile each shape. It adds some padding, and does not change the loss. By default
                 it is on for xla, tpu, neuron and npu, and for training with --model.compile.
-            num_workers: Threads that tokenise, and that build batches ahead of the trainer.
+            num_workers: Threads that tokenise, and that build batches ahead of the trainer. By
+                default one builds ahead of an accelerator, and none on the CPU.
             cache_dir: Where tokens and downloads are kept. By default $LIT_TEXT_CACHE, or
                 ~/.cache/lit-text.
             encoding: The encoding of text files. Inferred when absent.
@@ -219,7 +220,7 @@ class TextDataModule(PlannedDataModule):
             counted = tqdm(
                 records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False, mininterval=pause
             )
-            return ordered_map(encode_both, in_runs(counted), self.num_workers), reader.account
+            return ordered_map(encode_both, in_runs(counted), self.num_workers or 0), reader.account
 
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
         reading = [

@@ -1,7 +1,7 @@
 """What a data module hands to a model. This is all that `lit_models` imports from here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,10 @@ from torch import Tensor
 
 IGNORE = -100
 """The label of padding and filler, which takes no part in losses or metrics."""
+
+_PINNING_DEVICES = ("cuda",)
+# Apple's GPU can read a temporary after it is freed, and the host a result before it has arrived.
+_BLOCKING_DEVICES = ("mps", "cpu")
 
 
 @dataclass
@@ -39,10 +43,23 @@ def text_fields(text: Any, pair: str | None, targets: Sequence[str]) -> dict[str
     return {"input": text} | {name: value for name, value in known.items() if value is not None}
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a host tensor to a device, without waiting for the work that is queued there."""
+    if device.type in _PINNING_DEVICES and tensor.device.type == "cpu":
+        tensor = tensor.pin_memory()  # Not in a worker: a thread has no current GPU, and would open the first.
+    return tensor.to(device, non_blocking=device.type not in _BLOCKING_DEVICES)
+
+
 def _moved(record: Any, device: torch.device, non_blocking: bool) -> Any:
-    values = {each.name: getattr(record, each.name) for each in fields(record)}
-    tensors = {name: value for name, value in values.items() if isinstance(value, Tensor | Rows)}
-    return replace(record, **{name: value.to(device, non_blocking=non_blocking) for name, value in tensors.items()})
+    if torch.device(device) == (record.inputs if isinstance(record, Batch) else record).ids.device:
+        return record
+    moved: dict[str, Any] = {}
+    for name, value in vars(record).items():
+        if isinstance(value, Tensor):
+            moved[name] = send(value, torch.device(device)) if non_blocking else value.to(device)
+        elif isinstance(value, Rows):
+            moved[name] = value.to(device, non_blocking)
+    return replace(record, **moved)
 
 
 @dataclass
@@ -115,6 +132,6 @@ class Batch:
     tokens: int
     slots: int
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
-        """Move the tensors to `device`. The examples stay on the host."""
+    def to(self, device: torch.device, non_blocking: bool = True) -> Self:
+        """Move the tensors to `device`. The examples stay on the host. Lightning calls this with no more arguments."""
         return _moved(self, device, non_blocking)

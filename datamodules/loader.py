@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from datamodules.batching.share import share
 from datamodules.workers import ordered_map
 
 _SAMPLED_SHARES = 256
+_SCANNED_AT_ONCE = 2**16
 
 
 class Examples(Protocol):
@@ -94,6 +95,22 @@ class StepLoader:
             lengths = np.minimum(self.dataset.lengths(self.plan.examples(0, step)), worst[1:])
             sample += [lengths[places] for places in self._shares(lengths) if places]
         return choose_shapes(sample, worst, self.packing)
+
+    def heaviest_steps(self, steps: int) -> set[tuple[int, int]]:
+        """Of a run's first `steps`, the epoch and step of those with the most tokens or the longest, on either side."""
+        size, stride = self.plan.batch_size, max(1, _SCANNED_AT_ONCE // self.plan.batch_size)
+        found: dict[int, tuple[int, int, int]] = {}
+        for epoch in range(math.ceil(steps / self.steps_per_epoch)):
+            end = min(self.steps_per_epoch, steps - epoch * self.steps_per_epoch)
+            for first in range(0, end, stride):
+                indices = replace(self.plan, batch_size=size * stride).examples(epoch, first // stride)
+                lengths = self.dataset.lengths(indices[: (end - first) * size])
+                starts = np.arange(0, len(lengths), size)
+                sums, longest = np.add.reduceat(lengths, starts), np.maximum.reduceat(lengths, starts)
+                for measure, values in enumerate([sums.sum(axis=1), *sums.T, *longest.T]):
+                    if values.max() > found.get(measure, (0,))[0]:
+                        found[measure] = int(values.max()), epoch, first + int(values.argmax())
+        return {(epoch, step) for _, epoch, step in found.values()}
 
     def batches(self, epoch: int, step: int) -> list[Batch]:
         """This device's batches for one step."""

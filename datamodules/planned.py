@@ -31,7 +31,7 @@ class PlannedDataModule(LightningDataModule):
         eval_batch_size: int | None,
         packing: bool,
         static_shapes: bool | None,
-        num_workers: int,
+        num_workers: int | None,
         tokenizer: Any,
         seed: int | None,
     ) -> None:
@@ -75,10 +75,12 @@ class PlannedDataModule(LightningDataModule):
             pad_id or 0,
             self.packing,
             self._has_static_shapes(trains=plan.seed is not None),
-            workers=self.num_workers,
+            workers=self.num_workers or 0,
         )
         if self.trainer is None:
             return loader
+        if self.num_workers is None:  # On the CPU a worker would only take a core from the model.
+            loader.workers = int(self.trainer.strategy.root_device.type != "cpu")
         return replace(loader, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
 
     def _may_sort(self, name: str) -> bool:

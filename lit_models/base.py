@@ -11,13 +11,15 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from datamodules.batch import Batch
+from datamodules.batch import Batch, send
 from lit_models.errors import DivergedError, ModelError
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import KEY
-from lit_models.loading.vocabulary import T5_FAMILY
 from lit_models.scored import ScoredModule
+from lit_models.speed.compiling import compiled_loss
+from lit_models.speed.kernels import CudnnAttention
 from lit_models.training import position
+from lit_models.training.host_votes import vote_on_hosts
 from lit_models.training.losses import SINCE_EPOCH, SINCE_LOG, LossTally
 from lit_models.training.optimization import Optimization, OptimizerName, ScheduleName
 
@@ -68,7 +70,7 @@ class TextModule(ScoredModule):
             schedule: What follows the warm-up. linear and cosine end at 0; noam falls with the
                 inverse square root of the step.
             warmup_steps: Optimiser steps over which the rate rises from 0 to lr.
-            dropout: Overrides every dropout rate of the model.
+            dropout: Overrides every dropout rate of the model. 0 turns LayerDrop off too.
             label_smoothing: For the training loss. eval_loss is never smoothed.
             gradient_checkpointing: Recompute activations in the backward pass, to save memory.
             from_scratch: Take only the architecture from pretrained, and start from random weights.
@@ -77,7 +79,7 @@ class TextModule(ScoredModule):
             extra_tokens: Special tokens to add. The embeddings grow to hold them.
             lora_rank: Train low-rank adapters of this rank on a frozen model. 0 trains every weight.
             lora_alpha: The adapters are scaled by this over the rank. By default twice the rank.
-            compile: Train with torch.compile, on static shapes. It is meant for GPUs and TorchNeuron.
+            compile: Train with torch.compile on static shapes, and on CUDA with CUDA graphs.
         """
         for name, rate in (("dropout", dropout), ("label_smoothing", label_smoothing)):
             if rate is not None and not 0 <= rate < 1:
@@ -112,6 +114,7 @@ class TextModule(ScoredModule):
         self.step_logs = False
         self.logged_loss: float | None = None
         self._step = 0
+        self._cudnn = CudnnAttention()
         self._step_metrics: dict[str, Tensor | float] = {}
 
     # Training.
@@ -126,21 +129,35 @@ class TextModule(ScoredModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """This batch's part of the mean loss over the targets of the whole step."""
-        loss_sum = self.training_loss(batch)
+        if self._compiles_step:
+            place = batch_idx % self.trainer.accumulate_grad_batches
+            loss_sum = compiled_loss(type(self).training_loss, self, batch, place)
+        else:
+            loss_sum = self.training_loss(batch)
         self.losses.add(loss_sum)
         # Lightning divides by the accumulation, and DDP by the devices. Undo both.
         scale = self.trainer.accumulate_grad_batches * self.trainer.world_size / batch.step_targets
         # As a bare number it would change XLA's graph whenever it equals 1, or another number in the graph.
-        return loss_sum * torch.tensor([scale], dtype=loss_sum.dtype).to(loss_sum.device, non_blocking=True)[0]
+        return loss_sum * send(torch.tensor([scale], dtype=loss_sum.dtype), loss_sum.device)[0]
 
     def setup(self, stage: str) -> None:
         """Say what is known to go wrong, and ask for the first validation."""
-        if self.config.model_type in T5_FAMILY and str(self.trainer.precision).startswith("16"):
+        if self.architecture.overflows_in_fp16 and str(self.trainer.precision).startswith("16"):
             log.warning(
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
         if stage == "fit" and self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.trainer.num_sanity_val_steps = math.inf
+
+    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        """Choose the attention kernels for this batch."""
+        self._cudnn.choose(batch.static)
+
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+
+    def teardown(self, stage: str) -> None:
+        """Put torch's global switch back."""
+        self._cudnn.restore()
 
     def _build_optimizer(self, steps_done: int = 0) -> tuple[Optimizer, LambdaLR]:
         self.total_steps = position.total_steps(self.trainer)
@@ -155,10 +172,12 @@ class TextModule(ScoredModule):
     def on_train_start(self) -> None:
         """Take up the position of a checkpoint, if one was loaded."""
         position.enter_mid_epoch(self.trainer)
+        vote_on_hosts(self.trainer)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         """Seed dropout from the plan, and decide whether this step logs."""
         torch.manual_seed(batch.seed)
+        self._cudnn.choose(batch.static)
         self._step = self.global_step + 1
         interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         self.step_logs = self._step == self.total_steps or (interval > 0 and self._step % interval == 0)
@@ -176,7 +195,8 @@ class TextModule(ScoredModule):
         if step < self._step:
             return
         # Lightning would keep the gradients through the next forward pass, beside all its activations.
-        self.zero_grad()
+        for optimizer in trainer.optimizers:
+            optimizer.zero_grad()
         self.losses.close_step(batch.step_targets, trainer.world_size)
         metrics = {}
         if self.step_logs:

@@ -1,56 +1,25 @@
 """Text classification."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score, MulticlassMatthewsCorrCoef
 from transformers import AutoModelForSequenceClassification
 
-from datamodules.batch import IGNORE, Batch, Rows
+from datamodules.batch import IGNORE, Batch
+from lit_models.architectures import Encoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.loading.checkpoints import KEY
-from lit_models.masks import segment_mask
 from lit_models.scored import Prediction
-
-# These count positions from the one after the pad token's id.
-_ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
-
-
-def _first_tokens(hidden: Tensor, rows: Rows) -> Tensor:
-    return hidden.flatten(0, 1).index_select(0, rows.starts)[:, None]
-
-
-@contextmanager
-def _only_first_tokens(layer: Any, rows: Rows) -> Iterator[None]:
-    """Have the last layer give only what the head reads. Of the other tokens it needs just the keys and values."""
-
-    def narrow(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(_first_tokens(each, rows) for each in args)
-
-    def widen(_: Any, args: Any, queries: Tensor) -> Tensor:
-        owners = (rows.segments - 1).clamp(min=0)
-        return queries[:, 0].index_select(0, owners.flatten()).unflatten(0, owners.shape)
-
-    layer.gradient_checkpointing = False  # It would run again without the hooks, and holds little.
-    query, after_attention = layer.attention.self.query, layer.attention.output
-    with (
-        query.register_forward_pre_hook(narrow),
-        query.register_forward_hook(widen),
-        after_attention.register_forward_pre_hook(narrow),
-    ):
-        yield
 
 
 class BertClassifier(TextModule):
     """Any `transformers` sequence classifier. BERT, RoBERTa and DistilBERT run packed."""
 
     auto_class = AutoModelForSequenceClassification
-    packed_types = ("bert", "roberta", "xlm-roberta", "distilbert")
+    architecture_class = Encoder
     task = "classification"
     monitor = "eval_acc"
 
@@ -84,15 +53,6 @@ class BertClassifier(TextModule):
         known = self.pretrained_labels
         self.label_names = known if known and set(known) == set(names) else list(names)
 
-    @property
-    def max_positions(self) -> int:
-        """The longest sequence that the model can take."""
-        return super().max_positions - self._first_position
-
-    @property
-    def _first_position(self) -> int:
-        return self.config.pad_token_id + 1 if self.config.model_type in _ROBERTA_FAMILY else 0
-
     def build_model(self) -> Any:
         """The model, with a head for the classes."""
         known = self.pretrained_labels
@@ -118,7 +78,10 @@ class BertClassifier(TextModule):
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits of each example."""
-        return self._packed_logits(batch) if self.takes_segments(batch) else self._padded_logits(batch)
+        model = self.model
+        if self.takes_segments(batch):
+            return self.architecture.sequence_logits(model, batch)
+        return self._padded_logits(batch)
 
     def _padded_logits(self, batch: Batch) -> Tensor:
         inputs, pad_left = batch.inputs, self.tokenizer.padding_side == "left"
@@ -127,27 +90,6 @@ class BertClassifier(TextModule):
         if batch.token_types is not None and "token_type_ids" in inspect.signature(self.model.forward).parameters:
             extra["token_type_ids"] = inputs.unpack(batch.token_types, 0, pad_left)[0]
         return self.model(input_ids=ids, attention_mask=mask, **extra).logits
-
-    def _packed_logits(self, batch: Batch) -> Tensor:
-        """Run the body on the rows, and the head on each example's first token."""
-        model, inputs, family = self.model, batch.inputs, self.config.model_type
-        types = {} if family == "distilbert" else {"token_type_ids": batch.token_types}
-
-        # A compiled block takes no hook.
-        early = family != "distilbert" and not self.compiles_blocks
-        with _only_first_tokens(model.base_model.encoder.layer[-1], inputs) if early else nullcontext():
-            hidden = model.base_model(
-                input_ids=inputs.ids,
-                attention_mask=segment_mask(inputs.segments, inputs.segments, model.dtype),
-                position_ids=inputs.positions + self._first_position,
-                **types,
-            ).last_hidden_state
-        first = hidden if early else _first_tokens(hidden, inputs)
-        if family == "bert":
-            return model.classifier(model.dropout(model.bert.pooler(first)))
-        if family == "distilbert":
-            return model.classifier(model.dropout(torch.relu(model.pre_classifier(first[:, 0]))))
-        return model.classifier(first)
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         """Count accuracy, macro F1 and Matthews' correlation."""

@@ -1,48 +1,26 @@
 """Encoder-decoder models on packed batches: the loss, generation, and watching the heads."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
-from datamodules.batch import IGNORE, Batch, Rows
+from datamodules.batch import IGNORE, Batch
+from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
-from lit_models.loading.vocabulary import T5_FAMILY
-from lit_models.masks import segment_mask
 from lit_models.scored import Prediction
 from lit_models.sharding import is_sharded
 from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
 from lit_models.speed.fixed_generation import generate_in_fixed_shapes
 from lit_models.speed.greedy import shrinking_greedy
-from lit_models.speed.output_head import losses_and_guesses, one_table_gradient, summed_cross_entropy
+from lit_models.speed.output_head import losses_and_predictions, one_table_gradient, summed_cross_entropy
 
 _DEFAULT_NEW_TOKENS = 128
-# Their logits are one linear layer, at most with a constant bias.
-_PLAIN_HEADS = (*T5_FAMILY, "mbart", "m2m_100", "marian")
-
-
-@contextmanager
-def _positions_restarting(stack: Any, rows: Rows, packed: bool) -> Iterator[None]:
-    """Make mBART's learned positions restart with each example. Its stacks take no position ids.
-
-    T5's positions are relative, and need nothing.
-    """
-    if not packed or not hasattr(stack, "embed_positions"):
-        yield
-        return
-    table = stack.embed_positions
-    ask = table.register_forward_pre_hook(
-        lambda _, args, kwargs: (args, kwargs | {"position_ids": rows.positions}), with_kwargs=True
-    )
-    with ask, table.register_forward_hook(lambda _, args, embedded: embedded[0]):
-        yield
 
 
 class Seq2SeqModule(TextModule):
@@ -53,7 +31,7 @@ class Seq2SeqModule(TextModule):
     """
 
     auto_class = AutoModelForSeq2SeqLM
-    packed_types: ClassVar[tuple[str, ...]] = (*T5_FAMILY, "mbart")
+    architecture_class = EncoderDecoder
     entry_points = ("training_loss", "assess", "generate", "measure_heads")
 
     def __init__(self, pretrained: str, max_new_tokens: int | None = None, num_beams: int = 1, **kwargs: Any) -> None:
@@ -100,73 +78,42 @@ class Seq2SeqModule(TextModule):
         if settings.decoder_start_token_id is None:
             settings.decoder_start_token_id = self.tokenizer.eos_token_id
 
-    def _mask(self, batch: Batch, queries: Rows, keys: Rows, causal: bool = False) -> Tensor:
-        if not self.takes_segments(batch):
-            # A row that is only there for the shape sees its first slot: one that saw nothing could give NaN.
-            return ((keys.segments > 0) | (torch.arange(keys.ids.shape[1], device=keys.ids.device) == 0)).long()
-        return segment_mask(queries.segments, keys.segments, self.model.dtype, causal)
-
     def _encode(self, batch: Batch) -> Any:
-        encoder, inputs = self.model.get_encoder(), batch.inputs
-        known = {} if self._encodings is None else self._encodings
-        if inputs.ids not in known:
-            with _positions_restarting(encoder, inputs, batch.packed):
-                known[inputs.ids] = encoder(input_ids=inputs.ids, attention_mask=self._mask(batch, inputs, inputs))
-        return known[inputs.ids]
+        if self._encodings is None:
+            return self.architecture.encode(self.model, batch.inputs, self.takes_segments(batch))
+        if (ids := batch.inputs.ids) not in self._encodings:
+            self._encodings[ids] = self.architecture.encode(self.model, batch.inputs, self.takes_segments(batch))
+        return self._encodings[ids]
 
-    def _logits(self, batch: Batch) -> Tensor:
-        targets = batch.targets
-        assert targets is not None
-        start = self.model.generation_config.decoder_start_token_id
-        shifted = targets.ids.roll(1, dims=1).masked_fill(targets.positions == 0, start)
-        # The encoder runs first and alone: the model would reuse its mask for cross-attention.
-        encoded = self._encode(batch)
-        with _positions_restarting(self.model.get_decoder(), targets, batch.packed):
-            return self.model(
-                encoder_outputs=encoded,
-                attention_mask=self._mask(batch, targets, batch.inputs),
-                decoder_input_ids=shifted,
-                decoder_attention_mask=self._mask(batch, targets, targets, causal=True),
-                use_cache=False,
-            ).logits
+    def _decoder_arguments(self, batch: Batch) -> tuple[Any, ...]:
+        return self.model, self._encode(batch), batch.inputs, batch.targets, self.takes_segments(batch)
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits for each slot of the targets."""
-        return self._logits(batch)
+        return self.architecture.logits(*self._decoder_arguments(batch))
 
     def _head_arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-        """What the output head is given, its weight and bias, and the labels. The model's own head runs on nothing."""
+        """What a plain head is given, its weight and bias, and the labels."""
         assert batch.labels is not None
-        head, given = self.model.get_output_embeddings(), []
-
-        def divert(_: Any, args: tuple[Tensor]) -> Tensor:
-            given.append(args[0])
-            return args[0][:, :0]
-
-        with head.register_forward_pre_hook(divert), one_table_gradient(self.model) as weight:
-            self._logits(batch)
-        return (
-            given[0].flatten(0, 1),
-            weight,
-            getattr(self.model, "final_logits_bias", None),
-            batch.labels.flatten(),
-        )
+        with one_table_gradient(self.model) as weight:
+            states = self.architecture.decode(*self._decoder_arguments(batch))
+        return states.flatten(0, 1), weight, self.architecture.head_bias(self.model), batch.labels.flatten()
 
     def training_loss(self, batch: Batch) -> Tensor:
         """The summed loss, without the logits of the whole batch where the head is a plain one."""
-        if self.config.model_type not in _PLAIN_HEADS:
-            return self.loss_sum(self._logits(batch), batch, self.label_smoothing)
-        return summed_cross_entropy(*self._head_arguments(batch), self.label_smoothing)
+        if self.architecture.plain_head:
+            return summed_cross_entropy(*self._head_arguments(batch), self.label_smoothing)
+        return self.loss_sum(self.architecture.logits(*self._decoder_arguments(batch)), batch, self.label_smoothing)
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss, and the likeliest token for each slot of the targets."""
         assert batch.labels is not None
-        if self.config.model_type not in _PLAIN_HEADS:
-            logits = self._logits(batch)
+        if not self.architecture.plain_head:
+            logits = self.architecture.logits(*self._decoder_arguments(batch))
             return self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
         labels = batch.labels.cpu()
-        losses, guesses = losses_and_guesses(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
-        return losses[labels != IGNORE].sum(), guesses.long()
+        losses, predictions = losses_and_predictions(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
+        return losses[labels != IGNORE].sum(), predictions.long()
 
     def generate(self, batch: Batch) -> Tensor:
         """Token ids for each example. The encoder still runs packed."""
@@ -177,8 +124,8 @@ class Seq2SeqModule(TextModule):
         hidden, mask = batch.inputs.unpack(encoded)
         # Sharded devices gather weights together, so all go on until the last has finished.
         search: dict[str, Any] = {"synced_gpus": sharded}
-        if self.num_beams == 1 and not sharded and self.config.model_type in _PLAIN_HEADS:
-            search = {"custom_generate": shrinking_greedy}
+        if self.num_beams == 1 and not sharded and self.architecture.plain_head:
+            search = {"custom_generate": shrinking_greedy, "additive_mask": self.supports_packing}
         return self.model.generate(
             encoder_outputs=BaseModelOutput(last_hidden_state=hidden), attention_mask=mask, **search
         )

@@ -125,7 +125,8 @@ def head_distances(model: Any, input_ids: Tensor, width: int | None = None) -> T
             return torch.cat([layer.map_rows(rows) for layer in layers])
 
         totals = torch.stack([maps(rows).sum(dim=1) for rows in slices]).sum(dim=0)[:, None].clamp(min=1e-30)
-        pairs = torch.stack([torch.pdist(maps(rows) / totals, p=1) for rows in slices]).sum(dim=0)
+        device = totals.device if totals.device.type == "cuda" else "cpu"  # Apple's GPU has no pdist.
+        pairs = torch.stack([torch.pdist((maps(rows) / totals).to(device), p=1) for rows in slices]).sum(dim=0)
     distances = pairs.new_zeros(count, count)
     distances[tuple(torch.triu_indices(count, count, offset=1, device=pairs.device))] = pairs
     return (distances + distances.T).view(len(layers), heads, len(layers), heads)

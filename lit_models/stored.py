@@ -12,12 +12,14 @@ from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.seed import reset_seed
 
 from datamodules.batch import Batch
+from lit_models.architectures import Architecture
 from lit_models.errors import ModelError
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint
 from lit_models.sharding import is_sharded, shard
 from lit_models.speed.compiling import compile_blocks
 from lit_models.speed.host_dropout import use_host_dropout
+from lit_models.training.layerdrop import run_dropped_layers
 
 FOLDER_FORMAT = 1
 """Of a model folder's lit_text.json."""
@@ -27,6 +29,13 @@ def _family(cls: Any) -> Iterator[Any]:
     yield cls
     for subclass in cls.__subclasses__():
         yield from _family(subclass)
+
+
+class _PackedTypes:
+    """Looked up when it is read, so that a family of a user's own counts."""
+
+    def __get__(self, instance: Any, owner: Any) -> tuple[str, ...]:
+        return owner.architecture_class.packed_types()
 
 
 class StoredModule(LightningModule):
@@ -39,7 +48,8 @@ class StoredModule(LightningModule):
 
     task: ClassVar[str] = "text-to-text"
     """Decides the form of an endpoint's responses."""
-    packed_types: ClassVar[tuple[str, ...]] = ()
+    architecture_class: ClassVar[type[Architecture]] = Architecture
+    packed_types: ClassVar[Any] = _PackedTypes()
     """The `model_type`s whose packed results are tested against plain transformers."""
     entry_points: ClassVar[tuple[str, ...]] = ()
     """The methods beside `forward` that use the weights."""
@@ -51,12 +61,21 @@ class StoredModule(LightningModule):
         self.compiles_blocks = compiles_blocks
         self.input_format: dict[str, Any] = {}
         self.checkpoint_step = 0
+        self._architecture: Architecture | None = None
+        self._compiles_step = self._packs = False
         self._class_name = type(self).__qualname__  # Sharding swaps the class for one of its own.
 
     @property
     def config(self) -> Any:
         """The `transformers` config. It needs no weights."""
         return self.backbone.config
+
+    @property
+    def architecture(self) -> Any:
+        """The model's family."""
+        if self._architecture is None:
+            self._architecture = self.architecture_class.of(self.config)
+        return self._architecture
 
     @property
     def tokenizer(self) -> Any:
@@ -69,6 +88,7 @@ class StoredModule(LightningModule):
         if "model" not in self._modules:
             reset_seed()  # Every device must draw the same fresh weights.
             model = self.build_model()
+            self._architecture = None  # Building may have changed the config.
             if self.gradient_checkpointing:
                 if not model.supports_gradient_checkpointing:
                     raise ModelError(
@@ -77,12 +97,11 @@ class StoredModule(LightningModule):
                 # The method was renamed within transformers 5, and its old name warns.
                 enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
                 enable({"use_reentrant": False})
-            if self.supports_packing:  # The parity tests of these families cover it.
-                use_host_dropout(model)
-            if self.compiles_blocks:
-                compile_blocks(model)
+            self.architecture.prepare(model)
+            run_dropped_layers(model)
             # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
             self._modules["model"] = model.train()
+            self._packs = self.supports_packing
         return self._modules["model"]
 
     @property
@@ -91,14 +110,13 @@ class StoredModule(LightningModule):
         return self.config.model_type in self.packed_types
 
     def takes_segments(self, batch: Batch) -> bool:
-        """Whether to mask by segment. Static shapes prefer it even unpacked: a 2-D mask is read back to the host."""
-        return batch.packed or (batch.static and self.supports_packing)
+        """Whether to mask by segment. That is best even unpacked: a 2-D mask is read back to the host."""
+        return batch.packed or self._packs
 
     @property
     def max_positions(self) -> int:
         """The longest sequence that the model can take."""
-        positions = getattr(self.config, "max_position_embeddings", None) or -1
-        return positions if positions > 0 else 2**31
+        return self.architecture.max_positions
 
     def build_model(self) -> Any:
         """Load the model. A task may then adjust it."""
@@ -107,6 +125,12 @@ class StoredModule(LightningModule):
     def configure_model(self) -> None:
         """Load the model, and shard it where the strategy has a device mesh."""
         model = self.model
+        device_type = self._trainer.strategy.root_device.type if self._trainer else self.device.type
+        # The parity tests cover it for the families that pack.
+        use_host_dropout(model, on=device_type == "cpu" and self.supports_packing)
+        self._compiles_step = self.compiles_blocks and self.device_mesh is None and device_type != "neuron"
+        if self.compiles_blocks and not self._compiles_step:
+            compile_blocks(model)
         if self.device_mesh is not None and not is_sharded(model):
             # Lightning would cast after sharding, which FSDP2 does not follow.
             self.trainer.precision_plugin.convert_module(model)
@@ -144,6 +168,7 @@ class StoredModule(LightningModule):
             )
         self.backbone = self.backbone.restored(saved["backbone"])
         self._modules.pop("model", None)
+        self._architecture = None
         self.input_format = saved["input_format"]
         self.load_task_state(saved["task"])
 

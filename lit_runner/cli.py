@@ -113,6 +113,12 @@ class TextCLI(LightningCLI):
             default=False,
             help="Have fit log to TensorBoard too, in the run folder's tensorboard/.",
         )
+        parser.add_argument(
+            "--fit_memory",
+            type=bool,
+            default=False,
+            help="Before step 1, have fit raise the accumulation until the plan's heaviest step fits the device.",
+        )
         if self.command == "fit":
             parser.add_argument(
                 "--overwrite",

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from lit_runner import console, hardware, sagemaker  # noqa: F401  hardware notes the environment before torch loads.
-from lit_runner.errors import UsageError, exit_status
+from lit_runner.errors import UsageError, exit_status, is_out_of_memory, out_of_memory_message
 from lit_runner.hardware.host_memory import ask_for_huge_pages
 
 _GRACE_SECONDS = 4.0
@@ -92,8 +92,9 @@ def main(args: Sequence[str] | None = None) -> None:
     if launched:
         threading.Thread(target=_follow, args=(launcher,), daemon=True).start()
     with console.attached(), _sigterm_unwinds():
+        given = list(map(str, sys.argv[1:] if args is None else args))
         try:
-            _dispatch(list(map(str, sys.argv[1:] if args is None else args)))
+            _dispatch(given)
         except KeyboardInterrupt:
             raise SystemExit(0 if launched else 128 + signal.SIGINT) from None
         except BrokenPipeError:  # The reader, such as head, has seen enough.
@@ -105,7 +106,12 @@ def main(args: Sequence[str] | None = None) -> None:
             if (status := exit_status(error)) is None:
                 if launched:
                     time.sleep(_GRACE_SECONDS)  # If rank 0 is leaving, this is only its echo, and is not shown.
-                raise
+                trains = given[:1] == ["fit"] or sagemaker.is_job(given)
+                if not is_out_of_memory(error) or not (trains or _COMMANDS[given[0]][0] == "evaluate"):
+                    raise
+                # The other ranks do not know of it, so this one speaks whichever it is.
+                print(f"error: {out_of_memory_message(error, trains)}", file=sys.stderr, flush=True)
+                raise SystemExit(1) from None
             if not launched:
                 console.fail(str(error))
                 raise SystemExit(status) from None

@@ -1,8 +1,29 @@
 """The error for a mistake on the command line, and the exit status of each known error."""
 
+import re
+import traceback
+
 
 class UsageError(ValueError):
     """An option, a config or a run folder cannot be used. The message names the way out."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's has a class of its own."""
+    said = re.search("out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED|RESOURCE_EXHAUSTED", str(error))
+    is_named = type(error).__name__ == "OutOfMemoryError"
+    return is_named or isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))
+
+
+def out_of_memory_message(error: BaseException, training: bool) -> str:
+    """One line, with the options that help where it happened."""
+    evaluating = any("evaluation_loop" in each.filename for each in traceback.extract_tb(error.__traceback__))
+    if training and not evaluating:
+        way_out = "Run again with --fit_memory true, or with a higher --trainer.accumulate_grad_batches"
+    else:
+        way_out = "Run again with a lower --data.eval_batch_size"
+        way_out += ", which --fit_memory and --trainer.accumulate_grad_batches lower too" * training
+    return f"Out of memory. {way_out}. The checkpoints are whole."
 
 
 def exit_status(error: BaseException) -> int | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_runner import console
-from lit_runner.errors import UsageError, exit_status
+from lit_runner.errors import UsageError, exit_status, is_out_of_memory, out_of_memory_message
 
 log = logging.getLogger(__name__)
 
@@ -122,6 +122,8 @@ def _record_failure(error: BaseException) -> None:
     """Only the first 1,024 characters are shown, so the cause comes first. The first rank to fail writes."""
     if isinstance(error, SystemExit):
         text = f"Stopped before the end (status {error.code}). A job with the same checkpoint S3 URI continues."
+    elif is_out_of_memory(error):
+        text = out_of_memory_message(error, training=True)
     elif exit_status(error) is None:
         text = f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_exception(error))}"
     else:

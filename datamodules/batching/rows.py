@@ -44,7 +44,7 @@ def _even_out(sides: np.ndarray, table: np.ndarray) -> None:
 
     `sides` is `[sides, examples]` lengths, and `table` is `[rows, places]` examples.
     """
-    count, depth = table.shape
+    depth = table.shape[1]
     pairs = max(1, _SWAPS_A_ROUND // depth**2)
     for _ in range(_ROUNDS):
         held = sides.take(table, axis=1)

@@ -61,7 +61,10 @@ class Backbone:
         )
         if self.dropout is not None:
             for name, value in config.to_dict().items():
-                if "dropout" in name and (value is None or type(value) in (int, float)):
+                # LayerDrop is a rate of another size, so it is only turned off.
+                if ("dropout" in name or ("layerdrop" in name and not self.dropout)) and (
+                    value is None or type(value) in (int, float)
+                ):
                     setattr(config, name, float(self.dropout))
         if config.model_type in vocabulary.T5_FAMILY and getattr(config, "decoder_start_token_id", None) is None:
             config.decoder_start_token_id = config.pad_token_id  # A fresh T5Config has none.

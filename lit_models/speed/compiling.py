@@ -1,22 +1,43 @@
-"""`torch.compile`, block by block: the blocks of a stack share their code, so each shape is compiled once or twice."""
+"""`torch.compile`: a training step's forward pass and loss as one graph, and its backward pass as another."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
+from datamodules.batch import Batch
 from lit_models.sharding import blocks
 
 # T5 has four kinds of block, and a split has four shapes. Past its limit torch would stop compiling.
 _GRAPHS = 32
+_HAVE_CUDA_GRAPHS = ("cuda",)
 
 
 @cache
-def _compiled(forward: Any, device_type: str) -> Any:
+def _compiled(function: Any, device_type: str, static: bool = True, replays: bool = False) -> Any:
     if device_type == "xla":  # It compiles whole graphs by itself.
-        return forward
+        return function
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _GRAPHS)
-    return torch.compile(forward, dynamic=False, backend="neuron" if device_type == "neuron" else "inductor")
+    if device_type == "neuron":
+        return torch.compile(function, dynamic=False, backend="neuron")
+    # With inductor's generator for the CPU, no two layers have the same kernel, and each is compiled apart.
+    options = {"triton.cudagraphs": replays, "fallback_random": device_type == "cpu"}
+    return torch.compile(function, dynamic=False if static else None, options=options)
+
+
+def compiled_loss(function: Callable[[Any, Batch], Tensor], module: nn.Module, batch: Batch, place: int) -> Tensor:
+    """`function(module, batch)`, for the batch at `place` within its step. On CUDA a static shape is a CUDA graph."""
+    device_type = batch.inputs.ids.device.type
+    if not (batch.static and device_type in _HAVE_CUDA_GRAPHS):
+        return _compiled(function, device_type, batch.static)(module, batch)
+    # A replay writes over all that the one before gave: its loss, and the gradients that later batches add to.
+    if place == 1:
+        for parameter in module.parameters():
+            parameter.grad = None if parameter.grad is None else parameter.grad.clone()
+    torch.compiler.cudagraph_mark_step_begin()
+    return _compiled(function, device_type, replays=True)(module, batch).clone()
 
 
 def _run(block: Any, *args: Any, **kwargs: Any) -> Any:
@@ -27,6 +48,6 @@ def _run(block: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def compile_blocks(model: Any) -> None:
-    """Compile each transformer block for training. Evaluation, whose shapes vary, runs as it is."""
+    """Compile each transformer block alone, for training. FSDP2 gathers weights between them, outside any graph."""
     for block in blocks(model):
         block.forward = partial(_run, block)

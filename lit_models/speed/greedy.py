@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
+from lit_models.masks import padding_mask
+
 _FEW_ROWS = 128
 
 
@@ -36,10 +38,18 @@ def _few_row_products(model: Any) -> Iterator[None]:
 
 
 def shrinking_greedy(
-    model: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **inputs: Any
+    model: Any,
+    input_ids: Tensor,
+    logits_processor: Any,
+    stopping_criteria: Any,
+    generation_config: Any,
+    additive_mask: bool = False,
+    **inputs: Any,
 ) -> Tensor:
     """A `custom_generate` for encoder-decoders, with the same tokens as the stock loop."""
     hidden, mask = inputs["encoder_outputs"].last_hidden_state, inputs["attention_mask"]
+    if additive_mask:  # transformers would read a 2-D one back from the device for every token.
+        mask = padding_mask(mask, hidden.dtype)
     result = input_ids.new_full(
         (len(input_ids), generation_config.max_length), int(generation_config._pad_token_tensor)
     )

@@ -1,10 +1,12 @@
-"""Dropout for the CPU, where torch draws each element's fate alone and on one thread.
+"""Dropout for the CPU, where torch samples each element on its own and on one thread.
 
 That takes a tenth to a fifth of a step. Here one 64-bit draw decides four elements, and the mask
 that is kept for the backward pass has one byte for each, not four. The generator is seeded from
 torch's, so seeding and recomputation work as before. Other devices have fused kernels, and keep them.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,15 +22,30 @@ _ATTENTION = "lit_text"
 
 
 def _applies(values: Tensor, rate: float) -> bool:
-    return values.device.type == "cpu" and 1 <= rate * _LEVELS < _LEVELS - 1 and not torch.compiler.is_compiling()
+    return values.device.type == "cpu" and 1 <= rate * _LEVELS < _LEVELS - 1
+
+
+def _keep(seed: Tensor, shape: Sequence[int], dropped: int) -> Tensor:
+    count = math.prod(shape)
+    bits = np.random.SFC64(int(seed)).random_raw(-(-count // 4))
+    return torch.from_numpy((bits.view(np.uint16)[:count] >= dropped).view(np.uint8).reshape(shape))
+
+
+# As an operator it can stand in a compiled graph, whose own generator is slower still than torch's.
+torch.library.define("lit_text::keep", "(Tensor seed, SymInt[] shape, int dropped) -> Tensor")
+torch.library.impl("lit_text::keep", "cpu", _keep)
+torch.library.register_fake("lit_text::keep", lambda seed, shape, dropped: seed.new_empty(shape, dtype=torch.uint8))
 
 
 def _draw(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
     """Which elements stay, and the factor that keeps their mean. The rate is rounded to 1/65,536."""
-    dropped, count = round(rate * _LEVELS), shape.numel()
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-count // 4))
-    keep = torch.from_numpy(bits.view(np.uint16)[:count] >= dropped)
-    return keep.view(torch.uint8).view(shape), _LEVELS / (_LEVELS - dropped)
+    dropped, keep = round(rate * _LEVELS), torch.ops.lit_text.keep if torch.compiler.is_compiling() else _keep
+    return keep(torch.randint(2**62, ()), shape, dropped), _LEVELS / (_LEVELS - dropped)
+
+
+def _dropped(values: Tensor, rate: float) -> Tensor:
+    keep, factor = _draw(values.shape, rate)
+    return values * keep * factor if torch.compiler.is_compiling() else _Masked.apply(values, keep, factor)
 
 
 class _Masked(torch.autograd.Function):
@@ -49,7 +66,7 @@ class HostDropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
         """Drop."""
         if self.training and _applies(values, self.p):
-            return _Masked.apply(values, *_draw(values.shape, self.p))
+            return _dropped(values, self.p)
         return super().forward(values)
 
 
@@ -87,6 +104,9 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     if not _applies(query, rate) or mask is None or not mask.is_floating_point():
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     scaling = options.get("scaling") or query.shape[-1] ** -0.5
+    if torch.compiler.is_compiling():  # The compiler fuses these, and decides what to keep.
+        weights = (query @ key.mT * scaling + (mask if bias is None else bias + mask)).softmax(dim=-1)
+        return (_dropped(weights.to(value.dtype), rate) @ value).transpose(1, 2).contiguous(), None
     heads, bias, outputs = query.shape[1], None if bias is None else bias.contiguous(), []
     rows = max(1, _WEIGHTS_AT_ONCE // (heads * query.shape[2] * key.shape[2]))
     groups = (each.split(rows) for each in (query if scaling == 1 else query * scaling, key, value, mask))
@@ -97,13 +117,13 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     return torch.cat(outputs), None
 
 
-def use_host_dropout(model: Any) -> None:
-    """Swap the dropout layers and the attention function of a `transformers` model. Its weights are as they were."""
+def use_host_dropout(model: Any, on: bool) -> None:
+    """Swap the dropout layers and the attention function of a `transformers` model, or swap them back."""
     AttentionInterface.register(_ATTENTION, _attend)
     AttentionMaskInterface.register(_ATTENTION, sdpa_mask)  # Without it, no mask would be made at all.
-    for name, module in list(model.named_modules()):
-        if type(module) is nn.Dropout:
-            model.set_submodule(name, HostDropout(module.p))
+    for module in model.modules():
+        if type(module) in (nn.Dropout, HostDropout):
+            module.__class__ = HostDropout if on else nn.Dropout
         # T5's stacks have configs of their own, which `set_attn_implementation` misses in some versions.
-        if getattr(getattr(module, "config", None), "_attn_implementation", None) == "sdpa":
-            module.config._attn_implementation = _ATTENTION
+        if getattr(getattr(module, "config", None), "_attn_implementation", None) in ("sdpa", _ATTENTION):
+            module.config._attn_implementation = _ATTENTION if on else "sdpa"

@@ -11,16 +11,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from datamodules.batch import IGNORE
 
 _LOGITS_AT_ONCE = 2**24
+# Each chunk rewrites the head's whole gradient, and an accelerator has no cache that a small one would fit.
+_LOGITS_AT_ONCE_ON_ACCELERATORS = 2**28
+_HAVE_LINEAR_CROSS_ENTROPY = ("cuda",) if hasattr(torch.nn, "LinearCrossEntropyOptions") else ()
 _FEWEST_ROWS = 128  # With fewer, the time goes into reading the head's weights.
 
 
+def _chunk_rows(hidden: Tensor, weight: Tensor) -> int:
+    logits = _LOGITS_AT_ONCE if hidden.device.type == "cpu" else _LOGITS_AT_ONCE_ON_ACCELERATORS
+    chunks = -(-len(hidden) // max(_FEWEST_ROWS, logits // len(weight)))
+    return -(-len(hidden) // chunks)
+
+
 def _log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
-    chunks = -(-len(hidden) // max(_FEWEST_ROWS, _LOGITS_AT_ONCE // len(weight)))
-    size = -(-len(hidden) // chunks)
+    size = _chunk_rows(hidden, weight)
     for start in range(0, len(hidden), size):
         rows = slice(start, start + size)
         logits = torch.nn.functional.linear(hidden[rows], weight, bias)
@@ -52,12 +61,13 @@ class _SummedCrossEntropy(torch.autograd.Function):
                     loss = loss - smoothing * scores.mean(dim=1, keepdim=True)
                 losses.append(loss.masked_fill(~counted[rows], 0).sum())
                 # The gradient by the logits: the probabilities less the smoothed target.
-                slopes = scores.exp_().sub_(smoothing / len(table)) if smoothing else scores.exp_()
-                slopes = slopes.scatter_add_(1, classes[rows], torch.full_like(loss, smoothing - 1)).to(table.dtype)
-                for_hidden.append((slopes @ table) * counted[rows])
+                grad_logits = scores.exp_().sub_(smoothing / len(table)) if smoothing else scores.exp_()
+                grad_logits.scatter_add_(1, classes[rows], torch.full_like(loss, smoothing - 1))
+                grad_logits = grad_logits.to(table.dtype)
+                for_hidden.append((grad_logits @ table) * counted[rows])
                 if not ctx.needs_input_grad[1]:
                     continue
-                factors = slopes.T, states[rows] * counted[rows]
+                factors = grad_logits.T, states[rows] * counted[rows]
                 if for_weight is None:
                     for_weight = torch.mm(*factors).to(weight.dtype)
                 elif for_weight.dtype == table.dtype:
@@ -75,14 +85,39 @@ class _SummedCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None
 
 
+def _plain_loss(hidden: Tensor, labels: Tensor, weight: Tensor, bias: Tensor | None, smoothing: float) -> Tensor:
+    logits = torch.nn.functional.linear(hidden, weight, bias).float()
+    return torch.nn.functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+
+
+def _fusible_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float) -> Tensor:
+    """For the compiler, which fuses the softmax. Where there are several chunks, the backward pass makes each again."""
+    size, head = _chunk_rows(hidden, weight), (weight, None if bias is None else bias.flatten(), smoothing)
+    if size == len(hidden):
+        return _plain_loss(hidden, labels, *head)
+    chunks = zip(hidden.split(size), labels.split(size), strict=True)
+    return torch.stack([checkpoint(_plain_loss, *chunk, *head, use_reentrant=False) for chunk in chunks]).sum()
+
+
 def summed_cross_entropy(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float = 0.0
 ) -> Tensor:
     """The loss of a linear head on `[slots, width]` states, summed over the labels. The bias is a constant."""
+    if torch.compiler.is_compiling():
+        return _fusible_loss(hidden, weight, bias, labels, smoothing)
+    device = hidden.device.type
+    in_fp32 = weight.dtype == torch.float32 and not torch.is_autocast_enabled(device)
+    # torch's own chunks have no label smoothing, and in bf16 round the summed loss to three digits.
+    if device in _HAVE_LINEAR_CROSS_ENTROPY and in_fp32 and not smoothing:
+        options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=_chunk_rows(hidden, weight), chunking_method=None)
+        offsets = None if bias is None else bias.flatten()
+        return torch.nn.functional.linear_cross_entropy(
+            hidden, weight, labels, linear_bias=offsets, reduction="sum", options=options
+        )
     return _SummedCrossEntropy.apply(hidden, weight, bias, labels, smoothing)
 
 
-def losses_and_guesses(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
+def losses_and_predictions(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
     """`[2, slots]`, without gradients: each slot's loss, and its likeliest token."""
     classes = labels.clamp(min=0)[:, None]
     parts = [
@@ -111,8 +146,9 @@ def one_table_gradient(model: Any) -> Iterator[Tensor]:
     Each lookup would fill a whole table with zeros, which on the CPU is a tenth of a step on short texts.
     """
     weight = model.get_output_embeddings().weight
-    layers = {stack.embed_tokens for stack in (model.get_encoder(), model.get_decoder())}
-    if weight.device.type != "cpu" or not weight.requires_grad or any(each.weight is not weight for each in layers):
+    applies = weight.device.type == "cpu" and weight.requires_grad and not torch.compiler.is_compiling()
+    layers = {stack.embed_tokens for stack in (model.get_encoder(), model.get_decoder())} if applies else set()
+    if not applies or any(each.weight is not weight for each in layers):
         yield weight
         return
     for_head, for_lookups = _Fork.apply(weight)

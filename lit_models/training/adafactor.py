@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from transformers import optimization
 
+from datamodules.batch import send
+
 
 class Adafactor(optimization.Adafactor):
     """With `scale_parameter`, transformers reads each weight's size back to the host at every step."""
@@ -23,7 +25,7 @@ class Adafactor(optimization.Adafactor):
         self._rates: dict[int, Tensor] = {}
         for group, decay in zip(self.param_groups, decays, strict=True):
             # As a bare number it would change XLA's graph whenever it equals another number in the graph.
-            base = torch.tensor([group["lr"]]).to(group["params"][0].device, non_blocking=True)[0]
+            base = send(torch.tensor([group["lr"]]), group["params"][0].device)[0]
             # In half precision a decay on its own is rounded away, so there it stays with the update.
             decays_here = decay and group["params"][0].dtype == torch.float32
             for parameter in (each for each in group["params"] if each.grad is not None):

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning.pytorch.callbacks import Timer
 
-from callbacks import PredictionWriter, Samples, Stopped, Throughput, atomic
+from callbacks import CompilerCache, PredictionWriter, Samples, Stopped, Throughput, atomic
 from callbacks.best_checkpoint import STATE_KEY, Score, best_score
 from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint
@@ -22,13 +22,14 @@ from lit_runner.deploy.export import CARD, export, is_whole
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
 from lit_runner.hardware import neuron
+from lit_runner.hardware.fit_memory import fit_memory, require_measurable
 from lit_runner.hardware.host_memory import keeping_freed_memory
 from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers import jsonl
 from lit_runner.loggers.tensorboard import require_tensorboard
 from lit_runner.loggers.wandb import SafeWandbLogger
 from lit_runner.runs import resume, watching
-from lit_runner.runs.folder import BEST, METRICS, MODEL, REPORT, TEST_PREDICTIONS, RunRecord
+from lit_runner.runs.folder import BEST, COMPILER_CACHE, METRICS, MODEL, REPORT, TEST_PREDICTIONS, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class _Fit:
         self.writer = PredictionWriter(self.folder / TEST_PREDICTIONS)
         self.trainer = session.build_trainer(cli, self.folder, [Throughput(), *samples, self.writer, self.saver])
         self.settings = cli.settings
+        if cli.config.fit_memory:
+            require_measurable(self.trainer)
 
     def run(self, ranks: Ranks, closing: ExitStack) -> None:
         start = ranks.first(lambda: self._claim(closing))
@@ -67,9 +70,13 @@ class _Fit:
             )
         del checkpoint
         ranks.each(self._load_model)
+        if self.cli.config.fit_memory:
+            ranks.each(lambda: fit_memory(self.trainer, self.model, self.data))
         self._announce(start)
         ranks.first(lambda: self._begin(start, closing))
         self.trainer.callbacks.insert(0, resume.StampRun(start.record, self.settings))  # type: ignore[attr-defined]
+        if self.model.compiles_blocks:
+            self.trainer.callbacks.insert(0, CompilerCache(self.folder / COMPILER_CACHE))  # type: ignore[attr-defined]
         try:
             with keeping_freed_memory() if self.trainer.strategy.root_device.type == "cpu" else nullcontext():
                 self.trainer.fit(self.model, datamodule=self.data, ckpt_path=path, weights_only=True)
@@ -156,6 +163,13 @@ class _Fit:
                 "--trainer.max_epochs %d ends the run before --trainer.max_steps. "
                 "Pass --trainer.max_epochs -1 to count in steps alone.",
                 trainer.max_epochs,
+            )
+        if self.data.global_batch_size < (parts := trainer.world_size * trainer.accumulate_grad_batches):
+            log.warning(
+                "A step has %d examples for %d devices and accumulation steps, so some run on filler. "
+                "Raise --data.global_batch_size, or lower --trainer.devices or .accumulate_grad_batches.",
+                self.data.global_batch_size,
+                parts,
             )
         weights = sum(each.numel() for each in self.model.parameters() if each.requires_grad)
         hardware = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"

@@ -1,7 +1,6 @@
 """Devices that a vendor's package adds to PyTorch, and that Lightning does not know."""
 
 import importlib
-from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -13,7 +12,6 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from lit_runner.errors import UsageError
-from lit_runner.hardware.ranks import host_vote
 
 
 class NativeAccelerator(Accelerator):
@@ -102,14 +100,6 @@ class NativeDDPStrategy(DDPStrategy):
 
     def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
         return DistributedDataParallel(model, **self._ddp_kwargs)
-
-    @cached_property
-    def _hosts(self) -> Any:
-        return torch.distributed.new_group(backend="gloo")
-
-    def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
-        """Vote on the hosts. The ranks do so at every step, and on the device each vote would be a stall."""
-        return host_vote(decision, all, self._hosts)
 
 
 class AscendAccelerator(NativeAccelerator):

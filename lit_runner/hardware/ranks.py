@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch.distributed
 from lightning import LightningModule, Trainer
 
 from callbacks.gathering import from_all_ranks
@@ -17,13 +16,6 @@ from lit_runner.errors import UsageError, exit_status
 
 Result = TypeVar("Result")
 _SEND_BYTES = 2**26
-
-
-def host_vote(decision: bool, unanimous: bool, group: Any = None) -> bool:
-    """Whether all ranks, or any, decide so. Over gloo it needs no read from a device."""
-    votes = torch.tensor(int(decision))
-    torch.distributed.all_reduce(votes, group=group)
-    return int(votes) >= (torch.distributed.get_world_size() if unanimous else 1)
 
 
 class Ranks:

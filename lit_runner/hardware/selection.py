@@ -9,7 +9,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 from lit_runner.errors import UsageError
-from lit_runner.hardware import neuron, precision, xla
+from lit_runner.hardware import cuda, neuron, precision, xla
 from lit_runner.hardware.native import AscendAccelerator, NativeAccelerator
 from lit_runner.hardware.xla_processes import XLAProcessStrategy
 from lit_runner.runs.folder import RunFolder
@@ -50,6 +50,8 @@ def _accelerator(name: Any, folder: RunFolder) -> tuple[Any, str]:
                 "Check PJRT_DEVICE, or use --trainer.accelerator xla."
             )
         return XLAAccelerator() if kind == "tpu" else xla.PjrtAccelerator(), f"xla:{kind}"
+    if name in ("auto", "gpu", "cuda"):
+        cuda.require_usable()
     if name == "npu":
         name = AscendAccelerator()
     return name, name.device_type if isinstance(name, NativeAccelerator) else precision.device_type_of(name)

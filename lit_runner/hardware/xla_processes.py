@@ -9,8 +9,8 @@ from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy, XLAStrategy
 from torch import Tensor
 
+from lit_models.training.host_votes import host_vote
 from lit_runner.errors import UsageError
-from lit_runner.hardware.ranks import host_vote
 
 
 class XLAProcessStrategy(XLAStrategy):

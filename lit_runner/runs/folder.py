@@ -22,6 +22,7 @@ METRICS = "metrics.jsonl"
 RECORD = "run.json"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
+COMPILER_CACHE = "checkpoints/compiler-cache.bin"
 MODEL = "model"
 PREDICTIONS = "predictions.jsonl"
 TEST_PREDICTIONS = "test_predictions.jsonl"
@@ -32,7 +33,7 @@ _CONFIG_HEADER = "# Written by lit-text fit. As --config, this file stands for t
 _OWN_FILES = re.compile(
     r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl|report\.html"
     r"|checkpoints/(best|last|step-\d+)\.ckpt|(specialization|samples)/step-\d+\.(png|json)|(model|wandb)/.+"
-    r"|tensorboard/events\.out\.tfevents\..+"
+    r"|tensorboard/events\.out\.tfevents\..+|checkpoints/compiler-cache\.bin"
 )
 _FORMAT = 1
 

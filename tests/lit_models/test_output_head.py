@@ -32,7 +32,7 @@ def test_evaluation_gives_each_slots_loss_and_guess(head):
     hidden, weight, bias, labels = head
     logits, real = (hidden @ weight.T + bias).detach(), labels != -100
     with torch.no_grad():
-        losses, guesses = output_head.losses_and_guesses(*head)
+        losses, guesses = output_head.losses_and_predictions(*head)
     torch.testing.assert_close(losses[real], cross_entropy(logits, labels, reduction="none")[real])
     assert guesses.tolist() == logits.argmax(dim=1).tolist()
 

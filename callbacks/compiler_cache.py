@@ -1,0 +1,44 @@
+"""What `torch.compile` has made, kept with the run: torch's own cache is lost with the machine."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from callbacks import atomic
+
+log = logging.getLogger(__name__)
+
+
+class CompilerCache(Callback):
+    """Fills torch's cache from a file before training, and renews the file with each checkpoint.
+
+    The file holds code that the compiler will run. Entries for another torch, device or model go unused.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._size = 0
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Load rank 0's file on every rank."""
+        content = self.path.read_bytes() if trainer.is_global_zero and self.path.is_file() else b""
+        if content := trainer.strategy.broadcast(content):
+            self._size = len(content)
+            try:
+                loaded = torch.compiler.load_cache_artifacts(content)
+            except Exception:  # Damage can surface as nearly any error of pickle.
+                loaded = None
+            if loaded is None:
+                self._size = 0
+                log.warning("%s is damaged or of another torch, so the model is compiled again.", self.path)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Write the file if it has grown. A restart that has met only some of the shapes knows less than the file."""
+        made = torch.compiler.save_cache_artifacts() if trainer.is_global_zero else None
+        if made is not None and len(made[0]) > self._size:
+            self._size = len(made[0])
+            with atomic.replacing(self.path) as file:
+                file.write(made[0])

@@ -1,0 +1,18 @@
+"""BERT, and the models that load as one, such as MiniLM."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lit_models.architectures.encoder import Encoder
+
+
+class Bert(Encoder):
+    """The head sits on a pooler."""
+
+    model_types = ("bert",)
+    packs = True
+
+    def sequence_head(self, model: Any, first: Tensor) -> Tensor:
+        """Pool, and classify."""
+        return model.classifier(model.dropout(model.bert.pooler(first)))

@@ -1,0 +1,72 @@
+"""Encoders: a state for each token, and a head on each example's first one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.batch import Batch, Rows
+from lit_models.architectures.base import Architecture
+from lit_models.masks import segment_mask
+
+
+def _first_tokens(hidden: Tensor, rows: Rows) -> Tensor:
+    return hidden.flatten(0, 1).index_select(0, rows.starts)[:, None]
+
+
+@contextmanager
+def _only_first_tokens(layer: Any, rows: Rows) -> Iterator[None]:
+    """Have the last layer give only what the head reads. Of the other tokens it needs just the keys and values."""
+
+    def narrow(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(_first_tokens(each, rows) for each in args)
+
+    def widen(_: Any, args: Any, queries: Tensor) -> Tensor:
+        owners = (rows.segments - 1).clamp(min=0)
+        return queries[:, 0].index_select(0, owners.flatten()).unflatten(0, owners.shape)
+
+    layer.gradient_checkpointing = False  # It would run again without the hooks, and holds little.
+    query, after_attention = layer.attention.self.query, layer.attention.output
+    with (
+        query.register_forward_pre_hook(narrow),
+        query.register_forward_hook(widen),
+        after_attention.register_forward_pre_hook(narrow),
+    ):
+        yield
+
+
+class Encoder(Architecture):
+    """The methods run packed rows through a body that is laid out like BERT's."""
+
+    def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
+        """The arguments of the body that keep the examples of a row apart."""
+        inputs = batch.inputs
+        return {
+            "input_ids": inputs.ids,
+            "attention_mask": segment_mask(inputs.segments, inputs.segments, model.dtype),
+            "position_ids": inputs.positions + self.first_position,
+            "token_type_ids": batch.token_types,
+        }
+
+    def token_states(self, model: Any, batch: Batch) -> Tensor:
+        """The body's output, `[rows, width, hidden]`."""
+        return model.base_model(**self.body_inputs(model, batch)).last_hidden_state
+
+    def last_layer(self, model: Any) -> Any:
+        """The last layer if it has the parts of BERT's, and else None."""
+        return model.base_model.encoder.layer[-1]
+
+    def sequence_head(self, model: Any, first: Tensor) -> Tensor:
+        """The logits of a sequence classifier, from the `[examples, 1, hidden]` states of the first tokens."""
+        return model.classifier(first)
+
+    def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
+        """The logits of each example."""
+        layer = self.last_layer(model)
+        # Compiled code takes no hook, be it the whole step or the layer alone.
+        if layer is None or torch.compiler.is_compiling() or "forward" in vars(layer):
+            return self.sequence_head(model, _first_tokens(self.token_states(model, batch), batch.inputs))
+        with _only_first_tokens(layer, batch.inputs):
+            return self.sequence_head(model, self.token_states(model, batch))

@@ -1,0 +1,45 @@
+"""One of two ranks on pretend devices. It prints what each step waited for."""
+
+import json
+import sys
+
+import torch.distributed
+from lightning.pytorch.strategies import DDPStrategy
+
+from datamodules import batch
+from lit_runner import main
+from tests.pretend import device
+from tests.pretend.test_pretend import Waits
+
+
+class VotesAsOnNCCL(DDPStrategy):
+    """Lightning's own votes, through the device. DDP's reducer takes no pretend tensors, so gradients stay apart."""
+
+    def configure_ddp(self):
+        pass
+
+    def determine_ddp_device_ids(self):
+        return None
+
+    def block_backward_sync(self):
+        return torch.enable_grad()
+
+    def broadcast(self, obj, src=0):
+        device.state.waits.append("a broadcast")
+        return super().broadcast(obj, src)
+
+    def teardown(self):
+        pass
+
+
+class TwoDevices(device.PretendAccelerator):
+    @classmethod
+    def get_parallel_devices(cls, devices):
+        return [device.DEVICE] * 2
+
+
+if __name__ == "__main__":
+    batch._PINNING_DEVICES = (device.NAME,)
+    with device.running():
+        main(sys.argv[1:])
+    print("WAITS", json.dumps(Waits.of_step))
