@@ -20,7 +20,7 @@ def build_from_config(workload: Workload, texts: list[str], folder: Path) -> str
     parts: tuple[Any, Any]
     layers = workload.layers
     if workload.task == "classification":
-        size = _NARROW_VOCABULARY if workload.narrow else 30_522
+        size = 30_522
         tokenizer = transformers.BertTokenizer().train_new_from_iterator(texts, size, show_progress=False)
         sizes = (_NARROW_BERT if workload.narrow else {}) | ({"num_hidden_layers": layers} if layers else {})
         parts = transformers.BertModel(transformers.BertConfig(vocab_size=size, **sizes)), tokenizer

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningModule, Trainer
@@ -15,18 +15,20 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from callbacks import atomic
 from callbacks.errors import SaveError
-from lit_models import ModelError
+from lit_models import ModelError, TextModule
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.training import position
 
 log = logging.getLogger(__name__)
 
 STATE_KEY = "BestCheckpoint"
+# Runs from before directions were declared keep the highest of any score. For these that is surely wrong.
+_ERROR_NAME = re.compile(r"(?i)(^|[_/])(r?ms?l?e|s?map?e|[wct]er|nll|ppl|ece|brier)($|_)|err|perplex|dist|entropy|cost")
 _WITHOUT_VALIDATION = "train_epoch_loss"
 
 
 def is_better_lower(metric: str) -> bool:
-    """Losses and specialization are. All other scores are better when higher."""
+    """The assumption for a metric whose direction nobody has declared: only losses and specialization are."""
     return "loss" in metric or "specialization" in metric
 
 
@@ -39,11 +41,11 @@ class Score:
     value: float
     loss: float
 
-    def beats(self, other: "Score | None") -> bool:
-        """Ties go to the lower loss."""
+    def beats(self, other: "Score | None", mode: str | None = None) -> bool:
+        """Ties go to the lower loss. A score that is NaN beats none."""
         if other is None or math.isnan(other.value):
             return True
-        sign = 1 if is_better_lower(self.metric) else -1
+        sign = 1 if mode == "min" or (mode is None and is_better_lower(self.metric)) else -1
         return (sign * self.value, self.loss) < (sign * other.value, other.loss)
 
 
@@ -56,7 +58,7 @@ def best_score(checkpoint: dict[str, Any]) -> Score | None:
 def _own_score(path: Path) -> Score | None:
     """The score of the weights in a file, if they were the best so far."""
     try:
-        checkpoint = read_checkpoint(path, verify=True)
+        checkpoint = read_checkpoint(path)
     except ModelError:
         return None
     best = best_score(checkpoint)
@@ -88,6 +90,7 @@ class BestCheckpoint(Checkpoint):
         keep: int = 0,
         monitor: str | None = None,
         patience: int | None = None,
+        mode: Literal["min", "max"] | None = None,
     ) -> None:
         """Checkpoints are written at each validation, and as often as is asked here.
 
@@ -99,10 +102,13 @@ class BestCheckpoint(Checkpoint):
                 or else at each save.
             monitor: The metric that picks the best checkpoint. By default the task's own.
             patience: Stop after this many validations in a row without a new best.
+            mode: Whether a lower or a higher monitor is better, where the task does not declare that.
         """
         for name, value in (("every_n_steps", every_n_steps), ("every_minutes", every_minutes), ("patience", patience)):
             if value is not None and value <= 0:
                 raise ModelError(f"--checkpoint.{name} must be above 0, or null to turn it off; not {value}.")
+        if mode not in (None, "min", "max"):
+            raise ModelError(f"--checkpoint.mode must be min or max, not {mode!r}.")
         if keep < -1:
             raise ModelError(f"--checkpoint.keep must be a count, or -1 for all; not {keep}.")
         self.dirpath = None if dirpath is None else Path(dirpath)
@@ -111,6 +117,7 @@ class BestCheckpoint(Checkpoint):
         self.keep = keep
         self.monitor = monitor
         self.patience = patience
+        self.mode = mode
         self.best: Score | None = None
         self.after_save: list[Callable[[int], None]] = []
         self._stalled = 0
@@ -145,6 +152,17 @@ class BestCheckpoint(Checkpoint):
         """Settle the folder and the metric."""
         self.dirpath = self.dirpath or Path(trainer.default_root_dir) / "checkpoints"
         self.monitor = self.monitor or getattr(pl_module, "monitor", "eval_loss")
+        declared = pl_module.mode_of(self.monitor) if isinstance(pl_module, TextModule) else None
+        if self.mode and declared and self.mode != declared:
+            raise ModelError(f"--checkpoint.mode {self.mode} would keep the worst {self.monitor}. Leave it out.")
+        if stage == "fit" and not (self.mode or declared):
+            undeclared = f"Nothing says whether a higher or a lower {self.monitor} is better"
+            way_out = "Give --checkpoint.mode min or max, or the task's score_modes."
+            if _ERROR_NAME.search(self.monitor) and not is_better_lower(self.monitor):
+                raise ModelError(f"{undeclared}. {way_out}")
+            declared = "min" if is_better_lower(self.monitor) else "max"
+            log.warning("%s, so its %s is kept. %s", undeclared, declared, way_out)
+        self.mode = self.mode or declared
 
     # When to save.
 
@@ -199,7 +217,9 @@ class BestCheckpoint(Checkpoint):
         score = Score(trainer.global_step, metric, float(values[metric]), float(values.get(loss, math.inf)))
         score = trainer.strategy.broadcast(score)
         # After a rewind the best file may be from this very step, which is then no stall.
-        if score.beats(self.best) or (self.best and self.best.step == score.step):
+        if score.beats(self.best, self.mode if metric == self.monitor else "min") or (
+            self.best and self.best.step == score.step
+        ):
             self.best, self._stalled = score, 0
         else:
             self._stalled += 1

@@ -1,14 +1,18 @@
 """What all data modules share: from sources, through the token cache, to splits."""
 
+import inspect
 import logging
+import marshal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 from tqdm import tqdm
 
+from datamodules.batch import Example
 from datamodules.errors import DataError
 from datamodules.findings import Split, shared_rows, split_warnings
 from datamodules.loader import Examples
@@ -18,15 +22,38 @@ from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
 from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
+from datamodules.tokens.encoding import markup_ids
 from datamodules.tokens.rows import RowExamples
-from datamodules.tokens.tokenizing import Speller, encode_rows, in_runs, input_hash, tokenizer_digest
+from datamodules.tokens.tokenizing import (
+    RowFormat,
+    ThreadLocalTokenizer,
+    encode_rows,
+    in_runs,
+    input_hash,
+    tokenizer_digest,
+)
 from datamodules.tokens.views import Thinned
 from datamodules.workers import ordered_map
 
 log = logging.getLogger(__name__)
 
 Encoder = Callable[[Sequence[Record]], Encoded]
+_REVIEWED_EXAMPLES = 20_000
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
+
+
+def _own_code(cls: type) -> list[str]:
+    """The code of a user's subclass, whose reading may change under one name."""
+    theirs = [
+        each
+        for each in cls.__mro__
+        if issubclass(each, TextDataModule) and not each.__module__.startswith("datamodules.")
+    ]
+    try:
+        return [inspect.getsource(each) for each in theirs]
+    except (OSError, TypeError):  # A class from a notebook or a prompt has no file.
+        methods = (value for each in theirs for value in vars(each).values() if inspect.isfunction(value))
+        return [marshal.dumps(method.__code__, 2).hex() for method in methods]
 
 
 def require_at_least(minimum: int, **options: int | None) -> None:
@@ -38,6 +65,9 @@ def require_at_least(minimum: int, **options: int | None) -> None:
 
 class TextDataModule(PlannedDataModule):
     """Reads, tokenises, plans and packs text. A task says which columns it needs."""
+
+    label_kind: ClassVar[str | None] = None
+    """What its rows are labelled with, which the module has to take. None is not checked."""
 
     def __init__(
         self,
@@ -118,6 +148,7 @@ class TextDataModule(PlannedDataModule):
         self.prefix = ""
         self.max_target_length: int | None = None
         self.warnings: list[str] = []
+        self._as_text: list[int] | None = None
         self._loaded: set[str] = set()
         self._entries: dict[str, list[Entry]] = {}
 
@@ -143,9 +174,19 @@ class TextDataModule(PlannedDataModule):
 
     def encoder(self, split: str) -> tuple[Encoder, object]:
         """What tokenises records, and all settings that its result depends on."""
-        speller = Speller(self.tokenizer)
-        settings = (self.prefix, self.max_input_length, None if split == "predict" else self.max_target_length)
-        return lambda records: encode_rows(records, speller, *settings), settings
+        tokenizers, target_limit = ThreadLocalTokenizer(self.tokenizer), self.max_target_length
+        as_text = tuple(sorted(self.special_as_text()) if self._as_text is None else self._as_text)
+        form = RowFormat(self.prefix, self.max_input_length, None if split == "predict" else target_limit, as_text)
+        return lambda records: encode_rows(records, tokenizers, form), form
+
+    def special_as_text(self) -> set[int]:
+        """The special tokens that are ordinary text where a row spells them: all but those of the prefix."""
+        in_prefix = self.tokenizer(self.prefix, add_special_tokens=False)["input_ids"]
+        return markup_ids(self.tokenizer) - {self.tokenizer.unk_token_id, *in_prefix}
+
+    def label_warnings(self) -> list[str]:
+        """What a user should know about the labels of the training data."""
+        return []
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
         """The examples in the cached parts of `split`."""
@@ -155,24 +196,46 @@ class TextDataModule(PlannedDataModule):
 
     def connect(self, model: Any, stage: str) -> None:
         """Take from a `lit_models` module what the data depends on. Its weights are not needed."""
+        if self.label_kind is not None and self.label_kind not in model.label_kinds:
+            raise DataError(
+                f"--model {type(model).__name__} does not go with --data {type(self).__name__}. "
+                "Start from the task's own config."
+            )
         if self.tokenizer is None:
             self.tokenizer = model.tokenizer
         if self.packing and not model.supports_packing:
             log.warning("Packing has no parity test for %s models, so this run is unpacked.", model.config.model_type)
             self.packing = False
+        self._hidden_size = getattr(model.config, "hidden_size", None) or self._hidden_size
         self.max_input_length = min(self.max_input_length, model.max_positions)
         if self.max_target_length is not None:
             self.max_target_length = min(self.max_target_length, model.max_positions)
-        trained_with = model.input_format.get("prefix", self.prefix)
-        if trained_with != self.prefix:
-            log.warning(
-                "The checkpoint was trained with the prefix %r, and --data.prefix is now %r.", trained_with, self.prefix
+        trained_with = (model.input_format or model.backbone.input_format).get("prefix", self.prefix)
+        if trained_with != self.prefix and (trained_with or model.input_format):
+            self._warn(
+                [f"The model was trained with the prefix {trained_with!r}, and --data.prefix is now {self.prefix!r}."]
             )
+        if model.input_format:  # A model from before this field took all such text for tokens, and still does.
+            self._as_text = model.input_format.get("special_as_text", [])
+        else:
+            self._as_text = sorted(self.special_as_text() - model.extra_token_ids)
         model.input_format = {
+            "special_as_text": self._as_text,
             "prefix": self.prefix,
             "max_input_length": self.max_input_length,
             "max_target_length": self.max_target_length,
         }
+
+    def prepare(self, model: Any, stage: str) -> None:
+        """Connect and load, and have the model check what it has brought against the training examples."""
+        self.connect(model, stage)
+        self.load(stage)
+        self._warn(model.review(self._sample() if stage == "fit" else None))
+
+    def _sample(self) -> Iterator[Example]:
+        examples = Thinned(self.splits["train"].examples, _REVIEWED_EXAMPLES)
+        for start in range(0, len(examples), 1024):
+            yield from examples.take(np.arange(start, min(start + 1024, len(examples))), 0)
 
     def load(self, stage: str) -> None:
         """Read and tokenise the splits of `stage`, or find them in the cache."""
@@ -225,6 +288,7 @@ class TextDataModule(PlannedDataModule):
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
         reading = [
             type(self).__qualname__,
+            _own_code(type(self)),
             reader.roles,
             reader.blank_inputs,
             self.options,
@@ -250,6 +314,8 @@ class TextDataModule(PlannedDataModule):
             examples = Thinned(examples, self.max_val_examples)
         split = self.splits[name] = Split(examples, stored, accounts)
         self._warn(self.sources.notes(name) + split_warnings(name, split, self.max_input_length))
+        if name == "train":
+            self._warn(self.label_warnings())
         if name != "train" and "train" in self.splits and (shared := shared_rows(self.splits["train"], split)):
             self._warn([f"{name}: {shared:,} of {split.summary.rows:,} rows have an input that is also in train."])
 
@@ -269,13 +335,14 @@ class TextDataModule(PlannedDataModule):
         return self.entries(split)
 
     def _warn(self, messages: list[str]) -> None:
-        self.warnings += messages
-        for message in messages:
+        for message in (message for message in messages if message not in self.warnings):
+            self.warnings.append(message)
             log.warning("%s", message)
 
     def setup(self, stage: str) -> None:
         """Every process comes here; the cache's lock lets one on each node do the tokenising."""
         stage = getattr(stage, "value", stage)
-        if self.trainer is not None:
-            self.connect(self.trainer.lightning_module, stage)
-        self.load(stage)
+        if self.trainer is None:
+            self.load(stage)
+        else:
+            self.prepare(self.trainer.lightning_module, stage)

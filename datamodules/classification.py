@@ -5,10 +5,10 @@ from typing import Any
 
 from datamodules.base import Encoder, TextDataModule
 from datamodules.errors import DataError
-from datamodules.labels import class_order, clean_label, require_known
+from datamodules.labels import class_order, class_warnings, clean_label, require_classes, require_known
 from datamodules.loader import Examples
 from datamodules.sources.reader import Reader, Record
-from datamodules.sources.roles import Role
+from datamodules.sources.roles import Role, listed
 from datamodules.sources.table import Shard
 from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.tokens.rows import RowExamples
@@ -28,6 +28,8 @@ _LABEL_NAMES = (("label", "labels", "category", "class", "intent", "sentiment"),
 class ClassificationDataModule(TextDataModule):
     """Rows of a text, or a pair of texts, and a label."""
 
+    label_kind = "class"
+
     def __init__(
         self, target_column: int | str | None = None, pair_column: int | str | None = None, **kwargs: Any
     ) -> None:
@@ -43,16 +45,21 @@ class ClassificationDataModule(TextDataModule):
         self.pair_column = pair_column
         self._label_names: list[str] | None = None
 
+    def _found(self, split: str) -> Summary:
+        if not (entries := self.filled_entries(split)):
+            raise DataError(
+                f"The model has no label names, and there is no data to take them from. Give --data.{split}."
+            )
+        return Summary.total([entries[0].kept.summary, entries[0].held_out.summary])
+
     @property
     def label_names(self) -> list[str]:
         """The classes, by id: the model's where it has them, else those in the training data."""
         if self._label_names is None:
-            if not (entries := self.filled_entries("train")):
-                raise DataError(
-                    "The model has no label names, and there is no data to take them from. Give --data.train."
-                )
-            found = Summary.total([entries[0].kept.summary, entries[0].held_out.summary])
-            self._label_names = class_order(found.label_places, entries[0].account.class_names)
+            found, declared = self._found("train"), self.entries("train")[0].account.class_names
+            if not declared:
+                require_classes(found.labels, found.label_places)
+            self._label_names = class_order(found.label_places, declared)
         return self._label_names
 
     def connect(self, model: Any, stage: str) -> None:
@@ -60,10 +67,24 @@ class ClassificationDataModule(TextDataModule):
         super().connect(model, stage)
         model.input_format["pairs"] = self.pair_column is not None
         if model.label_names is None:
-            model.name_labels(
-                model.pretrained_labels if stage != "fit" and model.pretrained_labels else self.label_names
-            )
+            head = None if stage == "fit" else model.head_labels
+            if head and stage != "predict" and not model.pretrained_labels:
+                # A head without names is scored against numbered labels by their numbers.
+                split = "test" if stage == "test" else "train" if self.holds_out else "val"
+                numbers = [str(index) for index in range(len(head))]
+                head = numbers if self.entries(split) and set(self._found(split).labels) <= set(numbers) else head
+            model.name_labels(head or self.label_names)
         self._label_names = model.label_names
+
+    def label_warnings(self) -> list[str]:
+        """Labels that may be no classes, and classes that cannot be learned."""
+        found, trained = self._found("train"), self.splits["train"].summary.labels
+        warnings = class_warnings(found.labels, found.label_places)
+        if untrained := [name for name in self.label_names if name not in trained]:
+            held_out = any(name in found.labels for name in untrained)
+            cause = " All their rows were held out: add rows, or give --data.val." * held_out
+            warnings.append(f"train has no row of {len(untrained):,} class(es): {listed(untrained)}.{cause}")
+        return warnings
 
     def roles(self, split: str) -> list[Role]:
         """A text, the second text if there are pairs, and a label, which prediction does without."""

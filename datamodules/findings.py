@@ -52,10 +52,10 @@ def shared_rows(train: Split, other: Split) -> int:
     return int(counts[seen].sum())
 
 
-def unspelled_characters(summary: Summary, most: int = 20) -> str:
+def unknown_characters(summary: Summary, most: int = 20) -> str:
     """The commonest characters that become the unknown token."""
-    shown = [c if c.isprintable() else f"U+{ord(c):04X}" for c, _ in summary.unspelled.most_common(most)]
-    more = len(summary.unspelled) - most
+    shown = [c if c.isprintable() else f"U+{ord(c):04X}" for c, _ in summary.unknown_chars.most_common(most)]
+    more = len(summary.unknown_chars) - most
     return " ".join(shown) + (f" and {more} more" if more > 0 else "")
 
 
@@ -83,9 +83,14 @@ def split_warnings(name: str, split: Split, input_limit: int) -> list[str]:
         found.append(
             f"{name}: {summary.cut_targets:,} of {summary.rows:,} targets are truncated (--data.max_target_length)."
         )
-    if summary.unspelled:
+    if summary.unknown_chars:
         found.append(
-            f"{name}: the tokenizer cannot spell {unspelled_characters(summary)} (they become its unknown token)."
+            f"{name}: the tokenizer cannot spell {unknown_characters(summary)} (they become its unknown token)."
+        )
+    if summary.altered_targets:
+        found.append(
+            f"{name}: {summary.altered_targets:,} of {summary.rows:,} targets do not come back from the tokenizer as "
+            f"they are, so the model cannot write them. {summary.first_altered}. ByT5 and BART keep every character."
         )
     found += [f"{name}: {count:,} {note}." for note, count in summary.notes.items()]
     return found

@@ -53,6 +53,7 @@ class StepLoader:
     accumulation: int = 1
     workers: int = 0
     steps_done: Callable[[], int] = int
+    hidden_size: int = 512
 
     def __len__(self) -> int:
         return self.steps_per_epoch * self.accumulation
@@ -94,7 +95,7 @@ class StepLoader:
             # A class is a label, and takes no slot.
             lengths = np.minimum(self.dataset.lengths(self.plan.examples(0, step)), worst[1:])
             sample += [lengths[places] for places in self._shares(lengths) if places]
-        return choose_shapes(sample, worst, self.packing)
+        return choose_shapes(sample, worst, self.packing, self.hidden_size)
 
     def heaviest_steps(self, steps: int) -> set[tuple[int, int]]:
         """Of a run's first `steps`, the epoch and step of those with the most tokens or the longest, on either side."""

@@ -43,6 +43,7 @@ class PlannedDataModule(LightningDataModule):
         self.num_workers = num_workers
         self.tokenizer = tokenizer
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        self._hidden_size = 512
         self.splits: dict[str, Split] = {}
         self.column_names: dict[str, str] = {}
 
@@ -76,6 +77,7 @@ class PlannedDataModule(LightningDataModule):
             self.packing,
             self._has_static_shapes(trains=plan.seed is not None),
             workers=self.num_workers or 0,
+            hidden_size=self._hidden_size,
         )
         if self.trainer is None:
             return loader

@@ -15,7 +15,7 @@ from datamodules.sources.table import Shard
 from datamodules.tokens.cache import Stored
 from datamodules.tokens.corpus import Chunks, encode_documents
 from datamodules.tokens.spans import SpanCorruption, sentinel_ids
-from datamodules.tokens.tokenizing import Speller
+from datamodules.tokens.tokenizing import ThreadLocalTokenizer
 from datamodules.tokens.views import Mixture
 
 TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article", "sentence"))
@@ -23,6 +23,8 @@ TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "articl
 
 class SpanCorruptionDataModule(TextDataModule):
     """Documents, joined and cut into chunks whose corrupted input is exactly `max_input_length`."""
+
+    label_kind = "spans"
 
     def __init__(
         self,
@@ -77,6 +79,10 @@ class SpanCorruptionDataModule(TextDataModule):
         super().connect(model, stage)
         model.input_format["max_target_length"] = self.corruption.lengths(self.chunk_length)[1]
 
+    def special_as_text(self) -> set[int]:
+        """A text to predict for marks its gaps with sentinels."""
+        return super().special_as_text() - set(self.corruption.sentinels)
+
     def roles(self, split: str) -> list[Role]:
         """The documents."""
         return [Role("input", TEXT_NAMES, self.input_column, general=split == "predict")]
@@ -116,8 +122,8 @@ class SpanCorruptionDataModule(TextDataModule):
         if split == "predict":
             return super().encoder(split)
         _ = self.chunk_length  # Settings that cannot work are refused before hours of tokenising.
-        speller = Speller(self.tokenizer)
-        return lambda records: encode_documents(records, speller, self.corruption.sentinels), "stream"
+        tokenizers = ThreadLocalTokenizer(self.tokenizer)
+        return lambda records: encode_documents(records, tokenizers, self.corruption.sentinels), "stream"
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
         """Chunks. Evaluation has the same noise in every run, so that its losses can be compared."""

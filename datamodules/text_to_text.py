@@ -5,12 +5,14 @@ from typing import Any, ClassVar
 from datamodules.base import TextDataModule, require_at_least
 from datamodules.sources.roles import Role
 
-_MORE_INPUT = (("instruction", "context"), "To train on both, join them in one column.")
+_MORE_INPUT = (("instruction", "input", "context", "passage"), "To train on both, join them in one column.")
+_MORE_TARGETS = (("aliases", "answers", "references"), "To score against all, make the target a list.")
 
 
 class TextToTextDataModule(TextDataModule):
     """Trains on the first target of a row, and keeps all of them to score against."""
 
+    label_kind = "text"
     generates = True
     input_names: ClassVar[tuple[str, ...]] = ()
     """Column names that this task prefers to the general ones, such as `input` and `text`."""
@@ -42,5 +44,7 @@ class TextToTextDataModule(TextDataModule):
         """An input and a target, which prediction does without."""
         return [
             Role("input", (self.input_names,), self.input_column, partners=_MORE_INPUT),
-            Role("target", (self.target_names,), self.target_column, optional=split == "predict"),
+            Role(
+                "target", (self.target_names,), self.target_column, optional=split == "predict", partners=_MORE_TARGETS
+            ),
         ]

@@ -26,6 +26,16 @@ from lit_models.training.optimization import Optimization, OptimizerName, Schedu
 log = logging.getLogger(__name__)
 
 
+def _seed(seed: int, device: torch.device) -> None:
+    if device.type not in ("cpu", "cuda"):
+        torch.manual_seed(seed)
+        return
+    # torch.manual_seed also formats a stack trace for each backend that is not in use, which takes a millisecond.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
 class TextModule(ScoredModule):
     """A task gives `forward`, which returns logits laid out like the labels, `predict` and `score`."""
 
@@ -56,6 +66,7 @@ class TextModule(ScoredModule):
         lora_rank: int = 0,
         lora_alpha: float | None = None,
         compile: bool = False,
+        revision: str | None = None,
     ) -> None:
         """Nothing is loaded until it is needed.
 
@@ -80,6 +91,7 @@ class TextModule(ScoredModule):
             lora_rank: Train low-rank adapters of this rank on a frozen model. 0 trains every weight.
             lora_alpha: The adapters are scaled by this over the rank. By default twice the rank.
             compile: Train with torch.compile on static shapes, and on CUDA with CUDA graphs.
+            revision: A branch, tag or commit of a hub model. The run records the commit that it got.
         """
         for name, rate in (("dropout", dropout), ("label_smoothing", label_smoothing)):
             if rate is not None and not 0 <= rate < 1:
@@ -101,6 +113,7 @@ class TextModule(ScoredModule):
             dropout,
             lora_rank,
             lora_alpha,
+            revision,
         )
         super().__init__(backbone, gradient_checkpointing, compile)
         self.save_hyperparameters()
@@ -176,7 +189,7 @@ class TextModule(ScoredModule):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         """Seed dropout from the plan, and decide whether this step logs."""
-        torch.manual_seed(batch.seed)
+        _seed(batch.seed, self.device)
         self._cudnn.choose(batch.static)
         self._step = self.global_step + 1
         interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]

@@ -1,17 +1,20 @@
 """Text classification."""
 
 import inspect
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
-from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score, MulticlassMatthewsCorrCoef
 from transformers import AutoModelForSequenceClassification
 
-from datamodules.batch import IGNORE, Batch
+from datamodules.batch import Batch, Example
 from lit_models.architectures import Encoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
+from lit_models.handlers.classes import ClassHandler
 from lit_models.loading.checkpoints import KEY
+from lit_models.metrics.classes import ClassScore, accuracy, macro_f1, matthews
 from lit_models.scored import Prediction
 
 
@@ -21,7 +24,10 @@ class BertClassifier(TextModule):
     auto_class = AutoModelForSequenceClassification
     architecture_class = Encoder
     task = "classification"
+    handler = ClassHandler
     monitor = "eval_acc"
+    label_kinds = ("class",)
+    score_modes = {"acc": "max", "f1": "max", "mcc": "max"}  # noqa: RUF012
 
     def __init__(
         self,
@@ -37,26 +43,81 @@ class BertClassifier(TextModule):
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)
+        self._head_is_random = False
         self.label_names = None if label_names is None else [str(name) for name in label_names]
         if self.label_names is not None and not 2 <= len(self.label_names) == len(set(self.label_names)):
             raise ModelError("--model.label_names needs at least two names, and each only once.")
 
+    @cached_property
+    def head_labels(self) -> list[str] | None:
+        """The classes of the pretrained model's head, if it has one, be they only `LABEL_0` and so on."""
+        config = self.config
+        trained = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+        classifies = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
+        names = [str(config.id2label[index]) for index in range(config.num_labels)]
+        return names if trained and classifies and not self.backbone.from_scratch else None
+
     @property
     def pretrained_labels(self) -> list[str] | None:
-        """The classes of the pretrained model, if it is a trained classifier."""
-        trained = any(name.endswith("ForSequenceClassification") for name in self.config.architectures or ())
-        names = [str(self.config.id2label[index]) for index in range(self.config.num_labels)]
-        return names if trained and not self.backbone.from_scratch and names[0] != "LABEL_0" else None
+        """The classes of the pretrained model, if it is a trained classifier that names them."""
+        return None if not self.head_labels or self.head_labels[0] == "LABEL_0" else self.head_labels
 
     def name_labels(self, names: list[str]) -> None:
         """Set the classes. A pretrained head that has them all keeps its order, and so its weights."""
-        known = self.pretrained_labels
+        known = self.head_labels
         self.label_names = known if known and set(known) == set(names) else list(names)
+
+    @property
+    def _keeps_head(self) -> bool:
+        head, names = self.head_labels, self.label_names
+        return head is not None and (names in (None, head) or (len(names) == len(head) and not self.pretrained_labels))
+
+    def review(self, examples: Iterable[Example] | None) -> list[str]:
+        """Say what becomes of a trained head whose classes are not ours."""
+        head, names = self.head_labels, self.label_names
+        if self.backbone.saved or head is None or names is None or names == head:
+            return []
+        theirs, ours = (", ".join(each[:6]) + ", ..." * (len(each) > 6) for each in (head, names))
+        if self._keeps_head:
+            guessed = self.hparams.get("label_names") is None and names != [str(index) for index in range(len(head))]
+            return [
+                f"The model's head is kept, with {theirs} taken for {ours}. --model.label_names sets the order."
+            ] * guessed
+        alike = sorted(map(str.casefold, head)) == sorted(map(str.casefold, names))
+        advice = " To keep it, give the labels as the model has them." * alike
+        return [
+            f"The head is new: {self.backbone.pretrained} has the classes {theirs}, and this run has {ours}.{advice}"
+        ]
+
+    def require_trained_head(self) -> None:
+        """Only `fit` builds a head."""
+        if not self._keeps_head:
+            lacks = "other classes than --model.label_names" if self.head_labels else "no trained head for classes"
+            raise ModelError(
+                f"{self.backbone.pretrained} has {lacks}, so its answers would be random. "
+                "Train it with fit, and give that run's config.yaml as --config."
+            )
+
+    def _check_head(self) -> None:
+        if self._head_is_random and not self.checkpoint_step:
+            self.require_trained_head()
+
+    on_test_start = on_predict_start = _check_head
+
+    def on_train_start(self) -> None:
+        """The head is trained from here on."""
+        super().on_train_start()
+        self._head_is_random = False
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Weights bring their head."""
+        self._head_is_random = False
+        return super().load_state_dict(*args, **kwargs)
 
     def build_model(self) -> Any:
         """The model, with a head for the classes."""
-        known = self.pretrained_labels
-        names = self.label_names = self.label_names or known
+        keeps_head = self._keeps_head
+        names = self.label_names = self.label_names or self.head_labels
         if names is None:
             raise ModelError(
                 "The classes are not known yet. Pass label_names, or use the module with a ClassificationDataModule."
@@ -65,15 +126,15 @@ class BertClassifier(TextModule):
         config.id2label, config.label2id = dict(enumerate(names)), {name: index for index, name in enumerate(names)}
         config.problem_type = "single_label_classification"
         if getattr(config, "pad_token_id", None) is None:
-            config.pad_token_id = self.tokenizer.pad_token_id or self.tokenizer.eos_token_id
+            pad_id = self.tokenizer.pad_token_id
+            config.pad_token_id = self.tokenizer.eos_token_id if pad_id is None else pad_id
         model = self.backbone.build()
-        if known and known != names and not self.backbone.saved:
+        self._head_is_random = not keeps_head and not self.backbone.saved
+        if self.head_labels and self._head_is_random:
             # transformers keeps a head of the right size, whatever its classes were.
             [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1].reset_parameters()
-        shared: dict[str, Any] = {"num_classes": len(names), "ignore_index": IGNORE, "validate_args": False}
-        self.eval_metrics["acc"] = MulticlassAccuracy(average="micro", **shared)
-        self.eval_metrics["f1"] = MulticlassF1Score(average="macro", **shared)
-        self.eval_metrics["mcc"] = MulticlassMatthewsCorrCoef(**shared)
+        for name, score in (("acc", accuracy), ("f1", macro_f1), ("mcc", matthews)):
+            self.eval_metrics[name] = ClassScore(score, len(names))
         return model
 
     def forward(self, batch: Batch) -> Tensor:
@@ -117,6 +178,7 @@ class BertClassifier(TextModule):
     def load_task_state(self, state: dict[str, Any]) -> None:
         """The label names."""
         self.label_names = state["label_names"]
+        vars(self).pop("head_labels", None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Refuse a head whose classes are not the ones that this module was built for."""

@@ -22,6 +22,8 @@ class ScoredModule(StoredModule):
         shows_samples: Whether a callback wants the predictions of each validation.
     """
 
+    score_modes: ClassVar[dict[str, str]] = {}
+    """For each of the task's scores, without `eval_`: "max" or "min", whichever is better."""
     samples_every_batch: ClassVar[bool] = True
     """Whether to predict for all of a validation where samples are shown, or only for its first batch."""
 
@@ -44,6 +46,15 @@ class ScoredModule(StoredModule):
     def closeness(self, record: Prediction) -> float:
         """How near a record's "prediction" is to its "target", from 0 to 1. Samples are shown worst first by it."""
         return answer_scores(record["prediction"], record.get("targets") or [record["target"]])[1]
+
+    def mode_of(self, metric: str) -> str | None:
+        """Whether "min" or "max" of a logged metric is better, where the task or the metric's own class says so."""
+        name = metric.partition("_")[2]
+        if name in ("loss", "epoch_loss") or name.startswith("specialization_"):
+            return "min"
+        declared = self.eval_metrics[name].higher_is_better if name in self.eval_metrics else None
+        modes = (vars(cls).get("score_modes", {}) for cls in type(self).__mro__)
+        return next((each[name] for each in modes if name in each), {True: "max", False: "min", None: None}[declared])
 
     def take_scores(self) -> dict[str, float]:
         """The scores of a whole split, over all devices. The metrics then start anew."""

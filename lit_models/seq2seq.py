@@ -1,6 +1,6 @@
 """Encoder-decoder models on packed batches: the loss, generation, and watching the heads."""
 
-import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +9,12 @@ from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
-from datamodules.batch import IGNORE, Batch
+from datamodules.batch import IGNORE, Batch, Example
+from datamodules.tokens.encoding import markup_ids
 from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
+from lit_models.loading.generation import review_settings
 from lit_models.scored import Prediction
 from lit_models.sharding import is_sharded
 from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
@@ -32,6 +34,7 @@ class Seq2SeqModule(TextModule):
 
     auto_class = AutoModelForSeq2SeqLM
     architecture_class = EncoderDecoder
+    label_kinds = ("text", "spans")
     entry_points = ("training_loss", "assess", "generate", "measure_heads")
 
     def __init__(self, pretrained: str, max_new_tokens: int | None = None, num_beams: int = 1, **kwargs: Any) -> None:
@@ -50,6 +53,8 @@ class Seq2SeqModule(TextModule):
         self.num_beams = num_beams
         self.head_meter: SpecializationMeter | None = None
         self.head_summary: HeadSummary | None = None
+        self._reviewed: tuple[list[str], list[str]] | None = None
+        self._reviewed_examples = False
         self._encodings: dict[Tensor, Any] | None = None
 
     @property
@@ -63,10 +68,22 @@ class Seq2SeqModule(TextModule):
             )
         return config
 
+    def review(self, examples: Iterable[Example] | None) -> list[str]:
+        """A new run drops the inherited generation settings that forbid its own targets."""
+        if self.backbone.saved or self.backbone.from_scratch:
+            return []
+        if self._reviewed is None or (examples is not None and not self._reviewed_examples):
+            inherited, pad_id = self.backbone.generation_config, self.tokenizer.pad_token_id
+            self._reviewed = review_settings(inherited, examples, self.num_beams, pad_id)
+            self._reviewed_examples = examples is not None
+        return self._reviewed[1]
+
     def configure_model(self) -> None:
         """Put the generation settings into the model, so that a plain `generate()` on its folder has them."""
         super().configure_model()
         settings = self.model.generation_config
+        for name in self._reviewed[0] if self._reviewed else ():
+            setattr(settings, name, None)
         limit = self.max_new_tokens or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
         settings.max_new_tokens, settings.max_length = min(limit, self.max_positions - 1), None
         settings._from_model_config = False  # Or a loader may rebuild these settings from config.json.
@@ -133,15 +150,7 @@ class Seq2SeqModule(TextModule):
     @cached_property
     def _markup_ids(self) -> set[int]:
         """The tokenizer's own special tokens. Those that a user added, in this run or an earlier one, are text."""
-        own = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
-        named = {token for token in self.tokenizer.special_tokens_map.values() if isinstance(token, str)}
-        added = self.tokenizer.added_tokens_decoder.items()
-        marks = {
-            index
-            for index, token in added
-            if token.special and (own.fullmatch(token.content) or token.content in named)
-        }
-        return marks | set(getattr(self.tokenizer, "lang_code_to_id", {}).values())
+        return markup_ids(self.tokenizer)
 
     def serving_settings(self) -> dict[str, Any]:
         """Also the tokens that `decode` leaves out."""
@@ -151,7 +160,7 @@ class Seq2SeqModule(TextModule):
         """The text of each row."""
         size = len(self.tokenizer)  # A model may have more outputs than its tokenizer has tokens.
         rows = ([index for index in row if index not in self._markup_ids and index < size] for row in ids.tolist())
-        return [self.tokenizer.decode(row) for row in rows]
+        return [self.tokenizer.decode(row, clean_up_tokenization_spaces=False) for row in rows]
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The generated texts."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,11 +11,13 @@ from lightning import LightningModule
 from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.seed import reset_seed
 
-from datamodules.batch import Batch
+from datamodules.batch import Batch, Example
 from lit_models.architectures import Architecture
 from lit_models.errors import ModelError
+from lit_models.handlers import Handler
+from lit_models.handlers.text import TextHandler
 from lit_models.loading.backbone import Backbone
-from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint
+from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint, verify_checkpoint
 from lit_models.sharding import is_sharded, shard
 from lit_models.speed.compiling import compile_blocks
 from lit_models.speed.host_dropout import use_host_dropout
@@ -47,7 +49,11 @@ class StoredModule(LightningModule):
     """
 
     task: ClassVar[str] = "text-to-text"
-    """Decides the form of an endpoint's responses."""
+    """Its name in a model folder."""
+    handler: ClassVar[type[Handler]] = TextHandler
+    """Serves its model folder."""
+    label_kinds: ClassVar[tuple[str, ...]] = ("class", "text", "spans")
+    """The `label_kind`s of the data modules that it goes with."""
     architecture_class: ClassVar[type[Architecture]] = Architecture
     packed_types: ClassVar[Any] = _PackedTypes()
     """The `model_type`s whose packed results are tested against plain transformers."""
@@ -88,7 +94,7 @@ class StoredModule(LightningModule):
         if "model" not in self._modules:
             reset_seed()  # Every device must draw the same fresh weights.
             model = self.build_model()
-            self._architecture = None  # Building may have changed the config.
+            self._architecture = self.architecture_class.of(self.config)  # Building may have changed the config.
             if self.gradient_checkpointing:
                 if not model.supports_gradient_checkpointing:
                     raise ModelError(
@@ -97,6 +103,7 @@ class StoredModule(LightningModule):
                 # The method was renamed within transformers 5, and its old name warns.
                 enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
                 enable({"use_reentrant": False})
+                model.disable_input_require_grads()  # Only the reentrant kind needs that hook, and it breaks graphs.
             self.architecture.prepare(model)
             run_dropped_layers(model)
             # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
@@ -150,6 +157,18 @@ class StoredModule(LightningModule):
                 owner, _, attribute = name.rpartition(".")
                 setattr(self.get_submodule(owner), attribute, self.get_parameter(first))
         return self
+
+    @property
+    def extra_token_ids(self) -> set[int]:
+        """The ids of `extra_tokens`."""
+        return set(self.tokenizer.convert_tokens_to_ids(self.backbone.extra_tokens))
+
+    def review(self, examples: Iterable[Example] | None) -> list[str]:
+        """Warnings about what the pretrained model brings. A `fit` gives some of its training examples."""
+        return []
+
+    def require_trained_head(self) -> None:
+        """Refuse a pretrained model that would answer from a random head."""
 
     def task_state(self) -> dict[str, Any]:
         """What a task stores beside the weights, as plain values."""
@@ -205,7 +224,11 @@ class StoredModule(LightningModule):
     def serving_settings(self) -> dict[str, Any]:
         """What it takes, beside the `transformers` files, to answer as `predict` does."""
         without_data = {"prefix": "", "max_input_length": min(self.max_positions, 512)}
-        return {"format": FOLDER_FORMAT, "task": self.task} | without_data | self.input_format
+        return (
+            {"format": FOLDER_FORMAT, "task": self.task, "handler": self.handler.__name__}
+            | without_data
+            | self.input_format
+        )
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
@@ -244,6 +267,8 @@ class StoredModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Put a LoRA run's frozen base back beside what was trained."""
+        if self._trainer is not None and os.path.isfile(path := self.trainer.ckpt_path or ""):
+            verify_checkpoint(path)  # Lightning has read it, without its checksums.
         self.checkpoint_step = checkpoint["global_step"]
         saved = checkpoint[KEY]["backbone"]
         if saved["lora_rank"] and "state_dict" in checkpoint:

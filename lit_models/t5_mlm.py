@@ -8,6 +8,7 @@ from torch import Tensor
 
 from datamodules.batch import IGNORE, Batch
 from lit_models.errors import ModelError
+from lit_models.handlers.text import SpanHandler
 from lit_models.metrics import Ratio
 from lit_models.scored import Prediction
 from lit_models.seq2seq import Seq2SeqModule
@@ -20,6 +21,8 @@ class T5MLM(Seq2SeqModule):
     """Fills in masked spans, and logs how specialised the encoder's attention heads are."""
 
     task = "mlm"
+    handler = SpanHandler
+    score_modes = {"acc": "max"}  # noqa: RUF012
     validates_first = True
     samples_every_batch = False  # Its scores need no generation, which would take far longer than they do.
 
@@ -64,7 +67,7 @@ class T5MLM(Seq2SeqModule):
         """Decode up to the last end-of-sequence token: others may stand between documents."""
         while ids and ids[-1] in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id):
             ids.pop()
-        return self.tokenizer.decode(ids)
+        return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The spans, each after its sentinel. A chunk has no text of its own, so it is decoded too."""

@@ -7,9 +7,10 @@ from sacrebleu.metrics import CHRF
 from torch import Tensor
 
 from datamodules.batch import Batch
+from lit_models.handlers.text import TranslationHandler
+from lit_models.metrics.translation import CorpusScore, bleu_for
 from lit_models.scored import Prediction
 from lit_models.seq2seq import Seq2SeqModule
-from lit_models.translation_metrics import CorpusScore, bleu_for
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,10 @@ class Translator(Seq2SeqModule):
     """Any encoder-decoder, scored with sacreBLEU. mBART and the T5 family run packed."""
 
     task = "translation"
+    handler = TranslationHandler
     monitor = "eval_bleu"
+    label_kinds = ("text",)
+    score_modes = {"bleu": "max", "chrf": "max"}  # noqa: RUF012
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:
         """Nothing is loaded until it is needed.

@@ -8,8 +8,8 @@ from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from callbacks import BestCheckpoint
-from datamodules import ClassificationDataModule, TextDataModule
-from lit_models import BertClassifier, TextModule
+from datamodules import TextDataModule
+from lit_models import TextModule
 from lit_runner import arguments
 from lit_runner.errors import UsageError, exit_status
 from lit_runner.loggers.wandb import WandbOptions
@@ -208,9 +208,6 @@ class TextCLI(LightningCLI):
                 cause = cause.__cause__ or cause.__context__
             raise cause or wrapped from None
         self.model, self.datamodule = self.config_init.model, self.config_init.data
-        if isinstance(self.model, BertClassifier) != isinstance(self.datamodule, ClassificationDataModule):
-            model, data = type(self.model).__name__, type(self.datamodule).__name__
-            raise UsageError(f"--model {model} does not go with --data {data}. Start from the task's own config.")
         self.checkpoint: BestCheckpoint = self.config_init.checkpoint
         self.wandb: WandbOptions = self.config_init.wandb
 

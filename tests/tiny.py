@@ -114,7 +114,12 @@ class Models:
             return self._bart(name)
         if name == "marian":
             return self._marian()
-        if name in ("roberta", "xlm-roberta"):
+        if name in ("bart", "gpt2"):
+            tokenizer = _byte_pairs(hf.RobertaTokenizer if name == "bart" else hf.GPT2Tokenizer)
+            ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": tokenizer.bos_token_id}
+            sizes = BART | {"pad_token_id": 1} if name == "bart" else {"n_embd": 32, "n_layer": 1, "n_head": 4}
+            config = hf.AutoConfig.for_model(name, **sizes, **ids)
+        elif name in ("roberta", "xlm-roberta"):
             tokenizer = _byte_pairs(hf.RobertaTokenizer)
             config = hf.AutoConfig.for_model(name, **BERT, type_vocab_size=1, pad_token_id=tokenizer.pad_token_id)
         elif name == "distilbert":

@@ -8,12 +8,15 @@ widens them while the padding that this saves outweighs the attention that it ad
 import numpy as np
 
 _ROW_TOKENS = 64
-# The row width at which attention costs as much as the linear layers: 6 * d_model, for d_model 512.
-_BREAK_EVEN_WIDTH = 3072
 _NEGLIGIBLE_PADDING = 0.03
 _MANY_EXAMPLES = 200
 _ROUNDS = 8
 _SWAPS_A_ROUND = 2**14
+
+
+def row_cost(rows: int, widths: np.ndarray, hidden_size: int = 512) -> np.ndarray:
+    """In slots of the linear layers. Attention costs as much as they do in a row of 6 times the model's width."""
+    return rows * (widths * (1 + widths / (6 * hidden_size))).sum(axis=-1)
 
 
 def balance(lengths: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +95,7 @@ def assign_rows(lengths: np.ndarray, static: bool = False) -> np.ndarray:
     best_cost, best_rows = np.inf, np.zeros(len(lengths), dtype=np.int64)
     while count:
         rows, widths = balance(lengths, count)
-        cost = count * (widths * (1 + widths / _BREAK_EVEN_WIDTH)).sum()
+        cost = float(row_cost(count, widths))
         if cost < best_cost:
             best_cost, best_rows = cost, rows
         if 1 - totals.sum() / (count * widths.sum()) < _NEGLIGIBLE_PADDING:

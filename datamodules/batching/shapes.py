@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.batching.rows import assign_rows, balance
+from datamodules.batching.rows import assign_rows, balance, row_cost
 
 _USUAL_SHAPES = 3
 _WIDTH_STEP = 8
@@ -47,23 +47,29 @@ def _spread(lengths: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return (np.arange(len(lengths)), lengths.max(axis=0)) if len(lengths) <= rows else balance(lengths, rows)
 
 
-def choose_shapes(shares: Sequence[np.ndarray], worst: Shape, packing: bool) -> Shapes:
-    """The shapes that leave the least padding on a sample of shares, each `[examples, 2]` lengths."""
-    rows = int(np.median([assign_rows(each, static=True).max() + 1 for each in shares])) if packing else worst.rows
+def choose_shapes(shares: Sequence[np.ndarray], worst: Shape, packing: bool, hidden_size: int = 512) -> Shapes:
+    """The shapes that cost a model of this width the least on a sample of shares, each `[examples, 2]` lengths."""
+    fewest = int(np.median([assign_rows(each, static=True).max() + 1 for each in shares])) if packing else worst.rows
+    trials = (_with_rows(min(times * fewest, worst.rows), shares, worst, hidden_size) for times in (1, 2, 3))
+    return min(trials, key=lambda trial: trial[0])[1]
+
+
+def _with_rows(rows: int, shares: Sequence[np.ndarray], worst: Shape, hidden_size: int) -> tuple[float, Shapes]:
     needed = np.array([_spread(lengths, rows)[1] for lengths in shares])
     needed = -(-needed // _WIDTH_STEP) * _WIDTH_STEP
     if rows == worst.rows:
         needed = np.minimum(needed, worst[1:])  # Rounding up must not pass the model's last position.
     candidates = np.array(list(product(np.unique(needed[:, 0]), np.unique(needed[:, 1]))))
-    worst_slots = worst.rows * (worst.input_width + worst.target_width)
+    worst_cost = row_cost(worst.rows, np.array(worst[1:]), hidden_size)
     fits = (needed[None] <= candidates[:, None]).all(axis=2)
-    slots = np.where(fits, np.minimum(rows * candidates.sum(axis=1), worst_slots)[:, None], worst_slots)
+    costs = np.where(fits, np.minimum(row_cost(rows, candidates, hidden_size), worst_cost)[:, None], worst_cost)
 
     # Each shape in turn is replaced by the best one beside the others, until none changes.
     chosen: list[int] = []
     for turn in range(4 * _USUAL_SHAPES):
         others = chosen[1:] if turn >= _USUAL_SHAPES else chosen
-        without = slots[others].min(axis=0, initial=worst_slots)
-        chosen = [*others, int(np.minimum(slots, without).sum(axis=1).argmin())]
-    usual = {Shape(rows, *candidates[index].tolist()) for index in chosen if slots[index].min() < worst_slots}
-    return Shapes(tuple(sorted(usual, key=lambda shape: (sum(shape[1:]), shape))), worst)
+        without = costs[others].min(axis=0, initial=worst_cost)
+        chosen = [*others, int(np.minimum(costs, without).sum(axis=1).argmin())]
+    usual = {Shape(rows, *candidates[index].tolist()) for index in chosen if costs[index].min() < worst_cost}
+    shapes = Shapes(tuple(sorted(usual, key=lambda shape: (sum(shape[1:]), shape))), worst)
+    return float(costs[chosen].min(axis=0).sum()), shapes

@@ -84,6 +84,26 @@ class Columns:
         if missing := [role for role in needed if role.name not in self.chosen]:
             self._by_position(missing, [role for role in roles if role.optional and role.given is None])
         self._check_input(roles[0], guessed=roles[0] in missing, writes_text=len(needed) > 1 and not roles[-1].classes)
+        self._note_unused(needed)
+
+    def _note_unused(self, roles: Sequence[Role]) -> None:
+        """Name a column that seems to belong to a chosen one; or else, where we chose, any column of sentences."""
+        filled = [at for at in self._free() if self._cells(at)]
+        for role in roles:
+            names, advice = role.partners
+            if partners := [at for at in filled if normal_name(self._name(at)).rpartition(".")[2] in names]:
+                read, unread = self.label(self.chosen[role.name]), self.label(partners[0])
+                self.warnings.append(f"{self.file}: only {read} is read, and not {unread}. {advice}")
+        if self.warnings or not self.names or all(role.given is not None for role in roles):
+            return
+        others = {name for role in roles for name in role.foreign}
+        for at in filled:
+            if self._holds_sentences(at) and others.isdisjoint(re.split(r"[_.]", normal_name(self._name(at)))):
+                options = " and ".join(role.option for role in roles)
+                self.warnings.append(
+                    f"{self.file}: the text in {self.label(at)} is not used. If that is meant, give {options}."
+                )
+                return
 
     def _by_option(self, role: Role, given: str | int) -> None:
         positions = range(len(self.names or ()))
@@ -154,11 +174,6 @@ class Columns:
         """An input that was chosen on weak grounds has to look like one."""
         position = self.chosen["input"]
         others = [at for at in range(len(self.values)) if at != position]
-        names, advice = role.partners
-        if partners := [at for at in self._free() if normal_name(self._name(at)) in names]:
-            self.warnings.append(
-                f"{self.file}: only {self.label(position)} is read, and not {self.label(partners[0])}. {advice}"
-            )
         # "source" is as often where a text came from.
         if not guessed and (role.given is not None or normal_name(self._name(position)) not in ("source", "src")):
             return

@@ -58,6 +58,7 @@ class Located:
     source: str
     cache_dir: Path
     groups: dict[str, list[Any]] = field(default_factory=dict)
+    _opened: dict[str, list[Shard]] = field(default_factory=dict)
 
     def group_for(self, split: str) -> str:
         """The group to read when the source is given for `split`."""
@@ -73,7 +74,9 @@ class Located:
 
     def shards(self, group: str) -> list[Shard]:
         """A group's shards, fetched if they are remote."""
-        return [self._shard(member) for member in self.groups.get(group, [])]
+        if group not in self._opened:  # A link that is fetched anew each time must not change within a run.
+            self._opened[group] = [self._shard(member) for member in self.groups.get(group, [])]
+        return self._opened[group]
 
     def left_out(self, split: str) -> list[str]:
         """The files that belong to no split, where others are named for this one."""

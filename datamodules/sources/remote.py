@@ -1,4 +1,4 @@
-"""Files behind an fsspec URL. Each is fetched once, and again only when it has changed."""
+"""Files behind an fsspec URL. Each is fetched once, and again unless the store shows it to be unchanged."""
 
 import hashlib
 import os
@@ -9,20 +9,18 @@ import fsspec
 from filelock import FileLock
 
 from datamodules.errors import DataError
+from datamodules.sources import checksums
 
+# A size alone does not show that a file is the one that it was.
 _VERSION_FIELDS = (
-    "size",
-    "ETag",
-    "etag",
-    "md5Hash",
-    "generation",
-    "LastModified",
-    "Last-Modified",
-    "last_modified",
-    "updated",
-    "mtime",
-    "created",
-    "blob_id",
+    "ETag", "etag", "md5Hash", "Content-MD5", "Digest", "generation", "blob_id",
+    "LastModified", "Last-Modified", "last_modified", "updated", "mtime", "created",
+)  # fmt: skip
+# Keys and passwords, and all parts of the signed links of S3, CloudFront, Google and Azure.
+_SECRET_PARAMETER = re.compile(
+    r".*(key|token|secret|passw|pwd|credential|signature|auth|session|jwt|hmac|ticket).*|sig|code|pass|hash"
+    r"|x-(amz|goog)-.*|expires|policy|googleaccessid|s[vrpets]|spr|srt|sip|sk(oid|tid|[tesv])",
+    re.IGNORECASE,
 )
 
 
@@ -32,20 +30,30 @@ def is_url(source: str) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """A URL without its password and its query, which is where signed links keep their key."""
+    """A URL without its password, and without the keys and signatures in its query."""
     if not is_url(url):
         return url
     # A password may hold an @ or a /. A name alone is a token over HTTP, and elsewhere a user or a container.
     url = re.sub(r"://[^/@:]*:(?!\d*(?:/|$))[^@]*(?:@[^/@]*)*@", "://", url)
     url = re.sub(r"(https?://)[^/]*@", r"\1", url)
     # Elsewhere a bare question mark belongs to a glob.
-    return url.partition("?")[0] if url.startswith("http") else re.sub(r"\?[\w.-]+=.*", "", url)
+    if not url.startswith("http") and not re.search(r"\?[\w.-]+=", url):
+        return url
+    address, _, query = url.partition("?")
+    kept = [part for part in query.split("&") if "=" in part and not _SECRET_PARAMETER.fullmatch(part.split("=")[0])]
+    return f"{address}?{'&'.join(kept)}" if kept else address
 
 
-def _failure(url: str, error: Exception) -> DataError:
-    cause = str(error).replace(url, without_secrets(url)) or type(error).__name__
-    if isinstance(error, FileNotFoundError):
+def _failure(url: str, error: BaseException) -> DataError:
+    # fsspec turns every failure over HTTP into a missing file.
+    error = (error.__cause__ or error) if url.startswith("http") else error
+    if (status := getattr(error, "status", None)) and status != 404:
+        advice = ". Check the link's key, which may have expired" if status in (401, 403) else ""
+        cause = f"the server answers {status} {getattr(error, 'message', '')}".strip() + advice
+    elif isinstance(error, FileNotFoundError) or status:
         cause = "no such file or folder"
+    else:
+        cause = re.sub(r"\w+://\S+", lambda found: without_secrets(found[0]), str(error)) or type(error).__name__
     return DataError(f"{without_secrets(url)} cannot be read: {cause}.")
 
 
@@ -59,12 +67,14 @@ def list_remote(url: str) -> tuple[list[str], str]:
         if re.search(r"[*?\[]", path):
             found = [name for name, info in files.glob(path, detail=True).items() if info["type"] == "file"]
             root = os.path.dirname(re.split(r"[*?\[]", path)[0])
-        elif files.isfile(path):
+        elif not url.endswith("/") and files.isfile(path):
             return [url], ""
         else:
             found, root = files.find(path), path
     except Exception as error:  # Each file system raises its own client's errors.
         raise _failure(url, error) from None
+    # S3's console marks a folder with an empty object of its name.
+    found = [name for name in found if not name.endswith("/") and name != root.rstrip("/")]
     # The path that fsspec gives back has lost the URL's host and user, where it had them.
     base = url[: url.rindex(path.strip("/"))]
     return [base + name.lstrip("/") for name in found], base + root.lstrip("/")
@@ -76,13 +86,14 @@ def fetch(url: str, cache_dir: Path) -> Path:
         files, path = fsspec.url_to_fs(url)
         info = files.info(path)
         version = [str(info[name]) for name in _VERSION_FIELDS if name in info]
-        key = hashlib.sha256(repr((without_secrets(url), version)).encode()).hexdigest()[:32]
-        copy = cache_dir / "downloads" / key
+        named = (without_secrets(url), info.get("size"), version) if version else url
+        copy = cache_dir / "downloads" / hashlib.sha256(repr(named).encode()).hexdigest()[:32]
         copy.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{copy}.lock"):
-            if not copy.exists():
+            if not (version and checksums.hold(copy.with_suffix(".json"), cache_dir)):
                 files.get_file(path, f"{copy}.partial")
                 os.replace(f"{copy}.partial", copy)
+                checksums.record([copy], copy.with_suffix(".json"))
     except Exception as error:
         raise _failure(url, error) from None
     return copy

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from datamodules.errors import DataError
+from datamodules.sources.checksums import file_digest
 
 MAX_CELL = 16 * 2**20
 """The most characters in one cell, or in one line of plain text."""
@@ -17,7 +18,8 @@ MAX_ROW = 2 * MAX_CELL
 
 
 def without_compression(name: str) -> str:
-    """A file's name without a suffix such as `.gz`."""
+    """A file's name without a suffix such as `.gz`, and without a link's query."""
+    name = name.partition("?")[0] if name.startswith(("http://", "https://")) else name
     return re.sub(r"\.(gz|gzip|bz2|xz|zst|zstd)$", "", name, flags=re.IGNORECASE)
 
 
@@ -100,26 +102,8 @@ class Shard:
     def digest(self, cache_dir: Path) -> str:
         """A hash of the content."""
         if self.path is not None:
-            return _file_digest(self.path, cache_dir)
-        files = [_file_digest(Path(each["filename"]), cache_dir) for each in self.dataset.cache_files]
+            return file_digest(self.path, cache_dir)
+        files = [file_digest(Path(each["filename"]), cache_dir) for each in self.dataset.cache_files]
         # A slice such as train[:10%] has the files of the whole split.
         ends = [self.dataset[0], self.dataset[-1]] if len(self.dataset) else []
         return hashlib.sha256(repr((files, len(self.dataset), ends)).encode()).hexdigest()
-
-
-_REMEMBER_DIGESTS_FROM = 64 * 2**20
-
-
-def _file_digest(path: Path, cache_dir: Path) -> str:
-    """Hash a file. A large one is read again only when the file system shows a change."""
-    stat = path.stat()
-    stamp = repr((path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    memo = cache_dir / "digests" / hashlib.sha256(stamp.encode()).hexdigest()
-    if memo.exists() and len(digest := memo.read_text()) == 64:
-        return digest
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if stat.st_size >= _REMEMBER_DIGESTS_FROM:
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(digest)
-    return digest

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import shutil
 from collections import Counter
@@ -15,9 +16,12 @@ import pyarrow as pa
 from filelock import FileLock
 
 from datamodules.errors import DataError
+from datamodules.sources import checksums
 from datamodules.sources.reader import Account
 
-_LAYOUT_VERSION = 1
+log = logging.getLogger(__name__)
+
+_LAYOUT_VERSION = 2
 """Part of every key. Raise it when reading or tokenising gives another result for the same file."""
 
 
@@ -36,8 +40,10 @@ class Summary:
     target_lengths: Counter[str] = field(default_factory=Counter)
     cut_inputs: int = 0
     cut_targets: int = 0
+    altered_targets: int = 0
+    first_altered: str = ""
     labels: Counter[str] = field(default_factory=Counter)
-    unspelled: Counter[str] = field(default_factory=Counter)
+    unknown_chars: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
     label_places: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
@@ -50,6 +56,8 @@ class Summary:
                 mine.update(theirs)
             elif isinstance(mine, dict):
                 mine.update({key: value for key, value in theirs.items() if key not in mine})
+            elif each.name == "first_altered":
+                self.first_altered = mine or theirs
             else:
                 setattr(self, each.name, mine + theirs)
 
@@ -117,6 +125,7 @@ class Entry:
 
 
 _PARTS = ("kept", "held_out")
+_CHECKSUMS = "checksums.json"
 
 
 def _write(folder: Path, pieces: Iterable[tuple[Encoded | None, ...]], account: Account) -> None:
@@ -139,10 +148,13 @@ def _write(folder: Path, pieces: Iterable[tuple[Encoded | None, ...]], account: 
         summaries[part].fingerprint = digests[part].hexdigest()
     described = {part: vars(summary) for part, summary in summaries.items()} | {"account": asdict(account)}
     (folder / "summary.json").write_text(json.dumps(described))
+    checksums.record(sorted(folder.iterdir()), folder / _CHECKSUMS)
 
 
 def _open(folder: Path) -> Entry | None:
-    """The entry in `folder`, or None where it is absent, or a crash has left it damaged."""
+    """The entry in `folder`, or None where it is absent or damaged."""
+    if not checksums.hold(folder / _CHECKSUMS, folder.parents[1]):
+        return None
     try:
         described = json.loads((folder / "summary.json").read_text())
         parts = []
@@ -169,6 +181,8 @@ def cached(
         with FileLock(folder.with_suffix(".lock")):
             if entry := _open(folder):
                 return entry
+            if folder.exists():
+                log.warning("The token cache in %s is damaged, and is made again.", folder)
             for stale in (folder, partial):
                 shutil.rmtree(stale, ignore_errors=True)
             partial.mkdir()
@@ -181,6 +195,6 @@ def cached(
         raise DataError(
             f"Cannot write the token cache in {cache_dir}: {error}. Choose another --data.cache_dir."
         ) from None
-    entry = _open(folder)
-    assert entry is not None
+    if (entry := _open(folder)) is None:
+        raise DataError(f"The token cache in {cache_dir} does not read back as it was written. Check that disk.")
     return entry

@@ -11,41 +11,30 @@ from datamodules.batch import Example
 from datamodules.batching.plan import derive_seed
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
+from datamodules.tokens.encoding import spelled_out
 from datamodules.tokens.spans import SpanCorruption
-from datamodules.tokens.tokenizing import Speller, content_of
+from datamodules.tokens.tokenizing import ThreadLocalTokenizer, content_of
 
 _SPELLED_OUT = "document(s) hold the text of a sentinel, pad or end token, which is read as ordinary text"
 _PADDING_DROPPED = "pad token(s) are left out of the token ids"
 
 
-def _spelled_out(ids: list[int], reserved: set[int], speller: Speller) -> list[int]:
-    """Replace reserved ids by the pieces of their text.
-
-    `split_special_tokens` does not do this: T5's special tokens are also pieces of its vocabulary.
-    """
-
-    def pieces(token_id: int) -> list[int]:
-        text = speller.tokenizer.convert_ids_to_tokens(token_id).lstrip("▁")
-        halves = speller([text[:1], text[1:]], add_special_tokens=False)["input_ids"]
-        return [piece for piece in chain(*halves) if piece not in reserved]
-
-    return [piece for token_id in ids for piece in (pieces(token_id) if token_id in reserved else [token_id])]
-
-
-def encode_documents(records: Sequence[Record], speller: Speller, sentinels: Sequence[int]) -> Encoded:
+def encode_documents(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, sentinels: Sequence[int]) -> Encoded:
     """Join documents, whole, with an end-of-sequence token after each."""
-    eos_id, pad_id = speller.tokenizer.eos_token_id, speller.tokenizer.pad_token_id
+    tokenizer = tokenizers.get()
+    eos_id, pad_id = tokenizer.eos_token_id, tokenizer.pad_token_id
     reserved = {*sentinels, eos_id, pad_id}
     texts = [record.input for record in records if isinstance(record.input, str)]
-    tokenised = speller(texts, add_special_tokens=False, return_token_type_ids=False)["input_ids"] if texts else []
-    summary = Summary(rows=len(records), unspelled=speller.unspelled(texts, tokenised))
+    bare = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
+    tokenised = tokenizer(texts, verbose=False, **bare)["input_ids"] if texts else []
+    summary = Summary(rows=len(records), unknown_chars=tokenizers.unknown_chars(texts, tokenised))
     remaining = iter(tokenised)
     documents = []
     for record in records:
         if isinstance(record.input, str):
             ids = next(remaining)
             if not reserved.isdisjoint(ids):
-                ids = _spelled_out(ids, reserved, speller)
+                ids = spelled_out(ids, reserved, tokenizer)
                 summary.notes[_SPELLED_OUT] += 1
         else:
             ids = [token_id for token_id in map(int, record.input) if token_id != pad_id]

@@ -3,18 +3,26 @@
 import copy
 import hashlib
 import json
+import re
 import threading
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Summary
+from datamodules.tokens.encoding import Encoding, TextEncoder
 
 _RUN_RECORDS = 2048
 _RUN_CHARACTERS = 2**19
+_SPELLED_OUT = (
+    "row(s) spell a special token, which is read as ordinary text (one that is in --model.extra_tokens stays a token)"
+)
 _SCHEMA = pa.schema(
     {
         "input": pa.string(),
@@ -62,92 +70,119 @@ def tokenizer_digest(tokenizer: Any) -> str:
         state = {
             "vocabulary": tokenizer.get_vocab(),
             "settings": {k: v for k, v in tokenizer.init_kwargs.items() if isinstance(v, bool)},
+            # Merges and piece scores are not in the vocabulary.
+            "files": [
+                hashlib.sha256(Path(file).read_bytes()).hexdigest()
+                for name in tokenizer.vocab_files_names
+                if (file := tokenizer.init_kwargs.get(name)) and Path(file).is_file()
+            ],
         }
     traits = [type(tokenizer).__name__, tokenizer.model_input_names, tokenizer.truncation_side]
+    traits.append(tokenizer.split_special_tokens)
     languages = [getattr(tokenizer, name, None) for name in ("src_lang", "tgt_lang")]
     return hashlib.sha256(json.dumps([state, traits, languages], sort_keys=True).encode()).hexdigest()
 
 
-class Speller:
-    """A tokenizer for several threads, which also finds the characters that it cannot spell."""
+class ThreadLocalTokenizer:
+    """A tokenizer for several threads, which also finds the characters that it has no token for."""
 
     def __init__(self, tokenizer: Any) -> None:
         self._original = tokenizer
         self._local = threading.local()
         self._unknown: dict[str, bool] = {}
 
-    @property
-    def tokenizer(self) -> Any:
-        """This thread's copy: a call changes the tokenizer's truncation, and so is not thread-safe."""
+    def get(self) -> Any:
+        """This thread's copy: a call changes the tokenizer's settings, and so is not thread-safe."""
         if not hasattr(self._local, "tokenizer"):
             self._local.tokenizer = copy.deepcopy(self._original)
         return self._local.tokenizer
 
-    def __call__(self, *texts: Any, **options: Any) -> Any:
-        """Tokenise."""
-        return self.tokenizer(*texts, return_attention_mask=False, verbose=False, **options)
-
-    def unspelled(self, texts: Iterable[str], ids: Iterable[Sequence[int]]) -> Counter[str]:
+    def unknown_chars(self, texts: Iterable[str], ids: Iterable[Sequence[int]]) -> Counter[str]:
         """For each character that becomes the unknown token, the number of texts that hold it."""
-        unknown_id = self.tokenizer.unk_token_id
-        found: Counter[str] = Counter()
+        tokenizer, found = self.get(), Counter[str]()
+        unknown_id = tokenizer.unk_token_id
         for text, tokens in zip(texts, ids, strict=True):
             if unknown_id in tokens:
                 characters = set(text)
-                for character in characters - self._unknown.keys():
-                    self._unknown[character] = unknown_id in self(character, add_special_tokens=False)["input_ids"]
+                for each in characters - self._unknown.keys():
+                    self._unknown[each] = unknown_id in tokenizer(each, add_special_tokens=False)["input_ids"]
                 found.update(character for character in sorted(characters) if self._unknown[character])
         return found
 
 
-def _within(
-    speller: Speller, texts: Mapping[str, list[str]], limit: int
-) -> tuple[dict[str, list[list[int]]], list[int]]:
-    """Tokenise, cutting what is over `limit`. Also returns the lengths before the cut."""
-    tokens = dict(speller(**texts))
-    lengths = [len(ids) for ids in tokens["input_ids"]]
-    if long := [index for index, length in enumerate(lengths) if length > limit]:
-        # The tokenizer does the cutting, because it knows which special tokens have to stay.
-        cut = speller(
-            **{name: [each[at] for at in long] for name, each in texts.items()}, truncation=True, max_length=limit
-        )
-        for name, column in tokens.items():
-            for index, values in zip(long, cut[name], strict=True):
-                column[index] = values
-    return tokens, lengths
+@dataclass(frozen=True)
+class RowFormat:
+    """How a row's texts become tokens.
+
+    Attributes:
+        prefix: Put before each input.
+        input_limit: In tokens.
+        target_limit: The same, or None where targets are not tokenised.
+        as_text: Special tokens that are ordinary text where a row spells them.
+    """
+
+    prefix: str
+    input_limit: int
+    target_limit: int | None
+    as_text: tuple[int, ...]
 
 
-def encode_rows(
-    records: Sequence[Record], speller: Speller, prefix: str, input_limit: int, target_limit: int | None
-) -> Encoded:
-    """Tokenise inputs, and the first target of each record unless `target_limit` is None."""
-    inputs = [str(record.input) for record in records]
+def _comparable(text: str) -> str:
+    """Without the differences that nobody would see: runs of spaces, invisible marks, and Unicode's twins."""
+    if not text.isascii():
+        text = "".join(each for each in unicodedata.normalize("NFKC", text) if unicodedata.category(each) != "Cf")
+    return re.sub(" +", " ", text).strip()
+
+
+def _count_altered(summary: Summary, records: Sequence[Record], targets: list[Encoding], tokenizer: Any) -> None:
+    """Targets that no model could write, since their own tokens decode to something else."""
+    marks, unknown_id = set(tokenizer(text_target="")["input_ids"]), tokenizer.unk_token_id
+    whole = [
+        (record, [index for index in target.ids if index not in marks])
+        for record, target in zip(records, targets, strict=True)
+        if not target.truncated and unknown_id not in target.ids  # Those have warnings of their own.
+    ]
+    decoded = tokenizer.batch_decode([ids for _, ids in whole], clean_up_tokenization_spaces=False) if whole else []
+    for (record, _), text in zip(whole, decoded, strict=True):
+        if text != record.targets[0] and _comparable(text) != _comparable(record.targets[0]):
+            summary.altered_targets += 1
+            shown = f"{record.place}: {record.targets[0][:80]!r} comes back as {text[:80]!r}"
+            summary.first_altered = summary.first_altered or shown
+
+
+def encode_rows(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
+    """Tokenise inputs, and the first target of each record where targets have a limit."""
+    tokenizer, inputs = tokenizers.get(), [str(record.input) for record in records]
     pairs = [record.pair or "" for record in records]
     paired = any(record.pair is not None for record in records)
-    texts = {"text": [prefix + text for text in inputs]} | ({"text_pair": pairs} if paired else {})
-    tokens, lengths = _within(speller, texts, input_limit)
+    texts = [form.prefix + text for text in inputs]
+    encoded = TextEncoder(tokenizer, form.input_limit, form.as_text)(texts, pairs if paired else None)
     summary = Summary(
         rows=len(records),
-        input_lengths=Counter(map(str, lengths)),
-        cut_inputs=sum(length > input_limit for length in lengths),
-        unspelled=speller.unspelled(map(str.__add__, texts["text"], pairs), tokens["input_ids"]),
+        input_lengths=Counter(str(each.length) for each in encoded),
+        cut_inputs=sum(each.truncated for each in encoded),
+        unknown_chars=tokenizers.unknown_chars(map(str.__add__, texts, pairs), (each.ids for each in encoded)),
     )
+    spelled = [each.spelled for each in encoded]
     nothing = [None] * len(records)
     target_ids: Sequence[list[int] | None] = nothing
-    if target_limit is not None:
-        targets = [record.targets[0] for record in records]
-        target_tokens, lengths = _within(speller, {"text_target": targets}, target_limit)
-        target_ids = target_tokens["input_ids"]
-        summary.target_lengths = Counter(map(str, lengths))
-        summary.cut_targets = sum(length > target_limit for length in lengths)
-        summary.unspelled += speller.unspelled(targets, target_tokens["input_ids"])
+    if form.target_limit is not None:
+        texts = [record.targets[0] for record in records]
+        targets = TextEncoder(tokenizer, form.target_limit, form.as_text, targets=True)(texts)
+        target_ids = ids = [each.ids for each in targets]
+        summary.target_lengths = Counter(str(each.length) for each in targets)
+        summary.cut_targets = sum(each.truncated for each in targets)
+        summary.unknown_chars += tokenizers.unknown_chars(texts, ids)
+        spelled = [either or target.spelled for either, target in zip(spelled, targets, strict=True)]
+        _count_altered(summary, records, targets, tokenizer)
+    summary.notes += Counter({_SPELLED_OUT: sum(spelled)})
     columns = {
         "input": inputs,
         "pair": pairs if paired else nothing,
         "targets": [record.targets for record in records],
         "input_hash": [input_hash(text + " " + pair) for text, pair in zip(inputs, pairs, strict=True)],
-        "input_ids": tokens["input_ids"],
-        "token_types": tokens.get("token_type_ids", nothing),
+        "input_ids": [each.ids for each in encoded],
+        "token_types": [each.types for each in encoded],
         "target_ids": target_ids,
     }
     return Encoded(pa.RecordBatch.from_pydict(columns, _SCHEMA), summary, content_of(records))

@@ -27,7 +27,8 @@ def _only_first_tokens(layer: Any, rows: Rows) -> Iterator[None]:
         owners = (rows.segments - 1).clamp(min=0)
         return queries[:, 0].index_select(0, owners.flatten()).unflatten(0, owners.shape)
 
-    layer.gradient_checkpointing = False  # It would run again without the hooks, and holds little.
+    if recomputes := layer.gradient_checkpointing:
+        layer.gradient_checkpointing = False  # It would run again without the hooks, and holds little.
     query, after_attention = layer.attention.self.query, layer.attention.output
     with (
         query.register_forward_pre_hook(narrow),
@@ -35,6 +36,8 @@ def _only_first_tokens(layer: Any, rows: Rows) -> Iterator[None]:
         after_attention.register_forward_pre_hook(narrow),
     ):
         yield
+    if recomputes:
+        layer.gradient_checkpointing = True
 
 
 class Encoder(Architecture):

@@ -2,8 +2,10 @@
 
 import copy
 import json
+import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +17,7 @@ from transformers.activations import ACT2FN
 from transformers.initialization import no_init_weights
 
 from lit_models.errors import ModelError, first_line
-from lit_models.loading import embeddings, lora, vocabulary
+from lit_models.loading import embeddings, hub, lora, vocabulary
 
 # T5Config works these out from the field on the left, unless it is handed them.
 _DERIVED_FIELDS = {
@@ -45,13 +47,16 @@ class Backbone:
     dropout: float | None = None
     lora_rank: int = 0
     lora_alpha: float | None = None
+    revision: str | None = None
     saved: dict[str, Any] | None = None
     base_digest: str | None = None
 
     def restored(self, saved: dict[str, Any]) -> "Backbone":
         """The backbone of a checkpoint. Only dropout, and where a frozen base lies, are still ours."""
         kept = {name: saved[name] for name in ("extra_tokens", "lora_rank", "lora_alpha")}
-        return Backbone(self.auto_class, self.pretrained, dropout=self.dropout, saved=saved, **kept)
+        return Backbone(
+            self.auto_class, self.pretrained, dropout=self.dropout, revision=self.revision, saved=saved, **kept
+        )
 
     @cached_property
     def config(self) -> Any:
@@ -76,16 +81,34 @@ class Backbone:
                 f"--model.pretrained {self.pretrained} is a file. Give a model folder or a hub name; "
                 "a checkpoint goes in --ckpt_path, and a config file needs --model.from_scratch true."
             )
+        if self.revision and Path(self.pretrained).exists():
+            raise ModelError(f"--model.revision is for a hub model, and {self.pretrained} is on this machine.")
         try:
-            return AutoConfig.from_pretrained(self.pretrained)
+            return AutoConfig.from_pretrained(self.pretrained, revision=self.revision)
         except Exception as error:  # The hub client and the JSON reader each raise their own.
-            cause = (
-                "it has no readable config.json"
-                if Path(self.pretrained).is_dir()
-                else "it is no folder, and the hub does not serve it"
-            )
-            cause = first_line(error) if Path(self.pretrained).is_file() or isinstance(error, ValueError) else cause
-            raise ModelError(f"Cannot load the model {self.pretrained}: {cause}. Check --model.pretrained.") from None
+            raise hub.loading_error(self.pretrained, self.revision, error) from None
+
+    @cached_property
+    def commit(self) -> str | None:
+        """Of a hub model: the one that its config came from. The other files are taken from it too."""
+        if self.saved:
+            return self.saved.get("commit") if self.saved["pretrained"] == self.pretrained else None
+        _ = self.config
+        return hub.cached_commit(self.pretrained, self.revision)
+
+    @cached_property
+    def generation_config(self) -> Any:
+        """As the pretrained model has it. Older ones keep it in config.json."""
+        for name in ("generation_config.json", "config.json"):
+            with suppress(OSError):
+                return GenerationConfig.from_pretrained(self.pretrained, name, revision=self.commit or self.revision)
+        return GenerationConfig()
+
+    @cached_property
+    def input_format(self) -> dict[str, Any]:
+        """What the pretrained model was trained with, if it is a folder that lit-text wrote."""
+        path = Path(self.pretrained) / "lit_text.json"
+        return json.loads(path.read_bytes()) if path.is_file() and not self.from_scratch else {}
 
     def _overridden(self, config: Any) -> Any:
         if not self.config_overrides:
@@ -123,7 +146,9 @@ class Backbone:
         source = self.tokenizer_source or self.pretrained
         if self.tokenizer_source is None and Path(source).is_file():
             source = str(Path(source).parent)
-        tokenizer = vocabulary.load_tokenizer(source, self.config)
+        tokenizer = vocabulary.load_tokenizer(source, self.config, None if self.tokenizer_source else self.commit)
+        # Or its decoder, in plain transformers too, would turn `git add .` into `git add.`.
+        tokenizer.clean_up_tokenization_spaces = tokenizer.init_kwargs["clean_up_tokenization_spaces"] = False
         self._require_fit(tokenizer, source)
         tokenizer.add_tokens(
             [AddedToken(token, special=True, normalized=False) for token in self.extra_tokens], special_tokens=True
@@ -146,7 +171,7 @@ class Backbone:
         if self.from_scratch or self.tokenizer_source is None:
             return
         try:
-            own = vocabulary.load_tokenizer(self.pretrained, self.config).get_vocab()
+            own = vocabulary.load_tokenizer(self.pretrained, self.config, self.commit).get_vocab()
         except ModelError:
             return  # The weights come without a tokenizer, so there is nothing to compare.
         given = tokenizer.get_vocab()
@@ -213,10 +238,13 @@ class Backbone:
         return model
 
     def _pretrained(self, config: Any) -> Any:
+        # For a model with only .bin weights, a thread would have the hub convert them, and download them again.
+        os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
         try:
             model, report = self.auto_class.from_pretrained(
                 self.pretrained,
                 config=config,
+                revision=self.commit or self.revision,
                 dtype=torch.float32,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
@@ -224,7 +252,7 @@ class Backbone:
                 use_kernels=False,
             )
         except Exception as error:
-            raise ModelError(
+            raise hub.refusal(self.pretrained, self.revision, error) or ModelError(
                 f"Cannot load the weights of {self.pretrained}: {first_line(error)} Check --model.pretrained."
             ) from None
         fresh = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
@@ -285,6 +313,7 @@ class Backbone:
         """All but the weights that is needed to build `model` again, with no hub."""
         return {
             "pretrained": self.pretrained,
+            "commit": self.commit,
             "config": self.config.to_json_string(use_diff=False),
             "generation_config": model.generation_config.to_json_string() if model.can_generate() else None,
             "vocab_size": model.config.vocab_size,

@@ -2,6 +2,8 @@
 
 import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +15,45 @@ KEY = "lit_text"
 """Where a module keeps its own part of a Lightning checkpoint."""
 FORMAT = 1
 """Raise it, and migrate in `read_checkpoint`, when a stored field changes its meaning."""
+_REMEMBER_FROM = 64 * 2**20
+_verified: set[tuple[int, ...]] = set()
 
 
 class DamagedCheckpointError(ModelError):
     """The file is there, and is not a whole checkpoint."""
 
 
-def read_checkpoint(path: str | os.PathLike[str], verify: bool = False) -> dict[str, Any]:
-    """Open a checkpoint without running code from it. Tensors are mapped, and read only when used.
-
-    With `verify` the whole file is first checked against its checksums, which torch never reads.
-    """
-    if not Path(path).is_file():
-        raise ModelError(f"{path}: no such checkpoint file.")
+@contextmanager
+def _reading(path: object) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if verify and (member := archive.testzip()):
-                raise zipfile.BadZipFile(f"wrong checksum for {member}")
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        yield
     except PermissionError:
         raise ModelError(f"{path} cannot be read: permission denied.") from None
     except Exception as error:  # Damage can surface as nearly any error of zip, pickle or torch.
         raise DamagedCheckpointError(f"{path} is damaged, or is no checkpoint ({first_line(error)[:120]}).") from None
+
+
+def verify_checkpoint(path: str | os.PathLike[str]) -> None:
+    """Check a whole file against its checksums, which torch never reads. A process checks a large one once."""
+    with _reading(path):
+        stat = os.stat(path)
+        stamp = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        if stamp not in _verified:
+            with zipfile.ZipFile(path) as archive:
+                if member := archive.testzip():
+                    raise zipfile.BadZipFile(f"wrong checksum for {member}")
+        if stat.st_size >= _REMEMBER_FROM:
+            _verified.add(stamp)
+
+
+def read_checkpoint(path: str | os.PathLike[str], verify: bool = True) -> dict[str, Any]:
+    """Open a checkpoint without running code from it. Tensors are mapped, and read only when used."""
+    if not Path(path).is_file():
+        raise ModelError(f"{path}: no such checkpoint file.")
+    if verify:
+        verify_checkpoint(path)
+    with _reading(path):
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     if not isinstance(checkpoint, dict) or KEY not in checkpoint:
         raise ModelError(
             f"{path} was not written by a lit-text module. A transformers model goes in --model.pretrained."

@@ -56,7 +56,7 @@ def from_sentencepiece(path: Path, config: Any) -> Any:
     return _from_files(tokenizer_class, {name: path.read_bytes()}, **({"extra_ids": 0} if has_sentinels else {}))
 
 
-def load_tokenizer(source: str, config: Any) -> Any:
+def load_tokenizer(source: str, config: Any, revision: str | None = None) -> Any:
     """The tokenizer of a hub name, a folder or a SentencePiece file."""
     path = Path(source)
     if path.is_dir() and not (path / "tokenizer_config.json").exists() and not (path / "tokenizer.json").exists():
@@ -64,7 +64,7 @@ def load_tokenizer(source: str, config: Any) -> Any:
     try:
         if path.is_file():
             return from_sentencepiece(path, config)
-        tokenizer = AutoTokenizer.from_pretrained(source)
+        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
     except ModelError:
         raise
     except Exception as error:  # The hub, sentencepiece and tokenizers each raise their own.

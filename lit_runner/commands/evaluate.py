@@ -60,8 +60,9 @@ def _prepare(cli: TextCLI, path: Path | None) -> None:
         if state := checkpoint.get(type(data).__qualname__):
             data.load_state_dict(state)
         log.info("Using step %s of %s", f"{checkpoint['global_step']:,}", path)
-    data.connect(model, cli.command)
-    data.load(cli.command)
+    else:
+        model.require_trained_head()
+    data.prepare(model, cli.command)
     for name, split in data.splits.items():
         for line in split.files[:3]:
             log.info("%s: %s", name, line)

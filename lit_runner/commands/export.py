@@ -1,6 +1,5 @@
 """`export`: turn a checkpoint into a model folder or a SageMaker archive."""
 
-import importlib
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from datamodules.tokens.cache import default_cache_dir
 from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console
-from lit_runner.commands.parser import CommandParser
+from lit_runner.commands.parser import CommandParser, import_own_module
 from lit_runner.deploy.export import export, require_replaceable
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
@@ -38,12 +37,8 @@ def run(command: str, args: list[str]) -> None:
             test_scores = record.test_scores
             changes |= {name: value for name in ("num_beams", "max_new_tokens") if (value := record.finished[name])}
         path /= BEST
-    checkpoint = read_checkpoint(path, verify=True)
-    if options.module:
-        try:
-            importlib.import_module(options.module)
-        except ImportError as error:
-            raise UsageError(f"--module: {error}. Put its folder on PYTHONPATH.") from None
+    checkpoint = read_checkpoint(path)
+    import_own_module(options.module)
     module = TextModule.load_from_checkpoint(path, **changes)
     if module.backbone.lora_rank and Path(module.backbone.pretrained).resolve().is_relative_to(target):
         raise UsageError(f"{options.folder} is the base that this LoRA checkpoint needs. Export to another folder.")

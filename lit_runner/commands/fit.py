@@ -20,6 +20,7 @@ from lit_runner.cli import TextCLI
 from lit_runner.commands.precompile import collect_graphs
 from lit_runner.deploy.export import CARD, export, is_whole
 from lit_runner.deploy.model_card import model_card
+from lit_runner.deploy.standalone import standalone_source
 from lit_runner.errors import UsageError
 from lit_runner.hardware import neuron
 from lit_runner.hardware.fit_memory import fit_memory, require_measurable
@@ -53,6 +54,7 @@ class _Fit:
 
     def run(self, ranks: Ranks, closing: ExitStack) -> None:
         start = ranks.first(lambda: self._claim(closing))
+        ranks.each(lambda: self.trainer.local_rank or neuron.clear_stale_locks(self.folder))
         path = start.checkpoint and ranks.share_file(start.checkpoint)
         checkpoint = ranks.each(lambda: self._load_data(start, path))
         if checkpoint and (limit := self._limit_reached(checkpoint)) and ranks.first(lambda: self._has_results(start)):
@@ -60,6 +62,7 @@ class _Fit:
                 f"The run in {self.folder.name} has already finished, at step {start.step:,}; "
                 f"nothing was trained. To go on, raise {limit}."
             )
+            ranks.first(self.folder.publish)  # A kill may have cut the last upload short.
             self._say_result(best_score(checkpoint))
             return
         if start.step > (total := position.total_steps(self.trainer)):
@@ -104,8 +107,7 @@ class _Fit:
         if checkpoint:
             resume.require_same_settings(checkpoint, self.settings, start, self.folder)
             self.model.adopt(checkpoint)
-        self.data.connect(self.model, "fit")
-        self.data.load("fit")
+        self.data.prepare(self.model, "fit")
         if checkpoint:
             resume.require_same_data(checkpoint, self.data, self.folder)
         if self.trainer.max_epochs is None and self.trainer.max_steps == -1 and not self.cli.config.trainer.max_time:
@@ -116,6 +118,7 @@ class _Fit:
 
     def _load_model(self) -> None:
         self.model.optimization.require_end(position.total_steps(self.trainer))
+        standalone_source(self.model.handler)  # One that cannot be exported is refused now, and not at the end.
         _ = self.model.model
         scores = [f"eval_{name}" for name in self.model.eval_metrics]
         scores += ["eval_specialization_metric"] * bool(getattr(self.model, "specialization_examples", 0))
@@ -126,6 +129,7 @@ class _Fit:
                 f"--checkpoint.monitor {self.saver.monitor} is not a score of this task. Choose one of: "
                 f"{', '.join(scores)}."
             )
+        self.saver.setup(self.trainer, self.model, "fit")
 
     def _outputs(self, step: int) -> dict[str, Any]:
         """What the model folder and the test depend on."""
@@ -186,6 +190,7 @@ class _Fit:
         total = position.total_steps(self.trainer)
         record.step, record.finished, record.total_steps = start.step, None, None if math.isinf(total) else int(total)
         record.examples = {name: len(split.examples) for name, split in self.data.splits.items()}
+        record.revision = self.model.backbone.commit
         record.warnings, record.test_scores = self.data.warnings, {}
         folder.write_record(record)
         folder.write_config(self.settings.nested)

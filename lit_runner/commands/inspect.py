@@ -12,7 +12,7 @@ import numpy as np
 from callbacks.predictions import one_line
 from datamodules import SpanCorruptionDataModule, TextDataModule
 from datamodules.batch import text_fields
-from datamodules.findings import Split, reading_warnings, shared_rows, unspelled_characters
+from datamodules.findings import Split, reading_warnings, shared_rows, unknown_characters
 from lit_runner import console
 from lit_runner.cli import TextCLI
 
@@ -65,7 +65,7 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
             f"  target tokens: {_lengths(summary.target_lengths)}; "
             f"{summary.cut_targets:,} truncated at {data.max_target_length:,}"
         )
-    yield f"  characters that the tokenizer cannot spell: {unspelled_characters(summary) or 'none'}"
+    yield f"  characters that the tokenizer cannot spell: {unknown_characters(summary) or 'none'}"
     if name != "train" and not chunked:
         yield f"  rows whose input is also in train: {shared_rows(data.splits['train'], split):,}"
 
@@ -82,7 +82,7 @@ def _class_lines(names: list[str], splits: dict[str, Split]) -> Iterator[str]:
 
 def _example_lines(split: Split, tokenizer: Any) -> Iterator[str]:
     def shown(ids: np.ndarray) -> str:
-        text = tokenizer.decode(ids.tolist())
+        text = tokenizer.decode(ids.tolist(), clean_up_tokenization_spaces=False)
         return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 80]} [...] {text[-70:]}"
 
     yield "As the model sees them:"
@@ -115,7 +115,7 @@ def run(command: str, args: list[str]) -> None:
             logging.getLogger(__name__).warning("%s", warning)
         _dump(data)
         return
-    data.load("fit")
+    data.prepare(cli.model, "fit")
     if data.sources.has("predict"):
         data.load("predict")
     sections = [_split_lines(name, split, data) for name, split in data.splits.items()]

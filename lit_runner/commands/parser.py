@@ -1,10 +1,12 @@
 """The parser of the commands that take no config."""
 
+import importlib
 from typing import NoReturn
 
 from jsonargparse import ArgumentParser
 
 from lit_runner.arguments import short_error
+from lit_runner.errors import UsageError
 
 
 class CommandParser(ArgumentParser):
@@ -17,3 +19,11 @@ class CommandParser(ArgumentParser):
         """Raise, where argparse would print the whole usage."""
         positionals = [action.dest for action in self._actions if not action.option_strings]
         raise short_error(message, (action.dest for action in self._actions), positionals)
+
+
+def import_own_module(name: str | None) -> None:
+    """Import what `--module` names, so that the classes in it can be found."""
+    try:
+        _ = name and importlib.import_module(name)
+    except ImportError as error:
+        raise UsageError(f"--module: {error}. Put its folder on PYTHONPATH.") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 import uvicorn
 
 from lit_runner import console
-from lit_runner.commands.parser import CommandParser
+from lit_runner.commands.parser import CommandParser, import_own_module
 from lit_runner.deploy import inference
 from lit_runner.deploy.server import Limits, build_app
 from lit_runner.errors import UsageError
@@ -64,7 +64,9 @@ def run(command: str, args: list[str]) -> None:
     parser.add_argument(
         "--max_pending", type=int, default=Limits.max_pending, help="Requests past this many get a 503."
     )
+    parser.add_argument("--module", default=None, help="The Python module of a handler of your own, to import first.")
     options = parser.parse_args(args)
+    import_own_module(options.module)
     limits = Limits(options.batch_size, options.max_inputs, options.max_pending)
     if min(vars(limits).values()) < 1 or not 0 <= options.port < 2**16:
         raise UsageError("--batch_size, --max_inputs and --max_pending must be at least 1, and --port from 0 to 65535.")

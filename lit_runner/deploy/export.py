@@ -10,13 +10,14 @@ from pathlib import Path
 from callbacks import atomic
 from lit_models import TextModule
 from lit_runner.deploy import inference
+from lit_runner.deploy.standalone import standalone_source
 from lit_runner.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 CARD = "README.md"
-# torch is left to the container, whose build suits its hardware.
-_REQUIREMENTS = "transformers>=4.57,<6\nsentencepiece\nprotobuf\n"
+# torch is left to the container, whose build suits its hardware. It is often too old for transformers 5.
+_REQUIREMENTS = "transformers>=4.57,<5\n"
 _EXPORTED = re.compile(
     r"README\.md|lit_text\.json|(generation_)?config\.json|model[-.\w]*\.safetensors(\.index\.json)?"
     r"|(tokenizer(_config)?|special_tokens_map|added_tokens|(target_)?vocab)\.json|(vocab|merges)\.txt"
@@ -68,8 +69,9 @@ def _fill(folder: Path, module: TextModule, card: str) -> None:
     module.save_pretrained(folder)
     (folder / CARD).write_text(card, encoding="utf-8")
     (folder / "code").mkdir()
-    shutil.copyfile(inference.__file__, folder / "code" / "inference.py")
-    (folder / "code" / "requirements.txt").write_text(_REQUIREMENTS)
+    (folder / "code" / "inference.py").write_text(standalone_source(module.handler), encoding="utf-8")
+    needs_pieces = not (folder / "tokenizer.json").exists() and any([*folder.glob("*.model"), *folder.glob("*.spm")])
+    (folder / "code" / "requirements.txt").write_text(_REQUIREMENTS + "sentencepiece\n" * needs_pieces)
 
 
 def export(module: TextModule, card: str, target: Path) -> None:

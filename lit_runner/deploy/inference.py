@@ -1,10 +1,11 @@
 """Answers requests with a model folder that lit-text has exported.
 
-This file is copied into each folder as code/inference.py, where SageMaker finds its four `_fn`
-handlers. It needs only torch and transformers 4.57 or later. The toolkits count a handler's
-parameters, so none may gain one.
+Joined with the task's handler and the text encoder, this is each folder's code/inference.py, where
+SageMaker finds its four `_fn` functions. It needs only torch and transformers 4.57 or later. The
+toolkits count a function's parameters, so none may gain one.
 """
 
+import inspect
 import json
 import logging
 import sys
@@ -15,7 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+import transformers
+
+from datamodules.tokens.encoding import TextEncoder
+from lit_models.handlers.base import Handler, Result
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +27,6 @@ SETTINGS_FILE = "lit_text.json"
 FORMAT = 1
 _BATCH_SIZE = 32
 _MOST_PADDING = 250  # In characters.
-_RESPONSE_KEYS = {"qna": "answer", "translation": "translation", "mlm": "spans"}
 _FORMS = 'Send {"inputs": "text"} or {"inputs": ["text", ...]}.'
 # SageMaker's toolkit answers 500 to every error but those of this class.
 _Reported: Any = getattr(sys.modules.get("sagemaker_inference.errors"), "BaseInferenceToolkitError", ValueError)
@@ -45,14 +48,6 @@ class Request:
     bare: bool = False
 
 
-@dataclass
-class Result:
-    """What the model made of one text: generated text or logits, and whether the text had to be cut."""
-
-    output: Any
-    truncated: bool
-
-
 class Predictor:
     """A loaded folder. Threads may share it."""
 
@@ -60,12 +55,15 @@ class Predictor:
         self.settings = json.loads((Path(folder) / SETTINGS_FILE).read_text(encoding="utf-8"))
         if self.settings["format"] > FORMAT:
             raise ValueError(f"it has format {self.settings['format']}, from a later lit-text")
-        self.classifies = self.settings["task"] == "classification"
-        loader = AutoModelForSequenceClassification if self.classifies else AutoModelForSeq2SeqLM
+        kind = Handler.named_by(self.settings)
+        loader = getattr(transformers, kind.loader)
         local = {"local_files_only": True, "trust_remote_code": False}
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, **local)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
         model = loader.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, use_kernels=False, **local)
         self.model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self.handler = kind(self.model, self.tokenizer, self.settings)
+        limit, as_text = self.settings["max_input_length"], self.settings.get("special_as_text", ())
+        self._encoder = TextEncoder(self.tokenizer, limit, as_text)
         self._lock = threading.Lock()  # A call changes the tokenizer's settings.
 
     def check(self, request: Request) -> None:
@@ -84,8 +82,8 @@ class Predictor:
         return [results[index] for index in range(len(texts))]
 
     def _batches(self, lengths: list[int]) -> list[list[int]]:
-        """Texts of like length go together. On a CPU, a classifier runs two batches sooner than a badly padded one."""
-        minds_padding = self.classifies and self.model.device.type == "cpu"
+        """Texts of like length go together."""
+        minds_padding = self.handler.minds_padding and self.model.device.type == "cpu"
         batches: list[list[int]] = []
         for index in sorted(range(len(lengths)), key=lengths.__getitem__):
             last = batches[-1] if batches else []
@@ -97,46 +95,27 @@ class Predictor:
         return batches
 
     def _run_batch(self, texts: list[tuple[str, str | None]]) -> list[Result]:
-        limit, prefix = self.settings["max_input_length"], self.settings["prefix"]
-        sides = [[prefix + text for text, _ in texts], [pair for _, pair in texts]][: 1 + (texts[0][1] is not None)]
-        cut = [len(ids) > limit for ids in self.tokenizer(*sides, verbose=False)["input_ids"]]
-        if any(cut):
-            log.warning("%d input(s) were truncated to %d tokens.", sum(cut), limit)
-        inputs = self.tokenizer(*sides, truncation=True, max_length=limit, padding=True, return_tensors="pt")
-        inputs = inputs.to(self.model.device)
-        if self.classifies:
-            outputs = self.model(**inputs).logits.tolist()
-        else:
-            rows = self.model.generate(input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"]).tolist()
-            outputs = [self._decode(row) if text.strip() else "" for row, (text, _) in zip(rows, texts, strict=True)]
-        return [Result(*each) for each in zip(outputs, cut, strict=True)]
+        pairs = None if texts[0][1] is None else [pair or "" for _, pair in texts]
+        encoded = self._encoder([self.settings["prefix"] + text for text, _ in texts], pairs, count_all=False)
+        if cut := sum(each.truncated for each in encoded):
+            log.warning("%d input(s) were truncated to %d tokens.", cut, self.settings["max_input_length"])
+        # The model's pad token, since a tokenizer such as GPT-2's has none.
+        inputs = {
+            "input_ids": self._padded([each.ids for each in encoded], self.model.config.pad_token_id or 0),
+            "attention_mask": self._padded([[1] * len(each.ids) for each in encoded], 0),
+        }
+        if encoded[0].types is not None and "token_type_ids" in inspect.signature(self.model.forward).parameters:
+            inputs["token_type_ids"] = self._padded([each.types or [] for each in encoded], 0)
+        return [Result(output, each.truncated) for output, each in zip(self.handler.run(inputs), encoded, strict=True)]
 
-    def _decode(self, ids: list[int]) -> str:
-        tokenizer = self.tokenizer
-        if self.settings["task"] != "mlm":
-            markup, size = set(self.settings["markup_ids"]), len(tokenizer)
-            return tokenizer.decode([index for index in ids if index not in markup and index < size])
-        while ids and ids[-1] in (tokenizer.pad_token_id, tokenizer.eos_token_id):
-            ids.pop()
-        return tokenizer.decode(ids[1:])  # Each span follows its sentinel.
+    def _padded(self, rows: list[list[int]], fill: int) -> torch.Tensor:
+        width, on_left = max(1, *map(len, rows)), self.tokenizer.padding_side == "left"
+        rows = [[fill] * (width - len(row)) + row if on_left else row + [fill] * (width - len(row)) for row in rows]
+        return torch.tensor(rows, device=self.model.device)
 
     def respond(self, request: Request, results: list[Result]) -> Any:
         """The response to a request, as plain values."""
-        if not self.classifies:
-            cut = [index for index, result in enumerate(results) if result.truncated]
-            key = _RESPONSE_KEYS.get(self.settings["task"], "output")
-            return {key: [result.output for result in results]} | ({"truncated": cut} if cut else {})
-        if request.bare:
-            return [result.output for result in results]
-        return [self._labelled(text, result) for (text, _), result in zip(request.texts, results, strict=True)]
-
-    def _labelled(self, text: str, result: Result) -> dict[str, Any]:
-        if not text.strip():
-            return {"label": "", "probabilities": {}}
-        names, shares = self.model.config.id2label, torch.tensor(result.output).softmax(dim=0)
-        probabilities = {names[index]: share for index, share in enumerate(shares.tolist())}
-        cut = {"truncated": True} if result.truncated else {}
-        return {"label": names[int(shares.argmax())], "probabilities": probabilities} | cut
+        return self.handler.respond([text for text, _ in request.texts], results, request.bare)
 
 
 def _parsed(body: str | bytes | bytearray, content_type: str | None) -> Any:

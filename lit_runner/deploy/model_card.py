@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from lit_models import TextModule
+from lit_models.handlers import Handler
 from lit_models.loading.checkpoints import KEY
 from lit_runner.runs.resume import RUN_KEY
 from lit_runner.runs.settings import defines_the_run
@@ -44,19 +45,10 @@ def _without_folders(value: Any) -> Any:
     return os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
 
 
-def _usage(settings: dict[str, Any]) -> str:
-    task = settings["task"]
-    texts = repr(settings["prefix"] + ("Your <extra_id_0> here." if task == "mlm" else "Your text here."))
-    if task == "classification":
-        loader, result = (
-            "AutoModelForSequenceClassification",
-            "model.config.id2label[int(model(**inputs).logits.argmax())]",
-        )
-        texts += ', "Its second text."' * settings.get("pairs", False)
-    else:
-        loader = "AutoModelForSeq2SeqLM"
-        result = f"tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens={task != 'mlm'})"
-    return _LOADING.format(loader=loader, texts=texts, limit=settings["max_input_length"]) + f"print({result})"
+def _usage(handler: type[Handler], settings: dict[str, Any]) -> str:
+    texts = repr(settings["prefix"] + handler.example_text) + ', "Its second text."' * settings.get("pairs", False)
+    loading = _LOADING.format(loader=handler.loader, texts=texts, limit=settings["max_input_length"])
+    return f"{loading}print({handler.example_output})"
 
 
 def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict[str, float] | None = None) -> str:
@@ -73,7 +65,7 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
     origin = {
         "architecture of" if from_scratch else "base model": _without_folders(base),
         "steps": checkpoint["global_step"],
-    }
+    } | ({"revision": commit} if (commit := checkpoint[KEY]["backbone"].get("commit")) else {})
     data = {
         split: {"source": settings.get(f"data.{split}") or "part of the train source", "examples": count}
         for split, count in run.get("examples", {}).items()
@@ -93,7 +85,7 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
         f"A {module.config.model_type} model, trained with lit-text.",
         _listing(origin),
         "## Use",
-        _block(_usage(served), "python"),
+        _block(_usage(module.handler, served), "python"),
         "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests.",
         "## Scores",
         _listing(scores) if scores else "These weights were not validated.",

@@ -5,6 +5,7 @@ import shlex
 from importlib.util import find_spec
 from pathlib import Path
 
+import fsspec
 import torch
 import torch.distributed
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
@@ -75,6 +76,16 @@ def keep_compiler_cache(folder: RunFolder) -> None:
     # A compile that a kill cut short is cached as a failure, and would fail every restart.
     if "--retry_failed_compilation" not in shlex.split(flags):
         os.environ["NEURON_CC_FLAGS"] = f"{flags} --retry_failed_compilation".strip()
+
+
+def clear_stale_locks(folder: RunFolder) -> None:
+    """A kill during a compile leaves its lock, which the next start would wait for. Call this with the folder held."""
+    for lock in (folder / _CACHE).rglob("*.lock"):
+        lock.unlink(missing_ok=True)
+    if os.environ.get("NEURON_COMPILE_CACHE_URL") == (url := folder.shown(_CACHE)) and url.startswith("s3://"):
+        files, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        for name in (name for name in files.find(root) if name.endswith(".lock")):
+            files.rm_file(name)
 
 
 def only_collects_graphs() -> bool:

@@ -5,7 +5,7 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +74,7 @@ class SafeWandbLogger(WandbLogger):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.failed = False
+        self.mode_of: Callable[[str], str | None] = lambda metric: None
         self._best: dict[str, float] = {}
 
     @contextmanager
@@ -100,7 +101,10 @@ class SafeWandbLogger(WandbLogger):
         names = [name for name in history if name.startswith("eval_")]
         for name in names:
             known = [value for value in (*history[name], self._best.get(name, math.nan)) if not math.isnan(value)]
-            self._best[name] = (min if is_better_lower(name) else max)(known, default=math.nan)
+            mode = self.mode_of(name)
+            self._best[name] = (min if mode == "min" or (mode is None and is_better_lower(name)) else max)(
+                known, default=math.nan
+            )
         if names:
             with self._guarded():
                 self.experiment.summary.update({name: self._best[name] for name in names})

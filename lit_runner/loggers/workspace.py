@@ -4,7 +4,7 @@ from typing import Any
 
 STEP = "trainer/global_step"
 QUALITY = {
-    "qna": ["eval_exact_match", "eval_f1"],
+    "qna": ["eval_exact_match", "eval_f1", "eval_strict_match"],
     "mlm": ["eval_acc", "eval_specialization_metric", "train_specialization_metric"],
     "classification": ["eval_acc", "eval_f1", "eval_mcc"],
     "translation": ["eval_bleu", "eval_chrf"],

@@ -62,6 +62,7 @@ class RunRecord:
         test_scores: Those of `best.ckpt`, once the run has finished.
         examples: The size of each split.
         warnings: What reading the data found.
+        revision: The commit of the hub model that the run began with.
     """
 
     id: str = field(default_factory=lambda: os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
@@ -73,6 +74,7 @@ class RunRecord:
     test_scores: dict[str, float] = field(default_factory=dict)
     examples: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    revision: str | None = None
     format: int = _FORMAT
 
     @classmethod

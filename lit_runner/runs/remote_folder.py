@@ -23,6 +23,10 @@ _MISSED_BEATS = 3
 _LEASE = ".lease"
 
 
+def _receipt(name: str) -> str:
+    return f".mirrored/{name}"
+
+
 class RemoteRunFolder(RunFolder):
     """Object stores have no locks, so a live run keeps rewriting a lease. One that stands still is dead.
 
@@ -74,7 +78,7 @@ class RemoteRunFolder(RunFolder):
 
     def _listing(self) -> list[str]:
         names = (name.removeprefix(self._root).lstrip("/") for name in self._files.find(self._root))
-        return [name for name in names if is_own(name) and ".." not in name.split("/")]
+        return [name for name in names if is_own(name) and not name.endswith("/") and ".." not in name.split("/")]
 
     def _stamp(self, relative: str) -> tuple[int, int]:
         stat = (self / relative).stat()
@@ -87,7 +91,12 @@ class RemoteRunFolder(RunFolder):
             partial.parent.mkdir(parents=True, exist_ok=True)
             self._files.get_file(self._url(name), str(partial))
             partial.replace(self / name)
-            self._mirrored[name] = self._stamp(name)
+            self._note_mirrored(name, self._stamp(name))
+
+    def _note_mirrored(self, name: str, stamp: tuple[int, int]) -> None:
+        """On disk too: after a kill, nothing in the store tells one checkpoint from the next of the same size."""
+        self._mirrored[name] = stamp
+        atomic.write_text(self / _receipt(name), repr(stamp))
 
     # The lease.
 
@@ -147,7 +156,8 @@ class RemoteRunFolder(RunFolder):
             self._mirrored = {
                 name: self._stamp(name)
                 for name in self.own_files()
-                if name in there and self._files.size(self._url(name)) == self._stamp(name)[0]
+                if name in there and (self / _receipt(name)).is_file()
+                if (self / _receipt(name)).read_text() == repr(self._stamp(name))
             }
         elif not (ours and theirs and ours.id == theirs.id and ours.step >= theirs.step and not theirs.finished):
             super().clear()
@@ -201,7 +211,7 @@ class RemoteRunFolder(RunFolder):
             for name in sorted(self.own_files(), key=lambda name: {LAST: 1, BEST: 2, RECORD: 3}.get(name, 0)):
                 if not name.startswith(left) and self._mirrored.get(name) != (stamp := self._stamp(name)):
                     self._upload(name)
-                    self._mirrored[name] = stamp
+                    self._note_mirrored(name, stamp)
             if step is not None and self._keep > 0:
                 there = [posixpath.basename(name) for name in self._listing() if name.startswith("checkpoints/")]
                 for name in surplus_step_files(there, step, self._keep):

@@ -114,7 +114,7 @@ def _newest_whole(folder: RunFolder) -> str | None:
     for name in folder.own_files():
         if name.endswith(".ckpt"):
             try:
-                steps[name] = read_checkpoint(folder / name, verify=True)["global_step"]
+                steps[name] = read_checkpoint(folder / name)["global_step"]
             except ModelError:
                 continue
     newest = max(steps, key=steps.__getitem__, default=None)
@@ -123,7 +123,7 @@ def _newest_whole(folder: RunFolder) -> str | None:
 
 def _read_last(folder: RunFolder) -> dict[str, Any]:
     try:
-        return read_checkpoint(folder / LAST, verify=True)
+        return read_checkpoint(folder / LAST)
     except DamagedCheckpointError:
         whole = _newest_whole(folder)
         way_out = (
@@ -185,7 +185,7 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
     has_last = (folder / LAST).exists() and not overwrite
 
     if given is not None and not inside:
-        other = read_checkpoint(given, verify=True)
+        other = read_checkpoint(given)
         origin = f"{other.get(RUN_KEY, {}).get('id')}@{other['global_step']}"
         if not has_last:
             if not overwrite and (record is None or record.origin != origin):
@@ -205,7 +205,7 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
     own = (
         _read_last(folder)
         if given is None or (given.name == Path(LAST).name and given.exists())
-        else read_checkpoint(given, verify=True)
+        else read_checkpoint(given)
     )
     stamped = own.get(RUN_KEY, {}).get("id")
     record = record or (RunRecord(stamped) if stamped else RunRecord())
@@ -226,7 +226,9 @@ def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start:
     """Refuse settings that would make this another run, and announce the other changes."""
     changes = settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {}))
     # The monitor may change for as long as it has judged nothing.
-    allowed = (TUNABLE if start.branches else set()) | (set() if best_score(checkpoint) else {"checkpoint.monitor"})
+    allowed = (TUNABLE if start.branches else set()) | (
+        set() if best_score(checkpoint) else {"checkpoint.monitor", "checkpoint.mode"}
+    )
     refused = [change for change in changes if change.defines_the_run and change.name not in allowed]
     if refused:
         listed = "; ".join(map(str, refused[:4])) + (f"; and {len(refused) - 4} more" if len(refused) > 4 else "")

@@ -107,7 +107,7 @@ def defines_the_run(name: str) -> bool:
     """Whether a change of this setting makes another run."""
     if name.partition(".")[0] in ("model", "data"):
         return name not in _FREE and name not in _READING
-    return name in ("seed_everything", "checkpoint.monitor", *_OF_THE_TRAINER)
+    return name in ("seed_everything", "checkpoint.monitor", "checkpoint.mode", *_OF_THE_TRAINER)
 
 
 class Settings:

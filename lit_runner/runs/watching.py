@@ -26,6 +26,8 @@ def start_loggers(cli: TextCLI, folder: RunFolder, record: RunRecord, closing: E
     config = cli.settings.flat | {"architecture": cli.model.model.config.to_diff_dict()}
     if wandb := start_wandb(cli.wandb, folder.path, Path(folder.name).name, record.id, config):
         loggers.append(wandb)
+        saver = cli.checkpoint
+        wandb.mode_of = lambda metric: saver.mode if metric == saver.monitor else cli.model.mode_of(metric)
         closing.push(lambda kind, *_: wandb.close(succeeded=kind is None))
         if (folder / METRICS).exists():
             with (folder / METRICS).open("rb") as file:

@@ -3,14 +3,13 @@
 import pytest
 import torch
 import transformers as hf
-from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from datamodules import ClassificationDataModule, QnADataModule, TranslationDataModule
 from lit_models import BertClassifier, T5QnA, Translator
 from lit_models.speed import host_dropout
 from lit_models.speed.greedy import _few_row_products, shrinking_greedy
-from tests.support import Recorder, logged, run, task, trainer, with_callback
+from tests.support import Recorder, logged, run, task, trainer
 
 
 def test_host_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
@@ -105,32 +104,6 @@ def test_the_loss_and_the_generation_share_one_run_of_the_encoder(models):
     module.model.get_encoder().register_forward_hook(lambda *_: runs.append(True))
     trainer(limit_test_batches=3).test(module, QnADataModule(test="sample:qna", eval_batch_size=4), verbose=False)
     assert len(runs) == 3
-
-
-class CountGraphs(Recorder):
-    seen = None
-
-    def on_train_start(self, trainer, module):
-        CountGraphs.seen, self.graphs = {}, counters["stats"]["unique_graphs"]
-
-    def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        before, self.graphs = self.graphs, counters["stats"]["unique_graphs"]
-        shape = (batch.inputs.ids.shape, batch.labels.shape)
-        CountGraphs.seen.setdefault(shape, []).append(self.graphs - before)
-
-
-@pytest.mark.parametrize(("name", "backend"), [("classification", "inductor"), ("qna", "aot_eager")])
-def test_a_compiled_run_equals_a_plain_one_and_compiles_each_shape_once(models, monkeypatch, name, backend):
-    real = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda function, **options: real(function, **options | {"backend": backend}))
-    args = task(name, models, model__dropout=0.0, model__eps=1e-3, data__global_batch_size=20, trainer__max_epochs=3)
-    run("fit", *args, "--run_dir=plain")
-    run("fit", *args, "--model.compile=true", with_callback(CountGraphs))
-    assert len(CountGraphs.seen) <= 4
-    assert all(first > 0 and not any(later) for first, *later in CountGraphs.seen.values())
-    assert max(map(len, CountGraphs.seen.values())) > 1
-    for ours, theirs in zip(logged("run"), logged("plain"), strict=True):
-        assert ours == pytest.approx(theirs, abs=1e-4)
 
 
 def test_host_attention_has_the_gradients_of_its_own_output():

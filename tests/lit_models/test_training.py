@@ -14,7 +14,7 @@ from sacrebleu.metrics import CHRF
 from datamodules import ClassificationDataModule, DataError, QnADataModule, SpanCorruptionDataModule
 from lit_models import T5MLM, BertClassifier, ModelError, T5QnA, TextModule
 from lit_models.metrics import answer_scores
-from lit_models.translation_metrics import CorpusScore, bleu_for
+from lit_models.metrics.translation import CorpusScore, bleu_for
 from tests.support import Recorder, sample_part, trainer, write_csv
 
 

@@ -105,6 +105,10 @@ def test_two_and_three_processes_and_fsdp2_equal_one(models):
     begun = [job(name, "three", stop_at=2) for name in variants] + [
         job(name, "shrunk", *sharded, accumulate, stop_at=4) for name in variants
     ]
+    dropping = {"model__pretrained": models["nllb"], "model__config_overrides": {"encoder_layerdrop": 0.5}}
+    for folder, more in (("layerdrop", []), ("layerdrop-sharded", sharded)):  # These used to hang, and to abort.
+        whole.append(["fit", *task("translation", models, run_dir=folder, trainer__max_steps=4, **dropping), *more])
+    whole.append(job("classification", "fitted", "--fit_memory=true"))
     run_on(2, whole + begun, [0] * len(whole) + [143] * len(begun))
     run_on(
         3,
@@ -116,6 +120,7 @@ def test_two_and_three_processes_and_fsdp2_equal_one(models):
         for folder in {"grown", "three", "shrunk", "two" if name in TASKS else "three"}:
             assert_close_runs(f"{name}-{folder}", f"{name}-one")
     assert_close_runs("mlm-all three", "mlm-one")
+    assert_close_runs("classification-fitted", "classification-one")
 
 
 def test_two_nodes_that_share_no_folder_equal_one_process(models):

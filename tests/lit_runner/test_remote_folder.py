@@ -7,6 +7,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from callbacks import SaveError
+from datamodules import QnADataModule
 from lit_runner.runs import remote_folder
 from lit_runner.runs.remote_folder import RemoteRunFolder
 from tests.support import (
@@ -138,3 +139,39 @@ def test_a_stopped_run_on_s3_can_be_validated_and_branched_from(models, s3, caps
     assert exit_status("fit", *args, *branch, with_callback(Interrupt, step=15)) == 143
     assert checkpoint("branch", "best")["global_step"] == 10
     assert list(logged("branch", "train_loss")) == list(range(1, 16))
+
+
+@pytest.mark.parametrize("missed", ["checkpoints/best.ckpt", "model/model.safetensors"])
+def test_the_same_command_brings_the_bucket_level_after_a_kill(models, s3, monkeypatch, missed):
+    root, upload, write = f"bucket/level-{len(missed)}", RemoteRunFolder._upload, RemoteRunFolder.write_record
+    args = task("qna", models, run_dir=f"s3://{root}", data__cache_dir="cache", checkpoint__monitor="eval_loss")
+
+    def dies_before_the_record(self, record):
+        if record.step == 20 and missed.startswith("checkpoints"):
+            raise Crash
+        write(self, record)
+
+    def dies_in_an_upload(self, name):
+        if name == missed and name.startswith("model"):
+            raise Crash
+        upload(self, name)
+
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(RemoteRunFolder, "write_record", dies_before_the_record)
+        patch.setattr(RemoteRunFolder, "_upload", dies_in_an_upload)
+        run("fit", *args)
+    run("fit", *args)
+    (local,) = Path("cache/runs").iterdir()
+    for name in ("checkpoints/last.ckpt", "run.json", missed):
+        assert s3.cat_file(f"{root}/{name}") == (local / name).read_bytes(), name
+
+
+def test_a_folder_made_in_the_console_is_read(s3):
+    import boto3
+
+    for key in ("console/", "console/inner/"):
+        boto3.client("s3").put_object(Bucket="bucket", Key=key, Body=b"")
+    s3.pipe_file("bucket/console/rows.csv", b"question,answer\nWhere?,sea\n")
+    for source in ("s3://bucket/console", "s3://bucket/console/", "s3://bucket/console/*"):
+        ((shard,),) = QnADataModule(train=source).sources.shards("train")
+        assert shard.name == "s3://bucket/console/rows.csv"

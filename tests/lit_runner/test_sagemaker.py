@@ -1,7 +1,9 @@
 """SageMaker's own training and inference toolkits, on folders that stand for a job's."""
 
+import ast
 import json
 import os
+import re
 import shutil
 import signal
 import tarfile
@@ -77,8 +79,21 @@ def start_job(base, name, options, hosts=("localhost",), current="localhost", en
     return spawn("-c", TRAIN, env=environment | (env or {}), start_new_session=True)
 
 
+def documented_environment():
+    """What the SDK's `PyTorchModel` gives the container for the call in the docs. The SDK needs an older protobuf."""
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sagemaker.md").read_text(), re.DOTALL)[-1]
+    (call,) = (
+        node
+        for node in ast.walk(ast.parse(code))
+        if ast.unparse(getattr(node, "func", node)) == "PyTorchModel" and isinstance(node, ast.Call)
+    )
+    given = {each.arg: ast.literal_eval(each.value) for each in call.keywords if each.arg in ("env", "entry_point")}
+    program = given.get("entry_point") or given.get("env", {}).get("SAGEMAKER_PROGRAM", "")
+    return given.get("env", {}) | {"SAGEMAKER_PROGRAM": program}
+
+
 def transform(folder, requests):
-    environment = {"SAGEMAKER_PROGRAM": "inference.py", "HF_HUB_OFFLINE": "1", "PYTHONPATH": ""}
+    environment = documented_environment() | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": ""}
     return json.loads(finish(spawn("-c", TRANSFORM, folder, json.dumps(requests), env=environment)).splitlines()[-1])
 
 

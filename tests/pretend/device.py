@@ -29,6 +29,12 @@ class _DeviceModule(backend_registration._DummyBackendModule):
     def set_device(self, index):
         pass
 
+    def get_rng_state(self, device=None):
+        return torch.get_rng_state()
+
+    def set_rng_state(self, state, device=None):
+        torch.set_rng_state(state)
+
 
 backend_registration._setup_privateuseone_for_python_backend(NAME, _DeviceModule())
 torch.autograd.set_multithreading_enabled(False)  # The modes below are of one thread.

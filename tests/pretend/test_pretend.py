@@ -74,10 +74,10 @@ def test_every_task_fits_validates_and_exports_as_on_the_cpu(models, device, nam
     ids=str,
 )
 def test_a_step_that_does_not_log_never_waits(models, device, name, options):
-    options = ON_DEVICE | {"trainer__max_steps": 7, "trainer__log_every_n_steps": 5} | options
+    options = ON_DEVICE | {"trainer__max_steps": 7, "trainer__log_every_n_steps": 6} | options
     run("fit", *task(name, models, **options), with_callback(Waits))
-    assert [Waits.of_step[step] for step in (2, 3, 4)] == [[], [], []]
-    assert Waits.of_step[6]  # Step 5 logged.
+    assert [Waits.of_step[step] for step in (3, 4, 5)] == [[], [], []]  # Step 1 also makes the optimiser's state.
+    assert Waits.of_step[7]  # Step 6 logged.
 
 
 def test_ranks_do_not_vote_through_the_device(models):

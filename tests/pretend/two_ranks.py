@@ -15,6 +15,11 @@ from tests.pretend.test_pretend import Waits
 class VotesAsOnNCCL(DDPStrategy):
     """Lightning's own votes, through the device. DDP's reducer takes no pretend tensors, so gradients stay apart."""
 
+    def setup_distributed(self):
+        self.set_world_ranks()
+        if not torch.distributed.is_initialized():
+            torch.distributed.init_process_group("gloo")
+
     def configure_ddp(self):
         pass
 
@@ -27,6 +32,15 @@ class VotesAsOnNCCL(DDPStrategy):
     def broadcast(self, obj, src=0):
         device.state.waits.append("a broadcast")
         return super().broadcast(obj, src)
+
+    def reduce(self, tensor, *args, **kwargs):
+        return super().reduce(tensor.cpu(), *args, **kwargs).to(tensor.device)
+
+    def all_gather(self, tensor, *args, **kwargs):
+        return super().all_gather(tensor.cpu(), *args, **kwargs).to(tensor.device)
+
+    def barrier(self, *_):
+        torch.distributed.all_reduce(torch.zeros(1))
 
     def teardown(self):
         pass

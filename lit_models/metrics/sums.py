@@ -1,17 +1,11 @@
-"""Metrics that hold sums and counts, so that they are exact over any split of batches and devices."""
+"""A sum over a count, and the reading of any metric over all devices."""
 
-import re
-import string
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 from torchmetrics import Metric
-
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class HostMetrics(nn.ModuleDict):
@@ -56,25 +50,3 @@ class Ratio(Metric):
     def compute(self) -> Tensor:
         """The mean."""
         return self.total / self.count
-
-
-def _answer_words(text: str) -> list[str]:
-    """SQuAD's normalisation: lower case, and no punctuation or articles."""
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
-
-
-def _score(prediction: str, answer: str) -> tuple[float, float]:
-    predicted, expected = _answer_words(prediction), _answer_words(answer)
-    if not expected:
-        # "A" and "The The" normalise to nothing, which an empty prediction would match.
-        predicted, expected = (
-            text.lower().translate(_PUNCTUATION).split() or text.split() for text in (prediction, answer)
-        )
-    common = (Counter(predicted) & Counter(expected)).total()
-    return float(predicted == expected), 2 * common / (len(predicted) + len(expected))
-
-
-def answer_scores(prediction: str, answers: Sequence[str]) -> tuple[float, float]:
-    """Exact match and word-overlap F1, each against the answer that suits it best."""
-    exact, overlap = zip(*(_score(prediction, answer) for answer in answers), strict=True)
-    return max(exact), max(overlap)

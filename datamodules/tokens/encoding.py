@@ -1,0 +1,146 @@
+"""Texts to token ids, cut to a limit. Training and every exported model share this file, so it stands alone.
+
+The tokenizer only splits each text. Its own truncation makes every overflowing window, for a pair all
+combinations of them, and it takes text such as `</s>` for its own marks.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_CHARACTERS_A_TOKEN = 16
+_OWN_MARK = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
+
+
+def markup_ids(tokenizer: Any) -> set[int]:
+    """The tokenizer's own special tokens. Those that a user added, in this run or an earlier one, are not."""
+    named = {token for token in tokenizer.special_tokens_map.values() if isinstance(token, str)}
+    marks = {
+        index
+        for index, token in tokenizer.added_tokens_decoder.items()
+        if token.special and (_OWN_MARK.fullmatch(token.content) or token.content in named)
+    }
+    return marks | set(getattr(tokenizer, "lang_code_to_id", {}).values())
+
+
+def spelled_out(ids: list[int], reserved: Collection[int], tokenizer: Any) -> list[int]:
+    """Replace reserved ids by the pieces of their text.
+
+    `split_special_tokens` does not do this: T5's special tokens are also pieces of its vocabulary.
+    """
+
+    def pieces(token_id: int) -> list[int]:
+        text = tokenizer.convert_ids_to_tokens(token_id).lstrip("▁")
+        halves = tokenizer([text[:1], text[1:]], add_special_tokens=False)["input_ids"]
+        return [piece for half in halves for piece in half if piece not in reserved]
+
+    spellings = {token_id: pieces(token_id) for token_id in set(ids).intersection(reserved)}
+    return [piece for token_id in ids for piece in spellings.get(token_id, (token_id,))]
+
+
+@dataclass
+class Encoding:
+    """One example's tokens.
+
+    Attributes:
+        ids: With the tokenizer's marks around them.
+        types: The side that each belongs to, where the model is told so.
+        length: Before the cut. Without `count_all` it says only whether there was one.
+        spelled: Whether the text spells a special token.
+    """
+
+    ids: list[int]
+    types: list[int] | None
+    length: int
+    spelled: bool
+
+    @property
+    def truncated(self) -> bool:
+        """Whether tokens were cut."""
+        return self.length > len(self.ids)
+
+
+class TextEncoder:
+    """Gives the tokens of `tokenizer(text, pair, truncation=True, max_length=limit)`.
+
+    Args:
+        tokenizer: Any of `transformers`.
+        limit: The most tokens, marks included.
+        as_text: Special tokens that are ordinary text where a text spells them.
+        targets: Whether the texts are a decoder's, which may have other marks.
+    """
+
+    def __init__(self, tokenizer: Any, limit: int, as_text: Collection[int] = (), targets: bool = False) -> None:
+        self._tokenizer, self._limit, self._as_text = tokenizer, limit, set(as_text)
+        self._argument = "text_target" if targets else "text"
+
+    def _split(self, texts: Sequence[str]) -> list[list[int]]:
+        options = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
+        return self._tokenizer(**{self._argument: list(texts)}, verbose=False, **options)["input_ids"]
+
+    def _template(self, sides: int) -> tuple[list[list[int]], list[list[int]] | None]:
+        """The marks before, between and after the sides; and the types of marks and sides in turn."""
+        probes = ["a", "b"][:sides]
+        whole = self._tokenizer(**dict(zip((self._argument, "text_pair"), probes, strict=False)))
+        ids, edges = whole["input_ids"], [0]
+        for probe in self._split(probes):
+            start = next(at for at in range(edges[-1], len(ids)) if ids[at : at + len(probe)] == probe)
+            edges += [start, start + len(probe)]
+        parts = [slice(start, end) for start, end in zip(edges, [*edges[1:], len(ids)], strict=True)]
+        types = whole.get("token_type_ids")
+        return [ids[part] for part in parts[::2]], types and [types[part] for part in parts]
+
+    def _enough_of(self, text: str) -> list[int]:
+        """The tokens of a long text's end that is kept, up to a space: more than the limit, or all."""
+        size, from_end = _CHARACTERS_A_TOKEN * self._limit, self._tokenizer.truncation_side == "left"
+        while size < len(text):
+            at = text.rfind(" ", 0, len(text) - size) if from_end else text.find(" ", size)
+            if at < 0:
+                break
+            (ids,) = self._split([text[at:] if from_end else text[:at]])
+            if len(ids) > self._limit + 8:  # The tokens next to the cut may differ.
+                return ids
+            size = 4 * (len(text) - at if from_end else at)
+        return self._split([text])[0]
+
+    def _split_heads(self, texts: Sequence[str]) -> list[list[int]]:
+        long = [len(text) > _CHARACTERS_A_TOKEN * self._limit for text in texts]
+        split = self._split(["" if is_long else text for text, is_long in zip(texts, long, strict=True)])
+        return [
+            self._enough_of(text) if is_long else ids for text, ids, is_long in zip(texts, split, long, strict=True)
+        ]
+
+    def _kept(self, lengths: list[int], room: int) -> list[int]:
+        """How many tokens of each side stay. The longer is cut first, and of an odd room it has the spare one."""
+        if len(lengths) == 1 or sum(lengths) <= room:
+            return [min(length, room) for length in lengths]
+        first, second = lengths
+        if 2 * min(lengths) <= room:
+            return [first, room - first] if first < second else [room - second, second]
+        first_has_spare = first > second or not self._tokenizer.is_fast
+        return [(room + first_has_spare) // 2, (room + 1 - first_has_spare) // 2]
+
+    def _as_words(self, ids: list[int]) -> list[int]:
+        return ids if self._as_text.isdisjoint(ids) else spelled_out(ids, self._as_text, self._tokenizer)
+
+    def __call__(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, count_all: bool = True
+    ) -> list[Encoding]:
+        """Encode. Without `count_all`, of a long text little more is tokenised than is kept."""
+        columns = [texts] if pairs is None else [texts, pairs]
+        marks, types = self._template(len(columns))
+        room, encodings = max(0, self._limit - sum(map(len, marks))), []
+        for row, split in enumerate(zip(*map(self._split if count_all else self._split_heads, columns), strict=True)):
+            sides = [self._as_words(ids) for ids in split]
+            if not count_all and pairs is not None and room % 2 and min(map(len, sides)) > self._limit:
+                # Only the whole lengths tell which side has the spare token.
+                sides = [self._as_words(ids) for ids in self._split([texts[row], pairs[row]])]
+            lengths, from_end = list(map(len, sides)), self._tokenizer.truncation_side == "left"
+            ids, kinds = list(marks[0]), list(types[0]) if types else None
+            for at, (side, kept) in enumerate(zip(sides, self._kept(lengths, room), strict=True)):
+                ids += (side[len(side) - kept :] if from_end else side[:kept]) + marks[at + 1]
+                if types and kinds is not None:
+                    kinds += types[2 * at + 1][:1] * kept + types[2 * at + 2]
+            encodings.append(Encoding(ids, kinds, sum(lengths) + sum(map(len, marks)), sides != list(split)))
+        return encodings
