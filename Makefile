@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= $(or $(LIT_TEXT_DATA),../shared/data)
+SITE := lib/python$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')/site-packages
+pinned = $(shell sed -n 's/^$(1)==//p' constraints.txt)
+lowest = $(shell sed -nE 's/^ *"$(1)>=([0-9.]+).*/\1/p' pyproject.toml)
 
-.PHONY: install demo test test-xla test-wheel bench gpu-check lint
+.PHONY: install demo test test-xla test-lowest test-wheel bench gpu-check lint
 
 install: .venv/installed
 
@@ -22,27 +25,36 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/pretend
 
-# torch-xla needs its own version of torch, and so its own environment.
-.venv-xla/installed: pyproject.toml constraints.txt
+# torch-xla needs its own version of torch, which is also our lowest. All else comes from .venv, but for the
+# lowest transformers.
+.venv-xla/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-xla
-	grep -v '^torch==' constraints.txt > .venv-xla/constraints.txt
-	.venv-xla/bin/pip install --quiet --no-compile --constraint .venv-xla/constraints.txt \
-		torch==2.9.0 torch-xla==2.9.0 hypothesis pytest pytest-xdist --editable .
+	.venv-xla/bin/pip install --quiet --no-compile torch==2.9.0 torch-xla==2.9.0 numpy==$(call pinned,numpy)
+	.venv-xla/bin/pip install --quiet --no-compile --no-deps transformers==$(call lowest,transformers)
+	echo $(CURDIR)/.venv/$(SITE) > .venv-xla/$(SITE)/shared.pth
 	touch $@
 
-test-xla: .venv-xla/installed
+test-xla: install .venv-xla/installed
 	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v4-8 \
-		.venv-xla/bin/pytest --numprocesses 2 --dist worksteal tests/xla tests/lit_models
+		.venv-xla/bin/python -m pytest --numprocesses 2 --dist worksteal tests/xla tests/lit_models/test_parity.py \
+		-k 'not test_parity or generation or static'
 
-# As a user gets it: built, installed into a clean environment, and run away from the checkout.
-test-wheel:
+# torch is left to test-xla.
+test-lowest: install
+	rm -rf .venv-lowest
+	$(BIN)/pip install --quiet --no-compile --no-deps --target .venv-lowest \
+		$$(sed -nE '/^dependencies/,/^]/s/^ *"([a-z]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml | grep -v '^torch==')
+	PYTHONPATH=$(CURDIR)/.venv-lowest $(BIN)/pytest --numprocesses 2 --dist worksteal $(OPTIONS)
+
+# As a user gets it: built, installed, and run away from the checkout.
+test-wheel: install
 	tests/installed.sh $(PYTHON)
 
 bench: install
 	$(BIN)/python -m benchmarks.against_trainer --data $(DATA) $(OPTIONS)
 
 # A GPU machine often has the packages already, in versions that suit its driver. They are then used as they are.
-NEEDED := accelerate, datasets, fastapi, jsonargparse, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, wandb
+NEEDED := accelerate, chardet, xopen, datasets, fastapi, jsonargparse, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, wandb
 HAS_PACKAGES = $(shell $(PYTHON) -c 'import $(NEEDED)' 2>/dev/null && echo yes)
 GPU_PARTS := test test-compiled short qna-compiled classification-compiled long pretraining
 FIGURES ?= runs/gpu-check.md

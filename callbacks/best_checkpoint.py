@@ -17,7 +17,7 @@ from callbacks import atomic
 from callbacks.errors import SaveError
 from lit_models import ModelError, TextModule
 from lit_models.loading.checkpoints import read_checkpoint
-from lit_models.training import position
+from lit_models.training import lightning_internals, position
 
 log = logging.getLogger(__name__)
 
@@ -151,13 +151,13 @@ class BestCheckpoint(Checkpoint):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Settle the folder and the metric."""
         self.dirpath = self.dirpath or Path(trainer.default_root_dir) / "checkpoints"
-        self.monitor = self.monitor or getattr(pl_module, "monitor", "eval_loss")
+        self.monitor = self.monitor or (pl_module.monitor if isinstance(pl_module, TextModule) else "eval_loss")
         declared = pl_module.mode_of(self.monitor) if isinstance(pl_module, TextModule) else None
         if self.mode and declared and self.mode != declared:
             raise ModelError(f"--checkpoint.mode {self.mode} would keep the worst {self.monitor}. Leave it out.")
         if stage == "fit" and not (self.mode or declared):
             undeclared = f"Nothing says whether a higher or a lower {self.monitor} is better"
-            way_out = "Give --checkpoint.mode min or max, or the task's score_modes."
+            way_out = "Give --checkpoint.mode min or max, or list it in the scores of the task's spec."
             if _ERROR_NAME.search(self.monitor) and not is_better_lower(self.monitor):
                 raise ModelError(f"{undeclared}. {way_out}")
             declared = "min" if is_better_lower(self.monitor) else "max"
@@ -241,9 +241,7 @@ class BestCheckpoint(Checkpoint):
             self._write(trainer)
 
     def _write(self, trainer: Trainer) -> None:
-        # Trainer.save_checkpoint holds a second copy in memory, is not atomic across file systems,
-        # and swallows a PermissionError.
-        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        checkpoint = lightning_internals.checkpoint_of(trainer)
         self._on_rank_zero(trainer, lambda: self._write_files(checkpoint, trainer.global_step))
         self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
 
@@ -302,7 +300,7 @@ class BestCheckpoint(Checkpoint):
         source = Path(str(trainer.ckpt_path))
         self.best = self._on_rank_zero(trainer, lambda: self._gather_files(source, best_score(checkpoint)))
         if self._validation_due:
-            trainer.num_sanity_val_steps = math.inf  # It then runs before the first step, as a sanity check.
+            lightning_internals.validate_before_training(trainer, True)
         if self.has_stalled(state):
             trainer.should_stop = True
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 from lightning import Callback, LightningModule, Trainer
 
 from callbacks import atomic
-from callbacks.gathering import from_all_ranks
+from lit_models.training.ranks import from_all_ranks
 
 
 class PredictionWriter(Callback):

@@ -8,12 +8,13 @@ import threading
 import time
 from typing import Any
 
-import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from callbacks.best_checkpoint import BestCheckpoint
 from callbacks.errors import Stopped
+from lit_models.training import lightning_internals
+from lit_models.training.ranks import from_all_ranks
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _SECOND_PRESS_SECONDS = 2.0
 
 
 def _requeue_signal(trainer: Trainer) -> int | None:
-    environment = trainer._accelerator_connector.cluster_environment
+    environment = lightning_internals.cluster_of(trainer)
     return (
         environment.requeue_signal if isinstance(environment, SLURMEnvironment) and environment.auto_requeue else None
     )
@@ -60,7 +61,7 @@ class Preemption(Callback):
         strategy, number = trainer.strategy, self._received
         if not strategy.reduce_boolean_decision(bool(number), all=False):
             return
-        number = int(strategy.all_gather(torch.tensor([number], device=strategy.root_device)).cpu().max())
+        number = max(from_all_ranks(number, trainer))
         savers = [callback for callback in trainer.callbacks if isinstance(callback, BestCheckpoint)]  # type: ignore[attr-defined]
         savers = savers if trainer.state.fn == "fit" else []
         for saver in savers:

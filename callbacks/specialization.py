@@ -9,7 +9,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from callbacks import atomic
 from lit_models import ModelError, Seq2SeqModule
-from lit_models.specialization import HeadSummary
+from lit_models.metrics.specialization import HeadSummary
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def save_summary(summary: HeadSummary, stem: Path, title: str) -> Path:
 class Specialization(Callback):
     """At each validation, logs the specialization of each head index and draws a heat map.
 
-    On a T5 module that does not measure its heads by itself, such as `T5QnA`, it also turns on
+    On a T5 module that does not measure its heads by itself, it also turns on
     `train_specialization_metric` and `eval_specialization_metric`.
     """
 
@@ -79,7 +79,7 @@ class Specialization(Callback):
         """Have the module watch its heads."""
         if not isinstance(pl_module, Seq2SeqModule):
             raise ModelError("The Specialization callback needs a T5 module.")
-        if pl_module.head_meter is None and not hasattr(pl_module, "specialization_examples"):
+        if pl_module.head_meter is None and not pl_module.spec.measures_heads:
             pl_module.watch_heads(self.examples)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

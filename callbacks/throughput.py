@@ -10,6 +10,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from datamodules.batch import Batch
 from lit_models import TextModule
+from lit_models.training.ranks import from_all_ranks
 
 
 def peak_memory_gib(device: torch.device) -> float:
@@ -50,17 +51,17 @@ class Throughput(Callback):
         self._slots += batch.slots
         if not pl_module.step_logs or (batch_idx + 1) % trainer.accumulate_grad_batches:
             return
-        mebibytes = round(1024 * peak_memory_gib(pl_module.device))
-        counts = torch.tensor([self._examples, self._tokens, self._slots, mebibytes], device=pl_module.device)
-        by_rank = trainer.strategy.all_gather(counts).cpu().reshape(-1, 4)
-        examples, tokens, slots, _ = by_rank.sum(dim=0).tolist()
+        own = self._examples, self._tokens, self._slots, peak_memory_gib(pl_module.device)
+        *counts, peaks = zip(*from_all_ranks(own, trainer), strict=True)
+        examples, tokens, slots = map(sum, counts)
+        _ = pl_module.losses.latest  # The clock waits for the device.
         now = time.perf_counter()
         pl_module.report(
             {
                 "examples_per_second": examples / (now - self._since),
                 "tokens_per_second": tokens / (now - self._since),
                 "padding_fraction": 1 - tokens / slots,
-                "peak_memory_gib": int(by_rank[:, 3].max()) / 1024,
+                "peak_memory_gib": max(peaks),
             }
         )
         self._examples = self._tokens = self._slots = 0

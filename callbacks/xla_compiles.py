@@ -32,7 +32,7 @@ def _shapes(loader: Any) -> int:
 
 def compile_bound(trainer: Trainer, module: TextModule) -> int:
     """The most graphs that a `fit` with static shapes needs, however long it is."""
-    watches_heads = getattr(module, "head_meter", None) is not None
+    watches_heads = module.head_meter is not None
     # A batch that adds to gradients has another graph than one that makes them.
     for_training = 1 + (trainer.accumulate_grad_batches > 1) + watches_heads
     for_validation = 1 + watches_heads

@@ -3,6 +3,7 @@
 from datamodules.base import TextDataModule
 from datamodules.classification import ClassificationDataModule
 from datamodules.errors import DataError
+from datamodules.labelled_text import LabelledTextDataModule
 from datamodules.qna import QnADataModule
 from datamodules.span_corruption import SpanCorruptionDataModule
 from datamodules.text_to_text import TextToTextDataModule
@@ -11,6 +12,7 @@ from datamodules.translation import TranslationDataModule
 __all__ = [
     "ClassificationDataModule",
     "DataError",
+    "LabelledTextDataModule",
     "QnADataModule",
     "SpanCorruptionDataModule",
     "TextDataModule",

@@ -1,59 +1,40 @@
 """What all data modules share: from sources, through the token cache, to splits."""
 
-import inspect
 import logging
-import marshal
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from tqdm import tqdm
+from lightning import LightningDataModule
 
-from datamodules.batch import Example
+from datamodules.batch import Example, Needs
+from datamodules.batching.examples import Examples, FixedLengths
+from datamodules.batching.loader import StepLoader
+from datamodules.batching.loaders import Loaders
+from datamodules.contract import Model
 from datamodules.errors import DataError
-from datamodules.findings import Split, shared_rows, split_warnings
-from datamodules.loader import Examples
-from datamodules.planned import PlannedDataModule
-from datamodules.sources.reader import Account, Reader, Record
+from datamodules.labels.base import Labels
+from datamodules.sources.cells import BadRowError
+from datamodules.sources.layouts import Layout
+from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
+from datamodules.tokens.building import Encoder, encoded_runs, own_code
 from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
 from datamodules.tokens.encoding import markup_ids
 from datamodules.tokens.rows import RowExamples
-from datamodules.tokens.tokenizing import (
-    RowFormat,
-    ThreadLocalTokenizer,
-    encode_rows,
-    in_runs,
-    input_hash,
-    tokenizer_digest,
-)
-from datamodules.tokens.views import Thinned
-from datamodules.workers import ordered_map
+from datamodules.tokens.split import Split, shared_rows, split_warnings
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows, input_hash, tokenizer_digest
+from datamodules.tokens.views import StridedSubset
 
 log = logging.getLogger(__name__)
 
-Encoder = Callable[[Sequence[Record]], Encoded]
 _REVIEWED_EXAMPLES = 20_000
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
-
-
-def _own_code(cls: type) -> list[str]:
-    """The code of a user's subclass, whose reading may change under one name."""
-    theirs = [
-        each
-        for each in cls.__mro__
-        if issubclass(each, TextDataModule) and not each.__module__.startswith("datamodules.")
-    ]
-    try:
-        return [inspect.getsource(each) for each in theirs]
-    except (OSError, TypeError):  # A class from a notebook or a prompt has no file.
-        methods = (value for each in theirs for value in vars(each).values() if inspect.isfunction(value))
-        return [marshal.dumps(method.__code__, 2).hex() for method in methods]
 
 
 def require_at_least(minimum: int, **options: int | None) -> None:
@@ -63,11 +44,25 @@ def require_at_least(minimum: int, **options: int | None) -> None:
             raise DataError(f"--data.{name} must be at least {minimum}, not {value}.")
 
 
-class TextDataModule(PlannedDataModule):
-    """Reads, tokenises, plans and packs text. A task says which columns it needs."""
+class TextDataModule(LightningDataModule):
+    """Reads, tokenises, plans and packs text. A task says which columns it needs, and what its labels are.
 
-    label_kind: ClassVar[str | None] = None
-    """What its rows are labelled with, which the module has to take. None is not checked."""
+    Attributes:
+        splits: The splits that have been loaded, by name.
+        column_names: The name of each role's column in the training data.
+    """
+
+    labels: Any = Labels()
+    generates: ClassVar[bool] = False
+    """Whether evaluation generates text."""
+    free_options: ClassVar[tuple[str, ...]] = (
+        "packing",
+        "static_shapes",
+        "num_workers",
+        "cache_dir",
+        "eval_batch_size",
+    )
+    """The options of this class that may change when a run continues."""
 
     def __init__(
         self,
@@ -94,7 +89,7 @@ class TextDataModule(PlannedDataModule):
         tokenizer: Any = None,
         seed: int | None = None,
     ) -> None:
-        """Nothing is read until it is needed.
+        """Reads text when it is first needed, and serves it in packed batches.
 
         Args:
             train: A file, folder, glob, URL, hf:NAME or sample:NAME; or a list of them. Files in a
@@ -128,7 +123,7 @@ class TextDataModule(PlannedDataModule):
             seed: Decides the order of examples, dropout and noise. By default the seed given to
                 `seed_everything`, or 0.
         """
-        super().__init__(global_batch_size, eval_batch_size, packing, static_shapes, num_workers, tokenizer, seed)
+        super().__init__()
         require_at_least(
             1, global_batch_size=global_batch_size, eval_batch_size=eval_batch_size, max_val_examples=max_val_examples
         )
@@ -141,6 +136,10 @@ class TextDataModule(PlannedDataModule):
         self.options = ReadOptions.checked(
             encoding, delimiter, header=header, sheet=sheet, skip_bad_rows=skip_bad_rows, trust_pickle=trust_pickle
         )
+        self.global_batch_size, self.eval_batch_size = global_batch_size, eval_batch_size
+        self.packing, self.static_shapes, self.num_workers = packing, static_shapes, num_workers
+        self.tokenizer = tokenizer
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self.val_fraction = val_fraction
         self.input_column = input_column
         self.max_val_examples = max_val_examples
@@ -148,7 +147,9 @@ class TextDataModule(PlannedDataModule):
         self.prefix = ""
         self.max_target_length: int | None = None
         self.warnings: list[str] = []
-        self._as_text: list[int] | None = None
+        self.splits: dict[str, Split] = {}
+        self.column_names: dict[str, str] = {}
+        self._needs = Needs()
         self._loaded: set[str] = set()
         self._entries: dict[str, list[Entry]] = {}
 
@@ -170,72 +171,76 @@ class TextDataModule(PlannedDataModule):
 
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
         """The text of one group of shards."""
-        return reader.records(shards)
+        for record in reader.records(shards):
+            try:
+                yield record if split == "predict" else self.labels.parse(record)
+            except BadRowError as fault:
+                reader.bad_row(record.place, fault)
 
     def encoder(self, split: str) -> tuple[Encoder, object]:
         """What tokenises records, and all settings that its result depends on."""
         tokenizers, target_limit = ThreadLocalTokenizer(self.tokenizer), self.max_target_length
-        as_text = tuple(sorted(self.special_as_text()) if self._as_text is None else self._as_text)
+        as_text = tuple(self._special_as_text())
         form = RowFormat(self.prefix, self.max_input_length, None if split == "predict" else target_limit, as_text)
-        return lambda records: encode_rows(records, tokenizers, form), form
 
-    def special_as_text(self) -> set[int]:
-        """The special tokens that are ordinary text where a row spells them: all but those of the prefix."""
-        in_prefix = self.tokenizer(self.prefix, add_special_tokens=False)["input_ids"]
-        return markup_ids(self.tokenizer) - {self.tokenizer.unk_token_id, *in_prefix}
+        def encode(records: Sequence[Record]) -> Encoded:
+            encoded = encode_rows(records, tokenizers, form)
+            for record in records if split != "predict" else ():
+                self.labels.count(record, encoded.summary)
+            return encoded
 
-    def label_warnings(self) -> list[str]:
-        """What a user should know about the labels of the training data."""
-        return []
+        return encode, form
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
         """The examples in the cached parts of `split`."""
-        return RowExamples(stored[0])
+        return RowExamples(stored[0]) if split == "predict" else self.labels.examples(stored[0])
+
+    def marks(self) -> set[int]:
+        """The special tokens that stay tokens where a text spells them. All others are then ordinary text."""
+        in_prefix = self.tokenizer(self.prefix, add_special_tokens=False)["input_ids"]
+        return {self.tokenizer.unk_token_id, *in_prefix, *self._needs.extra_token_ids}
+
+    def _special_as_text(self) -> list[int]:
+        if trained := self._needs.input_format:  # A model from before this field took all such text for tokens.
+            return trained.get("special_as_text", [])
+        return sorted(markup_ids(self.tokenizer) - self.marks())
+
+    def input_format(self) -> dict[str, Any]:
+        """How texts become inputs, as plain values. The model keeps it, and its folder is served by it."""
+        limits = {"max_input_length": self.max_input_length, "max_target_length": self.max_target_length}
+        return {"prefix": self.prefix, **limits, "special_as_text": self._special_as_text()}
 
     # From sources to splits.
 
-    def connect(self, model: Any, stage: str) -> None:
-        """Take from a `lit_models` module what the data depends on. Its weights are not needed."""
-        if self.label_kind is not None and self.label_kind not in model.label_kinds:
-            raise DataError(
-                f"--model {type(model).__name__} does not go with --data {type(self).__name__}. "
-                "Start from the task's own config."
-            )
+    def connect(self, model: Model, stage: str) -> None:
+        """Settle with a `lit_models` module what each depends on. Its weights are not needed."""
+        if self.labels.kind not in (None, *model.label_kinds):
+            names = f"--model {type(model).__name__} does not go with --data {type(self).__name__}"
+            raise DataError(f"{names}. Start from the task's own config.")
+        needs = self._needs = model.needs()
         if self.tokenizer is None:
             self.tokenizer = model.tokenizer
-        if self.packing and not model.supports_packing:
-            log.warning("Packing has no parity test for %s models, so this run is unpacked.", model.config.model_type)
+        if self.packing and needs.unpacked_type:
+            log.warning("Packing has no parity test for %s models, so this run is unpacked.", needs.unpacked_type)
             self.packing = False
-        self._hidden_size = getattr(model.config, "hidden_size", None) or self._hidden_size
-        self.max_input_length = min(self.max_input_length, model.max_positions)
+        self.max_input_length = min(self.max_input_length, needs.max_positions)
         if self.max_target_length is not None:
-            self.max_target_length = min(self.max_target_length, model.max_positions)
-        trained_with = (model.input_format or model.backbone.input_format).get("prefix", self.prefix)
-        if trained_with != self.prefix and (trained_with or model.input_format):
-            self._warn(
-                [f"The model was trained with the prefix {trained_with!r}, and --data.prefix is now {self.prefix!r}."]
-            )
-        if model.input_format:  # A model from before this field took all such text for tokens, and still does.
-            self._as_text = model.input_format.get("special_as_text", [])
-        else:
-            self._as_text = sorted(self.special_as_text() - model.extra_token_ids)
-        model.input_format = {
-            "special_as_text": self._as_text,
-            "prefix": self.prefix,
-            "max_input_length": self.max_input_length,
-            "max_target_length": self.max_target_length,
-        }
+            self.max_target_length = min(self.max_target_length, needs.max_positions)
+        if (before := needs.input_format.get("prefix", needs.base_prefix or self.prefix)) != self.prefix:
+            self._warn([f"The model was trained with the prefix {before!r}, and --data.prefix is now {self.prefix!r}."])
+        model.take_input_format(self.input_format())
+        self.labels.connect(model, stage)
 
-    def prepare(self, model: Any, stage: str) -> None:
+    def prepare(self, model: Model, stage: str) -> None:
         """Connect and load, and have the model check what it has brought against the training examples."""
         self.connect(model, stage)
         self.load(stage)
         self._warn(model.review(self._sample() if stage == "fit" else None))
 
     def _sample(self) -> Iterator[Example]:
-        examples = Thinned(self.splits["train"].examples, _REVIEWED_EXAMPLES)
-        for start in range(0, len(examples), 1024):
-            yield from examples.take(np.arange(start, min(start + 1024, len(examples))), 0)
+        examples = StridedSubset(self.splits["train"].examples, _REVIEWED_EXAMPLES)
+        for indices in np.array_split(np.arange(len(examples)), 20):
+            yield from examples.take(indices, 0)
 
     def load(self, stage: str) -> None:
         """Read and tokenise the splits of `stage`, or find them in the cache."""
@@ -271,29 +276,13 @@ class TextDataModule(PlannedDataModule):
         encode, settings = self.encoder(split)
         holding = split == "train" and self.holds_out
 
-        def encode_both(records: list[Record]) -> tuple[Encoded | None, ...]:
-            sides: tuple[list[Record], ...] = ([], [])
-            for record in records:
-                sides[holding and self.is_held_out(record)].append(record)
-            return tuple(encode(side) if side else None for side in sides)
-
-        def build() -> tuple[Iterable[tuple[Encoded | None, ...]], Account]:
-            records = self.records(split, shards, reader)
-            pause = 0.1 if sys.stderr.isatty() else 30  # A log file gets every redrawing.
-            counted = tqdm(
-                records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False, mininterval=pause
-            )
-            return ordered_map(encode_both, in_runs(counted), self.num_workers or 0), reader.account
+        def build() -> Any:
+            records, held_out = self.records(split, shards, reader), self.is_held_out if holding else lambda _: False
+            return encoded_runs(split, records, encode, held_out, self.num_workers or 0), reader.account
 
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
-        reading = [
-            type(self).__qualname__,
-            _own_code(type(self)),
-            reader.roles,
-            reader.blank_inputs,
-            self.options,
-            holding and self.val_fraction,
-        ]
+        code = type(self).__qualname__, own_code([*type(self).__mro__, *type(self.labels).__mro__, *Layout.kinds()])
+        reading = [code, reader.roles, reader.blank_inputs, self.options, holding and self.val_fraction]
         return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)
 
     def _load_split(self, name: str) -> None:
@@ -310,12 +299,13 @@ class TextDataModule(PlannedDataModule):
                 )
             return
         examples = self.examples(name, stored)
+        examples = examples if isinstance(examples, Examples) else FixedLengths(examples)
         if name == "val" and self.max_val_examples is not None:
-            examples = Thinned(examples, self.max_val_examples)
+            examples = StridedSubset(examples, self.max_val_examples)
         split = self.splits[name] = Split(examples, stored, accounts)
         self._warn(self.sources.notes(name) + split_warnings(name, split, self.max_input_length))
         if name == "train":
-            self._warn(self.label_warnings())
+            self._warn(self.labels.warnings(split))
         if name != "train" and "train" in self.splits and (shared := shared_rows(self.splits["train"], split)):
             self._warn([f"{name}: {shared:,} of {split.summary.rows:,} rows have an input that is also in train."])
 
@@ -345,4 +335,58 @@ class TextDataModule(PlannedDataModule):
         if self.trainer is None:
             self.load(stage)
         else:
-            self.prepare(self.trainer.lightning_module, stage)
+            self.prepare(cast(Model, self.trainer.lightning_module), stage)
+
+    # From splits to batches.
+
+    @property
+    def _loaders(self) -> Loaders:
+        options = self.global_batch_size, self.packing, self.static_shapes, self.num_workers
+        return Loaders(self.trainer, self._needs, self.tokenizer.pad_token_id or 0, *options)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Optimiser steps in an epoch, which `limit_train_batches` may shorten."""
+        return self._loaders.steps_per_epoch(self.splits["train"].examples)
+
+    def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
+        if name not in self.splits:
+            return []
+        return self._loaders.for_evaluation(name, self.splits[name].examples, self.eval_batch_size, self.generates)
+
+    def train_dataloader(self) -> StepLoader:
+        return self._loaders.for_training(self.splits["train"].examples, self.seed)
+
+    def val_dataloader(self) -> StepLoader | list[StepLoader]:
+        return self._eval_loader("val")
+
+    def test_dataloader(self) -> StepLoader | list[StepLoader]:
+        return self._eval_loader("test")
+
+    def predict_dataloader(self) -> StepLoader | list[StepLoader]:
+        return self._eval_loader("predict")
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the plan is a function of. The position in it is the trainer's step."""
+        if "train" not in self.splits:
+            return {}
+        plan = {
+            "the content of --data.train": self.splits["train"].summary.fingerprint,
+            "--seed_everything": self.seed,
+            "--data.global_batch_size": self.global_batch_size,
+            "the length of an epoch": self.steps_per_epoch,
+        }
+        val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
+        return {"plan": plan, "val": val, "column_names": self.column_names}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Refuse to continue a run on another plan."""
+        self.column_names = self.column_names or state_dict["column_names"]
+        if self.trainer is not None and self.trainer.state.fn == "fit":
+            self.require_same_plan(state_dict)
+
+    def require_same_plan(self, state_dict: dict[str, Any]) -> None:
+        """Raise unless the steps hold the same examples as when `state_dict` was taken."""
+        for name, value in self.state_dict()["plan"].items():
+            if state_dict["plan"][name] != value:
+                raise DataError(f"{name} has changed since the checkpoint. Put it back, or start a new run.")

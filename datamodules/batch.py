@@ -16,17 +16,46 @@ _PINNING_DEVICES = ("cuda",)
 _BLOCKING_DEVICES = ("mps", "cpu")
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a module's batches depend on.
+
+    Attributes:
+        unpacked_type: The type of its model, if that cannot run packed.
+        max_positions: The longest sequence that it takes.
+        hidden_size: Its width, which decides how wide a row is worth making.
+        static_training: Whether its training compiles each shape.
+        ordered_validation: Whether it shows the first batch of a validation, which must then not be sorted.
+        extra_token_ids: Special tokens that the user has added.
+        input_format: The one that it has been given or has from a checkpoint, if any.
+        base_prefix: The prefix that its pretrained model was trained with.
+    """
+
+    unpacked_type: str | None = None
+    max_positions: int = 2**31
+    hidden_size: int = 512
+    static_training: bool = False
+    ordered_validation: bool = False
+    extra_token_ids: frozenset[int] = frozenset()
+    input_format: dict[str, Any] = field(default_factory=dict)
+    base_prefix: str = ""
+
+
 @dataclass
 class Example:
-    """One tokenised example, with the text that it came from."""
+    """One tokenised example, with the text that it came from.
+
+    Its labels are its `target_ids`, or one `label` of any shape, or `token_labels` laid out like its input.
+    """
 
     input_ids: np.ndarray
     target_ids: np.ndarray | None = None
     token_types: np.ndarray | None = None
-    label: int | None = None
+    label: Any = None
     text: str = ""
     pair: str | None = None
     references: list[str] = field(default_factory=list)
+    token_labels: np.ndarray | None = None
 
     def as_text(self) -> dict[str, Any]:
         """The text, as output files show it."""
@@ -100,13 +129,13 @@ class Rows:
 
 @dataclass
 class Batch:
-    """One device's share of a step, packed.
+    """One device's microbatch, packed.
 
     Attributes:
         inputs: What the encoder reads.
         targets: What the decoder should write. Segment n belongs to the inputs' segment n.
         token_types: Laid out like `inputs`, for sentence pairs.
-        labels: Token ids laid out like `targets`, or one class id an example.
+        labels: Laid out like `targets` or like `inputs`, or one for each example. Padding is `IGNORE`, or NaN.
         step_targets: The labels in the whole step, on all devices: the divisor of the loss.
         packed: False if each row holds one example, for models that cannot keep examples apart.
         static: Whether its shape is one of a few, so that the model should make no others.

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from datamodules.base import Encoder, TextDataModule
+from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed
 from datamodules.errors import DataError
-from datamodules.loader import Examples
+from datamodules.labels.text import SpanLabels
 from datamodules.sources.reader import Reader, Record
-from datamodules.sources.roles import Role, normal_name
+from datamodules.sources.roles import DOCUMENT_NAMES, Role, normal_name
 from datamodules.sources.table import Shard
 from datamodules.tokens.cache import Stored
 from datamodules.tokens.corpus import Chunks, encode_documents
@@ -18,13 +19,11 @@ from datamodules.tokens.spans import SpanCorruption, sentinel_ids
 from datamodules.tokens.tokenizing import ThreadLocalTokenizer
 from datamodules.tokens.views import Mixture
 
-TEXT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article", "sentence"))
-
 
 class SpanCorruptionDataModule(TextDataModule):
     """Documents, joined and cut into chunks whose corrupted input is exactly `max_input_length`."""
 
-    label_kind = "spans"
+    labels = SpanLabels()
 
     def __init__(
         self,
@@ -33,7 +32,7 @@ class SpanCorruptionDataModule(TextDataModule):
         weights: list[float] | None = None,
         **kwargs: Any,
     ) -> None:
-        """Nothing is read until it is needed.
+        """Reads documents, and masks spans of them.
 
         Args:
             noise_density: The share of tokens that are masked.
@@ -74,18 +73,17 @@ class SpanCorruptionDataModule(TextDataModule):
         """The raw tokens in one chunk."""
         return self.corruption.raw_length(self.max_input_length)
 
-    def connect(self, model: Any, stage: str) -> None:
-        """Tell the model how long a target is, so that it can generate a whole one."""
-        super().connect(model, stage)
-        model.input_format["max_target_length"] = self.corruption.lengths(self.chunk_length)[1]
+    def input_format(self) -> dict[str, Any]:
+        """With the length of a target, so that the model can generate a whole one."""
+        return super().input_format() | {"max_target_length": self.corruption.lengths(self.chunk_length)[1]}
 
-    def special_as_text(self) -> set[int]:
+    def marks(self) -> set[int]:
         """A text to predict for marks its gaps with sentinels."""
-        return super().special_as_text() - set(self.corruption.sentinels)
+        return super().marks() | set(self.corruption.sentinels)
 
     def roles(self, split: str) -> list[Role]:
         """The documents."""
-        return [Role("input", TEXT_NAMES, self.input_column, general=split == "predict")]
+        return [Role("input", DOCUMENT_NAMES, self.input_column, general=split == "predict")]
 
     def reader(self, split: str) -> Reader:
         """A reader that passes over blank documents."""

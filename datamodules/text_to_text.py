@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from datamodules.base import TextDataModule, require_at_least
+from datamodules.labels.text import TextLabels
 from datamodules.sources.roles import Role
 
 _MORE_INPUT = (("instruction", "input", "context", "passage"), "To train on both, join them in one column.")
@@ -12,7 +13,7 @@ _MORE_TARGETS = (("aliases", "answers", "references"), "To score against all, ma
 class TextToTextDataModule(TextDataModule):
     """Trains on the first target of a row, and keeps all of them to score against."""
 
-    label_kind = "text"
+    labels = TextLabels()
     generates = True
     input_names: ClassVar[tuple[str, ...]] = ()
     """Column names that this task prefers to the general ones, such as `input` and `text`."""
@@ -25,7 +26,7 @@ class TextToTextDataModule(TextDataModule):
         prefix: str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Nothing is read until it is needed.
+        """Reads inputs, each with the text to write for it.
 
         Args:
             target_column: A name, or a position from 0. Inferred when absent.

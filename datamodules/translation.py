@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from datamodules.contract import Model
 from datamodules.errors import DataError
-from datamodules.languages import Language, language_codes
 from datamodules.sources.aligned import aligned_records
+from datamodules.sources.languages import Language, language_codes
 from datamodules.sources.pairing import Pair, pair_by_name
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
@@ -32,7 +33,7 @@ class TranslationDataModule(TextToTextDataModule):
         test_target: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Nothing is read until it is needed.
+        """Reads sentences with their translations.
 
         Args:
             source_lang: The language to translate from: en, or a tokenizer's code such as en_XX.
@@ -59,7 +60,7 @@ class TranslationDataModule(TextToTextDataModule):
         elif not self._prefix_is_given and ("T5" in type(tokenizer).__name__ or sentinel_ids(tokenizer)):
             self.prefix = f"translate {self.source.english_name()} to {self.target.english_name()}: "
 
-    def connect(self, model: Any, stage: str) -> None:
+    def connect(self, model: Model, stage: str) -> None:
         """Give the model's tokenizer the languages, from which the model takes its decoder's start."""
         self._set_languages(model.tokenizer)
         for language, own in ((self.source, "source_lang"), (self.target, "target_lang")):
@@ -69,7 +70,9 @@ class TranslationDataModule(TextToTextDataModule):
                     "The model is made for the %s %s, and %s is %s.", own, made_for, language.option, language.given
                 )
         super().connect(model, stage)
-        model.input_format |= {"source_lang": self.source.short, "target_lang": self.target.short}
+
+    def input_format(self) -> dict[str, Any]:
+        return super().input_format() | {"source_lang": self.source.short, "target_lang": self.target.short}
 
     def load(self, stage: str) -> None:
         """Read and tokenise, with the languages set."""

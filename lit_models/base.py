@@ -1,49 +1,88 @@
-"""What all tasks share in training: the options, the optimiser, the logs, and a resume that is exact."""
+"""What the modules of all tasks share: the options, the model, the steps, and a resume that is exact."""
 
+import json
 import logging
 import math
 import os
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import torch
+from lightning import LightningModule
+from lightning.fabric.utilities.seed import reset_seed
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from datamodules.batch import Batch, send
+from datamodules.batch import IGNORE, Batch, Example, Needs, send
+from lit_models.architectures import Architecture
 from lit_models.errors import DivergedError, ModelError
+from lit_models.loading import weights
 from lit_models.loading.backbone import Backbone
-from lit_models.loading.checkpoints import KEY
-from lit_models.scored import ScoredModule
-from lit_models.speed.compiling import compiled_loss
-from lit_models.speed.kernels import CudnnAttention
-from lit_models.training import position
-from lit_models.training.host_votes import vote_on_hosts
+from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint, verify_checkpoint
+from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
+from lit_models.metrics.specialization import SpecializationMeter
+from lit_models.speed.device import Execution, recompute_activations, seed_dropout
+from lit_models.task import Prediction, Task
+from lit_models.training import lightning_internals, position
+from lit_models.training.layerdrop import run_dropped_layers
 from lit_models.training.losses import SINCE_EPOCH, SINCE_LOG, LossTally
 from lit_models.training.optimization import Optimization, OptimizerName, ScheduleName
+from lit_models.training.ranks import vote_on_hosts
+from lit_models.training.sharding import is_sharded, shard
 
 log = logging.getLogger(__name__)
 
-
-def _seed(seed: int, device: torch.device) -> None:
-    if device.type not in ("cpu", "cuda"):
-        torch.manual_seed(seed)
-        return
-    # torch.manual_seed also formats a stack trace for each backend that is not in use, which takes a millisecond.
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+FOLDER_FORMAT = 1
+"""Of a model folder's lit_text.json."""
 
 
-class TextModule(ScoredModule):
-    """A task gives `forward`, which returns logits laid out like the labels, `predict` and `score`."""
+class _PackedTypes:
+    """Looked up when it is read, so that a family of a user's own counts."""
 
-    auto_class: ClassVar[Any]
+    def __get__(self, instance: Any, owner: Any) -> tuple[str, ...]:
+        return owner.architecture_class.packed_types()
+
+
+class TextModule(LightningModule):
+    """A task declares its `spec`, and gives `forward`, `predict` and `score`.
+
+    Attributes:
+        eval_metrics: By name, without `eval_` or `test_`.
+        shows_samples: Whether a callback wants the predictions of each validation.
+        input_format: The prefix and the length limits that the data module applies.
+        checkpoint_step: The step of the checkpoint that the weights came from, or 0.
+    """
+
+    spec: ClassVar[Task] = Task(label_kinds=("class", "text", "spans"))
+    task: ClassVar[str] = spec.name
     monitor: ClassVar[str] = "eval_loss"
-    """The metric that picks the best checkpoint."""
+    """The metric that picks the best checkpoint. It follows `spec`, as `task` does, unless a class sets it."""
+    auto_class: ClassVar[Any]
+    architecture_class: ClassVar[type[Architecture]] = Architecture
+    packed_types: ClassVar[Any] = _PackedTypes()
+    """The `model_type`s whose packed results are tested against plain transformers."""
+    entry_points: ClassVar[tuple[str, ...]] = ()
+    """The methods beside `forward` that use the weights."""
     validates_first: ClassVar[bool] = False
     """Whether a new run is validated once before its first step."""
+    samples_every_batch: ClassVar[bool] = True
+    """Whether to predict for all of a validation where samples are shown, or only for its first batch."""
+    free_options: ClassVar[tuple[str, ...]] = ("gradient_checkpointing", "compile")
+    """The options of this class that may change when a run continues."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "spec" in (own := vars(cls)):
+            cls.task = own.get("task", cls.spec.name)
+            cls.monitor = own.get("monitor", f"eval_{next(iter(cls.spec.scores), 'loss')}")
+
+    @classmethod
+    def subclasses(cls) -> list[type[Self]]:
+        """This class, and all below it that have been imported."""
+        return [cls, *(each for child in cls.__subclasses__() for each in child.subclasses())]
 
     def __init__(
         self,
@@ -68,7 +107,7 @@ class TextModule(ScoredModule):
         compile: bool = False,
         revision: str | None = None,
     ) -> None:
-        """Nothing is loaded until it is needed.
+        """Trains a `transformers` model, which is loaded when it is first needed.
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
@@ -103,34 +142,70 @@ class TextModule(ScoredModule):
         if not all(token.strip() for token in extra_tokens or ()):
             raise ModelError("--model.extra_tokens holds an empty token.")
         pretrained, tokenizer = os.fspath(pretrained), tokenizer and os.fspath(tokenizer)
-        backbone = Backbone(
-            self.auto_class,
-            pretrained,
-            tokenizer,
-            from_scratch,
-            config_overrides or {},
-            extra_tokens or [],
-            dropout,
-            lora_rank,
-            lora_alpha,
-            revision,
-        )
-        super().__init__(backbone, gradient_checkpointing, compile)
+        super().__init__()
         self.save_hyperparameters()
         self.hparams.update(pretrained=pretrained, tokenizer=tokenizer)  # A Path would not load with weights_only.
+        origin = pretrained, tokenizer, from_scratch, config_overrides or {}, extra_tokens or []
+        self.backbone = Backbone(self.auto_class, *origin, dropout, lora_rank, lora_alpha, revision)
         self.optimization = Optimization(
             optimizer, lr, weight_decay, (betas[0], betas[1]), eps, scale_parameter, schedule, warmup_steps
         )
+        self.gradient_checkpointing, self.compiles_blocks = gradient_checkpointing, compile
         self.label_smoothing = label_smoothing
+        self.input_format: dict[str, Any] = {}
+        self.eval_metrics: Any = HostMetrics({"loss": Ratio()})
         self.losses = LossTally()
         self.total_steps = math.inf
-        self.step_logs = False
+        self.step_logs = self.shows_samples = False
+        self.head_meter: SpecializationMeter | None = None
         self.logged_loss: float | None = None
-        self._step = 0
-        self._cudnn = CudnnAttention()
+        self.checkpoint_step = self._step = 0
+        self._execution = Execution()
+        self._architecture: Architecture | None = None
+        self._packs = False
+        self._class_name = type(self).__qualname__  # Sharding swaps the class for one of its own.
         self._step_metrics: dict[str, Tensor | float] = {}
+        self._scores_of_step: dict[int, dict[str, float]] = {}
 
-    # Training.
+    # What a task decides.
+
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
+        """One record an example, with its "prediction". The `outputs` of `assess` are given where they are at hand."""
+        raise NotImplementedError
+
+    def score(self, batch: Batch, outputs: Tensor) -> list[Prediction] | None:
+        """Update `eval_metrics`, which are on the host. Returns the predictions, if it made them on the way."""
+        raise NotImplementedError
+
+    def closeness(self, record: Prediction) -> float:
+        """How near a record's "prediction" is to its "target", from 0 to 1. Samples are shown worst first by it."""
+        return answer_scores(record["prediction"], record.get("targets") or [record["target"]])[1]
+
+    def take_scores(self) -> dict[str, float]:
+        """The scores of a whole split, over all devices. The metrics then start anew."""
+        return {name: float(take(metric, self.trainer.strategy)) for name, metric in self.eval_metrics.items()}
+
+    def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
+        """The cross-entropy, summed over this batch's labels."""
+        assert batch.labels is not None
+        return nn.functional.cross_entropy(
+            logits.flatten(0, -2).float(),
+            batch.labels.to(logits.device).flatten(),
+            ignore_index=IGNORE,
+            reduction="sum",
+            label_smoothing=label_smoothing,
+        )
+
+    def label_count(self, labels: Tensor) -> Tensor:
+        """How many of a batch's labels its loss is summed over. A row of real numbers is one."""
+        return (
+            ~labels.reshape(len(labels), -1)[:, 0].isnan() if labels.is_floating_point() else labels != IGNORE
+        ).sum()
+
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
+        logits = self(batch).cpu().float()
+        return self.loss_sum(logits, batch), logits
 
     def take_training_scores(self) -> dict[str, float]:
         """What the task logs beside `train_loss`."""
@@ -140,13 +215,113 @@ class TextModule(ScoredModule):
         """The loss to train on, summed over this batch's labels."""
         return self.loss_sum(self(batch), batch, self.label_smoothing)
 
+    def build_model(self) -> Any:
+        """Load the model. A task may then adjust it."""
+        return self.backbone.build()
+
+    def review(self, examples: Iterable[Example] | None) -> list[str]:
+        """Warnings about what the pretrained model brings. A `fit` gives some of its training examples."""
+        return []
+
+    def require_trained_head(self) -> None:
+        """Refuse a pretrained model that would answer from a random head."""
+
+    def task_state(self) -> dict[str, Any]:
+        """What a task stores beside the weights, as plain values."""
+        return {}
+
+    def load_task_state(self, state: dict[str, Any]) -> None:
+        """Take back what `task_state` gave."""
+
+    # The model.
+
+    @property
+    def config(self) -> Any:
+        """The `transformers` config. It needs no weights."""
+        return self.backbone.config
+
+    @property
+    def architecture(self) -> Any:
+        """The model's family."""
+        if self._architecture is None:
+            self._architecture = self.architecture_class.of(self.config)
+        return self._architecture
+
+    @property
+    def tokenizer(self) -> Any:
+        """The tokenizer to hand to a data module. It needs no weights."""
+        return self.backbone.tokenizer
+
+    @property
+    def model(self) -> Any:
+        """The `transformers` model, loaded when it is first needed."""
+        if "model" not in self._modules:
+            reset_seed()  # Every device must draw the same fresh weights.
+            model = self.build_model()
+            # Compiled code reads these two, and must not work them out. Building may have changed the config.
+            self._architecture, self._packs = self.architecture_class.of(self.config), self.supports_packing
+            self._architecture.prepare(model)
+            run_dropped_layers(model)
+            if self.gradient_checkpointing:
+                recompute_activations(model)
+            # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
+            self._modules["model"] = model.train()
+        return self._modules["model"]
+
+    @property
+    def supports_packing(self) -> bool:
+        """Whether several examples may share a row."""
+        return self.config.model_type in self.packed_types
+
+    def takes_segments(self, batch: Batch) -> bool:
+        """Whether to mask by segment. That is best even unpacked: a 2-D mask is read back to the host."""
+        return batch.packed or self._packs
+
+    @property
+    def max_positions(self) -> int:
+        """The longest sequence that the model can take."""
+        return self.architecture.max_positions
+
+    def configure_model(self) -> None:
+        """Load the model, fit it to its device, and shard it where the strategy has a device mesh."""
+        model, mesh = self.model, self.device_mesh
+        device = self._trainer.strategy.root_device if self._trainer else self.device
+        self._execution.configure(model, device.type, self._packs, self.compiles_blocks, mesh is not None)
+        if mesh is not None and not is_sharded(model):
+            # Lightning would cast after sharding, which FSDP2 does not follow.
+            self.trainer.precision_plugin.convert_module(model)
+            shard(self, mesh["data_parallel"], self.entry_points)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        with weights.staying_tied(self):
+            return super()._apply(fn, recurse)
+
+    # What a data module asks: see its contract.py.
+
+    @property
+    def label_kinds(self) -> tuple[str, ...]:
+        return self.spec.label_kinds
+
+    def needs(self) -> Needs:
+        return Needs(
+            unpacked_type=None if self.supports_packing else self.config.model_type,
+            max_positions=self.max_positions,
+            hidden_size=getattr(self.config, "hidden_size", None) or Needs.hidden_size,
+            static_training=self.compiles_blocks,
+            ordered_validation=not self.samples_every_batch,
+            extra_token_ids=frozenset(self.tokenizer.convert_tokens_to_ids(self.backbone.extra_tokens)),
+            input_format=self.input_format,
+            base_prefix=self.backbone.input_format.get("prefix", ""),
+        )
+
+    def take_input_format(self, input_format: dict[str, Any]) -> None:
+        self.input_format = input_format
+
+    # Training.
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """This batch's part of the mean loss over the targets of the whole step."""
-        if self._compiles_step:
-            place = batch_idx % self.trainer.accumulate_grad_batches
-            loss_sum = compiled_loss(type(self).training_loss, self, batch, place)
-        else:
-            loss_sum = self.training_loss(batch)
+        loss_sum = self._execution.training_loss(self, batch, batch_idx % self.trainer.accumulate_grad_batches)
         self.losses.add(loss_sum)
         # Lightning divides by the accumulation, and DDP by the devices. Undo both.
         scale = self.trainer.accumulate_grad_batches * self.trainer.world_size / batch.step_targets
@@ -160,17 +335,11 @@ class TextModule(ScoredModule):
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
         if stage == "fit" and self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
-            self.trainer.num_sanity_val_steps = math.inf
-
-    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        """Choose the attention kernels for this batch."""
-        self._cudnn.choose(batch.static)
-
-    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+            lightning_internals.validate_before_training(self.trainer, True)
 
     def teardown(self, stage: str) -> None:
         """Put torch's global switch back."""
-        self._cudnn.restore()
+        self._execution.restore()
 
     def _build_optimizer(self, steps_done: int = 0) -> tuple[Optimizer, LambdaLR]:
         self.total_steps = position.total_steps(self.trainer)
@@ -184,13 +353,13 @@ class TextModule(ScoredModule):
 
     def on_train_start(self) -> None:
         """Take up the position of a checkpoint, if one was loaded."""
-        position.enter_mid_epoch(self.trainer)
+        lightning_internals.enter_mid_epoch(self.trainer)
         vote_on_hosts(self.trainer)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         """Seed dropout from the plan, and decide whether this step logs."""
-        _seed(batch.seed, self.device)
-        self._cudnn.choose(batch.static)
+        seed_dropout(batch.seed, self.device)
+        self._execution.choose_attention(batch)
         self._step = self.global_step + 1
         interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         self.step_logs = self._step == self.total_steps or (interval > 0 and self._step % interval == 0)
@@ -221,34 +390,192 @@ class TextModule(ScoredModule):
             metrics["train_epoch_loss"] = self.losses.take_mean(SINCE_EPOCH, trainer.strategy, step)
         self.report(metrics)
 
+    # Evaluation.
+
     def on_validation_start(self) -> None:
         """Do not spend a validation on a run that has diverged."""
         if self.trainer.state.fn == "fit":
             self.losses.require_finite(self.trainer.strategy, self.global_step)
 
+    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        """Choose the attention kernels for this batch."""
+        self._execution.choose_attention(batch)
+
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+
+    def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
+        assert batch.labels is not None
+        loss_sum, outputs = self.assess(batch)
+        self.eval_metrics["loss"].update(loss_sum, self.label_count(batch.labels.cpu()))
+        predictions = self.score(batch, outputs)
+        if predictions is None and wants_predictions:
+            predictions = self.predict(batch, outputs)
+        return None if predictions is None else self._records(batch, predictions)
+
+    def _records(self, batch: Batch, predictions: list[Prediction]) -> list[Prediction]:
+        """Put each prediction beside its input and target. Those for filler fall away."""
+        records = []
+        for place, example, prediction in zip(batch.places, batch.examples, predictions, strict=False):
+            has_input = prediction.get("input", example.text).strip()
+            records.append({"index": place} | example.as_text() | (prediction if has_input else {"prediction": ""}))
+        return records
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        """Add a batch to the scores."""
+        return {
+            "predictions": self._evaluate(batch, self.shows_samples and (self.samples_every_batch or not batch_idx))
+        }
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        """Add a batch to the scores, and predict for it."""
+        return {"predictions": self._evaluate(batch, wants_predictions=True)}
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[Prediction]:
+        """This device's records: "index" in the split, "input", "prediction", and "target" if known."""
+        return self._records(batch, self.predict(batch))
+
+    def mode_of(self, metric: str) -> str | None:
+        """Whether "min" or "max" of a logged metric is better, where the task or the metric's own class says so."""
+        name = metric.partition("_")[2]
+        if name in ("loss", "epoch_loss") or name.startswith("specialization_"):
+            return "min"
+        declared = self.eval_metrics[name].higher_is_better if name in self.eval_metrics else None
+        return self.spec.scores.get(name) or {True: "max", False: "min", None: None}[declared]
+
+    @property
+    def steps_done(self) -> int:
+        """The trainer's optimiser steps or, outside `fit`, those of the checkpoint."""
+        return self.global_step or self.checkpoint_step
+
+    def report(self, metrics: dict[str, float]) -> None:
+        """Log against the optimiser steps done. `self.log` would be one step behind."""
+        if metrics:
+            self.trainer.callback_metrics.update(
+                {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
+            )
+            for logger in self.loggers:
+                logger.log_metrics(metrics, step=self.steps_done)
+                logger.save()
+
+    @property
+    def validation_counts(self) -> bool:
+        """A sanity check is logged only when it covers the whole split, which makes it a validation."""
+        return not self.trainer.sanity_checking or math.isinf(self.trainer.num_sanity_val_steps)
+
+    def _log_scores(self, prefix: str) -> None:
+        scores = {f"{prefix}_{name}": value for name, value in self.take_scores().items()}
+        self._scores_of_step = {self.global_step: scores} if self.validation_counts else {}
+        if self.trainer.state.fn != "fit":
+            # Only what goes through `log` is returned by the trainer. It takes "step" for the step to log against.
+            self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
+        elif self.validation_counts:
+            self.report(scores)
+
+    def on_validation_epoch_end(self) -> None:
+        """Log the `eval_` scores."""
+        self._log_scores("eval")
+
+    def on_test_epoch_end(self) -> None:
+        """Log the `test_` scores."""
+        self._log_scores("test")
+
     # Checkpoints.
 
+    def adopt(self, checkpoint: dict[str, Any]) -> None:
+        """Take the architecture, tokenizer and labels of a checkpoint, whose weights are to follow."""
+        saved = checkpoint[KEY]
+        if saved["class"] != self._class_name:
+            raise ModelError(
+                f"The checkpoint is of a {saved['class']}, not a {self._class_name}. "
+                "Use the config of its run, or give its model folder as --model.pretrained."
+            )
+        self.backbone = self.backbone.restored(saved["backbone"])
+        self._modules.pop("model", None)
+        self._architecture = None
+        self.input_format = saved["input_format"]
+        self.load_task_state(saved["task"])
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | os.PathLike[str],
+        map_location: Any = "cpu",
+        weights_only: bool = True,
+        **overrides: Any,
+    ) -> Self:
+        """The module that wrote a checkpoint, of its own class, with no need of the hub.
+
+        Args:
+            checkpoint_path: The file.
+            map_location: The device to put it on.
+            weights_only: Accepted as in Lightning. No code in the file is run either way.
+            **overrides: Options to change, such as `num_beams`.
+        """
+        checkpoint = read_checkpoint(checkpoint_path)
+        name = checkpoint[KEY]["class"]
+        found = [each for each in cls.subclasses() if each.__qualname__ == name]
+        if not found:
+            raise ModelError(
+                f"{checkpoint_path} is of a {name}, which is not a {cls.__name__}, or has not been imported."
+            )
+        module: Self = found[-1](**checkpoint["hyper_parameters"] | overrides)
+        module.adopt(checkpoint)
+        module.configure_model()
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"])
+        return module.to(torch.device(map_location or "cpu"))
+
+    def serving_settings(self) -> dict[str, Any]:
+        """What it takes, beside the `transformers` files, to answer as `predict` does."""
+        without_data = {"prefix": "", "max_input_length": min(self.max_positions, 512)}
+        return (
+            {"format": FOLDER_FORMAT, "task": self.task, "handler": self.spec.handler.__name__}
+            | without_data
+            | self.input_format
+        )
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
+        self.backbone.save(self.model, Path(folder))
+        (Path(folder) / "lit_text.json").write_text(json.dumps(self.serving_settings()) + "\n")
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Add the open loss windows and this step's scores, and refuse to save a run that has diverged."""
-        super().on_save_checkpoint(checkpoint)
+        """Add all that builds the module again, without a LoRA run's frozen base. Refuse a run that has diverged."""
         strategy = self.trainer.strategy
         self.losses.require_finite(strategy, self.global_step)
         # A bad gradient spoils the weights one step before it shows in the loss.
-        shards = [getattr(each, "to_local", each.detach)() for each in self.parameters() if each.requires_grad]
-        spoiled = not torch.stack([each.detach().sum(dtype=torch.float32) for each in shards]).isfinite().all()
-        if strategy.reduce_boolean_decision(spoiled, all=False):
+        if not strategy.reduce_boolean_decision(weights.are_finite(self)):
             raise DivergedError(f"The weights are not finite (NaN or infinite) after step {self.global_step}.")
-        checkpoint[KEY]["losses"] = self.losses.state_dict(strategy)
-        checkpoint[KEY]["scores"] = self._scores_of_step.get(self.global_step, {})
+        checkpoint[KEY] = {
+            "format": FORMAT,
+            "class": self._class_name,
+            "backbone": self.backbone.snapshot(self.model),
+            "input_format": self.input_format,
+            "task": self.task_state(),
+            "losses": self.losses.state_dict(strategy),
+            "scores": self._scores_of_step.get(self.global_step, {}),
+        }
+        for name in weights.frozen_names(self) if self.backbone.lora_rank else ():
+            checkpoint["state_dict"].pop(name, None)
+        if self.trainer.is_global_zero:
+            weights.bring_to_host(checkpoint, self)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Continue at the checkpoint's step, with this module's own optimiser settings."""
-        super().on_load_checkpoint(checkpoint)
-        if self._trainer is None or self.trainer.state.fn != "fit":
-            return
+        """Put a LoRA run's frozen base back beside what was trained, and in `fit` take up the checkpoint's step."""
+        if self._trainer is not None and os.path.isfile(path := self.trainer.ckpt_path or ""):
+            verify_checkpoint(path)  # Lightning has read it, without its checksums.
+        self.checkpoint_step, saved = checkpoint["global_step"], checkpoint[KEY]["backbone"]
+        if saved["lora_rank"] and "state_dict" in checkpoint:
+            self.backbone.require_base(saved)
+            frozen = weights.frozen_names(self)
+            checkpoint["state_dict"] |= {name: value for name, value in self.state_dict().items() if name in frozen}
+        if self._trainer is not None and self.trainer.state.fn == "fit":
+            self._continue_from(checkpoint)
+
+    def _continue_from(self, checkpoint: dict[str, Any]) -> None:
         trainer, step = self.trainer, checkpoint["global_step"]
         if self.validates_first:
-            trainer.num_sanity_val_steps = 0
+            lightning_internals.validate_before_training(trainer, False)
         self.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
         if checkpoint["hyper_parameters"]["optimizer"] != self.optimization.optimizer:
             raise ModelError(
@@ -262,4 +589,4 @@ class TextModule(ScoredModule):
             checkpoint["lr_schedulers"] = [scheduler.state_dict()]
         if (epoch_steps := position.steps_per_epoch(trainer)) is not None:
             del checkpoint["loops"]
-            position.seek(trainer, step, epoch_steps)
+            lightning_internals.seek(trainer, step, epoch_steps)

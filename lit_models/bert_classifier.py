@@ -1,33 +1,32 @@
 """Text classification."""
 
-import inspect
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from torch import Tensor, nn
-from transformers import AutoModelForSequenceClassification
+from torch import Tensor
 
 from datamodules.batch import Batch, Example
-from lit_models.architectures import Encoder
-from lit_models.base import TextModule
+from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.classes import ClassHandler
 from lit_models.loading.checkpoints import KEY
 from lit_models.metrics.classes import ClassScore, accuracy, macro_f1, matthews
-from lit_models.scored import Prediction
+from lit_models.panels.confusion import ConfusionPanel
+from lit_models.task import Prediction, Task
 
 
-class BertClassifier(TextModule):
-    """Any `transformers` sequence classifier. BERT, RoBERTa and DistilBERT run packed."""
+class BertClassifier(EncoderModule):
+    """Any `transformers` sequence classifier."""
 
-    auto_class = AutoModelForSequenceClassification
-    architecture_class = Encoder
-    task = "classification"
-    handler = ClassHandler
-    monitor = "eval_acc"
-    label_kinds = ("class",)
-    score_modes = {"acc": "max", "f1": "max", "mcc": "max"}  # noqa: RUF012
+    spec = Task(
+        "classification",
+        "Text classification",
+        scores={"acc": "max", "f1": "max", "mcc": "max"},
+        label_kinds=("class",),
+        handler=ClassHandler,
+        panels=(ConfusionPanel,),
+    )
 
     def __init__(
         self,
@@ -35,7 +34,7 @@ class BertClassifier(TextModule):
         label_names: list[str | int] | None = None,
         **kwargs: Any,
     ) -> None:
-        """Nothing is loaded until it is needed.
+        """Trains an encoder to give each text, or pair of texts, one class.
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
@@ -43,7 +42,6 @@ class BertClassifier(TextModule):
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)
-        self._head_is_random = False
         self.label_names = None if label_names is None else [str(name) for name in label_names]
         if self.label_names is not None and not 2 <= len(self.label_names) == len(set(self.label_names)):
             raise ModelError("--model.label_names needs at least two names, and each only once.")
@@ -52,10 +50,9 @@ class BertClassifier(TextModule):
     def head_labels(self) -> list[str] | None:
         """The classes of the pretrained model's head, if it has one, be they only `LABEL_0` and so on."""
         config = self.config
-        trained = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
         classifies = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
         names = [str(config.id2label[index]) for index in range(config.num_labels)]
-        return names if trained and classifies and not self.backbone.from_scratch else None
+        return names if classifies and self.has_sequence_head else None
 
     @property
     def pretrained_labels(self) -> list[str] | None:
@@ -68,7 +65,7 @@ class BertClassifier(TextModule):
         self.label_names = known if known and set(known) == set(names) else list(names)
 
     @property
-    def _keeps_head(self) -> bool:
+    def keeps_head(self) -> bool:
         head, names = self.head_labels, self.label_names
         return head is not None and (names in (None, head) or (len(names) == len(head) and not self.pretrained_labels))
 
@@ -78,7 +75,7 @@ class BertClassifier(TextModule):
         if self.backbone.saved or head is None or names is None or names == head:
             return []
         theirs, ours = (", ".join(each[:6]) + ", ..." * (len(each) > 6) for each in (head, names))
-        if self._keeps_head:
+        if self.keeps_head:
             guessed = self.hparams.get("label_names") is None and names != [str(index) for index in range(len(head))]
             return [
                 f"The model's head is kept, with {theirs} taken for {ours}. --model.label_names sets the order."
@@ -89,68 +86,16 @@ class BertClassifier(TextModule):
             f"The head is new: {self.backbone.pretrained} has the classes {theirs}, and this run has {ours}.{advice}"
         ]
 
-    def require_trained_head(self) -> None:
-        """Only `fit` builds a head."""
-        if not self._keeps_head:
-            lacks = "other classes than --model.label_names" if self.head_labels else "no trained head for classes"
-            raise ModelError(
-                f"{self.backbone.pretrained} has {lacks}, so its answers would be random. "
-                "Train it with fit, and give that run's config.yaml as --config."
-            )
-
-    def _check_head(self) -> None:
-        if self._head_is_random and not self.checkpoint_step:
-            self.require_trained_head()
-
-    on_test_start = on_predict_start = _check_head
-
-    def on_train_start(self) -> None:
-        """The head is trained from here on."""
-        super().on_train_start()
-        self._head_is_random = False
-
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """Weights bring their head."""
-        self._head_is_random = False
-        return super().load_state_dict(*args, **kwargs)
-
     def build_model(self) -> Any:
         """The model, with a head for the classes."""
-        keeps_head = self._keeps_head
         names = self.label_names = self.label_names or self.head_labels
         if names is None:
             raise ModelError(
                 "The classes are not known yet. Pass label_names, or use the module with a ClassificationDataModule."
             )
-        config = self.config
-        config.id2label, config.label2id = dict(enumerate(names)), {name: index for index, name in enumerate(names)}
-        config.problem_type = "single_label_classification"
-        if getattr(config, "pad_token_id", None) is None:
-            pad_id = self.tokenizer.pad_token_id
-            config.pad_token_id = self.tokenizer.eos_token_id if pad_id is None else pad_id
-        model = self.backbone.build()
-        self._head_is_random = not keeps_head and not self.backbone.saved
-        if self.head_labels and self._head_is_random:
-            # transformers keeps a head of the right size, whatever its classes were.
-            [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1].reset_parameters()
         for name, score in (("acc", accuracy), ("f1", macro_f1), ("mcc", matthews)):
             self.eval_metrics[name] = ClassScore(score, len(names))
-        return model
-
-    def forward(self, batch: Batch) -> Tensor:
-        """The logits of each example."""
-        model = self.model
-        if self.takes_segments(batch):
-            return self.architecture.sequence_logits(model, batch)
-        return self._padded_logits(batch)
-
-    def _padded_logits(self, batch: Batch) -> Tensor:
-        inputs, pad_left = batch.inputs, self.tokenizer.padding_side == "left"
-        ids, mask = inputs.unpack(inputs.ids, self.config.pad_token_id, pad_left)
-        extra = {}
-        if batch.token_types is not None and "token_type_ids" in inspect.signature(self.model.forward).parameters:
-            extra["token_type_ids"] = inputs.unpack(batch.token_types, 0, pad_left)[0]
-        return self.model(input_ids=ids, attention_mask=mask, **extra).logits
+        return self.build_with_head(names, "single_label_classification")
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         """Count accuracy, macro F1 and Matthews' correlation."""
@@ -172,11 +117,9 @@ class BertClassifier(TextModule):
         return (1 + record["probability"] * (1 if record["prediction"] == record["target"] else -1)) / 2
 
     def task_state(self) -> dict[str, Any]:
-        """The label names."""
         return {"label_names": self.label_names}
 
     def load_task_state(self, state: dict[str, Any]) -> None:
-        """The label names."""
         self.label_names = state["label_names"]
         vars(self).pop("head_labels", None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -14,13 +14,14 @@ from datamodules.tokens.encoding import markup_ids
 from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
+from lit_models.loading import transformers_internals
 from lit_models.loading.generation import review_settings
-from lit_models.scored import Prediction
-from lit_models.sharding import is_sharded
-from lit_models.specialization import HeadSummary, SpecializationMeter, head_distances
+from lit_models.metrics.specialization import HeadSummary, SpecializationMeter, head_distances
 from lit_models.speed.fixed_generation import generate_in_fixed_shapes
 from lit_models.speed.greedy import shrinking_greedy
 from lit_models.speed.output_head import losses_and_predictions, one_table_gradient, summed_cross_entropy
+from lit_models.task import Prediction, Task
+from lit_models.training.sharding import is_sharded
 
 _DEFAULT_NEW_TOKENS = 128
 
@@ -34,11 +35,12 @@ class Seq2SeqModule(TextModule):
 
     auto_class = AutoModelForSeq2SeqLM
     architecture_class = EncoderDecoder
-    label_kinds = ("text", "spans")
+    spec = Task()
+    free_options: ClassVar[tuple[str, ...]] = ("max_new_tokens", "num_beams")
     entry_points = ("training_loss", "assess", "generate", "measure_heads")
 
     def __init__(self, pretrained: str, max_new_tokens: int | None = None, num_beams: int = 1, **kwargs: Any) -> None:
-        """Nothing is loaded until it is needed.
+        """Trains an encoder-decoder to write a text for each text.
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
@@ -51,7 +53,6 @@ class Seq2SeqModule(TextModule):
             raise ModelError("--model.num_beams and --model.max_new_tokens must be at least 1.")
         self.max_new_tokens = max_new_tokens
         self.num_beams = num_beams
-        self.head_meter: SpecializationMeter | None = None
         self.head_summary: HeadSummary | None = None
         self._reviewed: tuple[list[str], list[str]] | None = None
         self._reviewed_examples = False
@@ -86,7 +87,7 @@ class Seq2SeqModule(TextModule):
             setattr(settings, name, None)
         limit = self.max_new_tokens or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
         settings.max_new_tokens, settings.max_length = min(limit, self.max_positions - 1), None
-        settings._from_model_config = False  # Or a loader may rebuild these settings from config.json.
+        transformers_internals.make_explicit(settings)
         settings.num_beams, settings.do_sample = self.num_beams, False
         if self.num_beams == 1:
             settings.early_stopping = settings.length_penalty = None  # Saving refuses them without beams.

@@ -10,9 +10,9 @@ from datamodules.batch import IGNORE, Batch
 from lit_models.errors import ModelError
 from lit_models.handlers.text import SpanHandler
 from lit_models.metrics import Ratio
-from lit_models.scored import Prediction
+from lit_models.metrics.specialization import require_measurable
 from lit_models.seq2seq import Seq2SeqModule
-from lit_models.specialization import require_measurable
+from lit_models.task import Prediction, Task
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +20,13 @@ log = logging.getLogger(__name__)
 class T5MLM(Seq2SeqModule):
     """Fills in masked spans, and logs how specialised the encoder's attention heads are."""
 
-    task = "mlm"
-    handler = SpanHandler
-    score_modes = {"acc": "max"}  # noqa: RUF012
+    spec = Task("mlm", "Span filling", {"loss": "min", "acc": "max"}, handler=SpanHandler, measures_heads=True)
+    free_options = ("specialization_examples",)
     validates_first = True
     samples_every_batch = False  # Its scores need no generation, which would take far longer than they do.
 
     def __init__(self, pretrained: str = "google-t5/t5-small", specialization_examples: int = 4, **kwargs: Any) -> None:
-        """Nothing is loaded until it is needed.
+        """Pretrains a T5 on span corruption.
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.

@@ -8,21 +8,23 @@ from datamodules.batch import Batch
 from lit_models.handlers.text import AnswerHandler
 from lit_models.metrics import Ratio, answer_scores
 from lit_models.metrics.answers import strict_match
-from lit_models.scored import Prediction
 from lit_models.seq2seq import Seq2SeqModule
+from lit_models.task import Prediction, Task
 
 
 class T5QnA(Seq2SeqModule):
     """A T5 that answers from its weights alone. A generated answer is scored against every right one."""
 
-    task = "qna"
-    handler = AnswerHandler
-    monitor = "eval_exact_match"
-    label_kinds = ("text",)
-    score_modes = {"exact_match": "max", "f1": "max", "strict_match": "max"}  # noqa: RUF012
+    spec = Task(
+        "qna",
+        "Closed-book question answering",
+        scores={"exact_match": "max", "f1": "max", "strict_match": "max"},
+        label_kinds=("text",),
+        handler=AnswerHandler,
+    )
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:
-        """Nothing is loaded until it is needed.
+        """Trains an encoder-decoder to answer questions.
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.

@@ -9,8 +9,8 @@ from torch import Tensor
 from datamodules.batch import Batch
 from lit_models.handlers.text import TranslationHandler
 from lit_models.metrics.translation import CorpusScore, bleu_for
-from lit_models.scored import Prediction
 from lit_models.seq2seq import Seq2SeqModule
+from lit_models.task import Prediction, Task
 
 log = logging.getLogger(__name__)
 
@@ -18,14 +18,10 @@ log = logging.getLogger(__name__)
 class Translator(Seq2SeqModule):
     """Any encoder-decoder, scored with sacreBLEU. mBART and the T5 family run packed."""
 
-    task = "translation"
-    handler = TranslationHandler
-    monitor = "eval_bleu"
-    label_kinds = ("text",)
-    score_modes = {"bleu": "max", "chrf": "max"}  # noqa: RUF012
+    spec = Task("translation", "Translation", {"bleu": "max", "chrf": "max"}, ("text",), TranslationHandler)
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:
-        """Nothing is loaded until it is needed.
+        """Trains an encoder-decoder to translate.
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.

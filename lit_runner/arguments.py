@@ -13,6 +13,7 @@ import yaml
 
 from datamodules.sources.locate import bundled_configs
 from datamodules.sources.remote import is_url, without_secrets
+from lit_runner.bundled import task_names
 from lit_runner.errors import UsageError
 from lit_runner.runs.folder import CONFIG, is_run_config
 
@@ -81,7 +82,7 @@ def resolved(args: list[str]) -> Iterator[Arguments]:
                 flags.append(arg)
                 continue
             if not (given := given if equals else next(remaining, "")):
-                raise UsageError("--config needs a file, or the name of a bundled config such as qna.")
+                raise UsageError(f"--config needs a file, or a bundled name: {', '.join(task_names())}.")
             remote = is_url(given)
             path = _fetched_config(given, Path(downloads) / f"{len(configs)}.yaml") if remote else _local_config(given)
             _require_yaml(path, given)
@@ -113,7 +114,7 @@ def short_error(message: str, options: Iterable[str], positionals: Collection[st
                 f"There is no option --{name}. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
             )
     if "required" in message and not positionals and re.search(r"\b(model|data)\b(?!\.)", message):
-        return UsageError("Name a task with --config: qna, mlm, classification, translation, or a file of your own.")
+        return UsageError(f"Name a task with --config: {', '.join(task_names())}, or a file of your own.")
     if missing := re.search(r"arguments are required: (.*)", message):
         names = [name.upper() if name in positionals else f"--{name}" for name in missing[1].split(", ")]
         return UsageError(f"Give {' and '.join(names)}. See --help.")

@@ -27,7 +27,7 @@ _TRAINER_DEFAULTS = {
 
 
 def _known_options(parser: ArgumentParser) -> set[str]:
-    names = {action.dest for action in parser._actions}
+    names = {action.dest for action in parser._actions}  # noqa: SLF001  argparse has no other list.
     for section, base in (("model", TextModule), ("data", TextDataModule)):
         classes: list[Any] = [base]
         for cls in classes:
@@ -58,6 +58,7 @@ class TextCLI(LightningCLI):
 
     def __init__(self, command: str, args: list[str]) -> None:
         self.command = command
+        self._settings: Settings | None = None
         self._wants_help = bool({"-h", "--help"} & set(args))
         with arguments.resolved([arg for arg in args if arg not in ("-h", "--help")]) as resolved:
             self.name = resolved.name
@@ -177,8 +178,7 @@ class TextCLI(LightningCLI):
         shown.add_argument(
             "--config",
             help=(
-                "A file, a run's config.yaml, or a bundled name such as qna. "
-                "The task's own options are listed once it is given."
+                "A file, a run's config.yaml, or a bundled name. The task's own options are listed once it is given."
             ),
         )
         self.add_default_arguments_to_parser(shown)
@@ -213,6 +213,8 @@ class TextCLI(LightningCLI):
 
     @property
     def settings(self) -> Settings:
-        """Every setting that outlasts this invocation."""
-        dumped = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
-        return Settings({name: value for name, value in dumped.items() if name not in _OF_ONE_INVOCATION})
+        """Every setting that outlasts this invocation. Of these, only the precision is settled after parsing."""
+        if self._settings is None or self._settings.flat["trainer.precision"] != self.config.trainer.precision:
+            dumped = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+            self._settings = Settings({name: value for name, value in dumped.items() if name not in _OF_ONE_INVOCATION})
+        return self._settings

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from lit_runner import console, hardware, sagemaker  # noqa: F401  hardware notes the environment before torch loads.
+from lit_runner.bundled import task_names
 from lit_runner.errors import UsageError, exit_status, is_out_of_memory, out_of_memory_message
 from lit_runner.hardware.host_memory import ask_for_huge_pages
 
@@ -39,8 +40,9 @@ def _usage() -> str:
             "",
             *lines,
             "",
-            "Start with:  lit-text fit --config qna --data.train my.csv",
-            "All options: lit-text fit --config qna --help",
+            f"Tasks:       {', '.join(task_names())}",
+            "Start with:  lit-text fit --config TASK --data.train my.csv",
+            "All options: lit-text fit --config TASK --help",
         ]
     )
 

@@ -87,7 +87,7 @@ def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) ->
     ours = [Preemption(), *callbacks]
     if given.enable_progress_bar is not False and not has_callback(cli, ProgressBar):
         ours.append(StepProgress())
-    if getattr(cli.model, "specialization_examples", 0) and not has_callback(cli, Specialization):
+    if cli.model.spec.measures_heads and not has_callback(cli, Specialization):
         ours.append(Specialization(dirpath=folder / "specialization"))
     if isinstance(hardware["accelerator"], XLAAccelerator):
         ours.append(XLACompiles())

@@ -56,3 +56,9 @@ def offline_wandb(monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+
+
+@pytest.fixture(autouse=True)
+def _report_only_where_it_is_read(request, monkeypatch):
+    if not request.node.get_closest_marker("report"):
+        monkeypatch.setattr("lit_runner.fitting.watching.render", lambda runs: "")

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs lit-text into a clean environment, and trains, exports and reports there with bundled files alone.
+# Installs lit-text into a new environment, and trains, exports and reports there with bundled files alone.
+# Its dependencies are found in .venv, whose editable copy of lit-text is not.
 # usage: tests/installed.sh PYTHON [REQUIREMENT]   By default the requirement is a wheel built from this checkout.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -12,10 +13,10 @@ export WANDB_MODE=offline LIT_TEXT_CACHE="$work/cache"
 "$1" -m venv venv
 pip=(venv/bin/pip --quiet --disable-pip-version-check)
 [ $# -gt 1 ] || "${pip[@]}" wheel --no-deps --wheel-dir dist "$root"
-"${pip[@]}" install --no-compile --constraint "$root/constraints.txt" torch==2.13.0
-"${pip[@]}" install --no-compile --constraint "$root/constraints.txt" "${2:-$(echo dist/*.whl)}"
+"${pip[@]}" install --no-compile --no-deps "${2:-$(echo dist/*.whl)}"
+echo "$root"/.venv/lib/python*/site-packages > "$(echo venv/lib/python*/site-packages)/shared.pth"
 
-venv/bin/lit-text fit --config qna --trainer.max_steps 2 --model.max_new_tokens 4 --run_dir run
+venv/bin/lit-text fit --config qna --trainer.max_steps 1 --data.global_batch_size 4 --model.max_new_tokens 4 --run_dir run
 test -s run/model/code/inference.py
 test -s run/report.html
 venv/bin/lit-text inspect --config recipes/classification-bert-base --config hardware/gpus \

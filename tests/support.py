@@ -38,7 +38,7 @@ def task(name, models, **options):
         {"data__max_input_length": 32}
         if name == "mlm"
         else {"model__max_new_tokens": 4}
-        if name != "classification"
+        if TASKS[name] != "bert"
         else {}
     )
     if not {"data__train", "data__val"} & set(options):

@@ -10,11 +10,19 @@ from lit_models import TextModule
 from lit_runner.deploy import inference
 from tests.support import TASKS, logged, read_jsonl, run
 
-ARCHIVES = sorted((Path(__file__).parent / "stored").glob("format-*.tar.xz"))
+
+def stored_runs():
+    for archive in sorted((Path(__file__).parent / "stored").glob("format-*.tar.xz")):
+        names = archive.name.removesuffix(".tar.xz").split("-", 2)[2:]
+        for name in names or ("qna", "mlm", "classification", "translation"):
+            yield pytest.param(archive, name, id=f"{archive.name}-{name}")
 
 
-@pytest.mark.parametrize("name", TASKS)
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_every_task_has_a_stored_run():
+    assert {each.values[1] for each in stored_runs()} == set(TASKS)
+
+
+@pytest.mark.parametrize(("archive", "name"), list(stored_runs()))
 def test_a_stored_run(archive, name):
     """Each task has `stopped`, a run halted at step 3; `finished`, the same run at its end; and their `data`."""
     with tarfile.open(archive) as files:
@@ -31,7 +39,5 @@ def test_a_stored_run(archive, name):
     request, expected = json.loads(Path(name, "exchange.json").read_text())
     for folder in (f"{name}/finished/model", "again"):
         response = inference.predict_fn(inference.input_fn(json.dumps(request), None), inference.model_fn(folder))
-        assert response == (
-            [pytest.approx(row, abs=1e-4) for row in expected] if name == "classification" else expected
-        )
+        assert response == ([pytest.approx(row, abs=1e-4) for row in expected] if TASKS[name] == "bert" else expected)
     assert read_jsonl(f"{name}/stopped/test_predictions.jsonl")

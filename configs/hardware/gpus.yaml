@@ -1,4 +1,4 @@
-# Every GPU of this machine, each with a whole copy of the model.
+# Every GPU of this machine, each with a whole copy of the model. Unlike the default, it fails where there is none.
 trainer:
   accelerator: gpu
   devices: -1

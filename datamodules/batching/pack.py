@@ -1,7 +1,7 @@
-"""The pack: a share laid into a few rows, several examples to a row."""
+"""Packing: a microbatch laid into a few rows, several examples to a row."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -51,11 +51,20 @@ def lay_out(sequences: Sequence[np.ndarray], rows: np.ndarray, fill: int, frame:
     )
 
 
-def _like(rows: Rows, sequences: Sequence[np.ndarray]) -> torch.Tensor:
+def _like(rows: Rows, sequences: Sequence[np.ndarray], fill: int = 0) -> torch.Tensor:
     """Sequences of the lengths of those in `rows`, laid out alike."""
     segments, firsts = rows.segments.numpy(), np.cumsum([0, 0, *map(len, sequences)])
     values = np.concatenate(sequences)[firsts[segments] + rows.positions.numpy()]
-    return torch.from_numpy(np.where(segments, values, 0).astype(np.int64))
+    return torch.from_numpy(np.where(segments, values.astype(np.int64), fill))
+
+
+def _stacked(labels: list[Any], count: int) -> torch.Tensor:
+    """One label an example, and filler up to `count`. No real number could stand for filler."""
+    values = np.array(labels)
+    fill, dtype = (np.nan, np.float32) if values.dtype.kind == "f" else (IGNORE, np.int64)
+    return torch.from_numpy(
+        np.concatenate([values, np.full((count - len(values), *values.shape[1:]), fill)]).astype(dtype)
+    )
 
 
 def pack(
@@ -73,7 +82,7 @@ def pack(
     """Build a batch. By default the examples are a whole step.
 
     With `filler` they only give the model something to run on and have no weight: a device with
-    an empty share must still take part in the collectives of the others.
+    an empty microbatch must still take part in the collectives of the others.
     """
     target_ids = [each.target_ids for each in examples if each.target_ids is not None]
     token_types = [each.token_types for each in examples if each.token_types is not None]
@@ -92,13 +101,17 @@ def pack(
 
     inputs = lay_out([each.input_ids for each in examples], rows, pad_id, frames[0])
     targets = lay_out(target_ids, rows, pad_id, frames[1]) if target_ids else None
-    labels = torch.tensor(classes + [IGNORE] * (len(inputs.starts) - len(classes))) if classes else None
+    labels = _stacked(classes, len(inputs.starts)) if classes else None
+    if token_labels := [each.token_labels for each in examples if each.token_labels is not None]:
+        labels = _like(inputs, token_labels, IGNORE)
     if targets is not None:
         labels = torch.from_numpy(np.where(targets.segments.numpy(), targets.ids.numpy(), IGNORE))
     if filler and labels is not None:
-        labels = torch.full_like(labels, IGNORE)
+        labels = torch.full_like(labels, np.nan if labels.is_floating_point() else IGNORE)
     if step_targets is None:
-        step_targets = int(lengths[:, 1].sum()) or len(classes)
+        step_targets = (
+            int(lengths[:, 1].sum()) or len(classes) or sum(int((each != IGNORE).sum()) for each in token_labels)
+        )
     return Batch(
         inputs=inputs,
         targets=targets,

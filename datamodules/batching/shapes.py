@@ -47,15 +47,15 @@ def _spread(lengths: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return (np.arange(len(lengths)), lengths.max(axis=0)) if len(lengths) <= rows else balance(lengths, rows)
 
 
-def choose_shapes(shares: Sequence[np.ndarray], worst: Shape, packing: bool, hidden_size: int = 512) -> Shapes:
-    """The shapes that cost a model of this width the least on a sample of shares, each `[examples, 2]` lengths."""
-    fewest = int(np.median([assign_rows(each, static=True).max() + 1 for each in shares])) if packing else worst.rows
-    trials = (_with_rows(min(times * fewest, worst.rows), shares, worst, hidden_size) for times in (1, 2, 3))
+def choose_shapes(sample: Sequence[np.ndarray], worst: Shape, packing: bool, hidden_size: int = 512) -> Shapes:
+    """The cheapest shapes for a model of this width on a sample of microbatches, each `[examples, 2]` lengths."""
+    fewest = int(np.median([assign_rows(each, static=True).max() + 1 for each in sample])) if packing else worst.rows
+    trials = (_with_rows(min(times * fewest, worst.rows), sample, worst, hidden_size) for times in (1, 2, 3))
     return min(trials, key=lambda trial: trial[0])[1]
 
 
-def _with_rows(rows: int, shares: Sequence[np.ndarray], worst: Shape, hidden_size: int) -> tuple[float, Shapes]:
-    needed = np.array([_spread(lengths, rows)[1] for lengths in shares])
+def _with_rows(rows: int, sample: Sequence[np.ndarray], worst: Shape, hidden_size: int) -> tuple[float, Shapes]:
+    needed = np.array([_spread(lengths, rows)[1] for lengths in sample])
     needed = -(-needed // _WIDTH_STEP) * _WIDTH_STEP
     if rows == worst.rows:
         needed = np.minimum(needed, worst[1:])  # Rounding up must not pass the model's last position.

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from datamodules.errors import DataError
-from datamodules.sources.json_rows import as_row
+from datamodules.sources.json_values import as_row
 from datamodules.sources.table import Row, Table
 
 _BATCH_ROWS = 1024

@@ -10,13 +10,12 @@ from datamodules.sources import arrow_rows
 from datamodules.sources.delimited import DELIMITERS, Dialect, find_dialect, split_rows
 from datamodules.sources.excel_rows import excel_table
 from datamodules.sources.header import is_usual_header
-from datamodules.sources.json_rows import json_rows, looks_like_json
+from datamodules.sources.layouts import Layout
 from datamodules.sources.roles import Role
 from datamodules.sources.table import ReadOptions, Row, Shard, Table
 from datamodules.sources.text import ARCHIVE_ERRORS, CutOffError, TextFile, open_bytes
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old Excel or a password-protected workbook. Save it as plain .xlsx or CSV",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive. Unpack it and give the folder",
@@ -110,7 +109,7 @@ def _one_column_will_do(roles: Sequence[Role]) -> bool:
 
 
 def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tuple[Table, TextFile | None]:
-    """Open a shard. Text formats also give their `TextFile`, which learns the encoding as it goes."""
+    """Open a shard. Text formats also give their `TextFile`."""
     if shard.path is None:
         return arrow_rows.dataset_table(shard.dataset, shard.name), None
     if table := _binary_table(shard, shard.path, options):
@@ -118,8 +117,10 @@ def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tup
 
     file = TextFile(shard.path, shard.name, options.encoding)
     head = _head(file)
-    if head.strip() and (shard.suffix in _JSON_SUFFIXES or (options.delimiter is None and looks_like_json(head))):
-        return Table(*json_rows(file, head, shard.suffix, roles)), file
+    is_table = options.delimiter is not None and "json" not in shard.suffix
+    for kind in Layout.kinds() if head.strip() and not is_table else ():
+        if form := (layout := kind(file, head, shard.suffix, roles)).recognised():
+            return Table(layout.rows(), form), file
     named_table = shard.suffix in _TABLE_SUFFIXES or bool(options.header)
     if options.delimiter is None:
         dialect = _table_dialect(file, head, roles, named_table)

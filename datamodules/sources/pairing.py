@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from datamodules.errors import DataError
-from datamodules.languages import Language
+from datamodules.sources.languages import Language
 from datamodules.sources.splits import files_beside
 from datamodules.sources.table import Shard, without_compression
 

@@ -1,4 +1,4 @@
-"""The one reader: shards in, records of text out, with an account of what was understood."""
+"""The one reader: shards in, records of text out, with a report of what was understood."""
 
 import math
 import re
@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from datamodules.errors import DataError
+from datamodules.sources.cells import BadRowError, CellMap, find_cells, is_empty
 from datamodules.sources.formats import open_table
-from datamodules.sources.layout import BadRowError, Layout, find_layout, is_empty
 from datamodules.sources.roles import Role
 from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile
@@ -28,7 +28,7 @@ class Record(NamedTuple):
 
 
 @dataclass
-class Account:
+class ReadReport:
     """What reading found, for `inspect` and for the warnings of `fit`.
 
     Attributes:
@@ -79,8 +79,8 @@ class Reader:
         self.roles = list(roles)
         self.options = options
         self.blank_inputs = blank_inputs
-        self.account = Account()
-        self._last_with_header: Layout | None = None
+        self.account = ReadReport()
+        self._last_with_header: CellMap | None = None
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         """The records of all shards, in order."""
@@ -102,7 +102,7 @@ class Reader:
             self.account.first_skipped.append(f"{place}: {fault}")
 
     def note_encoding(self, file: TextFile) -> None:
-        """Announce a guess. It is known only once the file has been read to its end."""
+        """Announce a guess."""
         if file.guessed:
             self.account.warnings.append(
                 f"{file.name} is not UTF-8; guessed the encoding {file.encoding}. "
@@ -120,15 +120,15 @@ class Reader:
             raise DataError(
                 f"{shard.name}, {table.unit} {broken.line}: {broken.fault}. No row of the file can be read."
             )
-        layout, body = self._layout(shard.name, table, head)
+        cell_map, body = self._cell_map(shard.name, table, head)
         for row in chain(body, rest):
             # An empty line between rows of several cells is no row. An empty record is one.
-            counts_as_row = layout.width == 1 or isinstance(row.cells, dict)
+            counts_as_row = cell_map.width == 1 or isinstance(row.cells, dict)
             if is_empty(row) and not (counts_as_row and self.blank_inputs != "bad"):
                 continue
             place = f"{shard.name}, {table.unit} {row.line}"
             try:
-                record = self._record(place, layout.cells(row))
+                record = self._record(place, cell_map.cells(row))
             except BadRowError as fault:
                 if self.blank_inputs == "keep" and self.options.skip_bad_rows:
                     yield Record(place, "")  # Predictions must stay in line with the rows.
@@ -137,21 +137,21 @@ class Reader:
             if record is not None:
                 yield record
         encoding = f", {file.encoding}" if file else ""
-        self.account.files.append(f"{shard.name} ({table.form}{encoding}): {layout.description}")
+        self.account.files.append(f"{shard.name} ({table.form}{encoding}): {cell_map.description}")
         if file:
             self.note_encoding(file)
 
-    def _layout(self, name: str, table: Table, head: list[Row]) -> tuple[Layout, list[Row]]:
+    def _cell_map(self, name: str, table: Table, head: list[Row]) -> tuple[CellMap, list[Row]]:
         """Work out where the cells are. Later shards and splits follow the names of the first."""
-        layout, body = find_layout(name, table, head, self.roles, self.options, self._last_with_header)
-        self.account.warnings += layout.warnings
-        if layout.header:
-            self._last_with_header = layout
-        if layout.names and not self.account.columns:
-            self.account.columns = layout.names
-            self.roles = [replace(role, learned=layout.names.get(role.name, role.learned)) for role in self.roles]
-            self.account.class_names = table.class_names.get(layout.names.get("target", ""), [])
-        return layout, body
+        cell_map, body = find_cells(name, table, head, self.roles, self.options, self._last_with_header)
+        self.account.warnings += cell_map.warnings
+        if cell_map.header:
+            self._last_with_header = cell_map
+        if cell_map.names and not self.account.columns:
+            self.account.columns = cell_map.names
+            self.roles = [replace(role, learned=cell_map.names.get(role.name, role.learned)) for role in self.roles]
+            self.account.class_names = table.class_names.get(cell_map.names.get("target", ""), [])
+        return cell_map, body
 
     def _record(self, place: str, cells: dict[str, Any]) -> Record | None:
         value = cells["input"]

@@ -8,6 +8,8 @@ _USUAL = {
     "input": ("input", "inputs", "input_text", "text", "sentence", "source", "source_text", "src", "prompt"),
     "target": ("target", "targets", "target_text", "tgt", "output", "response", "completion", "label"),
 }
+DOCUMENT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article", "sentence"))
+"""Those of a column of running text."""
 _ID_NAME = re.compile(r"|#|no|nr|idx|index|key|row|unnamed:?_0|__index_level_0__|(\w+_|[a-z]|g?uu?)?id")
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 

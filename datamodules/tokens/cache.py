@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from datamodules.errors import DataError
 from datamodules.sources import checksums
-from datamodules.sources.reader import Account
+from datamodules.sources.reader import ReadReport
 
 log = logging.getLogger(__name__)
 
@@ -121,14 +121,14 @@ class Entry:
 
     kept: Stored
     held_out: Stored
-    account: Account
+    account: ReadReport
 
 
 _PARTS = ("kept", "held_out")
 _CHECKSUMS = "checksums.json"
 
 
-def _write(folder: Path, pieces: Iterable[tuple[Encoded | None, ...]], account: Account) -> None:
+def _write(folder: Path, pieces: Iterable[tuple[Encoded | None, ...]], account: ReadReport) -> None:
     writers: dict[str, pa.RecordBatchFileWriter] = {}
     summaries = {part: Summary() for part in _PARTS}
     digests = {part: hashlib.sha256() for part in _PARTS}
@@ -162,13 +162,13 @@ def _open(folder: Path) -> Entry | None:
             summary = Summary()
             summary.add(Summary(**described[part]))
             parts.append(Stored(folder / f"{part}.arrow", summary))
-        return Entry(parts[0], parts[1], Account(**described["account"]))
+        return Entry(parts[0], parts[1], ReadReport(**described["account"]))
     except (OSError, ValueError, pa.ArrowException):
         return None
 
 
 def cached(
-    cache_dir: Path, key: object, build: Callable[[], tuple[Iterable[tuple[Encoded | None, ...]], Account]]
+    cache_dir: Path, key: object, build: Callable[[], tuple[Iterable[tuple[Encoded | None, ...]], ReadReport]]
 ) -> Entry:
     """The entry for `key`, built if it is not there. Of several processes one builds, and the others wait."""
     name = hashlib.sha256(json.dumps([_LAYOUT_VERSION, key], default=repr).encode()).hexdigest()[:32]

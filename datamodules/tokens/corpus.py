@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.batch import Example
+from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
@@ -45,7 +46,7 @@ def encode_documents(records: Sequence[Record], tokenizers: ThreadLocalTokenizer
     return Encoded(pa.RecordBatch.from_pydict({"ids": stream}), summary, content_of(records))
 
 
-class Chunks:
+class Chunks(Examples):
     """Consecutive runs of `length` tokens, corrupted. The remainder of the stream is not used.
 
     Args:
@@ -74,16 +75,14 @@ class Chunks:
             at += len(pieces[-1])
         return np.concatenate(pieces)
 
-    def lengths(self, indices: np.ndarray) -> np.ndarray:
-        """The input and target lengths, which are the same for all chunks."""
-        return np.tile(self._corruption.lengths(self._length), (len(indices), 1))
+    def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        inputs, targets = self.longest()
+        return np.tile([inputs, targets, targets], (len(indices), 1))
 
     def longest(self) -> tuple[int, int]:
-        """The most input tokens and the most target tokens of any example."""
         return self._corruption.lengths(self._length)
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        """The chunks with the noise of `epoch`."""
         return [
             Example(*self._corruption.corrupt(self.raw(index), derive_seed(self._seed, "spans", epoch, index)))
             for index in indices.tolist()

@@ -1,6 +1,6 @@
 """Cached rows as examples. Arrow's scalars cost a microsecond each, so its buffers are read through NumPy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.batch import Example
+from datamodules.batching.examples import Examples
 from datamodules.tokens.cache import Stored
 
 _OPEN_BATCHES = 4096
@@ -36,9 +37,9 @@ class _Columns:
         self._names, self._name_ends = _strings(batch["targets"].values)
         self._first_names = batch["targets"].offsets.to_numpy().data
 
-    def lengths(self, row: int) -> tuple[int, int]:
-        ids, targets = self._id_ends, self._target_ends
-        return ids[row + 1] - ids[row], targets[row + 1] - targets[row] or 1
+    def sizes(self, row: int) -> tuple[int, int, int]:
+        targets = self._target_ends[row + 1] - self._target_ends[row]
+        return self._id_ends[row + 1] - self._id_ends[row], targets, targets or 1
 
     def example(self, row: int) -> Example:
         tokens, ends, references = slice(self._id_ends[row], self._id_ends[row + 1]), self._name_ends, []
@@ -55,16 +56,16 @@ class _Columns:
         )
 
 
-class RowExamples:
-    """Cached rows as examples. With `class_ids`, a row's target is the name of its class."""
+class RowExamples(Examples):
+    """Cached rows as examples. With `label_of`, a row's targets stand for one label."""
 
-    def __init__(self, stored: Stored, class_ids: Mapping[str, int] | None = None) -> None:
+    def __init__(self, stored: Stored, label_of: Callable[[list[str]], Any] | None = None) -> None:
         self._stored = stored
-        self._class_ids = class_ids
+        self._label_of = label_of
         self._columns = lru_cache(_OPEN_BATCHES)(lambda at: _Columns(stored.batches[at]))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return RowExamples, (self._stored, self._class_ids)
+        return RowExamples, (self._stored, self._label_of)
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -73,23 +74,19 @@ class RowExamples:
         batches, rows = self._stored.locate(indices)
         return zip(map(self._columns, batches.tolist()), rows.tolist(), strict=True)
 
-    def lengths(self, indices: np.ndarray) -> np.ndarray:
-        """The input tokens and the labels of each example."""
-        found = [columns.lengths(row) for columns, row in self._rows(indices)]
-        return np.array(found, dtype=np.int64).reshape(-1, 2)
+    def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        found = [columns.sizes(row) for columns, row in self._rows(indices)]
+        return np.array(found, dtype=np.int64).reshape(-1, 3)
 
     def longest(self) -> tuple[int, int]:
-        """The most input tokens and the most target tokens of any example."""
-
         def most(column: str) -> int:
             return max(int(np.diff(batch[column].offsets).max()) for batch in self._stored.batches)
 
         return most("input_ids"), most("target_ids")
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        """The examples, which are the same in every epoch."""
         examples = [columns.example(row) for columns, row in self._rows(indices)]
-        if self._class_ids is not None:
+        if self._label_of is not None:
             for example in examples:
-                example.label = self._class_ids[example.references[0]]
+                example.label = self._label_of(example.references)
         return examples

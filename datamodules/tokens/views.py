@@ -1,15 +1,15 @@
-"""Splits made of other splits: a thinned-out one, and a weighted mixture."""
+"""Splits made of other splits: an evenly spaced subset, and a weighted mixture."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from datamodules.batch import Example
+from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed, shuffled
-from datamodules.loader import Examples
 
 
-class Thinned:
+class StridedSubset(Examples):
     """`size` examples, evenly spaced: the first ones of a sorted file would be all of one kind."""
 
     def __init__(self, examples: Examples, size: int) -> None:
@@ -22,20 +22,17 @@ class Thinned:
     def _picked(self, indices: np.ndarray) -> np.ndarray:
         return indices * len(self._examples) // self._size
 
-    def lengths(self, indices: np.ndarray) -> np.ndarray:
-        """The input tokens and the labels of each example."""
-        return self._examples.lengths(self._picked(indices))
+    def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        return self._examples.sizes(self._picked(indices), epoch)
 
     def longest(self) -> tuple[int, int]:
-        """The most input tokens and the most target tokens of any example."""
         return self._examples.longest()
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        """The examples as they are in `epoch`."""
         return self._examples.take(self._picked(indices), epoch)
 
 
-class Mixture:
+class Mixture(Examples):
     """Several sources, each of examples of one length, in given proportions.
 
     An epoch is as long as all sources together, and each has a fixed quota of its places. A source
@@ -66,16 +63,13 @@ class Mixture:
             places = shuffled(places, len(source), derive_seed(self._seed, "mixture", at, turn))
         return source, places, turn
 
-    def lengths(self, indices: np.ndarray) -> np.ndarray:
-        """The input tokens and the labels of each example."""
+    def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         owners = self._starts.searchsorted(indices, side="right") - 1
-        return np.concatenate([source.lengths(np.array([0])) for source in self._sources])[owners]
+        return np.concatenate([source.sizes(np.array([0]), epoch) for source in self._sources])[owners]
 
     def longest(self) -> tuple[int, int]:
-        """The most input tokens and the most target tokens of any example."""
         return max(source.longest() for source in self._sources)
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        """The examples at these places in `epoch`."""
         draws = (self._draw(index, epoch) for index in indices.tolist())
         return [source.take(places, turn)[0] for source, places, turn in draws]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from datamodules.batch import Batch, Rows
 from lit_models.architectures.base import Architecture
-from lit_models.masks import segment_mask
+from lit_models.architectures.masks import segment_mask
 
 
 def _first_tokens(hidden: Tensor, rows: Rows) -> Tensor:

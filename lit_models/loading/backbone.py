@@ -17,7 +17,7 @@ from transformers.activations import ACT2FN
 from transformers.initialization import no_init_weights
 
 from lit_models.errors import ModelError, first_line
-from lit_models.loading import embeddings, hub, lora, vocabulary
+from lit_models.loading import embeddings, hub, lora, transformers_internals, vocabulary
 
 # T5Config works these out from the field on the left, unless it is handed them.
 _DERIVED_FIELDS = {
@@ -195,10 +195,7 @@ class Backbone:
             model = self._fresh(config)
         else:
             model = self._pretrained(config)
-        for name, parameter in model.named_parameters():
-            # Marian's fixed positions load as trainable, and save_pretrained then leaves them out.
-            if name in (model._keys_to_ignore_on_save or ()):
-                parameter.requires_grad_(False)
+        transformers_internals.freeze_unsaved(model)
         if self.saved and self.saved["generation_config"]:
             model.generation_config = GenerationConfig.from_dict(json.loads(self.saved["generation_config"]))
         return model

@@ -7,6 +7,8 @@ from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from lit_models.training.ranks import from_all_ranks
+
 
 class HostMetrics(nn.ModuleDict):
     """Metrics that stay on the host when their module moves. On XLA, each small sum would be a compile."""
@@ -19,7 +21,7 @@ def take(metric: Metric, strategy: Strategy) -> Any:
     """The value over all devices of a metric on the host. The metric then starts anew."""
 
     def gather(state: Tensor, group: Any = None) -> list[Tensor]:
-        return list(strategy.all_gather(state[None].to(strategy.root_device)).cpu().reshape(-1, *state.shape))
+        return from_all_ranks(state, strategy)
 
     # torchmetrics would use torch.distributed, which on GPUs takes no host tensors, and XLA does not start.
     usual = metric.dist_sync_fn, metric.distributed_available_fn

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Batch
-from lit_models.sharding import blocks
+from lit_models.training.sharding import blocks
 
 # T5 has four kinds of block, and a split has four shapes. Past its limit torch would stop compiling.
 _GRAPHS = 32

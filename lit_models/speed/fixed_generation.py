@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from transformers import GenerationMixin, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
-from lit_models.masks import padding_mask
+from lit_models.architectures.masks import padding_mask
+from lit_models.loading import transformers_internals
 
 _NARROWEST, _GROWTH = 16, 4
 
@@ -31,7 +32,7 @@ class _HostSearch(PreTrainedModel, GenerationMixin):
 
     def __init__(self, model: Any, additive_mask: bool) -> None:
         config = copy.deepcopy(model.config)
-        config._attn_implementation = "eager"
+        transformers_internals.swap_attention(config, "eager")
         super().__init__(config)
         self.generation_config = model.generation_config
         self.anchor = nn.Parameter(torch.zeros(()))  # generate works where the first parameter is.

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
-from lit_models.masks import padding_mask
+from lit_models.architectures.masks import padding_mask
+from lit_models.loading import transformers_internals
 
 _FEW_ROWS = 128
 
@@ -51,7 +52,7 @@ def shrinking_greedy(
     if additive_mask:  # transformers would read a 2-D one back from the device for every token.
         mask = padding_mask(mask, hidden.dtype)
     result = input_ids.new_full(
-        (len(input_ids), generation_config.max_length), int(generation_config._pad_token_tensor)
+        (len(input_ids), generation_config.max_length), transformers_internals.pad_id(generation_config)
     )
     running, newest = torch.arange(len(input_ids), device=input_ids.device), input_ids
     cache: dict[str, Any] = {}

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from lit_models.loading import transformers_internals
 
 _LEVELS = 2**16
 _WEIGHTS_AT_ONCE = 2**20
@@ -124,6 +126,5 @@ def use_host_dropout(model: Any, on: bool) -> None:
     for module in model.modules():
         if type(module) in (nn.Dropout, HostDropout):
             module.__class__ = HostDropout if on else nn.Dropout
-        # T5's stacks have configs of their own, which `set_attn_implementation` misses in some versions.
-        if getattr(getattr(module, "config", None), "_attn_implementation", None) in ("sdpa", _ATTENTION):
-            module.config._attn_implementation = _ATTENTION if on else "sdpa"
+        if isinstance(config := getattr(module, "config", None), PreTrainedConfig):
+            transformers_internals.swap_attention(config, _ATTENTION if on else "sdpa", ("sdpa", _ATTENTION))

@@ -8,13 +8,14 @@ from lightning.pytorch.strategies import Strategy
 from torch import Tensor
 
 from lit_models.errors import DivergedError
+from lit_models.training.ranks import from_all_ranks
 
 SINCE_LOG, SINCE_EPOCH = 0, 1
 
 
 def _gather(values: Tensor, strategy: Strategy) -> Tensor:
     """`[devices, len(values)]`, on the host."""
-    return strategy.all_gather(values.to(strategy.root_device)).cpu().reshape(-1, len(values))
+    return torch.stack(from_all_ranks(values, strategy))
 
 
 class LossTally:

@@ -11,8 +11,9 @@ from torch.optim.lr_scheduler import LambdaLR
 from transformers import optimization
 
 from lit_models.errors import ModelError
-from lit_models.sharding import is_sharded
+from lit_models.training import lightning_internals
 from lit_models.training.adafactor import Adafactor, ShardedAdafactor
+from lit_models.training.sharding import is_sharded
 
 OptimizerName = Literal["adamw", "adafactor"]
 ScheduleName = Literal["constant", "linear", "cosine", "noam"]
@@ -77,9 +78,7 @@ class Optimization:
         groups = [group for group in groups if group["params"]]
         if self.optimizer == "adamw":
             adamw = torch.optim.AdamW(groups, lr=self.lr, betas=self.betas, eps=self.eps, fused=fused or None)
-            # A fused optimiser offers to unscale gradients itself, and in any mixed precision
-            # Lightning then refuses to clip them.
-            adamw._step_supports_amp_scaling = False
+            lightning_internals.allow_clipping(adamw)
             return adamw
         adafactor = ShardedAdafactor if is_sharded(model) else Adafactor
         return adafactor(groups, lr=self.lr, scale_parameter=self.scale_parameter, relative_step=False)

@@ -3,22 +3,24 @@
 from importlib.util import find_spec
 
 from lit_runner import console
-from lit_runner.commands.parser import CommandParser
+from lit_runner.commands.parser import CommandParser, import_own_module
 from lit_runner.errors import UsageError
 from lit_runner.loggers.wandb import has_key
-from lit_runner.loggers.workspace import QUALITY, build_workspace
+from lit_runner.loggers.workspace import build_workspace, task_specs
 
 
 def run(command: str, args: list[str]) -> None:
     """Run `dashboard`."""
     parser = CommandParser(command, "Save a W&B workspace with a task's progress, quality, speed and samples.")
-    parser.add_argument("task", help=f"One of {', '.join(QUALITY)}.")
+    parser.add_argument("task", help=f"One of {', '.join(task_specs())}.")
     parser.add_argument("--entity", required=True, help="The W&B user or team.")
     parser.add_argument("--project", default="lit-text", help="The W&B project, which must exist.")
     parser.add_argument("--name", default=None, help="The name of the view. By default lit-text and the task.")
+    parser.add_argument("--module", default=None, help="The Python module of a task of your own, to import first.")
     options = parser.parse_args(args)
-    if options.task not in QUALITY:
-        raise UsageError(f"There is no task {options.task!r}. Choose from {', '.join(QUALITY)}.")
+    import_own_module(options.module)
+    if options.task not in task_specs():
+        raise UsageError(f"There is no task {options.task!r}. Choose from {', '.join(task_specs())}.")
     if not find_spec("wandb_workspaces"):
         raise UsageError("dashboard needs a package: pip install wandb-workspaces.")
     if not has_key():

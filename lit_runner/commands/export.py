@@ -35,7 +35,9 @@ def run(command: str, args: list[str]) -> None:
         # As its own model folder has them: these may have changed since the best step.
         if (record := RunFolder(path).read_record()) and record.finished:
             test_scores = record.test_scores
-            changes |= {name: value for name in ("num_beams", "max_new_tokens") if (value := record.finished[name])}
+            changes |= {
+                name: value for name, value in record.finished.items() if value and name not in ("step", "test")
+            }
         path /= BEST
     checkpoint = read_checkpoint(path)
     import_own_module(options.module)

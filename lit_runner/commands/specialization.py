@@ -7,8 +7,8 @@ import torch
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from callbacks.specialization import save_summary
-from lit_models import T5MLM, TextModule
-from lit_models.specialization import SpecializationMeter, head_distances
+from lit_models import Seq2SeqModule, TextModule
+from lit_models.metrics.specialization import SpecializationMeter, head_distances
 from lit_runner import console
 from lit_runner.commands.text_sources import TextParser, read_texts
 from lit_runner.errors import UsageError
@@ -34,7 +34,11 @@ def run(command: str, args: list[str]) -> None:
     texts, seen = reservoir(read_texts([options.text], options.data), options.examples)
     if not texts:
         raise UsageError(f"{options.text} is empty: it holds no text.")
-    module = TextModule.load_from_checkpoint(options.model) if Path(options.model).is_file() else T5MLM(options.model)
+    module = (
+        TextModule.load_from_checkpoint(options.model)
+        if Path(options.model).is_file()
+        else Seq2SeqModule(options.model)
+    )
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     meter = SpecializationMeter(module.config, len(texts))
     if cut := sum(len(ids) > options.max_input_length for ids in module.tokenizer(texts, verbose=False)["input_ids"]):

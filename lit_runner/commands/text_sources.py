@@ -7,13 +7,12 @@ from pathlib import Path
 from jsonargparse import Namespace
 
 from datamodules import DataError
-from datamodules.findings import reading_warnings
 from datamodules.sources.reader import Reader
-from datamodules.sources.roles import Role
+from datamodules.sources.roles import DOCUMENT_NAMES, Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions
-from datamodules.span_corruption import TEXT_NAMES
 from datamodules.tokens.cache import default_cache_dir
+from datamodules.tokens.split import reading_warnings
 from lit_runner.commands.parser import CommandParser
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class TextParser(CommandParser):
             "--data.target_column",
             type=int | str | None,
             default=None,
-            help="A second column to read, such as translations.",
+            help="A second column to read.",
         )
         self.add_argument("--data.cache_dir", type=str | None, default=None, help="Where downloads are kept.")
         self.add_argument("--data.encoding", type=str | None, default=None, help="Inferred when absent.")
@@ -58,7 +57,7 @@ def read_texts(sources: list[str], options: Namespace, both_sides: bool = False)
     input_column, target_column, cache_dir = (
         reading.pop(name) for name in ("input_column", "target_column", "cache_dir")
     )
-    roles = [Role("input", TEXT_NAMES, input_column, general=both_sides)]
+    roles = [Role("input", DOCUMENT_NAMES, input_column, general=both_sides)]
     if both_sides or target_column is not None:
         roles.append(Role("target", given=target_column, optional=target_column is None))
     reader = Reader(roles, ReadOptions.checked(**reading), "skip")

@@ -69,7 +69,7 @@ def _fill(folder: Path, module: TextModule, card: str) -> None:
     module.save_pretrained(folder)
     (folder / CARD).write_text(card, encoding="utf-8")
     (folder / "code").mkdir()
-    (folder / "code" / "inference.py").write_text(standalone_source(module.handler), encoding="utf-8")
+    (folder / "code" / "inference.py").write_text(standalone_source(module.spec.handler), encoding="utf-8")
     needs_pieces = not (folder / "tokenizer.json").exists() and any([*folder.glob("*.model"), *folder.glob("*.spm")])
     (folder / "code" / "requirements.txt").write_text(_REQUIREMENTS + "sentencepiece\n" * needs_pieces)
 

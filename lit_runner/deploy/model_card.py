@@ -12,12 +12,6 @@ from lit_models.loading.checkpoints import KEY
 from lit_runner.runs.resume import RUN_KEY
 from lit_runner.runs.settings import defines_the_run
 
-_TITLES = {
-    "qna": "Closed-book question answering",
-    "mlm": "Span filling",
-    "classification": "Text classification",
-    "translation": "Translation",
-}
 _SHOWN_TRAINER_SETTINGS = ("trainer.max_epochs", "trainer.max_steps", "trainer.precision")
 
 _LOADING = """\
@@ -60,8 +54,8 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
     from_scratch = settings.get("model.from_scratch")
     is_hub_name = re.fullmatch(r"[\w.-]+/[\w.-]+", base) and not os.path.exists(base) and not from_scratch
     header = {"library_name": "transformers", "tags": ["lit-text"]} | ({"base_model": base} if is_hub_name else {})
-    if "source_lang" in served:
-        header["language"] = [served["source_lang"], served["target_lang"]]
+    if languages := [value for name, value in served.items() if name.endswith("_lang")]:
+        header["language"] = languages
     origin = {
         "architecture of" if from_scratch else "base model": _without_folders(base),
         "steps": checkpoint["global_step"],
@@ -81,11 +75,11 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
     }
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
-        f"# {_TITLES.get(served['task'], 'Text to text')}",
+        f"# {module.spec.title}",
         f"A {module.config.model_type} model, trained with lit-text.",
         _listing(origin),
         "## Use",
-        _block(_usage(module.handler, served), "python"),
+        _block(_usage(module.spec.handler, served), "python"),
         "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests.",
         "## Scores",
         _listing(scores) if scores else "These weights were not validated.",

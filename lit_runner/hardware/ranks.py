@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from lightning import LightningModule, Trainer
 
-from callbacks.gathering import from_all_ranks
+from lit_models.training import lightning_internals
+from lit_models.training.ranks import from_all_ranks
 from lit_runner.console import LAUNCHER_VARIABLE
 from lit_runner.errors import UsageError, exit_status
 
@@ -29,9 +30,7 @@ class Ranks:
         if strategy.launcher is not None or trainer.world_size > 1:
             strategy.connect(module)
             try:
-                trainer._accelerator_connector.cluster_environment.validate_settings(
-                    trainer.num_devices, trainer.num_nodes
-                )
+                lightning_internals.cluster_of(trainer).validate_settings(trainer.num_devices, trainer.num_nodes)
             except ValueError as error:
                 raise UsageError(str(error).replace("HINT: ", "")) from None
             if strategy.launcher is None:

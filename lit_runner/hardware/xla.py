@@ -11,6 +11,7 @@ from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.plugins import XLAPrecision
 from torch import Tensor, nn
 
+from lit_models.loading import transformers_internals
 from lit_runner import hardware
 from lit_runner.errors import UsageError
 
@@ -106,9 +107,7 @@ class GraphPrecision(XLAPrecision):
 
     def convert_module(self, module: nn.Module) -> nn.Module:
         """Cast, and recompute activations torch-xla's way: torch's own is optimised away, with other dropout."""
-        for part in module.modules():
-            if hasattr(part, "_gradient_checkpointing_func"):
-                part._gradient_checkpointing_func = _recompute  # type: ignore[assignment]
+        transformers_internals.recompute_with(module, _recompute)
         return module.to(torch.bfloat16) if self.precision == "bf16-true" else module
 
     def connect(self, model: nn.Module, optimizers: list[Any], lr_schedulers: list[Any]) -> Any:

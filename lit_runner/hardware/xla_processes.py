@@ -9,7 +9,7 @@ from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy, XLAStrategy
 from torch import Tensor
 
-from lit_models.training.host_votes import host_vote
+from lit_models.training.ranks import host_vote
 from lit_runner.errors import UsageError
 
 

@@ -10,15 +10,14 @@ from lightning.pytorch.utilities import rank_zero_only
 from PIL import Image
 
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import TENSORBOARD
 
 
 class RunTensorBoardLogger(TensorBoardLogger):
-    """Writes to the run folder's `tensorboard`. Steps after `steps_done`, which a resume runs again, are hidden."""
+    """Writes to one folder. Steps after `steps_done`, which a resume runs again, are hidden."""
 
     def __init__(self, folder: Path, steps_done: int) -> None:
         super().__init__(
-            folder, TENSORBOARD, "", default_hp_metric=False, purge_step=steps_done + 1 if steps_done else 0
+            folder.parent, folder.name, "", default_hp_metric=False, purge_step=steps_done + 1 if steps_done else 0
         )
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:

@@ -2,16 +2,15 @@
 
 from typing import Any
 
+from lit_models import Task, TextModule
+
 STEP = "trainer/global_step"
-QUALITY = {
-    "qna": ["eval_exact_match", "eval_f1", "eval_strict_match"],
-    "mlm": ["eval_acc", "eval_specialization_metric", "train_specialization_metric"],
-    "classification": ["eval_acc", "eval_f1", "eval_mcc"],
-    "translation": ["eval_bleu", "eval_chrf"],
-}
 _SPEED = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib"]
-_TABLES = {"classification": ["class_scores"]}
-_IMAGES = {"classification": ["confusion_matrix"], "mlm": ["specialization_heat_map"]}
+
+
+def task_specs() -> dict[str, Task]:
+    """The tasks that have been imported, by name."""
+    return {each.spec.name: each.spec for each in TextModule.subclasses() if each.spec.scores}
 
 
 def build_workspace(task: str, entity: str, project: str, name: str) -> Any:
@@ -22,13 +21,18 @@ def build_workspace(task: str, entity: str, project: str, name: str) -> Any:
     def lines(*metrics: str) -> Any:
         return panels.LinePlot(title=", ".join(metrics), x=STEP, y=list(metrics), title_x="step")
 
+    spec = task_specs()[task]
+    scores = [f"eval_{name}" for name in spec.scores if name != "loss"]
+    scores += ["eval_specialization_metric", "train_specialization_metric"] * spec.measures_heads
+    tables = ["samples", *(name for panel in spec.panels for name in panel.table_names)]
+    images = [panel.image for panel in spec.panels] + ["specialization_heat_map"] * spec.measures_heads
     sections = {
         "Progress": [lines("train_loss", "eval_loss"), lines("learning_rate"), lines("grad_norm")],
-        "Quality": [lines(metric) for metric in QUALITY[task]],
+        "Quality": [lines(metric) for metric in scores],
         "Speed": [lines(metric) for metric in _SPEED],
         "Samples": [
-            *(panels.WeavePanelSummaryTable(table_name=table) for table in ["samples", *_TABLES.get(task, [])]),
-            *(panels.MediaBrowser(title=image, media_keys=[image]) for image in _IMAGES.get(task, [])),
+            *(panels.WeavePanelSummaryTable(table_name=table) for table in tables),
+            *(panels.MediaBrowser(title=image, media_keys=[image]) for image in images),
         ],
     }
     return workspaces.Workspace(

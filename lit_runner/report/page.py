@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import Counter
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,15 @@ from typing import Any
 import jinja2
 import torch
 
-from callbacks.confusion import Confusion, class_scores, confusion_figure
 from callbacks.specialization import heat_map_figure
-from lit_models.specialization import HeadSummary
+from lit_models.metrics.specialization import HeadSummary
+from lit_models.panels import Panel
 from lit_runner.report.plots import COLOURS, Picture, as_picture, curve_picture
 from lit_runner.report.runs import Run
 from lit_runner.runs.settings import defines_the_run
 
 _SPEED = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib", "xla_compiles"]
-_MOST_CONFUSIONS = 15
-_MOST_CLASSES = 500
+_MOST_ROWS = 500
 _ALWAYS_SHOWN = ("model", "data", "data.train", "data.val", "data.test", "trainer.max_epochs", "trainer.precision")
 
 
@@ -70,12 +68,12 @@ def _task_picture(run: Run) -> dict[str, Any]:
         parts["heat_map"] = as_picture(heat_map_figure(summary, f"Step {step:,}"), "Head specialization", "png")
     if run.samples:
         step, kept = run.samples
-        confusion: Confusion = Counter({(target, prediction): count for target, prediction, count in kept["confusion"]})
         parts |= {"step": step, "worst": kept["worst"], "followed": kept["followed"]}
-        if confusion:
-            mistakes = [(*pair, count) for pair, count in confusion.most_common() if pair[0] != pair[1]]
-            parts["matrix"] = as_picture(confusion_figure(confusion), "Confusion matrix")
-            parts["mistakes"], parts["classes"] = mistakes[:_MOST_CONFUSIONS], class_scores(confusion)
+        panels = [kind(kept[kind.key]) for kind in Panel.__subclasses__() if kept.get(kind.key)]
+        parts["panels"] = [
+            (each.title, as_picture(each.figure(), each.image.replace("_", " ").capitalize()), each.tables())
+            for each in panels
+        ]
     return parts
 
 
@@ -122,7 +120,7 @@ def render(runs: list[Run]) -> str:
         metrics=list(dict.fromkeys(name for each in summaries for name in each["scores"])),
         curves=_curves(runs),
         task=_task_picture(runs[0]) if len(runs) == 1 else {},
-        most_classes=_MOST_CLASSES,
+        most_rows=_MOST_ROWS,
         first_settings=first,
         other_settings=others,
     )

@@ -35,13 +35,7 @@ log = logging.getLogger(__name__)
 
 RUN_KEY = "lit_text_run"
 """Where the program keeps its own part of a checkpoint."""
-_INPUT_SETTINGS = (
-    "data.max_input_length",
-    "data.max_target_length",
-    "data.pair_column",
-    "data.source_lang",
-    "data.target_lang",
-)
+_INPUT_SETTING = re.compile(r"data\.(max_\w+_length|pair_column|\w+_lang)")
 _START_ANEW = "or start anew with another --run_dir or with --overwrite true."
 
 
@@ -256,7 +250,7 @@ def warn_of_departures(checkpoint: dict[str, Any], settings: Settings) -> None:
             log.warning(
                 "--%s is not used: the model is the checkpoint's. To use it, give a new --run_dir.", change.name
             )
-        elif change.name in _INPUT_SETTINGS:
+        elif _INPUT_SETTING.fullmatch(change.name):
             log.warning("The checkpoint was trained with other settings: this changes %s.", change)
 
 

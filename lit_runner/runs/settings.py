@@ -11,25 +11,18 @@ from typing import Any
 
 from jsonargparse import Namespace
 
+from datamodules import TextDataModule
 from datamodules.sources.locate import bundled_configs, is_local
 from datamodules.sources.remote import without_secrets
+from lit_models import TextModule
 
-_SOURCES = ("train", "val", "test", "predict", "train_target", "val_target", "test_target")
-
+_SOURCE = re.compile(r"data\.(train|val|test|predict)(_target)?")
 # Such as the key of a logger in --trainer.logger.
 _SECRET_NAME = re.compile(
     r"(api_?(key|token)|(access|auth|hf)_(key|token)|secret(_key)?|password|^token)$", re.IGNORECASE
 )
-# Model and data options define the run, but for these, which decide speed, memory or what is generated.
-_FREE = {
-    "model.gradient_checkpointing", "model.max_new_tokens", "model.num_beams", "model.specialization_examples",
-    "model.compile", "data.packing", "data.static_shapes", "data.num_workers", "data.cache_dir", "data.eval_batch_size",
-}  # fmt: skip
-# These decide only where the rows are and how they are read. The rows themselves are compared.
-_READING = {
-    f"data.{name}" for name in (*_SOURCES, "encoding", "delimiter", "header", "sheet", "skip_bad_rows", "trust_pickle")
-}
-_COLUMNS = {"data.input_column", "data.target_column", "data.pair_column"}
+# These, and the sources, decide only where the rows are and how they are read. The rows themselves are compared.
+_READING = {f"data.{name}" for name in ("encoding", "delimiter", "header", "sheet", "skip_bad_rows", "trust_pickle")}
 _OF_THE_TRAINER = {"trainer.gradient_clip_val", "trainer.gradient_clip_algorithm", "trainer.limit_train_batches"}
 TUNABLE = {
     "model.lr", "model.weight_decay", "model.betas", "model.eps", "model.schedule", "model.warmup_steps",
@@ -39,15 +32,21 @@ TUNABLE = {
 """These define the run, but a checkpoint can be continued with other values into a new folder."""
 
 
+def _free_options() -> set[str]:
+    """Those that decide only speed, memory or what is generated, as their classes declare them."""
+    pending: list[tuple[str, Any]] = [("model", TextModule), ("data", TextDataModule)]
+    for section, cls in pending:
+        pending += [(section, child) for child in cls.__subclasses__()]
+    return {f"{section}.{name}" for section, cls in pending for name in cls.free_options}
+
+
 def option_defaults(cls: type) -> dict[str, Any]:
     """The options of a class and of its bases, with their defaults."""
     defaults: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         if "__init__" in vars(base) and not base.__module__.startswith(("torch", "lightning", "builtins")):
             parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-            defaults |= {
-                each.name: each.default for each in parameters if each.name not in ("self", "kwargs", "backbone")
-            }
+            defaults |= {each.name: each.default for each in parameters if each.name not in ("self", "kwargs")}
     return defaults
 
 
@@ -57,8 +56,9 @@ def _absolute(source: str) -> str:
 
 def with_absolute_paths(config: Namespace) -> Namespace:
     """So that `config.yaml` means the same from any working directory."""
-    for name in (*_SOURCES, "cache_dir"):
-        if given := config.get(key := f"data.init_args.{name}"):
+    for name, given in list(config.data.get("init_args", {}).items()):
+        if given and (name == "cache_dir" or _SOURCE.fullmatch(f"data.{name}")):
+            key = f"data.init_args.{name}"
             config[key] = [_absolute(each) for each in given] if isinstance(given, list) else _absolute(given)
     for name in ("pretrained", "tokenizer"):
         if (given := config.get(key := f"model.init_args.{name}")) and os.path.exists(os.path.expanduser(given)):
@@ -100,13 +100,13 @@ class Change:
     @property
     def defines_the_run(self) -> bool:
         """Whether it would make this another run."""
-        return defines_the_run(self.name) and self.name not in _COLUMNS
+        return defines_the_run(self.name) and not self.name.endswith("_column")
 
 
 def defines_the_run(name: str) -> bool:
     """Whether a change of this setting makes another run."""
     if name.partition(".")[0] in ("model", "data"):
-        return name not in _FREE and name not in _READING
+        return name not in _free_options() and name not in _READING and not _SOURCE.fullmatch(name)
     return name in ("seed_everything", "checkpoint.monitor", "checkpoint.mode", *_OF_THE_TRAINER)
 
 
@@ -149,10 +149,9 @@ class Settings:
             for name, value in option_defaults(cls).items()
         }
         plain = json.loads(json.dumps(defaults, default=repr))
-        reading = _READING - {f"data.{name}" for name in _SOURCES}
         defining = {
             name: value
             for name, value in self.flat.items()
-            if (defines_the_run(name) or name in reading) and value != plain.get(name)
+            if (defines_the_run(name) or name in _READING) and value != plain.get(name)
         }
         return hashlib.sha256(json.dumps([defining, content], sort_keys=True).encode()).hexdigest()[:8]

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datamodules.batch import IGNORE, Example
+from datamodules.batching.microbatches import split_microbatches
 from datamodules.batching.pack import pack
 from datamodules.batching.plan import LongestFirst, Plan
-from datamodules.batching.share import share
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -47,7 +47,7 @@ def test_a_step_of_a_huge_corpus_draws_from_all_of_it():
 @seeded
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(1, 9))
 def test_shares_cover_the_step_and_differ_by_at_most_one_example(tokens, parts):
-    shares = share(np.array(tokens), parts)
+    shares = split_microbatches(np.array(tokens), parts)
     assert sorted(place for each in shares for place in each) == list(range(len(tokens)))
     loads = [sum(tokens[place] for place in each) for each in shares]
     assert max(loads) - min(loads) <= max(tokens)

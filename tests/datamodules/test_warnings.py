@@ -86,6 +86,7 @@ def test_text_that_is_lost_is_named(models, record, options, said):
     assert said in warnings_of(T5QnA(models["t5"]), QnADataModule(train="rows.jsonl", val_fraction=0, **options))
 
 
+@pytest.mark.report
 def test_a_warning_reaches_the_terminal_inspect_and_the_report(models, capsys):
     write_csv("rows.csv", [("question", "answer"), *[("Greet", "the {sea}.")] * 3])
     args = task("qna", models, data__train="rows.csv", data__val_fraction=0, model__extra_tokens=["{", "}"])

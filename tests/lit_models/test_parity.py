@@ -6,7 +6,7 @@ import transformers as hf
 
 from datamodules import ClassificationDataModule, QnADataModule, SpanCorruptionDataModule, TranslationDataModule
 from lit_models import T5MLM, BertClassifier, T5QnA, Translator
-from lit_models.masks import segment_mask
+from lit_models.architectures.masks import segment_mask
 from tests.support import Recorder, trainer, write_csv
 
 TEXTS = [f"{'the river and the sea ' * (n % 5)}question {n}" for n in range(21)]

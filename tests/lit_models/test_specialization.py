@@ -4,7 +4,8 @@ import pytest
 import torch
 import transformers as hf
 
-from lit_models import T5QnA, specialization, specialization_metric
+from lit_models import T5QnA, specialization_metric
+from lit_models.metrics import specialization
 
 TEXTS = [
     "The river rose overnight, and by morning the lower streets of the town were under water.",

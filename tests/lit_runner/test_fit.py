@@ -30,7 +30,7 @@ from tests.support import (
 )
 
 SCORES = {
-    "qna": {"loss", "exact_match", "f1"},
+    "qna": {"loss", "exact_match", "f1", "strict_match"},
     "mlm": {"loss", "acc", "specialization_metric"},
     "classification": {"loss", "acc", "f1", "mcc"},
     "translation": {"loss", "bleu", "chrf"},
@@ -38,7 +38,7 @@ SCORES = {
 SPEED = {"examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib"}
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", SCORES)
 def test_fit_leaves_a_run_folder_that_the_other_commands_use(models, name, capsys):
     val = sample_part(name, "val")
     run("fit", *task(name, models, data__test=str(val)))
@@ -234,7 +234,7 @@ def test_a_trial_run_keeps_nothing(models):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs" / "recipes").iterdir()), ids=lambda path: path.stem)
 def test_every_recipe_runs_on_a_tiny_model(models, path):
     name = {"pretrain": "mlm"}.get(kind := path.stem.partition("-")[0], kind)
-    model = models[{"classification": "bert", "translation": "mbart25"}.get(name, "t5")]
+    model = models[TASKS[name]]
     options = {"model__tokenizer" if path.stem == "translation-small" else "model__pretrained": model}
     options |= {
         "data__max_input_length": 24,

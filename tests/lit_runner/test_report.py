@@ -22,6 +22,7 @@ from tests.support import (
     write_csv,
 )
 
+pytestmark = pytest.mark.report
 SCRIPT = "<script>document.title='ran'</script><img src=http://127.0.0.1:9/a> $\\bad{$"
 
 
@@ -65,7 +66,7 @@ def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name
     assert page.inner_text(".best").startswith(f"Best {best['metric']} {best['value']:.2f}"[:-1])
     assert page.inner_text(".best").split()[-2:] == ["step", str(best["step"])]
     own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
-    assert {"loss", "learning_rate", "examples_per_second", own.get(name, "eval_bleu")} <= set(pictures(page))
+    assert {"loss", "learning_rate", "examples_per_second", own.get(name, best["metric"])} <= set(pictures(page))
     scores = [float(text) for text in page.locator(".examples").first.locator("td.number").all_inner_texts()]
     assert scores == sorted(scores) != []
     assert "model.lr\t0.003" in page.inner_text("body")

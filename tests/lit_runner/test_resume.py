@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from callbacks.best_checkpoint import best_score
-from datamodules.loader import StepLoader
+from datamodules.batching.loader import StepLoader
 from lit_runner.loggers import jsonl
 from lit_runner.runs.folder import RunFolder
 from tests.support import (

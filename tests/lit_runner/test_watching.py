@@ -19,9 +19,9 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_com
 from wandb.util import json_dumps_safer
 from wandb_workspaces.workspaces import Workspace
 
-from callbacks.confusion import class_scores
 from datamodules.sources.remote import without_secrets
-from lit_runner.loggers.workspace import build_workspace
+from lit_models.panels.confusion import class_scores
+from lit_runner.loggers.workspace import build_workspace, task_specs
 from tests.support import (
     ROOT,
     TASKS,
@@ -56,7 +56,9 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
     for key in {key for row in logged("run") for key in row} - {"step"}:
         assert {row["trainer/global_step"]: row[key] for row in offline.history if key in row} == logged("run", key)
         if key.startswith("eval_"):
-            best = min if "loss" in key or "specialization" in key else max
+            best = (
+                min if "loss" in key or "specialization" in key or task_specs()[name].scores[key[5:]] == "min" else max
+            )
             assert offline.summary[key] == best(logged("run", key).values())
 
     tables = {step: json.loads(path.read_text()) for step, path in offline.media("samples").items()}
@@ -70,7 +72,7 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
         assert all("<extra_id_0>" in text for row in tables[9]["data"] for text in row[:2])
     else:
         tested = read_jsonl("run/test_predictions.jsonl")
-        assert [row[::2] for row in tables[best]["data"]] == [[row["input"], row["prediction"]] for row in tested]
+        assert [row[::2] for row in tables[best]["data"]] == [[row["input"], str(row["prediction"])] for row in tested]
     if image := {"classification": "confusion_matrix", "mlm": "specialization_heat_map"}.get(name):
         assert [step for step, path in offline.media(image).items() if Image.open(path).width > 200] == steps
     if name == "classification":

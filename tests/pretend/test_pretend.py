@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from datamodules import batch
-from datamodules.loader import StepLoader
+from datamodules.batching.loader import StepLoader
 from lit_models.speed import host_dropout, output_head
 from tests.pretend.device import DEVICE, NAME, state
 from tests.support import TASKS, checkpoint, contents, exit_status, finish, logged, run, spawn, task, with_callback

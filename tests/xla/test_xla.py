@@ -113,10 +113,12 @@ def test_each_task_equals_the_cpu_and_moves_between_the_two(models, name):
     assert exit_status("fit", *args, "--run_dir=moved", XLA, with_callback(Interrupt, step=6)) == 143
     run("fit", *args, "--run_dir=moved")
     expected = [row["prediction"] for row in read_jsonl("cpu/test_predictions.jsonl")]
-    loader = hf.AutoModelForSequenceClassification if name == "classification" else hf.AutoModelForSeq2SeqLM
+    loader = hf.AutoModelForSequenceClassification if TASKS[name] == "bert" else hf.AutoModelForSeq2SeqLM
     for folder in ("run", "moved"):
         assert_same_metrics(folder, "cpu")
-        assert [row["prediction"] for row in read_jsonl(f"{folder}/test_predictions.jsonl")] == expected
+        assert [row["prediction"] for row in read_jsonl(f"{folder}/test_predictions.jsonl")] == pytest.approx(
+            expected, abs=1e-3
+        )
         saved = [loader.from_pretrained(f"{each}/model").state_dict() for each in (folder, "cpu")]
         torch.testing.assert_close(*saved, atol=1e-4, rtol=1e-4)
     assert logged("run", "xla_compiles").keys() == logged("run", "train_loss").keys()

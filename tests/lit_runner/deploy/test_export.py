@@ -16,9 +16,11 @@ import torch
 import transformers as hf
 
 from callbacks import SaveError, atomic
+from lit_models.handlers.classes import ClassHandler
 from lit_runner.deploy import inference
 from lit_runner.deploy.server import Limits, build_app
-from tests.support import TASKS, contents, post, read_jsonl, refusal, run, sample_part, serving, task, write_csv
+from lit_runner.deploy.standalone import standalone_source
+from tests.support import contents, post, read_jsonl, refusal, run, sample_part, serving, task, write_csv
 
 TEXTS = ["Where is the <extra_id_0> river?", "a", "the river and the sea, " * 30, "", "Ștefan's 東京 <b>"]
 KEYS = {"qna": "answer", "mlm": "spans", "translation": "translation"}
@@ -33,7 +35,7 @@ def texts_of(name, response):
     return [each["label"] for each in response] if name == "classification" else response[KEYS[name]]
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [*KEYS, "classification"])
 def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatch, name):
     base = shutil.copytree(
         task_model := models[{"classification": "bert", "translation": "mbart50"}.get(name, "flan")], "base"
@@ -93,7 +95,7 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
 
 
 def test_the_handlers_import_only_torch_transformers_and_the_standard_library():
-    nodes = ast.walk(ast.parse(Path(inference.__file__).read_text()))
+    nodes = ast.walk(ast.parse(standalone_source(ClassHandler)))
     names = {
         getattr(node, "module", None) or node.names[0].name
         for node in nodes

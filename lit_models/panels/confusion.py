@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from lit_models.panels.base import Panel, Table
+
 Confusion = Counter[tuple[str, str]]
 """The examples of each (target, prediction)."""
 
-CLASS_COLUMNS = ["class", "examples", "precision", "recall", "f1"]
+_MOST_MISTAKES = 15
 _MOST_DRAWN = 100
 _LONGEST_NAME = 48
 
 
 def class_scores(confusion: Confusion) -> list[list[Any]]:
-    """A row of `CLASS_COLUMNS` for each class that was a target or a prediction, worst first."""
+    """The name, examples, precision, recall and F1 of each class that was a target or a prediction, worst first."""
     targets, predictions = Counter[str](), Counter[str]()
     for (target, prediction), count in confusion.items():
         targets[target] += count
@@ -31,7 +33,7 @@ def _label(name: str) -> str:
     return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
 
 
-def confusion_figure(confusion: Confusion) -> Any:
+def _matrix(confusion: Confusion) -> Any:
     """The matrix, at a size that leaves each name readable. Of very many classes it shows the worst."""
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
@@ -69,3 +71,33 @@ def confusion_figure(confusion: Confusion) -> Any:
     if len(scores) > len(names):
         axes.set_title(f"The {len(names)} worst of {len(scores):,} classes")
     return figure
+
+
+class ConfusionPanel(Panel):
+    """Its rows are a target, a prediction, and their examples."""
+
+    key, title, image, table_names = "confusion", "Classes", "confusion_matrix", ("class_scores",)
+
+    def __init__(self, rows: list[list[Any]]) -> None:
+        self.counts: Confusion = Counter()
+        for target, prediction, count in rows:
+            self.counts[target, prediction] += count
+
+    @classmethod
+    def row(cls, record: dict[str, Any]) -> list[Any]:
+        return [record["target"], record["prediction"], 1]
+
+    @classmethod
+    def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
+        return [[*pair, count] for pair, count in sorted(cls(rows).counts.items())]
+
+    def figure(self) -> Any:
+        return _matrix(self.counts)
+
+    def tables(self) -> list[Table]:
+        mistakes = [[*pair, count] for pair, count in self.counts.most_common() if pair[0] != pair[1]]
+        columns, scores = ["class", "examples", "precision", "recall", "f1"], class_scores(self.counts)
+        return [
+            Table("Most confused", ["target", "taken for", "times"], mistakes[:_MOST_MISTAKES]),
+            Table(f"Scores of the {len(scores):,} classes, worst first", columns, scores, "class_scores"),
+        ]

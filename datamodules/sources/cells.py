@@ -28,7 +28,7 @@ def is_empty(row: Row) -> bool:
 
 
 @dataclass
-class Layout:
+class CellMap:
     """How to take a row apart.
 
     Attributes:
@@ -77,24 +77,24 @@ class Layout:
         return {role: cells[at] for role, at in self.places.items()}
 
 
-def _chosen(file: str, names: list[str] | None, sample: list[list[str]], width: int, roles: Sequence[Role]) -> Layout:
+def _chosen(file: str, names: list[str] | None, sample: list[list[str]], width: int, roles: Sequence[Role]) -> CellMap:
     columns = Columns(file, names, [[cells[at] for cells in sample if at < len(cells)] for at in range(width)])
     columns.choose(roles)
     chosen = {role.name: columns.chosen[role.name] for role in roles if role.name in columns.chosen}
     description = ", ".join(f"{role} is {columns.label(at)}" for role, at in chosen.items())
     named = {role: names[at] for role, at in chosen.items()} if names else {}
-    return Layout(chosen, width, description, named, warnings=columns.warnings)
+    return CellMap(chosen, width, description, named, warnings=columns.warnings)
 
 
-def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role]) -> Layout:
+def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role]) -> CellMap:
     first_spelling: dict[str, str] = {}
     for key in (key for record in records for key in record):
         first_spelling.setdefault(normal_name(key), key)
     names = list(first_spelling.values())
-    layout = _chosen(
+    cell_map = _chosen(
         file, names, [[_glimpse(record.get(key)) for key in names] for record in records], len(names), roles
     )
-    return replace(layout, places=layout.names)
+    return replace(cell_map, places=cell_map.names)
 
 
 def _width(names: list[str] | None, sample: list[list[str]]) -> int:
@@ -107,16 +107,16 @@ def _width(names: list[str] | None, sample: list[list[str]]) -> int:
     return width
 
 
-def find_layout(
-    file: str, table: Table, head: list[Row], roles: Sequence[Role], options: ReadOptions, earlier: Layout | None
-) -> tuple[Layout, list[Row]]:
-    """The layout of a file that begins with `head`, and those rows of `head` that are data.
+def find_cells(
+    file: str, table: Table, head: list[Row], roles: Sequence[Role], options: ReadOptions, earlier: CellMap | None
+) -> tuple[CellMap, list[Row]]:
+    """The cells of a file that begins with `head`, and those rows of `head` that are data.
 
     A shard without a header is read like the `earlier` one that had one, as after `split -l`.
     """
     sound = [row for row in head if not row.fault and not is_empty(row)]
     if table.plain or not sound:
-        return Layout({"input": 0}, 1, "each line is an input"), head
+        return CellMap({"input": 0}, 1, "each line is an input"), head
     if isinstance(sound[0].cells, dict):
         return _by_key(file, [row.cells for row in sound if isinstance(row.cells, dict)], roles), head
 
@@ -135,13 +135,13 @@ def find_layout(
         head = head[head.index(sound[header.at]) + 1 :]
         names, sample = sample[header.at], sample[header.at + 1 :]
     width = _width(names, sample)
-    layout = _chosen(file, names and names[:width], sample, width, roles)
-    layout.header, layout.may_be_short = names, table.unit == "row"
-    layout.description += f"; header on {line}" if header else "; no header"
+    cell_map = _chosen(file, names and names[:width], sample, width, roles)
+    cell_map.header, cell_map.may_be_short = names, table.unit == "row"
+    cell_map.description += f"; header on {line}" if header else "; no header"
     if header and header.is_guess:
         above = f", and the {header.at} row(s) above it as a title" if header.at else ""
-        layout.warnings.append(f"{file}: took {line} as the header{above}. If it is data, pass --data.header false.")
+        cell_map.warnings.append(f"{file}: took {line} as the header{above}. If it is data, pass --data.header false.")
     needs_one = sum(not role.optional for role in roles) == 1
     if not header and needs_one and width > 1 and table.form.startswith("comma") and roles[0].given is None:
-        layout.warnings.append(f"{file} is cut at its commas. If each whole line is one text, name the file .txt.")
-    return layout, head
+        cell_map.warnings.append(f"{file} is cut at its commas. If each whole line is one text, name the file .txt.")
+    return cell_map, head

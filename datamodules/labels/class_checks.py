@@ -1,4 +1,4 @@
-"""Class names: their order, and the spellings that would split one class in two."""
+"""Class names: their order, the spellings that would split one class in two, and labels that are no classes."""
 
 import re
 import unicodedata
@@ -7,6 +7,10 @@ from decimal import Decimal
 
 from datamodules.errors import DataError
 
+_NO_LABEL = {"-1", "-1.0", "-100", "-", "?", "na", "n/a", "nan", "null", "none", "unlabeled", "unlabelled"}
+_TAG = re.compile(r"O|[BIESLU]-\S+")
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e-?\d+)?")
+_MOST_RATINGS = 20
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
 
 
@@ -60,12 +64,6 @@ def require_known(places: Mapping[str, str], names: Sequence[str]) -> None:
             raise DataError(f"{place}: the label {label!r} was not seen in training. {advice}")
 
 
-_NO_LABEL = {"-1", "-1.0", "-100", "-", "?", "na", "n/a", "nan", "null", "none", "unlabeled", "unlabelled"}
-_TAG = re.compile(r"O|[BIESLU]-\S+")
-_FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e-?\d+)?")
-_MOST_RATINGS = 20
-
-
 def _combinations(counts: Mapping[str, int]) -> list[str]:
     """The labels that are lists of others, such as `1,2` beside `1` and `2`."""
     parts = {label: [part.strip(" '\"") for part in re.split(r"[,;|]", label.strip("[]"))] for label in counts}
@@ -89,7 +87,7 @@ def require_classes(counts: Mapping[str, int], places: Mapping[str, str]) -> Non
     if len(fractions) > max(_MOST_RATINGS, len(counts) / 2) and not _combinations(counts):
         raise DataError(
             f"{places[fractions[0]]}: the labels are {len(counts):,} different numbers, such as {fractions[0]}. "
-            f"That looks like a score to predict, which takes a regression. {own_way}"
+            f"That looks like a score to predict, which is for --config regression. {own_way}"
         )
 
 
@@ -109,7 +107,7 @@ def class_warnings(counts: Mapping[str, int], places: Mapping[str, str]) -> list
         )
     elif len(fractions) > 5 and len(fractions) >= len(counts) / 2:
         found.append(
-            f"{places[fractions[0]]}: labels such as {fractions[0]} look like a score, which takes a regression. "
+            f"{places[fractions[0]]}: labels such as {fractions[0]} look like a score, for --config regression. "
             "As classes they have no order."
         )
     elif rows >= 10 and len(counts) > 0.8 * rows:

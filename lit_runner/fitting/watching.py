@@ -12,7 +12,7 @@ from lit_runner.loggers.tensorboard import RunTensorBoardLogger
 from lit_runner.loggers.wandb import start_wandb
 from lit_runner.report.page import render
 from lit_runner.report.runs import read_curves, read_run
-from lit_runner.runs.folder import METRICS, REPORT, RunFolder, RunRecord
+from lit_runner.runs.folder import METRICS, REPORT, TENSORBOARD, RunFolder, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def start_loggers(cli: TextCLI, folder: RunFolder, record: RunRecord, closing: E
     """`metrics.jsonl`, and W&B and TensorBoard where they are on. `closing` ends them."""
     loggers: list[Any] = [JsonlLogger(folder / METRICS, continues=True)]
     if cli.config.tensorboard:
-        loggers.append(board := RunTensorBoardLogger(folder.path, record.step))
+        loggers.append(board := RunTensorBoardLogger(folder / TENSORBOARD, record.step))
         closing.callback(board.finalize, "ended")
     config = cli.settings.flat | {"architecture": cli.model.model.config.to_diff_dict()}
     if wandb := start_wandb(cli.wandb, folder.path, Path(folder.name).name, record.id, config):

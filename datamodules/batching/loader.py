@@ -1,37 +1,23 @@
-"""Plan, share and pack, joined into the iterable that Lightning reads."""
+"""Plan, split and pack, joined into the iterable that Lightning reads."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from datamodules.batch import Batch, Example
+from datamodules.batch import Batch
+from datamodules.batching.examples import Examples
+from datamodules.batching.microbatches import split_microbatches
 from datamodules.batching.pack import pack
 from datamodules.batching.plan import Plan, derive_seed
 from datamodules.batching.shapes import Shape, Shapes, choose_shapes
-from datamodules.batching.share import share
-from datamodules.workers import ordered_map
+from datamodules.batching.workers import ordered_map
 
-_SAMPLED_SHARES = 256
+_SAMPLED_MICROBATCHES = 256
 _SCANNED_AT_ONCE = 2**16
-
-
-class Examples(Protocol):
-    """A split with random access."""
-
-    def __len__(self) -> int: ...
-
-    def lengths(self, indices: np.ndarray) -> np.ndarray:
-        """`[len(indices), 2]`: the input tokens and the labels of each example."""
-
-    def longest(self) -> tuple[int, int]:
-        """The most input tokens and the most target tokens of any example."""
-
-    def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        """The examples as they are in `epoch`."""
 
 
 @dataclass
@@ -39,7 +25,7 @@ class StepLoader:
     """One device's batches, `accumulation` of them for every step.
 
     It holds no position: each pass starts at the step that `steps_done` gives. It is not a
-    `DataLoader`, so Lightning adds no sampler, which would fill uneven shares with repeats.
+    `DataLoader`, so Lightning adds no sampler, which would fill uneven microbatches with repeats.
     """
 
     dataset: Examples
@@ -77,11 +63,11 @@ class StepLoader:
 
     @property
     def _most_examples(self) -> int:
-        """The examples of a share, when all shares hold equally many."""
+        """The examples of a microbatch, when all hold equally many."""
         return math.ceil(min(self.plan.batch_size, self.plan.size) / self._parts)
 
-    def _shares(self, lengths: np.ndarray) -> list[list[int]]:
-        return share(lengths.sum(axis=1), self._parts, self._most_examples if self.static_shapes else None)
+    def _split(self, lengths: np.ndarray) -> list[list[int]]:
+        return split_microbatches(lengths.sum(axis=1), self._parts, self._most_examples if self.static_shapes else None)
 
     @cached_property
     def shapes(self) -> Shapes | None:
@@ -89,12 +75,11 @@ class StepLoader:
         if not self.static_shapes:
             return None
         worst = Shape(self._most_examples, *self.dataset.longest())
-        steps = min(self.plan.steps_per_epoch, math.ceil(_SAMPLED_SHARES / self._parts))
+        steps = min(self.plan.steps_per_epoch, math.ceil(_SAMPLED_MICROBATCHES / self._parts))
         sample = []
         for step in np.linspace(0, self.plan.steps_per_epoch - 1, steps).astype(np.int64).tolist():
-            # A class is a label, and takes no slot.
-            lengths = np.minimum(self.dataset.lengths(self.plan.examples(0, step)), worst[1:])
-            sample += [lengths[places] for places in self._shares(lengths) if places]
+            lengths = self.dataset.sizes(self.plan.examples(0, step), 0)[:, :2]
+            sample += [lengths[places] for places in self._split(lengths) if places]
         return choose_shapes(sample, worst, self.packing, self.hidden_size)
 
     def heaviest_steps(self, steps: int) -> set[tuple[int, int]]:
@@ -105,7 +90,7 @@ class StepLoader:
             end = min(self.steps_per_epoch, steps - epoch * self.steps_per_epoch)
             for first in range(0, end, stride):
                 indices = replace(self.plan, batch_size=size * stride).examples(epoch, first // stride)
-                lengths = self.dataset.lengths(indices[: (end - first) * size])
+                lengths = self.dataset.sizes(indices[: (end - first) * size], epoch)[:, :2]
                 starts = np.arange(0, len(lengths), size)
                 sums, longest = np.add.reduceat(lengths, starts), np.maximum.reduceat(lengths, starts)
                 for measure, values in enumerate([sums.sum(axis=1), *sums.T, *longest.T]):
@@ -116,20 +101,21 @@ class StepLoader:
     def batches(self, epoch: int, step: int) -> list[Batch]:
         """This device's batches for one step."""
         indices = self.plan.examples(epoch, step)
-        lengths = self.dataset.lengths(indices)
-        shares = self._shares(lengths)
+        sizes = self.dataset.sizes(indices, epoch)
+        lengths = sizes[:, :2]
+        parts = self._split(lengths)
         step_places = indices.tolist() if self.plan.seed is None else list(range(len(indices)))
         batches = []
-        for part in range(self.rank, len(shares), self.world_size):
-            chosen = shares[part] or [int(lengths.sum(axis=1).argmin())]
+        for part in range(self.rank, len(parts), self.world_size):
+            chosen = parts[part] or [int(lengths.sum(axis=1).argmin())]
             batch = pack(
                 self.dataset.take(indices[chosen], epoch),
                 self.pad_id,
                 packing=self.packing,
                 shapes=self.shapes,
-                filler=not shares[part],
-                step_targets=int(lengths[:, 1].sum()),
-                places=[step_places[at] for at in shares[part]],
+                filler=not parts[part],
+                step_targets=max(1, int(sizes[:, 2].sum())),
+                places=[step_places[at] for at in parts[part]],
                 step_places=step_places,
                 seed=derive_seed(self.plan.seed or 0, "dropout", epoch, step, part),
             )

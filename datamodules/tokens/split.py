@@ -1,12 +1,13 @@
-"""What a user should know about a split before training on it."""
+"""A split that is ready to use, and what a user should know about it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from datamodules.loader import Examples
-from datamodules.sources.reader import Account
+from datamodules.batching.examples import Examples
+from datamodules.sources.reader import ReadReport
 from datamodules.tokens.cache import Stored, Summary
 
 
@@ -22,7 +23,7 @@ class Split:
 
     examples: Examples
     stored: list[Stored]
-    accounts: list[Account]
+    accounts: list[ReadReport]
 
     @property
     def files(self) -> list[str]:
@@ -35,21 +36,28 @@ class Split:
         return Summary.total(part.summary for part in self.stored)
 
 
-def shared_rows(train: Split, other: Split) -> int:
-    """How many rows of `other` have an input that is also trained on."""
+def shared_rows(train: Split, other: Split) -> int | None:
+    """How many rows of `other` have an input that is also trained on. None for a split that is not made of rows."""
 
     def hashes(split: Split) -> list[np.ndarray]:
         batches = [batch for part in split.stored for batch in part.batches]
         return [batch["input_hash"].to_numpy() for batch in batches if "input_hash" in batch.schema.names]
 
     if not (theirs := hashes(other)):
-        return 0
+        return None
     distinct, counts = np.unique(np.concatenate(theirs), return_counts=True)
     seen = np.zeros(len(distinct), dtype=bool)
     for ours in hashes(train):
         nearest = distinct.searchsorted(ours).clip(max=len(distinct) - 1)
         seen[nearest[distinct[nearest] == ours]] = True
     return int(counts[seen].sum())
+
+
+def percentiles(counts: Counter[str]) -> str:
+    """Lengths, in words."""
+    lengths, frequencies = np.array(sorted((int(length), count) for length, count in counts.items())).T
+    at = frequencies.cumsum().searchsorted(np.array([0.5, 0.9, 0.99]) * frequencies.sum())
+    return "50% up to {:,}, 90% up to {:,}, 99% up to {:,}, longest {:,}".format(*lengths[at], lengths[-1])
 
 
 def unknown_characters(summary: Summary, most: int = 20) -> str:
@@ -59,7 +67,7 @@ def unknown_characters(summary: Summary, most: int = 20) -> str:
     return " ".join(shown) + (f" and {more} more" if more > 0 else "")
 
 
-def reading_warnings(name: str, account: Account) -> list[str]:
+def reading_warnings(name: str, account: ReadReport) -> list[str]:
     """What the reader guessed or skipped."""
     found = list(account.warnings)
     if account.skipped:

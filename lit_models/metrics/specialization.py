@@ -15,9 +15,9 @@ from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from lit_models.architectures.masks import padding_mask
 from lit_models.errors import ModelError
 from lit_models.loading.vocabulary import T5_FAMILY
-from lit_models.masks import padding_mask
 from lit_models.metrics import take
 
 # Maps are built this many entries at a time: all 144 of a base model at 512 tokens take 150 MB,

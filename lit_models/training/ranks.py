@@ -1,4 +1,4 @@
-"""What ranks ask each other at every step, asked between their hosts.
+"""What ranks tell each other, between their hosts.
 
 Lightning votes and broadcasts through the devices, and reads the answer. The host then waits for all the
 work that it has queued, and the device idles while the next step is launched.
@@ -12,12 +12,23 @@ from typing import Any
 import torch
 import torch.distributed
 from lightning import Trainer
+from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from lit_models.training import lightning_internals
 
 log = logging.getLogger(__name__)
 
 _JOIN_TIMEOUT = timedelta(minutes=1)
 _VOTE_TIMEOUT = timedelta(hours=4)  # A host waits for as long as another one compiles or saves.
+
+
+def from_all_ranks(value: Any, trainer: Trainer | Strategy) -> list[Any]:
+    """Each rank's `value`, in order of rank. All ranks must call this. Lightning gathers only tensors."""
+    values = [value] * getattr(trainer, "world_size", 1)
+    if len(values) > 1:
+        torch.distributed.all_gather_object(values, value)
+    return values
 
 
 def host_vote(decision: bool, all: bool = True, group: Any = None) -> bool:
@@ -61,4 +72,4 @@ def vote_on_hosts(trainer: Trainer) -> None:
     vars(strategy).update(
         reduce_boolean_decision=partial(host_vote, group=group), broadcast=partial(_broadcast, group=group)
     )
-    vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = stop_on_sigterm
+    lightning_internals.replace_sigterm_check(trainer, stop_on_sigterm)

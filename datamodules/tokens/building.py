@@ -1,0 +1,41 @@
+"""From a source's records to its entry in the token cache."""
+
+import inspect
+import marshal
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from tqdm import tqdm
+
+from datamodules.batching.workers import ordered_map
+from datamodules.sources.reader import Record
+from datamodules.tokens.cache import Encoded
+from datamodules.tokens.tokenizing import in_runs
+
+Encoder = Callable[[Sequence[Record]], Encoded]
+
+
+def own_code(classes: Iterable[type]) -> list[str]:
+    """For the cache's key: the code of a user's classes, whose reading may change under one name."""
+    theirs = [each for each in classes if not each.__module__.startswith(("datamodules.", "lightning.", "builtins"))]
+    try:
+        return [inspect.getsource(each) for each in theirs]
+    except (OSError, TypeError):  # A class from a notebook or a prompt has no file.
+        methods = (value for each in theirs for value in vars(each).values() if inspect.isfunction(value))
+        return [marshal.dumps(method.__code__, 2).hex() for method in methods]
+
+
+def encoded_runs(
+    split: str, records: Iterable[Record], encode: Encoder, is_held_out: Callable[[Record], bool], workers: int
+) -> Iterator[tuple[Encoded | None, ...]]:
+    """Runs of records, tokenised: those that are kept, and those that are held out."""
+
+    def encode_both(run: list[Record]) -> tuple[Encoded | None, ...]:
+        sides: tuple[list[Record], ...] = ([], [])
+        for record in run:
+            sides[is_held_out(record)].append(record)
+        return tuple(encode(side) if side else None for side in sides)
+
+    pause = 0.1 if sys.stderr.isatty() else 30  # A log file gets every redrawing.
+    shown = tqdm(records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False, mininterval=pause)
+    return ordered_map(encode_both, in_runs(shown), workers)

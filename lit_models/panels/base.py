@@ -1,0 +1,46 @@
+"""What a panel has to say."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+
+@dataclass
+class Table:
+    """Rows of text and numbers. One that has a `name` is logged under it, and folded away in the report."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[Any]]
+    name: str | None = None
+
+
+class Panel:
+    """Made from rows of plain values, which a run keeps for each validation."""
+
+    key: ClassVar[str]
+    """Where those rows are in `samples/step-N.json`."""
+    title: ClassVar[str]
+    image: ClassVar[str]
+    """The name that its figure is logged under."""
+    table_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, rows: list[list[Any]]) -> None:
+        self.rows = rows
+
+    @classmethod
+    def row(cls, record: dict[str, Any]) -> list[Any]:
+        """What to keep of a validation record."""
+        raise NotImplementedError
+
+    @classmethod
+    def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
+        """Rows in a bounded form that does not depend on their order. It may be merged again."""
+        raise NotImplementedError
+
+    def figure(self) -> Any:
+        """A matplotlib figure."""
+        raise NotImplementedError
+
+    def tables(self) -> list[Table]:
+        """What goes with the figure."""
+        return []

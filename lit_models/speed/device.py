@@ -1,0 +1,67 @@
+"""How a module's model runs on its device: recomputation, kernels, compiling, and the seed of dropout."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.batch import Batch
+from lit_models.errors import ModelError
+from lit_models.speed.compiling import compile_blocks, compiled_loss
+from lit_models.speed.host_dropout import use_host_dropout
+
+
+def recompute_activations(model: Any) -> None:
+    """Turn gradient checkpointing on."""
+    if not model.supports_gradient_checkpointing:
+        raise ModelError(f"A {model.config.model_type} model does not support --model.gradient_checkpointing.")
+    # The method was renamed within transformers 5, and its old name warns.
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": False})
+    model.disable_input_require_grads()  # Only the reentrant kind needs that hook, and it breaks graphs.
+
+
+def seed_dropout(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` also formats a stack trace for each backend that is not in use, which takes a millisecond."""
+    if device.type not in ("cpu", "cuda"):
+        torch.manual_seed(seed)
+        return
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+class Execution:
+    """The switches that change a module's speed and never its maths."""
+
+    def __init__(self) -> None:
+        self._compiles_step = False
+        self._had_cudnn: bool | None = None
+
+    def configure(self, model: Any, device_type: str, packs: bool, compiles: bool, sharded: bool) -> None:
+        """Fit the model to its device. The parity tests cover the CPU's dropout for the families that pack."""
+        use_host_dropout(model, on=device_type == "cpu" and packs)
+        self._compiles_step = compiles and not sharded and device_type != "neuron"
+        if compiles and not self._compiles_step:
+            compile_blocks(model)
+
+    def training_loss(self, module: Any, batch: Batch, place: int) -> Tensor:
+        """The module's, for the batch at `place` within its step."""
+        if self._compiles_step:
+            return compiled_loss(type(module).training_loss, module, batch, place)
+        return module.training_loss(batch)
+
+    def choose_attention(self, batch: Batch) -> None:
+        """Keep SDPA from cuDNN while shapes vary: recent GPUs prefer it, and it plans each shape for about 0.4 s.
+
+        The switch is global and not a context, so that recomputation in the backward pass finds it as it was.
+        """
+        if self._had_cudnn is None:
+            self._had_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+        torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn and batch.static)
+
+    def restore(self) -> None:
+        """Leave that switch as it was found."""
+        if self._had_cudnn is not None:
+            torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn)
+            self._had_cudnn = None

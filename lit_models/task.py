@@ -1,0 +1,35 @@
+"""What a module declares itself to be. The runner and the callbacks know a task by nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lit_models.handlers import Handler
+from lit_models.handlers.text import TextHandler
+from lit_models.panels import Panel
+
+Prediction = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A module's `spec`.
+
+    Attributes:
+        name: That of its config, and its name in a model folder.
+        title: Heads its model card.
+        scores: Each one's name without `eval_`, and whether its "max" or its "min" is best. The first
+            picks the best checkpoint, and without any the loss does.
+        label_kinds: Those of the data modules that it goes with.
+        handler: Serves its model folder.
+        panels: What its report and its dashboard show of each validation.
+        measures_heads: Whether it logs head specialization without being asked.
+    """
+
+    name: str = "text-to-text"
+    title: str = "Text to text"
+    scores: Mapping[str, str] = field(default_factory=dict)
+    label_kinds: tuple[str, ...] = ("text", "spans")
+    handler: type[Handler] = TextHandler
+    panels: tuple[type[Panel], ...] = ()
+    measures_heads: bool = False

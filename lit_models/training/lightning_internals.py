@@ -1,0 +1,60 @@
+"""All that reaches into Lightning's private parts, and the reason that its minor version is pinned."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lightning import Trainer
+from torch.optim import Optimizer
+
+
+def seek(trainer: Trainer, step: int, epoch_steps: int) -> None:
+    """Set Lightning's counters as if `step` steps had just been run with today's accumulation.
+
+    The counters in a checkpoint count batches, so they are wrong once accumulation changes, and
+    what Lightning makes of them depends on the hook that saved them: it can skip a validation or
+    lose an epoch.
+    """
+    epochs, into_epoch = divmod(step, epoch_steps)
+    loop = trainer.fit_loop.epoch_loop
+    optimizer_progress = loop.automatic_optimization.optim_progress.optimizer.step
+    for progress in (trainer.fit_loop.epoch_progress, loop.batch_progress, optimizer_progress):
+        progress.reset()
+    trainer.fit_loop.epoch_progress.increment_by(epochs)
+    loop.batch_progress.total.increment_by(step * trainer.accumulate_grad_batches)
+    loop.batch_progress.current.increment_by(into_epoch * trainer.accumulate_grad_batches)
+    optimizer_progress.increment_by(step)
+    loop._batches_that_stepped = step
+
+
+def enter_mid_epoch(trainer: Trainer) -> None:
+    """Keep Lightning from zeroing the batch counter that `seek` set, as it does when an epoch starts."""
+    loop = trainer.fit_loop.epoch_loop
+    if loop.batch_progress.current.ready:
+        loop._restarting = True
+        loop._batches_that_stepped -= 1  # A restarting loop adds one.
+
+
+def validate_before_training(trainer: Trainer, wanted: bool) -> None:
+    """Lightning has no validation before the first step but its sanity check, here over the whole split."""
+    trainer.num_sanity_val_steps = math.inf if wanted else 0
+
+
+def checkpoint_of(trainer: Trainer) -> dict[str, Any]:
+    """`Trainer.save_checkpoint` holds a second copy in memory, is not atomic, and swallows a PermissionError."""
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+
+
+def cluster_of(trainer: Trainer) -> Any:
+    """The cluster environment, which a single-device strategy does not keep."""
+    return trainer._accelerator_connector.cluster_environment
+
+
+def replace_sigterm_check(trainer: Trainer, check: Callable[[], None]) -> None:
+    """Before each batch, the loop broadcasts a flag through the device and reads it back."""
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = check  # type: ignore[method-assign]
+
+
+def allow_clipping(optimizer: Optimizer) -> None:
+    """A fused optimiser offers to unscale gradients itself, and in mixed precision Lightning then refuses to clip."""
+    optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]

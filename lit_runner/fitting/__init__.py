@@ -1,0 +1,1 @@
+"""The parts of `fit`: what it checks first, where it is watched, and what it leaves."""
