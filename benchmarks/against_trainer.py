@@ -22,11 +22,12 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.ablations import ABLATIONS
 from benchmarks.contestants import Workload
 from benchmarks.random_models import build_from_config
 from benchmarks.workloads import ON_CPU, ON_GPU, rehearsal, tokenizer_texts, write_sample
 
-_MODES = ["eager", "compiled"]
+_MODES = ["eager", "compiled", "ablations"]
 Pair = tuple[str, str]
 """The names of lit-text's side and of the Trainer's."""
 
@@ -131,7 +132,7 @@ def compare(name: str, workload: Workload, pairs: list[Pair], options: argparse.
     return [f"Generation, {pairs[0][1]}: {same}" + caveat * bool(random_weights)]
 
 
-def _comparisons(workload: Workload, modes: list[str]) -> Iterator[tuple[Workload, list[Pair]]]:
+def _comparisons(name: str, workload: Workload, modes: list[str]) -> Iterator[tuple[Workload, list[Pair]]]:
     if "eager" in modes:
         yield workload, [("lit-text", "default")]
         if workload.grouped_steps:
@@ -139,13 +140,15 @@ def _comparisons(workload: Workload, modes: list[str]) -> Iterator[tuple[Workloa
     if "compiled" in modes and workload.compiles:
         # A CUDA graph is recorded the second time that its shape comes.
         yield replace(workload, warm_up=2), [("lit-text compiled", "default"), ("lit-text compiled", "compiled")]
+    if "ablations" in modes and (tried := [each for each, (case, *_) in ABLATIONS.items() if case == name]):
+        yield workload, [("lit-text", f"lit-text without {each}") for each in tried]
 
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, help="The folder of the public data sets. Without it the text is made up.")
     parser.add_argument("--only", nargs="+", choices=list(ON_CPU | ON_GPU), help="The cases to run.")
-    parser.add_argument("--modes", nargs="+", choices=_MODES, default=_MODES, help="How lit-text's side runs.")
+    parser.add_argument("--modes", nargs="+", choices=_MODES, default=_MODES[:2], help="How lit-text's side runs.")
     parser.add_argument("--repeats", type=int, default=3, help="Timed passes of each side.")
     parser.add_argument("--from_config", action="store_true", help="Build models with random weights, with no hub.")
     parser.add_argument("--gpu_cases", action="store_true", help="Without a GPU, rehearse its cases on tiny models.")
@@ -186,7 +189,7 @@ def main() -> None:
     remarks: list[str] = []
     try:
         for name, workload in options.cases.items():
-            for comparison in _comparisons(workload, options.modes):
+            for comparison in _comparisons(name, workload, options.modes):
                 remarks += compare(name, *comparison, options, peak)
     except FileNotFoundError as error:
         raise SystemExit(f"{error.filename} is missing. docs/results.md lists the files of --data.") from None

@@ -17,6 +17,8 @@ from typing import Any
 import torch
 import transformers as hf
 
+from benchmarks.ablations import turn_off
+
 _LR, _WEIGHT_DECAY, _CLIP = 1e-4, 0.01, 1.0
 _NEW_TOKENS = 128
 
@@ -190,6 +192,8 @@ if __name__ == "__main__":
     side, fields, sample_file, chosen_precision, *more = sys.argv[1:]
     given = Workload(**json.loads(fields)), Path(sample_file), Path(tempfile.mkdtemp(dir=Path(sample_file).parent))
     if side.startswith("lit-text"):
-        run_lit_text(*given, chosen_precision, [f"--model.compile={side != 'lit-text'}", *more])
+        if without := side.partition(" without ")[2]:
+            turn_off(without)
+        run_lit_text(*given, chosen_precision, [f"--model.compile={side == 'lit-text compiled'}", *more])
     else:
         run_trainer(*given, chosen_precision, compiles=side == "compiled")

@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 
 STATE_KEY = "BestCheckpoint"
 # Runs from before directions were declared keep the highest of any score. For these that is surely wrong.
-_ERROR_NAME = re.compile(r"(?i)(^|[_/])(r?ms?l?e|s?map?e|[wct]er|nll|ppl|ece|brier)($|_)|err|perplex|dist|entropy|cost")
+_ERROR_NAME = re.compile(
+    r"(?i)(^|[_/])(r?ms?l?e|s?map?e|[wct]er|nll|ppl|ece|brier|err(ors?)?|perplexity|dist(ance)?|entropy|cost)($|_)"
+)
 _WITHOUT_VALIDATION = "train_epoch_loss"
 
 
@@ -117,7 +119,7 @@ class BestCheckpoint(Checkpoint):
         self.keep = keep
         self.monitor = monitor
         self.patience = patience
-        self.mode = mode
+        self.mode: str | None = mode
         self.best: Score | None = None
         self.after_save: list[Callable[[int], None]] = []
         self._stalled = 0
@@ -149,7 +151,6 @@ class BestCheckpoint(Checkpoint):
         return self.patience is not None and state.get("stalled", 0) >= self.patience
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Settle the folder and the metric."""
         self.dirpath = self.dirpath or Path(trainer.default_root_dir) / "checkpoints"
         self.monitor = self.monitor or (pl_module.monitor if isinstance(pl_module, TextModule) else "eval_loss")
         declared = pl_module.mode_of(self.monitor) if isinstance(pl_module, TextModule) else None
@@ -167,7 +168,6 @@ class BestCheckpoint(Checkpoint):
     # When to save.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Start the clock."""
         self._saved_at = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
@@ -189,7 +189,6 @@ class BestCheckpoint(Checkpoint):
         return self.every_n_steps is not None and self._step % self.every_n_steps == 0
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Judge and save."""
         if trainer.state.fn != "fit" or (trainer.sanity_checking and not self._validation_due):
             return
         if self.monitor not in trainer.callback_metrics:
@@ -249,11 +248,8 @@ class BestCheckpoint(Checkpoint):
         numbered = self.keep != 0 and (self.every_n_steps is None or self._on_schedule())
         is_best = self.best is not None and self.best.step == step
         # The best comes after the last: a kill between them is mended from last.ckpt on resume.
-        first, *copies = [
-            self._path(name)
-            for name, wanted in ((f"step-{step}", numbered), ("last", True), ("best", is_best))
-            if wanted
-        ]
+        wanted = {f"step-{step}": numbered, "last": True, "best": is_best}
+        first, *copies = [self._path(name) for name in wanted if wanted[name]]
         with atomic.replacing(first) as file:
             torch.save(checkpoint, file)
         for path in copies:
@@ -310,17 +306,12 @@ class BestCheckpoint(Checkpoint):
         best = _own_score(best_path) if source.parent.resolve() == best_path.parent.resolve() else None
         if recorded and (best is None or best.step < recorded.step):
             candidates = (source, source.with_name("best.ckpt"), source.with_name(f"step-{recorded.step}.ckpt"))
-            if found := next(
-                (path for path in candidates if (own := _own_score(path)) and own.step == recorded.step), None
-            ):
+            if found := next((at for at in candidates if (own := _own_score(at)) and own.step == recorded.step), None):
                 atomic.copy_file(found, best_path)
                 best = recorded
             else:
-                log.warning(
-                    "The best checkpoint, of step %d, is not beside %s. The best is chosen anew from here.",
-                    recorded.step,
-                    source,
-                )
+                lost = f"The best checkpoint, of step {recorded.step}, is not beside {source}"
+                log.warning("%s. The best is chosen anew from here.", lost)
         if source.resolve() != last_path.resolve():
             atomic.copy_file(source, last_path)
         return best

@@ -12,11 +12,7 @@ from lit_models.training.ranks import from_all_ranks
 
 
 class PredictionWriter(Callback):
-    """Writes what `predict` or `test` gives, batch by batch. The file appears only when it is whole.
-
-    Attributes:
-        count: The rows written by the latest run.
-    """
+    """Writes what `predict` or `test` gives, and keeps the `count` of rows. The file appears only when it is whole."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -27,7 +23,6 @@ class PredictionWriter(Callback):
         self._next_index = 0
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Open the file."""
         self.count, self._waiting, self._next_index = 0, {}, 0
         if trainer.is_global_zero:
             self._file = self._closing.enter_context(atomic.replacing(self.path))
@@ -52,11 +47,9 @@ class PredictionWriter(Callback):
                 raise atomic.save_error(self.path, error) from error
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        """Write a test batch."""
         self.on_predict_batch_end(trainer, pl_module, outputs["predictions"])
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Put the file in its place."""
         for index in sorted(self._waiting):  # A module of the user's own may skip an index, or come back to one.
             self._write(self._waiting.pop(index))
         self._file = None

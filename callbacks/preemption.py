@@ -89,7 +89,7 @@ class Preemption(Callback):
         """A validation can outlast the grace period, so it is not waited for."""
         self._stop_if_asked(trainer, validation_due=True)
 
-    on_test_batch_start = on_predict_batch_start = on_validation_batch_start  # type: ignore[assignment]
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A signal during the last step still has to end the process."""

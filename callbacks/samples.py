@@ -3,12 +3,13 @@
 import io
 import json
 import logging
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 
 from callbacks import atomic
 from lit_models import ModelError, TextModule
@@ -68,22 +69,17 @@ class Samples(Callback):
         self._worst: list[Prediction] = []
         self._panels: dict[type[Panel], list[list[Any]]] = {}
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Have the module predict while it validates."""
-        assert isinstance(pl_module, TextModule)
+    def setup(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
         pl_module.shows_samples = stage == "fit"
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Choose the examples. The first ones of a sorted file would be all of one kind."""
-        assert isinstance(pl_module, TextModule)
         size = len(getattr(trainer.val_dataloaders, "dataset", ()))  # Lightning takes any iterable.
         spread = pl_module.samples_every_batch and size > self.examples
         self._places = set(np.linspace(0, (size if spread else self.examples) - 1, self.examples).astype(int).tolist())
         self._followed, self._worst, self._panels = [], [], {panel: [] for panel in pl_module.spec.panels}
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        """Keep what is wanted of this device's batch."""
-        assert isinstance(pl_module, TextModule)
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
         if not pl_module.shows_samples:
             return
         records = [record | {"score": pl_module.closeness(record)} for record in outputs["predictions"] or ()]
@@ -94,9 +90,8 @@ class Samples(Callback):
             if len(rows) % _MERGE_EVERY < len(records) < len(rows):
                 rows[:] = panel.merged(rows)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Join what the devices have kept, and show it."""
-        assert isinstance(pl_module, TextModule)
         if not (pl_module.shows_samples and pl_module.validation_counts):
             return
         by_rank = from_all_ranks([self._followed, self._worst, *self._panels.values()], trainer)
@@ -118,7 +113,7 @@ class Samples(Callback):
             log.warning("Could not show the samples of step %d: %s", step, error)
 
 
-def _log(loggers: list[MediaLogger], followed: list[Any], panels: list[Panel], step: int) -> None:
+def _log(loggers: Sequence[MediaLogger], followed: list[Any], panels: list[Panel], step: int) -> None:
     from PIL import Image
 
     tables = [Table("", COLUMNS, [[record[name] for name in COLUMNS] for record in followed], "samples")]

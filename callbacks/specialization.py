@@ -76,15 +76,12 @@ class Specialization(Callback):
         self.dirpath = dirpath
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Have the module watch its heads."""
         if not isinstance(pl_module, Seq2SeqModule):
             raise ModelError("The Specialization callback needs a T5 module.")
         if pl_module.head_meter is None and not pl_module.spec.measures_heads:
             pl_module.watch_heads(self.examples)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Log and draw what the validation measured."""
-        assert isinstance(pl_module, Seq2SeqModule)
+    def on_validation_end(self, trainer: Trainer, pl_module: Seq2SeqModule) -> None:
         summary, step = pl_module.head_summary, pl_module.steps_done
         if summary is None or not pl_module.validation_counts:
             return

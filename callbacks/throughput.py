@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 
 from datamodules.batch import Batch
 from lit_models import TextModule
@@ -28,24 +28,20 @@ class Throughput(Callback):
         self._since = time.perf_counter()
         self._paused_at: float | None = None
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Start the clock."""
+    def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         self._since, self._paused_at = time.perf_counter(), None
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Pause the clock."""
+    def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         self._paused_at = time.perf_counter()
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        """Let the clock run again."""
+    def on_train_batch_start(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
         if self._paused_at is not None:
             self._since, self._paused_at = self._since + time.perf_counter() - self._paused_at, None
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: TextModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         """Count a batch, and log at the end of a step that logs."""
-        assert isinstance(pl_module, TextModule)
         self._examples += len(batch.examples)
         self._tokens += batch.tokens
         self._slots += batch.slots

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 
 from lit_models import TextModule
 from lit_models.speed.fixed_generation import buffer_widths
@@ -46,31 +46,23 @@ def compile_bound(trainer: Trainer, module: TextModule) -> int:
 
 
 class XLACompiles(Callback):
-    """Logs `xla_compiles` with `train_loss`, and warns once it passes what the run should need.
-
-    Attributes:
-        bound: The most compiles that the run should need, known before its first step.
-    """
+    """Logs `xla_compiles` with `train_loss`, and warns once it passes the `bound` of what the run should need."""
 
     def __init__(self) -> None:
         self.bound = self._before = 0
         self._warned = False
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Leave out what this process compiled before."""
         self._before = compiles_so_far()
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Say what to expect."""
-        assert isinstance(pl_module, TextModule)
+    def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         self.bound = compile_bound(trainer, pl_module)
         log.info("XLA compiles each graph when it first meets it: at most %d in this run.", self.bound)
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: TextModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        """Log at the end of a step that logs."""
-        assert isinstance(pl_module, TextModule)
         if not pl_module.step_logs or (batch_idx + 1) % trainer.accumulate_grad_batches:
             return
         compiles = compiles_so_far() - self._before

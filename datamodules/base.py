@@ -218,6 +218,8 @@ class TextDataModule(LightningDataModule):
             names = f"--model {type(model).__name__} does not go with --data {type(self).__name__}"
             raise DataError(f"{names}. Start from the task's own config.")
         needs = self._needs = model.needs()
+        if stage != "fit" and not needs.input_format:
+            self._needs = replace(needs, input_format=needs.base_format)
         if self.tokenizer is None:
             self.tokenizer = model.tokenizer
         if self.packing and needs.unpacked_type:
@@ -226,7 +228,7 @@ class TextDataModule(LightningDataModule):
         self.max_input_length = min(self.max_input_length, needs.max_positions)
         if self.max_target_length is not None:
             self.max_target_length = min(self.max_target_length, needs.max_positions)
-        if (before := needs.input_format.get("prefix", needs.base_prefix or self.prefix)) != self.prefix:
+        if (before := needs.input_format.get("prefix", needs.base_format.get("prefix") or self.prefix)) != self.prefix:
             self._warn([f"The model was trained with the prefix {before!r}, and --data.prefix is now {self.prefix!r}."])
         model.take_input_format(self.input_format())
         self.labels.connect(model, stage)
@@ -377,12 +379,19 @@ class TextDataModule(LightningDataModule):
             "the length of an epoch": self.steps_per_epoch,
         }
         val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
-        return {"plan": plan, "val": val, "column_names": self.column_names}
+        return {"plan": plan, "val": val, "column_names": self.column_names, "special_as_text": self._special_as_text()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Refuse to continue a run on another plan."""
+        """Tokenise as the checkpoint's run did, and refuse to continue it on another plan."""
         self.column_names = self.column_names or state_dict["column_names"]
-        if self.trainer is not None and self.trainer.state.fn == "fit":
+        if self.trainer is None or not (stage := self.trainer.state.fn):
+            return
+        # Lightning reads a checkpoint after `setup`, and its model may have had other tokens.
+        if (as_text := state_dict.get("special_as_text", [])) != self._special_as_text():
+            cast(Model, self.trainer.lightning_module).take_input_format({"special_as_text": as_text})
+            self.splits, self._entries, self._loaded = {}, {}, set()
+            self.setup(stage)
+        if stage == "fit":
             self.require_same_plan(state_dict)
 
     def require_same_plan(self, state_dict: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ class Needs:
         ordered_validation: Whether it shows the first batch of a validation, which must then not be sorted.
         extra_token_ids: Special tokens that the user has added.
         input_format: The one that it has been given or has from a checkpoint, if any.
-        base_prefix: The prefix that its pretrained model was trained with.
+        base_format: The one that its pretrained model was trained with, if lit-text wrote that.
     """
 
     unpacked_type: str | None = None
@@ -38,7 +38,7 @@ class Needs:
     ordered_validation: bool = False
     extra_token_ids: frozenset[int] = frozenset()
     input_format: dict[str, Any] = field(default_factory=dict)
-    base_prefix: str = ""
+    base_format: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -58,7 +58,6 @@ class Example:
     token_labels: np.ndarray | None = None
 
     def as_text(self) -> dict[str, Any]:
-        """The text, as output files show it."""
         return text_fields(self.text, self.pair, self.references)
 
 
@@ -112,7 +111,6 @@ class Rows:
     longest: int
 
     def to(self, device: torch.device, non_blocking: bool = False) -> Self:
-        """Move the tensors to `device`."""
         return _moved(self, device, non_blocking)
 
     def unpack(self, values: Tensor, fill: int = 0, pad_left: bool = False) -> tuple[Tensor, Tensor]:

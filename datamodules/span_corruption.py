@@ -1,5 +1,6 @@
 """Data for T5's span-corruption pretraining."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -44,12 +45,10 @@ class SpanCorruptionDataModule(TextDataModule):
         super().__init__(**kwargs)
         if not 0 < noise_density < 1:
             raise DataError(f"--data.noise_density must lie between 0 and 1, not {noise_density}.")
-        if not 1 <= mean_span_length < float("inf"):
+        if not 1 <= mean_span_length < math.inf:
             raise DataError(f"--data.mean_span_length must be at least 1, not {mean_span_length}.")
         sources = len(self.sources.given["train"])
-        if weights is not None and (
-            len(weights) != sources or not all(0 < weight < float("inf") for weight in weights)
-        ):
+        if weights is not None and (len(weights) != sources or not all(0 < each < math.inf for each in weights)):
             raise DataError(
                 f"--data.weights needs one positive number for each of the {sources} source(s) of --data.train, "
                 f"not {weights}."
@@ -70,7 +69,6 @@ class SpanCorruptionDataModule(TextDataModule):
 
     @cached_property
     def chunk_length(self) -> int:
-        """The raw tokens in one chunk."""
         return self.corruption.raw_length(self.max_input_length)
 
     def input_format(self) -> dict[str, Any]:
@@ -82,11 +80,9 @@ class SpanCorruptionDataModule(TextDataModule):
         return super().marks() | set(self.corruption.sentinels)
 
     def roles(self, split: str) -> list[Role]:
-        """The documents."""
         return [Role("input", DOCUMENT_NAMES, self.input_column, general=split == "predict")]
 
     def reader(self, split: str) -> Reader:
-        """A reader that passes over blank documents."""
         return Reader(self.roles(split), self.options, "keep" if split == "predict" else "skip")
 
     def shard_groups(self, split: str) -> list[list[Shard]]:
@@ -99,21 +95,13 @@ class SpanCorruptionDataModule(TextDataModule):
         for record in reader.records(shards):
             if isinstance(record.input, str) and normal_name(reader.account.columns.get("input", "")) == "input_ids":
                 record = record._replace(input=re.findall(r"[^\s,\[\]]+", record.input))
-            if isinstance(record.input, list):
-                odd = next(
-                    (
-                        t
-                        for t in record.input
-                        if not (t.isdecimal() and len(t) < 10 and int(t) < size) or int(t) in sentinels
-                    ),
-                    None,
+            ids = record.input if isinstance(record.input, list) else ()
+            if odd := [t for t in ids if not (t.isdecimal() and len(t) < 10 and int(t) < size) or int(t) in sentinels]:
+                reader.bad_row(
+                    record.place, f"{odd[0][:20]!r} is a sentinel, or no token id of a vocabulary of {size:,}"
                 )
-                if odd is not None:
-                    reader.bad_row(
-                        record.place, f"{odd[:20]!r} is a sentinel, or no token id of a vocabulary of {size:,}"
-                    )
-                    continue
-            yield record
+            else:
+                yield record
 
     def encoder(self, split: str) -> tuple[Encoder, object]:
         """The cached stream does not depend on the chunk length or the noise."""

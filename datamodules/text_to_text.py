@@ -42,7 +42,6 @@ class TextToTextDataModule(TextDataModule):
         self.prefix = prefix or ""
 
     def roles(self, split: str) -> list[Role]:
-        """An input and a target, which prediction does without."""
         return [
             Role("input", (self.input_names,), self.input_column, partners=_MORE_INPUT),
             Role(

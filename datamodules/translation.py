@@ -75,7 +75,6 @@ class TranslationDataModule(TextToTextDataModule):
         return super().input_format() | {"source_lang": self.source.short, "target_lang": self.target.short}
 
     def load(self, stage: str) -> None:
-        """Read and tokenise, with the languages set."""
         if self.tokenizer is not None:
             self._set_languages(self.tokenizer)
         super().load(stage)

@@ -242,7 +242,6 @@ class TextModule(LightningModule):
 
     @property
     def architecture(self) -> Any:
-        """The model's family."""
         if self._architecture is None:
             self._architecture = self.architecture_class.of(self.config)
         return self._architecture
@@ -270,7 +269,6 @@ class TextModule(LightningModule):
 
     @property
     def supports_packing(self) -> bool:
-        """Whether several examples may share a row."""
         return self.config.model_type in self.packed_types
 
     def takes_segments(self, batch: Batch) -> bool:
@@ -279,7 +277,6 @@ class TextModule(LightningModule):
 
     @property
     def max_positions(self) -> int:
-        """The longest sequence that the model can take."""
         return self.architecture.max_positions
 
     def configure_model(self) -> None:
@@ -311,7 +308,7 @@ class TextModule(LightningModule):
             ordered_validation=not self.samples_every_batch,
             extra_token_ids=frozenset(self.tokenizer.convert_tokens_to_ids(self.backbone.extra_tokens)),
             input_format=self.input_format,
-            base_prefix=self.backbone.input_format.get("prefix", ""),
+            base_format=self.backbone.input_format,
         )
 
     def take_input_format(self, input_format: dict[str, Any]) -> None:
@@ -338,7 +335,6 @@ class TextModule(LightningModule):
             lightning_internals.validate_before_training(self.trainer, True)
 
     def teardown(self, stage: str) -> None:
-        """Put torch's global switch back."""
         self._execution.restore()
 
     def _build_optimizer(self, steps_done: int = 0) -> tuple[Optimizer, LambdaLR]:
@@ -347,7 +343,6 @@ class TextModule(LightningModule):
         return self.optimization.build(self.model, self.total_steps, fused, steps_done)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        """The optimiser, with its schedule in optimiser steps."""
         optimizer, scheduler = self._build_optimizer()
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -398,7 +393,6 @@ class TextModule(LightningModule):
             self.losses.require_finite(self.trainer.strategy, self.global_step)
 
     def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        """Choose the attention kernels for this batch."""
         self._execution.choose_attention(batch)
 
     on_test_batch_start = on_predict_batch_start = on_validation_batch_start
@@ -421,7 +415,6 @@ class TextModule(LightningModule):
         return records
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        """Add a batch to the scores."""
         return {
             "predictions": self._evaluate(batch, self.shows_samples and (self.samples_every_batch or not batch_idx))
         }
@@ -472,11 +465,9 @@ class TextModule(LightningModule):
             self.report(scores)
 
     def on_validation_epoch_end(self) -> None:
-        """Log the `eval_` scores."""
         self._log_scores("eval")
 
     def on_test_epoch_end(self) -> None:
-        """Log the `test_` scores."""
         self._log_scores("test")
 
     # Checkpoints.

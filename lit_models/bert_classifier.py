@@ -73,7 +73,7 @@ class BertClassifier(EncoderModule):
         """Say what becomes of a trained head whose classes are not ours."""
         head, names = self.head_labels, self.label_names
         if self.backbone.saved or head is None or names is None or names == head:
-            return []
+            return super().review(examples)
         theirs, ours = (", ".join(each[:6]) + ", ..." * (len(each) > 6) for each in (head, names))
         if self.keeps_head:
             guessed = self.hparams.get("label_names") is None and names != [str(index) for index in range(len(head))]
@@ -87,7 +87,6 @@ class BertClassifier(EncoderModule):
         ]
 
     def build_model(self) -> Any:
-        """The model, with a head for the classes."""
         names = self.label_names = self.label_names or self.head_labels
         if names is None:
             raise ModelError(
@@ -98,7 +97,6 @@ class BertClassifier(EncoderModule):
         return self.build_with_head(names, "single_label_classification")
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
-        """Count accuracy, macro F1 and Matthews' correlation."""
         assert batch.labels is not None
         for name in ("acc", "f1", "mcc"):
             self.eval_metrics[name].update(outputs.argmax(dim=-1), batch.labels.cpu())

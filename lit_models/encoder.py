@@ -1,12 +1,13 @@
 """Encoders with a head, on packed batches."""
 
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from datamodules.batch import Batch
+from datamodules.batch import Batch, Example
 from lit_models.architectures import Encoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
@@ -37,6 +38,10 @@ class EncoderModule(TextModule):
                 "would be random. Train it with fit, and give that run's config.yaml as --config."
             )
 
+    def review(self, examples: Iterable[Example] | None) -> list[str]:
+        is_lost = self.has_sequence_head and not self.keeps_head and not self.backbone.saved
+        return [f"The head is new: that of {self.backbone.pretrained} was trained for another task."] * is_lost
+
     def build_with_head(self, names: list[str], problem_type: str) -> Any:
         """The model, with an output for each name."""
         config, keeps_head = self.config, self.keeps_head
@@ -54,7 +59,6 @@ class EncoderModule(TextModule):
 
     @staticmethod
     def output_layer(model: Any) -> nn.Linear:
-        """The last layer of the head."""
         return [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
 
     def forward(self, batch: Batch) -> Tensor:

@@ -1,6 +1,8 @@
 """Encoder-decoder models on packed batches: the loss, generation, and watching the heads."""
 
+import json
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,12 +16,15 @@ from datamodules.tokens.encoding import markup_ids
 from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
+from lit_models.handlers import Handler
+from lit_models.handlers.text import TextHandler
 from lit_models.loading import transformers_internals
-from lit_models.loading.generation import review_settings
+from lit_models.loading.checkpoints import KEY
+from lit_models.loading.generation import FORBIDS, review_settings
 from lit_models.metrics.specialization import HeadSummary, SpecializationMeter, head_distances
 from lit_models.speed.fixed_generation import generate_in_fixed_shapes
 from lit_models.speed.greedy import shrinking_greedy
-from lit_models.speed.output_head import losses_and_predictions, one_table_gradient, summed_cross_entropy
+from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
 from lit_models.task import Prediction, Task
 from lit_models.training.sharding import is_sharded
 
@@ -38,6 +43,11 @@ class Seq2SeqModule(TextModule):
     spec = Task()
     free_options: ClassVar[tuple[str, ...]] = ("max_new_tokens", "num_beams")
     entry_points = ("training_loss", "assess", "generate", "measure_heads")
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if vars(cls).keys() & {"task", "spec"} == {"task"}:  # Without a spec, the name decides the responses.
+            cls.spec = replace(cls.spec, handler=Handler.named_by({"task": cls.task}))
 
     def __init__(self, pretrained: str, max_new_tokens: int | None = None, num_beams: int = 1, **kwargs: Any) -> None:
         """Trains an encoder-decoder to write a text for each text.
@@ -96,6 +106,12 @@ class Seq2SeqModule(TextModule):
         if settings.decoder_start_token_id is None:
             settings.decoder_start_token_id = self.tokenizer.eos_token_id
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """What its run dropped of the pretrained model's generation settings stays dropped."""
+        super().on_load_checkpoint(checkpoint)
+        saved = json.loads(checkpoint[KEY]["backbone"]["generation_config"])
+        vars(self.model.generation_config).update({name: saved.get(name) for name in FORBIDS})
+
     def _encode(self, batch: Batch) -> Any:
         if self._encodings is None:
             return self.architecture.encode(self.model, batch.inputs, self.takes_segments(batch))
@@ -113,8 +129,8 @@ class Seq2SeqModule(TextModule):
     def _head_arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         """What a plain head is given, its weight and bias, and the labels."""
         assert batch.labels is not None
-        with one_table_gradient(self.model) as weight:
-            states = self.architecture.decode(*self._decoder_arguments(batch))
+        states = self.architecture.decode(*self._decoder_arguments(batch))
+        weight = self.model.get_output_embeddings().weight
         return states.flatten(0, 1), weight, self.architecture.head_bias(self.model), batch.labels.flatten()
 
     def training_loss(self, batch: Batch) -> Tensor:
@@ -148,23 +164,19 @@ class Seq2SeqModule(TextModule):
             encoder_outputs=BaseModelOutput(last_hidden_state=hidden), attention_mask=mask, **search
         )
 
-    @cached_property
-    def _markup_ids(self) -> set[int]:
-        """The tokenizer's own special tokens. Those that a user added, in this run or an earlier one, are text."""
-        return markup_ids(self.tokenizer)
-
     def serving_settings(self) -> dict[str, Any]:
-        """Also the tokens that `decode` leaves out."""
-        return super().serving_settings() | {"markup_ids": sorted(self._markup_ids)}
+        """Also the tokenizer's own special tokens, which are left out of a text."""
+        return super().serving_settings() | {"markup_ids": sorted(markup_ids(self.tokenizer))}
+
+    @cached_property
+    def _decoder(self) -> TextHandler:
+        return TextHandler(None, self.tokenizer, self.serving_settings())
 
     def decode(self, ids: Tensor) -> list[str]:
-        """The text of each row."""
-        size = len(self.tokenizer)  # A model may have more outputs than its tokenizer has tokens.
-        rows = ([index for index in row if index not in self._markup_ids and index < size] for row in ids.tolist())
-        return [self.tokenizer.decode(row, clean_up_tokenization_spaces=False) for row in rows]
+        """The text of each row, as it is served."""
+        return [self._decoder.decode(row) for row in ids.tolist()]
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
-        """The generated texts."""
         return [{"prediction": text} for text in self.decode(self.generate(batch))]
 
     # Head specialization.
@@ -177,13 +189,9 @@ class Seq2SeqModule(TextModule):
         """Add those examples of a batch that are among the first of their step or split."""
         assert self.head_meter is not None
         limit = self.head_meter.examples
-        chosen = [
-            example.input_ids for place, example in zip(batch.places, batch.examples, strict=True) if place < limit
-        ]
+        chosen = [each.input_ids for place, each in zip(batch.places, batch.examples, strict=True) if place < limit]
         width = batch.inputs.longest if batch.static else None
-        self.head_meter.update(
-            [head_distances(self.model, torch.tensor(ids, dtype=torch.long), width) for ids in chosen]
-        )
+        self.head_meter.update([head_distances(self.model, torch.tensor(ids).long(), width) for ids in chosen])
         if is_sharded(self.model):
             # Each run of the encoder gathers weights, so every device has to make as many.
             for _ in range(len(chosen), sum(place < limit for place in batch.step_places)):
@@ -205,12 +213,8 @@ class Seq2SeqModule(TextModule):
             self._encodings = None
 
     def take_training_scores(self) -> dict[str, float]:
-        """The specialization metric, if heads are watched."""
-        return (
-            {}
-            if self.head_meter is None
-            else {"specialization_metric": self.head_meter.take(self.trainer.strategy).value}
-        )
+        meter = self.head_meter
+        return {} if meter is None else {"specialization_metric": meter.take(self.trainer.strategy).value}
 
     def take_scores(self) -> dict[str, float]:
         """The task's scores, and the specialization metric if heads are watched."""

@@ -41,7 +41,6 @@ class T5MLM(Seq2SeqModule):
         self.eval_metrics["acc"] = Ratio()
 
     def setup(self, stage: str) -> None:
-        """Start watching the heads."""
         super().setup(stage)
         if self.specialization_examples and self.head_meter is None:
             try:
@@ -62,17 +61,11 @@ class T5MLM(Seq2SeqModule):
         words = {name: re.sub(r"<extra_id_\d+>", " ", record[name]) for name in ("prediction", "target")}
         return super().closeness(words) if words["target"].strip() else 0.0
 
-    def _with_sentinels(self, ids: list[int]) -> str:
-        """Decode up to the last end-of-sequence token: others may stand between documents."""
-        while ids and ids[-1] in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id):
-            ids.pop()
-        return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
-
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The spans, each after its sentinel. A chunk has no text of its own, so it is decoded too."""
-        predictions = [{"prediction": self._with_sentinels(ids[1:])} for ids in self.generate(batch).tolist()]
+        decode = SpanHandler(None, self.tokenizer, {}).decode  # It passes over a start token.
+        predictions = [{"prediction": decode(ids)} for ids in self.generate(batch).tolist()]
         for example, prediction in zip(batch.examples, predictions, strict=False):
             if example.target_ids is not None:
-                prediction["input"] = self._with_sentinels(example.input_ids.tolist())
-                prediction["target"] = self._with_sentinels(example.target_ids.tolist())
+                prediction.update(input=decode([0, *example.input_ids]), target=decode([0, *example.target_ids]))
         return predictions

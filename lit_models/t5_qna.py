@@ -31,18 +31,13 @@ class T5QnA(Seq2SeqModule):
             **kwargs: The options of `Seq2SeqModule`.
         """
         super().__init__(pretrained, **kwargs)
-        self.eval_metrics.update({"exact_match": Ratio(), "f1": Ratio(), "strict_match": Ratio()})
+        self.eval_metrics.update({name: Ratio() for name in T5QnA.spec.scores})
 
     def score(self, batch: Batch, outputs: Tensor) -> list[Prediction]:
         """Generate, and count SQuAD's exact match and F1, and the strict match."""
         predictions = self.predict(batch)
-        scores = [
-            answer_scores(each["prediction"], example.references)
-            for example, each in zip(batch.examples, predictions, strict=False)
-        ]
-        self.eval_metrics["exact_match"].update(sum(exact for exact, _ in scores), len(scores))
-        self.eval_metrics["f1"].update(sum(overlap for _, overlap in scores), len(scores))
-        pairs = zip(batch.examples, predictions, strict=False)
-        strict = sum(strict_match(each["prediction"], example.references) for example, each in pairs)
-        self.eval_metrics["strict_match"].update(strict, len(scores))
+        for example, each in zip(batch.examples, predictions, strict=False):
+            texts = each["prediction"], example.references
+            for name, score in zip(T5QnA.spec.scores, (*answer_scores(*texts), strict_match(*texts)), strict=True):
+                self.eval_metrics[name].update(score, 1)
         return predictions

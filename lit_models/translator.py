@@ -52,7 +52,6 @@ class Translator(Seq2SeqModule):
         settings.forced_bos_token_id = language if begins_targets else None
 
     def score(self, batch: Batch, outputs: Tensor) -> list[Prediction]:
-        """Generate, and count n-grams against the raw references."""
         predictions = self.predict(batch)
         texts = [each["prediction"] for each in predictions[: len(batch.examples)]]
         for name in ("bleu", "chrf"):

@@ -4,7 +4,7 @@ import inspect
 from typing import Any, NoReturn
 
 import yaml
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from callbacks import BestCheckpoint
@@ -13,9 +13,11 @@ from lit_models import TextModule
 from lit_runner import arguments
 from lit_runner.errors import UsageError, exit_status
 from lit_runner.loggers.wandb import WandbOptions
-from lit_runner.runs.settings import Settings, option_defaults, with_absolute_paths
+from lit_runner.runs.folder import PREDICTIONS, TEST_PREDICTIONS
+from lit_runner.runs.settings import Settings, option_classes, option_defaults, with_absolute_paths
 
-_SET_BY_THE_RUNNER = {"tokenizer", "seed"}
+_SKIPPED = {"data": {"tokenizer", "seed"}, "checkpoint": {"dirpath"}}  # The runner sets these.
+_EVALUATIONS = ("validate", "test", "predict")
 _OF_ONE_INVOCATION = ("config", "run_dir", "overwrite", "ckpt_path", "output", "dump")
 _TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
@@ -24,16 +26,22 @@ _TRAINER_DEFAULTS = {
     # FSDP2 cannot gather weights into tensors that were made in inference mode.
     "inference_mode": False,
 }
-
-
-def _known_options(parser: ArgumentParser) -> set[str]:
-    names = {action.dest for action in parser._actions}  # noqa: SLF001  argparse has no other list.
-    for section, base in (("model", TextModule), ("data", TextDataModule)):
-        classes: list[Any] = [base]
-        for cls in classes:
-            classes += cls.__subclasses__()
-            names |= {f"{section}.{name}" for name in option_defaults(cls)}
-    return names
+# The options that belong to no class: type, default, help, and the commands that have it if not all do.
+_OPTIONS: dict[str, tuple[Any, ...]] = {
+    "seed_everything": (int, 0, "The one seed: for the order of examples, dropout, noise and fresh weights."),
+    "run_dir": (
+        str | None,
+        None,
+        "A folder or an fsspec URL. By default runs/, the config's name and a hash of the run's settings.",
+    ),
+    "val_every_n_steps": (int | None, None, "Validate every so many optimiser steps. By default after each epoch."),
+    "tensorboard": (bool, False, "Have fit log to TensorBoard too, in the run folder's tensorboard/."),
+    "fit_memory": (bool, False, "Before step 1, have fit raise the accumulation until the heaviest step fits."),
+    "overwrite": (bool, False, "Delete what an earlier run wrote in the run folder, and start anew.", "fit"),
+    "dump": (bool, False, "Print only the training examples, as JSON Lines.", "inspect"),
+    "ckpt_path": (str | None, None, "By default the run folder's {checkpoint}.ckpt.", "fit", *_EVALUATIONS),
+    "output": (str | None, None, "The file to write. By default {file} in the run folder.", "test", "predict"),
+}
 
 
 class _Parser(LightningArgumentParser):
@@ -41,7 +49,8 @@ class _Parser(LightningArgumentParser):
         """Raise, where argparse would print the whole usage."""
         if not self.exit_on_error:
             super().error(message, ex)
-        raise arguments.short_error(message, _known_options(self))
+        known = {f"{section}.{name}" for section, cls in option_classes() for name in option_defaults(cls)}
+        raise arguments.short_error(message, known | {action.dest for action in self._actions})
 
 
 class TextCLI(LightningCLI):
@@ -86,73 +95,18 @@ class TextCLI(LightningCLI):
         self.run_dir: str | None = self.config.run_dir or resolved.run_dir
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        """The options that belong to no class."""
-        parser.add_argument(
-            "--seed_everything",
-            type=int,
-            default=0,
-            help="The one seed: for the order of examples, dropout, noise and fresh weights.",
-        )
-        parser.add_argument(
-            "--run_dir",
-            type=str | None,
-            default=None,
-            help=(
-                "A folder or an fsspec URL. "
-                "By default runs/, the first config's name and a hash of the settings that define the run."
-            ),
-        )
-        parser.add_argument(
-            "--val_every_n_steps",
-            type=int | None,
-            default=None,
-            help="Validate every so many optimiser steps. By default after each epoch.",
-        )
-        parser.add_argument(
-            "--tensorboard",
-            type=bool,
-            default=False,
-            help="Have fit log to TensorBoard too, in the run folder's tensorboard/.",
-        )
-        parser.add_argument(
-            "--fit_memory",
-            type=bool,
-            default=False,
-            help="Before step 1, have fit raise the accumulation until the plan's heaviest step fits the device.",
-        )
-        if self.command == "fit":
-            parser.add_argument(
-                "--overwrite",
-                type=bool,
-                default=False,
-                help="Delete what an earlier run wrote in the run folder, and start anew.",
-            )
-        if self.command == "inspect":
-            parser.add_argument(
-                "--dump", type=bool, default=False, help="Print only the training examples, as JSON Lines."
-            )
-        else:
-            default = "last.ckpt" if self.command == "fit" else "best.ckpt"
-            parser.add_argument(
-                "--ckpt_path",
-                type=str | None,
-                default=None,
-                help=f"The checkpoint to use. By default the run folder's {default}.",
-            )
-        if self.command in ("test", "predict"):
-            name = "predictions" if self.command == "predict" else "test_predictions"
-            parser.add_argument(
-                "--output",
-                type=str | None,
-                default=None,
-                help=f"The file to write. By default {name}.jsonl in the run folder.",
-            )
+        for name, (kind, default, text, *commands) in _OPTIONS.items():
+            if self.command in commands or not commands:
+                filled = text.format(
+                    checkpoint="last" if self.command == "fit" else "best",
+                    file=PREDICTIONS if self.command == "predict" else TEST_PREDICTIONS,
+                )
+                parser.add_argument(f"--{name}", type=kind, default=default, help=filled)
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        """The model, the data, checkpoints, W&B and Lightning's trainer."""
         parser.add_subclass_arguments(TextModule, "model", required=True)
-        parser.add_subclass_arguments(TextDataModule, "data", required=True, skip=set(_SET_BY_THE_RUNNER))
-        parser.add_class_arguments(BestCheckpoint, "checkpoint", skip={"dirpath"})
+        parser.add_subclass_arguments(TextDataModule, "data", required=True, skip=set(_SKIPPED["data"]))
+        parser.add_class_arguments(BestCheckpoint, "checkpoint", skip=set(_SKIPPED["checkpoint"]))
         parser.add_class_arguments(WandbOptions, "wandb")
         parser.add_lightning_class_args(self.trainer_class, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
@@ -170,29 +124,20 @@ class TextCLI(LightningCLI):
 
     def _print_help(self, parser: LightningArgumentParser, args: list[str]) -> NoReturn:
         """In subclass mode jsonargparse lists no options of the model or the data."""
-        shown = _Parser(
-            prog=parser.prog,
-            usage=parser.usage,
-            description="Later --config files override earlier ones, and flags override them all.",
-        )
+        order = "Later --config files override earlier ones, and flags override them all."
+        shown = _Parser(prog=parser.prog, usage=parser.usage, description=order)
         shown.add_argument(
-            "--config",
-            help=(
-                "A file, a run's config.yaml, or a bundled name. The task's own options are listed once it is given."
-            ),
+            "--config", help="A file, a run's config.yaml, or a bundled name. It adds its task's options."
         )
         self.add_default_arguments_to_parser(shown)
         classes: dict[str, Any] = {"model": TextModule, "data": TextDataModule}
         if "--config" in args:
             built = parser.instantiate(parser.parse_args(args))
             classes = {section: type(built[section]) for section in classes}
-        for section, cls in (
-            classes | {"checkpoint": BestCheckpoint, "wandb": WandbOptions, "trainer": self.trainer_class}
-        ).items():
-            skipped = {"data": set(_SET_BY_THE_RUNNER), "checkpoint": {"dirpath"}}.get(section)
-            shown.add_class_arguments(
-                cls, section, skip=skipped, fail_untyped=False, help=(inspect.getdoc(cls) or section).partition("\n")[0]
-            )
+        classes |= {"checkpoint": BestCheckpoint, "wandb": WandbOptions, "trainer": self.trainer_class}
+        for section, cls in classes.items():
+            summary, skipped = (inspect.getdoc(cls) or section).partition("\n")[0], set(_SKIPPED.get(section, ()))
+            shown.add_class_arguments(cls, section, skip=skipped, fail_untyped=False, help=summary)
         shown.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
         shown.print_help()
         raise SystemExit(0)

@@ -1,5 +1,6 @@
 """The program: picks the command, and turns what ends it into a message and an exit status."""
 
+import gc
 import importlib
 import os
 import signal
@@ -30,21 +31,13 @@ _COMMANDS = {
     "tokenizer": ("tokenizer", "Train a SentencePiece vocabulary on your own text."),
     "specialization": ("specialization", "Measure how specialised a T5's attention heads are."),
 }
+_USAGE = """usage: lit-text COMMAND [options]
 
+{commands}
 
-def _usage() -> str:
-    lines = [f"  {name:<16}{summary}" for name, (_, summary) in _COMMANDS.items()]
-    return "\n".join(
-        [
-            "usage: lit-text COMMAND [options]",
-            "",
-            *lines,
-            "",
-            f"Tasks:       {', '.join(task_names())}",
-            "Start with:  lit-text fit --config TASK --data.train my.csv",
-            "All options: lit-text fit --config TASK --help",
-        ]
-    )
+Tasks:       {tasks}
+Start with:  lit-text fit --config TASK --data.train my.csv
+All options: lit-text fit --config TASK --help"""
 
 
 def _exit_now(signal_number: int, frame: Any) -> NoReturn:
@@ -71,16 +64,29 @@ def _follow(launcher: int) -> None:
     os._exit(1)
 
 
+def _imported(name: str) -> Any:
+    """The libraries make millions of objects that live for ever. The collector would walk them again and again."""
+    if name not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return importlib.import_module(name)
+
+
 def _dispatch(args: list[str]) -> None:
     if args[:1] in (["-h"], ["--help"]):
-        print(_usage())
+        commands = "\n".join(f"  {name:<16}{summary}" for name, (_, summary) in _COMMANDS.items())
+        print(_USAGE.format(commands=commands, tasks=", ".join(task_names())))
     elif sagemaker.is_job(args):
         sagemaker.run_job(lambda options: _dispatch(["fit", *options]))
     elif not args or args[0] not in _COMMANDS:
         problem = f"There is no command {args[0]!r}" if args else "Name a command"
         raise UsageError(f"{problem}. Choose from {', '.join(_COMMANDS)}, or see --help.")
     else:
-        module = importlib.import_module(f"lit_runner.commands.{_COMMANDS[args[0]][0]}")
+        module = _imported(f"lit_runner.commands.{_COMMANDS[args[0]][0]}")
         console.quieten_libraries()
         module.run(args[0], args[1:])
 

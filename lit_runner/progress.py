@@ -4,9 +4,11 @@ import logging
 import math
 import sys
 import time
+from types import SimpleNamespace
 from typing import Any
 
-from lightning import LightningModule, Trainer
+import numpy as np
+from lightning import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
@@ -36,25 +38,15 @@ class StepProgress(ProgressBar):
         self._enabled = False
 
     def enable(self) -> None:
-        """Show the bar."""
         self._enabled = True
 
     def _open(self, name: str, total: float, done: int = 0) -> None:
         known = not math.isinf(total)
         # The bar still keeps the time where it is not drawn.
-        stream: Any = sys.stderr if self._enabled and sys.stderr.isatty() else _Nowhere()
-        self._bars.append(
-            tqdm(
-                desc=name,
-                total=int(total) if known else None,
-                initial=done,
-                file=stream,
-                leave=False,
-                bar_format=_FORMAT if known else None,
-                dynamic_ncols=True,
-                smoothing=0.05,
-            )
-        )
+        stream: Any = sys.stderr if self._enabled and sys.stderr.isatty() else SimpleNamespace(write=len)
+        layout: dict[str, Any] = {"total": int(total), "bar_format": _FORMAT} if known else {}
+        style: dict[str, Any] = {"leave": False, "dynamic_ncols": True, "smoothing": 0.05}
+        self._bars.append(tqdm(desc=name, initial=done, file=stream, **layout, **style))
         self._shown_at = -math.inf if name == "Training" else time.monotonic()
 
     def _advance(self, module: TextModule | None = None) -> None:
@@ -70,66 +62,45 @@ class StepProgress(ProgressBar):
             loss = module.losses.latest if module.device.type == "cpu" else module.logged_loss
             bar.set_postfix_str(f"epoch {module.current_epoch + 1}" + ("" if loss is None else f", loss {loss:.3f}"))
         if not on_terminal and (module is not None or bar.n != bar.total):
-            print(
-                tqdm.format_meter(
-                    **bar.format_dict
-                    | {"bar_format": bar.bar_format and bar.bar_format.replace("|{bar}|", ""), "ncols": None}
-                ),
-                file=sys.stderr,
-                flush=True,
-            )
+            plain = {"bar_format": bar.bar_format and bar.bar_format.replace("|{bar}|", ""), "ncols": None}
+            print(tqdm.format_meter(**bar.format_dict | plain), file=sys.stderr, flush=True)
 
-    def _close(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def _close(self, trainer: Trainer, pl_module: TextModule) -> None:
         self._bars.pop().close()
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Open the run's bar."""
-        assert isinstance(pl_module, TextModule)
+    def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         self._open("Training", pl_module.total_steps, trainer.global_step)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
         """Count a step. Callbacks run before the module closes it, so the loss shown is the one before."""
-        assert isinstance(pl_module, TextModule)
         if trainer.global_step > self._bars[-1].n:
             self._advance(pl_module)
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Open a bar under the run's."""
         batches = trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
-        self._open("Validating", sum(batches) if isinstance(batches, list) else batches)
+        self._open("Validating", np.sum(batches))
 
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Open a bar."""
-        batches = trainer.num_test_batches
-        self._open("Testing", sum(batches) if isinstance(batches, list) else batches)
+    def on_test_start(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._open("Testing", np.sum(trainer.num_test_batches))
 
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Open a bar."""
-        self._open("Predicting", sum(trainer.num_predict_batches))
+    def on_predict_start(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._open("Predicting", np.sum(trainer.num_predict_batches))
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        """Count a batch."""
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
         self._advance()
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Leave the scores on the screen."""
-        assert isinstance(pl_module, TextModule)
         self._close(trainer, pl_module)
         if self._enabled and trainer.state.fn == "fit" and pl_module.validation_counts:
-            scores = {
-                name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith("eval_")
-            }
+            scores: Any = {name: value for name, value in trainer.callback_metrics.items() if name.startswith("eval_")}
             log.info("Step %s: %s", f"{trainer.global_step:,}", console.scores(scores))
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, pl_module: TextModule, exception: BaseException) -> None:
         """Clear the bars before the message."""
         while self._bars:
             self._close(trainer, pl_module)
 
-    on_test_batch_end = on_predict_batch_end = on_validation_batch_end  # type: ignore[assignment]
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
     on_train_end = on_test_end = on_predict_end = _close
-
-
-class _Nowhere:
-    def write(self, text: str) -> None:
-        pass

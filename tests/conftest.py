@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 from tests import tiny
+from tests.jobs import NO_PICTURES
 
 os.environ.update(WANDB_MODE="disabled", AWS_EC2_METADATA_DISABLED="true", OMP_NUM_THREADS="1")
 os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
@@ -59,6 +61,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _report_only_where_it_is_read(request, monkeypatch):
+def _pictures_only_where_they_are_read(request, monkeypatch):
     if not request.node.get_closest_marker("report"):
-        monkeypatch.setattr("lit_runner.fitting.watching.render", lambda runs: "")
+        for target, stand_in in NO_PICTURES.items():
+            monkeypatch.setattr(target, stand_in)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all that the libraries have imported.

@@ -11,8 +11,8 @@ from importlib.metadata import packages_distributions
 import lightning
 import torch
 import transformers as hf
+from lightning.fabric.plugins.precision import amp
 from lightning.pytorch.loops import training_epoch_loop
-from lightning.pytorch.plugins.precision import amp
 
 from tests.support import ROOT
 from tests.surface import PACKAGES

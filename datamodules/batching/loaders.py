@@ -37,7 +37,6 @@ class Loaders:
         return self.trainer.accumulate_grad_batches if self.trainer else 1
 
     def steps_per_epoch(self, examples: Examples) -> int:
-        """Optimiser steps in an epoch, which `limit_train_batches` may shorten."""
         steps = Plan(len(examples), self.global_batch_size).steps_per_epoch
         limit = self.trainer.limit_train_batches if self.trainer else 1.0
         allowed = math.ceil(limit / self._accumulation) if isinstance(limit, int) else int(steps * limit)

@@ -84,6 +84,5 @@ class LongestFirst(Plan):
         return indices[np.argsort(-self._lengths(indices), kind="stable")]
 
     def examples(self, epoch: int, step: int) -> np.ndarray:
-        """The indices of the examples in step `step`."""
         group, within = divmod(step, _STEPS_SORTED_TOGETHER)
         return self._order(group)[within * self.batch_size : (within + 1) * self.batch_size]

@@ -60,7 +60,7 @@ def _with_rows(rows: int, sample: Sequence[np.ndarray], worst: Shape, hidden_siz
     if rows == worst.rows:
         needed = np.minimum(needed, worst[1:])  # Rounding up must not pass the model's last position.
     candidates = np.array(list(product(np.unique(needed[:, 0]), np.unique(needed[:, 1]))))
-    worst_cost = row_cost(worst.rows, np.array(worst[1:]), hidden_size)
+    worst_cost = float(row_cost(worst.rows, np.array(worst[1:]), hidden_size))
     fits = (needed[None] <= candidates[:, None]).all(axis=2)
     costs = np.where(fits, np.minimum(row_cost(rows, candidates, hidden_size), worst_cost)[:, None], worst_cost)
 

@@ -36,7 +36,6 @@ class Labels:
         """Settle with the module what its head depends on, before that is built."""
 
     def examples(self, stored: Stored) -> Examples:
-        """Cached rows, with their labels."""
         return RowExamples(stored)
 
     def warnings(self, train: Split) -> list[str]:

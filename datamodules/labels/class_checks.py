@@ -26,12 +26,7 @@ def _meaning(label: str) -> Decimal | str:
 
 
 def class_order(places: Mapping[str, str], declared: Sequence[str]) -> list[str]:
-    """The class names in the order of their ids.
-
-    Args:
-        places: Each label in the training data, and where it first stands.
-        declared: The data set's own list of classes, if it has one.
-    """
+    """The names by id, from where each label first stands, and the list that a data set may have `declared`."""
     seen: dict[Decimal | str, str] = {}
     for label, place in places.items():
         if (twin := seen.setdefault(_meaning(label), label)) != label and label not in declared:

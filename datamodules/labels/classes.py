@@ -81,7 +81,10 @@ class ClassLabels(Labels):
                 # A head without names is scored against numbered labels by their numbers.
                 split = "test" if stage == "test" else "train" if self._data.holds_out else "val"
                 numbers = [str(index) for index in range(len(head))]
-                head = numbers if set(_counts(self._data.filled_entries(split)).labels) <= set(numbers) else head
+                if set(found := _counts(self._data.filled_entries(split)).labels) <= set(numbers):
+                    head = numbers
+                elif set(found) - set(head) and set(found) <= set(_counts(self._data.filled_entries("train")).labels):
+                    head = None
             model.name_labels(head or self.names)
         self._names = model.label_names
 

@@ -50,7 +50,6 @@ class CellMap:
     warnings: list[str] = field(default_factory=list)
 
     def cells(self, row: Row) -> dict[str, Any]:
-        """The cell of each role."""
         if row.fault:
             raise BadRowError(row.fault)
         cells = row.cells

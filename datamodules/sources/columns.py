@@ -13,15 +13,7 @@ _CODE = re.compile(r"\S*\d\S*|[^\W\d]{1,3}\.? #?\d+|[\d/.-]+,? [\d:.+Z-]+( ?[AP]
 
 @dataclass
 class Columns:
-    """A table's columns, with its first rows to judge them by.
-
-    Attributes:
-        file: The name of the file, for messages.
-        names: The header, or None where there is none.
-        values: The first cells of each column.
-        chosen: The position of each role's column.
-        warnings: Columns that were not chosen, and perhaps should have been.
-    """
+    """A table's header, or None, and the first `values` of each column. `chosen` has each role's position."""
 
     file: str
     names: list[str] | None
@@ -30,18 +22,14 @@ class Columns:
     warnings: list[str] = field(default_factory=list)
 
     def label(self, position: int) -> str:
-        """A column as messages call it."""
         return repr(self._name(position)) if self._name(position).strip() else f"column {position}"
 
     def _name(self, position: int) -> str:
         return self.names[position] if self.names else ""
 
     def _error(self, problem: str, role: Role) -> DataError:
-        have = (
-            f"Its columns are {listed(self.names)}"
-            if self.names
-            else f"It has no header and {len(self.values)} column(s)"
-        )
+        have = f"It has no header and {len(self.values)} column(s)"
+        have = f"Its columns are {listed(self.names)}" if self.names else have
         hint = " If it should have more, give --data.delimiter." if len(self.values) == 1 else ""
         return DataError(f"{self.file}: {problem}. {have}; name one, or its position from 0, with {role.option}.{hint}")
 
@@ -155,10 +143,8 @@ class Columns:
             raise self._either(missing[0], free)
         for role, position in zip(missing, free, strict=False):
             if normal_name(self._name(position)).rpartition(".")[2] in role.foreign:
-                raise self._error(
-                    (f"{self.label(position)} is not --data.{'source' if role.name == 'input' else 'target'}_lang"),
-                    role,
-                )
+                side = "source" if role.name == "input" else "target"
+                raise self._error(f"{self.label(position)} is not --data.{side}_lang", role)
             # A second id may stand before the target, as in Tatoeba's export of pairs.
             if spare and role.name == "target" and not role.classes and self._all(position, NUMBER):
                 raise self._either(role, [position, *spare])
@@ -182,20 +168,12 @@ class Columns:
         texts = [at for at in others if self._holds_sentences(at)]
         # Distinct words beside sentences may be a dictionary, where the task is to write text.
         suspect = len(set(cells)) < len(cells) or self._all(position, _CODE) or not (writes_text and guessed)
+        ours = self.label(position)
         if texts and self._holds_words(position) and suspect:
-            raise self._error(
-                (
-                    f"{self.label(position)} would be the input, but it looks like a label or an id, "
-                    f"and {self.label(texts[0])} like text"
-                ),
-                role,
-            )
+            looks = f"it looks like a label or an id, and {self.label(texts[0])} like text"
+            raise self._error(f"{ours} would be the input, but {looks}", role)
         if guessed and repeats(cells) and any(not repeats(self._cells(at)) for at in self.chosen.values()):
-            raise self._error(f"{self.label(position)} would be the input, but it repeats like a label or an id", role)
-        longer = [at for at in self._free() if self.names and self._size(at) > 2 * self._size(position)]
-        if longer:
-            self.warnings.append(
-                f"{self.file}: "
-                f"the input is {self.label(position)}, though {self.label(longer[0])} holds more text. "
-                f"{role.option} chooses."
-            )
+            raise self._error(f"{ours} would be the input, but it repeats like a label or an id", role)
+        if longer := [at for at in self._free() if self.names and self._size(at) > 2 * self._size(position)]:
+            more = f"{self.label(longer[0])} holds more text"
+            self.warnings.append(f"{self.file}: the input is {ours}, though {more}. {role.option} chooses.")

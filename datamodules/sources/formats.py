@@ -13,7 +13,7 @@ from datamodules.sources.header import is_usual_header
 from datamodules.sources.layouts import Layout
 from datamodules.sources.roles import Role
 from datamodules.sources.table import ReadOptions, Row, Shard, Table
-from datamodules.sources.text import ARCHIVE_ERRORS, CutOffError, TextFile, open_bytes
+from datamodules.sources.text import CutOffError, TextFile, open_bytes
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _REFUSED = {
@@ -30,7 +30,7 @@ def _first_bytes(path: Path, name: str) -> bytes:
             return file.read(512)
     except PermissionError:
         raise DataError(f"{name} cannot be read: permission denied.") from None
-    except ARCHIVE_ERRORS:
+    except Exception:
         return b""  # Reading it as text reports the break, with its line.
 
 
@@ -62,16 +62,11 @@ def _binary_table(shard: Shard, path: Path, options: ReadOptions) -> Table | Non
 def _head(file: TextFile) -> str:
     head = ""
     with suppress(CutOffError):
-        for chunk in file.chunks():
-            head += chunk
+        for line in file.lines(2**16):  # A whole chunk would be lost with a break in it.
+            head += line
             if len(head) >= 2**18:
                 break
     return head
-
-
-def _plain_rows(file: TextFile) -> Iterator[Row]:
-    """Each line as one cell."""
-    return (Row(number, [line.rstrip("\r\n")]) for number, line in enumerate(file.lines(), 1))
 
 
 def _one_column_rows(file: TextFile, suffix: str) -> Iterator[Row]:
@@ -132,5 +127,6 @@ def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tup
     # A file to predict for may have its column's name on top. A corpus has no columns.
     has_name = len(roles) > 1 and roles[0].answers_to(_first_line(head))
     if _one_column_will_do(roles) and not named_table:
-        return Table(_plain_rows(file), "plain text", plain=not has_name), file
+        rows = (Row(number, [line.rstrip("\r\n")]) for number, line in enumerate(file.lines(), 1))
+        return Table(rows, "plain text", plain=not has_name), file
     return Table(_one_column_rows(file, shard.suffix), "one column"), file

@@ -30,12 +30,7 @@ def _stem(code: str) -> str:
 
 @dataclass(frozen=True)
 class Language:
-    """A language as the user named it.
-
-    Attributes:
-        option: The flag that named it.
-        given: Such as `ro`, `ro_RO` or `ron_Latn`.
-    """
+    """A language as the user has `given` it in an `option`: `ro`, `ro_RO` or `ron_Latn`."""
 
     option: str
     given: str
@@ -56,7 +51,6 @@ class Language:
 
     @property
     def others(self) -> tuple[str, ...]:
-        """The spellings of all other known languages."""
         return tuple(name.casefold() for row in _ROWS if row != self._row for name in row)
 
     def is_called(self, tag: str) -> bool:

@@ -124,9 +124,7 @@ def _load_dataset(source: str) -> Any:
     if set(chosen) - {"config", "split", "revision"}:
         raise DataError(f"{source}: write a data set as hf:NAME[,config=C][,split=S][,revision=R].")
     try:
-        return datasets.load_dataset(
-            name, chosen.get("config"), split=chosen.get("split"), revision=chosen.get("revision")
-        )
+        return datasets.load_dataset(name, chosen.pop("config", None), **chosen)
     except Exception as error:  # The hub, the file system and each builder raise their own.
         raise DataError(f"{source} cannot be loaded: {str(error).strip().partition(chr(10))[0]}") from None
 
@@ -140,15 +138,12 @@ def _load_saved(folder: str) -> Any:
         raise DataError(f"{folder} is not a whole save_to_disk folder: {error}") from None
 
 
-def _sample(source: str) -> str:
-    samples = {
-        path.name.split(".")[0]: path
-        for path in sorted((bundled_configs() / "samples").iterdir())
-        if not _NOT_DATA.fullmatch(path.name)
-    }
-    if (name := source.removeprefix("sample:")) not in samples:
+def _sample(source: str) -> Shard:
+    paths = sorted((bundled_configs() / "samples").iterdir())
+    samples = {path.name.split(".")[0]: path for path in paths if not _NOT_DATA.fullmatch(path.name)}
+    if (path := samples.get(source.removeprefix("sample:"))) is None:
         raise DataError(f"There is no {source}. The bundled samples are: {', '.join(samples)}.")
-    return str(samples[name])
+    return Shard(source + "".join(path.suffixes), path)
 
 
 def _local_files(path: str) -> tuple[list[str], str]:
@@ -166,7 +161,7 @@ def locate(source: str, cache_dir: Path) -> Located:
     located = Located(source, cache_dir)
     path = os.path.expanduser(source.removeprefix("file://"))
     if source.startswith("sample:"):
-        located.groups = {_UNNAMED: [Shard(source + "".join(Path(_sample(source)).suffixes), Path(_sample(source)))]}
+        located.groups = {_UNNAMED: [_sample(source)]}
     elif source.startswith("hf:") and not is_url(source):
         located.groups = _dataset_groups(_load_dataset(source), source)
     elif is_url(path):

@@ -83,7 +83,6 @@ class Reader:
         self._last_with_header: CellMap | None = None
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
-        """The records of all shards, in order."""
         for shard in shards:
             try:
                 yield from self._shard_records(shard)
@@ -102,7 +101,6 @@ class Reader:
             self.account.first_skipped.append(f"{place}: {fault}")
 
     def note_encoding(self, file: TextFile) -> None:
-        """Announce a guess."""
         if file.guessed:
             self.account.warnings.append(
                 f"{file.name} is not UTF-8; guessed the encoding {file.encoding}. "

@@ -12,13 +12,12 @@ from datamodules.errors import DataError
 from datamodules.sources import checksums
 
 # A size alone does not show that a file is the one that it was.
-_VERSION_FIELDS = (
-    "ETag", "etag", "md5Hash", "Content-MD5", "Digest", "generation", "blob_id",
-    "LastModified", "Last-Modified", "last_modified", "updated", "mtime", "created",
-)  # fmt: skip
+_CONTENT_FIELDS = ("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "generation", "blob_id")
+_VERSION_FIELDS = (*_CONTENT_FIELDS, "LastModified", "Last-Modified", "last_modified", "updated", "mtime", "created")
 # Keys and passwords, and all parts of the signed links of S3, CloudFront, Google and Azure.
 _SECRET_PARAMETER = re.compile(
-    r".*(key|token|secret|passw|pwd|credential|signature|auth|session|jwt|hmac|ticket).*|sig|code|pass|hash"
+    r".*(secret|passw|credential|signature).*|auth([-_].*|orization)?|sig|code|pass|hash|key-pair-id"
+    r"|.*(key|token|pwd|auth|session|jwt|hmac|ticket)([-_]?id)?"
     r"|x-(amz|goog)-.*|expires|policy|googleaccessid|s[vrpets]|spr|srt|sip|sk(oid|tid|[tesv])",
     re.IGNORECASE,
 )
@@ -27,6 +26,11 @@ _SECRET_PARAMETER = re.compile(
 def is_url(source: str) -> bool:
     """Whether a source names a protocol."""
     return bool(re.match(r"[\w+:]+://", source))
+
+
+def _is_public(name: str, equals: str) -> bool:
+    """A parameter without a value is a token, unless it is a short word such as `raw`."""
+    return not _SECRET_PARAMETER.fullmatch(name) and bool(equals or re.fullmatch("[a-z]{1,8}", name))
 
 
 def without_secrets(url: str) -> str:
@@ -40,7 +44,7 @@ def without_secrets(url: str) -> str:
     if not url.startswith("http") and not re.search(r"\?[\w.-]+=", url):
         return url
     address, _, query = url.partition("?")
-    kept = [part for part in query.split("&") if "=" in part and not _SECRET_PARAMETER.fullmatch(part.split("=")[0])]
+    kept = [part for part in query.split("&") if _is_public(*part.partition("=")[:2])]
     return f"{address}?{'&'.join(kept)}" if kept else address
 
 
@@ -86,7 +90,8 @@ def fetch(url: str, cache_dir: Path) -> Path:
         files, path = fsspec.url_to_fs(url)
         info = files.info(path)
         version = [str(info[name]) for name in _VERSION_FIELDS if name in info]
-        named = (without_secrets(url), info.get("size"), version) if version else url
+        # What looks like a key may choose the file, so only a hash of the content can stand in for it.
+        named = without_secrets(url) if info.keys() & _CONTENT_FIELDS else url, info.get("size"), version
         copy = cache_dir / "downloads" / hashlib.sha256(repr(named).encode()).hexdigest()[:32]
         copy.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{copy}.lock"):

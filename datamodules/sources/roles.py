@@ -65,7 +65,6 @@ class Role:
 
     @property
     def option(self) -> str:
-        """The flag that settles it."""
         return f"--data.{self.name}_column"
 
     def is_told(self, cell: str) -> bool:
@@ -86,5 +85,4 @@ class Role:
         return fits.index(True) if any(fits) else None
 
     def answers_to(self, cell: str) -> bool:
-        """Whether a header cell names this column."""
         return self.rank(cell) is not None

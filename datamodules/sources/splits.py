@@ -43,11 +43,9 @@ class Sources:
         ]
 
     def has(self, split: str) -> bool:
-        """Whether `split` has files of its own."""
         return bool(self.given[split] or self._groups(split))
 
     def shards(self, split: str) -> list[list[Shard]]:
-        """The shards of each source of `split`."""
         return [located.shards(group) for located, group in self._groups(split)]
 
     def describe(self, split: str) -> str:

@@ -65,12 +65,9 @@ class ReadOptions:
     def checked(cls, encoding: str | None, delimiter: str | None, **others: Any) -> Self:
         """The options as a user may write them."""
         try:
-            if encoding is not None:
-                "".encode(codecs.lookup(encoding).name)
+            "".encode(codecs.lookup("utf-8" if encoding is None else encoding).name)
         except LookupError:
-            raise DataError(
-                f"--data.encoding {encoding} is not a text encoding. Try utf-8, utf-16 or cp1252."
-            ) from None
+            raise DataError(f"--data.encoding {encoding} is not a text encoding. Try utf-16 or cp1252.") from None
         by_name = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
         delimiter = by_name.get(delimiter or "", delimiter)
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
@@ -82,13 +79,7 @@ class ReadOptions:
 
 @dataclass
 class Shard:
-    """One file, or one split of a `datasets` data set.
-
-    Attributes:
-        name: What messages call it.
-        path: The file on this machine, where it is one.
-        dataset: The `datasets.Dataset`, where it is one.
-    """
+    """A file on this machine, or one split of a `datasets` data set, with the name that messages call it."""
 
     name: str
     path: Path | None = None
@@ -100,7 +91,6 @@ class Shard:
         return Path(without_compression(self.name)).suffix.lower()
 
     def digest(self, cache_dir: Path) -> str:
-        """A hash of the content."""
         if self.path is not None:
             return file_digest(self.path, cache_dir)
         files = [file_digest(Path(each["filename"]), cache_dir) for each in self.dataset.cache_files]

@@ -2,10 +2,8 @@
 
 import codecs
 import io
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -18,7 +16,6 @@ from xopen import xopen
 from datamodules.errors import DataError
 from datamodules.sources.table import MAX_ROW
 
-ARCHIVE_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)
 _CHUNK = 2**16
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # What UTF-8, and the code pages of other alphabets, look like when they are read as Windows-1252.
@@ -26,7 +23,7 @@ _MOJIBAKE = re.compile(
     rb"[\xc2-\xc5\xc8][\x80-\x91\x95-\x9f\xa1-\xbf]|[\xe2-\xef][\x80-\xbf]{2}|[\xc0-\xff]{5}|[\x80-\xff]{8}"
 )
 
-codecs.register_error("nul", lambda error: ("\0", error.end))  # type: ignore[attr-defined]
+codecs.register_error("nul", lambda error: ("\0", error.end))
 
 
 class CutOffError(DataError):
@@ -40,7 +37,7 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 def _sample(path: Path) -> bytes:
     """The first part that is not plain ASCII, which tells nothing."""
-    with suppress(*ARCHIVE_ERRORS), open_bytes(path) as file:
+    with suppress(Exception), open_bytes(path) as file:
         for block in iter(partial(file.read, _CHUNK), b""):
             if not block.isascii() or 0 in block:
                 return block + file.read(16)
@@ -48,11 +45,7 @@ def _sample(path: Path) -> bytes:
 
 
 class TextFile:
-    """A file's text, in chunks or in lines. Each pass starts from the top.
-
-    Attributes:
-        guessed: Whether `encoding` is a guess that the user should hear of.
-    """
+    """A file's text. Each pass starts from the top. The user should hear of an `encoding` that is `guessed`."""
 
     def __init__(self, path: Path, name: str, encoding: str | None = None) -> None:
         self.path, self.name = path, name
@@ -72,7 +65,9 @@ class TextFile:
                     text = how(file)
         except UnicodeError as error:
             raise DataError(f"{self.name} is not {self.encoding} text: {error}.") from None
-        except ARCHIVE_ERRORS as error:
+        except DataError:
+            raise
+        except Exception as error:  # Each decompressor raises its own.
             raise CutOffError(
                 f"{self.name}, line {line}: the file is cut off or damaged ({error}). Copy it again."
             ) from None
@@ -94,6 +89,6 @@ class TextFile:
         """The decoded text, without a byte-order mark."""
         return self._read(lambda file: file.read(_CHUNK))
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, longest: int = MAX_ROW + 2) -> Iterator[str]:
         """The lines with their ends. Only LF, CRLF and CR end one: U+2028 and its like do not."""
-        return self._read(lambda file: file.readline(MAX_ROW + 2))
+        return self._read(lambda file: file.readline(longest))

@@ -49,7 +49,6 @@ class Summary:
     fingerprint: str = ""
 
     def add(self, other: "Summary") -> None:
-        """Count `other` in, as rows that come after these."""
         for each in fields(self):
             mine, theirs = getattr(self, each.name), getattr(other, each.name)
             if isinstance(mine, Counter):
@@ -63,7 +62,6 @@ class Summary:
 
     @classmethod
     def total(cls, summaries: Iterable["Summary"]) -> Self:
-        """The sum of several."""
         total = cls()
         for summary in summaries:
             total.add(summary)
@@ -72,13 +70,7 @@ class Summary:
 
 @dataclass
 class Encoded:
-    """A run of records, tokenised.
-
-    Attributes:
-        batch: What the cache stores.
-        summary: Their counts.
-        content: Their text, in a form that is the same however the file was saved.
-    """
+    """A run of records, tokenised. `content` is their text, in a form that is the same however the file was saved."""
 
     batch: pa.RecordBatch
     summary: Summary
@@ -104,15 +96,10 @@ class Stored:
         """A spawned process maps the file itself, where pickle would send it a copy."""
         return Stored, (self.path, self.summary)
 
-    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def locate(self, indices: Any) -> tuple[Any, Any]:
         """The number of the batch that holds each row, and the row's place in it."""
         batches = self._starts.searchsorted(indices, side="right") - 1
         return batches, indices - self._starts[batches]
-
-    def find(self, index: int) -> tuple[pa.RecordBatch, int]:
-        """The batch that holds a row, and the row's place in it."""
-        at = int(self._starts.searchsorted(index, side="right")) - 1
-        return self.batches[at], index - int(self._starts[at])
 
 
 @dataclass
@@ -155,16 +142,10 @@ def _open(folder: Path) -> Entry | None:
     """The entry in `folder`, or None where it is absent or damaged."""
     if not checksums.hold(folder / _CHECKSUMS, folder.parents[1]):
         return None
-    try:
-        described = json.loads((folder / "summary.json").read_text())
-        parts = []
-        for part in _PARTS:
-            summary = Summary()
-            summary.add(Summary(**described[part]))
-            parts.append(Stored(folder / f"{part}.arrow", summary))
-        return Entry(parts[0], parts[1], ReadReport(**described["account"]))
-    except (OSError, ValueError, pa.ArrowException):
-        return None
+    described = json.loads((folder / "summary.json").read_text())
+    # Adding turns JSON's dictionaries back into counters.
+    kept, held_out = (Stored(folder / f"{part}.arrow", Summary.total([Summary(**described[part])])) for part in _PARTS)
+    return Entry(kept, held_out, ReadReport(**described["account"]))
 
 
 def cached(

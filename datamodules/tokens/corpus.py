@@ -47,20 +47,10 @@ def encode_documents(records: Sequence[Record], tokenizers: ThreadLocalTokenizer
 
 
 class Chunks(Examples):
-    """Consecutive runs of `length` tokens, corrupted. The remainder of the stream is not used.
-
-    Args:
-        stream: The cached tokens.
-        length: Raw tokens in a chunk.
-        corruption: Makes the input and the target.
-        seed: The noise is a function of this, the epoch and the chunk.
-    """
+    """Consecutive runs of `length` tokens, corrupted by the seed and the epoch. The stream's remainder is not used."""
 
     def __init__(self, stream: Stored, length: int, corruption: SpanCorruption, seed: int) -> None:
-        self._stream = stream
-        self._length = length
-        self._corruption = corruption
-        self._seed = seed
+        self._stream, self._length, self._corruption, self._seed = stream, length, corruption, seed
 
     def __len__(self) -> int:
         return len(self._stream) // self._length
@@ -70,8 +60,8 @@ class Chunks(Examples):
         pieces = []
         at, end = index * self._length, (index + 1) * self._length
         while at < end:
-            batch, offset = self._stream.find(at)
-            pieces.append(batch["ids"].slice(offset, end - at).to_numpy())
+            batch, offset = self._stream.locate(at)
+            pieces.append(self._stream.batches[batch]["ids"].slice(offset, end - at).to_numpy())
             at += len(pieces[-1])
         return np.concatenate(pieces)
 

@@ -57,7 +57,6 @@ class Encoding:
 
     @property
     def truncated(self) -> bool:
-        """Whether tokens were cut."""
         return self.length > len(self.ids)
 
 

@@ -13,13 +13,7 @@ from datamodules.tokens.cache import Stored, Summary
 
 @dataclass
 class Split:
-    """A split that is ready to use.
-
-    Attributes:
-        examples: What the loader draws from.
-        stored: Its parts in the token cache.
-        accounts: What reading its files found. Empty where it is held out of another split.
-    """
+    """Examples, their parts in the token cache, and what reading their files found unless they are held out."""
 
     examples: Examples
     stored: list[Stored]
@@ -32,7 +26,6 @@ class Split:
 
     @cached_property
     def summary(self) -> Summary:
-        """The counts over all parts."""
         return Summary.total(part.summary for part in self.stored)
 
 
@@ -80,25 +73,19 @@ def reading_warnings(name: str, account: ReadReport) -> list[str]:
 
 def split_warnings(name: str, split: Split, input_limit: int) -> list[str]:
     """All that was guessed, skipped, cut or lost."""
-    summary = split.summary
-    found = [warning for account in split.accounts for warning in reading_warnings(name, account)]
+    summary, of_all, found = split.summary, f"of {split.summary.rows:,}", []
     if summary.cut_inputs:
-        found.append(
-            f"{name}: {summary.cut_inputs:,} of {summary.rows:,} inputs are truncated to {input_limit} tokens "
-            "(--data.max_input_length)."
-        )
+        limit = f"{input_limit} tokens (--data.max_input_length)"
+        found.append(f"{summary.cut_inputs:,} {of_all} inputs are truncated to {limit}")
     if summary.cut_targets:
-        found.append(
-            f"{name}: {summary.cut_targets:,} of {summary.rows:,} targets are truncated (--data.max_target_length)."
-        )
+        found.append(f"{summary.cut_targets:,} {of_all} targets are truncated (--data.max_target_length)")
     if summary.unknown_chars:
-        found.append(
-            f"{name}: the tokenizer cannot spell {unknown_characters(summary)} (they become its unknown token)."
-        )
+        found.append(f"the tokenizer cannot spell {unknown_characters(summary)} (they become its unknown token)")
     if summary.altered_targets:
         found.append(
-            f"{name}: {summary.altered_targets:,} of {summary.rows:,} targets do not come back from the tokenizer as "
-            f"they are, so the model cannot write them. {summary.first_altered}. ByT5 and BART keep every character."
+            f"{summary.altered_targets:,} {of_all} targets do not come back from the tokenizer as they are, so the "
+            f"model cannot write them. {summary.first_altered}. ByT5 and BART keep every character"
         )
-    found += [f"{name}: {count:,} {note}." for note, count in summary.notes.items()]
-    return found
+    found += [f"{count:,} {note}" for note, count in summary.notes.items()]
+    read = [warning for account in split.accounts for warning in reading_warnings(name, account)]
+    return read + [f"{name}: {each}." for each in found]

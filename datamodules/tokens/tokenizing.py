@@ -112,14 +112,7 @@ class ThreadLocalTokenizer:
 
 @dataclass(frozen=True)
 class RowFormat:
-    """How a row's texts become tokens.
-
-    Attributes:
-        prefix: Put before each input.
-        input_limit: In tokens.
-        target_limit: The same, or None where targets are not tokenised.
-        as_text: Special tokens that are ordinary text where a row spells them.
-    """
+    """The arguments of `TextEncoder` for both sides of a row. Without a limit, targets are not tokenised."""
 
     prefix: str
     input_limit: int

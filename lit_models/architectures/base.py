@@ -27,7 +27,6 @@ class Architecture:
 
     @classmethod
     def packed_types(cls) -> tuple[str, ...]:
-        """The model types that run packed."""
         return tuple(name for each in cls.families() if each.packs for name in each.model_types)
 
     @property
@@ -37,7 +36,6 @@ class Architecture:
 
     @property
     def max_positions(self) -> int:
-        """The longest sequence that the model can take."""
         positions = getattr(self.config, "max_position_embeddings", None) or -1
         return positions - self.first_position if positions > 0 else 2**31
 

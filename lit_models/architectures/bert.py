@@ -14,5 +14,4 @@ class Bert(Encoder):
     packs = True
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
-        """Pool, and classify."""
         return model.classifier(model.dropout(model.bert.pooler(first)))

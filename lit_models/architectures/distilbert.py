@@ -15,12 +15,10 @@ class DistilBert(Encoder):
     packs = True
 
     def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
-        """Without token types."""
         return {name: value for name, value in super().body_inputs(model, batch).items() if name != "token_type_ids"}
 
     def last_layer(self, model: Any) -> None:
         """It is not like BERT's."""
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
-        """Two linear layers."""
         return model.classifier(model.dropout(model.pre_classifier(first[:, 0]).relu()))

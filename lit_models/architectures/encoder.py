@@ -66,7 +66,6 @@ class Encoder(Architecture):
         return model.classifier(first)
 
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
-        """The logits of each example."""
         layer = self.last_layer(model)
         # Compiled code takes no hook, be it the whole step or the layer alone.
         if layer is None or torch.compiler.is_compiling() or "forward" in vars(layer):

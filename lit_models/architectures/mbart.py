@@ -25,12 +25,10 @@ class MBart(EncoderDecoder):
     packs = plain_head = True
 
     def encode(self, model: Any, inputs: Rows, packed: bool) -> Any:
-        """The encoder's output."""
         mask = self.mask(model, inputs, inputs, packed=True)
         return BaseModelOutput(last_hidden_state=_run_stack(model.model.encoder, inputs.ids, inputs.positions, mask))
 
     def decode(self, model: Any, encoded: Any, inputs: Rows, targets: Rows, packed: bool) -> Tensor:
-        """The decoder's output."""
         return _run_stack(
             model.model.decoder,
             self.shifted(model, targets),

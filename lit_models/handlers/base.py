@@ -30,7 +30,6 @@ class Handler:
 
     @classmethod
     def kinds(cls) -> list[type["Handler"]]:
-        """All subclasses that have been imported."""
         return [each for child in cls.__subclasses__() for each in (child, *child.kinds())]
 
     @classmethod

@@ -15,7 +15,6 @@ class ClassHandler(Handler):
     example_output = "model.config.id2label[int(model(**inputs).logits.argmax())]"
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """A list with an entry for each text."""
         if bare:
             return [result.output for result in results]
         return [self._labelled(text, result) for text, result in zip(texts, results, strict=True)]

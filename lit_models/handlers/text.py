@@ -14,7 +14,6 @@ class TextHandler(Handler):
     key: ClassVar[str] = "output"
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
-        """Generate."""
         rows = self.model.generate(input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"])
         return [self.decode(ids) for ids in rows.tolist()]
 

@@ -26,10 +26,6 @@ _DERIVED_FIELDS = {
 }
 
 
-def _config_from(fields: dict[str, Any]) -> Any:
-    return AutoConfig.for_model(**fields)
-
-
 @dataclass
 class Backbone:
     """Loads each part when it is first needed, so that mistakes show before the weights load.
@@ -61,15 +57,13 @@ class Backbone:
     @cached_property
     def config(self) -> Any:
         """The architecture, with the overrides applied."""
-        config = (
-            _config_from(json.loads(self.saved["config"])) if self.saved else self._overridden(self._published_config())
-        )
+        saved = self.saved and AutoConfig.for_model(**json.loads(self.saved["config"]))
+        config = saved or self._overridden(self._published_config())
         if self.dropout is not None:
             for name, value in config.to_dict().items():
                 # LayerDrop is a rate of another size, so it is only turned off.
-                if ("dropout" in name or ("layerdrop" in name and not self.dropout)) and (
-                    value is None or type(value) in (int, float)
-                ):
+                is_rate = "dropout" in name or ("layerdrop" in name and not self.dropout)
+                if is_rate and (value is None or type(value) in (int, float)):
                     setattr(config, name, float(self.dropout))
         if config.model_type in vocabulary.T5_FAMILY and getattr(config, "decoder_start_token_id", None) is None:
             config.decoder_start_token_id = config.pad_token_id  # A fresh T5Config has none.
@@ -126,7 +120,7 @@ class Backbone:
             for derived in _DERIVED_FIELDS.get(name, ()):
                 fields.pop(derived, None)
         try:
-            changed = _config_from(fields)
+            changed = AutoConfig.for_model(**fields)
         except Exception as error:
             raise ModelError(f"--model.config_overrides: {' '.join(str(error).split())}") from None
         for name in ("dense_act_fn", "activation_function", "hidden_act"):
@@ -254,19 +248,14 @@ class Backbone:
             ) from None
         fresh = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
         head = self._task_head(model)
+        way_out = "To change the architecture, pass --model.from_scratch true."
         if unloaded := sorted(fresh - head):
-            raise ModelError(
-                f"{self.pretrained} has no weights that fit {unloaded[0]} and {len(unloaded) - 1} more. "
-                "To change the architecture, pass --model.from_scratch true."
-            )
-        if self.config_overrides and (
-            dropped := sorted(filter(re.compile(r"\.(block|layers?)\.[1-9]").search, report["unexpected_keys"]))
-        ):
-            raise ModelError(
-                f"--model.config_overrides leaves no place for {dropped[0]} and {len(dropped) - 1} more of the "
-                "weights. "
-                "To change the architecture, pass --model.from_scratch true."
-            )
+            lacking = f"{unloaded[0]} and {len(unloaded) - 1} more"
+            raise ModelError(f"{self.pretrained} has no weights that fit {lacking}. {way_out}")
+        dropped = sorted(name for name in report["unexpected_keys"] if re.search(r"\.(block|layers?)\.[1-9]", name))
+        if self.config_overrides and dropped:
+            spare = f"{dropped[0]} and {len(dropped) - 1} more of the weights"
+            raise ModelError(f"--model.config_overrides leaves no place for {spare}. {way_out}")
         if len(self.tokenizer) > config.vocab_size:
             embeddings.grow_embeddings(model, len(self.tokenizer))
         if self.lora_rank:
@@ -284,14 +273,8 @@ class Backbone:
     def _adapt(self, model: Any, head: set[str]) -> None:
         trained = set(head)
         if self.extra_tokens:
-            tables = [
-                layer.weight
-                for layer in (model.get_input_embeddings(), model.get_output_embeddings())
-                if layer is not None
-            ]
-            trained |= {
-                name for name, parameter in model.named_parameters() if any(parameter is table for table in tables)
-            }
+            tables = {each.weight for each in (model.get_input_embeddings(), model.get_output_embeddings()) if each}
+            trained |= {name for name, parameter in model.named_parameters() if parameter in tables}
         lora.add_adapters(model, self.lora_rank, self.lora_alpha or 2 * self.lora_rank, trained)
         self.base_digest = lora.frozen_digest(model)
         if self.saved:

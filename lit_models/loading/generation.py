@@ -17,7 +17,7 @@ def _holds_any(ids: Tokens, words: list[Tokens]) -> bool:
 
 
 # Whether a setting's value forbids a target, given its input. min_length counts the start token, and not the end.
-_FORBIDS: dict[str, Callable[[Any, Tokens, Tokens], bool]] = {
+FORBIDS: dict[str, Callable[[Any, Tokens, Tokens], bool]] = {
     "min_length": lambda least, target, _: len(target) < least,
     "min_new_tokens": lambda least, target, _: len(target) <= least,
     "no_repeat_ngram_size": lambda size, target, _: len(set(found := _ngrams(target, size))) < len(found),
@@ -39,13 +39,14 @@ def review_settings(
     settings: Any, examples: Iterable[Example] | None, num_beams: int, pad_id: int | None
 ) -> tuple[list[str], list[str]]:
     """The names of the settings to drop, and warnings that name all that are dropped, kept or replaced."""
-    names = [*_FORBIDS, *_PENALTIES, *["length_penalty"] * (num_beams > 1)]
+    names = [*FORBIDS, *_PENALTIES, *["length_penalty"] * (num_beams > 1)]
     kept = {name: value for name in names if (value := getattr(settings, name, None)) not in (None, 0, [], [[pad_id]])}
     kept = {name: value for name, value in kept.items() if not (name.endswith("penalty") and value == 1)}
     dropped: dict[str, Any] = {}
-    for example in (examples or ()) if kept.keys() & _FORBIDS.keys() else ():
-        for name in [name for name in kept if name in _FORBIDS and example.target_ids is not None]:
-            if _FORBIDS[name](kept[name], example.target_ids.tolist(), example.input_ids.tolist()):
+    for example in (examples or ()) if kept.keys() & FORBIDS.keys() else ():
+        target = example.target_ids
+        for name in [name for name in kept if name in FORBIDS]:
+            if target is not None and FORBIDS[name](kept[name], target.tolist(), example.input_ids.tolist()):
                 dropped[name] = kept.pop(name)
     replaced = {"num_beams": settings.num_beams} if (settings.num_beams or 1) > 1 and num_beams == 1 else {}
     replaced |= {"do_sample": True} if settings.do_sample else {}

@@ -36,11 +36,8 @@ def from_sentencepiece(path: Path, config: Any) -> Any:
     elif model_type == "mbart":
         # The two mBARTs share one file and one config class, and differ in their language codes.
         is_fifty = "50" in (getattr(config, "tokenizer_class", None) or "") or config.vocab_size == len(pieces) + 54
-        tokenizer_class, name, expected = (
-            MBart50Tokenizer if is_fifty else MBartTokenizer,
-            "sentencepiece.bpe.model",
-            {"unk_id": 0, "bos_id": 1, "eos_id": 2},
-        )
+        tokenizer_class = MBart50Tokenizer if is_fifty else MBartTokenizer
+        name, expected = "sentencepiece.bpe.model", {"unk_id": 0, "bos_id": 1, "eos_id": 2}
     else:
         raise ModelError(
             f"A bare SentencePiece file serves T5 and mBART, not {model_type}. "

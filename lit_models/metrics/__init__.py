@@ -1,4 +1,4 @@
-"""A file for each kind of score. Metrics hold sums and counts, and so are exact over any batches and devices."""
+"""A file for each kind of score. Each is exact over any batches and devices."""
 
 from lit_models.metrics.answers import answer_scores
 from lit_models.metrics.sums import HostMetrics, Ratio, take

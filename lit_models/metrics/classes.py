@@ -48,5 +48,4 @@ class ClassScore(Metric):
         self.counts = self.counts + torch.stack([each.bincount(minlength=self.counts.shape[1]) for each in ids])
 
     def compute(self) -> Tensor:
-        """The score."""
         return self._score(*self.counts.double()).float()

@@ -146,11 +146,8 @@ def specialization_metric(model: Any, input_ids: Tensor, attention_mask: Tensor 
 
     Padding and dropout take no part, and neither the model's mode nor the random state is changed.
     """
-    examples = (
-        list(input_ids)
-        if attention_mask is None
-        else [ids[mask.bool()] for ids, mask in zip(input_ids, attention_mask, strict=True)]
-    )
+    real = map(torch.ones_like, input_ids) if attention_mask is None else attention_mask
+    examples = [ids[mask.bool()] for ids, mask in zip(input_ids, real, strict=True)]
     return torch.stack([head_specialization(head_distances(model, ids)).mean() for ids in examples])
 
 
@@ -163,7 +160,6 @@ class HeadSummary:
 
     @property
     def value(self) -> float:
-        """The specialization metric."""
         return float(self.by_head.mean())
 
 
@@ -197,7 +193,6 @@ class SpecializationMeter(Metric):
             self.count = self.count + 1
 
     def compute(self) -> tuple[Tensor, Tensor]:
-        """The fields of a `HeadSummary`."""
         return self.by_head / self.count, self.distances / self.count
 
     def take(self, strategy: Strategy) -> HeadSummary:

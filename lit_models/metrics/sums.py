@@ -45,10 +45,8 @@ class Ratio(Metric):
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, total: Tensor | float, count: Tensor | int) -> None:
-        """Add a batch's sum and its count."""
         self.total = self.total + total
         self.count = self.count + count
 
     def compute(self) -> Tensor:
-        """The mean."""
         return self.total / self.count

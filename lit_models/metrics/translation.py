@@ -19,17 +19,11 @@ _WITHOUT_SPACES = ("th", "km", "lo", "my")
 def bleu_for(language: str) -> BLEU:
     """BLEU with the tokeniser that suits the target language."""
     try:
-        return BLEU(
-            trg_lang="zh" if language in _CHINESE else language,
-            tokenize="char" if language in _WITHOUT_SPACES else None,
-            force=True,
-        )
+        by_character = "char" if language in _WITHOUT_SPACES else None
+        return BLEU(trg_lang="zh" if language in _CHINESE else language, tokenize=by_character, force=True)
     except RuntimeError:
-        log.warning(
-            "BLEU counts characters, as its tokeniser for %s is missing: pip install 'sacrebleu[%s]'.",
-            language,
-            language,
-        )
+        way_out = f"pip install 'sacrebleu[{language}]'"
+        log.warning("BLEU counts characters, as its tokeniser for %s is missing: %s.", language, way_out)
         return BLEU(tokenize="char", force=True)
 
 
@@ -62,5 +56,4 @@ class CorpusScore(Metric):
 
     @property
     def signature(self) -> str:
-        """The settings, in the form that papers quote."""
         return str(self._scorer.get_signature())

@@ -42,5 +42,4 @@ class Panel:
         raise NotImplementedError
 
     def tables(self) -> list[Table]:
-        """What goes with the figure."""
         return []

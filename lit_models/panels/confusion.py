@@ -53,14 +53,8 @@ def _matrix(confusion: Confusion) -> Any:
         axes.pcolor(cells, cmap=colours, norm=PowerNorm(0.5, 0, 1.15))
     for row, column in zip(*counts.nonzero(), strict=True):
         colour = "white" if shares[row, column] > 0.4 else "black"
-        style: dict[str, Any] = {
-            "ha": "center",
-            "va": "center",
-            "size": 9 if few else 6,
-            "color": colour,
-            "in_layout": False,
-        }
-        axes.text(column + 0.5, row + 0.55, str(counts[row, column]), **style)
+        style: dict[str, Any] = {"ha": "center", "va": "center", "size": 9 if few else 6, "in_layout": False}
+        axes.text(column + 0.5, row + 0.55, str(counts[row, column]), color=colour, **style)
     text: dict[str, Any] = {"size": 10 if few else 8, "parse_math": False}
     axes.set_xticks(np.arange(len(names)) + 0.5, labels, rotation=90, **text)
     axes.set_yticks(np.arange(len(names)) + 0.5, labels, **text)

@@ -23,7 +23,7 @@ def _compiled(function: Any, device_type: str, static: bool = True, replays: boo
     if device_type == "neuron":
         return torch.compile(function, dynamic=False, backend="neuron")
     # With inductor's generator for the CPU, no two layers have the same kernel, and each is compiled apart.
-    options = {"triton.cudagraphs": replays, "fallback_random": device_type == "cpu"}
+    options: dict[str, Any] = {"triton.cudagraphs": replays, "fallback_random": device_type == "cpu"}
     return torch.compile(function, dynamic=False if static else None, options=options)
 
 

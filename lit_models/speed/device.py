@@ -61,7 +61,6 @@ class Execution:
         torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn and batch.static)
 
     def restore(self) -> None:
-        """Leave that switch as it was found."""
         if self._had_cudnn is not None:
             torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn)
             self._had_cudnn = None

@@ -66,7 +66,6 @@ class HostDropout(nn.Dropout):
     """`nn.Dropout`, with cheaper masks on the CPU."""
 
     def forward(self, values: Tensor) -> Tensor:
-        """Drop."""
         if self.training and _applies(values, self.p):
             return _dropped(values, self.p)
         return super().forward(values)
@@ -100,23 +99,34 @@ class _Attention(torch.autograd.Function):
         )
 
 
-def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
-    """SDPA, but for dropout on the CPU, where it has no fused kernel either. A few rows' weights fit the cache."""
-    rate, bias = options.get("dropout", 0.0), options.get("position_bias")
-    if not _applies(query, rate) or mask is None or not mask.is_floating_point():
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
-    scaling = options.get("scaling") or query.shape[-1] ** -0.5
-    if torch.compiler.is_compiling():  # The compiler fuses these, and decides what to keep.
-        weights = (query @ key.mT * scaling + (mask if bias is None else bias + mask)).softmax(dim=-1)
-        return (_dropped(weights.to(value.dtype), rate) @ value).transpose(1, 2).contiguous(), None
+def attend_plainly(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, bias: Tensor | None, rate: float) -> Tensor:
+    """For the compiler, which fuses these and decides what to keep."""
+    weights = (query @ key.mT + (mask if bias is None else bias + mask)).softmax(dim=-1)
+    return (_dropped(weights.to(value.dtype), rate) @ value).transpose(1, 2).contiguous()
+
+
+def _attend_by_rows(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, bias: Tensor | None, rate: float
+) -> Tensor:
+    """A few rows' weights fit the cache."""
     heads, bias, outputs = query.shape[1], None if bias is None else bias.contiguous(), []
     rows = max(1, _WEIGHTS_AT_ONCE // (heads * query.shape[2] * key.shape[2]))
-    groups = (each.split(rows) for each in (query if scaling == 1 else query * scaling, key, value, mask))
-    for *parts, blocked in zip(*groups, strict=True):
+    for *parts, blocked in zip(*(each.split(rows) for each in (query, key, value, mask)), strict=True):
         offsets = (blocked if bias is None else bias + blocked).to(query.dtype).expand(-1, heads, -1, -1)
         output = _Attention.apply(*(each.flatten(0, 1) for each in (*parts, offsets)), rate)
         outputs.append(output.unflatten(0, (-1, heads)).transpose(1, 2))
-    return torch.cat(outputs), None
+    return torch.cat(outputs)
+
+
+def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
+    """SDPA, but for dropout on the CPU, where it has no fused kernel either."""
+    rate, scaling = options.get("dropout", 0.0), options.get("scaling") or query.shape[-1] ** -0.5
+    if not _applies(query, rate) or mask is None or not mask.is_floating_point():
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    attend = attend_plainly if torch.compiler.is_compiling() else _attend_by_rows
+    return attend(
+        query if scaling == 1 else query * scaling, key, value, mask, options.get("position_bias"), rate
+    ), None
 
 
 def use_host_dropout(model: Any, on: bool) -> None:

@@ -6,7 +6,6 @@ gone before the next chunk's are made.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -125,38 +124,3 @@ def losses_and_predictions(hidden: Tensor, weight: Tensor, bias: Tensor | None, 
         for rows, scores in _log_probabilities(*_in_compute_dtype(hidden, weight, bias))
     ]
     return torch.cat(parts, dim=1)
-
-
-class _Fork(torch.autograd.Function):
-    """Two names for a table, whose gradients add in place. Autograd copies a dense one to add a sparse one."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor) -> tuple[Tensor, Tensor]:
-        return table.view_as(table), table.view_as(table)
-
-    @staticmethod
-    def backward(ctx: Any, of_head: Tensor, of_lookups: Tensor) -> Tensor:
-        return of_head.add_(of_lookups)
-
-
-@contextmanager
-def one_table_gradient(model: Any) -> Iterator[Tensor]:
-    """The head's weight, to whose gradient the encoder's and decoder's lookups in a tied table add just their rows.
-
-    Each lookup would fill a whole table with zeros, which on the CPU is a tenth of a step on short texts.
-    """
-    weight = model.get_output_embeddings().weight
-    applies = weight.device.type == "cpu" and weight.requires_grad and not torch.compiler.is_compiling()
-    layers = {stack.embed_tokens for stack in (model.get_encoder(), model.get_decoder())} if applies else set()
-    if not applies or any(each.weight is not weight for each in layers):
-        yield weight
-        return
-    for_head, for_lookups = _Fork.apply(weight)
-    for layer in layers:
-        vars(layer).update(weight=for_lookups, sparse=True)  # This hides the parameter, and leaves it in its place.
-    try:
-        yield for_head
-    finally:
-        for layer in layers:
-            del vars(layer)["weight"]
-            layer.sparse = False

@@ -18,7 +18,6 @@ class Adafactor(optimization.Adafactor):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Take a step."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
         decays = [group["weight_decay"] for group in self.param_groups]
@@ -47,7 +46,6 @@ class ShardedAdafactor(Adafactor):
     """
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Take a step."""
         from torch.distributed.tensor import DTensor
 
         loss = None if closure is None else closure()

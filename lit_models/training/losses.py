@@ -37,7 +37,6 @@ class LossTally:
         self._open.append(loss_sum.detach())
 
     def close_step(self, step_targets: int, world_size: int) -> None:
-        """End an optimiser step."""
         self._unread.append(self._open)
         self._latest, self._open = (self._open, world_size / step_targets), []
         self._targets = [count + step_targets for count in self._targets]

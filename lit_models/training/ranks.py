@@ -26,6 +26,8 @@ _VOTE_TIMEOUT = timedelta(hours=4)  # A host waits for as long as another one co
 def from_all_ranks(value: Any, trainer: Trainer | Strategy) -> list[Any]:
     """Each rank's `value`, in order of rank. All ranks must call this. Lightning gathers only tensors."""
     values = [value] * getattr(trainer, "world_size", 1)
+    if len(values) > 1 and isinstance(trainer, Strategy) and not torch.distributed.is_initialized():
+        return list(trainer.all_gather(value.to(trainer.root_device)).cpu())  # Lightning's own XLA strategy.
     if len(values) > 1:
         torch.distributed.all_gather_object(values, value)
     return values

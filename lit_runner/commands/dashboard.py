@@ -10,7 +10,6 @@ from lit_runner.loggers.workspace import build_workspace, task_specs
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `dashboard`."""
     parser = CommandParser(command, "Save a W&B workspace with a task's progress, quality, speed and samples.")
     parser.add_argument("task", help=f"One of {', '.join(task_specs())}.")
     parser.add_argument("--entity", required=True, help="The W&B user or team.")

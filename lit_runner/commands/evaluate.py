@@ -63,6 +63,8 @@ def _prepare(cli: TextCLI, path: Path | None) -> None:
     else:
         model.require_trained_head()
     data.prepare(model, cli.command)
+    if path is None:
+        model.require_trained_head()  # The data may have named other classes.
     for name, split in data.splits.items():
         for line in split.files[:3]:
             log.info("%s: %s", name, line)
@@ -70,7 +72,6 @@ def _prepare(cli: TextCLI, path: Path | None) -> None:
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `validate`, `test` or `predict`."""
     cli = TextCLI(command, args)
     folder = session.find_run_folder(cli)
     name, given = PREDICTIONS if command == "predict" else TEST_PREDICTIONS, cli.config.get("output")

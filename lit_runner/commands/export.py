@@ -16,7 +16,6 @@ from lit_runner.runs.folder import BEST, RunFolder
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `export`."""
     parser = CommandParser(command, "Write a model that needs neither lit-text nor the hub.")
     parser.add_argument("checkpoint", help="A checkpoint file or URL, or a run folder for its best one.")
     parser.add_argument("folder", help="The folder to write or replace. A name in .tar.gz gives SageMaker's archive.")

@@ -103,7 +103,6 @@ def _fit(cli: TextCLI, trainer: Trainer, folder: RunFolder, ranks: Ranks, closin
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `fit`."""
     cli = TextCLI(command, args)
     if neuron.only_collects_graphs():
         collect_graphs(cli)

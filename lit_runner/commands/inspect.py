@@ -55,7 +55,6 @@ def _dump(data: TextDataModule) -> None:
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `inspect`."""
     cli = TextCLI(command, args)
     data = cli.datamodule
     data.connect(cli.model, "fit")

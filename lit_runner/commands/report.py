@@ -16,7 +16,6 @@ _COMPARISON = "comparison.html"
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `report`."""
     parser = CommandParser(command, "Write a page that opens without a network or an account.")
     parser.add_argument("dir", nargs="+", help="Run folders, local or behind a URL. Several are overlaid.")
     parser.add_argument(

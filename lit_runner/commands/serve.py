@@ -51,7 +51,6 @@ def _load(folder: Path) -> inference.Predictor:
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `serve`."""
     parser = CommandParser(command, "Answer GET /ping and POST /invocations. No code in the folder is run.")
     parser.add_argument("folder", help="An exported model folder, or a run folder.")
     parser.add_argument("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 is every network.")

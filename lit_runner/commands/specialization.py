@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `specialization`."""
     parser = TextParser(command, "Measure how specialised the encoder heads of a T5 are, and draw the heat map.")
     parser.add_argument("model", help="A hub name, a model folder or a checkpoint.")
     parser.add_argument("--text", required=True, help="A source, as for --data.train. Each line or row is one example.")
@@ -34,20 +33,12 @@ def run(command: str, args: list[str]) -> None:
     texts, seen = reservoir(read_texts([options.text], options.data), options.examples)
     if not texts:
         raise UsageError(f"{options.text} is empty: it holds no text.")
-    module = (
-        TextModule.load_from_checkpoint(options.model)
-        if Path(options.model).is_file()
-        else Seq2SeqModule(options.model)
-    )
+    module = (TextModule.load_from_checkpoint if Path(options.model).is_file() else Seq2SeqModule)(options.model)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     meter = SpecializationMeter(module.config, len(texts))
     if cut := sum(len(ids) > options.max_input_length for ids in module.tokenizer(texts, verbose=False)["input_ids"]):
-        log.warning(
-            "%d of %d examples are truncated to %d tokens (--max_input_length).",
-            cut,
-            len(texts),
-            options.max_input_length,
-        )
+        limit = f"{options.max_input_length} tokens (--max_input_length)"
+        log.warning("%d of %d examples are truncated to %s.", cut, len(texts), limit)
     model = module.model.to(device)
     for ids in module.tokenizer(texts, truncation=True, max_length=options.max_input_length)["input_ids"]:
         meter.update([head_distances(model, torch.tensor(ids, device=device))])

@@ -17,38 +17,26 @@ from lit_runner.commands.parser import CommandParser
 
 log = logging.getLogger(__name__)
 
+_OPTIONS = {
+    "input_column": (int | str | None, "The column of the texts: a name, or a position from 0."),
+    "target_column": (int | str | None, "A second column to read."),
+    "cache_dir": (str | None, "Where downloads are kept."),
+    "encoding": (str | None, "Inferred when absent."),
+    "delimiter": (str | None, "Inferred when absent."),
+    "header": (bool | None, "Whether tables have a header row. Inferred when absent."),
+    "sheet": (str | None, "The sheet of an Excel workbook."),
+    "skip_bad_rows": (bool, "Skip and count bad rows."),
+    "trust_pickle": (bool, "Load pickled data, which can run any code."),
+}
+
 
 class TextParser(CommandParser):
     """Has the `--data.` options that say how files are read, under the names that `fit` has."""
 
     def __init__(self, command: str, description: str) -> None:
         super().__init__(command, description)
-        self.add_argument(
-            "--data.input_column",
-            type=int | str | None,
-            default=None,
-            help="The column of the texts: a name, or a position from 0.",
-        )
-        self.add_argument(
-            "--data.target_column",
-            type=int | str | None,
-            default=None,
-            help="A second column to read.",
-        )
-        self.add_argument("--data.cache_dir", type=str | None, default=None, help="Where downloads are kept.")
-        self.add_argument("--data.encoding", type=str | None, default=None, help="Inferred when absent.")
-        self.add_argument("--data.delimiter", type=str | None, default=None, help="Inferred when absent.")
-        self.add_argument(
-            "--data.header",
-            type=bool | None,
-            default=None,
-            help="Whether tables have a header row. Inferred when absent.",
-        )
-        self.add_argument("--data.sheet", type=str | None, default=None, help="The sheet of an Excel workbook.")
-        self.add_argument("--data.skip_bad_rows", type=bool, default=False, help="Skip and count bad rows.")
-        self.add_argument(
-            "--data.trust_pickle", type=bool, default=False, help="Load pickled data, which can run any code."
-        )
+        for name, (kind, text) in _OPTIONS.items():
+            self.add_argument(f"--data.{name}", type=kind, default=False if kind is bool else None, help=text)
 
 
 def read_texts(sources: list[str], options: Namespace, both_sides: bool = False) -> Iterator[str]:

@@ -60,7 +60,6 @@ def _train(passages: list[str], vocab_size: int, coverage: float, special_ids: d
 
 
 def run(command: str, args: list[str]) -> None:
-    """Run `tokenizer`."""
     parser = TextParser(command, "Train a vocabulary, and write a folder for --model.tokenizer.")
     parser.add_argument("text", nargs="+", help="Sources, as for --data.train.")
     parser.add_argument("--out", required=True, help="The folder to write.")

@@ -80,12 +80,8 @@ def export(module: TextModule, card: str, target: Path) -> None:
         with atomic.replacing_folder(target) as partial:
             _fill(partial, module, card)
             if kept := [name for name in _foreign_files(target) if not (partial / name).exists()]:
-                log.warning(
-                    "%s holds %d file(s) of yours, such as %s. They stay beside the new weights.",
-                    target,
-                    len(kept),
-                    kept[0],
-                )
+                yours = f"{len(kept)} file(s) of yours, such as {kept[0]}"
+                log.warning("%s holds %s. They stay beside the new weights.", target, yours)
             for name in kept:
                 (partial / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(target / name, partial / name, follow_symlinks=False)

@@ -74,7 +74,6 @@ class Predictor:
             raise RequestError(f"This model was trained on {form}")
 
     def run(self, texts: list[tuple[str, str | None]]) -> list[Result]:
-        """One result for each text."""
         results: dict[int, Result] = {}
         with self._lock, torch.no_grad():
             for batch in self._batches([len(text) + len(pair or "") for text, pair in texts]):
@@ -114,7 +113,6 @@ class Predictor:
         return torch.tensor(rows, device=self.model.device)
 
     def respond(self, request: Request, results: list[Result]) -> Any:
-        """The response to a request, as plain values."""
         return self.handler.respond([text for text, _ in request.texts], results, request.bare)
 
 

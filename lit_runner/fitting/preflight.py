@@ -46,9 +46,7 @@ def load_model(cli: TextCLI, trainer: Trainer, start: resume.Start) -> None:
     model.optimization.require_end(total)
     standalone_source(model.spec.handler)
     _ = model.model
-    scores = [f"eval_{name}" for name in model.eval_metrics] + [
-        "eval_specialization_metric"
-    ] * model.spec.measures_heads
+    scores = [f"eval_{name}" for name in (*model.eval_metrics, *["specialization_metric"] * model.spec.measures_heads)]
     # A user's own module or callback may log more than we know of.
     stock = type(model).__module__.startswith("lit_models") and not cli.config.trainer.callbacks
     if stock and saver.monitor not in (None, *scores):

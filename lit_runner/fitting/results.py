@@ -87,7 +87,6 @@ class Results:
         self.folder.publish(self.trainer.global_step)  # The model does not wait for W&B's uploads.
 
     def say(self, best: Score | None) -> None:
-        """Print the best score, and where the model is."""
         if best is not None:
             console.say(f"Best {best.metric}: {best.value:.4f}, at step {best.step:,}.")
         console.say(f"Model: {self.folder.shown(MODEL)}")

@@ -3,6 +3,7 @@
 import gc
 import logging
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -44,10 +45,7 @@ def least(fits: Callable[[int], bool], low: int, high: int) -> int | None:
         if trial >= high:
             return None
         failed, trial = trial, min(2 * trial, high)
-    while trial - failed > 1:
-        middle = (failed + trial) // 2
-        failed, trial = (failed, middle) if fits(middle) else (middle, trial)
-    return trial
+    return bisect_left(range(trial), True, lo=failed + 1, key=fits)
 
 
 def _heaviest(batches: list[Batch]) -> list[Batch]:
@@ -91,7 +89,6 @@ class _Trials:
         del ballast
 
     def fits(self, accumulation: int) -> bool:
-        """Whether every rank can run its heaviest batches."""
         loader, fitted = replace(self._loader, accumulation=accumulation), True
         try:
             for batch in _heaviest([batch for step in self._steps for batch in loader.batches(*step)]):

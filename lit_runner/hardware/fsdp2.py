@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 
 def _sliced_like(whole: Tensor, sharded: Tensor) -> Tensor:
-    if isinstance(whole, DTensor) or not isinstance(sharded, DTensor):
+    if isinstance(whole, DTensor) or not isinstance(sharded, DTensor) or getattr(whole, "shape", ()) != sharded.shape:
         return whole
     # Every rank has the file mapped, so each cuts its own slice and nothing is sent.
     return distribute_tensor(whole, sharded.device_mesh, sharded.placements, src_data_rank=None)
@@ -46,7 +46,6 @@ class FSDP2Strategy(ModelParallelStrategy):
         return whole.to("cpu", copy=True) if self.is_global_zero else None
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
-        """The whole weights, on rank 0."""
         assert self.lightning_module is not None
         state = self.lightning_module.state_dict(keep_vars=True)
         distinct = {id(value): value for value in state.values()}
@@ -54,7 +53,6 @@ class FSDP2Strategy(ModelParallelStrategy):
         return {name: gathered[id(value)] for name, value in state.items()}
 
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
-        """The whole state of the optimiser, on rank 0."""
         state = optimizer.state_dict()
         whole = {
             index: {name: self._whole(value) for name, value in each.items()}
@@ -78,12 +76,7 @@ class FSDP2Strategy(ModelParallelStrategy):
         for optimizer, saved in zip(self.optimizers, checkpoint["optimizer_states"], strict=True):
             parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
             sliced = {
-                index: {
-                    name: _sliced_like(value, parameters[index])
-                    if getattr(value, "shape", None) == parameters[index].shape
-                    else value
-                    for name, value in state.items()
-                }
+                index: {name: _sliced_like(value, parameters[index]) for name, value in state.items()}
                 for index, state in saved["state"].items()
             }
             optimizer.load_state_dict(saved | {"state": sliced})

@@ -41,17 +41,14 @@ class NativeAccelerator(Accelerator):
 
     @classmethod
     def name(cls) -> str:
-        """As `--trainer.accelerator` spells it."""
         return cls.device_type
 
     @classmethod
     def is_available(cls) -> bool:
-        """Whether there is a device."""
         return torch.get_device_module(cls.device_type).is_available()
 
     @classmethod
     def auto_device_count(cls) -> int:
-        """All devices of this machine."""
         return torch.get_device_module(cls.device_type).device_count()
 
     @classmethod
@@ -69,7 +66,6 @@ class NativeAccelerator(Accelerator):
 
     @classmethod
     def get_parallel_devices(cls, devices: list[int]) -> list[torch.device]:
-        """The devices at these indices."""
         return [torch.device(cls.device_type, index) for index in devices]
 
     def setup_device(self, device: torch.device) -> None:
@@ -86,10 +82,7 @@ class NativeAccelerator(Accelerator):
         """Nothing is held."""
 
     def strategy(self, devices: Any, num_nodes: int) -> Strategy:
-        """The strategy for these values of the trainer's options."""
-        chosen = self.get_parallel_devices(
-            self.parse_devices(self.auto_device_count() if devices == "auto" else devices)
-        )
+        chosen = self.get_parallel_devices(self.parse_devices(-1 if devices == "auto" else devices))
         if len(chosen) * num_nodes == 1:
             return SingleDeviceStrategy(chosen[0])
         return NativeDDPStrategy(process_group_backend=self.backend)

@@ -1,10 +1,10 @@
 """The processes of a run, started early so that they can agree on where it begins."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,8 +24,8 @@ class Ranks:
 
     def __init__(self, trainer: Trainer, module: LightningModule, scratch: Path) -> None:
         self._trainer = trainer
-        self._scratch = scratch
-        self._received: list[Path] = []
+        self._scratch, self._gather = scratch, partial(from_all_ranks, trainer=trainer)
+        self.received = ExitStack()
         strategy = trainer.strategy
         if strategy.launcher is not None or trainer.world_size > 1:
             strategy.connect(module)
@@ -38,14 +38,6 @@ class Ranks:
             else:
                 os.environ[LAUNCHER_VARIABLE] = str(os.getpid())
                 strategy.launcher.launch(strategy.setup_environment, trainer=trainer)
-
-    @property
-    def is_first(self) -> bool:
-        """Whether this is rank 0, which alone writes."""
-        return self._trainer.is_global_zero
-
-    def _gather(self, value: Any) -> list[Any]:
-        return from_all_ranks(value, self._trainer)
 
     def each(self, work: Callable[[], Result]) -> Result:
         """Run on all ranks. A known error on any of them is raised on all, so that none is left waiting."""
@@ -63,7 +55,7 @@ class Ranks:
 
     def first(self, work: Callable[[], Result]) -> Result:
         """Run on rank 0, and give every rank the result."""
-        return self._gather(self.each(lambda: work() if self.is_first else None))[0]
+        return self._gather(self.each(lambda: work() if self._trainer.is_global_zero else None))[0]
 
     def share_file(self, path: Path) -> Path:
         """Rank 0's file, as a path that this rank can read. Nodes that do not see it are sent a copy."""
@@ -79,26 +71,21 @@ class Ranks:
         copy = None
         if lacks and trainer.local_rank == 0:
             self._scratch.mkdir(parents=True, exist_ok=True)
-            self._received.append(Path(tempfile.mkdtemp(dir=self._scratch)))
-            copy = self._received[-1] / path.name
-        with open(path if self.is_first else os.devnull, "rb") as source, open(copy or os.devnull, "wb") as target:
+            copy = Path(self.received.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)), path.name)
+        with (
+            open(path if trainer.is_global_zero else os.devnull, "rb") as source,
+            open(copy or os.devnull, "wb") as target,
+        ):
             while block := trainer.strategy.broadcast(source.read(_SEND_BYTES)):
                 target.write(block)
         copies = self._gather(copy)
         return copies[trainer.global_rank - trainer.local_rank] if lacks else path
-
-    def close(self) -> None:
-        """Delete the copies that this node was sent."""
-        for folder in self._received:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
 def started(trainer: Trainer, module: LightningModule, scratch: Path) -> Iterator[Ranks]:
     """Launch or join the other processes."""
     ranks = Ranks(trainer, module, scratch)
-    try:
+    with ranks.received:
         yield ranks
         ranks.each(lambda: None)  # None leaves while another still needs it.
-    finally:
-        ranks.close()

@@ -57,7 +57,6 @@ class PjrtAccelerator(XLAAccelerator):
 
     @staticmethod
     def name() -> str:
-        """As `--trainer.accelerator` spells it."""
         return "xla"
 
     @staticmethod
@@ -72,14 +71,12 @@ class PjrtAccelerator(XLAAccelerator):
 
     @staticmethod
     def parse_devices(devices: Any) -> int:
-        """A count."""
         if not str(devices).isdigit():
             raise UsageError(f"XLA takes a count, not {devices}.")
         return int(devices)
 
     @staticmethod
     def get_parallel_devices(devices: Any) -> list[torch.device]:
-        """One device a process."""
         return [torch.device("xla", index) for index in range(devices)]
 
 

@@ -73,7 +73,6 @@ class XLAProcessStrategy(XLAStrategy):
         return dataloader
 
     def reduce(self, output: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
-        """Reduce on the hosts."""
         if not isinstance(output, Tensor):
             return output
         return DDPStrategy.reduce(self, output.cpu(), group, reduce_op).to(output.device)
@@ -83,5 +82,4 @@ class XLAProcessStrategy(XLAStrategy):
         return DDPStrategy.all_gather(self, tensor.cpu(), group)
 
     def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
-        """Vote on the hosts."""
         return host_vote(decision, all)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import mmap
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,22 +13,15 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from callbacks import atomic
 
-_BLOCK_BYTES = 2**16
-
 
 def _lines_from_the_end(path: Path) -> Iterator[tuple[int, bytes]]:
     """Each line with its offset, last first."""
-    with path.open("rb") as file:
-        end, held = file.seek(0, 2), b""
-        while end:
-            start = max(0, end - _BLOCK_BYTES)
-            file.seek(start)
-            lines = (file.read(end - start) + held).splitlines(keepends=True)
-            held, end = lines.pop(0) if start else b"", start
-            offset = start + len(held) + sum(map(len, lines))
-            for line in reversed(lines):
-                offset -= len(line)
-                yield offset, line
+    if end := path.stat().st_size:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as text:
+            while end:
+                start = text.rfind(b"\n", 0, end - 1) + 1
+                yield start, text[start:end]
+                end = start
 
 
 def _row(line: bytes) -> dict[str, Any] | None:
@@ -60,12 +54,7 @@ def rewind(path: Path, step: int) -> None:
 
 
 class JsonlLogger(Logger):
-    """What is logged for one step lands on one line. Each write is flushed.
-
-    Args:
-        path: The file.
-        continues: The file's last line may take more metrics of its step, as after a resume.
-    """
+    """What is logged for one step lands on one line; where a run `continues`, also on the file's last one."""
 
     def __init__(self, path: Path, continues: bool = False) -> None:
         super().__init__()
@@ -74,12 +63,10 @@ class JsonlLogger(Logger):
 
     @property
     def name(self) -> str:
-        """Lightning asks for it."""
         return "metrics"
 
     @property
     def version(self) -> str:
-        """Lightning asks for it."""
         return ""
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
@@ -87,7 +74,6 @@ class JsonlLogger(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Write a row, or add to the last one."""
         # JSON has no NaN.
         row = {"step": step or 0, "time": round(time.time(), 3)} | {
             name: value if math.isfinite(value) else None for name, value in metrics.items()

@@ -28,7 +28,6 @@ class RunTensorBoardLogger(TensorBoardLogger):
 
     @rank_zero_only
     def log_image(self, key: str, images: list[Any], step: int) -> None:
-        """Log a file or a PIL image."""
         for image in images:
             pixels = np.asarray((Image.open(image) if isinstance(image, str) else image).convert("RGB"))
             self.experiment.add_image(key, pixels, step, dataformats="HWC")

@@ -87,7 +87,6 @@ class SafeWandbLogger(WandbLogger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Log against the optimiser step."""
         if not self.failed:
             with self._guarded():
                 super().log_metrics(metrics, step)

@@ -93,12 +93,7 @@ class RunRecord:
 
 
 class RunFolder:
-    """A run's files on this machine.
-
-    Attributes:
-        path: The folder.
-        name: What messages call it.
-    """
+    """A run's files on this machine. Messages call the folder by its `name`."""
 
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path = path
@@ -110,11 +105,9 @@ class RunFolder:
         return self.path / relative
 
     def shown(self, relative: str) -> str:
-        """A file as the user would name it."""
         return f"{self.name.rstrip('/')}/{relative}"
 
     def unwritable(self, error: OSError) -> UsageError:
-        """The error for a folder that takes no files."""
         return UsageError(f"Cannot write to the run folder {self.path}: {error.strerror}. Choose another --run_dir.")
 
     @contextmanager
@@ -153,12 +146,8 @@ class RunFolder:
 
     def own_files(self) -> list[str]:
         """The files here that a run writes, relative to the folder."""
-        tops = [
-            path
-            for path in self.path.glob("*")
-            if is_own(path.name)
-            or path.name in ("checkpoints", "specialization", "samples", MODEL, "wandb", TENSORBOARD)
-        ]
+        folders = ("checkpoints", "specialization", "samples", MODEL, "wandb", TENSORBOARD)
+        tops = [path for path in self.path.glob("*") if is_own(path.name) or path.name in folders]
         paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and not path.is_symlink())
         return sorted(relative for path in paths if is_own(relative := path.relative_to(self.path).as_posix()))
 
@@ -171,13 +160,10 @@ class RunFolder:
             shutil.rmtree(self / name, ignore_errors=True)
 
     def read_record(self) -> RunRecord | None:
-        """The record, if a `fit` has started here."""
         return RunRecord.parse((self / RECORD).read_bytes(), self.shown(RECORD)) if (self / RECORD).exists() else None
 
     def write_record(self, record: RunRecord) -> None:
-        """Replace the record."""
         atomic.write_text(self / RECORD, json.dumps(asdict(record), indent=2) + "\n")
 
     def write_config(self, settings: dict[str, Any]) -> None:
-        """Replace `config.yaml`."""
         atomic.write_text(self / CONFIG, _CONFIG_HEADER + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))

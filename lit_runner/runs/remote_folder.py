@@ -161,13 +161,8 @@ class RemoteRunFolder(RunFolder):
             }
         elif not (ours and theirs and ours.id == theirs.id and ours.step >= theirs.step and not theirs.finished):
             super().clear()
-            self._download(
-                [
-                    name
-                    for name in self._listing()
-                    if not name.startswith(("wandb/", "tensorboard/", "checkpoints/step-"))
-                ]
-            )
+            left = ("wandb/", "tensorboard/", "checkpoints/step-")
+            self._download([name for name in self._listing() if not name.startswith(left)])
 
     @contextmanager
     def visited(self) -> Iterator[None]:
@@ -183,16 +178,10 @@ class RemoteRunFolder(RunFolder):
     def fetch_step_files(self) -> None:
         """Download the `step-N.ckpt` files, which are otherwise left where they are."""
         with self._reaching(UsageError):
-            self._download(
-                [
-                    name
-                    for name in self._listing()
-                    if name.startswith("checkpoints/step-") and not (self / name).exists()
-                ]
-            )
+            steps = [name for name in self._listing() if name.startswith("checkpoints/step-")]
+            self._download([name for name in steps if not (self / name).exists()])
 
     def clear(self) -> None:
-        """Delete what a run writes, here and there."""
         with self._reaching(UsageError):
             for name in sorted(self._listing(), key=lambda name: name != LAST):
                 self._files.rm_file(self._url(name))

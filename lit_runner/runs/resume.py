@@ -46,7 +46,6 @@ class StampRun(Callback):
         self._stamp = {"id": record.id, "settings": settings.flat, "examples": record.examples}
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """Add the stamp."""
         checkpoint[RUN_KEY] = self._stamp
 
 
@@ -90,11 +89,8 @@ def checkpoint_file(given: str, folder: RunFolder, cache_dir: Path) -> Path:
     if is_url(given) and given.startswith(folder.shown("checkpoints/")):
         relative = given.removeprefix(folder.shown(""))
     if relative is None:
-        return (
-            _fetch_with_its_run(given, cache_dir)
-            if is_url(given)
-            else Path(given.removeprefix("file://")).expanduser().absolute()
-        )
+        local = Path(given.removeprefix("file://"))
+        return _fetch_with_its_run(given, cache_dir) if is_url(given) else local.expanduser().absolute()
     if not (folder / relative).exists() and is_url(folder.name):
         folder.fetch_step_files()
         if not (folder / relative).exists():
@@ -119,12 +115,8 @@ def _read_last(folder: RunFolder) -> dict[str, Any]:
     try:
         return read_checkpoint(folder / LAST)
     except DamagedCheckpointError:
-        whole = _newest_whole(folder)
-        way_out = (
-            f"Continue from the newest whole one with {whole}."
-            if whole
-            else "No other checkpoint is whole: start anew with --overwrite true."
-        )
+        whole, way_out = _newest_whole(folder), "No other checkpoint is whole: start anew with --overwrite true."
+        way_out = f"Continue from the newest whole one with {whole}." if whole else way_out
         raise UsageError(f"{folder.shown(LAST)} is damaged. {way_out}") from None
 
 
@@ -170,11 +162,8 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
         log.info("This job was requeued, so it continues where it stopped, without overwriting or rewinding again.")
         overwrite, given = False, None if inside else given
     if overwrite:
-        _require_outside(
-            folder,
-            {"--ckpt_path": given}
-            | {f"--{name}": settings.flat.get(name) for name in ("model.pretrained", "model.tokenizer")},
-        )
+        bases = {f"--{name}": settings.flat.get(name) for name in ("model.pretrained", "model.tokenizer")}
+        _require_outside(folder, {"--ckpt_path": given} | bases)
     record = None if overwrite else folder.read_record()
     has_last = (folder / LAST).exists() and not overwrite
 
@@ -196,11 +185,8 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
             _require_nothing_to_lose(folder)
         return Start(record or RunRecord(), clears=overwrite)
 
-    own = (
-        _read_last(folder)
-        if given is None or (given.name == Path(LAST).name and given.exists())
-        else read_checkpoint(given)
-    )
+    is_last = given is None or (given.name == Path(LAST).name and given.exists())
+    own = read_checkpoint(given) if given and not is_last else _read_last(folder)
     stamped = own.get(RUN_KEY, {}).get("id")
     record = record or (RunRecord(stamped) if stamped else RunRecord())
     # Until a branch first saves, its last.ckpt is a copy of the other run's.
@@ -231,11 +217,8 @@ def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start:
                 f"Cannot continue from {start.checkpoint} with a change of {listed}. "
                 "Put it back, or train from that run's model folder with --model.pretrained."
             )
-        branch = (
-            f" branch off with --ckpt_path {folder.shown(LAST)} and a new --run_dir,"
-            if all(each.name in TUNABLE for each in refused)
-            else ""
-        )
+        branch = f" branch off with --ckpt_path {folder.shown(LAST)} and a new --run_dir,"
+        branch *= all(each.name in TUNABLE for each in refused)
         raise UsageError(
             f"{folder.name} holds a run with other settings: this changes {listed}. Put it back,{branch} {_START_ANEW}"
         )

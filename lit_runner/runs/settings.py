@@ -32,12 +32,12 @@ TUNABLE = {
 """These define the run, but a checkpoint can be continued with other values into a new folder."""
 
 
-def _free_options() -> set[str]:
-    """Those that decide only speed, memory or what is generated, as their classes declare them."""
-    pending: list[tuple[str, Any]] = [("model", TextModule), ("data", TextDataModule)]
-    for section, cls in pending:
-        pending += [(section, child) for child in cls.__subclasses__()]
-    return {f"{section}.{name}" for section, cls in pending for name in cls.free_options}
+def option_classes() -> list[tuple[str, Any]]:
+    """Each module and data module that has been imported, after the section that its options are in."""
+    found: list[tuple[str, Any]] = [("model", TextModule), ("data", TextDataModule)]
+    for section, cls in found:
+        found += [(section, child) for child in cls.__subclasses__()]
+    return found
 
 
 def option_defaults(cls: type) -> dict[str, Any]:
@@ -92,21 +92,19 @@ class Change:
     new: Any
 
     def __str__(self) -> str:
-        return (
-            f"--{self.name} from {json.dumps(self.old, ensure_ascii=False)} to "
-            f"{json.dumps(self.new, ensure_ascii=False)}"
-        )
+        old, new = (json.dumps(each, ensure_ascii=False) for each in (self.old, self.new))
+        return f"--{self.name} from {old} to {new}"
 
     @property
     def defines_the_run(self) -> bool:
-        """Whether it would make this another run."""
         return defines_the_run(self.name) and not self.name.endswith("_column")
 
 
 def defines_the_run(name: str) -> bool:
     """Whether a change of this setting makes another run."""
     if name.partition(".")[0] in ("model", "data"):
-        return name not in _free_options() and name not in _READING and not _SOURCE.fullmatch(name)
+        free = {f"{section}.{option}" for section, cls in option_classes() for option in cls.free_options}
+        return name not in free | _READING and not _SOURCE.fullmatch(name)
     return name in ("seed_everything", "checkpoint.monitor", "checkpoint.mode", *_OF_THE_TRAINER)
 
 

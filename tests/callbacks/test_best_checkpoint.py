@@ -9,7 +9,7 @@ import torch
 from callbacks import BestCheckpoint, SaveError, atomic
 from callbacks.best_checkpoint import Score, best_score
 from datamodules import ClassificationDataModule
-from lit_models import BertClassifier, DivergedError
+from lit_models import BertClassifier, DivergedError, T5QnA
 from tests.support import Crash, Interrupt, Recorder, checkpoint, contents, sample_part, trainer
 
 
@@ -152,3 +152,10 @@ def test_a_nan_is_reported_with_its_step_and_never_saved(fit, where, every, last
         fit(2, callbacks=[Poison(where)], every_n_steps=every)
     assert steps() == {"best": 10, "last": last}
     assert all(value.isfinite().all() for value in checkpoint("run")["state_dict"].values())
+
+
+@pytest.mark.parametrize("name", ["eval_distinct_words", "eval_preferred"])
+def test_a_name_that_only_holds_the_letters_of_an_error_is_no_error(models, name):
+    saver = BestCheckpoint(monitor=name)
+    saver.setup(trainer(), T5QnA(models["t5"]), "fit")
+    assert saver.mode == "max"

@@ -83,7 +83,7 @@ def test_truncation_keeps_the_end_token_and_the_whole_reference(qna):
 def test_characters_that_t5_cannot_spell_are_reported_and_kept_in_the_reference(qna):
     write_csv("rows.csv", [HEADER, ["Who?", "Ștefan și Țara"], ["What?", "{a<b}"]])
     data = qna(tokenizer=T5QnA().tokenizer, val_fraction=0)
-    assert set(data.splits["train"].summary.unspelled) == set("ȘȚ{<}")
+    assert set(data.splits["train"].summary.unknown_chars) == set("ȘȚ{<}")
     assert any("cannot spell" in warning and "Ș" in warning for warning in data.warnings)
     assert [each.references for each in examples(data, "train")] == [["Ștefan și Țara"], ["{a<b}"]]
 

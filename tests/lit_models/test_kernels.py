@@ -18,6 +18,7 @@ def test_t5s_position_bias_has_the_layout_of_the_fused_kernels(models):
 @pytest.mark.parametrize("static", [False, True])
 def test_cudnn_attention_is_off_while_shapes_vary_and_is_put_back(models, static):
     seen = set()
+    torch.backends.cuda.enable_cudnn_sdp(True)  # A fit that another test broke off may have left it off.
 
     class Note(lightning.Callback):
         def on_after_backward(self, *_):

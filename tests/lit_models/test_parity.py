@@ -80,7 +80,7 @@ def test_translation_equals_plain_transformers(models, name, switches):
     )
     inputs = seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name], **languages))
     assert_equals_plain(hf.AutoModelForSeq2SeqLM.from_pretrained(models[name]), inputs, loss, gradient)
-    if data.packing:
+    if data.packing and not data.static_shapes:
         assert next(iter(data.train_dataloader())).inputs.ids.shape[1] > module.config.max_position_embeddings
 
 

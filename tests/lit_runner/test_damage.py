@@ -93,7 +93,7 @@ def test_links_that_differ_by_their_query_are_two_files_and_fetched_anew(models)
 
 
 def test_only_secrets_leave_a_query():
-    signed = "X-Amz-Signature=a&X-Amz-Date=b&AWSAccessKeyId=c&sig=d&sv=e&api_key=f&bare"
+    signed = "X-Amz-Signature=a&X-Amz-Date=b&AWSAccessKeyId=c&sig=d&sv=e&api_key=f&b4r3"
     assert (
         without_secrets(f"https://me:pw@host/a.csv?gid=7&{signed}&format=csv") == "https://host/a.csv?gid=7&format=csv"
     )

@@ -58,6 +58,7 @@ def run_on(processes, jobs, statuses=None):
     output = finish(launch(jobs, processes))
     for rank in range(processes):
         assert json.loads(Path(f"jobs.json.{rank}").read_text()) == (statuses or [0] * len(jobs)), output
+    return output
 
 
 def assert_close_runs(ours, theirs):
@@ -156,15 +157,12 @@ def test_a_signal_to_either_rank_stops_both_and_the_resume_is_exact(models):
         overwrite=True,
     )
 
-    def start(*more):
-        return spawn(ROOT / "run.py", "fit", *args, *more)
-
-    finish(start("--run_dir=unbroken"))
-    output = finish(start(with_callback(Interrupt, step=4, rank=1)), 143)
+    output = finish(spawn(ROOT / "run.py", "fit", *args, with_callback(Interrupt, step=4, rank=1)), 143)
     assert "step 4 is saved" in output
     assert "Traceback" not in output
-    finish(start("--overwrite=false", with_callback(Interrupt, step=10, rank=0, when="validation")), 143)
-    assert "Continuing from step 10" in finish(start("--overwrite=false"))
+    again = ["fit", *args, "--overwrite=false"]
+    jobs = [["fit", *args, "--run_dir=unbroken"], [*again, with_callback(Interrupt, step=10, when="validation")], again]
+    assert "Continuing from step 10" in run_on(2, jobs, [0, 143, 0])
     assert_same_run("run", "unbroken")
 
 

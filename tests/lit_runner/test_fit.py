@@ -200,11 +200,12 @@ def test_the_default_folder_follows_what_defines_the_run(models, capsys):
 
 
 def test_without_a_checkpoint_the_pretrained_model_is_used_and_that_is_said(models, capsys):
-    run("validate", *task("classification", models))
+    run("validate", *task("qna", models))
     assert "uses the pretrained model" in capsys.readouterr().err
     assert os.listdir("run") == ["metrics.jsonl"]
 
 
+@pytest.mark.report
 def test_heads_are_logged_and_drawn_for_pretraining_and_on_request_for_qna(models):
     run("fit", *task("mlm", models, trainer__max_steps=2, run_dir="mlm"))
     run(

@@ -257,8 +257,7 @@ def test_slurms_requeue_signal_saves_and_requeues(models, monkeypatch):
     assert Path("called").read_text().splitlines() == ["last.ckpt", "requeue 77"]
 
 
-def test_rewinding_drops_later_and_torn_rows(monkeypatch):
-    monkeypatch.setattr(jsonl, "_BLOCK_BYTES", 7)
+def test_rewinding_drops_later_and_torn_rows():
     rows = [
         {"step": 1, "train_loss": 1},
         {"step": 2, "train_loss": 1},

@@ -182,6 +182,7 @@ def test_tensorboard_has_the_same_names_and_each_step_once_and_wandb_can_be_off(
     assert (os.listdir("run/tensorboard"), os.listdir("run/samples")) == ([], ["step-1.json"])
 
 
+@pytest.mark.report
 def test_a_failure_while_drawing_costs_warnings_and_not_the_run(models, capsys, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
     run("fit", *task("classification", models, trainer__max_steps=1))
@@ -193,7 +194,7 @@ def test_a_failure_while_drawing_costs_warnings_and_not_the_run(models, capsys, 
 
 def test_dashboard_saves_the_workspace_or_says_what_is_missing(capsys, monkeypatch):
     assert "wandb login" in refusal(capsys, "dashboard", "qna", "--entity=team", "--project=rivers")
-    assert "Choose from qna" in refusal(capsys, "dashboard", "poems", "--entity=team")
+    assert "Choose from classification, " in refusal(capsys, "dashboard", "poems", "--entity=team")
     saved = []
     monkeypatch.setattr("lit_runner.commands.dashboard.has_key", lambda: True)
     monkeypatch.setattr(Workspace, "save", lambda self: saved.append(json_dumps_safer(self._to_model().model_dump())))
@@ -210,6 +211,8 @@ def test_dashboard_saves_the_workspace_or_says_what_is_missing(capsys, monkeypat
         ("ftp://me:se@cret@host:21/a.csv", "ftp://host:21/a.csv"),
         ("https://secret@host/a.csv?key=secret", "https://host/a.csv"),
         ("az://box/a.csv?sig=secret", "az://box/a.csv"),
+        ("https://host/a.csv?raw&author=a&keyword=b&ticket_type=c", None),
+        ("https://host/a.csv?raw&Zq81kd02hs&apiKey=a&session_id=b&auth_code=c&Key-Pair-Id=d", "https://host/a.csv?raw"),
         ("abfs://box@account/a?.csv", None),
         ("http://host:8080/a@b.csv", None),
     ],

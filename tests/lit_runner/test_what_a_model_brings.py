@@ -13,7 +13,7 @@ from huggingface_hub.errors import GatedRepoError
 from torchmetrics import MeanSquaredError
 from torchmetrics.functional import classification as published
 
-from datamodules import ClassificationDataModule
+from datamodules import ClassificationDataModule, QnADataModule
 from lit_models import BertClassifier, ModelError, T5QnA
 from lit_models.metrics import Ratio, classes
 from lit_runner.deploy import inference
@@ -59,11 +59,21 @@ def test_only_fit_builds_a_head(models, capsys, config):
         trainer().predict(BertClassifier(base, ["a", "b"]), ClassificationDataModule(predict="sample:classification"))
 
 
-def test_a_head_that_is_reset_is_announced(models):
-    trained_classifier(models, id2label={0: "BAD", 1: "GOOD"})
+def test_a_head_without_names_is_validated_by_the_classes_of_the_training_data(models, caplog):
+    trained_classifier(models)
+    rows = write_csv("named.csv", [("text", "label"), *zip(TEXTS, "ab" * 6, strict=True)])
+    trainer().validate(BertClassifier("trained"), ClassificationDataModule(train=rows, val=rows), verbose=False)
+    assert "LABEL_0, LABEL_1 taken for a, b" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"), [({"id2label": {0: "BAD", 1: "GOOD"}}, "BAD, GOOD"), ({"num_labels": 1}, "another task")]
+)
+def test_a_head_that_is_reset_is_announced(models, config, cause):
+    trained_classifier(models, **config)
     write_csv("rows.csv", [("text", "label"), *zip(TEXTS, ["bad", "good"] * 6, strict=True)])
     run("fit", *task("classification", models, model__pretrained="trained", data__train="rows.csv"))
-    assert "The head is new: " in (said := Path("run/run.json").read_text()) and "BAD, GOOD" in said
+    assert "The head is new: " in (said := Path("run/run.json").read_text()) and cause in said
 
 
 def test_inherited_settings_that_forbid_the_targets_are_dropped_and_the_others_named(models, capsys):
@@ -78,6 +88,9 @@ def test_inherited_settings_that_forbid_the_targets_are_dropped_and_the_others_n
     assert "are kept: bad_words_ids [[499, 498]], repetition_penalty 1.2" in said and "num_beams 4" in said
     saved = json.loads(Path("run/model/generation_config.json").read_text())
     assert saved.keys() & inherited.keys() == {"repetition_penalty", "bad_words_ids"}
+    module = T5QnA(base, max_new_tokens=4)
+    trainer().test(module, QnADataModule(test="rows.csv"), ckpt_path="run/checkpoints/best.ckpt", verbose=False)
+    assert not module.model.generation_config.min_length and module.model.generation_config.repetition_penalty
 
 
 def test_spaces_before_punctuation_are_kept_and_a_strict_match_tells_numbers_apart(models):
@@ -108,6 +121,31 @@ def test_a_model_folders_own_prefix_is_not_passed_over(models, capsys):
     run("fit", *task("qna", models, data__prefix="ask: ", trainer__max_steps=1))
     run("validate", *task("qna", models, model__pretrained="run/model", run_dir="other"))
     assert "trained with the prefix 'ask: '" in capsys.readouterr().err
+
+
+def test_a_model_from_before_special_tokens_were_text_keeps_its_tokens(models):
+    """Its checkpoint and its folder have no `special_as_text`."""
+    rows = write_csv("rows.csv", [("question", "answer"), ("The <extra_id_0> river?", "sea")])
+    run("fit", *task("qna", models, data__train=rows, data__val=rows, trainer__max_steps=1))
+    stored, settings = checkpoint("run"), json.loads(Path("run/model/lit_text.json").read_text())
+    for part in (stored["lit_text"]["input_format"], stored["QnADataModule"], settings):
+        del part["special_as_text"]
+    torch.save(stored, "old.ckpt")
+    Path("run/model/lit_text.json").write_text(json.dumps(settings))
+    for base, path, is_token in (
+        (models["t5"], None, False),
+        (models["t5"], "old.ckpt", True),
+        ("run/model", None, True),
+    ):
+        module, data = T5QnA(base, max_new_tokens=1), QnADataModule(val=rows)
+        trainer().validate(module, data, ckpt_path=path, verbose=False)
+        ids = next(iter(data.val_dataloader())).inputs.ids
+        assert (module.tokenizer.convert_tokens_to_ids("<extra_id_0>") in ids) == is_token
+
+
+def test_a_subclass_without_a_spec_responds_by_the_name_of_its_task():
+    keys = {name: type("Own", (T5QnA,), {"task": name}).spec.handler.key for name in ("poems", "translation")}
+    assert keys == {"poems": "output", "translation": "translation"}
 
 
 class WithError(T5QnA):

@@ -26,7 +26,6 @@ class Layout:
 
     @classmethod
     def kinds(cls) -> list[type["Layout"]]:
-        """All subclasses that have been imported."""
         return [each for child in cls.__subclasses__() for each in (*child.kinds(), child)]
 
     def recognised(self) -> str | None:

@@ -53,7 +53,6 @@ class JsonRecords(Layout):
     """A subclass for a layout of its own recognises it by `head`, and gives `records`."""
 
     def recognised(self) -> str | None:
-        """By the suffix, or by how it begins."""
         if self.suffix in (".json", ".jsonl", ".ndjson") or _LOOKS_LIKE_JSON.match(self.head):
             return "JSON Lines" if is_json_lines(self.head, self.suffix) else "JSON"
         return None

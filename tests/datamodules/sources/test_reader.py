@@ -328,6 +328,19 @@ def test_a_cut_off_archive_is_an_error(compress):
     assert "left out" in account.warnings[0]
 
 
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd])
+def test_a_damaged_archive_is_an_error(compress):
+    packed = compress(table([HEADER, *((f"Question {n}?", n) for n in range(500))]).encode())
+    with pytest.raises(DataError):
+        read(packed[:40] + b"\xff" * 20 + packed[60:])
+
+
+def test_the_rows_before_the_break_of_a_small_archive_can_be_kept():
+    lines = "".join(json.dumps({"question": f"Question {n}?", "answer": n}) + "\n" for n in range(1000))
+    rows, account = read(gzip.compress(lines.encode())[:-500], name="data.jsonl.gz", skip_bad_rows=True)
+    assert 500 < len(rows) < 1000 and rows[0] == ("Question 0?", "0") and account.skipped
+
+
 def test_a_cell_may_reach_the_limit_and_not_pass_it():
     assert len(rows_of(f'question,answer\n"{"x" * MAX_CELL}",a\n')[0][0]) == MAX_CELL
     with pytest.raises(DataError, match=r"line 2.*16 million"):
@@ -338,13 +351,13 @@ def test_a_cell_may_reach_the_limit_and_not_pass_it():
     ("opening", "filling"), [(b"", b"x"), (b'[{"question": "', b"x"), (b'[{"question": "a", "answer": "b"},', b" ")]
 )
 def test_an_endless_line_is_refused_long_before_its_end(opening, filling, monkeypatch):
-    blocks, original = [], text.TextFile._blocks
+    sizes, original = [], text.TextFile._check
     monkeypatch.setattr(
-        text.TextFile, "_blocks", lambda file: (blocks.append(len(block)) or block for block in original(file))
+        text.TextFile, "_check", lambda file, part, line: sizes.append(len(part)) or original(file, part, line)
     )
     with pytest.raises(DataError, match="32 million"):
         read(gzip.compress(opening) + gzip.compress(filling * 2**24) * 600)
-    assert sum(blocks) < 4 * MAX_ROW
+    assert sum(sizes) < 4 * MAX_ROW
 
 
 @pytest.mark.parametrize(
@@ -446,15 +459,20 @@ def test_a_signed_link_is_fetched_once_and_its_key_is_never_shown():
         def log_request(self, *_):
             fetched.append(self.command)
 
+        def end_headers(self):
+            if "tagged" in self.path:
+                self.send_header("ETag", '"1"')
+            super().end_headers()
+
     Path("served.csv").write_text(table())
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         root = f"http://127.0.0.1:{server.server_port}"
-        for key in ("secret1", "secret2"):
-            rows, account = read(name=f"{root}/served.csv?key={key}", cache_dir="cache")
+        for query in ("tagged&key=secret1", "tagged&key=secret2", "key=secret1", "key=secret1", "key=secret2"):
+            rows, account = read(name=f"{root}/served.csv?{query}", cache_dir="cache")
             assert rows == ROWS
             assert "secret" not in account.files[0]
-        assert fetched.count("GET") == 1
+        assert fetched.count("GET") == 3  # Without an ETag, the key may be what chooses the file.
         with pytest.raises(DataError, match=r"absent\.csv cannot be read: no such file"):
             read(name=f"{root}/absent.csv?key=secret")
         server.shutdown()

@@ -81,9 +81,10 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
 
     # The card's own example, which is plain transformers.
     example = re.search(r"```python\n(.*?)```", Path("moved/README.md").read_text(), re.DOTALL)[1]
-    example, printed = re.sub(r"Your .* here\.", TEXTS[0], example).replace('"."', '"moved"'), []
+    at, printed = int(name != "mlm"), []  # Elsewhere a sentinel is text for us, and a token for plain transformers.
+    example = re.sub(r"Your .* here\.", TEXTS[at], example).replace('"."', '"moved"')
     exec(example, {"print": printed.append})
-    assert re.sub("^<pad> ?|</s>$", "", printed[0]) == expected[0]
+    assert re.sub("^<pad> ?|</s>$", "", printed[0]) == expected[at]
     if name == "classification":
         logits = torch.tensor(handle(handlers, model, json.dumps(TEXTS)))
         assert logits.shape == (5, len(model.model.config.id2label))
@@ -148,7 +149,7 @@ def test_an_export_replaces_only_an_export_and_only_when_it_is_whole(models, cap
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(shutil, "copyfile", full_disk)
+    monkeypatch.setattr(shutil, "copymode", full_disk)
     with pytest.raises(SystemExit, match="1"):
         run("export", "run", "out")
     assert contents("out") == before

@@ -1,0 +1,28 @@
+"""The speed-ups that patch a library. Each has to show its gain against lit-text without it."""
+
+from contextlib import nullcontext
+from typing import Any
+from unittest import mock
+
+
+def _attend_plainly(*args: Any) -> Any:
+    from lit_models.speed.host_dropout import attend_plainly
+
+    return attend_plainly(*args)
+
+
+# The case that it should help, what is replaced to turn it off, and by what.
+ABLATIONS: dict[str, tuple[str, str, Any]] = {
+    "bulk dropout": ("pretraining", "lit_models.speed.host_dropout._applies", lambda *_: False),
+    "own attention": ("pretraining", "lit_models.speed.host_dropout._attend_by_rows", _attend_plainly),
+    "first tokens": ("classification", "lit_models.architectures.encoder.Encoder.last_layer", lambda *_: None),
+    "swapped products": ("generation", "lit_models.speed.greedy._few_row_products", nullcontext),
+}
+
+
+def turn_off(name: str) -> None:
+    """For the rest of this process."""
+    from lit_runner.hardware.host_memory import ask_for_huge_pages
+
+    ask_for_huge_pages()  # Before the imports that patching makes, as the program does.
+    mock.patch(*ABLATIONS[name][1:]).start()
