@@ -5,6 +5,7 @@ from datamodules.classification import ClassificationDataModule
 from datamodules.errors import DataError
 from datamodules.labelled_text import LabelledTextDataModule
 from datamodules.qna import QnADataModule
+from datamodules.regression import RegressionDataModule
 from datamodules.span_corruption import SpanCorruptionDataModule
 from datamodules.text_to_text import TextToTextDataModule
 from datamodules.translation import TranslationDataModule
@@ -14,6 +15,7 @@ __all__ = [
     "DataError",
     "LabelledTextDataModule",
     "QnADataModule",
+    "RegressionDataModule",
     "SpanCorruptionDataModule",
     "TextDataModule",
     "TextToTextDataModule",

@@ -5,6 +5,7 @@ from lit_models.bert_classifier import BertClassifier
 from lit_models.encoder import EncoderModule
 from lit_models.errors import DivergedError, ModelError
 from lit_models.metrics.specialization import specialization_metric
+from lit_models.regressor import Regressor
 from lit_models.seq2seq import Seq2SeqModule
 from lit_models.t5_mlm import T5MLM
 from lit_models.t5_qna import T5QnA
@@ -17,6 +18,7 @@ __all__ = [
     "DivergedError",
     "EncoderModule",
     "ModelError",
+    "Regressor",
     "Seq2SeqModule",
     "T5QnA",
     "Task",

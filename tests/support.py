@@ -20,7 +20,7 @@ from lit_runner import main
 from tests.tiny import SAMPLES
 
 ROOT = Path(__file__).parents[1]
-TASKS = {"qna": "t5", "mlm": "t5", "classification": "bert", "translation": "mbart25"}
+TASKS = {"qna": "t5", "mlm": "t5", "classification": "bert", "translation": "mbart25", "regression": "bert"}
 """Each task's config, with the tiny model that it is tested on."""
 assert set(TASKS) == {path.stem for path in (ROOT / "configs").glob("*.yaml")}
 _SPEED = ("time", "examples_per_second", "tokens_per_second", "peak_memory_gib", "padding_fraction")

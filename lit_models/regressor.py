@@ -1,0 +1,134 @@
+"""Regression."""
+
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.batch import Batch
+from lit_models.encoder import EncoderModule
+from lit_models.errors import ModelError
+from lit_models.handlers.numbers import NumberHandler
+from lit_models.loading.checkpoints import KEY
+from lit_models.metrics.numbers import SCORES, NumberScore
+from lit_models.panels.scatter import ScatterPanel
+from lit_models.task import Prediction, Task
+
+
+def _rescaled(head: nn.Linear, factor: float, offset: float) -> dict[str, Tensor]:
+    """The weights of a head that gives `factor` times this one's output, plus `offset`."""
+    # In half precision a large offset would swallow the differences.
+    return {"weight": head.weight.float() * factor, "bias": head.bias.float() * factor + offset}
+
+
+class Regressor(EncoderModule):
+    """Trains on standardised targets, so that one learning rate suits any scale. Its saved head has the scale in it.
+
+    Attributes:
+        target_format: The "mean" and "std" of the training targets, which the data module fills in.
+    """
+
+    spec = Task(
+        "regression",
+        "Text regression",
+        scores={"rmse": "min", "mae": "min", "pearson": "max", "spearman": "max"},
+        label_kinds=("number",),
+        handler=NumberHandler,
+        panels=(ScatterPanel,),
+    )
+
+    def __init__(self, pretrained: str = "google-bert/bert-base-uncased", **kwargs: Any) -> None:
+        """Trains an encoder to give each text, or pair of texts, a number.
+
+        Args:
+            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            **kwargs: The options of `TextModule`.
+        """
+        super().__init__(pretrained, **kwargs)
+        if self.label_smoothing:
+            raise ModelError("--model.label_smoothing is for classes and tokens. Leave it out for regression.")
+        self.target_format: dict[str, Any] = {}
+        self.eval_metrics.update({name: NumberScore(score) for name, score in SCORES.items()})
+        self._head_scale = 0.0, 1.0
+        self._keeps_head: bool | None = None
+
+    @property
+    def _scale(self) -> tuple[float, float]:
+        return self.target_format.get("mean", 0.0), self.target_format.get("std", 1.0)
+
+    @property
+    def keeps_head(self) -> bool:
+        if self._keeps_head is None:  # Building changes the config.
+            regresses = self.config.num_labels == 1 and self.config.problem_type in (None, "regression")
+            self._keeps_head = self.has_sequence_head and regresses
+        return self._keeps_head
+
+    def build_model(self) -> Any:
+        model = self.build_with_head(["value"], "regression")
+        if self.output_layer(model).bias is None:
+            raise ModelError(
+                f"The head of a {self.config.model_type} model has no bias, and so cannot hold the targets' mean. "
+                "Use an encoder such as BERT."
+            )
+        return model
+
+    def configure_model(self) -> None:
+        """A pretrained head goes on giving the same numbers, whatever the scale of this run's data."""
+        model, (old_mean, old_std), (mean, std) = self.model, self._head_scale, self._scale
+        if self.keeps_head and not self.backbone.saved and self._head_scale != self._scale:
+            head = self.output_layer(model)
+            head.load_state_dict(_rescaled(head, old_std / std, (old_mean - mean) / std))
+        self._head_scale = self._scale
+        super().configure_model()
+
+    def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
+        """The squared error of the standardised targets."""
+        assert batch.labels is not None
+        labels = batch.labels.to(logits.device).float()
+        return ((logits[:, 0].float() - labels.nan_to_num()).square() * ~labels.isnan()).sum()
+
+    def _numbers(self, batch: Batch, outputs: Tensor) -> Tensor:
+        return outputs[: len(batch.examples), 0].double() * self._scale[1] + self._scale[0]
+
+    def score(self, batch: Batch, outputs: Tensor) -> None:
+        targets = torch.tensor([float(each.references[0]) for each in batch.examples], dtype=torch.float64)
+        for name in SCORES:
+            self.eval_metrics[name].update(self._numbers(batch, outputs), targets)
+
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
+        """In the targets' own units, to the seven digits that the model has."""
+        numbers = self._numbers(batch, self(batch).cpu() if outputs is None else outputs).tolist()
+        return [
+            {"prediction": float(f"{number:.7g}")}
+            | ({} if each.label is None else {"target": float(each.references[0])})
+            for number, each in zip(numbers, batch.examples, strict=True)
+        ]
+
+    def closeness(self, record: Prediction) -> float:
+        """A half for an error of one standard deviation."""
+        return 1 / (1 + abs(record["prediction"] - record["target"]) / self._scale[1])
+
+    def task_state(self) -> dict[str, Any]:
+        return {"target_format": dict(self.target_format)}
+
+    def load_task_state(self, state: dict[str, Any]) -> None:
+        self.target_format.update(state["target_format"])  # In place: the data module holds it too.
+        self._head_scale = self._scale
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.load_task_state(checkpoint[KEY]["task"])
+        super().on_load_checkpoint(checkpoint)
+
+    @torch.no_grad()
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder whose raw output is in the targets' own units."""
+        head, (mean, std) = self.output_layer(self.model), self._scale
+        own = dict(head.named_parameters())
+        try:
+            for name, value in _rescaled(head, std, mean).items():
+                setattr(head, name, nn.Parameter(value))
+            super().save_pretrained(folder)
+        finally:
+            for name, parameter in own.items():
+                setattr(head, name, parameter)
