@@ -29,11 +29,14 @@ test: install
 # lowest transformers.
 .venv-xla/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-xla
-	.venv-xla/bin/pip install --quiet --no-compile torch==2.9.0 torch-xla==2.9.0 numpy==$(call pinned,numpy)
-	.venv-xla/bin/pip install --quiet --no-compile --no-deps transformers==$(call lowest,transformers)
+	.venv-xla/bin/pip install --quiet --no-compile torch==2.9.0 torch-xla==2.9.0 numpy==$(call pinned,numpy) \
+		transformers==$(call lowest,transformers)
 	echo $(CURDIR)/.venv/$(SITE) > .venv-xla/$(SITE)/shared.pth
 	touch $@
 
+# .venv has pytest plugins that the older packages cannot load.
+test-xla test-lowest: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
+test-xla test-lowest: export PYTEST_PLUGINS = xdist.plugin
 test-xla: install .venv-xla/installed
 	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v4-8 \
 		.venv-xla/bin/python -m pytest --numprocesses 2 --dist worksteal tests/xla tests/lit_models/test_parity.py \
@@ -43,7 +46,8 @@ test-xla: install .venv-xla/installed
 test-lowest: install
 	rm -rf .venv-lowest
 	$(BIN)/pip install --quiet --no-compile --no-deps --target .venv-lowest \
-		$$(sed -nE '/^dependencies/,/^]/s/^ *"([a-z]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml | grep -v '^torch==')
+		$$(sed -nE '/^dependencies/,/^]/s/^ *"([a-z]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml | grep -vE '^(torch|transformers)==')
+	$(BIN)/pip install --quiet --no-compile --target .venv-lowest transformers==$(call lowest,transformers)
 	PYTHONPATH=$(CURDIR)/.venv-lowest $(BIN)/pytest --numprocesses 2 --dist worksteal $(OPTIONS)
 
 # As a user gets it: built, installed, and run away from the checkout.

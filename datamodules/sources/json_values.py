@@ -60,7 +60,7 @@ def line_values(file: TextFile) -> Iterator[Row]:
 
 def values(file: TextFile, in_array: bool) -> Iterator[Row]:
     """The members of one array, or else values that follow each other, as the `cells` of rows."""
-    chunks, text, at, line = file.chunks(), "", 0, 1
+    chunks, text, at, line, read = file.chunks(), "", 0, 1, 0
     expected, previous = "[" if in_array else "", ""  # The marks that may come next. With none, a value does.
     while True:
         start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
@@ -80,11 +80,11 @@ def values(file: TextFile, in_array: bool) -> Iterator[Row]:
             raise DataError(f"{file.name}, line {line}: {_TOO_DEEP}. Mend the file.") from None
         # What ends at the end of the text may go on. Doubling the text parses a long value only a few times over.
         if fault.startswith("Unterminated") or end > len(text) - 16:
-            if len(text) - at > MAX_ROW:
+            if read > MAX_ROW:  # Since the last value, so that endless spaces count too.
                 limit = f"a JSON value of over {MAX_ROW // 2**20} million characters, the limit for one record"
                 raise DataError(f"{file.name}, line {line}: {limit}. Mend the file.")
             if more := "".join(islice(chunks, 1 + (len(text) - at) // 2**16)):
-                text, at = text[at:] + more, 0
+                text, at, read = text[at:] + more, 0, read + len(more)
                 continue
         if not mark and (expected == _END or not in_array):
             return
@@ -93,7 +93,8 @@ def values(file: TextFile, in_array: bool) -> Iterator[Row]:
                 f"{file.name}, line {line + text.count(chr(10), at, end)}: broken JSON ({fault}). Mend the file."
             )
         yield Row(line, value)
-        line, at, expected, previous = line + text.count("\n", at, end), end, ",]" if in_array else "", ""
+        line, at, read = line + text.count("\n", at, end), end, 0
+        expected, previous = ",]" if in_array else "", ""
 
 
 def is_json_lines(head: str, suffix: str) -> bool:

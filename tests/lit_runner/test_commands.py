@@ -107,6 +107,7 @@ def test_a_large_corpus_is_sampled_evenly():
     assert sum(map(int, sample)) / 1000 == pytest.approx(50_000, abs=3000)
 
 
+@pytest.mark.report
 def test_the_specialization_command_gives_the_functions_value(models, capsys):
     texts = ["The river rose overnight.", "A ferry is the simplest way over a river."]
     Path("text.txt").write_text("\n\n".join(texts))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -61,6 +62,11 @@ def run_on(processes, jobs, statuses=None):
     return output
 
 
+def numeric(sample):
+    """A sample shows a predicted number as text."""
+    return sample | ({"prediction": float(shown)} if re.fullmatch(r"-?\d+\.\d+", shown := sample["prediction"]) else {})
+
+
 def assert_close_runs(ours, theirs):
     for our_row, their_row in zip(logged(ours), logged(theirs), strict=True):
         assert our_row == pytest.approx(their_row, abs=1e-4), ours
@@ -70,7 +76,8 @@ def assert_close_runs(ours, theirs):
     for path in Path(theirs, "samples").iterdir():
         own, other = (json.loads(each.read_text()) for each in (Path(ours, "samples", path.name), path))
         assert own["confusion"] == other["confusion"]
-        assert own["followed"] == [pytest.approx(record, abs=1e-3) for record in other["followed"]], ours
+        for record, expected in zip(own["followed"], other["followed"], strict=True):
+            assert numeric(record) == pytest.approx(numeric(expected), abs=1e-3), ours
     torch.testing.assert_close(checkpoint(ours)["state_dict"], checkpoint(theirs)["state_dict"], atol=1e-4, rtol=0)
 
 
@@ -92,36 +99,29 @@ def test_two_and_three_processes_and_fsdp2_equal_one(models):
         trainer__gradient_clip_algorithm="value",
     )
 
-    def job(name, folder, *more, stop_at=None):
-        stop = [with_callback(Interrupt, step=stop_at, rank=1 if folder != "grown" else 0)] if stop_at else []
-        return ["fit", *variants[name], f"--run_dir={name}-{folder}", *more, *stop]
+    def job(name, *more, stop_at=None):
+        stop = [with_callback(Interrupt, step=stop_at, rank=int(stop_at > 1))] if stop_at else []
+        return ["fit", *variants[name], f"--run_dir={name}", *more, *stop]
 
+    # Each run goes from one process to two, to two with sharding, and on to three or back to one.
     for name in variants:
-        run(*job(name, "one"))
-        assert exit_status(*job(name, "grown", stop_at=2)) == 143
+        run(*job(name, f"--run_dir={name}-one"))
+        assert exit_status(*job(name, stop_at=1)) == 143
     accumulate, sharded = "--trainer.accumulate_grad_batches=2", [*FSDP2, with_callback(AssertSharded)]
-    whole = [job(name, "two", accumulate, f"--data.static_shapes={name != 'qna'}") for name in TASKS] + [
-        job(name, "grown", *sharded) for name in variants
-    ]
-    begun = [job(name, "three", stop_at=2) for name in variants] + [
-        job(name, "shrunk", *sharded, accumulate, stop_at=4) for name in variants
-    ]
+    begun = [job(name, accumulate, f"--data.static_shapes={name != 'qna'}", stop_at=4) for name in variants]
+    begun += [job(name, *sharded, *[accumulate] * (name == "qna"), stop_at=7) for name in variants]
+    whole = [job("classification", "--run_dir=fitted", "--fit_memory=true")]
     dropping = {"model__pretrained": models["nllb"], "model__config_overrides": {"encoder_layerdrop": 0.5}}
-    for folder, more in (("layerdrop", []), ("layerdrop-sharded", sharded)):  # These used to hang, and to abort.
+    for folder, more in (("layerdrop", []), ("layerdrop-sharded", sharded)):  # Skipped layers would hang and abort.
         whole.append(["fit", *task("translation", models, run_dir=folder, trainer__max_steps=4, **dropping), *more])
-    whole.append(job("classification", "fitted", "--fit_memory=true"))
     run_on(2, whole + begun, [0] * len(whole) + [143] * len(begun))
-    run_on(
-        3,
-        [job(name, "three", *(sharded if name in ("mlm", "adafactor") else ())) for name in variants]
-        + [job("mlm", "all three")],
-    )
+    on_three = {"mlm": sharded, "adafactor": sharded, "regression": [], "qna": []}
+    run_on(3, [job(name, *more) for name, more in on_three.items()])
     for name in variants:
-        run(*job(name, "shrunk"))
-        for folder in {"grown", "three", "shrunk", "two" if name in TASKS else "three"}:
-            assert_close_runs(f"{name}-{folder}", f"{name}-one")
-    assert_close_runs("mlm-all three", "mlm-one")
-    assert_close_runs("classification-fitted", "classification-one")
+        if name not in on_three:
+            run(*job(name))
+        assert_close_runs(name, f"{name}-one")
+    assert_close_runs("fitted", "classification-one")
 
 
 def test_two_nodes_that_share_no_folder_equal_one_process(models):

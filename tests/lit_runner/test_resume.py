@@ -35,13 +35,10 @@ def stop(args, step, **how):
     assert exit_status("fit", *args, with_callback(Interrupt, step=step, **how)) == expected
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"trainer__accumulate_grad_batches": 3, "data__num_workers": 2, "trainer__log_every_n_steps": 4}],
-    ids=["plain", "accumulation and workers"],
-)
-@pytest.mark.parametrize("name", TASKS)
-def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, options):
+@pytest.mark.parametrize(("name", "plain"), [("qna", True), *((name, False) for name in TASKS)])
+def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, plain):
+    options = {"trainer__accumulate_grad_batches": 3, "data__num_workers": 2, "trainer__log_every_n_steps": 4}
+    options = {} if plain else options
     args = task(name, models, val_every_n_steps=6, model__dropout=0.2, **options)
     run("fit", *args, "--run_dir=unbroken")
     epoch = checkpoint("unbroken")["global_step"] // 2

@@ -21,6 +21,7 @@ SIX_KEYS = (
 pytestmark = pytest.mark.usefixtures("offline_wandb")
 
 
+@pytest.mark.report
 def test_pretraining_logs_its_keys_config_and_heat_map_offline_where_there_is_no_key(models, capsys, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     run("fit", *task("mlm", models, trainer__max_steps=2, wandb__project="rivers", wandb__tags=["a"]))

@@ -41,13 +41,13 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
         task_model := models[{"classification": "bert", "translation": "mbart50"}.get(name, "flan")], "base"
     )
     options = {"data__prefix": "the question: ", "model__num_beams": 2} if name == "qna" else {}
-    if name == "translation":  # It takes this much for it to write more than its language's code.
+    if name in ("qna", "translation"):  # It takes this much for them to write anything.
         options = {
             "model__lr": 0.02,
             "model__num_beams": 1,
             "trainer__max_epochs": 5,
             "checkpoint__monitor": "eval_loss",
-        }
+        } | options
     run("fit", *task(name, models, model__pretrained=base, data__max_input_length=32, **options))
     Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in TEXTS))
     run("predict", "--config=run/config.yaml", "--data.predict=texts.jsonl", "--data.input_column=text")
