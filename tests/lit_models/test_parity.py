@@ -65,7 +65,8 @@ def test_t5_equals_plain_transformers(models, name, switches):
     write_csv("rows.csv", [("question", "answer"), *zip(TEXTS, ANSWERS, strict=True)])
     _, data, loss, gradient = first_step(T5QnA, QnADataModule, models[name], **switches)
     assert data.packing == switches["packing"]
-    plain = hf.AutoModelForSeq2SeqLM.from_pretrained(models[name])
+    # With SDPA and no mask, the UMT5 decoder of transformers 5.17 sees the tokens that follow.
+    plain = hf.AutoModelForSeq2SeqLM.from_pretrained(models[name], attn_implementation="eager")
     assert_equals_plain(plain, seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name])), loss, gradient)
 
 

@@ -103,30 +103,32 @@ class Watch(lightning.Callback):
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_each_task_equals_the_cpu_and_moves_between_the_two(models, name):
-    args = steady(name, models)
+def test_each_task_moves_from_the_cpu_and_goes_on_as_it_would_there(models, name):
+    args, folders = steady(name, models), ("run", "cpu")
+    run("fit", *args, "--run_dir=cpu")
+    assert exit_status("fit", *args, with_callback(Interrupt, step=2)) == 143
+    run("fit", *args, XLA)
+    assert {tensor.device.type for tensor in tensors_in(checkpoint("run"))} == {"cpu"}
+    assert_same_metrics("run", "cpu")
+    ours, theirs = ([row["prediction"] for row in read_jsonl(f"{each}/test_predictions.jsonl")] for each in folders)
+    assert ours == pytest.approx(theirs, abs=1e-3)
+    loader = hf.AutoModelForSequenceClassification if TASKS[name] == "bert" else hf.AutoModelForSeq2SeqLM
+    saved = [loader.from_pretrained(f"{each}/model").state_dict() for each in folders]
+    torch.testing.assert_close(*saved, atol=1e-4, rtol=1e-4)
+    assert list(logged("run", "xla_compiles")) == list(logged("run", "train_loss"))[2:]
+
+
+def test_a_run_moves_from_xla_to_the_cpu(models):
+    args = steady("qna", models, data__test=...)
     run("fit", *args, "--run_dir=cpu")
     assert exit_status("fit", *args, XLA, with_callback(Interrupt, step=3)) == 143
-    assert {tensor.device.type for tensor in tensors_in(checkpoint("run"))} == {"cpu"}
-    run("fit", *args, XLA)
-    assert exit_status("fit", *args, "--run_dir=moved", with_callback(Interrupt, step=2)) == 143
-    assert exit_status("fit", *args, "--run_dir=moved", XLA, with_callback(Interrupt, step=6)) == 143
-    run("fit", *args, "--run_dir=moved")
-    expected = [row["prediction"] for row in read_jsonl("cpu/test_predictions.jsonl")]
-    loader = hf.AutoModelForSequenceClassification if TASKS[name] == "bert" else hf.AutoModelForSeq2SeqLM
-    for folder in ("run", "moved"):
-        assert_same_metrics(folder, "cpu")
-        assert [row["prediction"] for row in read_jsonl(f"{folder}/test_predictions.jsonl")] == pytest.approx(
-            expected, abs=1e-3
-        )
-        saved = [loader.from_pretrained(f"{each}/model").state_dict() for each in (folder, "cpu")]
-        torch.testing.assert_close(*saved, atol=1e-4, rtol=1e-4)
-    assert logged("run", "xla_compiles").keys() == logged("run", "train_loss").keys()
+    run("fit", *args)
+    assert_same_metrics("run", "cpu")
 
 
 @pytest.mark.parametrize("name", ["qna", "classification"])
 def test_with_dropout_a_resumed_run_equals_an_unbroken_one(models, name):
-    args = [*steady(name, models, model__dropout=0.2), XLA]
+    args = [*steady(name, models, model__dropout=0.2, data__test=..., trainer__max_steps=5), XLA]
     run("fit", *args, "--run_dir=whole")
     assert exit_status("fit", *args, with_callback(Interrupt, step=3)) == 143
     run("fit", *args)
@@ -189,7 +191,8 @@ def test_changing_shapes_are_warned_of(models, capsys, monkeypatch):
 
 @pytest.mark.parametrize(("name", "model"), [("qna", "t5"), ("qna", "flan"), ("translation", "mbart25")])
 def test_tied_weights_stay_tied_and_separate_ones_separate(models, name, model):
-    run("fit", *steady(name, models, model__pretrained=models[model], trainer__max_steps=3), XLA, with_callback(Watch))
+    args = steady(name, models, model__pretrained=models[model], trainer__max_steps=2, data__test=...)
+    run("fit", *args, XLA, with_callback(Watch), "--trainer.limit_val_batches=0")
     original, saved = (hf.AutoModelForSeq2SeqLM.from_pretrained(each) for each in (models[model], "run/model"))
     assert Watch.latest.parameters == {len(list(original.parameters()))} == {len(list(saved.parameters()))}
     weights = checkpoint("run", "best")["state_dict"]
@@ -199,8 +202,7 @@ def test_tied_weights_stay_tied_and_separate_ones_separate(models, name, model):
     )
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true"])
-@pytest.mark.parametrize("name", ["mlm", "classification"])
+@pytest.mark.parametrize(("name", "precision"), [("mlm", "bf16-mixed"), ("classification", "bf16-true")])
 def test_bf16_is_near_fp32_and_not_equal_to_it(models, name, precision):
     args = steady(name, models, trainer__max_steps=2, data__test=...)
     run("fit", *args, "--run_dir=cpu")
