@@ -5,7 +5,7 @@ SITE := lib/python$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_py
 pinned = $(shell sed -n 's/^$(1)==//p' constraints.txt)
 lowest = $(shell sed -nE 's/^ *"$(1)>=([0-9.]+).*/\1/p' pyproject.toml)
 
-.PHONY: install demo test test-xla test-lowest test-wheel bench gpu-check lint
+.PHONY: install demo test test-xla test-slow test-lowest test-wheel bench gpu-check lint
 
 install: .venv/installed
 
@@ -40,7 +40,11 @@ test-xla test-lowest: export PYTEST_PLUGINS = xdist.plugin
 test-xla: install .venv-xla/installed
 	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v4-8 \
 		.venv-xla/bin/python -m pytest --numprocesses 2 --dist worksteal tests/xla tests/lit_models/test_parity.py \
-		-k 'not test_parity or generation or static'
+		-k 'not test_parity or generation or static' $(OPTIONS)
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+	$(MAKE) test-xla OPTIONS='-m slow'
 
 # torch is left to test-xla.
 test-lowest: install

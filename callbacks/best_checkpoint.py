@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import torch
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, StochasticWeightAveraging
 
 from callbacks import atomic
 from callbacks.errors import SaveError
@@ -164,11 +164,21 @@ class BestCheckpoint(Checkpoint):
             declared = "min" if is_better_lower(self.monitor) else "max"
             log.warning("%s, so its %s is kept. %s", undeclared, declared, way_out)
         self.mode = self.mode or declared
+        if stage == "fit" and any(isinstance(each, StochasticWeightAveraging) for each in trainer.callbacks):  # type: ignore[attr-defined]
+            raise ModelError(
+                "StochasticWeightAveraging sets its weights after the last validation, so no checkpoint would hold "
+                "them. Use WeightAveraging or EMAWeightAveraging, whose average is validated and saved."
+            )
+        if stage == "fit" and not trainer.global_step:  # It may have served an earlier run in this process.
+            self.best, self._stalled, self._validation_due = None, 0, False
+            self._step = self._settled_step = self._saved_step = self._judged_step = 0
 
     # When to save.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._saved_at = time.monotonic()
+        if not trainer.global_step and self._path("best").exists():
+            log.warning("A new run begins, and will replace the checkpoints in %s.", self.dirpath)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Have the last step validated even off the schedule, or it could never be the best."""
@@ -285,13 +295,14 @@ class BestCheckpoint(Checkpoint):
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         """Take up the state, and make the files in this folder agree with it."""
-        if trainer.state.fn != "fit":
+        if trainer.state.fn != "fit" or not checkpoint["global_step"]:  # The tuner goes back to step 0 by a file.
             return
         state = checkpoint["callbacks"].get(STATE_KEY, {})
         self._step = self._settled_step = self._saved_step = checkpoint["global_step"]
         self._stalled = state.get("stalled", 0)
         self._judged_step = state.get("judged_step", 0)
-        ends_unjudged = self._judged_step < self._step == position.total_steps(trainer)
+        planned = position.epochs(trainer) is not None
+        ends_unjudged = planned and self._judged_step < self._step == position.total_steps(trainer)
         self._validation_due = state.get("validation_due", False) or ends_unjudged
         source = Path(str(trainer.ckpt_path))
         self.best = self._on_rank_zero(trainer, lambda: self._gather_files(source, best_score(checkpoint)))

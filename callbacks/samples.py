@@ -82,7 +82,8 @@ class Samples(Callback):
     def on_validation_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
         if not pl_module.shows_samples:
             return
-        records = [record | {"score": pl_module.closeness(record)} for record in outputs["predictions"] or ()]
+        made = outputs.get("predictions") if isinstance(outputs, dict) else None  # The step may be a user's own.
+        records = [record | {"score": pl_module.closeness(record)} for record in made or ()]
         self._followed += [record for record in records if record["index"] in self._places]
         self._worst = _worst(self._worst + records, self.examples)
         for panel, rows in self._panels.items():

@@ -42,10 +42,12 @@ class Throughput(Callback):
         self, trainer: Trainer, pl_module: TextModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         """Count a batch, and log at the end of a step that logs."""
+        if not isinstance(batch, Batch):  # Only the user's own step knows what it makes of it.
+            return
         self._examples += len(batch.examples)
         self._tokens += batch.tokens
         self._slots += batch.slots
-        if not pl_module.step_logs or (batch_idx + 1) % trainer.accumulate_grad_batches:
+        if not pl_module.ends_logged_step:
             return
         own = self._examples, self._tokens, self._slots, peak_memory_gib(pl_module.device)
         *counts, peaks = zip(*from_all_ranks(own, trainer), strict=True)

@@ -63,7 +63,7 @@ class XLACompiles(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: TextModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if not pl_module.step_logs or (batch_idx + 1) % trainer.accumulate_grad_batches:
+        if not pl_module.ends_logged_step:
             return
         compiles = compiles_so_far() - self._before
         pl_module.report({"xla_compiles": compiles})

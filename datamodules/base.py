@@ -1,5 +1,6 @@
 """What all data modules share: from sources, through the token cache, to splits."""
 
+import inspect
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from datamodules.batch import Example, Needs
 from datamodules.batching.examples import Examples, FixedLengths
 from datamodules.batching.loader import StepLoader
 from datamodules.batching.loaders import Loaders
+from datamodules.batching.plan import Epochs
 from datamodules.contract import Model
 from datamodules.errors import DataError
 from datamodules.labels.base import Labels
@@ -34,6 +36,7 @@ from datamodules.tokens.views import StridedSubset
 log = logging.getLogger(__name__)
 
 _REVIEWED_EXAMPLES = 20_000
+_SETTLED_WITH_A_MODEL = ("tokenizer", "packing", "max_input_length", "max_target_length", "prefix")
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
@@ -64,6 +67,11 @@ class TextDataModule(LightningDataModule):
     )
     """The options of this class that may change when a run continues."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "batch_size" in inspect.signature(cls.__init__).parameters and "batch_size" not in vars(cls):
+            cls.batch_size = None  # type: ignore[assignment]  # A subclass's own option may mean another size.
+
     def __init__(
         self,
         train: list[str] | str | None = None,
@@ -93,7 +101,8 @@ class TextDataModule(LightningDataModule):
 
         Args:
             train: A file, folder, glob, URL, hf:NAME or sample:NAME; or a list of them. Files in a
-                folder that are named val or test become those splits.
+                folder that are named val or test become those splits. In Python also a data frame,
+                a Dataset, a DatasetDict, or a list of rows or texts.
             val: The validation source.
             test: The test source.
             predict: The source to predict for. It needs no targets.
@@ -152,6 +161,18 @@ class TextDataModule(LightningDataModule):
         self._needs = Needs()
         self._loaded: set[str] = set()
         self._entries: dict[str, list[Entry]] = {}
+        self._before_models: dict[str, Any] = {}
+        self._model_tokenizer: Any = None
+
+    @property
+    def batch_size(self) -> int:
+        """`global_batch_size`, by the name that Lightning's tuner looks for."""
+        return self.global_batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        require_at_least(1, global_batch_size=size)
+        self.global_batch_size = size
 
     # What a task decides.
 
@@ -235,9 +256,27 @@ class TextDataModule(LightningDataModule):
 
     def prepare(self, model: Model, stage: str) -> None:
         """Connect and load, and have the model check what it has brought against the training examples."""
+        self._forget_other_model(model)
         self.connect(model, stage)
         self.load(stage)
         self._warn(model.review(self._sample() if stage == "fit" else None))
+
+    def _forget_other_model(self, model: Model) -> None:
+        """A script may give one data module to several models, each with its own tokens, limits and classes."""
+        if self._model_tokenizer is None:
+            self._before_models = {name: getattr(self, name) for name in _SETTLED_WITH_A_MODEL}
+        elif self._model_tokenizer is not model.tokenizer:
+            vars(self).update(self._before_models)
+            self.warnings = []
+            self.unload()
+        ours, theirs = self.tokenizer, model.tokenizer
+        if ours is not None and ours is not theirs and not ours.get_vocab().items() <= theirs.get_vocab().items():
+            raise DataError("The data module has another tokenizer than the model. Leave out its tokenizer=.")
+        self._model_tokenizer = theirs
+
+    def unload(self) -> None:
+        """Forget all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
+        self.splits, self._entries, self._loaded = {}, {}, set()
 
     def _sample(self) -> Iterator[Example]:
         examples = StridedSubset(self.splits["train"].examples, _REVIEWED_EXAMPLES)
@@ -351,6 +390,10 @@ class TextDataModule(LightningDataModule):
         """Optimiser steps in an epoch, which `limit_train_batches` may shorten."""
         return self._loaders.steps_per_epoch(self.splits["train"].examples)
 
+    def epoch_plan(self) -> Epochs:
+        """How the run's steps fall into epochs."""
+        return self._loaders.epochs(self.splits["train"].examples)
+
     def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
         if name not in self.splits:
             return []
@@ -379,7 +422,8 @@ class TextDataModule(LightningDataModule):
             "the length of an epoch": self.steps_per_epoch,
         }
         val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
-        return {"plan": plan, "val": val, "column_names": self.column_names, "special_as_text": self._special_as_text()}
+        reading = {"column_names": self.column_names, "special_as_text": self._special_as_text()}
+        return {"plan": plan, "val": val, "begun": self.trainer is None or self.trainer.global_step > 0} | reading
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Tokenise as the checkpoint's run did, and refuse to continue it on another plan."""
@@ -389,9 +433,9 @@ class TextDataModule(LightningDataModule):
         # Lightning reads a checkpoint after `setup`, and its model may have had other tokens.
         if (as_text := state_dict.get("special_as_text", [])) != self._special_as_text():
             cast(Model, self.trainer.lightning_module).take_input_format({"special_as_text": as_text})
-            self.splits, self._entries, self._loaded = {}, {}, set()
+            self.unload()
             self.setup(stage)
-        if stage == "fit":
+        if stage == "fit" and state_dict.get("begun", True):  # The tuner changes the plan, and goes back to step 0.
             self.require_same_plan(state_dict)
 
     def require_same_plan(self, state_dict: dict[str, Any]) -> None:

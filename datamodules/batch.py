@@ -1,4 +1,4 @@
-"""What a data module hands to a model. This is all that `lit_models` imports from here."""
+"""What a data module hands to a model. Of this package, `lit_models` knows little else."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -143,6 +143,7 @@ class Batch:
         seed: Seeds dropout for this batch, so that no random state has to be saved.
         tokens: Real tokens, inputs and targets together.
         slots: The size of the rows, padding included.
+        planned: False for a batch of a user's own loader, which knows nothing of its step or of a seed.
     """
 
     inputs: Rows
@@ -158,6 +159,7 @@ class Batch:
     seed: int
     tokens: int
     slots: int
+    planned: bool = True
 
     def to(self, device: torch.device, non_blocking: bool = True) -> Self:
         """Move the tensors to `device`. The examples stay on the host. Lightning calls this with no more arguments."""

@@ -71,6 +71,11 @@ class SpanCorruptionDataModule(TextDataModule):
     def chunk_length(self) -> int:
         return self.corruption.raw_length(self.max_input_length)
 
+    def unload(self) -> None:
+        super().unload()
+        for name in ("corruption", "chunk_length"):
+            vars(self).pop(name, None)
+
     def input_format(self) -> dict[str, Any]:
         """With the length of a target, so that the model can generate a whole one."""
         return super().input_format() | {"max_target_length": self.corruption.lengths(self.chunk_length)[1]}

@@ -1,22 +1,23 @@
 """What the modules of all tasks share: the options, the model, the steps, and a resume that is exact."""
 
+import inspect
 import json
 import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from lightning.fabric.utilities.seed import reset_seed
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
 
 from datamodules.batch import IGNORE, Batch, Example, Needs, send
+from lit_models import inputs
 from lit_models.architectures import Architecture
 from lit_models.errors import DivergedError, ModelError
 from lit_models.loading import weights
@@ -25,18 +26,21 @@ from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint, verify_
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
 from lit_models.metrics.specialization import SpecializationMeter
 from lit_models.speed.device import Execution, recompute_activations, seed_dropout
-from lit_models.task import Prediction, Task
-from lit_models.training import lightning_internals, position
+from lit_models.task import Prediction, Task, records
+from lit_models.training import habits, lightning_internals, position
 from lit_models.training.layerdrop import run_dropped_layers
-from lit_models.training.losses import SINCE_EPOCH, SINCE_LOG, LossTally
-from lit_models.training.optimization import Optimization, OptimizerName, ScheduleName
+from lit_models.training.losses import LossTally
+from lit_models.training.optimization import Optimization, OptimizerName, Schedule, ScheduleName
 from lit_models.training.ranks import vote_on_hosts
 from lit_models.training.sharding import is_sharded, shard
+from lit_models.training.steps import Steps
+from lit_models.training.torch_optimizers import TorchOptimizers, catch_up_on_plateau
 
 log = logging.getLogger(__name__)
 
 FOLDER_FORMAT = 1
 """Of a model folder's lit_text.json."""
+_STEPS = {"train": "training_step", "test": "test_step", "predict": "predict_step"}
 
 
 class _PackedTypes:
@@ -75,6 +79,7 @@ class TextModule(LightningModule):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        habits.warn_of_hooks_without_super(cls)
         if "spec" in (own := vars(cls)):
             cls.task = own.get("task", cls.spec.name)
             cls.monitor = own.get("monitor", f"eval_{next(iter(cls.spec.scores), 'loss')}")
@@ -106,6 +111,7 @@ class TextModule(LightningModule):
         lora_alpha: float | None = None,
         compile: bool = False,
         revision: str | None = None,
+        warmup_fraction: float | None = None,
     ) -> None:
         """Trains a `transformers` model, which is loaded when it is first needed.
 
@@ -131,6 +137,7 @@ class TextModule(LightningModule):
             lora_alpha: The adapters are scaled by this over the rank. By default twice the rank.
             compile: Train with torch.compile on static shapes, and on CUDA with CUDA graphs.
             revision: A branch, tag or commit of a hub model. The run records the commit that it got.
+            warmup_fraction: The warm-up as a share of the run. It takes the place of warmup_steps.
         """
         for name, rate in (("dropout", dropout), ("label_smoothing", label_smoothing)):
             if rate is not None and not 0 <= rate < 1:
@@ -147,9 +154,9 @@ class TextModule(LightningModule):
         self.hparams.update(pretrained=pretrained, tokenizer=tokenizer)  # A Path would not load with weights_only.
         origin = pretrained, tokenizer, from_scratch, config_overrides or {}, extra_tokens or []
         self.backbone = Backbone(self.auto_class, *origin, dropout, lora_rank, lora_alpha, revision)
-        self.optimization = Optimization(
-            optimizer, lr, weight_decay, (betas[0], betas[1]), eps, scale_parameter, schedule, warmup_steps
-        )
+        rates = lr, weight_decay, (betas[0], betas[1]), eps, scale_parameter
+        self.optimization = Optimization(optimizer, *rates, schedule, warmup_steps, warmup_fraction)
+        self.torch_optimizers: TorchOptimizers | None = None
         self.gradient_checkpointing, self.compiles_blocks = gradient_checkpointing, compile
         self.label_smoothing = label_smoothing
         self.input_format: dict[str, Any] = {}
@@ -159,12 +166,16 @@ class TextModule(LightningModule):
         self.step_logs = self.shows_samples = False
         self.head_meter: SpecializationMeter | None = None
         self.logged_loss: float | None = None
-        self.checkpoint_step = self._step = 0
+        self.checkpoint_step = 0
+        self._steps = Steps()
+        self._options = habits.Options(self.hparams, inspect.signature(TextModule.__init__).parameters)
         self._execution = Execution()
         self._architecture: Architecture | None = None
         self._packs = False
         self._class_name = type(self).__qualname__  # Sharding swaps the class for one of its own.
-        self._step_metrics: dict[str, Tensor | float] = {}
+        self._lora_base: set[str] = set()
+        self._batch_size: int | None = None
+        self._padded_batches = inputs.PaddedBatches()
         self._scores_of_step: dict[int, dict[str, float]] = {}
 
     # What a task decides.
@@ -206,6 +217,14 @@ class TextModule(LightningModule):
         """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
         logits = self(batch).cpu().float()
         return self.loss_sum(logits, batch), logits
+
+    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
+        """Give the examples of a padded batch its "labels", and `with_text` their references too."""
+        raise ModelError(f"{self._class_name} takes no padded batches. Use a data module, or write label_examples.")
+
+    def build_optimizer(self) -> Optimizer:
+        """The optimiser that the schedule will drive."""
+        return self.optimization.build_optimizer(self, fused=self.trainer.strategy.root_device.type in ("cpu", "cuda"))
 
     def take_training_scores(self) -> dict[str, float]:
         """What the task logs beside `train_loss`."""
@@ -255,8 +274,7 @@ class TextModule(LightningModule):
     def model(self) -> Any:
         """The `transformers` model, loaded when it is first needed."""
         if "model" not in self._modules:
-            reset_seed()  # Every device must draw the same fresh weights.
-            model = self.build_model()
+            model = self._seeded_model()
             # Compiled code reads these two, and must not work them out. Building may have changed the config.
             self._architecture, self._packs = self.architecture_class.of(self.config), self.supports_packing
             self._architecture.prepare(model)
@@ -264,8 +282,45 @@ class TextModule(LightningModule):
             if self.gradient_checkpointing:
                 recompute_activations(model)
             # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
-            self._modules["model"] = model.train()
+            self._modules["model"] = model.train(self.training)
+            self._lora_base = weights.frozen_names(self) if self.backbone.lora_rank else set()
         return self._modules["model"]
+
+    def _seeded_model(self) -> Any:
+        reset_seed()  # Every device must draw the same fresh weights.
+        return self.build_model()
+
+    def _load(self) -> None:
+        """Whoever asks for the weights gets them, but for Lightning, which asks before it has read the data."""
+        if "model" not in self._modules and not lightning_internals.is_between_hooks(self):
+            _ = self.model
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        """`parameters`, `modules` and `to` all come through here."""
+        self._load()
+        return super().named_modules(*args, **kwargs)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._load()
+        return super().state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._load()
+        return super().load_state_dict(*args, **kwargs)
+
+    @property
+    def lr(self) -> float:
+        """`hparams.lr`. Either may be set before a `fit`."""
+        return self.hparams.get("lr", self.optimization.lr)
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        self.hparams["lr"] = rate
+
+    def _follow_hparams(self) -> None:
+        changed = self._options.take_changes(self.hparams)
+        self.optimization = self.optimization.changed(changed)
+        vars(self).update({name: changed[name] for name in changed.keys() & habits.ATTRIBUTES})
 
     @property
     def supports_packing(self) -> bool:
@@ -281,6 +336,7 @@ class TextModule(LightningModule):
 
     def configure_model(self) -> None:
         """Load the model, fit it to its device, and shard it where the strategy has a device mesh."""
+        self._follow_hparams()
         model, mesh = self.model, self.device_mesh
         device = self._trainer.strategy.root_device if self._trainer else self.device
         self._execution.configure(model, device.type, self._packs, self.compiles_blocks, mesh is not None)
@@ -314,75 +370,122 @@ class TextModule(LightningModule):
     def take_input_format(self, input_format: dict[str, Any]) -> None:
         self.input_format = input_format
 
+    # What a user hands over.
+
+    def as_batch(self, batch: Any) -> Batch:
+        """A batch of ours as it is, and a transformers collator's packed. Its tensors stay on their device."""
+        return batch if isinstance(batch, Batch) else self._padded_batches.pack(self, self._trainer, batch)
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Pack a padded batch while it is on the host. A step that the user wrote gets it as it came."""
+        if isinstance(batch, Batch):
+            return batch
+        step = getattr(self, _STEPS.get(str(getattr(self.trainer.state.stage, "value", "")), "validation_step"))
+        return self.as_batch(batch) if step.__module__.startswith("lit_models.") else batch
+
+    def padded_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The `transformers` model's output, for a tokenizer's output or for its own arguments."""
+        if args and not isinstance(args[0], Tensor):
+            inputs.require_padded(args[0])
+            args, kwargs = args[1:], {**args[0], **kwargs}
+        return self.model(*args, **kwargs)
+
+    def predict_texts(self, texts: Iterable[Any], batch_size: int = 32) -> list[Prediction]:
+        """The records of the `predict` command for some texts, or pairs of texts, with no trainer."""
+        self.configure_model()
+        self._require_fitted()
+        return inputs.predict_texts(self, texts, batch_size)
+
+    def _require_fitted(self) -> None:
+        """Refuse to answer from random weights."""
+
+    def log(self, *args: Any, **kwargs: Any) -> None:
+        """As Lightning's, which would weigh a packed batch by its rows, and here does so by its examples."""
+        kwargs["batch_size"] = kwargs.get("batch_size") or self._batch_size
+        super().log(*args, **kwargs)
+
     # Training.
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """This batch's part of the mean loss over the targets of the whole step."""
+        batch = self.as_batch(batch)
         loss_sum = self._execution.training_loss(self, batch, batch_idx % self.trainer.accumulate_grad_batches)
-        self.losses.add(loss_sum)
         # Lightning divides by the accumulation, and DDP by the devices. Undo both.
         scale = self.trainer.accumulate_grad_batches * self.trainer.world_size / batch.step_targets
         # As a bare number it would change XLA's graph whenever it equals 1, or another number in the graph.
         return loss_sum * send(torch.tensor([scale], dtype=loss_sum.dtype), loss_sum.device)[0]
 
+    def configure_callbacks(self) -> list[Callback]:
+        """None. It is the one hook that comes before the `setup` of the trainer's own."""
+        habits.review_callbacks(self.trainer)
+        habits.hush_transfer_warning()
+        return []
+
     def setup(self, stage: str) -> None:
-        """Say what is known to go wrong, and ask for the first validation."""
+        """Say what is known to go wrong. A `fit` starts afresh, or goes on where this trainer's last one ended."""
         if self.architecture.overflows_in_fp16 and str(self.trainer.precision).startswith("16"):
             log.warning(
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
-        if stage == "fit" and self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
-            lightning_internals.validate_before_training(self.trainer, True)
+        if stage != "fit":
+            return
+        if step := self.global_step:
+            position.seek(self.trainer, step)
+        else:
+            self.losses.reset()
+            self.checkpoint_step, self._scores_of_step = 0, {}
+        if self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
+            lightning_internals.validate_before_training(self.trainer, not step)
 
     def teardown(self, stage: str) -> None:
         self._execution.restore()
 
-    def _build_optimizer(self, steps_done: int = 0) -> tuple[Optimizer, LambdaLR]:
-        self.total_steps = position.total_steps(self.trainer)
-        fused = self.trainer.strategy.root_device.type in ("cpu", "cuda")
-        return self.optimization.build(self.model, self.total_steps, fused, steps_done)
-
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer, scheduler = self._build_optimizer()
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+        """The schedule learns of the run's length later: asking now would start a user's loader before its resume."""
+        if self.torch_optimizers is not None:
+            return self.torch_optimizers.configure(self, self.build_optimizer, self.mode_of)  # type: ignore[return-value]
+        schedule = Schedule(self.build_optimizer(), self.optimization.lr)
+        return {"optimizer": schedule.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:
-        """Take up the position of a checkpoint, if one was loaded."""
-        lightning_internals.enter_mid_epoch(self.trainer)
-        vote_on_hosts(self.trainer)
+        """Take up the position of a checkpoint, if one was loaded, and the rate that a tuner has found."""
+        trainer = self.trainer
+        self._follow_hparams()
+        self.total_steps = position.total_steps(trainer)
+        for config in trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, Schedule):
+                config.scheduler.follow(self.optimization, self.total_steps, self.global_step)
+        catch_up_on_plateau(trainer, self._scores_of_step.get(self.global_step, {}))
+        if position.epochs(trainer):
+            position.validate_between_steps(trainer)
+            lightning_internals.enter_mid_epoch(trainer)
+        vote_on_hosts(trainer)
+
+    def _begin_batch(self, batch: Any) -> None:
+        self._execution.choose_attention(batch)
+        self._batch_size = len(batch.examples) or 1 if isinstance(batch, Batch) else None
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        """Seed dropout from the plan, and decide whether this step logs."""
-        seed_dropout(batch.seed, self.device)
-        self._execution.choose_attention(batch)
-        self._step = self.global_step + 1
-        interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        self.step_logs = self._step == self.total_steps or (interval > 0 and self._step % interval == 0)
+        """Seed dropout, and decide whether this step logs."""
+        seed_dropout(self._steps.begin(self.trainer, self.losses, batch, batch_idx, self.total_steps), self.device)
+        self.step_logs = self._steps.logs
+        self._begin_batch(batch)
+
+    @property
+    def ends_logged_step(self) -> bool:
+        """For `on_train_batch_end`: whether that batch was the last of a step that logs."""
+        return self.step_logs and self.global_step >= self._steps.number
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        """Note the rate of this step, and the gradient's norm before clipping."""
-        if self.step_logs:
-            norm: Any = nn.utils.get_total_norm([each.grad for each in self.parameters() if each.grad is not None])
-            norm = norm.full_tensor() if hasattr(norm, "full_tensor") else norm
-            self._step_metrics = {"learning_rate": optimizer.param_groups[0]["lr"], "grad_norm": norm}
+        self._steps.note_gradient(self, optimizer)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         """Close the step, if this batch was its last."""
-        trainer, step = self.trainer, self.global_step
-        if step < self._step:
-            return
-        # Lightning would keep the gradients through the next forward pass, beside all its activations.
-        for optimizer in trainer.optimizers:
-            optimizer.zero_grad()
-        self.losses.close_step(batch.step_targets, trainer.world_size)
-        metrics = {}
-        if self.step_logs:
-            scores = {f"train_{name}": value for name, value in self.take_training_scores().items()}
-            metrics = {"train_loss": self.losses.take_mean(SINCE_LOG, trainer.strategy, step)}
-            metrics |= {name: float(value) for name, value in self._step_metrics.items()} | scores
-            trainer.progress_bar_metrics["train_loss"] = self.logged_loss = metrics["train_loss"]
-        if trainer.is_last_batch or step == self.total_steps:
-            metrics["train_epoch_loss"] = self.losses.take_mean(SINCE_EPOCH, trainer.strategy, step)
+        metrics = self._steps.end(self.trainer, self.losses, outputs, batch, self.total_steps)
+        if self.ends_logged_step:
+            metrics |= {f"train_{name}": value for name, value in self.take_training_scores().items()}
+        if "train_loss" in metrics:
+            self.trainer.progress_bar_metrics["train_loss"] = self.logged_loss = metrics["train_loss"]
         self.report(metrics)
 
     # Evaluation.
@@ -392,8 +495,17 @@ class TextModule(LightningModule):
         if self.trainer.state.fn == "fit":
             self.losses.require_finite(self.trainer.strategy, self.global_step)
 
+    def on_validation_model_eval(self) -> None:
+        """Start the rows and the scores anew: an evaluation before this one may have been interrupted."""
+        super().on_validation_model_eval()
+        self._padded_batches = inputs.PaddedBatches()
+        for metric in self.eval_metrics.values():
+            metric.reset()
+
+    on_test_model_eval = on_predict_model_eval = on_validation_model_eval
+
     def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._execution.choose_attention(batch)
+        self._begin_batch(batch)
 
     on_test_batch_start = on_predict_batch_start = on_validation_batch_start
 
@@ -404,28 +516,20 @@ class TextModule(LightningModule):
         predictions = self.score(batch, outputs)
         if predictions is None and wants_predictions:
             predictions = self.predict(batch, outputs)
-        return None if predictions is None else self._records(batch, predictions)
-
-    def _records(self, batch: Batch, predictions: list[Prediction]) -> list[Prediction]:
-        """Put each prediction beside its input and target. Those for filler fall away."""
-        records = []
-        for place, example, prediction in zip(batch.places, batch.examples, predictions, strict=False):
-            has_input = prediction.get("input", example.text).strip()
-            records.append({"index": place} | example.as_text() | (prediction if has_input else {"prediction": ""}))
-        return records
+        return None if predictions is None else records(batch, predictions)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        return {
-            "predictions": self._evaluate(batch, self.shows_samples and (self.samples_every_batch or not batch_idx))
-        }
+        shows = self.shows_samples and (self.samples_every_batch or not batch_idx)
+        return {"predictions": self._evaluate(self.as_batch(batch), shows)}
 
     def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         """Add a batch to the scores, and predict for it."""
-        return {"predictions": self._evaluate(batch, wants_predictions=True)}
+        return {"predictions": self._evaluate(self.as_batch(batch), wants_predictions=True)}
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Prediction]:
         """This device's records: "index" in the split, "input", "prediction", and "target" if known."""
-        return self._records(batch, self.predict(batch))
+        batch = self.as_batch(batch)
+        return records(batch, self.predict(batch))
 
     def mode_of(self, metric: str) -> str | None:
         """Whether "min" or "max" of a logged metric is better, where the task or the metric's own class says so."""
@@ -456,6 +560,8 @@ class TextModule(LightningModule):
         return not self.trainer.sanity_checking or math.isinf(self.trainer.num_sanity_val_steps)
 
     def _log_scores(self, prefix: str) -> None:
+        if not any(metric.update_called for metric in self.eval_metrics.values()):
+            return  # The step is a user's own, with scores of its own.
         scores = {f"{prefix}_{name}": value for name, value in self.take_scores().items()}
         self._scores_of_step = {self.global_step: scores} if self.validation_counts else {}
         if self.trainer.state.fn != "fit":
@@ -463,6 +569,7 @@ class TextModule(LightningModule):
             self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
         elif self.validation_counts:
             self.report(scores)
+            self.trainer.progress_bar_metrics.update({name: scores[name] for name in scores.keys() & {self.monitor}})
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("eval")
@@ -519,16 +626,14 @@ class TextModule(LightningModule):
     def serving_settings(self) -> dict[str, Any]:
         """What it takes, beside the `transformers` files, to answer as `predict` does."""
         without_data = {"prefix": "", "max_input_length": min(self.max_positions, 512)}
-        return (
-            {"format": FOLDER_FORMAT, "task": self.task, "handler": self.spec.handler.__name__}
-            | without_data
-            | self.input_format
-        )
+        own = {"format": FOLDER_FORMAT, "task": self.task, "handler": self.spec.handler.__name__}
+        return own | without_data | (self.input_format or self.backbone.input_format) | own
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
+        settings = self.serving_settings()
         self.backbone.save(self.model, Path(folder))
-        (Path(folder) / "lit_text.json").write_text(json.dumps(self.serving_settings()) + "\n")
+        (Path(folder) / "lit_text.json").write_text(json.dumps(settings) + "\n")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add all that builds the module again, without a LoRA run's frozen base. Refuse a run that has diverged."""
@@ -546,8 +651,8 @@ class TextModule(LightningModule):
             "losses": self.losses.state_dict(strategy),
             "scores": self._scores_of_step.get(self.global_step, {}),
         }
-        for name in weights.frozen_names(self) if self.backbone.lora_rank else ():
-            checkpoint["state_dict"].pop(name, None)
+        if self._lora_base:
+            weights.leave_out(checkpoint, self._lora_base & weights.frozen_names(self))
         if self.trainer.is_global_zero:
             weights.bring_to_host(checkpoint, self)
 
@@ -558,26 +663,22 @@ class TextModule(LightningModule):
         self.checkpoint_step, saved = checkpoint["global_step"], checkpoint[KEY]["backbone"]
         if saved["lora_rank"] and "state_dict" in checkpoint:
             self.backbone.require_base(saved)
-            frozen = weights.frozen_names(self)
-            checkpoint["state_dict"] |= {name: value for name, value in self.state_dict().items() if name in frozen}
+            weights.put_back(checkpoint, self, self._lora_base)
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._continue_from(checkpoint)
+        elif "current_model_state" in checkpoint:  # WeightAveraging would put these in place of the validated average.
+            checkpoint["current_model_state"] = checkpoint["state_dict"]
 
     def _continue_from(self, checkpoint: dict[str, Any]) -> None:
         trainer, step = self.trainer, checkpoint["global_step"]
-        if self.validates_first:
+        if self.validates_first and step:
             lightning_internals.validate_before_training(trainer, False)
+        self._scores_of_step = {step: checkpoint[KEY].get("scores", {})}
         self.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
         if checkpoint["hyper_parameters"]["optimizer"] != self.optimization.optimizer:
             raise ModelError(
                 "The checkpoint holds the state of --model.optimizer "
                 f"{checkpoint['hyper_parameters']['optimizer']}, so it cannot continue with another."
             )
-        if checkpoint.get("optimizer_states"):
-            # Lightning would restore the old rate, and a schedule that ends at the old last step.
-            optimizer, scheduler = self._build_optimizer(step)
-            checkpoint["optimizer_states"][0]["param_groups"] = optimizer.state_dict()["param_groups"]
-            checkpoint["lr_schedulers"] = [scheduler.state_dict()]
-        if (epoch_steps := position.steps_per_epoch(trainer)) is not None:
+        if position.seek(trainer, step):
             del checkpoint["loops"]
-            lightning_internals.seek(trainer, step, epoch_steps)

@@ -1,6 +1,6 @@
 """Text classification."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.classes import ClassHandler
+from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
 from lit_models.metrics.classes import ClassScore, accuracy, macro_f1, matthews
 from lit_models.panels.confusion import ConfusionPanel
@@ -45,6 +46,7 @@ class BertClassifier(EncoderModule):
         self.label_names = None if label_names is None else [str(name) for name in label_names]
         if self.label_names is not None and not 2 <= len(self.label_names) == len(set(self.label_names)):
             raise ModelError("--model.label_names needs at least two names, and each only once.")
+        self._head_is_provisional = False
 
     @cached_property
     def head_labels(self) -> list[str] | None:
@@ -62,7 +64,25 @@ class BertClassifier(EncoderModule):
     def name_labels(self, names: list[str]) -> None:
         """Set the classes. A pretrained head that has them all keeps its order, and so its weights."""
         known = self.head_labels
+        built_for = self.label_names
         self.label_names = known if known and set(known) == set(names) else list(names)
+        if self._head_is_provisional and self.label_names != built_for:
+            self._replace_head()
+        self._head_is_provisional = False
+
+    @property
+    def labels_are_open(self) -> bool:
+        """Whether the data may still name the classes."""
+        return self.label_names is None or self._head_is_provisional
+
+    def _replace_head(self) -> None:
+        """The model was asked for before the classes were known. What the user has done to it since stays."""
+        model, fresh = self.model, self._seeded_model()
+        layer, new_layer = self.output_layer(model), self.output_layer(fresh)
+        for own, new in zip(layer.parameters(), new_layer.parameters(), strict=True):
+            own.data, own.grad = new.data.to(own), None
+        layer.out_features = model.num_labels = new_layer.out_features
+        model.config.id2label, model.config.label2id = fresh.config.id2label, fresh.config.label2id
 
     @property
     def keeps_head(self) -> bool:
@@ -87,14 +107,42 @@ class BertClassifier(EncoderModule):
         ]
 
     def build_model(self) -> Any:
-        names = self.label_names = self.label_names or self.head_labels
-        if names is None:
-            raise ModelError(
-                "The classes are not known yet. Pass label_names, or use the module with a ClassificationDataModule."
-            )
+        self._head_is_provisional = self.label_names is None
+        self.label_names = self.label_names or self.head_labels
+        names = self.label_names or ["LABEL_0", "LABEL_1"]
         for name, score in (("acc", accuracy), ("f1", macro_f1), ("mcc", matthews)):
             self.eval_metrics[name] = ClassScore(score, len(names))
         return self.build_with_head(names, "single_label_classification")
+
+    def _require_classes(self) -> None:
+        if (self.label_names or self.head_labels) is None:
+            raise ModelError(
+                "The classes are not known yet. Pass label_names, or use the module with a ClassificationDataModule."
+            )
+
+    def configure_model(self) -> None:
+        self._require_classes()
+        super().configure_model()
+        self._head_is_provisional = False
+
+    def serving_settings(self) -> dict[str, Any]:
+        self._require_classes()
+        return super().serving_settings()
+
+    def padded_forward(self, *args: Any, **kwargs: Any) -> Any:
+        self._require_classes()
+        return super().padded_forward(*args, **kwargs)
+
+    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
+        labels, names = as_array(batch["labels"]), self.label_names or []
+        if (
+            labels.shape != (len(examples),)
+            or labels.dtype.kind == "f"
+            or not 0 <= labels.min() <= labels.max() < len(names)
+        ):
+            raise ModelError(f"labels must be one id below {len(names)} for each example, not {labels.tolist()!s:.80}.")
+        for example, label in zip(examples, labels.tolist(), strict=True):
+            example.label, example.references = label, [names[label]]
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         assert batch.labels is not None
@@ -118,7 +166,7 @@ class BertClassifier(EncoderModule):
         return {"label_names": self.label_names}
 
     def load_task_state(self, state: dict[str, Any]) -> None:
-        self.label_names = state["label_names"]
+        self.label_names, self._head_is_provisional = state["label_names"], False
         vars(self).pop("head_labels", None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

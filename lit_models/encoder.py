@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 from transformers import AutoModelForSequenceClassification
 
 from datamodules.batch import Batch, Example
@@ -61,8 +61,10 @@ class EncoderModule(TextModule):
     def output_layer(model: Any) -> nn.Linear:
         return [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The head's outputs for each example."""
+    def forward(self, batch: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """The head's outputs for each example of a `Batch`. Anything else is for `padded_forward`."""
+        if not isinstance(batch, Batch):
+            return self.padded_forward(*[batch] * (batch is not None), *args, **kwargs)
         model, inputs = self.model, batch.inputs
         if self.takes_segments(batch):
             return self.architecture.sequence_logits(model, batch)
@@ -77,12 +79,16 @@ class EncoderModule(TextModule):
         self._head_is_random = False
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        report = super().load_state_dict(*args, **kwargs)
         self._head_is_random = False
-        return super().load_state_dict(*args, **kwargs)
+        return report
 
-    def on_test_start(self) -> None:
+    def _require_fitted(self) -> None:
         """Only `fit` builds a head. A validation before it is left to be the baseline that it is."""
         if self._head_is_random and not self.checkpoint_step:
             raise ModelError("The head has not been trained, so its answers would be random. Fit first.")
+
+    def on_test_start(self) -> None:
+        self._require_fitted()
 
     on_predict_start = on_test_start

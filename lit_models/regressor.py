@@ -1,15 +1,18 @@
 """Regression."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from datamodules.batch import Batch
+from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.numbers import NumberHandler
+from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
 from lit_models.metrics.numbers import SCORES, NumberScore
 from lit_models.panels.scatter import ScatterPanel
@@ -87,6 +90,19 @@ class Regressor(EncoderModule):
         assert batch.labels is not None
         labels = batch.labels.to(logits.device).float()
         return ((logits[:, 0].float() - labels.nan_to_num()).square() * ~labels.isnan()).sum()
+
+    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
+        labels, (mean, std) = as_array(batch["labels"]).astype(float), self._scale
+        if labels.size != len(examples) or not np.isfinite(labels).all():
+            raise ModelError(f"labels must be one number for each example, not {labels.tolist()!s:.80}.")
+        for example, value in zip(examples, labels.flatten().tolist(), strict=True):
+            example.label, example.references = (value - mean) / std, [repr(value)]
+
+    def padded_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """In the targets' own units, as its model folder is."""
+        (mean, std), head = self._head_scale, self.output_layer(self.model)
+        with head.register_forward_hook(lambda layer, given, output: output.float() * std + mean):
+            return super().padded_forward(*args, **kwargs)
 
     def _numbers(self, batch: Batch, outputs: Tensor) -> Tensor:
         return outputs[: len(batch.examples), 0].double() * self._scale[1] + self._scale[0]

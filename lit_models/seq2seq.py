@@ -1,7 +1,7 @@
 """Encoder-decoder models on packed batches: the loss, generation, and watching the heads."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -18,6 +18,7 @@ from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers import Handler
 from lit_models.handlers.text import TextHandler
+from lit_models.inputs import as_array
 from lit_models.loading import transformers_internals
 from lit_models.loading.checkpoints import KEY
 from lit_models.loading.generation import FORBIDS, review_settings
@@ -95,7 +96,8 @@ class Seq2SeqModule(TextModule):
         settings = self.model.generation_config
         for name in self._reviewed[0] if self._reviewed else ():
             setattr(settings, name, None)
-        limit = self.max_new_tokens or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
+        trained = self.input_format or self.backbone.input_format
+        limit = self.max_new_tokens or trained.get("max_target_length") or _DEFAULT_NEW_TOKENS
         settings.max_new_tokens, settings.max_length = min(limit, self.max_positions - 1), None
         transformers_internals.make_explicit(settings)
         settings.num_beams, settings.do_sample = self.num_beams, False
@@ -122,8 +124,22 @@ class Seq2SeqModule(TextModule):
     def _decoder_arguments(self, batch: Batch) -> tuple[Any, ...]:
         return self.model, self._encode(batch), batch.inputs, batch.targets, self.takes_segments(batch)
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The logits for each slot of the targets."""
+    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
+        start, shifted = self.model.generation_config.decoder_start_token_id, as_array(batch.get("decoder_input_ids"))
+        for at, (example, labels) in enumerate(zip(examples, as_array(batch["labels"]), strict=True)):
+            ids = example.target_ids = labels[labels != IGNORE]
+            if labels.ndim != 1 or not len(ids) or (labels[: len(ids)] == IGNORE).any():
+                raise ModelError("Each row of labels must hold token ids, with -100 only after them.")
+            if ids[-1] == self.tokenizer.pad_token_id != self.tokenizer.eos_token_id:
+                raise ModelError("The labels are padded with the pad token, which would be learned. Pad with -100.")
+            if shifted is not None and shifted[at, : len(ids)].tolist() != [start, *ids[:-1].tolist()]:
+                raise ModelError(f"decoder_input_ids must be the labels after the start token, which is {start}.")
+            example.references = [self._decoder.decode(ids.tolist())] if with_text else []
+
+    def forward(self, batch: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """The logits for each slot of a `Batch`'s targets. Anything else is for `padded_forward`."""
+        if not isinstance(batch, Batch):
+            return self.padded_forward(*[batch] * (batch is not None), *args, **kwargs)
         return self.architecture.logits(*self._decoder_arguments(batch))
 
     def _head_arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
@@ -151,6 +167,7 @@ class Seq2SeqModule(TextModule):
 
     def generate(self, batch: Batch) -> Tensor:
         """Token ids for each example. The encoder still runs packed."""
+        batch = self.as_batch(batch)
         encoded, sharded = self._encode(batch).last_hidden_state, is_sharded(self.model)
         if batch.static and not sharded:
             hidden, mask = batch.inputs.to(torch.device("cpu")).unpack(encoded.cpu())
@@ -199,6 +216,7 @@ class Seq2SeqModule(TextModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """The loss. A step that logs also measures the heads."""
+        batch = self.as_batch(batch)
         if self.head_meter is not None and self.step_logs:
             self.measure_heads(batch)
         return super().training_step(batch, batch_idx)
@@ -214,7 +232,11 @@ class Seq2SeqModule(TextModule):
 
     def take_training_scores(self) -> dict[str, float]:
         meter = self.head_meter
-        return {} if meter is None else {"specialization_metric": meter.take(self.trainer.strategy).value}
+        return (
+            {}
+            if meter is None or not meter.update_called
+            else {"specialization_metric": meter.take(self.trainer.strategy).value}
+        )
 
     def take_scores(self) -> dict[str, float]:
         """The task's scores, and the specialization metric if heads are watched."""

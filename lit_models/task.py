@@ -4,11 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from datamodules.batch import Batch
 from lit_models.handlers import Handler
 from lit_models.handlers.text import TextHandler
 from lit_models.panels import Panel
 
 Prediction = dict[str, Any]
+
+
+def records(batch: Batch, predictions: list[Prediction]) -> list[Prediction]:
+    """Put each prediction beside its input and target. Those for filler fall away."""
+    found = []
+    for place, example, prediction in zip(batch.places, batch.examples, predictions, strict=False):
+        has_input = prediction.get("input", example.text).strip()
+        found.append({"index": place} | example.as_text() | (prediction if has_input else {"prediction": ""}))
+    return found
 
 
 @dataclass(frozen=True)

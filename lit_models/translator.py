@@ -30,10 +30,17 @@ class Translator(Seq2SeqModule):
         super().__init__(pretrained, **kwargs)
         self._signed = False
 
-    def build_model(self) -> Any:
-        """The model, and the scores for the data's target language."""
+    def _choose_scores(self) -> None:
         self.eval_metrics["bleu"] = CorpusScore(bleu_for(self.input_format.get("target_lang", "")))
         self.eval_metrics["chrf"] = CorpusScore(CHRF())
+
+    def take_input_format(self, input_format: dict[str, Any]) -> None:
+        """BLEU's tokenizer depends on the target language."""
+        super().take_input_format(input_format)
+        self._choose_scores()
+
+    def build_model(self) -> Any:
+        self._choose_scores()
         return super().build_model()
 
     def configure_model(self) -> None:

@@ -1,15 +1,18 @@
 """The options of fit, validate, test, predict and inspect, on LightningCLI."""
 
 import inspect
+from functools import partial
 from typing import Any, NoReturn
 
 import yaml
 from jsonargparse import Namespace
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple, instantiate_class
+from torch.optim import Optimizer
 
 from callbacks import BestCheckpoint
 from datamodules import TextDataModule
 from lit_models import TextModule
+from lit_models.training.torch_optimizers import TorchOptimizers
 from lit_runner import arguments
 from lit_runner.errors import UsageError, exit_status
 from lit_runner.loggers.wandb import WandbOptions
@@ -42,6 +45,19 @@ _OPTIONS: dict[str, tuple[Any, ...]] = {
     "ckpt_path": (str | None, None, "By default the run folder's {checkpoint}.ckpt.", "fit", *_EVALUATIONS),
     "output": (str | None, None, "The file to write. By default {file} in the run folder.", "test", "predict"),
 }
+_TORCH_CLASSES: dict[str, tuple[Any, str, str]] = {
+    "optimizer": (Optimizer, "params", "Any torch optimiser, in place of the module's own and its schedule."),
+    "lr_scheduler": (LRSchedulerTypeTuple, "optimizer", "Any torch scheduler, in place of --model.schedule."),
+}
+
+
+def _instantiate(init: dict[str, Any], argument: Any) -> Any:
+    return instantiate_class((argument,), init)
+
+
+def _add_torch_classes(parser: LightningArgumentParser) -> None:
+    for name, (bases, given, text) in _TORCH_CLASSES.items():
+        parser.add_subclass_arguments(bases, name, instantiate=False, fail_untyped=False, skip={given}, help=text)
 
 
 class _Parser(LightningArgumentParser):
@@ -108,6 +124,7 @@ class TextCLI(LightningCLI):
         parser.add_subclass_arguments(TextDataModule, "data", required=True, skip=set(_SKIPPED["data"]))
         parser.add_class_arguments(BestCheckpoint, "checkpoint", skip=set(_SKIPPED["checkpoint"]))
         parser.add_class_arguments(WandbOptions, "wandb")
+        _add_torch_classes(parser)
         parser.add_lightning_class_args(self.trainer_class, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
 
@@ -138,6 +155,7 @@ class TextCLI(LightningCLI):
         for section, cls in classes.items():
             summary, skipped = (inspect.getdoc(cls) or section).partition("\n")[0], set(_SKIPPED.get(section, ()))
             shown.add_class_arguments(cls, section, skip=skipped, fail_untyped=False, help=summary)
+        _add_torch_classes(shown)
         shown.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
         shown.print_help()
         raise SystemExit(0)
@@ -155,6 +173,10 @@ class TextCLI(LightningCLI):
         self.model, self.datamodule = self.config_init.model, self.config_init.data
         self.checkpoint: BestCheckpoint = self.config_init.checkpoint
         self.wandb: WandbOptions = self.config_init.wandb
+        given = {name: chosen.as_dict() for name in _TORCH_CLASSES if (chosen := self.config_init.get(name))}
+        if given:
+            makers = {name: partial(_instantiate, init) for name, init in given.items()}
+            self.model.torch_optimizers = TorchOptimizers(**makers)
 
     @property
     def settings(self) -> Settings:

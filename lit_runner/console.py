@@ -1,11 +1,13 @@
 """What the terminal shows: results on standard output, notes and warnings on standard error."""
 
+import html
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 LAUNCHER_VARIABLE = "LIT_TEXT_LAUNCHER"
 """Holds the id of the process that started the other ranks."""
@@ -22,12 +24,26 @@ _NOISE = (
     "Be aware that when using `ckpt_path`, callbacks used to create the checkpoint",
     "The `srun` command is available on your system but is not used",
     "Detected call of `lr_scheduler.step..` before `optimizer.step..`",
+    "You're using the WeightAveraging callback",
 )
 
 
 def speaks() -> bool:
     """Of several processes on a node, only the first prints."""
     return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
+
+
+def notebook() -> Any:
+    """IPython's shell, if this runs in a notebook."""
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    return shell if hasattr(shell, "kernel") else None
+
+
+def show_page(page: str) -> None:
+    """In a notebook, show an HTML page under the cell. The frame keeps their styles apart."""
+    if (shell := notebook()) and speaks():
+        frame = f'<iframe sandbox srcdoc="{html.escape(page)}" style="width: 100%; height: 900px; border: 0"></iframe>'
+        shell.display_pub.publish({"text/html": frame, "text/plain": "The report."})
 
 
 def printable(text: str) -> str:
@@ -92,6 +108,7 @@ def quieten_libraries() -> None:
 
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("lightning.pytorch.callbacks").setLevel(logging.INFO)  # These speak only when asked to.
     for handler in logging.root.handlers:
         # torch-xla adds one when it is imported, which would print each of our lines again.
         if type(handler) is logging.StreamHandler:

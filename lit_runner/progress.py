@@ -13,6 +13,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from lit_models import TextModule
+from lit_models.training import position
 from lit_runner import console
 
 log = logging.getLogger(__name__)
@@ -40,17 +41,22 @@ class StepProgress(ProgressBar):
     def enable(self) -> None:
         self._enabled = True
 
+    @property
+    def _is_drawn(self) -> bool:
+        """A notebook can redraw a line, but cannot go back to the one above."""
+        return sys.stderr.isatty() or (console.notebook() is not None and not self._bars)
+
     def _open(self, name: str, total: float, done: int = 0) -> None:
         known = not math.isinf(total)
         # The bar still keeps the time where it is not drawn.
-        stream: Any = sys.stderr if self._enabled and sys.stderr.isatty() else SimpleNamespace(write=len)
+        stream: Any = sys.stderr if self._enabled and self._is_drawn else SimpleNamespace(write=len)
         layout: dict[str, Any] = {"total": int(total), "bar_format": _FORMAT} if known else {}
         style: dict[str, Any] = {"leave": False, "dynamic_ncols": True, "smoothing": 0.05}
         self._bars.append(tqdm(desc=name, initial=done, file=stream, **layout, **style))
         self._shown_at = -math.inf if name == "Training" else time.monotonic()
 
     def _advance(self, module: TextModule | None = None) -> None:
-        bar, now, on_terminal = self._bars[-1], time.monotonic(), sys.stderr.isatty()
+        bar, now, on_terminal = self._bars[-1], time.monotonic(), sys.stderr.isatty() or bool(console.notebook())
         bar.update()
         if not self._enabled or (
             now - self._shown_at < (1.0 if on_terminal else _SECONDS_BETWEEN_LINES) and bar.n != bar.total
@@ -69,7 +75,7 @@ class StepProgress(ProgressBar):
         self._bars.pop().close()
 
     def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._open("Training", pl_module.total_steps, trainer.global_step)
+        self._open("Training", position.total_steps(trainer), trainer.global_step)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
         """Count a step. Callbacks run before the module closes it, so the loss shown is the one before."""

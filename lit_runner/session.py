@@ -1,5 +1,6 @@
 """What fit, validate, test and predict all begin with: a run folder and a trainer."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.profilers import PassThroughProfiler
 
 from callbacks import BestCheckpoint, Preemption, Specialization, XLACompiles
 from datamodules.sources.remote import is_url
@@ -15,7 +17,9 @@ from lit_runner.errors import UsageError
 from lit_runner.hardware.selection import device_options
 from lit_runner.loggers.wandb import sweep_trial
 from lit_runner.progress import StepProgress
-from lit_runner.runs.folder import RunFolder
+from lit_runner.runs.folder import PROFILE, RunFolder
+
+log = logging.getLogger(__name__)
 
 
 def find_run_folder(cli: TextCLI) -> RunFolder:
@@ -55,23 +59,20 @@ def _schedule_options(cli: TextCLI) -> dict[str, Any]:
         raise UsageError("--trainer.accumulate_grad_batches must be at least 1.")
     if (given.gradient_clip_val or 0) < 0:
         raise UsageError("--trainer.gradient_clip_val must be at least 0.")
-    if given.val_check_interval not in (None, 1.0) or isinstance(given.val_check_interval, int):
-        raise UsageError(
-            "--trainer.val_check_interval counts batches, which changes with accumulation. Use --val_every_n_steps."
-        )
     if given.enable_checkpointing is False:
         raise UsageError(
             "--trainer.enable_checkpointing cannot be false: the model folder is made from the best checkpoint."
         )
-    if given.overfit_batches:
-        raise UsageError(
-            "--trainer.overfit_batches is not supported: every epoch is shuffled anew. Give --data.train a small file."
-        )
     if interval is None:
         return {}
-    if interval < 1 or given.check_val_every_n_epoch not in (None, 1):
+    if (
+        interval < 1
+        or given.check_val_every_n_epoch not in (None, 1)
+        or repr(given.val_check_interval) not in ("None", "1.0")
+    ):
         raise UsageError(
-            "--val_every_n_steps must be at least 1, and cannot go with --trainer.check_val_every_n_epoch."
+            "--val_every_n_steps must be at least 1, and cannot go with --trainer.check_val_every_n_epoch "
+            "or --trainer.val_check_interval."
         )
     return {"val_check_interval": interval * given.accumulate_grad_batches, "check_val_every_n_epoch": None}
 
@@ -102,6 +103,11 @@ def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) ->
         trainer = cli.instantiate_trainer(**options)
     except (MisconfigurationException, ValueError, TypeError, NotImplementedError) as error:
         raise UsageError(f"--trainer: {' '.join(str(error).split())[:300]}") from None
+    profiler = trainer.profiler  # type: ignore[attr-defined]
+    if not isinstance(profiler, PassThroughProfiler) and profiler.filename is None:
+        # Without a file, Lightning only logs it, among the notes that are not shown.
+        profiler.dirpath, profiler.filename = profiler.dirpath or folder / PROFILE, "profile"
+        log.info("The profile will be in %s", profiler.dirpath)
     # Known before Lightning attaches them, so that the length of the run is too.
     cli.datamodule.trainer, trainer.datamodule = trainer, cli.datamodule  # type: ignore[attr-defined]
     return trainer

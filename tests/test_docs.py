@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, finish, logged, run, spawn, task, write_csv
+from tests.support import ROOT, checkpoint, finish, logged, run, spawn, task, write_csv
 
 LIBRARY = (ROOT / "docs/library.md").read_text()
 
@@ -23,9 +23,21 @@ def test_the_script(models):
     assert Path("model/model.safetensors").exists()
 
 
+def test_a_loss_an_optimiser_and_a_score_of_ones_own(models, monkeypatch):
+    Path("focal.py").write_text(blocks("python", models)[1])
+    monkeypatch.syspath_prepend(".")
+    args = task("classification", models, model__dropout=0.0, data__static_shapes=True, data__eval_batch_size=5)
+    run("fit", *args, "--run_dir=stock")
+    run("fit", "--config=stock/config.yaml", "--model=focal.FocalClassifier", "--run_dir=run")
+    assert 0 < logged("run", "train_loss")[1] < 0.8 * logged("stock", "train_loss")[1]
+    assert "square_avg" in checkpoint("run")["optimizer_states"][0]["state"][0]
+    assert logged("run", "learning_rate") == logged("stock", "learning_rate")
+    assert json.loads(Path("run/run.json").read_text())["best"]["value"] == max(logged("run", "eval_recall").values())
+
+
 @pytest.mark.parametrize("form", ["documented", "with a handler", "as first released"])
 def test_adding_a_task(models, monkeypatch, form):
-    _, code, handler = blocks("python", models)
+    *_, code, handler = blocks("python", models)
     if form == "with a handler":
         Path("headline_handler.py").write_text(handler)
         code = "from headline_handler import HeadlineHandler\n" + code.replace(
@@ -73,4 +85,4 @@ def test_links(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], target
+            assert anchor in [re.sub("[',]", "", heading.lower()).replace(" ", "-") for heading in headings], target

@@ -24,6 +24,7 @@ def test_real_epochs_have_little_padding(real_data, static_shapes, most_padding)
         assert (len(set(map(shapes_of, batches))) <= 4) == static_shapes
 
 
+@pytest.mark.slow
 def test_t5_small_scores_the_bleu_of_plain_generation(real_data, tmp_path):
     lines = {}
     for language, name in (("en", "src.eng"), ("ro", "ref.ron")):

@@ -31,4 +31,7 @@ def test_names_arguments_and_flags_are_kept(today, release):
                 old = [each for each in parameters if each[0] != "kwargs"]
                 assert [each[0] for each in ours[name][: len(old)]] == [each[0] for each in old], (path, name)
                 assert all(each in ours[name] for each in old if each[1] and each[0] not in NEW_DEFAULTS), (path, name)
-                assert all(default or new == "kwargs" for new, default in ours[name][len(old) :]), (path, name)
+                assert all(default or new in ("args", "kwargs") for new, default in ours[name][len(old) :]), (
+                    path,
+                    name,
+                )

@@ -12,7 +12,7 @@ from datamodules.batch import Batch
 from datamodules.batching.examples import Examples
 from datamodules.batching.microbatches import split_microbatches
 from datamodules.batching.pack import pack
-from datamodules.batching.plan import Plan, derive_seed
+from datamodules.batching.plan import Epochs, Plan, derive_seed
 from datamodules.batching.shapes import Shape, Shapes, choose_shapes
 from datamodules.batching.workers import ordered_map
 
@@ -26,6 +26,7 @@ class StepLoader:
 
     It holds no position: each pass starts at the step that `steps_done` gives. It is not a
     `DataLoader`, so Lightning adds no sampler, which would fill uneven microbatches with repeats.
+    `merged` is that of `Epochs`. With `overfits`, every epoch has the examples of the first.
     """
 
     dataset: Examples
@@ -40,15 +41,19 @@ class StepLoader:
     workers: int = 0
     steps_done: Callable[[], int] = int
     hidden_size: int = 512
+    merged: Callable[[int], int] | None = None
+    overfits: bool = False
 
     def __len__(self) -> int:
         return self.steps_per_epoch * self.accumulation
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch, first = divmod(self.steps_done(), self.steps_per_epoch)
-        steps = range(first, self.steps_per_epoch)
-        built = ordered_map(lambda step: self.batches(epoch, step), steps, self.workers)
-        return (batch for batches in built for batch in batches)
+        # A generator, so that the position is read late: the tuner asks for an iterator, and then rewinds.
+        epoch, first = Epochs(self.steps_per_epoch, self.merged).locate(self.steps_done())
+        count, end = self.merged(epoch) if self.merged else 1, self.steps_per_epoch
+        steps = range(first, end, count)
+        for batches in ordered_map(lambda step: self.batches(epoch, step, min(count, end - step)), steps, self.workers):
+            yield from batches
 
     def state_dict(self) -> dict[str, Any]:
         """Nothing. Without these two methods Lightning warns that a resume is not reliable."""
@@ -66,8 +71,9 @@ class StepLoader:
         """The examples of a microbatch, when all hold equally many."""
         return math.ceil(min(self.plan.batch_size, self.plan.size) / self._parts)
 
-    def _split(self, lengths: np.ndarray) -> list[list[int]]:
-        return split_microbatches(lengths.sum(axis=1), self._parts, self._most_examples if self.static_shapes else None)
+    def _split(self, lengths: np.ndarray, count: int = 1) -> list[list[int]]:
+        most = self._most_examples if self.static_shapes else None
+        return split_microbatches(lengths.sum(axis=1), self._parts * count, most)
 
     @cached_property
     def shapes(self) -> Shapes | None:
@@ -98,18 +104,19 @@ class StepLoader:
                         found[measure] = int(values.max()), epoch, first + int(values.argmax())
         return {(epoch, step) for _, epoch, step in found.values()}
 
-    def batches(self, epoch: int, step: int) -> list[Batch]:
-        """This device's batches for one step."""
-        indices = self.plan.examples(epoch, step)
-        sizes = self.dataset.sizes(indices, epoch)
+    def batches(self, epoch: int, step: int, count: int = 1) -> list[Batch]:
+        """This device's batches for one optimiser step, which is `count` steps of the plan."""
+        data_epoch = 0 if self.overfits else epoch
+        indices = np.concatenate([self.plan.examples(data_epoch, step + later) for later in range(count)])
+        sizes = self.dataset.sizes(indices, data_epoch)
         lengths = sizes[:, :2]
-        parts = self._split(lengths)
+        parts = self._split(lengths, count)
         step_places = indices.tolist() if self.plan.seed is None else list(range(len(indices)))
         batches = []
         for part in range(self.rank, len(parts), self.world_size):
             chosen = parts[part] or [int(lengths.sum(axis=1).argmin())]
             batch = pack(
-                self.dataset.take(indices[chosen], epoch),
+                self.dataset.take(indices[chosen], data_epoch),
                 self.pad_id,
                 packing=self.packing,
                 shapes=self.shapes,

@@ -1,16 +1,19 @@
 """The loaders that Lightning asks for, made to suit its trainer."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from lightning import Trainer
 from lightning.pytorch.accelerators import XLAAccelerator
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from datamodules.batch import Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loader import StepLoader
-from datamodules.batching.plan import LongestFirst, Plan
+from datamodules.batching.plan import Epochs, LongestFirst, Plan
+from datamodules.errors import DataError
 
 
 @runtime_checkable
@@ -33,8 +36,18 @@ class Loaders:
     num_workers: int | None
 
     @property
+    def _merged(self) -> Callable[[int], int] | None:
+        """Lightning's scheduler is there to grow the batch, so it joins steps, where plain accumulation splits one."""
+        callbacks = self.trainer.callbacks if self.trainer else ()  # type: ignore[attr-defined]
+        found = (each for each in callbacks if isinstance(each, GradientAccumulationScheduler))
+        return next((each.get_accumulate_grad_batches for each in found), None)
+
+    @property
     def _accumulation(self) -> int:
-        return self.trainer.accumulate_grad_batches if self.trainer else 1
+        return self.trainer.accumulate_grad_batches if self.trainer and not self._merged else 1
+
+    def epochs(self, examples: Examples) -> Epochs:
+        return Epochs(self.steps_per_epoch(examples), self._merged)
 
     def steps_per_epoch(self, examples: Examples) -> int:
         steps = Plan(len(examples), self.global_batch_size).steps_per_epoch
@@ -85,7 +98,14 @@ class Loaders:
         if (trainer := self.trainer) is None:
             return loader
         loader.steps_per_epoch, loader.accumulation = self.steps_per_epoch(examples), self._accumulation
-        loader.steps_done = lambda: trainer.global_step
+        loader.merged, loader.overfits = self._merged, bool(trainer.overfit_batches)  # type: ignore[attr-defined]
+
+        def steps_done() -> int:
+            if self._accumulation != loader.accumulation:
+                raise DataError("accumulate_grad_batches has changed within a run. Use GradientAccumulationScheduler.")
+            return trainer.global_step
+
+        loader.steps_done = steps_done
         if trainer.limit_train_batches != 1.0 or isinstance(trainer.limit_train_batches, int):
             # Lightning would cut the shortened epoch again, and in the middle of a step.
             trainer.limit_train_batches = len(loader)

@@ -86,3 +86,30 @@ class LongestFirst(Plan):
     def examples(self, epoch: int, step: int) -> np.ndarray:
         group, within = divmod(step, _STEPS_SORTED_TOGETHER)
         return self._order(group)[within * self.batch_size : (within + 1) * self.batch_size]
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """How optimiser steps fall into epochs.
+
+    Attributes:
+        length: The steps of the plan in an epoch.
+        merged: For an epoch, how many of them make one optimiser step. Without it, one does.
+    """
+
+    length: int
+    merged: Callable[[int], int] | None = None
+
+    def steps_before(self, epoch: int) -> int:
+        if self.merged is None:
+            return epoch * self.length
+        return sum(math.ceil(self.length / self.merged(earlier)) for earlier in range(epoch))
+
+    def locate(self, step: int) -> tuple[int, int]:
+        """The epoch, and the step of its plan, that follow `step` optimiser steps."""
+        if self.merged is None:
+            return divmod(step, self.length)
+        epoch = 0
+        while step >= (steps := math.ceil(self.length / self.merged(epoch))):
+            epoch, step = epoch + 1, step - steps
+        return epoch, step * self.merged(epoch)

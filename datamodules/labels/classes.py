@@ -25,6 +25,9 @@ class Classifier(Protocol):
     label_names: list[str] | None
 
     @property
+    def labels_are_open(self) -> bool: ...
+
+    @property
     def head_labels(self) -> list[str] | None: ...
 
     def name_labels(self, names: list[str]) -> None: ...
@@ -75,7 +78,8 @@ class ClassLabels(Labels):
         summary.label_places.setdefault(record.targets[0], record.place)
 
     def connect(self, model: Classifier, stage: str) -> None:
-        if model.label_names is None:
+        if model.labels_are_open:
+            self._names = None
             head = None if stage == "fit" else model.head_labels
             if head and head[0] == "LABEL_0" and stage != "predict":
                 # A head without names is scored against numbered labels by their numbers.

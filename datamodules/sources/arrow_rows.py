@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from datamodules.errors import DataError
 from datamodules.sources.json_values import as_row
+from datamodules.sources.memory import is_dataset, plain_rows, rows_table
 from datamodules.sources.table import Row, Table
 
 _BATCH_ROWS = 1024
@@ -86,14 +87,4 @@ def pickle_table(file: IO[bytes], name: str) -> Table:
             loaded = pickle.load(file)
     except Exception as error:  # Unpickling runs the file's own code, which may raise anything.
         raise DataError(f"{name} cannot be unpickled ({type(error).__name__}: {error}).") from None
-    if hasattr(loaded, "features") and hasattr(loaded, "with_format"):
-        return dataset_table(loaded, name)
-    if hasattr(loaded, "to_dict"):
-        loaded = loaded.to_dict("list")
-    if isinstance(loaded, dict) and all(isinstance(column, list) for column in loaded.values()):
-        if len({len(column) for column in loaded.values()}) > 1:
-            raise DataError(f"{name}: the pickled columns differ in length.")
-        loaded = [dict(zip(loaded, cells, strict=True)) for cells in zip(*loaded.values(), strict=True)]
-    if not isinstance(loaded, list):
-        raise DataError(f"{name} holds a {type(loaded).__name__}. Pickle one Dataset, a data frame or a list of rows.")
-    return Table((as_row(number, row) for number, row in enumerate(loaded, 1)), "pickle", unit="row")
+    return dataset_table(loaded, name) if is_dataset(loaded) else rows_table(plain_rows(loaded, name), "pickle")

@@ -122,7 +122,7 @@ def find_cells(
     sound = [row for row in sound if isinstance(row.cells, list)]
     sample = [[_glimpse(cell) for cell in row.cells] for row in sound]
     like = earlier if earlier and earlier.width == _width(None, sample) else None
-    bare_values = table.form.startswith(("JSON", "pickle")) and len(sample[0]) == 1
+    bare_values = table.form.startswith(("JSON", "pickle", "in memory")) and len(sample[0]) == 1
     header = None if bare_values else find_header(file, sample, roles, options.header, follows_header=bool(like))
     if header is None and like:
         warning = f"{file} has no header, and is read like the shard before it: {like.description.partition(';')[0]}."

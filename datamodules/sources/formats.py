@@ -11,6 +11,7 @@ from datamodules.sources.delimited import DELIMITERS, Dialect, find_dialect, spl
 from datamodules.sources.excel_rows import excel_table
 from datamodules.sources.header import is_usual_header
 from datamodules.sources.layouts import Layout
+from datamodules.sources.memory import rows_table
 from datamodules.sources.roles import Role
 from datamodules.sources.table import ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile, open_bytes
@@ -105,6 +106,8 @@ def _one_column_will_do(roles: Sequence[Role]) -> bool:
 
 def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tuple[Table, TextFile | None]:
     """Open a shard. Text formats also give their `TextFile`."""
+    if shard.rows is not None:
+        return rows_table(shard.rows, "in memory", _one_column_will_do(roles)), None
     if shard.path is None:
         return arrow_rows.dataset_table(shard.dataset, shard.name), None
     if table := _binary_table(shard, shard.path, options):

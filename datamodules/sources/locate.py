@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from datamodules.errors import DataError
+from datamodules.sources.memory import is_dataset, plain_rows
 from datamodules.sources.remote import fetch, is_url, list_remote, without_secrets
 from datamodules.sources.table import Shard
 
@@ -102,9 +103,9 @@ def _grouped(files: Sequence[str], root: str) -> dict[str, list[Any]]:
     return groups
 
 
-def _dataset_groups(loaded: Any, name: str) -> dict[str, list[Any]]:
+def _dataset_groups(loaded: Any, name: str, is_stored: bool = True) -> dict[str, list[Any]]:
     if not isinstance(loaded, dict):
-        return {_UNNAMED: [Shard(name, dataset=loaded)]}
+        return {_UNNAMED: [Shard(name, dataset=loaded, is_stored=is_stored)]}
     groups: dict[str, list[Any]] = {}
     for split, dataset in loaded.items():
         group = _SPLIT_WORDS.get(str(split), str(split))
@@ -112,7 +113,7 @@ def _dataset_groups(loaded: Any, name: str) -> dict[str, list[Any]]:
         # Benchmarks such as GLUE publish their test rows with the label -1.
         if group == "test" and len(loaded) > 1 and len(dataset) and any(dataset[0][column] == -1 for column in classes):
             group = "unlabelled test"
-        groups.setdefault(group, []).append(Shard(f"{name}, split {split}", dataset=dataset))
+        groups.setdefault(group, []).append(Shard(f"{name}, split {split}", dataset=dataset, is_stored=is_stored))
     return groups
 
 
@@ -154,6 +155,14 @@ def _local_files(path: str) -> tuple[list[str], str]:
     else:
         found, root = glob.glob(path, recursive=True), os.path.dirname(re.split(r"[*?\[]", path)[0])
     return [file for file in found if os.path.isfile(file)], root
+
+
+def in_memory(data: Any, name: str, cache_dir: Path) -> Located:
+    """Rows that a program holds. A `DatasetDict` has its splits, as a folder does."""
+    parts = data.values() if isinstance(data, dict) and data else [data]
+    if all(map(is_dataset, parts)):
+        return Located(name, cache_dir, _dataset_groups(data, name, is_stored=False))
+    return Located(name, cache_dir, {_UNNAMED: [Shard(name, rows=plain_rows(data, name))]})
 
 
 def locate(source: str, cache_dir: Path) -> Located:

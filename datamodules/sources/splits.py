@@ -7,27 +7,48 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from datamodules.sources.locate import Located, locate
+from datamodules.sources.locate import Located, in_memory, locate
+from datamodules.sources.memory import is_table
 from datamodules.sources.remote import fetch, is_url, list_remote, without_secrets
 from datamodules.sources.table import Shard
 
 _PLAINLY_NAMED = re.compile(r"val|dev|eval|test|data-\d", re.IGNORECASE)
+_SOURCE = re.compile(r"(sample:|hf:|\w+://|~?/).*|\S*[/*]\S*|.*\w\.[A-Za-z]\w{0,7}")
 
 
-def as_list(sources: Any) -> list[str]:
-    """None, one source or several, as a list of strings."""
-    if sources is None:
+def _names_a_source(text: str) -> bool:
+    return bool(os.path.exists(os.path.expanduser(text)) or _SOURCE.fullmatch(text))
+
+
+def _as_list(given: Any) -> list[Any]:
+    """None, one source or several. A list is one source where it holds the rows, or the texts, themselves."""
+    if given is None:
         return []
-    return [os.fspath(source) for source in (sources if isinstance(sources, list | tuple) else [sources])]
+    if not isinstance(given, list | tuple):
+        return [given]
+    named = sum(
+        _names_a_source(each) if isinstance(each, str) else isinstance(each, os.PathLike) or is_table(each)
+        for each in given
+    )
+    # Neither one misspelled file nor one text that is a link decides.
+    return list(given) if 2 * named >= len(given) else [given]
 
 
 class Sources:
-    """The sources that the user gave. A training folder may bring its own val and test files."""
+    """The sources that the user gave, by name. A training folder may bring its own val and test files."""
 
     def __init__(self, given: Mapping[str, Any], cache_dir: Path) -> None:
-        self.given = {split: as_list(sources) for split, sources in given.items()}
         self._cache_dir = cache_dir
         self._located: dict[str, Located] = {}
+        self.given = {split: [self._name(each, split) for each in _as_list(given[split])] for split in given}
+
+    def _name(self, source: Any, split: str) -> str:
+        if isinstance(source, str | os.PathLike):
+            return os.fspath(source)
+        name = f"the {type(source).__name__} for {split}"
+        name += f" ({len(self._located) + 1})" * (name in self._located)
+        self._located[name] = in_memory(source, name, self._cache_dir)
+        return name
 
     def _locate(self, split: str) -> list[Located]:
         for source in self.given[split]:

@@ -79,11 +79,14 @@ class ReadOptions:
 
 @dataclass
 class Shard:
-    """A file on this machine, or one split of a `datasets` data set, with the name that messages call it."""
+    """A file on this machine, a split of a `datasets` data set, or plain rows, with its name for messages."""
 
     name: str
     path: Path | None = None
     dataset: Any = None
+    rows: list[Any] | None = None
+    is_stored: bool = False
+    """Whether the data set is as its files hold it."""
 
     @property
     def suffix(self) -> str:
@@ -93,7 +96,18 @@ class Shard:
     def digest(self, cache_dir: Path) -> str:
         if self.path is not None:
             return file_digest(self.path, cache_dir)
-        files = [file_digest(Path(each["filename"]), cache_dir) for each in self.dataset.cache_files]
-        # A slice such as train[:10%] has the files of the whole split.
-        ends = [self.dataset[0], self.dataset[-1]] if len(self.dataset) else []
-        return hashlib.sha256(repr((files, len(self.dataset), ends)).encode()).hexdigest()
+        if self.is_stored:
+            files = [file_digest(Path(each["filename"]), cache_dir) for each in self.dataset.cache_files]
+            # A slice such as train[:10%] has the files of the whole split.
+            ends = [self.dataset[0], self.dataset[-1]] if len(self.dataset) else []
+            return hashlib.sha256(repr((files, len(self.dataset), ends)).encode()).hexdigest()
+        # The files of a program's data set do not show what it has selected or shuffled, and there may be none.
+        parts = self.rows if self.rows is not None else self.dataset.with_format("arrow").iter(4096)
+        digest = hashlib.sha256(repr(self.dataset is not None and self.dataset.features).encode())
+        for part in parts:
+            digest.update(ascii(part).encode() if self.rows is not None else _content(part))
+        return digest.hexdigest()
+
+
+def _content(table: Any) -> bytes:
+    return b"".join(batch.serialize() for batch in table.combine_chunks().to_batches())

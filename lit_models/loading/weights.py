@@ -27,8 +27,26 @@ def staying_tied(module: nn.Module) -> Iterator[None]:
 
 
 def frozen_names(module: nn.Module) -> set[str]:
-    """Those of the weights that a LoRA checkpoint leaves out."""
+    """Those of the weights that do not train."""
     return {name for name, each in module.named_parameters(remove_duplicate=False) if not each.requires_grad}
+
+
+def _parts(checkpoint: dict[str, Any]) -> list[str]:
+    """With `WeightAveraging` the first is the average, and the second the weights that training goes on from."""
+    return [part for part in ("state_dict", "current_model_state") if part in checkpoint]
+
+
+def leave_out(checkpoint: dict[str, Any], names: set[str]) -> None:
+    """Of a LoRA run's base, which the checkpoint only names."""
+    for part in _parts(checkpoint):
+        checkpoint[part] = {name: value for name, value in checkpoint[part].items() if name not in names}
+
+
+def put_back(checkpoint: dict[str, Any], module: nn.Module, names: set[str]) -> None:
+    """Take from `module` what `leave_out` has left out."""
+    base = {name: value for name, value in module.state_dict().items() if name in names}
+    for part in _parts(checkpoint):
+        checkpoint[part] = base | checkpoint[part]
 
 
 def are_finite(module: nn.Module) -> bool:
@@ -39,8 +57,9 @@ def are_finite(module: nn.Module) -> bool:
 
 def bring_to_host(checkpoint: dict[str, Any], module: nn.Module) -> None:
     """A checkpoint then opens on any machine. Tied weights are copied, and so written, once."""
-    weights, first = checkpoint["state_dict"], _first_names(module)
-    copies = {name: value.cpu() for name, value in weights.items() if first.get(name, name) == name}
-    checkpoint["state_dict"] = {name: copies[first.get(name, name)] for name in weights}
-    for part in checkpoint.keys() & {"optimizer_states", "loops"}:
+    first = _first_names(module)
+    for part in _parts(checkpoint):
+        copies = {name: value.cpu() for name, value in checkpoint[part].items() if first.get(name, name) == name}
+        checkpoint[part] = {name: copies[first.get(name, name)] for name in checkpoint[part]}
+    for part in checkpoint.keys() & {"optimizer_states", "loops", "averaging_state"}:
         checkpoint[part] = move_data_to_device(checkpoint[part], "cpu")

@@ -51,14 +51,14 @@ class Execution:
             return compiled_loss(type(module).training_loss, module, batch, place)
         return module.training_loss(batch)
 
-    def choose_attention(self, batch: Batch) -> None:
+    def choose_attention(self, batch: Any) -> None:
         """Keep SDPA from cuDNN while shapes vary: recent GPUs prefer it, and it plans each shape for about 0.4 s.
 
         The switch is global and not a context, so that recomputation in the backward pass finds it as it was.
         """
         if self._had_cudnn is None:
             self._had_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
-        torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn and batch.static)
+        torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn and isinstance(batch, Batch) and batch.static)
 
     def restore(self) -> None:
         if self._had_cudnn is not None:

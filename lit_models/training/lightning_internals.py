@@ -4,24 +4,25 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lightning import Trainer
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
+from lightning.pytorch.tuner.lr_finder import _LRCallback
 from torch.optim import Optimizer
 
 
-def seek(trainer: Trainer, step: int, epoch_steps: int) -> None:
+def seek(trainer: Trainer, step: int, epoch: int, into_epoch: int, epoch_length: int) -> None:
     """Set Lightning's counters as if `step` steps had just been run with today's accumulation.
 
     The counters in a checkpoint count batches, so they are wrong once accumulation changes, and
     what Lightning makes of them depends on the hook that saved them: it can skip a validation or
     lose an epoch.
     """
-    epochs, into_epoch = divmod(step, epoch_steps)
     loop = trainer.fit_loop.epoch_loop
     optimizer_progress = loop.automatic_optimization.optim_progress.optimizer.step
     for progress in (trainer.fit_loop.epoch_progress, loop.batch_progress, optimizer_progress):
         progress.reset()
-    trainer.fit_loop.epoch_progress.increment_by(epochs)
-    loop.batch_progress.total.increment_by(step * trainer.accumulate_grad_batches)
+    trainer.fit_loop.epoch_progress.increment_by(epoch)
+    loop.batch_progress.total.increment_by((epoch * epoch_length + into_epoch) * trainer.accumulate_grad_batches)
     loop.batch_progress.current.increment_by(into_epoch * trainer.accumulate_grad_batches)
     optimizer_progress.increment_by(step)
     loop._batches_that_stepped = step
@@ -58,3 +59,19 @@ def replace_sigterm_check(trainer: Trainer, check: Callable[[], None]) -> None:
 def allow_clipping(optimizer: Optimizer) -> None:
     """A fused optimiser offers to unscale gradients itself, and in mixed precision Lightning then refuses to clip."""
     optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
+
+
+def is_finding_lr(trainer: Trainer) -> bool:
+    """Whether this is the tuner's trial, which means to diverge."""
+    return any(isinstance(each, _LRCallback) for each in trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def is_between_hooks(module: LightningModule) -> bool:
+    """Whether it is a running trainer itself that asks, and no hook of a user's."""
+    trainer = module._trainer
+    return trainer is not None and trainer.state.status == "running" and module._current_fx_name is None
+
+
+def average_no_buffers(callback: WeightAveraging) -> None:
+    """Its average of BERT's position ids, which are whole numbers, would round some of them down."""
+    callback._use_buffers = False

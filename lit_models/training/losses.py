@@ -18,6 +18,10 @@ def _gather(values: Tensor, strategy: Strategy) -> Tensor:
     return torch.stack(from_all_ranks(values, strategy))
 
 
+def _total(batches: list[tuple[Tensor, float]]) -> float:
+    return sum(float(loss) * factor for loss, factor in batches)
+
+
 class LossTally:
     """This device's summed loss and the targets of all devices, since the last log and epoch.
 
@@ -25,30 +29,39 @@ class LossTally:
     """
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._sums = torch.zeros(2, dtype=torch.float32)
         self._targets = [0, 0]
         self._bad_steps = 0
-        self._open: list[Tensor] = []
-        self._unread: list[list[Tensor]] = []
-        self._latest: tuple[list[Tensor], float] | None = None
+        self._open: list[tuple[Tensor, float]] = []
+        self._unread: list[list[tuple[Tensor, float]]] = []
+        self._latest: tuple[list[tuple[Tensor, float]], float] | None = None
 
-    def add(self, loss_sum: Tensor) -> None:
-        """Count a batch. It reaches the sums, and so a checkpoint, only with its whole step."""
-        self._open.append(loss_sum.detach())
+    def open_step(self) -> None:
+        """Forget the batches of a step that was interrupted."""
+        self._open = []
 
-    def close_step(self, step_targets: int, world_size: int) -> None:
-        self._unread.append(self._open)
-        self._latest, self._open = (self._open, world_size / step_targets), []
-        self._targets = [count + step_targets for count in self._targets]
+    def add(self, loss: Tensor, factor: float = 1.0) -> None:
+        """Count a batch whose summed loss is `loss * factor`. It reaches a checkpoint only with its whole step."""
+        self._open.append((loss.detach(), factor))
+
+    def close_step(self, step_targets: int | None, world_size: int) -> None:
+        """Without a count of the targets, each batch counts as one."""
+        if step_targets := len(self._open) if step_targets is None else step_targets:
+            self._unread.append(self._open)
+            self._latest, self._open = (self._open, world_size / step_targets), []
+            self._targets = [count + step_targets for count in self._targets]
 
     @property
     def latest(self) -> float | None:
         """The last step's loss, estimated from this device's share. It waits for the device."""
-        return self._latest and sum(map(float, self._latest[0])) * self._latest[1]
+        return self._latest and _total(self._latest[0]) * self._latest[1]
 
     def _read(self) -> None:
         for batches in self._unread:
-            self._sums += sum(map(float, batches))
+            self._sums += _total(batches)
             self._bad_steps += not self._sums[SINCE_LOG].isfinite()
         self._unread = []
 
@@ -58,9 +71,11 @@ class LossTally:
         if bad_steps := int(_gather(torch.tensor([self._bad_steps]), strategy).max()):
             raise DivergedError(f"The loss is not finite (NaN or infinite) since step {step - bad_steps + 1}.")
 
-    def take_mean(self, window: int, strategy: Strategy, step: int) -> float:
-        """The mean over the targets in a window, on all devices. The window then starts anew."""
+    def take_mean(self, window: int, strategy: Strategy, step: int) -> float | None:
+        """The mean over the targets in a window, on all devices, if it has any. The window then starts anew."""
         self._read()
+        if not self._targets[window]:
+            return None
         mean = float(_gather(self._sums, strategy)[:, window].sum()) / self._targets[window]
         if not math.isfinite(mean):
             self.require_finite(strategy, step)

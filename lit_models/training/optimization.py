@@ -1,22 +1,27 @@
 """The optimiser and its learning-rate schedule."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
-from transformers import optimization
+from torch.optim.lr_scheduler import LRScheduler
 
 from lit_models.errors import ModelError
 from lit_models.training import lightning_internals
-from lit_models.training.adafactor import Adafactor, ShardedAdafactor
 from lit_models.training.sharding import is_sharded
 
 OptimizerName = Literal["adamw", "adafactor"]
 ScheduleName = Literal["constant", "linear", "cosine", "noam"]
+_OF_THE_RUN = ("params", "lr", "initial_lr")
+
+
+def _keep_own_options(optimizer: Optimizer, state: dict[str, Any]) -> None:
+    """Loading would bring back the checkpoint's decay, betas and kernel. The rate is left to the schedule."""
+    for saved, own in zip(state["param_groups"], optimizer.param_groups, strict=False):
+        saved.update({name: value for name, value in own.items() if name not in _OF_THE_RUN})
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Optimization:
     scale_parameter: bool
     schedule: ScheduleName
     warmup_steps: int
+    warmup_fraction: float | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("optimizer", get_args(OptimizerName)), ("schedule", get_args(ScheduleName))):
@@ -39,58 +45,109 @@ class Optimization:
         for name in ("lr", "weight_decay", "eps", "warmup_steps"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise ModelError(f"--model.{name} must be at least 0, not {getattr(self, name)}.")
+        if 0 < self.warmup_steps < 1:
+            raise ModelError(
+                f"warmup_steps is a count. For a share of the run, give warmup_fraction={self.warmup_steps}."
+            )
+        if not 0 <= (self.warmup_fraction or 0) <= 1:
+            raise ModelError(f"--model.warmup_fraction must be from 0 to 1, not {self.warmup_fraction}.")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ModelError(f"--model.betas must each be at least 0 and below 1, not {list(self.betas)}.")
         if self.scale_parameter and self.optimizer != "adafactor":
             raise ModelError("--model.scale_parameter belongs to --model.optimizer adafactor.")
-        if self.optimizer == "adafactor" and (self.betas, self.eps) != ((0.9, 0.999), 1e-8):
+        if self.optimizer == "adafactor" and (tuple(self.betas), self.eps) != ((0.9, 0.999), 1e-8):
             raise ModelError("--model.betas and --model.eps belong to AdamW. Leave them out with adafactor.")
 
+    def changed(self, options: dict[str, Any]) -> Self:
+        """With those of `options` that are its own."""
+        return replace(self, **{name: options[name] for name in options.keys() & vars(self).keys()})
+
     def require_end(self, total_steps: float) -> None:
-        """Refuse a schedule that falls to 0 in a run that has no last step."""
-        if math.isinf(total_steps) and self.schedule in ("linear", "cosine"):
-            raise ModelError(
-                f"The {self.schedule} schedule needs an end. Give --trainer.max_epochs or --trainer.max_steps."
-            )
+        """Refuse a schedule that depends on the last step in a run that has none."""
+        if math.isinf(total_steps) and (self.warmup_fraction or self.schedule in ("linear", "cosine")):
+            needs = "--model.warmup_fraction" if self.warmup_fraction else f"The {self.schedule} schedule"
+            raise ModelError(f"{needs} needs an end. Give --trainer.max_epochs or --trainer.max_steps.")
 
-    def build(
-        self, model: nn.Module, total_steps: float, fused: bool, steps_done: int = 0
-    ) -> tuple[Optimizer, LambdaLR]:
-        """The optimiser, and the schedule as it stands after `steps_done` steps."""
-        optimizer = self._optimizer(model, fused)
-        scheduler = self._scheduler(optimizer, total_steps)
-        scheduler.last_epoch = steps_done
-        for group, factor in zip(optimizer.param_groups, scheduler.lr_lambdas, strict=True):
-            group["lr"] = self.lr * factor(steps_done)
-        return optimizer, scheduler
+    def factor(self, step: int, total_steps: float) -> float:
+        """The rate after `step` steps, as a share of the peak."""
+        share = self.warmup_fraction
+        warmup = self.warmup_steps if share is None else share and math.ceil(round(share * total_steps, 6))
+        if step < warmup:
+            return step / warmup
+        if self.schedule == "noam":
+            return 1 / math.sqrt((step + (not warmup)) / max(1, warmup))
+        if self.schedule == "linear":
+            return max(0.0, (total_steps - step) / max(1, total_steps - warmup))
+        progress = (step - warmup) / max(1, total_steps - warmup)
+        return 1.0 if self.schedule == "constant" else 0.5 * (1 + math.cos(math.pi * progress))
 
-    def _optimizer(self, model: nn.Module, fused: bool) -> Optimizer:
+    def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
+        """The weights that train: those that decay, and those that do not."""
         decayed: list[nn.Parameter] = []
         exempt: list[nn.Parameter] = []
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
                 # By shape, since T5's norms are no nn.LayerNorm. Its position biases are a table.
                 (exempt if parameter.dim() < 2 or "bias" in name else decayed).append(parameter)
-        groups: list[dict[str, Any]] = [
-            {"params": decayed, "weight_decay": self.weight_decay},
-            {"params": exempt, "weight_decay": 0.0},
-        ]
-        groups = [group for group in groups if group["params"]]
-        if self.optimizer == "adamw":
-            adamw = torch.optim.AdamW(groups, lr=self.lr, betas=self.betas, eps=self.eps, fused=fused or None)
-            lightning_internals.allow_clipping(adamw)
-            return adamw
-        adafactor = ShardedAdafactor if is_sharded(model) else Adafactor
-        return adafactor(groups, lr=self.lr, scale_parameter=self.scale_parameter, relative_step=False)
+        if not decayed + exempt:
+            raise ModelError("Every weight is frozen, so there is nothing to train.")
+        groups = [(decayed, self.weight_decay), (exempt, 0.0)]
+        return [{"params": parameters, "weight_decay": decay} for parameters, decay in groups if parameters]
 
-    def _scheduler(self, optimizer: Optimizer, total_steps: float) -> LambdaLR:
-        if self.schedule == "constant":
-            return optimization.get_constant_schedule_with_warmup(optimizer, self.warmup_steps)
-        if self.schedule == "noam":
-            return optimization.get_inverse_sqrt_schedule(
-                optimizer, self.warmup_steps, timescale=max(1, self.warmup_steps)
-            )
-        self.require_end(total_steps)
-        if self.schedule == "linear":
-            return optimization.get_linear_schedule_with_warmup(optimizer, self.warmup_steps, int(total_steps))
-        return optimization.get_cosine_schedule_with_warmup(optimizer, self.warmup_steps, int(total_steps))
+    def build_optimizer(self, model: nn.Module, fused: bool) -> Optimizer:
+        groups = self.parameter_groups(model)
+        optimizer: Optimizer
+        if self.optimizer == "adamw":
+            optimizer = torch.optim.AdamW(groups, lr=self.lr, betas=self.betas, eps=self.eps, fused=fused or None)
+            lightning_internals.allow_clipping(optimizer)
+        else:
+            from lit_models.training.adafactor import Adafactor, ShardedAdafactor  # Its module imports peft.
+
+            adafactor = ShardedAdafactor if is_sharded(model) else Adafactor
+            optimizer = adafactor(groups, lr=self.lr, scale_parameter=self.scale_parameter, relative_step=False)
+        optimizer.register_load_state_dict_pre_hook(_keep_own_options)
+        return optimizer
+
+    def build(
+        self, model: nn.Module, total_steps: float, fused: bool, steps_done: int = 0
+    ) -> tuple[Optimizer, "Schedule"]:
+        """The optimiser, and the schedule as it stands after `steps_done` steps."""
+        schedule = Schedule(self.build_optimizer(model, fused), self.lr)
+        schedule.follow(self, total_steps, steps_done)
+        return schedule.optimizer, schedule
+
+
+class Schedule(LRScheduler):
+    """Scales each group's `initial_lr`. It is constant until it is told what to `follow`, when training starts.
+
+    Unlike `LambdaLR` it takes a new peak, a new last step, and groups that are added during a run.
+    """
+
+    def __init__(self, optimizer: Optimizer, peak: float) -> None:
+        self._peak, self._factor = peak, 1.0
+        self._follows: tuple[Optimization, float] | None = None
+        super().__init__(optimizer)
+
+    def follow(self, options: Optimization, total_steps: float, steps_done: int) -> None:
+        """Take up a run after `steps_done` steps. The groups keep their proportions."""
+        options.require_end(total_steps)
+        for group in self.optimizer.param_groups if options.lr != self._peak else ():
+            group["initial_lr"] = options.lr * (group.get("initial_lr", group["lr"]) / self._peak if self._peak else 1)
+        self._peak, self._follows, self.last_epoch = options.lr, (options, total_steps), steps_done
+        self._last_lr = self.get_lr()
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+            group["lr"] = rate
+
+    def get_lr(self) -> list[Any]:
+        for group in self.optimizer.param_groups:  # A new one goes on from the rate that it came with.
+            group.setdefault("initial_lr", group["lr"] / (self._factor or 1) or self._peak)
+        if self._follows is not None:
+            self._factor = self._follows[0].factor(self.last_epoch, self._follows[1])
+        return [group["initial_lr"] * self._factor for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        """In the words of `LambdaLR`, whose states are in stored runs."""
+        return {"base_lrs": [self._peak], "last_epoch": self.last_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._peak, self.last_epoch = state_dict["base_lrs"][0], state_dict["last_epoch"]

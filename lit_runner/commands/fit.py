@@ -71,7 +71,7 @@ def _fit(cli: TextCLI, trainer: Trainer, folder: RunFolder, ranks: Ranks, closin
     ranks.each(lambda: None if trainer.local_rank else neuron.clear_stale_locks(folder))
     path, results = start.checkpoint and ranks.share_file(start.checkpoint), Results(cli, trainer, folder, start.record)
     checkpoint = ranks.each(lambda: preflight.load_data(cli, trainer, folder, start, path))
-    limit = checkpoint and preflight.limit_reached(cli, trainer, checkpoint)
+    limit = checkpoint and preflight.limit_reached(cli, trainer, checkpoint, start)
     if limit and ranks.first(lambda: results.are_current(start.step)):
         ranks.first(folder.publish)  # A kill may have cut the last upload short.
         console.say(

@@ -34,3 +34,4 @@ def run(command: str, args: list[str]) -> None:
         except Exception as error:  # Each file system raises its own client's errors.
             raise SaveError(f"Cannot write {without_secrets(output)} ({type(error).__name__}). Use --output.") from None
     console.say(f"Report: {without_secrets(output)}")
+    console.show_page(page)

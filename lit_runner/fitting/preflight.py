@@ -1,20 +1,23 @@
 """What `fit` checks and says before it first changes the run folder."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
-from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.callbacks import EarlyStopping, Timer
 
 from callbacks.best_checkpoint import STATE_KEY
 from lit_models.loading.checkpoints import read_checkpoint
-from lit_models.training import position
+from lit_models.training import habits, position
+from lit_runner import session
 from lit_runner.cli import TextCLI
 from lit_runner.deploy.standalone import standalone_source
 from lit_runner.errors import UsageError
 from lit_runner.runs import resume
 from lit_runner.runs.folder import RunFolder
+from lit_runner.runs.settings import option_defaults
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,21 @@ def load_data(cli: TextCLI, trainer: Trainer, folder: RunFolder, start: resume.S
     return checkpoint
 
 
+def _check_optimization(cli: TextCLI, total_steps: float) -> None:
+    """Name the options that another one takes the place of."""
+    options, theirs = cli.model.optimization, cli.model.torch_optimizers
+    winner, replaced = "--model.warmup_fraction", ["warmup_steps"] * (options.warmup_fraction is not None)
+    if theirs is None:
+        options.require_end(total_steps)
+    elif theirs.optimizer:
+        winner, replaced = "--optimizer", list(vars(options))
+    else:
+        winner, replaced = "--lr_scheduler", ["schedule", "warmup_steps", "warmup_fraction"]
+    defaults = option_defaults(type(cli.model))
+    if unused := [f"--model.{name}" for name in replaced if getattr(options, name) != defaults[name]]:
+        log.warning("%s takes the place of %s.", winner, ", ".join(unused))
+
+
 def load_model(cli: TextCLI, trainer: Trainer, start: resume.Start) -> None:
     """Load the model, and refuse now what would fail at the first validation or at the end."""
     model, saver = cli.model, cli.checkpoint
@@ -43,9 +61,19 @@ def load_model(cli: TextCLI, trainer: Trainer, start: resume.Start) -> None:
             f"The run is already at step {start.step:,}, and --trainer.max_epochs or .max_steps would end it at "
             f"{total:,}. Raise them, or end it here with --trainer.max_steps {start.step}."
         )
-    model.optimization.require_end(total)
+    _check_optimization(cli, total)
+    habits.review_callbacks(trainer)
+    batches, interval = cli.datamodule.steps_per_epoch * trainer.accumulate_grad_batches, trainer.val_check_interval
+    if isinstance(interval, int) and interval > batches and trainer.check_val_every_n_epoch:
+        raise UsageError(
+            f"--trainer.val_check_interval {interval} is more than an epoch's {batches:,} batches. "
+            "--val_every_n_steps counts across epochs."
+        )
     standalone_source(model.spec.handler)
     _ = model.model
+    if model.torch_optimizers is not None:
+        own = partial(model.optimization.build_optimizer, model, fused=False)
+        model.torch_optimizers.configure(model, own, model.mode_of)
     scores = [f"eval_{name}" for name in (*model.eval_metrics, *["specialization_metric"] * model.spec.measures_heads)]
     # A user's own module or callback may log more than we know of.
     stock = type(model).__module__.startswith("lit_models") and not cli.config.trainer.callbacks
@@ -60,13 +88,16 @@ def time_left(trainer: Trainer) -> float | None:
     return next((each.time_remaining() for each in trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
 
 
-def limit_reached(cli: TextCLI, trainer: Trainer, checkpoint: dict[str, Any]) -> str | None:
+def limit_reached(cli: TextCLI, trainer: Trainer, checkpoint: dict[str, Any], start: resume.Start) -> str | None:
     """The option that has ended the run, if it has ended."""
     step, states, allowed = checkpoint["global_step"], checkpoint["callbacks"], time_left(trainer)
     if step >= position.total_steps(trainer):
         return "--trainer.max_steps" if 0 <= trainer.max_steps <= step else "--trainer.max_epochs"
     if cli.checkpoint.has_stalled(states.get(STATE_KEY, {})):
         return "--checkpoint.patience"
+    same_end = start.record.finished and start.record.total_steps in (None, position.total_steps(trainer))
+    if same_end and session.has_callback(cli, EarlyStopping):
+        return "--trainer.max_epochs, or leave out EarlyStopping"
     trained_for = states.get("Timer", {}).get("time_elapsed", {}).get("train", 0)
     return "--trainer.max_time" if allowed is not None and trained_for >= allowed else None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from callbacks import atomic
+from lit_runner import console
 from lit_runner.cli import TextCLI
 from lit_runner.loggers.jsonl import JsonlLogger
 from lit_runner.loggers.tensorboard import RunTensorBoardLogger
@@ -41,7 +42,8 @@ def write_report(folder: RunFolder) -> bool:
     try:
         run = read_run(str(folder.path.absolute()))
         run.name = Path(folder.name).name or run.name  # Not that of a remote run's local copy.
-        atomic.write_text(folder / REPORT, render([run]))
+        atomic.write_text(folder / REPORT, page := render([run]))
+        console.show_page(page)
     except Exception as error:  # A picture is not worth a run.
         log.warning("Could not write the report (%s). The run is whole.", error)
         return False

@@ -98,6 +98,18 @@ def _step_file(files: Any, folder: str, record: RunRecord, latest: int) -> tuple
     return None if step is None else (step, json.loads(files.cat_file(f"{folder}/step-{step}.json")))
 
 
+def read_logs(folder: str, record: RunRecord, settings: dict[str, Any]) -> Run:
+    """A run, with the metrics, samples and heat maps in its folder."""
+    files, root = fsspec.url_to_fs(folder, use_listings_cache=False)
+    logged = files.cat_file(f"{root}/{METRICS}") if files.exists(f"{root}/{METRICS}") else b""
+    curves = read_curves(logged, f"{without_secrets(folder)}/{METRICS}")
+    run = Run(without_secrets(posixpath.normpath(root)), record, settings, curves, None, None)
+    run.samples, run.heads = (
+        _step_file(files, f"{root}/{part}", record, run.step) for part in ("samples", "specialization")
+    )
+    return run
+
+
 def read_run(folder: str) -> Run:
     """Read a local folder or an fsspec URL."""
     name = without_secrets(folder)
@@ -107,16 +119,10 @@ def read_run(folder: str) -> Run:
             raise UsageError(f"{name} is no run folder: it lacks {CONFIG} or {RECORD}. Give the --run_dir of a fit.")
         record = RunRecord.parse(files.cat_file(f"{root}/{RECORD}"), f"{name}/{RECORD}")
         settings = Settings(yaml.safe_load(files.cat_file(f"{root}/{CONFIG}"))).flat
-        logged = files.cat_file(f"{root}/{METRICS}") if files.exists(f"{root}/{METRICS}") else b""
-        curves = read_curves(logged, f"{name}/{METRICS}")
-        run = Run(without_secrets(posixpath.normpath(root)), record, settings, curves, None, None)
-        run.samples, run.heads = (
-            _step_file(files, f"{root}/{part}", record, run.step) for part in ("samples", "specialization")
-        )
+        return read_logs(folder, record, settings)
     except UsageError:
         raise
     except Exception as error:  # Each file system raises its own client's errors, and YAML and JSON theirs.
         raise UsageError(
             f"Cannot read the run in {name} ({type(error).__name__}: {' '.join(str(error).split())[:200]})."
         ) from None
-    return run

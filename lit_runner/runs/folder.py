@@ -28,12 +28,13 @@ PREDICTIONS = "predictions.jsonl"
 TEST_PREDICTIONS = "test_predictions.jsonl"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
+PROFILE = "profile"
 
 _CONFIG_HEADER = "# Written by lit-text fit. As --config, this file stands for the run folder that it is in.\n"
 _OWN_FILES = re.compile(
     r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl|report\.html"
     r"|checkpoints/(best|last|step-\d+)\.ckpt|(specialization|samples)/step-\d+\.(png|json)|(model|wandb)/.+"
-    r"|tensorboard/events\.out\.tfevents\..+|checkpoints/compiler-cache\.bin"
+    r"|tensorboard/events\.out\.tfevents\..+|checkpoints/compiler-cache\.bin|profile/\w+-profile.+"
 )
 _FORMAT = 1
 
@@ -146,7 +147,7 @@ class RunFolder:
 
     def own_files(self) -> list[str]:
         """The files here that a run writes, relative to the folder."""
-        folders = ("checkpoints", "specialization", "samples", MODEL, "wandb", TENSORBOARD)
+        folders = ("checkpoints", "specialization", "samples", MODEL, "wandb", TENSORBOARD, PROFILE)
         tops = [path for path in self.path.glob("*") if is_own(path.name) or path.name in folders]
         paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and not path.is_symlink())
         return sorted(relative for path in paths if is_own(relative := path.relative_to(self.path).as_posix()))

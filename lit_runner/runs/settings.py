@@ -24,9 +24,12 @@ _SECRET_NAME = re.compile(
 # These, and the sources, decide only where the rows are and how they are read. The rows themselves are compared.
 _READING = {f"data.{name}" for name in ("encoding", "delimiter", "header", "sheet", "skip_bad_rows", "trust_pickle")}
 _OF_THE_TRAINER = {"trainer.gradient_clip_val", "trainer.gradient_clip_algorithm", "trainer.limit_train_batches"}
+_TORCH_CLASSES = ("optimizer", "lr_scheduler")
+_ADDED = {"trainer.overfit_batches": 0.0, "model.warmup_fraction": None} | dict.fromkeys(_TORCH_CLASSES)
+"""Settings that define a run, with what they were in the runs from before they did."""
 TUNABLE = {
     "model.lr", "model.weight_decay", "model.betas", "model.eps", "model.schedule", "model.warmup_steps",
-    "model.dropout", "model.label_smoothing", "model.scale_parameter",
+    "model.dropout", "model.label_smoothing", "model.scale_parameter", "model.warmup_fraction",
     "trainer.gradient_clip_val", "trainer.gradient_clip_algorithm",
 }  # fmt: skip
 """These define the run, but a checkpoint can be continued with other values into a new folder."""
@@ -102,10 +105,12 @@ class Change:
 
 def defines_the_run(name: str) -> bool:
     """Whether a change of this setting makes another run."""
+    if name.partition(".")[0] in _TORCH_CLASSES:
+        return True
     if name.partition(".")[0] in ("model", "data"):
         free = {f"{section}.{option}" for section, cls in option_classes() for option in cls.free_options}
         return name not in free | _READING and not _SOURCE.fullmatch(name)
-    return name in ("seed_everything", "checkpoint.monitor", "checkpoint.mode", *_OF_THE_TRAINER)
+    return name in ("seed_everything", "checkpoint.monitor", "checkpoint.mode", *_OF_THE_TRAINER, *_ADDED)
 
 
 class Settings:
@@ -129,7 +134,8 @@ class Settings:
 
     def changes_since(self, old: dict[str, Any]) -> list[Change]:
         """How these differ from an earlier `flat`. Options that it did not have yet are no change."""
-        changes = [Change(name, old[name], new) for name, new in self.flat.items() if name in old and old[name] != new]
+        old, now = old and _ADDED | old, _ADDED | self.flat
+        changes = [Change(name, old[name], new) for name, new in now.items() if name in old and old[name] != new]
         return [
             each
             for each in changes
@@ -146,7 +152,7 @@ class Settings:
             for section, cls in (("model", model), ("data", data))
             for name, value in option_defaults(cls).items()
         }
-        plain = json.loads(json.dumps(defaults, default=repr))
+        plain = _ADDED | json.loads(json.dumps(defaults, default=repr))
         defining = {
             name: value
             for name, value in self.flat.items()

@@ -142,6 +142,7 @@ def test_of_several_runs_at_once_one_builds_the_cache(qna, encoded):
     assert (results, encoded) == ([200] * 4, [200])
 
 
+@pytest.mark.slow
 def test_many_rows_reach_the_first_step_alike_with_and_without_workers(qna):
     write_csv("rows.csv", [HEADER, *([f"q {n}", f"{n}"] for n in range(66_000))])
     first = [next(iter(qna(num_workers=workers, cache_dir=f"cache{workers}").train_dataloader())) for workers in (0, 2)]

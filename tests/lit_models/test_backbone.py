@@ -199,6 +199,7 @@ def test_a_lora_checkpoint_of_t5_small_is_under_a_tenth_of_the_weights_alone():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_flan_t5_keeps_its_own_head():
     module = T5QnA("google/flan-t5-small", optimizer="adafactor")
     plain = trained_and_reloaded(module)

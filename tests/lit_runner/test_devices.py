@@ -87,8 +87,22 @@ class AssertSharded(Callback):
         assert held < 1.1 * sum(each.numel() for each in module.parameters()) / trainer.world_size
 
 
+SHARDED = [*FSDP2, with_callback(AssertSharded)]
+ACCUMULATE = "--trainer.accumulate_grad_batches=2"
+
+
+def test_each_task_goes_from_two_processes_to_fsdp2_and_equals_one(models):
+    jobs = {name: ["fit", *steady(name, models, trainer__max_steps=4), f"--run_dir={name}-moved"] for name in TASKS}
+    stopped = [[*job, ACCUMULATE, with_callback(Interrupt, step=2, rank=1)] for job in jobs.values()]
+    run_on(2, stopped + [[*job, *SHARDED] for job in jobs.values()], [143] * len(jobs) + [0] * len(jobs))
+    for name, job in jobs.items():
+        run(*job, f"--run_dir={name}-one")
+        assert_close_runs(f"{name}-moved", f"{name}-one")
+
+
+@pytest.mark.slow
 def test_two_and_three_processes_and_fsdp2_equal_one(models):
-    variants = {name: steady(name, models) for name in TASKS}
+    variants = {name: steady(name, models) for name in ("qna", "mlm", "classification", "regression")}
     variants["lora"] = steady("qna", models, model__lora_rank=2, model__pretrained=models["flan"], model__num_beams=2)
     variants["adafactor"] = steady(
         "qna",
@@ -101,13 +115,13 @@ def test_two_and_three_processes_and_fsdp2_equal_one(models):
 
     def job(name, *more, stop_at=None):
         stop = [with_callback(Interrupt, step=stop_at, rank=int(stop_at > 1))] if stop_at else []
-        return ["fit", *variants[name], f"--run_dir={name}", *more, *stop]
+        return ["fit", *variants[name], f"--run_dir={name}-moved", *more, *stop]
 
     # Each run goes from one process to two, to two with sharding, and on to three or back to one.
     for name in variants:
         run(*job(name, f"--run_dir={name}-one"))
         assert exit_status(*job(name, stop_at=1)) == 143
-    accumulate, sharded = "--trainer.accumulate_grad_batches=2", [*FSDP2, with_callback(AssertSharded)]
+    accumulate, sharded = ACCUMULATE, SHARDED
     begun = [job(name, accumulate, f"--data.static_shapes={name != 'qna'}", stop_at=4) for name in variants]
     begun += [job(name, *sharded, *[accumulate] * (name == "qna"), stop_at=7) for name in variants]
     whole = [job("classification", "--run_dir=fitted", "--fit_memory=true")]
@@ -120,10 +134,11 @@ def test_two_and_three_processes_and_fsdp2_equal_one(models):
     for name in variants:
         if name not in on_three:
             run(*job(name))
-        assert_close_runs(name, f"{name}-one")
+        assert_close_runs(f"{name}-moved", f"{name}-one")
     assert_close_runs("fitted", "classification-one")
 
 
+@pytest.mark.slow
 def test_two_nodes_that_share_no_folder_equal_one_process(models):
     write_csv("one.csv", [("question",), ("Only one row?",)])
     args = steady("qna", models, data__num_workers=2, wandb__mode="offline")
@@ -147,6 +162,7 @@ def test_two_nodes_that_share_no_folder_equal_one_process(models):
     assert OfflineRun(Path("node0/run")).steps("train_loss") == list(range(1, 9))
 
 
+@pytest.mark.slow
 def test_a_signal_to_either_rank_stops_both_and_the_resume_is_exact(models):
     args = task(
         "qna",
@@ -178,6 +194,7 @@ def test_ctrl_c_reaches_the_whole_process_group_and_still_saves(models):
     assert checkpoint("run")["global_step"] == max(logged("run", "train_loss"))
 
 
+@pytest.mark.slow
 def test_a_mistake_on_several_devices_is_one_message(models):
     output = finish(
         spawn(ROOT / "run.py", "fit", *task("qna", models, trainer__devices=2, data__train="absent.csv")), 2

@@ -41,7 +41,7 @@ def no_weights(monkeypatch):
         ("--trainer.strategy=fsdp", "fsdp2"),
         ("--trainer.max_epochs=-1", "needs an end"),
         ("--trainer.gradient_clip_val=-1", "--trainer.gradient_clip_val"),
-        ("--trainer.val_check_interval=5", "--val_every_n_steps"),
+        ("--trainer.val_check_interval=500", "--val_every_n_steps"),
         ("--checkpoint.keep=-2", "--checkpoint.keep"),
         ("--wandb.mode=maybe", "--wandb.mode"),
         ("--unknown=1", "no option --unknown"),

@@ -143,7 +143,7 @@ def test_a_far_step_is_reached_without_building_the_ones_before(models, monkeypa
     monkeypatch.setattr(
         StepLoader,
         "batches",
-        lambda self, *at: (self.plan.seed is not None and built.append(at)) or original(self, *at),
+        lambda self, *at: (self.plan.seed is not None and built.append(at[:2])) or original(self, *at),
     )
     run("fit", *args, "--trainer.max_steps=100005")
     assert built == [(10_000, 3), (10_000, 4)]

@@ -139,6 +139,7 @@ def test_a_killed_qna_job_continues_in_its_wandb_run_and_its_model_answers(model
     assert empty[1].startswith("The list of inputs is empty")
 
 
+@pytest.mark.slow
 def test_a_classifier_trains_on_two_hosts_as_on_one(models):
     steady = {"model__dropout": 0.0, "model__eps": 1e-3, "trainer__max_epochs": 1}
     options, hosts = hyperparameters("classification", models, **steady), ["127.0.0.1", "127.0.0.2"]

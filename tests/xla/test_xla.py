@@ -153,7 +153,9 @@ ADAFACTOR = {"model__optimizer": "adafactor", "model__scale_parameter": True, "m
 @pytest.mark.parametrize(
     ("name", "source", "options"),
     [
-        ("qna", "webquestions/trainmodel.json", ADAFACTOR | {"model__max_new_tokens": 20}),
+        pytest.param(
+            "qna", "webquestions/trainmodel.json", ADAFACTOR | {"model__max_new_tokens": 20}, marks=pytest.mark.slow
+        ),
         ("classification", "banking77/test.csv", {"trainer__accumulate_grad_batches": 2}),
         ("translation", None, {"model__num_beams": 2, "data__packing": False}),
         ("mlm", None, {}),
@@ -238,6 +240,7 @@ def test_what_xla_cannot_do_is_refused(models, capsys, monkeypatch):
     assert "found no device" in refusal(capsys, "fit", *args, XLA)
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one_with_gloo_in_place_of_the_devices_link(models):
     args = steady("qna", models, trainer__max_steps=5)
     run("fit", *args, "--run_dir=cpu")
@@ -252,6 +255,7 @@ def test_two_processes_equal_one_with_gloo_in_place_of_the_devices_link(models):
     assert_same_metrics("run", "cpu")
 
 
+@pytest.mark.slow
 def test_devices_that_are_not_linked_are_refused(models):
     process = spawn(Path(__file__).parents[2] / "run.py", "fit", *task("qna", models), XLA, "--trainer.devices=2")
     assert "XLA joins 1 device(s)" in finish(process, status=2)

@@ -341,6 +341,7 @@ def test_the_rows_before_the_break_of_a_small_archive_can_be_kept():
     assert 500 < len(rows) < 1000 and rows[0] == ("Question 0?", "0") and account.skipped
 
 
+@pytest.mark.slow
 def test_a_cell_may_reach_the_limit_and_not_pass_it():
     assert len(rows_of(f'question,answer\n"{"x" * MAX_CELL}",a\n')[0][0]) == MAX_CELL
     with pytest.raises(DataError, match=r"line 2.*16 million"):

@@ -54,6 +54,7 @@ class AssertWiring(lightning.Callback):
 NATIVE = "--trainer.accelerator=" + json.dumps({"class_path": f"{__name__}.HostAccelerator"})
 
 
+@pytest.mark.slow
 def test_a_native_accelerator_trains_as_the_cpu_does_alone_and_in_two_processes(models):
     args = task("qna", models, model__dropout=0.0, model__eps=1e-3, trainer__max_steps=4)
     run("fit", *args, "--run_dir=plain")
