@@ -33,11 +33,15 @@ class MediaLogger(Protocol):
     def log_image(self, key: str, images: list[Any], step: int) -> None: ...
 
 
+def _text(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def _shown(record: Prediction) -> Prediction:
     texts = {
         "input": "\n".join(record[side] for side in ("input", "pair") if side in record),
-        "target": " | ".join(map(str, record.get("targets") or [record.get("target", "")])),
-        "prediction": str(record["prediction"]),
+        "target": " | ".join(map(_text, record.get("targets") or [record.get("target", "")])),
+        "prediction": _text(record["prediction"]),
     }
     clipped = {name: text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…" for name, text in texts.items()}
     return {"index": record["index"], "score": round(record["score"], 4)} | clipped
@@ -99,7 +103,11 @@ class Samples(Callback):
         if not trainer.is_global_zero:
             return
         followed, worst, *kept = (list(chain(*parts)) for parts in zip(*by_rank, strict=True))
-        merged = {panel: panel.merged(rows) for panel, rows in zip(self._panels, kept, strict=True)}
+        followed, worst = ([pl_module.settled(record) for record in records] for records in (followed, worst))
+        merged = {
+            panel: panel.merged(rows + pl_module.panel_rows(panel))
+            for panel, rows in zip(self._panels, kept, strict=True)
+        }
         content: dict[str, list[Any]] = {
             "followed": [_shown(record) for record in sorted(followed, key=lambda record: record["index"])],
             "worst": [_shown(record) for record in _worst(worst, self.examples)],

@@ -4,9 +4,12 @@ from datamodules.base import TextDataModule
 from datamodules.classification import ClassificationDataModule
 from datamodules.errors import DataError
 from datamodules.labelled_text import LabelledTextDataModule
+from datamodules.masked_text import MaskedTextDataModule
+from datamodules.multi_label import MultiLabelDataModule
 from datamodules.qna import QnADataModule
 from datamodules.regression import RegressionDataModule
 from datamodules.span_corruption import SpanCorruptionDataModule
+from datamodules.tagging import TaggingDataModule
 from datamodules.text_to_text import TextToTextDataModule
 from datamodules.translation import TranslationDataModule
 
@@ -14,9 +17,12 @@ __all__ = [
     "ClassificationDataModule",
     "DataError",
     "LabelledTextDataModule",
+    "MaskedTextDataModule",
+    "MultiLabelDataModule",
     "QnADataModule",
     "RegressionDataModule",
     "SpanCorruptionDataModule",
+    "TaggingDataModule",
     "TextDataModule",
     "TextToTextDataModule",
     "TranslationDataModule",

@@ -4,7 +4,9 @@ import inspect
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -17,7 +19,7 @@ from datamodules.batching.loader import StepLoader
 from datamodules.batching.loaders import Loaders
 from datamodules.batching.plan import Epochs
 from datamodules.contract import Model
-from datamodules.errors import DataError
+from datamodules.errors import ColumnError, DataError, RowError
 from datamodules.labels.base import Labels
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.layouts import Layout
@@ -36,6 +38,7 @@ from datamodules.tokens.views import StridedSubset
 log = logging.getLogger(__name__)
 
 _REVIEWED_EXAMPLES = 20_000
+_PROBED_ROWS = 200
 _SETTLED_WITH_A_MODEL = ("tokenizer", "packing", "max_input_length", "max_target_length", "prefix")
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
@@ -192,9 +195,12 @@ class TextDataModule(LightningDataModule):
 
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
         """The text of one group of shards."""
-        for record in reader.records(shards):
+        if split == "predict":
+            yield from reader.records(shards)
+            return
+        for record in self.labels.settle(reader.records(shards), reader.account):
             try:
-                yield record if split == "predict" else self.labels.parse(record)
+                yield self.labels.parse(record)
             except BadRowError as fault:
                 reader.bad_row(record.place, fault)
 
@@ -205,12 +211,20 @@ class TextDataModule(LightningDataModule):
         form = RowFormat(self.prefix, self.max_input_length, None if split == "predict" else target_limit, as_text)
 
         def encode(records: Sequence[Record]) -> Encoded:
-            encoded = encode_rows(records, tokenizers, form)
+            encoded = self.encode(split, records, tokenizers, form)
             for record in records if split != "predict" else ():
                 self.labels.count(record, encoded.summary)
             return encoded
 
         return encode, form
+
+    def encode(self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
+        """A run of records, as the cache keeps it."""
+        return encode_rows(records, tokenizers, form)
+
+    def listed_labels(self) -> list[str]:
+        """The names of the labels, where a file beside the training data lists them."""
+        return []
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
         """The examples in the cached parts of `split`."""
@@ -324,14 +338,33 @@ class TextDataModule(LightningDataModule):
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
         code = type(self).__qualname__, own_code([*type(self).__mro__, *type(self.labels).__mro__, *Layout.kinds()])
         reading = [code, reader.roles, reader.blank_inputs, self.options, holding and self.val_fraction]
-        return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)
+        try:
+            return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)
+        except RowError as error:
+            if not self._is_mostly_bad(split, shards):
+                raise
+            raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
+
+    def _is_mostly_bad(self, split: str, shards: list[Shard]) -> bool:
+        """Skipping is then no way out."""
+        reader, good = self.reader(split), 0
+        reader.options = replace(reader.options, skip_bad_rows=True)
+        with suppress(DataError):
+            good = sum(1 for _ in islice(self.records(split, shards, reader), _PROBED_ROWS))
+        return reader.account.skipped > max(good, 2)
 
     def _load_split(self, name: str) -> None:
         accounts = []
         if name == "val" and self.holds_out:
             stored = [entry.held_out for entry in self.entries("train") if len(entry.held_out)]
         else:
-            entries = self.filled_entries(name)
+            try:
+                entries = self.filled_entries(name)
+            except ColumnError as error:  # Benchmarks such as GLUE publish their test rows without labels.
+                if name != "test" or self.sources.given[name]:
+                    raise
+                self._warn([f"test: left out {str(error).partition('. It')[0]}. It can be given to predict."])
+                return
             stored, accounts = [entry.kept for entry in entries], [entry.account for entry in entries]
         if not stored:
             if name == "val" and "train" in self.splits:
@@ -400,7 +433,7 @@ class TextDataModule(LightningDataModule):
         return self._loaders.for_evaluation(name, self.splits[name].examples, self.eval_batch_size, self.generates)
 
     def train_dataloader(self) -> StepLoader:
-        return self._loaders.for_training(self.splits["train"].examples, self.seed)
+        return self._loaders.for_training(self.splits["train"].examples, self.seed, self.labels.loss_weights)
 
     def val_dataloader(self) -> StepLoader | list[StepLoader]:
         return self._eval_loader("val")

@@ -46,6 +46,12 @@ class Example:
     """One tokenised example, with the text that it came from.
 
     Its labels are its `target_ids`, or one `label` of any shape, or `token_labels` laid out like its input.
+
+    Attributes:
+        label_share: Where only a few tokens have a label, about what share. The head then runs only on those.
+        first_tokens: The place of the first token of each word that is tagged in these `input_ids`.
+        word_spans: `[words, 2]`: where each word of the text begins and ends.
+        overflow: The further windows of a text that is longer than the model.
     """
 
     input_ids: np.ndarray
@@ -56,6 +62,10 @@ class Example:
     pair: str | None = None
     references: list[str] = field(default_factory=list)
     token_labels: np.ndarray | None = None
+    label_share: float | None = None
+    first_tokens: np.ndarray | None = None
+    word_spans: np.ndarray | None = None
+    overflow: Sequence["Example"] = ()
 
     def as_text(self) -> dict[str, Any]:
         return text_fields(self.text, self.pair, self.references)
@@ -87,6 +97,8 @@ def _moved(record: Any, device: torch.device, non_blocking: bool) -> Any:
             moved[name] = send(value, torch.device(device)) if non_blocking else value.to(device)
         elif isinstance(value, Rows):
             moved[name] = value.to(device, non_blocking)
+        elif name == "overflow":
+            moved[name] = [each.to(device, non_blocking) for each in value]
     return replace(record, **moved)
 
 
@@ -134,7 +146,8 @@ class Batch:
         targets: What the decoder should write. Segment n belongs to the inputs' segment n.
         token_types: Laid out like `inputs`, for sentence pairs.
         labels: Laid out like `targets` or like `inputs`, or one for each example. Padding is `IGNORE`, or NaN.
-        step_targets: The labels in the whole step, on all devices: the divisor of the loss.
+        step_targets: The labels in the whole step, on all devices: the divisor of the loss. With class
+            weights, the sum of theirs.
         packed: False if each row holds one example, for models that cannot keep examples apart.
         static: Whether its shape is one of a few, so that the model should make no others.
         examples: The real examples, in segment order. Empty where the batch is only filler.
@@ -144,13 +157,16 @@ class Batch:
         tokens: Real tokens, inputs and targets together.
         slots: The size of the rows, padding included.
         planned: False for a batch of a user's own loader, which knows nothing of its step or of a seed.
+        labelled: Where the examples have a `label_share`, the flattened slots that have a label, example by
+            example. A static batch fills it up with a slot that has none.
+        overflow: The further windows of its examples, in their order.
     """
 
     inputs: Rows
     targets: Rows | None
     token_types: Tensor | None
     labels: Tensor | None
-    step_targets: int
+    step_targets: float
     packed: bool
     static: bool
     examples: list[Example]
@@ -160,6 +176,8 @@ class Batch:
     tokens: int
     slots: int
     planned: bool = True
+    labelled: Tensor | None = None
+    overflow: Sequence["Batch"] = ()
 
     def to(self, device: torch.device, non_blocking: bool = True) -> Self:
         """Move the tensors to `device`. The examples stay on the host. Lightning calls this with no more arguments."""

@@ -25,6 +25,7 @@ from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint, verify_checkpoint
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
 from lit_models.metrics.specialization import SpecializationMeter
+from lit_models.panels import Panel
 from lit_models.speed.device import Execution, recompute_activations, seed_dropout
 from lit_models.task import Prediction, Task, records
 from lit_models.training import habits, lightning_internals, position
@@ -57,6 +58,7 @@ class TextModule(LightningModule):
         eval_metrics: By name, without `eval_` or `test_`.
         shows_samples: Whether a callback wants the predictions of each validation.
         input_format: The prefix and the length limits that the data module applies.
+        loss_weights: What each class counts for in the divisor of the training loss, if not 1.
         checkpoint_step: The step of the checkpoint that the weights came from, or 0.
     """
 
@@ -162,6 +164,7 @@ class TextModule(LightningModule):
         self.input_format: dict[str, Any] = {}
         self.eval_metrics: Any = HostMetrics({"loss": Ratio()})
         self.losses = LossTally()
+        self.loss_weights: list[float] | None = None
         self.total_steps = math.inf
         self.step_logs = self.shows_samples = False
         self.head_meter: SpecializationMeter | None = None
@@ -193,8 +196,20 @@ class TextModule(LightningModule):
         return answer_scores(record["prediction"], record.get("targets") or [record["target"]])[1]
 
     def take_scores(self) -> dict[str, float]:
-        """The scores of a whole split, over all devices. The metrics then start anew."""
-        return {name: float(take(metric, self.trainer.strategy)) for name, metric in self.eval_metrics.items()}
+        """The scores of a whole split, over all devices. The metrics then start anew. One may give several, by name."""
+        scores = {}
+        for name, metric in self.eval_metrics.items():
+            value = take(metric, self.trainer.strategy)
+            scores |= value if isinstance(value, dict) else {name: value}
+        return {name: float(value) for name, value in scores.items()}
+
+    def settled(self, record: Prediction) -> Prediction:
+        """A record of the validation that has just ended, in the light of what that has chosen."""
+        return record
+
+    def panel_rows(self, panel: type[Panel]) -> list[list[Any]]:
+        """The rows of a panel that come from the whole of the last validation, and not from its records."""
+        return []
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
         """The cross-entropy, summed over this batch's labels."""
@@ -221,6 +236,10 @@ class TextModule(LightningModule):
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
         """Give the examples of a padded batch its "labels", and `with_text` their references too."""
         raise ModelError(f"{self._class_name} takes no padded batches. Use a data module, or write label_examples.")
+
+    def examples_of(self, sides: list[tuple[str, str | None]]) -> list[Example]:
+        """Texts to predict for, each with its second text or None, tokenised as the task's data module does it."""
+        return inputs.encoded(self, sides)
 
     def build_optimizer(self) -> Optimizer:
         """The optimiser that the schedule will drive."""
@@ -324,7 +343,7 @@ class TextModule(LightningModule):
 
     @property
     def supports_packing(self) -> bool:
-        return self.config.model_type in self.packed_types
+        return self.config.model_type in self.packed_types and self.architecture.keeps_examples_apart
 
     def takes_segments(self, batch: Batch) -> bool:
         """Whether to mask by segment. That is best even unpacked: a 2-D mask is read back to the host."""
@@ -512,11 +531,12 @@ class TextModule(LightningModule):
     def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
         assert batch.labels is not None
         loss_sum, outputs = self.assess(batch)
-        self.eval_metrics["loss"].update(loss_sum, self.label_count(batch.labels.cpu()))
+        parts = (each.labels.cpu() for each in (batch, *batch.overflow) if each.labels is not None)
+        self.eval_metrics["loss"].update(loss_sum, sum(map(self.label_count, parts)))
         predictions = self.score(batch, outputs)
         if predictions is None and wants_predictions:
             predictions = self.predict(batch, outputs)
-        return None if predictions is None else records(batch, predictions)
+        return None if predictions is None else records(batch, predictions, self.spec.blank)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         shows = self.shows_samples and (self.samples_every_batch or not batch_idx)
@@ -529,7 +549,7 @@ class TextModule(LightningModule):
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Prediction]:
         """This device's records: "index" in the split, "input", "prediction", and "target" if known."""
         batch = self.as_batch(batch)
-        return records(batch, self.predict(batch))
+        return records(batch, self.predict(batch), self.spec.blank)
 
     def mode_of(self, metric: str) -> str | None:
         """Whether "min" or "max" of a logged metric is better, where the task or the metric's own class says so."""

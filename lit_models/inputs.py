@@ -4,17 +4,17 @@ import inspect
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from lightning import Trainer
 
-from datamodules.batch import Batch, Example
-from datamodules.batching.pack import pack
+from datamodules.batch import IGNORE, Batch, Example
+from datamodules.batching.pack import pack, weight_of
 from datamodules.tokens.encoding import TextEncoder
 from lit_models.errors import ModelError
-from lit_models.task import Prediction, records
+from lit_models.task import Prediction, Task, records
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,9 @@ _KNOWN = {"input_ids", "attention_mask", "token_type_ids", "labels", "decoder_in
 
 class Module(Protocol):
     """These members of a `TextModule`."""
+
+    spec: ClassVar[Task]
+    loss_weights: list[float] | None
 
     @property
     def model(self) -> Any: ...
@@ -34,6 +37,8 @@ class Module(Protocol):
     def supports_packing(self) -> bool: ...
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None: ...
+
+    def examples_of(self, sides: list[tuple[str, str | None]]) -> list[Example]: ...
 
     def modules(self) -> Iterable[torch.nn.Module]: ...
 
@@ -47,7 +52,9 @@ class Module(Protocol):
 def _packed(module: Module, examples: list[Example], places: list[int], parts: int = 1) -> Batch:
     """A batch whose loss is its own mean, as one of `parts` in a step."""
     batch = pack(examples, module.tokenizer.pad_token_id or 0, packing=module.supports_packing, places=places)
-    return replace(batch, planned=False, step_targets=max(1, batch.step_targets) * parts, step_places=places)
+    weights = module.loss_weights if batch.labels is not None else None
+    targets = weight_of(examples, weights) if weights else batch.step_targets
+    return replace(batch, planned=False, step_targets=(targets or 1) * parts, step_places=places)
 
 
 def as_array(values: Any) -> Any:
@@ -66,6 +73,16 @@ def require_padded(batch: Any) -> None:
             f"A batch needs input_ids, as a transformers collator gives them, and this one {found}. "
             "For texts, use a data module or predict_texts."
         )
+
+
+def token_labels(examples: list[Example], batch: Mapping[str, Any], classes: int) -> None:
+    """Give the examples of a padded batch its labels, which are laid out like its tokens."""
+    labels, shape = as_array(batch["labels"]), tuple(batch["input_ids"].shape)
+    if labels.shape != shape or labels.dtype.kind == "f" or ((labels != IGNORE) & ((labels < 0) | (labels >= classes))).any():
+        raise ModelError(f"labels must be laid out like input_ids, each -100 or an id below {classes}.")
+    real = np.ones(shape, dtype=bool) if batch.get("attention_mask") is None else as_array(batch["attention_mask"]) != 0
+    for example, row, kept in zip(examples, labels, real, strict=True):
+        example.token_labels = row[kept]
 
 
 def _unpadded(module: Module, batch: Any, with_text: bool) -> list[Example]:
@@ -118,19 +135,23 @@ def _sides(text: Any, place: int, pairs: bool) -> tuple[str, str | None]:
     raise ModelError(f"Input {place} is {text!r:.60}, and this model takes {'pairs of texts' if pairs else 'texts'}.")
 
 
-def _encoded(module: Module, texts: list[Any]) -> list[Example]:
+def _all_sides(module: Module, texts: list[Any]) -> list[tuple[str, str | None]]:
     settings = module.serving_settings()
     # An encoder from elsewhere does not say what it was trained on.
     pairs = settings.get("pairs", not module.model.can_generate() and isinstance(texts[0], tuple | list | Mapping))
-    sides = [_sides(text, place, pairs) for place, text in enumerate(texts)]
-    seconds = [pair or "" for _, pair in sides] if pairs else None
+    return [_sides(text, place, pairs) for place, text in enumerate(texts)]
+
+
+def encoded(module: Module, sides: list[tuple[str, str | None]]) -> list[Example]:
+    """Texts, each with its second text or None, cut to the module's limit."""
+    settings, seconds = module.serving_settings(), None if sides[0][1] is None else [pair or "" for _, pair in sides]
     encode = TextEncoder(module.tokenizer, limit := settings["max_input_length"], settings.get("special_as_text", ()))
-    encoded = encode([settings["prefix"] + text for text, _ in sides], seconds, count_all=False)
-    if cut := sum(each.truncated for each in encoded):
-        log.warning("%d of %d inputs are truncated to %d tokens.", cut, len(encoded), limit)
+    tokens = encode([settings["prefix"] + text for text, _ in sides], seconds, count_all=False)
+    if cut := sum(each.truncated for each in tokens):
+        log.warning("%d of %d inputs are truncated to %d tokens.", cut, len(tokens), limit)
     return [
         Example(np.array(each.ids), None, None if each.types is None else np.array(each.types), text=text, pair=pair)
-        for each, (text, pair) in zip(encoded, sides, strict=True)
+        for each, (text, pair) in zip(tokens, sides, strict=True)
     ]
 
 
@@ -142,14 +163,14 @@ def predict_texts(module: Module, texts: Iterable[Any], batch_size: int) -> list
     if batch_size < 1:
         raise ModelError(f"batch_size must be at least 1, not {batch_size}.")
     given = [texts] if isinstance(texts, str) else list(texts)
-    examples = _encoded(module, given) if given else []
+    examples = module.examples_of(_all_sides(module, given)) if given else []
     order = sorted(range(len(examples)), key=lambda place: -len(examples[place].input_ids))  # For generation's sake.
     modes, found = {each: each.training for each in module.modules()}, dict[int, Prediction]()
     try:
         module.eval()
         for places in (order[start : start + batch_size] for start in range(0, len(order), batch_size)):
             batch = _packed(module, [examples[place] for place in places], places).to(module.model.device)
-            found |= {record.pop("index"): record for record in records(batch, module.predict(batch))}
+            found |= {record.pop("index"): record for record in records(batch, module.predict(batch), module.spec.blank)}
     finally:
         for each, mode in modes.items():
             each.training = mode

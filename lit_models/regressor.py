@@ -40,6 +40,7 @@ class Regressor(EncoderModule):
         handler=NumberHandler,
         panels=(ScatterPanel,),
     )
+    problem_type = "regression"
 
     def __init__(self, pretrained: str = "google-bert/bert-base-uncased", **kwargs: Any) -> None:
         """Trains an encoder to give each text, or pair of texts, a number.
@@ -54,21 +55,22 @@ class Regressor(EncoderModule):
         self.target_format: dict[str, Any] = {}
         self.eval_metrics.update({name: NumberScore(score) for name, score in SCORES.items()})
         self._head_scale = 0.0, 1.0
-        self._keeps_head: bool | None = None
+        self.label_names = ["value"]
 
     @property
     def _scale(self) -> tuple[float, float]:
         return self.target_format.get("mean", 0.0), self.target_format.get("std", 1.0)
 
+    def fits_head(self, config: Any) -> bool:
+        return config.num_labels == 1 and config.problem_type in (None, "regression")
+
     @property
     def keeps_head(self) -> bool:
-        if self._keeps_head is None:  # Building changes the config.
-            regresses = self.config.num_labels == 1 and self.config.problem_type in (None, "regression")
-            self._keeps_head = self.has_sequence_head and regresses
-        return self._keeps_head
+        """Whatever its one output is named."""
+        return self.head_labels is not None
 
     def build_model(self) -> Any:
-        model = self.build_with_head(["value"], "regression")
+        model = super().build_model()
         if self.output_layer(model).bias is None:
             raise ModelError(
                 f"The head of a {self.config.model_type} model has no bias, and so cannot hold the targets' mean. "

@@ -1,5 +1,6 @@
 """What a module declares itself to be. The runner and the callbacks know a task by nothing else."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,12 +13,12 @@ from lit_models.panels import Panel
 Prediction = dict[str, Any]
 
 
-def records(batch: Batch, predictions: list[Prediction]) -> list[Prediction]:
+def records(batch: Batch, predictions: list[Prediction], blank: Mapping[str, Any]) -> list[Prediction]:
     """Put each prediction beside its input and target. Those for filler fall away."""
     found = []
     for place, example, prediction in zip(batch.places, batch.examples, predictions, strict=False):
         has_input = prediction.get("input", example.text).strip()
-        found.append({"index": place} | example.as_text() | (prediction if has_input else {"prediction": ""}))
+        found.append({"index": place} | example.as_text() | (prediction if has_input else copy.deepcopy(dict(blank))))
     return found
 
 
@@ -34,6 +35,8 @@ class Task:
         handler: Serves its model folder.
         panels: What its report and its dashboard show of each validation.
         measures_heads: Whether it logs head specialization without being asked.
+        blank: The prediction for an empty input.
+        chosen: What each validation chooses and logs beside the scores. It has no best value.
     """
 
     name: str = "text-to-text"
@@ -43,3 +46,5 @@ class Task:
     handler: type[Handler] = TextHandler
     panels: tuple[type[Panel], ...] = ()
     measures_heads: bool = False
+    blank: Mapping[str, Any] = field(default_factory=lambda: {"prediction": ""})
+    chosen: tuple[str, ...] = ()

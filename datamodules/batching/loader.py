@@ -1,7 +1,7 @@
 """Plan, split and pack, joined into the iterable that Lightning reads."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from datamodules.batch import Batch
 from datamodules.batching.examples import Examples
 from datamodules.batching.microbatches import split_microbatches
-from datamodules.batching.pack import pack
+from datamodules.batching.pack import pack, weight_of
 from datamodules.batching.plan import Epochs, Plan, derive_seed
 from datamodules.batching.shapes import Shape, Shapes, choose_shapes
 from datamodules.batching.workers import ordered_map
@@ -43,6 +43,7 @@ class StepLoader:
     hidden_size: int = 512
     merged: Callable[[int], int] | None = None
     overfits: bool = False
+    class_weights: Sequence[float] | None = None
 
     def __len__(self) -> int:
         return self.steps_per_epoch * self.accumulation
@@ -112,6 +113,9 @@ class StepLoader:
         lengths = sizes[:, :2]
         parts = self._split(lengths, count)
         step_places = indices.tolist() if self.plan.seed is None else list(range(len(indices)))
+        step_targets: float = int(sizes[:, 2].sum())
+        if self.class_weights:  # As torch takes a weighted mean.
+            step_targets = weight_of(self.dataset.take(indices, data_epoch), self.class_weights)
         batches = []
         for part in range(self.rank, len(parts), self.world_size):
             chosen = parts[part] or [int(lengths.sum(axis=1).argmin())]
@@ -121,7 +125,7 @@ class StepLoader:
                 packing=self.packing,
                 shapes=self.shapes,
                 filler=not parts[part],
-                step_targets=max(1, int(sizes[:, 2].sum())),
+                step_targets=step_targets or 1,
                 places=[step_places[at] for at in parts[part]],
                 step_places=step_places,
                 seed=derive_seed(self.plan.seed or 0, "dropout", epoch, step, part),

@@ -1,7 +1,7 @@
 """The loaders that Lightning asks for, made to suit its trainer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -92,9 +92,10 @@ class Loaders:
             )
         return self._loader(examples, Plan(len(examples), batch_size))
 
-    def for_training(self, examples: Examples, seed: int) -> StepLoader:
+    def for_training(self, examples: Examples, seed: int, class_weights: Sequence[float] | None = None) -> StepLoader:
         """The batches of the epoch that the trainer is in, from the step that it has reached."""
         loader = self._loader(examples, Plan(len(examples), self.global_batch_size, seed))
+        loader.class_weights = class_weights
         if (trainer := self.trainer) is None:
             return loader
         loader.steps_per_epoch, loader.accumulation = self.steps_per_epoch(examples), self._accumulation

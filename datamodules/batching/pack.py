@@ -1,5 +1,6 @@
 """Packing: a microbatch laid into a few rows, several examples to a row."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import torch
 from datamodules.batch import IGNORE, Batch, Example, Rows
 from datamodules.batching.rows import assign_rows
 from datamodules.batching.shapes import Shapes
+
+_WINDOWS_AT_ONCE = 8
 
 
 class _Frame(NamedTuple):
@@ -67,6 +70,24 @@ def _stacked(labels: list[Any], count: int) -> torch.Tensor:
     )
 
 
+def _labelled_slots(inputs: Rows, labels: torch.Tensor, share: float | None) -> torch.Tensor:
+    """With a `share`, their number depends only on the batch's shape, but for a rare batch that has more."""
+    has_label = labels.numpy().ravel() != IGNORE
+    slots = np.flatnonzero(has_label)
+    slots = slots[inputs.segments.numpy().ravel()[slots].argsort(kind="stable")]
+    size = max(1, len(slots))
+    if share is not None:
+        usual = min(len(has_label), math.ceil(share * len(has_label)) + len(inputs.starts))
+        size = usual if size <= usual else len(has_label)
+    return torch.from_numpy(np.pad(slots, (0, size - len(slots)), constant_values=has_label.argmin()))
+
+
+def weight_of(examples: Sequence[Example], class_weights: Sequence[float]) -> float:
+    """The sum of the weights of the examples' classes or tags."""
+    labels = np.concatenate([[each.label] if each.token_labels is None else each.token_labels for each in examples])
+    return float(np.asarray(class_weights)[labels[labels != IGNORE]].sum())
+
+
 def pack(
     examples: Sequence[Example],
     pad_id: int,
@@ -74,7 +95,7 @@ def pack(
     packing: bool = True,
     shapes: Shapes | None = None,
     filler: bool = False,
-    step_targets: int | None = None,
+    step_targets: float | None = None,
     places: Sequence[int] | None = None,
     step_places: Sequence[int] | None = None,
     seed: int = 0,
@@ -106,6 +127,11 @@ def pack(
         labels = _like(inputs, token_labels, IGNORE)
     if targets is not None:
         labels = torch.from_numpy(np.where(targets.segments.numpy(), targets.ids.numpy(), IGNORE))
+    labelled, share = None, examples[0].label_share
+    if share is not None and labels is not None:
+        labelled = _labelled_slots(inputs, labels, share if shapes else None)
+    windows = [] if filler else [window for each in examples for window in each.overflow]
+    size = shapes.worst.rows if shapes else max(len(examples), _WINDOWS_AT_ONCE)
     if filler and labels is not None:
         labels = torch.full_like(labels, np.nan if labels.is_floating_point() else IGNORE)
     if step_targets is None:
@@ -126,4 +152,8 @@ def pack(
         seed=seed,
         tokens=0 if filler else int(lengths.sum()),
         slots=inputs.ids.numel() + (0 if targets is None else targets.ids.numel()),
+        labelled=labelled,
+        overflow=[
+            pack(windows[at : at + size], pad_id, packing=packing, shapes=shapes) for at in range(0, len(windows), size)
+        ],
     )

@@ -1,10 +1,11 @@
 """What a kind of label decides. As it stands, a row's targets are kept as they are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
+from datamodules.batch import Example
 from datamodules.batching.examples import Examples
-from datamodules.sources.reader import Record
+from datamodules.sources.reader import ReadReport, Record
 from datamodules.tokens.cache import Entry, Stored, Summary
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split, percentiles
@@ -18,12 +19,20 @@ class Splits(Protocol):
 
     def filled_entries(self, split: str) -> list[Entry]: ...
 
+    def listed_labels(self) -> list[str]: ...
+
 
 class Labels:
     """One for each data module."""
 
     kind: ClassVar[str | None] = None
     """The name that a task's `label_kinds` has for it. None goes with every task."""
+    loss_weights: Sequence[float] | None = None
+    """What each class counts for in the divisor of the training loss, if not 1."""
+
+    def settle(self, records: Iterable[Record], report: ReadReport) -> Iterable[Record]:
+        """The rows of one source, before they are parsed. Whatever is inferred from them goes into its report."""
+        return records
 
     def parse(self, record: Record) -> Record:
         """A row with its targets as the cache keeps them. Raises `BadRowError`. Rows to predict for are not parsed."""
@@ -37,6 +46,10 @@ class Labels:
 
     def examples(self, stored: Stored) -> Examples:
         return RowExamples(stored)
+
+    def shown(self, example: Example, tokenizer: Any) -> str:
+        """For `inspect`: the target of a training example that has no `target_ids`."""
+        return example.references[0]
 
     def warnings(self, train: Split) -> list[str]:
         """What a user should know about the labels of the training data."""

@@ -36,6 +36,8 @@ def class_order(places: Mapping[str, str], declared: Sequence[str]) -> list[str]
             )
     if declared and set(places) <= set(declared):
         return list(declared)
+    if not places:
+        raise DataError("No training row has a label. Check --data.target_column.")
     if len(places) < 2:
         ((label, place),) = places.items()
         raise DataError(
@@ -54,6 +56,8 @@ def require_known(places: Mapping[str, str], names: Sequence[str]) -> None:
             advice = f"Use one of the model's classes ({listed}), or add it to the training data."
             if twins:
                 advice = f"Spell it {twins[0]!r}."
+            elif label.isdecimal() and not any(map(str.isdecimal, names)) and names[0] != "LABEL_0":
+                advice = f"If numbers stand for the model's classes ({listed}), give those as --model.label_names."
             elif names[0] == "LABEL_0":
                 advice = f"Give --model.label_names the names of the model's classes ({listed}), in that order."
             raise DataError(f"{place}: the label {label!r} was not seen in training. {advice}")
@@ -92,12 +96,12 @@ def class_warnings(counts: Mapping[str, int], places: Mapping[str, str]) -> list
     fractions = [label for label in counts if _FRACTION.fullmatch(label)]
     if combinations := _combinations(counts):
         found.append(
-            f"{places[combinations[0]]}: {combinations[0]!r} looks like several labels in one cell, as in multi-label "
-            f"data. Each of the {len(combinations):,} combinations is a class of its own here."
+            f"{places[combinations[0]]}: {combinations[0]!r} looks like several labels in one cell, which is for "
+            f"--config multi-label. Each of the {len(combinations):,} combinations is a class of its own here."
         )
     elif len(counts) > 1 and "O" in counts and all(map(_TAG.fullmatch, counts)):
         found.append(
-            f"{places['O']}: the labels look like a tag for each word, as in CoNLL. "
+            f"{places['O']}: the labels look like a tag for each word, which is for --config tagging. "
             "Each word is an example of its own here, without its sentence."
         )
     elif len(fractions) > 5 and len(fractions) >= len(counts) / 2:

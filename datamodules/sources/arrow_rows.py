@@ -21,11 +21,18 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """The names of class-label features, which `datasets` stores as integers."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features") or {}
-    return {
-        column: feature["names"]
-        for column, feature in features.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and "names" in feature
-    }
+    names = {}
+    for column, feature in features.items():
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # Of a list of them.
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and "names" in feature:
+            names[column] = feature["names"]
+    return names
+
+
+def _named(index: Any, names: list[str]) -> Any:
+    if isinstance(index, list):
+        return [_named(each, names) for each in index]
+    return names[index] if index in range(len(names)) else None
 
 
 def _table(name: str, form: str, schema: pa.Schema, batches: Iterable[Any]) -> Table:
@@ -38,8 +45,7 @@ def _table(name: str, form: str, schema: pa.Schema, batches: Iterable[Any]) -> T
                 for record in batch.to_pylist():
                     number += 1
                     for column, names in classes.items():
-                        index = record.get(column)
-                        record[column] = names[index] if index in range(len(names)) else None
+                        record[column] = _named(record.get(column), names)
                     yield as_row(number, record)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise DataError(f"{name}, row {number + 1}: the file is cut off or damaged ({error}).") from None

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from datamodules.errors import DataError
 from datamodules.sources.columns import Columns
+from datamodules.sources.flags import flag_columns
 from datamodules.sources.header import find_header
-from datamodules.sources.roles import Role, normal_name
+from datamodules.sources.roles import Role, listed, normal_name
 from datamodules.sources.table import ReadOptions, Row, Table
 
 
@@ -39,6 +41,7 @@ class CellMap:
         header: The header row, where there is one.
         may_be_short: A row may lack its last cells, as in a spreadsheet.
         warnings: Guesses that the user should check.
+        flags: The key or the position of each label's cell, where each has a column.
     """
 
     places: dict[str, Any]
@@ -48,18 +51,24 @@ class CellMap:
     header: list[str] | None = None
     may_be_short: bool = False
     warnings: list[str] = field(default_factory=list)
+    flags: dict[str, Any] = field(default_factory=dict)
 
     def cells(self, row: Row) -> dict[str, Any]:
+        """By role. Columns of flags give a target that is a dictionary by label."""
+        found = self._cells(row, self.places)
+        return found | {"target": self._cells(row, self.flags)} if self.flags else found
+
+    def _cells(self, row: Row, places: dict[str, Any]) -> dict[str, Any]:
         if row.fault:
             raise BadRowError(row.fault)
         cells = row.cells
         if isinstance(cells, dict) != isinstance(self.places["input"], str):
             raise BadRowError("this row is not of the same kind as the first")
         if isinstance(cells, dict):
-            if any(key not in cells for key in self.places.values()):
+            if any(key not in cells for key in places.values()):
                 by_name = {normal_name(key): value for key, value in cells.items()}
-                return {role: by_name.get(normal_name(key)) for role, key in self.places.items()}
-            return {role: cells[key] for role, key in self.places.items()}
+                return {role: by_name.get(normal_name(key)) for role, key in places.items()}
+            return {role: cells[key] for role, key in places.items()}
         if len(cells) != self.width:
             spills = any(_glimpse(cell).strip() for cell in cells[self.width :])
             if spills or (len(cells) < self.width and not self.may_be_short and cells):
@@ -73,16 +82,18 @@ class CellMap:
             and _glimpse(cells[0]).lstrip("\ufeff") == self.header[0]
         ):
             raise BadRowError("the header is repeated")
-        return {role: cells[at] for role, at in self.places.items()}
+        return {role: cells[at] for role, at in places.items()}
 
 
 def _chosen(file: str, names: list[str] | None, sample: list[list[str]], width: int, roles: Sequence[Role]) -> CellMap:
     columns = Columns(file, names, [[cells[at] for cells in sample if at < len(cells)] for at in range(width)])
-    columns.choose(roles)
+    flags = flag_columns(columns, list(roles))
+    columns.choose(roles := roles[:-1] if flags else roles)
     chosen = {role.name: columns.chosen[role.name] for role in roles if role.name in columns.chosen}
     description = ", ".join(f"{role} is {columns.label(at)}" for role, at in chosen.items())
     named = {role: names[at] for role, at in chosen.items()} if names else {}
-    return CellMap(chosen, width, description, named, warnings=columns.warnings)
+    description += f", with a column for each of {len(flags):,} labels: {listed(list(flags))}" * bool(flags)
+    return CellMap(chosen, width, description, named, warnings=columns.warnings, flags=flags)
 
 
 def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role]) -> CellMap:
@@ -93,7 +104,7 @@ def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role]) -> 
     cell_map = _chosen(
         file, names, [[_glimpse(record.get(key)) for key in names] for record in records], len(names), roles
     )
-    return replace(cell_map, places=cell_map.names)
+    return replace(cell_map, places=cell_map.names, flags={label: names[at] for label, at in cell_map.flags.items()})
 
 
 def _width(names: list[str] | None, sample: list[list[str]]) -> int:
@@ -116,6 +127,10 @@ def find_cells(
     sound = [row for row in head if not row.fault and not is_empty(row)]
     if table.plain or not sound:
         return CellMap({"input": 0}, 1, "each line is an input"), head
+    if table.placed:
+        if "pair" in (names_needed := [role.name for role in roles]):
+            raise DataError(f"{file} is {table.form}, which has no pairs. Leave out --data.pair_column.")
+        return CellMap({name: name for name in names_needed if name in sound[0].cells}, 2, table.placed), head
     if isinstance(sound[0].cells, dict):
         return _by_key(file, [row.cells for row in sound if isinstance(row.cells, dict)], roles), head
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from datamodules.errors import DataError
+from datamodules.errors import ColumnError, DataError
 from datamodules.sources.roles import NUMBER, Role, is_id_name, listed, normal_name, repeats
 
 # 17, wq-017, "Q 17", a UUID, or a date with its time.
@@ -27,14 +27,14 @@ class Columns:
     def _name(self, position: int) -> str:
         return self.names[position] if self.names else ""
 
-    def _error(self, problem: str, role: Role) -> DataError:
+    def error(self, problem: str, role: Role, kind: type[DataError] = DataError) -> DataError:
         have = f"It has no header and {len(self.values)} column(s)"
         have = f"Its columns are {listed(self.names)}" if self.names else have
         hint = " If it should have more, give --data.delimiter." if len(self.values) == 1 else ""
-        return DataError(f"{self.file}: {problem}. {have}; name one, or its position from 0, with {role.option}.{hint}")
+        return kind(f"{self.file}: {problem}. {have}; name one, or its position from 0, with {role.option}.{hint}")
 
     def _either(self, role: Role, positions: Sequence[int]) -> DataError:
-        return self._error(f"the {role.name} could be {' or '.join(map(self.label, positions[:4]))}", role)
+        return self.error(f"the {role.name} could be {' or '.join(map(self.label, positions[:4]))}", role)
 
     # What a column holds.
 
@@ -65,12 +65,14 @@ class Columns:
         lone = len(self.values) == 1 and len(needed) == 1 and self.names is None
         for role in roles:
             if role.given is not None and not lone:
-                self._by_option(role, role.given)
+                self.chosen |= {} if (at := self.position(role, role.given)) is None else {role.name: at}
         for role in roles:
             if role.given is None:
                 self._by_name(role)
         if missing := [role for role in needed if role.name not in self.chosen]:
             self._by_position(missing, [role for role in roles if role.optional and role.given is None])
+            if roles[0] in missing and roles[-1].classes and (roles[-1] in missing or roles[-1].optional):
+                self._allow_label_first()
         self._check_input(roles[0], guessed=roles[0] in missing, writes_text=len(needed) > 1 and not roles[-1].classes)
         self._note_unused(needed)
 
@@ -93,22 +95,22 @@ class Columns:
                 )
                 return
 
-    def _by_option(self, role: Role, given: str | int) -> None:
+    def position(self, role: Role, given: str | int) -> int | None:
+        """Of the column that the user gave, which only an optional role may lack."""
         positions = range(len(self.names or ()))
         exact = [at for at in positions if self._name(at) == given]
         alike = [at for at in positions if normal_name(self._name(at)) == normal_name(str(given))]
         # A header such as 2020 arrives from the command line as a number.
         matches = (exact or alike) if isinstance(given, str) or given >= len(self.values) else []
         if len(matches) > 1:
-            raise self._error(f"{len(matches)} columns are named {given!r}", role)
+            raise self.error(f"{len(matches)} columns are named {given!r}", role)
         if not matches and str(given).isdecimal() and int(given) < len(self.values):
             matches = [int(given)]
         if matches and matches[0] in self.chosen.values():
-            raise self._error(f"{self.label(matches[0])} is given for two purposes", role)
-        if matches:
-            self.chosen[role.name] = matches[0]
-        elif not role.optional:
-            raise self._error(f"there is no column {given!r}", role)
+            raise self.error(f"{self.label(matches[0])} is given for two purposes", role)
+        if not matches and not role.optional:
+            raise self.error(f"there is no column {given!r}", role, ColumnError)
+        return matches[0] if matches else None
 
     def _by_name(self, role: Role) -> None:
         ranks = {at: rank for at in self._free() if (rank := role.rank(self._name(at))) is not None}
@@ -137,14 +139,14 @@ class Columns:
         ):
             free.pop(0)
         if len(free) < len(missing):
-            raise self._error(f"found no column for the {missing[len(free)].name}", missing[len(free)])
+            raise self.error(f"found no column for the {missing[len(free)].name}", missing[len(free)], ColumnError)
         spare = free[len(missing) :]
-        if self.chosen and spare:
+        if spare and any(not name.startswith("flag") for name in self.chosen):
             raise self._either(missing[0], free)
         for role, position in zip(missing, free, strict=False):
             if normal_name(self._name(position)).rpartition(".")[2] in role.foreign:
                 side = "source" if role.name == "input" else "target"
-                raise self._error(f"{self.label(position)} is not --data.{side}_lang", role)
+                raise self.error(f"{self.label(position)} is not --data.{side}_lang", role)
             # A second id may stand before the target, as in Tatoeba's export of pairs.
             if spare and role.name == "target" and not role.classes and self._all(position, NUMBER):
                 raise self._either(role, [position, *spare])
@@ -155,6 +157,14 @@ class Columns:
             )
         unplaced = missing + [role for role in optional if role.name not in self.chosen and len(free) == 2]
         self.chosen.update({role.name: position for role, position in zip(unplaced, free, strict=False)})
+
+    def _allow_label_first(self) -> None:
+        """Short values that repeat, before the only column of texts, are the labels."""
+        first, second = self.chosen["input"], self.chosen.get("target")
+        if second is None or any(map(self._holds_sentences, [first, *self._free()])):
+            return
+        if repeats(self._cells(first)) and self._holds_sentences(second) and not repeats(self._cells(second)):
+            self.chosen.update(input=second, target=first)
 
     def _check_input(self, role: Role, guessed: bool, writes_text: bool) -> None:
         """An input that was chosen on weak grounds has to look like one."""
@@ -171,9 +181,9 @@ class Columns:
         ours = self.label(position)
         if texts and self._holds_words(position) and suspect:
             looks = f"it looks like a label or an id, and {self.label(texts[0])} like text"
-            raise self._error(f"{ours} would be the input, but {looks}", role)
+            raise self.error(f"{ours} would be the input, but {looks}", role)
         if guessed and repeats(cells) and any(not repeats(self._cells(at)) for at in self.chosen.values()):
-            raise self._error(f"{ours} would be the input, but it repeats like a label or an id", role)
+            raise self.error(f"{ours} would be the input, but it repeats like a label or an id", role)
         if longer := [at for at in self._free() if self.names and self._size(at) > 2 * self._size(position)]:
             more = f"{self.label(longer[0])} holds more text"
             self.warnings.append(f"{self.file}: the input is {ours}, though {more}. {role.option} chooses.")

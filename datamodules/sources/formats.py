@@ -118,7 +118,7 @@ def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tup
     is_table = options.delimiter is not None and "json" not in shard.suffix
     for kind in Layout.kinds() if head.strip() and not is_table else ():
         if form := (layout := kind(file, head, shard.suffix, roles)).recognised():
-            return Table(layout.rows(), form), file
+            return Table(layout.rows(), form, placed=layout.placed()), file
     named_table = shard.suffix in _TABLE_SUFFIXES or bool(options.header)
     if options.delimiter is None:
         dialect = _table_dialect(file, head, roles, named_table)

@@ -23,6 +23,7 @@ _NOT_DATA = re.compile(
     r"[._].*|~\$.*|(?i:readme|licen[cs]e)(\.(md|txt|rst))?|(COPYING|NOTICE|CITATION|SOURCE|SHA\d*SUMS|MD5SUMS)(\.\w+)?"
     r"|dataset_infos?\.json|Thumbs\.db|desktop\.ini"
 )
+_GLUE_EXTRAS = re.compile(r"dev_ids\.tsv|msr_paraphrase_\w+\.txt|original/.*|diagnostic(-full)?\.tsv")
 _UNNAMED = ""
 
 
@@ -38,7 +39,7 @@ def is_local(source: str) -> bool:
     return not is_url(source) and not source.startswith(("sample:", "hf:"))
 
 
-def _split_of(relative: str) -> str:
+def split_of(relative: str) -> str:
     """The split that a file's name, or else one of its folders, puts it in."""
     for part in reversed(PurePosixPath(relative).parts):
         words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part)
@@ -84,6 +85,15 @@ class Located:
         unnamed = self.groups.get(_UNNAMED, []) if self.group_for(split) != _UNNAMED else []
         return [without_secrets(member) for member in unnamed]
 
+    def take_aside(self, names: Sequence[str]) -> Shard | None:
+        """A file of one of these names that lies beside the splits. It then does not count as left out."""
+        files = self.groups.get(_UNNAMED, []) if "train" in self.groups else []
+        file = next((each for each in files if isinstance(each, str) and PurePosixPath(each).name in names), None)
+        if file is None:
+            return None
+        files.remove(file)
+        return self._shard(file)
+
     def _shard(self, member: str | Shard) -> Shard:
         if isinstance(member, Shard):
             return member
@@ -96,10 +106,12 @@ class Located:
 
 def _grouped(files: Sequence[str], root: str) -> dict[str, list[Any]]:
     groups: dict[str, list[Any]] = {}
-    for file in sorted(files, key=_natural):
-        relative = file.removeprefix(root).lstrip("/")
+    paths = {file: file.removeprefix(root).lstrip("/") for file in sorted(files, key=_natural)}
+    is_like_glue = "train.tsv" in paths.values()
+    for file, relative in paths.items():
         if not any(_NOT_DATA.fullmatch(part) for part in PurePosixPath(relative).parts):
-            groups.setdefault(_split_of(relative), []).append(file)
+            split = _UNNAMED if is_like_glue and _GLUE_EXTRAS.fullmatch(relative) else split_of(relative)
+            groups.setdefault(split, []).append(file)
     return groups
 
 

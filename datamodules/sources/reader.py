@@ -1,16 +1,20 @@
 """The one reader: shards in, records of text out, with a report of what was understood."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, RowError
 from datamodules.sources.cells import BadRowError, CellMap, find_cells, is_empty
+from datamodules.sources.class_folders import class_files, class_of
 from datamodules.sources.formats import open_table
+from datamodules.sources.lists import as_list
 from datamodules.sources.roles import Role
+from datamodules.sources.spans import with_spans_whole
 from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile
 
@@ -19,12 +23,20 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Record(NamedTuple):
-    """One row's text. `input` is a list where the row holds token ids."""
+    """One row's text.
+
+    Attributes:
+        input: A list where the row holds token ids.
+        cell: A target that is no plain text, as it was read, for its kind of label to parse.
+        words: Where each word of the input begins and ends, if the row says so.
+    """
 
     place: str
     input: str | list[str]
     pair: str | None = None
     targets: tuple[str, ...] = ()
+    cell: Any = None
+    words: Sequence[tuple[int, int]] | None = None
 
 
 @dataclass
@@ -50,7 +62,8 @@ class ReadReport:
     blank: int = 0
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    """A cell that has to be one value."""
     if isinstance(value, str):
         if len(value) > MAX_CELL:
             raise BadRowError(f"a cell of over {MAX_CELL // 2**20} million characters, the limit")
@@ -64,6 +77,12 @@ def _text(value: Any) -> str:
     if isinstance(value, list | dict | bytes):
         raise BadRowError(f"a cell holds {type(value).__name__} data where text is needed")
     return str(value)
+
+
+def _joined(cells: list[Any]) -> tuple[str, list[tuple[int, int]]]:
+    words = list(map(cell_text, cells))
+    ends = accumulate(len(word) + 1 for word in words)
+    return " ".join(words), [(end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)]
 
 
 class Reader:
@@ -81,8 +100,12 @@ class Reader:
         self.blank_inputs = blank_inputs
         self.account = ReadReport()
         self._last_with_header: CellMap | None = None
+        self._holds = self.roles[-1].holds
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
+        if files := class_files(shards, self.options, self.roles):
+            yield from self._file_records(files, shards)
+            return
         for shard in shards:
             try:
                 yield from self._shard_records(shard)
@@ -95,7 +118,9 @@ class Reader:
     def bad_row(self, place: str, fault: object) -> None:
         """Stop at a bad row, or count it."""
         if not self.options.skip_bad_rows:
-            raise DataError(f"{place}: {fault}. Mend the row, or pass --data.skip_bad_rows true.")
+            error = RowError(f"{place}: {fault}. Mend the row, or pass --data.skip_bad_rows true.")
+            error.fault = f"{place}: {fault}"
+            raise error
         self.account.skipped += 1
         if len(self.account.first_skipped) < 3:
             self.account.first_skipped.append(f"{place}: {fault}")
@@ -107,9 +132,27 @@ class Reader:
                 "If that is wrong, give --data.encoding."
             )
 
+    def _file_records(self, files: list[Shard], shards: Sequence[Shard]) -> Iterator[Record]:
+        guessed = False
+        for shard in files:
+            assert shard.path is not None
+            file = TextFile(shard.path, shard.name, self.options.encoding)
+            if file.guessed and not guessed:
+                guessed = True
+                self.note_encoding(file)
+            try:
+                cells = {"input": "".join(file.chunks()).replace("\r\n", "\n").strip(), "target": [class_of(shard)]}
+                yield from filter(None, [self._record(shard.name, cells)])
+            except BadRowError as fault:
+                self.bad_row(shard.name, fault)
+        folder = os.path.dirname(os.path.dirname(files[0].name)) or "."
+        self.account.files.append(f"{folder} (a folder for each class): {len(files):,} files of one text each")
+        if others := sorted({each.name for each in shards} - {each.name for each in files}):
+            self.account.warnings.append(f"Left out {len(others):,} file(s) in no class's folder, such as {others[0]}.")
+
     def _shard_records(self, shard: Shard) -> Iterator[Record]:
         table, file = open_table(shard, self.options, self.roles)
-        head, rest = _peek(table.rows)
+        head, rest = _peek(map(with_spans_whole, table.rows) if self._holds == "tags" else table.rows)
         if all(map(is_empty, head)) and not (head and self.blank_inputs == "keep"):
             self.account.warnings.append(f"{shard.name} is empty.")
             return
@@ -149,24 +192,28 @@ class Reader:
             self.account.columns = cell_map.names
             self.roles = [replace(role, learned=cell_map.names.get(role.name, role.learned)) for role in self.roles]
             self.account.class_names = table.class_names.get(cell_map.names.get("target", ""), [])
+        self.account.class_names = self.account.class_names or list(cell_map.flags)
         return cell_map, body
 
     def _record(self, place: str, cells: dict[str, Any]) -> Record | None:
         value = cells["input"]
         if isinstance(value, list) and self.blank_inputs == "skip":
-            return Record(place, [_text(each) for each in value])
-        text = _text(value)
-        pair = _text(cells["pair"]) if "pair" in cells else None
+            return Record(place, [cell_text(each) for each in value])
+        words = as_list(value) if self._holds == "tags" else None
+        text, spans = (cell_text(value), None) if words is None else _joined(words)
+        pair = cell_text(cells["pair"]) if "pair" in cells else None
         if not text.strip() or (pair is not None and not pair.strip() and self.blank_inputs == "bad"):
             if self.blank_inputs == "bad":
                 raise BadRowError(f"the {'pair' if text.strip() else 'input'} is empty")
             self.account.blank += 1
             if self.blank_inputs == "skip":
                 return None
+        if self._holds != "text":
+            return Record(place, text, pair, cell=cells.get("target"), words=spans)
         if "target" not in cells:
             return Record(place, text, pair)
         listed = cells["target"] if isinstance(cells["target"], list) else [cells["target"]]
-        targets = tuple(target for target in map(_text, listed) if target.strip())
+        targets = tuple(target for target in map(cell_text, listed) if target.strip())
         if not targets and self.blank_inputs == "bad":
             raise BadRowError("the target is empty")
         return Record(place, text, pair, targets)

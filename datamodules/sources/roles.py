@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-_USUAL = {
+GENERAL_NAMES = {
     "input": ("input", "inputs", "input_text", "text", "sentence", "source", "source_text", "src", "prompt"),
     "target": ("target", "targets", "target_text", "tgt", "output", "response", "completion", "label"),
 }
@@ -50,6 +51,8 @@ class Role:
         words: Any name with one of these words in it is this column, such as `text_en`.
         foreign: Names that show that a column is not this one, such as another language's.
         partners: Names of columns that seem to be part of this one, and what to do about them.
+        holds: What a target's cell is: "text", a "set" of labels, or the "tags" of words.
+        flags: For a set, the columns that the user gave as one for each label.
     """
 
     name: str
@@ -62,6 +65,8 @@ class Role:
     words: tuple[str, ...] = ()
     foreign: tuple[str, ...] = ()
     partners: tuple[tuple[str, ...], str] = ((), "")
+    holds: Literal["text", "set", "tags"] = "text"
+    flags: tuple[str | int, ...] = ()
 
     @property
     def option(self) -> str:
@@ -80,7 +85,7 @@ class Role:
         by_word = any(word in self.words for word in words) and (
             len(words) == 1 or (len(words) <= 3 and " " not in cell.strip()) or words[-1] in ("text", "sentence")
         )
-        groups = (*self.usual, _USUAL.get(self.name, ()) if self.general else ())
+        groups = (*self.usual, GENERAL_NAMES.get(self.name, ()) if self.general else ())
         fits = [self.is_told(cell), by_word, *(name in group for group in groups)]
         return fits.index(True) if any(fits) else None
 

@@ -69,6 +69,10 @@ class Sources:
     def shards(self, split: str) -> list[list[Shard]]:
         return [located.shards(group) for located, group in self._groups(split)]
 
+    def take_aside(self, names: tuple[str, ...]) -> Shard | None:
+        """A file of one of these names in a training folder, beside its splits."""
+        return next(filter(None, (located.take_aside(names) for located in self._locate("train"))), None)
+
     def describe(self, split: str) -> str:
         """The sources of `split`, for a message."""
         return ", ".join(without_secrets(located.source) for located, _ in self._groups(split))
@@ -96,7 +100,8 @@ class Sources:
             notes.append(f"{split}: left out {_few(unread)}, which by its name is another split's. Name it to read it.")
         for located, group in self._groups(split):
             names = [posixpath.basename(each) for each in located.groups[group] if isinstance(each, str)]
-            if not self.given[split] and (odd := [name for name in names if not _PLAINLY_NAMED.match(name)]):
+            is_guess = not self.given[split] and "train" not in located.groups
+            if is_guess and (odd := [name for name in names if not _PLAINLY_NAMED.match(name)]):
                 notes.append(f"{split}: took {_few(odd)} out of train, for a word in its path.")
             # Two letters are a language, and line-aligned files come in pairs.
             kinds = {suffix for name in names if len(suffix := Shard(name).suffix) != 3 and not suffix[1:].isdigit()}

@@ -41,6 +41,7 @@ class Table:
         unit: What `Row.line` counts.
         plain: Each row is one text, and there are no columns to choose from.
         class_names: The declared order of classes, by column.
+        placed: Where a layout has found the cells itself, and keys them by role: its choice, in words.
     """
 
     rows: Iterator[Row]
@@ -48,6 +49,7 @@ class Table:
     unit: str = "line"
     plain: bool = False
     class_names: dict[str, list[str]] = field(default_factory=dict)
+    placed: str | None = None
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,15 @@ class TextEncoder:
     def _as_words(self, ids: list[int]) -> list[int]:
         return ids if self._as_text.isdisjoint(ids) else spelled_out(ids, self._as_text, self._tokenizer)
 
+    def marks(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after a single text."""
+        before, after = self._template(1)[0]
+        return before, after
+
+    def pieces(self, texts: Sequence[str]) -> list[list[int]]:
+        """All tokens of each text, without marks."""
+        return [self._as_words(ids) for ids in self._split(texts)] if texts else []
+
     def __call__(
         self, texts: Sequence[str], pairs: Sequence[str] | None = None, count_all: bool = True
     ) -> list[Encoding]:

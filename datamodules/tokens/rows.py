@@ -11,7 +11,7 @@ from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.tokens.cache import Stored
 
-_OPEN_BATCHES = 4096
+OPEN_BATCHES = 4096
 
 
 def _lists(column: pa.ListArray) -> tuple[Any, memoryview]:
@@ -23,6 +23,20 @@ def _strings(column: pa.StringArray) -> tuple[Any, memoryview]:
     """The bytes of all cells, and where each cell begins and ends."""
     _, ends, data = column.buffers()
     return None if column.null_count else memoryview(data or b""), np.frombuffer(ends or b"", np.int32).data
+
+
+class ListColumn:
+    """A column whose cells are lists of numbers."""
+
+    def __init__(self, column: pa.ListArray) -> None:
+        self._values, self._ends = _lists(column)
+
+    def place(self, row: int) -> slice:
+        """Of a cell's numbers among those of all cells."""
+        return slice(self._ends[row], self._ends[row + 1])
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self._values[self.place(row)]
 
 
 class _Columns:
@@ -57,15 +71,15 @@ class _Columns:
 
 
 class RowExamples(Examples):
-    """Cached rows as examples. With `label_of`, a row's targets stand for one label."""
+    """Cached rows as examples. `label` gives an example the label that its references stand for."""
 
-    def __init__(self, stored: Stored, label_of: Callable[[list[str]], Any] | None = None) -> None:
+    def __init__(self, stored: Stored, label: Callable[[Example], None] | None = None) -> None:
         self._stored = stored
-        self._label_of = label_of
-        self._columns = lru_cache(_OPEN_BATCHES)(lambda at: _Columns(stored.batches[at]))
+        self._label = label
+        self._columns = lru_cache(OPEN_BATCHES)(lambda at: _Columns(stored.batches[at]))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return RowExamples, (self._stored, self._label_of)
+        return RowExamples, (self._stored, self._label)
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -86,7 +100,7 @@ class RowExamples(Examples):
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         examples = [columns.example(row) for columns, row in self._rows(indices)]
-        if self._label_of is not None:
+        if self._label is not None:
             for example in examples:
-                example.label = self._label_of(example.references)
+                self._label(example)
         return examples

@@ -30,6 +30,11 @@ class Architecture:
         return tuple(name for each in cls.families() if each.packs for name in each.model_types)
 
     @property
+    def keeps_examples_apart(self) -> bool:
+        """False for a config of this family in which a mask is not enough for that."""
+        return True
+
+    @property
     def first_position(self) -> int:
         """The row of the position table that an example's first token has."""
         return 0

@@ -15,3 +15,6 @@ class Bert(Encoder):
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
         return model.classifier(model.dropout(model.bert.pooler(first)))
+
+    def lm_transform(self, model: Any, states: Tensor) -> Tensor:
+        return model.cls.predictions.transform(states)

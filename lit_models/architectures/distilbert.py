@@ -22,3 +22,6 @@ class DistilBert(Encoder):
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
         return model.classifier(model.dropout(model.pre_classifier(first[:, 0]).relu()))
+
+    def lm_transform(self, model: Any, states: Tensor) -> Tensor:
+        return model.vocab_layer_norm(model.activation(model.vocab_transform(states)))

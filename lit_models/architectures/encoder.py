@@ -12,7 +12,8 @@ from lit_models.architectures.base import Architecture
 from lit_models.architectures.masks import segment_mask
 
 
-def _first_tokens(hidden: Tensor, rows: Rows) -> Tensor:
+def first_tokens(hidden: Tensor, rows: Rows) -> Tensor:
+    """`[examples, 1, hidden]`, from `[rows, width, hidden]`."""
     return hidden.flatten(0, 1).index_select(0, rows.starts)[:, None]
 
 
@@ -21,7 +22,7 @@ def _only_first_tokens(layer: Any, rows: Rows) -> Iterator[None]:
     """Have the last layer give only what the head reads. Of the other tokens it needs just the keys and values."""
 
     def narrow(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(_first_tokens(each, rows) for each in args)
+        return tuple(first_tokens(each, rows) for each in args)
 
     def widen(_: Any, args: Any, queries: Tensor) -> Tensor:
         owners = (rows.segments - 1).clamp(min=0)
@@ -53,6 +54,14 @@ class Encoder(Architecture):
             "token_type_ids": batch.token_types,
         }
 
+    @staticmethod
+    def padded_logits(model: Any, batch: Batch) -> Tensor:
+        """A head's logits for each slot, from a model that cannot pack. Each row then holds one example."""
+        rows = batch.inputs
+        # A row that is only there for the shape sees its first slot: one that saw nothing could give NaN.
+        is_first = torch.arange(rows.ids.shape[1], device=rows.ids.device) == 0
+        return model(input_ids=rows.ids, attention_mask=((rows.segments > 0) | is_first).long()).logits
+
     def token_states(self, model: Any, batch: Batch) -> Tensor:
         """The body's output, `[rows, width, hidden]`."""
         return model.base_model(**self.body_inputs(model, batch)).last_hidden_state
@@ -65,10 +74,23 @@ class Encoder(Architecture):
         """The logits of a sequence classifier, from the `[examples, 1, hidden]` states of the first tokens."""
         return model.classifier(first)
 
+    def token_head(self, model: Any, states: Tensor) -> Tensor:
+        """The logits of a token classifier."""
+        return model.classifier(model.dropout(states))
+
+    @property
+    def has_plain_lm_head(self) -> bool:
+        """Whether a masked-LM's logits are its output embeddings on what `lm_transform` gives."""
+        return True
+
+    def lm_transform(self, model: Any, states: Tensor) -> Tensor:
+        """A masked-LM's head but for its last layer. This one is RoBERTa's."""
+        return model.lm_head.layer_norm(torch.nn.functional.gelu(model.lm_head.dense(states)))
+
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
         layer = self.last_layer(model)
         # Compiled code takes no hook, be it the whole step or the layer alone.
         if layer is None or torch.compiler.is_compiling() or "forward" in vars(layer):
-            return self.sequence_head(model, _first_tokens(self.token_states(model, batch), batch.inputs))
+            return self.sequence_head(model, first_tokens(self.token_states(model, batch), batch.inputs))
         with _only_first_tokens(layer, batch.inputs):
             return self.sequence_head(model, self.token_states(model, batch))

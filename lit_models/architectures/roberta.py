@@ -18,5 +18,5 @@ class Roberta(Encoder):
 class PaddedRoberta(Encoder):
     """Relatives with the same positions, which run padded."""
 
-    model_types = ("camembert", "mpnet", "longformer")
+    model_types = ("camembert", "longformer")
     first_position = Roberta.first_position

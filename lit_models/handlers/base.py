@@ -1,7 +1,12 @@
 """What turns a model's outputs into an endpoint's response."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any, ClassVar
+
+import torch
+
+from datamodules.tokens.encoding import TextEncoder
 
 
 @dataclass
@@ -21,7 +26,10 @@ class Handler:
     """Those whose folders it serves where they do not name their handler."""
     minds_padding: ClassVar[bool] = True
     """Whether, on a CPU, two batches are quicker than one that is badly padded."""
+    most_characters: ClassVar[int | None] = None
+    """In one request, where texts are not cut and the work would have no other bound."""
     example_text: ClassVar[str] = "Your text here."
+    """For the model card. `{mask}` stands for the tokenizer's mask token."""
     example_output: ClassVar[str] = "model(**inputs).logits"
     """For the model card: an expression in `tokenizer`, `model` and `inputs`."""
 
@@ -40,6 +48,28 @@ class Handler:
         if found := [each for each in cls.kinds() if each.__name__ == name]:
             return found[-1]
         raise ValueError(f"its handler {name} has not been imported; give its Python module as --module")
+
+    def results(self, texts: list[tuple[str, str | None]]) -> list[Result]:
+        """Encode a batch of texts, each with its second text or None, and run it."""
+        settings, pairs = self.settings, None if texts[0][1] is None else [pair or "" for _, pair in texts]
+        encode = TextEncoder(self.tokenizer, settings["max_input_length"], settings.get("special_as_text", ()))
+        encoded = encode([settings["prefix"] + text for text, _ in texts], pairs, count_all=False)
+        inputs = self.inputs([each.ids for each in encoded])
+        if encoded[0].types is not None and "token_type_ids" in inspect.signature(self.model.forward).parameters:
+            inputs["token_type_ids"] = self._padded([each.types or [] for each in encoded], 0)
+        return [Result(output, each.truncated) for output, each in zip(self.run(inputs), encoded, strict=True)]
+
+    def inputs(self, ids: list[list[int]]) -> dict[str, Any]:
+        """A padded batch. The pad token is the model's, since a tokenizer such as GPT-2's has none."""
+        return {
+            "input_ids": self._padded(ids, self.model.config.pad_token_id or 0),
+            "attention_mask": self._padded([[1] * len(each) for each in ids], 0),
+        }
+
+    def _padded(self, rows: list[list[int]], fill: int) -> torch.Tensor:
+        width, on_left = max(1, *map(len, rows)), self.tokenizer.padding_side == "left"
+        rows = [[fill] * (width - len(row)) + row if on_left else row + [fill] * (width - len(row)) for row in rows]
+        return torch.tensor(rows, device=self.model.device)
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
         """One output for each row of a padded batch, as plain values."""

@@ -31,7 +31,8 @@ class Backbone:
     """Loads each part when it is first needed, so that mistakes show before the weights load.
 
     The attributes are the options of the same names of `TextModule`. `saved` is what `snapshot`
-    gave, where the model comes from a checkpoint.
+    gave, where the model comes from a checkpoint. `lacks_head` says, once the model is built, whether
+    the pretrained one had no weights for some of its head.
     """
 
     auto_class: Any
@@ -46,6 +47,7 @@ class Backbone:
     revision: str | None = None
     saved: dict[str, Any] | None = None
     base_digest: str | None = None
+    lacks_head: bool = False
 
     def restored(self, saved: dict[str, Any]) -> "Backbone":
         """The backbone of a checkpoint. Only dropout, and where a frozen base lies, are still ours."""
@@ -249,6 +251,7 @@ class Backbone:
         fresh = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
         head = self._task_head(model)
         way_out = "To change the architecture, pass --model.from_scratch true."
+        self.lacks_head = bool(fresh)
         if unloaded := sorted(fresh - head):
             lacking = f"{unloaded[0]} and {len(unloaded) - 1} more"
             raise ModelError(f"{self.pretrained} has no weights that fit {lacking}. {way_out}")
@@ -264,11 +267,12 @@ class Backbone:
 
     @staticmethod
     def _task_head(model: Any) -> set[str]:
-        """The parameters that a pretrained model may lack: a classifier's head and pooler."""
+        """The parameters that a pretrained model may lack: an encoder's head and pooler."""
         if model.can_generate():
             return set()
-        body = f"{model.base_model_prefix}."
-        return {name for name, _ in model.named_parameters() if not name.startswith(body) or ".pooler." in name}
+        body, table = f"{model.base_model_prefix}.", model.get_input_embeddings().weight
+        names = (name for name, each in model.named_parameters(remove_duplicate=False) if each is not table)
+        return {name for name in names if not name.startswith(body) or ".pooler." in name}
 
     def _adapt(self, model: Any, head: set[str]) -> None:
         trained = set(head)

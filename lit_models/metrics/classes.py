@@ -20,6 +20,11 @@ def macro_f1(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
     return (2 * right / either.clamp(min=1)).sum() / either.count_nonzero().clamp(min=1)
 
 
+def micro_f1(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
+    """The F1 of all decisions together."""
+    return 2 * right.sum() / (predicted + actual).sum().clamp(min=1)
+
+
 def matthews(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
     """Matthews' correlation. It is 0 where one side has a single class, unless two classes are all right or wrong."""
     total = actual.sum()

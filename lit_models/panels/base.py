@@ -1,7 +1,30 @@
 """What a panel has to say."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
+
+_LONGEST_NAME = 48
+
+
+class Marked(str):
+    """A cell in which the report marks some parts. Elsewhere it reads `[Paris](LOC)`.
+
+    Attributes:
+        parts: Each piece of the text, its label or None, and whether that label is right.
+    """
+
+    parts: list[tuple[str, str | None, bool]]
+
+    def __new__(cls, parts: list[tuple[str, str | None, bool]]) -> Self:
+        cell = super().__new__(cls, "".join(text if label is None else f"[{text}]({label})" for text, label, _ in parts))
+        cell.parts = parts
+        return cell
+
+
+def printable(name: str) -> str:
+    """A label's name, for a figure."""
+    shown = "".join(character if character.isprintable() else "?" for character in name)
+    return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
 
 
 @dataclass

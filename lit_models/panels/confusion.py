@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from lit_models.panels.base import Panel, Table
+from lit_models.panels.base import Panel, Table, printable
 
 Confusion = Counter[tuple[str, str]]
 """The examples of each (target, prediction)."""
 
 _MOST_MISTAKES = 15
 _MOST_DRAWN = 100
-_LONGEST_NAME = 48
 
 
 def class_scores(confusion: Confusion) -> list[list[Any]]:
@@ -28,11 +27,6 @@ def class_scores(confusion: Confusion) -> list[list[Any]]:
     return sorted(rows, key=lambda row: (row[-1], row[0]))
 
 
-def _label(name: str) -> str:
-    shown = "".join(character if character.isprintable() else "?" for character in name)
-    return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
-
-
 def _matrix(confusion: Confusion) -> Any:
     """The matrix, at a size that leaves each name readable. Of very many classes it shows the worst."""
     from matplotlib.colors import PowerNorm
@@ -43,7 +37,7 @@ def _matrix(confusion: Confusion) -> Any:
     totals = {row[0]: max(row[1], 1) for row in scores}
     counts = np.array([[confusion[target, prediction] for prediction in names] for target in names])
     shares = counts / np.array([totals[name] for name in names])[:, None]
-    labels, few = [_label(name) for name in names], len(names) <= 20
+    labels, few = [printable(name) for name in names], len(names) <= 20
     side = len(names) * (0.42 if few else 0.135) + 0.065 * max(map(len, labels)) + 1.2
     figure = Figure(figsize=(side, side), dpi=110, layout="constrained")
     axes = figure.subplots()

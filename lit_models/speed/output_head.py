@@ -52,7 +52,7 @@ class _SummedCrossEntropy(torch.autograd.Function):
     ) -> Tensor:
         states, table, offsets = _in_compute_dtype(hidden, weight, bias)
         counted, classes = (labels != IGNORE)[:, None], labels.clamp(min=0)[:, None]
-        losses, for_hidden, for_weight = [], [], None
+        losses, for_hidden, for_weight, for_bias = [], [], None, []
         with torch.autocast(hidden.device.type, enabled=False):
             for rows, scores in _log_probabilities(states, table, offsets):
                 loss = -(1 - smoothing) * scores.gather(1, classes[rows])
@@ -62,6 +62,8 @@ class _SummedCrossEntropy(torch.autograd.Function):
                 # The gradient by the logits: the probabilities less the smoothed target.
                 grad_logits = scores.exp_().sub_(smoothing / len(table)) if smoothing else scores.exp_()
                 grad_logits.scatter_add_(1, classes[rows], torch.full_like(loss, smoothing - 1))
+                if ctx.needs_input_grad[2]:
+                    for_bias.append(counted[rows, 0].to(grad_logits.dtype) @ grad_logits)
                 grad_logits = grad_logits.to(table.dtype)
                 for_hidden.append((grad_logits @ table) * counted[rows])
                 if not ctx.needs_input_grad[1]:
@@ -73,7 +75,8 @@ class _SummedCrossEntropy(torch.autograd.Function):
                     for_weight.addmm_(*factors)
                 else:
                     for_weight.add_(torch.mm(*factors))
-        ctx.gradients = torch.cat(for_hidden).to(hidden.dtype), for_weight
+        summed = torch.stack(for_bias).sum(dim=0).to(bias.dtype).view_as(bias) if for_bias and bias is not None else None
+        ctx.gradients = torch.cat(for_hidden).to(hidden.dtype), for_weight, summed
         return torch.stack(losses).sum()
 
     @staticmethod
@@ -81,7 +84,7 @@ class _SummedCrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients = [None if each is None else each.mul_(scale) for each in ctx.gradients]
         del ctx.gradients
-        return *gradients, None, None, None
+        return *gradients, None, None
 
 
 def _plain_loss(hidden: Tensor, labels: Tensor, weight: Tensor, bias: Tensor | None, smoothing: float) -> Tensor:
@@ -101,7 +104,7 @@ def _fusible_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: T
 def summed_cross_entropy(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float = 0.0
 ) -> Tensor:
-    """The loss of a linear head on `[slots, width]` states, summed over the labels. The bias is a constant."""
+    """The loss of a linear head on `[slots, width]` states, summed over the labels."""
     if torch.compiler.is_compiling():
         return _fusible_loss(hidden, weight, bias, labels, smoothing)
     device = hidden.device.type

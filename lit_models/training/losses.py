@@ -33,7 +33,7 @@ class LossTally:
 
     def reset(self) -> None:
         self._sums = torch.zeros(2, dtype=torch.float32)
-        self._targets = [0, 0]
+        self._targets: list[float] = [0, 0]
         self._bad_steps = 0
         self._open: list[tuple[Tensor, float]] = []
         self._unread: list[list[tuple[Tensor, float]]] = []
@@ -47,7 +47,7 @@ class LossTally:
         """Count a batch whose summed loss is `loss * factor`. It reaches a checkpoint only with its whole step."""
         self._open.append((loss.detach(), factor))
 
-    def close_step(self, step_targets: int | None, world_size: int) -> None:
+    def close_step(self, step_targets: float | None, world_size: int) -> None:
         """Without a count of the targets, each batch counts as one."""
         if step_targets := len(self._open) if step_targets is None else step_targets:
             self._unread.append(self._open)

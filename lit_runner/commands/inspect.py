@@ -32,7 +32,7 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
         yield f"  rows whose input is also in train: {shared:,}"
 
 
-def _example_lines(split: Split, tokenizer: Any) -> Iterator[str]:
+def _example_lines(split: Split, labels: Labels, tokenizer: Any) -> Iterator[str]:
     def shown(ids: np.ndarray) -> str:
         text = tokenizer.decode(ids.tolist(), clean_up_tokenization_spaces=False)
         return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 80]} [...] {text[-70:]}"
@@ -41,7 +41,8 @@ def _example_lines(split: Split, tokenizer: Any) -> Iterator[str]:
     indices = np.unique(np.linspace(0, len(split.examples) - 1, _EXAMPLES).astype(np.int64))
     for example in split.examples.take(indices, epoch=0):
         yield f"  input:  {shown(example.input_ids)}"
-        yield f"  target: {example.references[0] if example.target_ids is None else shown(example.target_ids)}"
+        target = labels.shown(example, tokenizer) if example.target_ids is None else shown(example.target_ids)
+        yield f"  target: {target[:_MOST_CHARACTERS]}" + " [...]" * (len(target) > _MOST_CHARACTERS)
 
 
 def _dump(data: TextDataModule) -> None:
@@ -71,5 +72,5 @@ def run(command: str, args: list[str]) -> None:
         data.load("predict")
     sections = [_split_lines(name, split, data) for name, split in data.splits.items()]
     sections.append(data.labels.lines(data.splits))
-    sections.append(_example_lines(data.splits["train"], data.tokenizer))
+    sections.append(_example_lines(data.splits["train"], data.labels, data.tokenizer))
     console.say("\n\n".join(filter(None, map("\n".join, sections))))

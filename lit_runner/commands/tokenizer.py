@@ -1,4 +1,4 @@
-"""`tokenizer`: train a SentencePiece unigram vocabulary, with T5's sentinels or mBART's language codes."""
+"""`tokenizer`: train a vocabulary: unigram with T5's sentinels or mBART's language codes, or BERT's WordPiece."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import sentencepiece
-from transformers import AutoConfig
+from transformers import AutoConfig, BertTokenizer
 
 from callbacks import atomic
 from lit_models.loading import vocabulary
@@ -59,6 +59,16 @@ def _train(passages: list[str], vocab_size: int, coverage: float, special_ids: d
     return model.getvalue()
 
 
+def _word_pieces(passages: list[str], vocab_size: int, coverage: float) -> Any:
+    """Cased: BERT's lower-casing also strips accents, which most languages need."""
+    if coverage < 1:
+        raise UsageError("A WordPiece vocabulary spells every character. Leave out --character_coverage.")
+    tokenizer = BertTokenizer(do_lower_case=False).train_new_from_iterator(passages, vocab_size, show_progress=False)
+    if len(tokenizer) > vocab_size:
+        raise UsageError(f"The text has more characters than --vocab_size {vocab_size}. Use at least {len(tokenizer)}.")
+    return tokenizer
+
+
 def run(command: str, args: list[str]) -> None:
     parser = TextParser(command, "Train a vocabulary, and write a folder for --model.tokenizer.")
     parser.add_argument("text", nargs="+", help="Sources, as for --data.train.")
@@ -66,7 +76,7 @@ def run(command: str, args: list[str]) -> None:
     parser.add_argument(
         "--vocab_size", type=int, default=32000, help="Pieces to learn. Sentinels or language codes come on top."
     )
-    parser.add_argument("--family", type=Literal["t5", "mbart"], default="t5", help="The kind of model that it is for.")
+    parser.add_argument("--family", type=Literal["t5", "mbart", "bert"], default="t5", help="The kind of model that it is for.")
     parser.add_argument(
         "--max_passages", type=int, default=1_000_000, help="A larger corpus is sampled down to this many lines."
     )
@@ -89,11 +99,13 @@ def run(command: str, args: list[str]) -> None:
     passages, seen = reservoir(_passages(texts), options.max_passages)
     if not passages:
         raise UsageError(f"{', '.join(options.text)} is empty: it holds no text.")
-    name, special_ids = _FAMILIES[options.family]
-    model = _train(passages, options.vocab_size, options.character_coverage, special_ids)
     with atomic.replacing_folder(out) as partial:
-        (partial / name).write_bytes(model)
-        tokenizer = vocabulary.from_sentencepiece(partial / name, AutoConfig.for_model(options.family))
+        if options.family == "bert":
+            tokenizer = _word_pieces(passages, options.vocab_size, options.character_coverage)
+        else:
+            name, special_ids = _FAMILIES[options.family]
+            (partial / name).write_bytes(_train(passages, options.vocab_size, options.character_coverage, special_ids))
+            tokenizer = vocabulary.from_sentencepiece(partial / name, AutoConfig.for_model(options.family))
         vocabulary.write_files(vocabulary.to_files(tokenizer), partial)
     sampled = f"{len(passages):,} of {seen:,}" if seen > len(passages) else f"{seen:,}"
     console.say(

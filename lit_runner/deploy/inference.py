@@ -5,7 +5,6 @@ SageMaker finds its four `_fn` functions. It needs only torch and transformers 4
 toolkits count a function's parameters, so none may gain one.
 """
 
-import inspect
 import json
 import logging
 import sys
@@ -18,7 +17,6 @@ from typing import Any
 import torch
 import transformers
 
-from datamodules.tokens.encoding import TextEncoder
 from lit_models.handlers.base import Handler, Result
 
 log = logging.getLogger(__name__)
@@ -62,12 +60,13 @@ class Predictor:
         model = loader.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, use_kernels=False, **local)
         self.model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self.handler = kind(self.model, self.tokenizer, self.settings)
-        limit, as_text = self.settings["max_input_length"], self.settings.get("special_as_text", ())
-        self._encoder = TextEncoder(self.tokenizer, limit, as_text)
         self._lock = threading.Lock()  # A call changes the tokenizer's settings.
 
     def check(self, request: Request) -> None:
-        """Refuse single texts for a model of pairs, and the reverse."""
+        """Refuse single texts for a model of pairs, the reverse, and more text than the handler takes."""
+        size, most = sum(len(text) for text, _ in request.texts), self.handler.most_characters
+        if most and size > most:
+            raise RequestError(f"The inputs have {size:,} characters. Send at most {most:,} in a request.", 413)
         pairs = self.settings.get("pairs", False)
         if any((pair is not None) != pairs for _, pair in request.texts):
             form = 'pairs. Send {"inputs": [{"text": "...", "text_pair": "..."}]}.' if pairs else f"texts. {_FORMS}"
@@ -77,7 +76,9 @@ class Predictor:
         results: dict[int, Result] = {}
         with self._lock, torch.no_grad():
             for batch in self._batches([len(text) + len(pair or "") for text, pair in texts]):
-                results.update(zip(batch, self._run_batch([texts[index] for index in batch]), strict=True))
+                results.update(zip(batch, self.handler.results([texts[index] for index in batch]), strict=True))
+        if cut := sum(each.truncated for each in results.values()):
+            log.warning("%d input(s) were truncated to %d tokens.", cut, self.settings["max_input_length"])
         return [results[index] for index in range(len(texts))]
 
     def _batches(self, lengths: list[int]) -> list[list[int]]:
@@ -92,25 +93,6 @@ class Predictor:
             else:
                 batches.append([index])
         return batches
-
-    def _run_batch(self, texts: list[tuple[str, str | None]]) -> list[Result]:
-        pairs = None if texts[0][1] is None else [pair or "" for _, pair in texts]
-        encoded = self._encoder([self.settings["prefix"] + text for text, _ in texts], pairs, count_all=False)
-        if cut := sum(each.truncated for each in encoded):
-            log.warning("%d input(s) were truncated to %d tokens.", cut, self.settings["max_input_length"])
-        # The model's pad token, since a tokenizer such as GPT-2's has none.
-        inputs = {
-            "input_ids": self._padded([each.ids for each in encoded], self.model.config.pad_token_id or 0),
-            "attention_mask": self._padded([[1] * len(each.ids) for each in encoded], 0),
-        }
-        if encoded[0].types is not None and "token_type_ids" in inspect.signature(self.model.forward).parameters:
-            inputs["token_type_ids"] = self._padded([each.types or [] for each in encoded], 0)
-        return [Result(output, each.truncated) for output, each in zip(self.handler.run(inputs), encoded, strict=True)]
-
-    def _padded(self, rows: list[list[int]], fill: int) -> torch.Tensor:
-        width, on_left = max(1, *map(len, rows)), self.tokenizer.padding_side == "left"
-        rows = [[fill] * (width - len(row)) + row if on_left else row + [fill] * (width - len(row)) for row in rows]
-        return torch.tensor(rows, device=self.model.device)
 
     def respond(self, request: Request, results: list[Result]) -> Any:
         return self.handler.respond([text for text, _ in request.texts], results, request.bare)

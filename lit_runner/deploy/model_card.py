@@ -39,8 +39,9 @@ def _without_folders(value: Any) -> Any:
     return os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
 
 
-def _usage(handler: type[Handler], settings: dict[str, Any]) -> str:
-    texts = repr(settings["prefix"] + handler.example_text) + ', "Its second text."' * settings.get("pairs", False)
+def _usage(handler: type[Handler], settings: dict[str, Any], mask: str) -> str:
+    text = settings["prefix"] + handler.example_text.replace("{mask}", mask)
+    texts = repr(text) + ', "Its second text."' * settings.get("pairs", False)
     loading = _LOADING.format(loader=handler.loader, texts=texts, limit=settings["max_input_length"])
     return f"{loading}print({handler.example_output})"
 
@@ -79,7 +80,7 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
         f"A {module.config.model_type} model, trained with lit-text.",
         _listing(origin),
         "## Use",
-        _block(_usage(module.spec.handler, served), "python"),
+        _block(_usage(module.spec.handler, served, module.tokenizer.special_tokens_map.get("mask_token", "")), "python"),
         "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests.",
         "## Scores",
         _listing(scores) if scores else "These weights were not validated.",

@@ -74,7 +74,8 @@ def load_model(cli: TextCLI, trainer: Trainer, start: resume.Start) -> None:
     if model.torch_optimizers is not None:
         own = partial(model.optimization.build_optimizer, model, fused=False)
         model.torch_optimizers.configure(model, own, model.mode_of)
-    scores = [f"eval_{name}" for name in (*model.eval_metrics, *["specialization_metric"] * model.spec.measures_heads)]
+    names = (*model.eval_metrics, *model.spec.scores, *["specialization_metric"] * model.spec.measures_heads)
+    scores = [f"eval_{name}" for name in dict.fromkeys(names)]
     # A user's own module or callback may log more than we know of.
     stock = type(model).__module__.startswith("lit_models") and not cli.config.trainer.callbacks
     if stock and saver.monitor not in (None, *scores):

@@ -29,6 +29,7 @@ def start_loggers(cli: TextCLI, folder: RunFolder, record: RunRecord, closing: E
         loggers.append(wandb)
         saver = cli.checkpoint
         wandb.mode_of = lambda metric: saver.mode if metric == saver.monitor else cli.model.mode_of(metric)
+        wandb.keeps_latest = {f"eval_{name}" for name in cli.model.spec.chosen}
         closing.push(lambda kind, *_: wandb.close(succeeded=kind is None))
         if (folder / METRICS).exists():
             with (folder / METRICS).open("rb") as file:

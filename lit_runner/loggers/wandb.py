@@ -75,6 +75,7 @@ class SafeWandbLogger(WandbLogger):
         super().__init__(**options)
         self.failed = False
         self.mode_of: Callable[[str], str | None] = lambda metric: None
+        self.keeps_latest: set[str] = set()
         self._best: dict[str, float] = {}
 
     @contextmanager
@@ -97,7 +98,7 @@ class SafeWandbLogger(WandbLogger):
 
         With `define_metric` it would be an object under another name, and forget what came before a restart.
         """
-        names = [name for name in history if name.startswith("eval_")]
+        names = [name for name in history if name.startswith("eval_") and name not in self.keeps_latest]
         for name in names:
             known = [value for value in (*history[name], self._best.get(name, math.nan)) if not math.isnan(value)]
             mode = self.mode_of(name)

@@ -28,6 +28,15 @@ class Layout:
     def kinds(cls) -> list[type["Layout"]]:
         return [each for child in cls.__subclasses__() for each in (*child.kinds(), child)]
 
+    @property
+    def target(self) -> Role | None:
+        """The target's role, if the task has one."""
+        return next((role for role in self.roles if role.name == "target"), None)
+
+    def placed(self) -> str | None:
+        """If `rows` has chosen the cells itself, and keys them "input" and "target": that choice, in words."""
+        return None
+
     def recognised(self) -> str | None:
         """The layout's name, for messages, if the file has it."""
         raise NotImplementedError

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from datamodules.errors import DataError
+from datamodules.sources.cells import BadRowError
 from datamodules.sources.json_values import as_row, is_json_lines, line_values, values
 from datamodules.sources.layouts.base import Layout
 from datamodules.sources.roles import Role, listed
@@ -58,7 +59,7 @@ class JsonRecords(Layout):
         return None
 
     def records(self, value: Any, is_whole_file: bool) -> list[Any]:
-        """The records that one value stands for."""
+        """The records that one value stands for. A `BadRowError` makes it a bad row."""
         return _records_in(value, self.roles, self.file.name) if is_whole_file and isinstance(value, dict) else [value]
 
     def rows(self) -> Iterator[Row]:
@@ -67,6 +68,8 @@ class JsonRecords(Layout):
         found = line_values(self.file) if by_line else values(self.file, in_array)
         first = [] if by_line or in_array else list(islice(found, 2))
         for row in chain(first, found):
-            yield from (
-                [row] if row.fault else (as_row(row.line, each) for each in self.records(row.cells, len(first) == 1))
-            )
+            try:
+                records = [] if row.fault else self.records(row.cells, len(first) == 1)
+            except BadRowError as fault:
+                row, records = Row(row.line, [], str(fault)), []
+            yield from [row] if row.fault else (as_row(row.line, each) for each in records)

@@ -1,0 +1,74 @@
+"""Data for masked-LM."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from datamodules.base import TextDataModule
+from datamodules.batching.examples import Examples
+from datamodules.batching.plan import derive_seed
+from datamodules.errors import DataError
+from datamodules.labels.text import MaskLabels
+from datamodules.sources.reader import Reader, Record
+from datamodules.sources.roles import DOCUMENT_NAMES, Role
+from datamodules.sources.table import Shard
+from datamodules.tokens.cache import Encoded, Stored
+from datamodules.tokens.masking import MaskedPassages, Masking, encode_passages
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
+
+
+class MaskedTextDataModule(TextDataModule):
+    """Documents, each on its own, and in several passages where it is longer than `max_input_length`."""
+
+    labels = MaskLabels()
+
+    def __init__(self, mask_probability: float = 0.15, whole_words: bool = False, **kwargs: Any) -> None:
+        """Reads documents, and masks other tokens of them in each epoch.
+
+        Args:
+            mask_probability: The share of tokens to predict. Each passage has at least one.
+            whole_words: Mask all tokens of a word, or none.
+            **kwargs: The options of `TextDataModule`.
+        """
+        super().__init__(**kwargs)
+        if not 0 < mask_probability < 1:
+            raise DataError(f"--data.mask_probability must lie between 0 and 1, not {mask_probability}.")
+        self.mask_probability, self.whole_words = mask_probability, whole_words
+
+    def marks(self) -> set[int]:
+        """A text to predict for marks its gaps with the mask token."""
+        if self.tokenizer.mask_token_id is None:
+            raise DataError("The tokenizer has no mask token. Use an encoder such as BERT; for T5, use --config mlm.")
+        return super().marks() | {self.tokenizer.mask_token_id}
+
+    def roles(self, split: str) -> list[Role]:
+        names = tuple(group for group in DOCUMENT_NAMES if "input_ids" not in group)
+        return [Role("input", names, self.input_column, general=split == "predict")]
+
+    def reader(self, split: str) -> Reader:
+        return Reader(self.roles(split), self.options, "keep" if split == "predict" else "skip")
+
+    def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
+        for record in reader.records(shards):
+            if isinstance(record.input, str):
+                yield record
+            else:
+                reader.bad_row(record.place, "the cell holds a list where text is needed")
+
+    def encode(self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
+        """In a document, the mask token's text is ordinary text."""
+        if split != "predict":
+            as_text = (*form.as_text, self.tokenizer.mask_token_id)
+            return encode_passages(records, tokenizers, replace(form, as_text=as_text))
+        encoded, mask = super().encode(split, records, tokenizers, form), self.tokenizer.mask_token
+        lacking = sum(mask not in record.input for record in records if str(record.input).strip())
+        encoded.summary.notes += Counter({f"input(s) have no {mask}, and so nothing to predict": lacking})
+        return encoded
+
+    def examples(self, split: str, stored: list[Stored]) -> Examples:
+        """Evaluation has the same masks in every run, so that its losses can be compared."""
+        if split == "predict":
+            return super().examples(split, stored)
+        masking = Masking.of(self.tokenizer, self.mask_probability, self.whole_words)
+        return MaskedPassages(stored[0], masking, derive_seed(self.seed if split == "train" else split))

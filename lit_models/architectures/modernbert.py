@@ -1,0 +1,37 @@
+"""ModernBERT."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.batch import Batch
+from lit_models.architectures.encoder import Encoder, first_tokens
+from lit_models.architectures.masks import segment_mask
+
+
+class ModernBert(Encoder):
+    """Rotary positions. Most layers see only the tokens nearby, so there is a mask for each kind of layer."""
+
+    model_types = ("modernbert",)
+    packs = True
+
+    def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
+        rows = batch.inputs
+        whole = segment_mask(rows.segments, rows.segments, model.dtype)
+        slots = torch.arange(rows.ids.shape[1], device=rows.ids.device)
+        is_far = (slots[:, None] - slots).abs() > self.config.local_attention // 2
+        masks = {"full_attention": whole, "sliding_attention": whole.masked_fill(is_far, torch.finfo(whole.dtype).min)}
+        return {"input_ids": rows.ids, "attention_mask": masks, "position_ids": rows.positions}
+
+    def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
+        states, rows = self.token_states(model, batch), batch.inputs
+        if self.config.classifier_pooling == "mean":
+            return self.token_head(model, rows.unpack(states)[0].sum(dim=1) / rows.lengths[:, None])
+        return self.token_head(model, first_tokens(states, rows)[:, 0])
+
+    def token_head(self, model: Any, states: Tensor) -> Tensor:
+        return model.classifier(model.drop(model.head(states)))
+
+    def lm_transform(self, model: Any, states: Tensor) -> Tensor:
+        return model.head(states)
