@@ -25,7 +25,7 @@ import transformers
 from benchmarks.ablations import ABLATIONS
 from benchmarks.contestants import Workload
 from benchmarks.random_models import build_from_config
-from benchmarks.workloads import ON_CPU, ON_GPU, rehearsal, tokenizer_texts, write_sample
+from benchmarks.workloads import NEED_DATA_AND_HUB, ON_CPU, ON_GPU, rehearsal, tokenizer_texts, write_sample
 
 _MODES = ["eager", "compiled", "ablations"]
 Pair = tuple[str, str]
@@ -161,6 +161,10 @@ def _parse() -> argparse.Namespace:
     cases = ON_GPU if torch.cuda.is_available() else rehearsed if options.gpu_cases else ON_CPU
     if unknown := set(options.only or ()) - set(cases):
         parser.error(f"This machine has no case {unknown.pop()}. It has {', '.join(cases)}.")
+    if options.from_config or not options.data:
+        cases = {name: workload for name, workload in cases.items() if name not in NEED_DATA_AND_HUB}
+        if lacking := set(options.only or ()) - set(cases):
+            parser.error(f"The case {lacking.pop()} needs --data and the hub.")
     options.cases = {name: cases[name] for name in options.only or cases}
     return options
 

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import transformers as hf
 
+from benchmarks import encoder_data
 from benchmarks.ablations import turn_off
 
 _LR, _WEIGHT_DECAY, _CLIP = 1e-4, 0.01, 1.0
@@ -124,15 +125,20 @@ def run_lit_text(workload: Workload, sample: Path, folder: Path, precision: str,
         main(["test" if workload.generates else "fit", *args])
 
 
+def _head_rows(model: Any, tokens: int) -> float:
+    name = type(model).__name__
+    return 0.15 * tokens if name.endswith("MaskedLM") else tokens if name.endswith("TokenClassification") else 1
+
+
 def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
     """The matrix products that training on one example needs, on average, with no padding."""
     config, total = model.config, 0.0
     sizes = {name: layer.weight.numel() for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)}
-    reads_input = ("encoder.", "EncDecAttention.k", "EncDecAttention.v")
+    reads_input = ("encoder.", "transformer.", "model.layers.", "EncDecAttention.k", "EncDecAttention.v")
     for_input = sum(size for name, size in sizes.items() if any(part in name for part in reads_input))
     for example in examples:
         inputs = len(example["input_ids"])
-        targets = len(example["labels"]) if config.is_encoder_decoder else 1
+        targets = len(example["labels"]) if config.is_encoder_decoder else _head_rows(model, inputs)
         pairs = inputs**2 + config.is_encoder_decoder * (targets**2 + targets * inputs)
         attention = 2 * pairs * config.num_hidden_layers * config.hidden_size
         total += 6 * (inputs * for_input + targets * (sum(sizes.values()) - for_input) + attention)
@@ -142,13 +148,13 @@ def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
 def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, compiles: bool) -> None:
     """The Trainer with SDPA, fused AdamW and dynamic padding."""
     watch, tokenizer = Stopwatch(workload), hf.AutoTokenizer.from_pretrained(workload.model)
-    examples, classifies = json.loads(sample.with_name("tokens.json").read_text()), workload.task == "classification"
-    loading: dict[str, Any] = {"attn_implementation": "sdpa", "use_kernels": False}
-    if classifies:
-        labels = len({each["labels"] for each in examples})
-        model = hf.AutoModelForSequenceClassification.from_pretrained(workload.model, num_labels=labels, **loading)
+    examples, encodes = json.loads(sample.with_name("tokens.json").read_text()), workload.task in encoder_data.TASKS
+    if encodes:
+        labels = len(encoder_data.label_names([("", each.get("target", [])) for each in map(json.loads, sample.open())]))
+        model, collator = encoder_data.model_and_collator(workload.task, workload.model, labels, tokenizer)
     else:
-        model = hf.AutoModelForSeq2SeqLM.from_pretrained(workload.model, **loading)
+        model = hf.AutoModelForSeq2SeqLM.from_pretrained(workload.model, attn_implementation="sdpa", use_kernels=False)
+        collator = hf.DataCollatorForSeq2Seq(tokenizer, model)
 
     class Laps(hf.TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -175,8 +181,7 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, 
         torch_compile=compiles,
         predict_with_generate=workload.generates,
     )
-    collator = hf.DataCollatorWithPadding(tokenizer) if classifies else hf.DataCollatorForSeq2Seq(tokenizer, model)
-    trainer = (hf.Trainer if classifies else hf.Seq2SeqTrainer)(
+    trainer = (hf.Trainer if encodes else hf.Seq2SeqTrainer)(
         model, arguments, collator, examples, processing_class=tokenizer, callbacks=[Laps()]
     )
     if not workload.generates:

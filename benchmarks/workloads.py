@@ -1,6 +1,5 @@
 """The work that lit-text and Hugging Face's Trainer are both given."""
 
-import csv
 import json
 import textwrap
 from dataclasses import replace
@@ -12,11 +11,12 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from benchmarks import synthetic
+from benchmarks import encoder_data, synthetic
 from benchmarks.contestants import Workload
-from datamodules import SpanCorruptionDataModule
+from datamodules import MaskedTextDataModule, SpanCorruptionDataModule
 
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
+DISTILBERT, MINILM = "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
 _TRANSLATION_PREFIX = "translate English to Romanian: "
 
 
@@ -27,11 +27,16 @@ ON_CPU = {
     "translation": Workload("translation", T5, 16, 6, grouped_steps=6),
     "pretraining": Workload("mlm", T5, 4, 4, max_length=512),
     "generation": Workload("translation", T5, 16, 6, grouped_steps=6, generates=True),
+    "multi-label": Workload("multi-label", MINILM, 32, 30, grouped_steps=30),
+    "tagging": Workload("tagging", DISTILBERT, 16, 12, grouped_steps=12),
+    "masked-lm": Workload("bert-mlm", DISTILBERT, 4, 4, max_length=512),
+    "modernbert": Workload("classification", "answerdotai/ModernBERT-base", 32, 8),
 }
 ON_CPU |= {
     f"host-{name}": Workload(name, model, 32, 60, narrow=True, compiles=True)
     for name, model in (("qna", T5), ("classification", BERT))
 }
+NEED_DATA_AND_HUB = ("multi-label", "tagging", "masked-lm", "modernbert")
 ON_GPU = {
     "qna": Workload("qna", T5, 32, 80, grouped_steps=80, compiles=True),
     "classification": Workload("classification", BERT, 32, 200, grouped_steps=200, compiles=True),
@@ -61,9 +66,8 @@ def _rows(workload: Workload, data: Path | None) -> list[tuple[str, str]]:
     if task == "qna":
         questions = json.loads((data / "webquestions/trainmodel.json").read_text())
         return [(row["qText"], row["answers"][0]) for row in questions]
-    if task == "classification":
-        with (data / "banking77/train.csv").open(newline="") as file:
-            return [(row["text"], row["category"]) for row in csv.DictReader(file)]
+    if task in encoder_data.TASKS:
+        return encoder_data.read(task, data)
     sides = [
         (data / f"ntrex_en_ro/newstest2019-{side}.txt").read_text().splitlines() for side in ("src.eng", "ref.ron")
     ]
@@ -71,9 +75,9 @@ def _rows(workload: Workload, data: Path | None) -> list[tuple[str, str]]:
 
 
 def _tokenized(rows: list[tuple[str, str]], workload: Workload, tokenizer: Any) -> list[dict[str, Any]]:
-    cut, names = {"truncation": True, "max_length": workload.max_length}, sorted({target for _, target in rows})
-    if workload.task == "classification":
-        return [dict(tokenizer(text, **cut), labels=names.index(target)) for text, target in rows]
+    if workload.task in encoder_data.TASKS:
+        return encoder_data.tokenized(workload.task, rows, encoder_data.label_names(rows), tokenizer, workload.max_length)
+    cut = {"truncation": True, "max_length": workload.max_length}
     prefix = _TRANSLATION_PREFIX if workload.task == "translation" else ""
     return [dict(tokenizer(prefix + text, text_target=target, **cut)) for text, target in rows]
 
@@ -109,12 +113,25 @@ def _corrupted(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[st
     return encoded[: workload.batch_size * workload.steps]
 
 
+def passages(path: Path, tokenizer: Any, limit: int, cache: Path) -> list[dict[str, Any]]:
+    """Those that lit-text cuts a text into, without masks: the Trainer's collator makes its own."""
+    data = MaskedTextDataModule(
+        train=str(path), val_fraction=0, max_input_length=limit, tokenizer=tokenizer, cache_dir=str(cache)
+    )
+    data.load("fit")
+    examples: list[Any] = [example for batch in data.train_dataloader() for example in batch.examples]
+    return [{"input_ids": np.where(e.token_labels < 0, e.input_ids, e.token_labels).tolist()} for e in examples]
+
+
 def write_sample(workload: Workload, data: Path | None, path: Path, grouped: bool) -> None:
     """Whole batches: as text at `path` for lit-text, and as tokens in `tokens.json` beside it for the Trainer."""
     tokenizer, size = transformers.AutoTokenizer.from_pretrained(workload.model), workload.batch_size * workload.steps
     if workload.task == "mlm":
         path.write_text(json.dumps({"text": _corpus(data, (580 if data is None else 520) * size)}) + "\n")
         examples = _corrupted(workload, path, tokenizer)
+    elif workload.task == "bert-mlm":  # One document, so that neither side pads.
+        path.write_text(json.dumps({"text": _corpus(data, 520 * size)}) + "\n")
+        examples = passages(path, tokenizer, workload.max_length, path.parent)[:size]
     else:
         rows = _rows(workload, data)
         lengths = [[len(each["input_ids"]), np.size(each["labels"])] for each in _tokenized(rows, workload, tokenizer)]

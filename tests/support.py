@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -20,7 +21,16 @@ from lit_runner import main
 from tests.tiny import SAMPLES
 
 ROOT = Path(__file__).parents[1]
-TASKS = {"qna": "t5", "mlm": "t5", "classification": "bert", "translation": "mbart25", "regression": "bert"}
+TASKS = {
+    "qna": "t5",
+    "mlm": "t5",
+    "classification": "bert",
+    "translation": "mbart25",
+    "regression": "bert",
+    "multi-label": "bert",
+    "tagging": "bert",
+    "bert-mlm": "bert",
+}
 """Each task's config, with the tiny model that it is tested on."""
 assert set(TASKS) == {path.stem for path in (ROOT / "configs").glob("*.yaml")}
 _SPEED = ("time", "examples_per_second", "tokens_per_second", "peak_memory_gib", "padding_fraction")
@@ -36,7 +46,7 @@ def task(name, models, **options):
     """A task's config on a tiny model: 40 rows or chunks in batches of 4, and 12 to validate on."""
     data = (
         {"data__max_input_length": 32}
-        if name == "mlm"
+        if name.endswith("mlm")
         else {"model__max_new_tokens": 4}
         if TASKS[name] != "bert"
         else {}
@@ -60,15 +70,31 @@ def task(name, models, **options):
     ]
 
 
+def sample_of(name):
+    """The bundled sample of a task's config."""
+    sample = re.search(r"sample:(\S+)", (ROOT / f"configs/{name}.yaml").read_text())[1]
+    return next(SAMPLES.glob(f"{sample}.*"))
+
+
 def sample_part(name, split):
-    source = next(SAMPLES.glob(f"{name}.*"))
+    source = sample_of(name)
     lines = source.read_text().splitlines(keepends=True)
     path = Path(os.environ["LIT_TEXT_CACHE"]) / f"{name}-{split}{source.suffix}"
-    if name == "mlm":
-        path.write_text("".join(lines[:11] if split == "train" else lines[-2:]))
+    if source.suffix == ".txt":
+        path.write_text("".join(lines[: 11 if name == "mlm" else 13] if split == "train" else lines[-2:]))
     else:
-        path.write_text("".join(lines[:41] if split == "train" else [lines[0], *lines[-12:]]))
+        header = lines[: source.suffix != ".jsonl"]
+        path.write_text("".join(lines[: 40 + len(header)] if split == "train" else [*header, *lines[-12:]]))
     return path
+
+
+def close_to(expected, tolerance=1e-4):
+    """`pytest.approx` at any depth."""
+    if isinstance(expected, dict):
+        return {key: close_to(value, tolerance) for key, value in expected.items()}
+    if isinstance(expected, list):
+        return [close_to(each, tolerance) for each in expected]
+    return pytest.approx(expected, abs=tolerance) if isinstance(expected, float) else expected
 
 
 def run(*args):

@@ -15,6 +15,7 @@ from tests.support import (
     TASKS,
     Interrupt,
     assert_same_run,
+    close_to,
     exit_status,
     logged,
     read_jsonl,
@@ -63,7 +64,7 @@ def test_with_lora_it_resumes_exactly_and_its_folder_answers_as_its_test_did(mod
         request = served["input_fn"](json.dumps({"inputs": texts}), None)
         response = served["predict_fn"](request, served["model_fn"]("run/model"))
     expected = [row["prediction"] for row in read_jsonl("run/predictions.jsonl")]
-    assert list(map(first_value, first_value(response))) == pytest.approx(expected, abs=1e-4)
+    assert list(map(first_value, first_value(response))) == close_to(expected)
 
     capsys.readouterr()
     run("inspect", "--config=run/config.yaml")

@@ -67,7 +67,7 @@ def test_adding_a_family_and_a_layout(models):
     args = task(
         "classification",
         models,
-        model__pretrained=models["electra"],
+        model__pretrained=models["camembert"],
         model__dropout=0.0,
         data__train="rows.csv",
         data__val_fraction=0.0,

@@ -8,7 +8,7 @@ import pytest
 
 from lit_models import TextModule
 from lit_runner.deploy import inference
-from tests.support import TASKS, logged, read_jsonl, run
+from tests.support import TASKS, close_to, logged, read_jsonl, run
 
 
 def stored_runs():
@@ -39,5 +39,5 @@ def test_a_stored_run(archive, name):
     request, expected = json.loads(Path(name, "exchange.json").read_text())
     for folder in (f"{name}/finished/model", "again"):
         response = inference.predict_fn(inference.input_fn(json.dumps(request), None), inference.model_fn(folder))
-        assert response == ([pytest.approx(row, abs=1e-4) for row in expected] if TASKS[name] == "bert" else expected)
+        assert response == close_to(expected)
     assert read_jsonl(f"{name}/stopped/test_predictions.jsonl")

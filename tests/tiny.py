@@ -10,7 +10,8 @@ import torch
 import transformers as hf
 
 SAMPLES = Path(__file__).parents[1] / "configs" / "samples"
-LINES = [line for path in sorted(SAMPLES.glob("*.*[vt]")) for line in path.read_text().splitlines()]
+_NAMES = ("classification.csv", "mlm.txt", "qna.csv", "questions.txt", "regression.csv", "translation.tsv")
+LINES = [line for name in _NAMES for line in (SAMPLES / name).read_text().splitlines()]
 
 T5 = {"d_model": 32, "d_kv": 6, "d_ff": 48, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0}
 BART = {
@@ -119,9 +120,20 @@ class Models:
             ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": tokenizer.bos_token_id}
             sizes = BART | {"pad_token_id": 1} if name == "bart" else {"n_embd": 32, "n_layer": 1, "n_head": 4}
             config = hf.AutoConfig.for_model(name, **sizes, **ids)
-        elif name in ("roberta", "xlm-roberta"):
+        elif name in ("roberta", "xlm-roberta", "camembert", "mpnet"):
             tokenizer = _byte_pairs(hf.RobertaTokenizer)
             config = hf.AutoConfig.for_model(name, **BERT, type_vocab_size=1, pad_token_id=tokenizer.pad_token_id)
+        elif name.startswith("modernbert"):
+            tokenizer = _byte_pairs(hf.RobertaTokenizer)
+            ids = {f"{each}_token_id": getattr(tokenizer, f"{each}_token_id") for each in ("pad", "bos", "eos", "cls", "sep")}
+            # Texts are longer than the window of the local layers.
+            attention = {"local_attention": 8, "global_attn_every_n_layers": 2}
+            config = hf.ModernBertConfig(**BERT, **ids, **attention, classifier_pooling=name.partition("-")[2] or "cls")
+        elif name.startswith("deberta-v2"):
+            tokenizer = _word_pieces(hf.BertTokenizer)
+            v3 = {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"], "share_att_key": True}
+            v3 |= {"position_biased_input": False, "norm_rel_ebd": "layer_norm", "pooler_hidden_size": 32}
+            config = hf.DebertaV2Config(**BERT, **v3, **({"conv_kernel_size": 3} if name.endswith("conv") else {}))
         elif name == "distilbert":
             tokenizer = _word_pieces(hf.DistilBertTokenizer)
             config = hf.DistilBertConfig(dim=32, n_layers=2, n_heads=4, hidden_dim=48, initializer_range=0.1)

@@ -40,6 +40,8 @@ class TagLabels(NamedLabels):
 
     def parse(self, record: Record) -> Record:
         text, words, widened = str(record.input), record.words, None
+        if record.cell is None:
+            raise BadRowError("it has no tags (a text without entities has an empty list)")
         if (items := as_list(record.cell)) is None:
             items = cell_text(record.cell).split()
         if any(isinstance(each, list | tuple | dict) for each in items) or (not items and words is None):

@@ -1,11 +1,12 @@
 """Packing, accumulation and checkpointing change speed and memory, never the maths."""
 
+import numpy as np
 import pytest
 import torch
 import transformers as hf
 
-from datamodules import ClassificationDataModule, QnADataModule, SpanCorruptionDataModule, TranslationDataModule
-from lit_models import T5MLM, BertClassifier, T5QnA, Translator
+from datamodules import ClassificationDataModule, MaskedTextDataModule, MultiLabelDataModule, TaggingDataModule, QnADataModule, SpanCorruptionDataModule, TranslationDataModule
+from lit_models import T5MLM, BertClassifier, BertMLM, MultiLabelClassifier, Tagger, T5QnA, Translator
 from lit_models.architectures.masks import segment_mask
 from tests.support import Recorder, trainer, write_csv
 
@@ -13,6 +14,8 @@ TEXTS = [f"{'the river and the sea ' * (n % 5)}question {n}" for n in range(21)]
 # Targets of 2 and of over 30 tokens: a mean of means would weigh them wrongly.
 ANSWERS = ["water " * 30 if n % 4 == 0 else "a" for n in range(21)]
 LABELS = [str(n % 3) for n in range(21)]
+ENCODERS = ["bert", "roberta", "xlm-roberta", "distilbert", "electra", "mpnet", "modernbert", "deberta-v2"]
+PADDED_ENCODERS = ["camembert", "deberta-v2-conv"]
 SWITCHES = [
     {"packing": True, "accumulation": 1},
     {"packing": False, "accumulation": 1},
@@ -43,10 +46,11 @@ def first_step(module_class, data_class, folder, packing, accumulation, static_s
     return module, data, float(run.callback_metrics["train_loss"]), recorder.gradient
 
 
-def assert_equals_plain(plain, inputs, loss, gradient):
+def assert_equals_plain(plain, inputs, loss, gradient, own_loss=None):
     for name in plain._keys_to_ignore_on_save or ():
         plain.get_parameter(name).requires_grad_(False)
-    expected = plain.eval()(**inputs).loss
+    output = plain.eval()(**inputs)
+    expected = own_loss(output.logits, inputs["labels"]) if own_loss else output.loss
     expected.backward()
     assert loss == pytest.approx(expected.item(), abs=1e-5)
     theirs = {name: each.grad for name, each in plain.named_parameters() if each.grad is not None}
@@ -85,9 +89,8 @@ def test_translation_equals_plain_transformers(models, name, switches):
         assert next(iter(data.train_dataloader())).inputs.ids.shape[1] > module.config.max_position_embeddings
 
 
-@pytest.mark.parametrize("paired", [False, True])
-@pytest.mark.parametrize("switches", SWITCHES[:4] + SWITCHES[6:], ids=str)
-@pytest.mark.parametrize("name", ["bert", "roberta", "xlm-roberta", "distilbert", "electra"])
+@pytest.mark.parametrize(("switches", "paired"), [(SWITCHES[at], at in (2, 3, 6)) for at in (0, 2, 3, 6, 7)], ids=str)
+@pytest.mark.parametrize("name", [*ENCODERS, "modernbert-mean", *PADDED_ENCODERS])
 def test_classifiers_equal_plain_transformers(models, name, switches, paired, caplog):
     pairs = [f"{'and more ' * (n % 3)}second" for n in range(21)]
     write_csv("rows.csv", [("text", "other", "label"), *zip(TEXTS, pairs, LABELS, strict=True)])
@@ -95,14 +98,80 @@ def test_classifiers_equal_plain_transformers(models, name, switches, paired, ca
     module, data, loss, gradient = first_step(
         BertClassifier, ClassificationDataModule, models[name], data=options, **switches
     )
-    assert data.packing == (switches["packing"] and name != "electra")
-    assert caplog.text.count("unpacked") == (switches["packing"] and name == "electra")
+    assert data.packing == (switches["packing"] and name not in PADDED_ENCODERS)
+    assert caplog.text.count("unpacked") == (switches["packing"] and name in PADDED_ENCODERS)
     module.save_pretrained("saved")
     inputs = hf.AutoTokenizer.from_pretrained(models[name])(
         TEXTS, pairs if paired else None, padding=True, return_tensors="pt"
     )
     inputs["labels"] = torch.tensor(list(map(int, LABELS)))
     assert_equals_plain(hf.AutoModelForSequenceClassification.from_pretrained("saved"), inputs, loss, gradient)
+
+
+def padded(rows, fill):
+    return torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=fill)
+
+
+@pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[3], SWITCHES[6]], ids=str)
+@pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS[:1])
+def test_taggers_equal_plain_transformers(models, name, switches):
+    words = [text.split() for text in TEXTS]
+    tags = [[("O", "B-X", "I-X")[len(word) % 3] for word in each] for each in words]
+    write_csv("rows.csv", [("tokens", "tags"), *zip(words, tags, strict=True)])
+    module, _, loss, gradient = first_step(Tagger, TaggingDataModule, models[name], **switches)
+    module.save_pretrained("saved")
+    tokenizer = hf.AutoTokenizer.from_pretrained("saved", add_prefix_space=True)
+    inputs = tokenizer(words, is_split_into_words=True, padding=True, return_tensors="pt")
+    labels = torch.full_like(inputs["input_ids"], -100)
+    for row, each in enumerate(tags):
+        for word, tag in enumerate(each):
+            labels[row, inputs.word_to_tokens(row, word).start] = module.label_names.index(tag)
+    plain = hf.AutoModelForTokenClassification.from_pretrained("saved")
+    assert_equals_plain(plain, {**inputs, "labels": labels}, loss, gradient)
+
+
+@pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[3], SWITCHES[6]], ids=str)
+@pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS[:1])
+def test_masked_lms_equal_plain_transformers(models, name, switches):
+    write_csv("rows.csv", [("text",), *zip(TEXTS)])
+    module, data, loss, gradient = first_step(BertMLM, MaskedTextDataModule, models[name], **switches)
+    module.save_pretrained("saved")
+    examples = data.splits["train"].examples.take(np.arange(21), 0)
+    inputs = {
+        "input_ids": padded([each.input_ids for each in examples], module.tokenizer.pad_token_id),
+        "attention_mask": padded([[1] * len(each.input_ids) for each in examples], 0),
+        "labels": padded([each.token_labels for each in examples], -100),
+    }
+    assert_equals_plain(hf.AutoModelForMaskedLM.from_pretrained("saved"), inputs, loss, gradient)
+
+
+@pytest.mark.parametrize("weights", [None, {"a": 3.0, "c": 0.5}])
+@pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[4], SWITCHES[7]], ids=str)
+def test_multi_label_equals_plain_transformers(models, switches, weights):
+    flags = torch.tensor([[n % 2, n % 3 == 0, n % 5 == 1] for n in range(21)])
+    write_csv("rows.csv", [("text", "a", "b", "c"), *((text, *row) for text, row in zip(TEXTS, flags.tolist(), strict=True))])
+    module, _, loss, gradient = first_step(
+        MultiLabelClassifier, MultiLabelDataModule, models["bert"], class_weights=weights, **switches
+    )
+    module.save_pretrained("saved")
+    plain = hf.AutoModelForSequenceClassification.from_pretrained("saved")
+    inputs = {**module.tokenizer(TEXTS, padding=True, return_tensors="pt"), "labels": flags.float()}
+    own = weights and torch.nn.BCEWithLogitsLoss(pos_weight=torch.tensor([3.0, 1.0, 0.5]))
+    assert_equals_plain(plain, inputs, loss, gradient, own)
+
+
+@pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[4], SWITCHES[7]], ids=str)
+@pytest.mark.parametrize("option", ["balanced", {0: 1.0, "1": 4.0}], ids=str)
+def test_class_weights_give_torchs_weighted_mean(models, option, switches):
+    labels = [int(n % 7 == 0) for n in range(21)]
+    write_csv("rows.csv", [("text", "label"), *zip(TEXTS, labels, strict=True)])
+    module, _, loss, gradient = first_step(
+        BertClassifier, ClassificationDataModule, models["bert"], class_weights=option, **switches
+    )
+    module.save_pretrained("saved")
+    inputs = {**module.tokenizer(TEXTS, padding=True, return_tensors="pt"), "labels": torch.tensor(labels)}
+    own = torch.nn.CrossEntropyLoss(torch.tensor([21 / 36, 21 / 6] if option == "balanced" else [1.0, 4.0]))
+    assert_equals_plain(hf.AutoModelForSequenceClassification.from_pretrained("saved"), inputs, loss, gradient, own)
 
 
 def test_pretraining_does_not_depend_on_the_kind_of_mask_or_accumulation(models):

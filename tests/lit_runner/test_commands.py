@@ -12,7 +12,7 @@ from datamodules.tokens.spans import sentinel_ids
 from lit_models import specialization_metric
 from lit_models.loading.backbone import Backbone
 from lit_runner.sampling import reservoir
-from tests.support import TASKS, checkpoint, refusal, run, task, write_csv
+from tests.support import TASKS, checkpoint, refusal, run, sample_of, task, write_csv
 from tests.tiny import SAMPLES
 
 
@@ -39,20 +39,20 @@ def test_inspect_shows_what_was_understood_and_loads_no_model(models, capsys, mo
 
 @pytest.mark.parametrize("name", TASKS)
 def test_a_dump_is_the_training_text_as_read_in_file_order(models, capsys, name):
-    lines = next(SAMPLES.glob(f"{name}.*")).read_text().splitlines()
+    lines = (sample := sample_of(name)).read_text().splitlines()
     args = task(
         name,
         models,
-        data__train=f"sample:{name}",
+        data__train=f"sample:{sample.stem}",
         dump=True,
         **({"model__pretrained": models["t5"]} if name == "translation" else {}),
     )
     run("inspect", *args, "--data.val_fraction=0")
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    assert len(rows) == len(lines) - (name != "mlm")
+    assert len(rows) == len(lines) - (sample.suffix in (".csv", ".tsv"))
     for row, line in zip(reversed(rows), reversed(lines), strict=False):
-        assert line.lstrip('"').startswith(row["input"])
-        assert line.endswith(row["target"] or row["input"])
+        assert line.lstrip('"').removeprefix('{"text": "').startswith(row["input"])
+        assert name in ("tagging", "multi-label") or line.endswith(row["target"] or row["input"])
     run("inspect", *args, "--data.val_fraction=0.3")
     assert 0.4 * len(rows) < len(capsys.readouterr().out.splitlines()) < 0.9 * len(rows)
 

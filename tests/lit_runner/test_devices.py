@@ -17,6 +17,7 @@ from tests.support import (
     Interrupt,
     assert_same_run,
     checkpoint,
+    close_to,
     exit_status,
     finish,
     free_port,
@@ -71,11 +72,11 @@ def assert_close_runs(ours, theirs):
     for our_row, their_row in zip(logged(ours), logged(theirs), strict=True):
         assert our_row == pytest.approx(their_row, abs=1e-4), ours
     predictions = [read_jsonl(f"{folder}/test_predictions.jsonl") for folder in (ours, theirs)]
-    for our_row, their_row in zip(*predictions, strict=True):
-        assert our_row == pytest.approx(their_row, abs=1e-4), ours
+    assert predictions[0] == close_to(predictions[1]), ours
     for path in Path(theirs, "samples").iterdir():
         own, other = (json.loads(each.read_text()) for each in (Path(ours, "samples", path.name), path))
-        assert own["confusion"] == other["confusion"]
+        for panel in ("confusion", "labels", "entities"):
+            assert own.get(panel) == close_to(other.get(panel))
         for record, expected in zip(own["followed"], other["followed"], strict=True):
             assert numeric(record) == pytest.approx(numeric(expected), abs=1e-3), ours
     torch.testing.assert_close(checkpoint(ours)["state_dict"], checkpoint(theirs)["state_dict"], atol=1e-4, rtol=0)
@@ -93,6 +94,9 @@ ACCUMULATE = "--trainer.accumulate_grad_batches=2"
 
 def test_each_task_goes_from_two_processes_to_fsdp2_and_equals_one(models):
     jobs = {name: ["fit", *steady(name, models, trainer__max_steps=4), f"--run_dir={name}-moved"] for name in TASKS}
+    jobs["tagging"].append("--data.max_input_length=12")  # The devices then have unequal numbers of windows.
+    for name in ("classification", "multi-label", "tagging"):
+        jobs[name].append("--model.class_weights=balanced")
     stopped = [[*job, ACCUMULATE, with_callback(Interrupt, step=2, rank=1)] for job in jobs.values()]
     run_on(2, stopped + [[*job, *SHARDED] for job in jobs.values()], [143] * len(jobs) + [0] * len(jobs))
     for name, job in jobs.items():

@@ -66,10 +66,20 @@ def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name
     assert page.inner_text(".best").startswith(f"Best {best['metric']} {best['value']:.2f}"[:-1])
     assert page.inner_text(".best").split()[-2:] == ["step", str(best["step"])]
     own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
+    own |= {"multi-label": "Scores by label", "tagging": "Scores by entity"}
     assert {"loss", "learning_rate", "examples_per_second", own.get(name, best["metric"])} <= set(pictures(page))
     scores = [float(text) for text in page.locator(".examples").first.locator("td.number").all_inner_texts()]
     assert scores == sorted(scores) != []
     assert "model.lr\t0.003" in page.inner_text("body")
+
+
+def test_entities_are_marked_in_their_sentences_and_stay_text(models, opened):
+    rows = [{"tokens": ["the", SCRIPT, str(n)], "tags": ["O", f"B-{SCRIPT}" if n % 2 else "O", "O"]} for n in range(8)]
+    Path("rows.json").write_text(json.dumps(rows))
+    run("fit", *task("tagging", models, data__train="rows.json", data__val="rows.json", trainer__max_steps=1))
+    page = opened("run/report.html")
+    assert f"{SCRIPT} {SCRIPT}" in page.locator("mark.wrong").all_inner_texts()
+    assert not page.locator("script").count()
 
 
 def test_markup_in_a_label_an_example_or_a_name_stays_text(models, opened):

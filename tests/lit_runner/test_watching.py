@@ -49,14 +49,16 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
     args += ["--wandb.log_model=true", "--wandb.entity=team", "--wandb.name=first"]
     assert exit_status("fit", *args, with_callback(Interrupt, step=7)) == 143
     run("fit", *args)
-    offline, steps = OfflineRun(Path("run")), [0, 3, 6, 9] if name == "mlm" else [3, 6, 9]
+    offline, steps = OfflineRun(Path("run")), [0, 3, 6, 9] if name.endswith("mlm") else [3, 6, 9]
     assert len(offline.starts) == 2
     assert len({(start.run_id, start.entity, start.display_name) for start in offline.starts}) == 1
     assert offline.config["model.lr"] == 0.003
     assert offline.config["architecture"]["model_type"]
     for key in {key for row in logged("run") for key in row} - {"step"}:
         assert {row["trainer/global_step"]: row[key] for row in offline.history if key in row} == logged("run", key)
-        if key.startswith("eval_"):
+        if key[5:] in task_specs()[name].chosen:
+            assert offline.summary[key] == list(logged("run", key).values())[-1]
+        elif key.startswith("eval_"):
             best = (
                 min if "loss" in key or "specialization" in key or task_specs()[name].scores[key[5:]] == "min" else max
             )

@@ -68,6 +68,7 @@ def test_every_task_fits_validates_and_exports_as_on_the_cpu(models, device, nam
         *((name, {}) for name in TASKS),
         ("qna", {"trainer__accumulate_grad_batches": 2, "model__optimizer": "adafactor", "model__weight_decay": 0.1}),
         ("qna", {"data__packing": False, "model__lora_rank": 2, "model__gradient_checkpointing": True}),
+        ("tagging", {"model__class_weights": "balanced", "model__pretrained": "modernbert"}),
         ("classification", {"data__static_shapes": True, "trainer__max_time": "00:01:00:00"}),
         ("translation", {"model__config_overrides": {"encoder_layerdrop": 0.5}, "model__label_smoothing": 0.1}),
     ],
@@ -75,6 +76,7 @@ def test_every_task_fits_validates_and_exports_as_on_the_cpu(models, device, nam
 )
 def test_a_step_that_does_not_log_never_waits(models, device, name, options):
     options = ON_DEVICE | {"trainer__max_steps": 7, "trainer__log_every_n_steps": 6} | options
+    options["model__pretrained"] = models[options.get("model__pretrained", TASKS[name])]
     run("fit", *task(name, models, **options), with_callback(Waits))
     assert [Waits.of_step[step] for step in (3, 4, 5)] == [[], [], []]  # Step 1 also makes the optimiser's state.
     assert Waits.of_step[7]  # Step 6 logged.

@@ -17,6 +17,7 @@ from tests.support import (
     TASKS,
     Interrupt,
     checkpoint,
+    close_to,
     exit_status,
     finish,
     free_port,
@@ -111,8 +112,8 @@ def test_each_task_moves_from_the_cpu_and_goes_on_as_it_would_there(models, name
     assert {tensor.device.type for tensor in tensors_in(checkpoint("run"))} == {"cpu"}
     assert_same_metrics("run", "cpu")
     ours, theirs = ([row["prediction"] for row in read_jsonl(f"{each}/test_predictions.jsonl")] for each in folders)
-    assert ours == pytest.approx(theirs, abs=1e-3)
-    loader = hf.AutoModelForSequenceClassification if TASKS[name] == "bert" else hf.AutoModelForSeq2SeqLM
+    assert ours == close_to(theirs, 1e-3)
+    loader = getattr(hf, hf.AutoConfig.from_pretrained("run/model").architectures[0])
     saved = [loader.from_pretrained(f"{each}/model").state_dict() for each in folders]
     torch.testing.assert_close(*saved, atol=1e-4, rtol=1e-4)
     assert list(logged("run", "xla_compiles")) == list(logged("run", "train_loss"))[2:]
