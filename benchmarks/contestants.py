@@ -150,7 +150,9 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, 
     watch, tokenizer = Stopwatch(workload), hf.AutoTokenizer.from_pretrained(workload.model)
     examples, encodes = json.loads(sample.with_name("tokens.json").read_text()), workload.task in encoder_data.TASKS
     if encodes:
-        labels = len(encoder_data.label_names([("", each.get("target", [])) for each in map(json.loads, sample.open())]))
+        labels = len(
+            encoder_data.label_names([("", each.get("target", [])) for each in map(json.loads, sample.open())])
+        )
         model, collator = encoder_data.model_and_collator(workload.task, workload.model, labels, tokenizer)
     else:
         model = hf.AutoModelForSeq2SeqLM.from_pretrained(workload.model, attn_implementation="sdpa", use_kernels=False)

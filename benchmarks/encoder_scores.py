@@ -99,12 +99,17 @@ def labelled(task: str, scratch: Path, options: argparse.Namespace) -> dict[str,
     ours = _ours(task, recipe, scratch / "ours", options, data__train=source)
     train, test = (encoder_data.read(task, options.data, split) for split in ("train", "test"))
     names, tokenizer = encoder_data.label_names(train), hf.AutoTokenizer.from_pretrained(recipe.model)
-    train_ids, test_ids = (encoder_data.tokenized(task, rows, names, tokenizer, recipe.max_length) for rows in (train, test))
+    train_ids, test_ids = (
+        encoder_data.tokenized(task, rows, names, tokenizer, recipe.max_length) for rows in (train, test)
+    )
     logits, labels, _ = _theirs(task, train_ids, len(names), scratch, options).predict(test_ids)
     if task == "multi-label":
         theirs = sklearn.metrics.f1_score(labels, logits > 0, average="macro")
         return {"lit-text": ours["test_f1"], "threshold": ours["test_threshold"], "Trainer": theirs}
-    sides = ([[names[at] for at in row[kept]] for row, kept in zip(ids, labels >= 0, strict=True)] for ids in (labels, logits.argmax(-1)))
+    sides = (
+        [[names[at] for at in row[kept]] for row, kept in zip(ids, labels >= 0, strict=True)]
+        for ids in (labels, logits.argmax(-1))
+    )
     return {"lit-text": ours["test_f1"], "Trainer": seqeval.metrics.f1_score(*sides)}
 
 
@@ -112,8 +117,18 @@ def masked_lm(task: str, scratch: Path, options: argparse.Namespace) -> dict[str
     """The loss of both sides' models on the same masks of WikiText-2's validation text."""
     recipe, text = RECIPES[task], options.data / "wikitext2_raw"
     scored = {"data__val": text / "wiki.valid.raw", "data__max_val_examples": 400}
-    _ours(task, recipe, scratch / "ours", options, data__train=text / "wiki.test.raw", trainer__max_steps=_MASKED_LM_STEPS, **scored)
-    examples = passages(text / "wiki.test.raw", hf.AutoTokenizer.from_pretrained(recipe.model), recipe.max_length, scratch)
+    _ours(
+        task,
+        recipe,
+        scratch / "ours",
+        options,
+        data__train=text / "wiki.test.raw",
+        trainer__max_steps=_MASKED_LM_STEPS,
+        **scored,
+    )
+    examples = passages(
+        text / "wiki.test.raw", hf.AutoTokenizer.from_pretrained(recipe.model), recipe.max_length, scratch
+    )
     _theirs(task, examples, 0, scratch, options, _MASKED_LM_STEPS).save_model(scratch / "theirs")
     settings = {name.replace("__", "."): value for name, value in scored.items()}
     settings |= {"data.max_input_length": recipe.max_length, "trainer.enable_progress_bar": False}
@@ -132,7 +147,9 @@ def adaptation(task: str, scratch: Path, options: argparse.Namespace) -> dict[st
     for row in np.random.default_rng(options.seed).permutation(encoder_data.read("classification", options.data)):
         by_class[row[1]].append(row)
     with (scratch / "few.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("text", "category"), *(r for rows in by_class.values() for r in rows[:_ROWS_A_CLASS])])
+        csv.writer(file).writerows(
+            [("text", "category"), *(r for rows in by_class.values() for r in rows[:_ROWS_A_CLASS])]
+        )
     sources = {"data__train": scratch / "few.csv", "data__val_fraction": 0, "data__test": data / "test.csv"}
     recipes = {"as published": _FEW_ROWS, "adapted": _FEW_ROWS._replace(model=str(adapted / "model"))}
     return {
@@ -152,10 +169,13 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="A folder for the runs. Without it they are deleted.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        for options.seed in range(options.seeds):
+        for seed in range(options.seeds):
+            options.seed = seed
             (scratch := (options.keep or Path(temporary)) / f"{options.case}-{options.seed}").mkdir(parents=True)
             scores = cases[options.case](options.case, scratch, options)
-            print(f"Seed {options.seed}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()), flush=True)
+            print(
+                f"Seed {options.seed}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -76,7 +76,9 @@ def _rows(workload: Workload, data: Path | None) -> list[tuple[str, str]]:
 
 def _tokenized(rows: list[tuple[str, str]], workload: Workload, tokenizer: Any) -> list[dict[str, Any]]:
     if workload.task in encoder_data.TASKS:
-        return encoder_data.tokenized(workload.task, rows, encoder_data.label_names(rows), tokenizer, workload.max_length)
+        return encoder_data.tokenized(
+            workload.task, rows, encoder_data.label_names(rows), tokenizer, workload.max_length
+        )
     cut = {"truncation": True, "max_length": workload.max_length}
     prefix = _TRANSLATION_PREFIX if workload.task == "translation" else ""
     return [dict(tokenizer(prefix + text, text_target=target, **cut)) for text, target in rows]

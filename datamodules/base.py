@@ -218,7 +218,9 @@ class TextDataModule(LightningDataModule):
 
         return encode, form
 
-    def encode(self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
+    def encode(
+        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat
+    ) -> Encoded:
         """A run of records, as the cache keeps it."""
         return encode_rows(records, tokenizers, form)
 

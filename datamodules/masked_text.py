@@ -56,7 +56,9 @@ class MaskedTextDataModule(TextDataModule):
             else:
                 reader.bad_row(record.place, "the cell holds a list where text is needed")
 
-    def encode(self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
+    def encode(
+        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat
+    ) -> Encoded:
         """In a document, the mask token's text is ordinary text."""
         if split != "predict":
             as_text = (*form.as_text, self.tokenizer.mask_token_id)

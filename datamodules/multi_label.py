@@ -16,7 +16,10 @@ class MultiLabelDataModule(LabelledTextDataModule):
     label_files = ("labels.txt", "classes.txt")
 
     def __init__(
-        self, target_column: int | str | list[int | str] | None = None, label_separator: str | None = None, **kwargs: Any
+        self,
+        target_column: int | str | list[int | str] | None = None,
+        label_separator: str | None = None,
+        **kwargs: Any,
     ) -> None:
         """Reads texts or pairs of texts, each with a set of labels that may be empty.
 

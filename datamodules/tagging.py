@@ -14,7 +14,11 @@ from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 from datamodules.tokens.windows import WindowExamples, encode_words
 
 _INPUT_NAMES = (("tokens", "words", "token", "word"), ("text", "sentence"))
-_TARGET_NAMES = (("ner_tags", "ner"), ("tags", "tag", "labels", "label", "entities", "spans"), ("upos", "pos_tags", "pos"))
+_TARGET_NAMES = (
+    ("ner_tags", "ner"),
+    ("tags", "tag", "labels", "label", "entities", "spans"),
+    ("upos", "pos_tags", "pos"),
+)
 
 
 class TaggingDataModule(LabelledTextDataModule):
@@ -34,10 +38,14 @@ class TaggingDataModule(LabelledTextDataModule):
         self.labels = TagLabels(self)
 
     def roles(self, split: str) -> list[Role]:
-        tags = Role("target", _TARGET_NAMES, self.target_column, optional=split == "predict", classes=True, holds="tags")
+        tags = Role(
+            "target", _TARGET_NAMES, self.target_column, optional=split == "predict", classes=True, holds="tags"
+        )
         return [Role("input", _INPUT_NAMES, self.input_column), tags]
 
-    def encode(self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
+    def encode(
+        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat
+    ) -> Encoded:
         return encode_words(records, tokenizers, form)
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:

@@ -197,7 +197,7 @@ class TextModule(LightningModule):
 
     def take_scores(self) -> dict[str, float]:
         """The scores of a whole split, over all devices. The metrics then start anew. One may give several, by name."""
-        scores = {}
+        scores: dict[str, Any] = {}
         for name, metric in self.eval_metrics.items():
             value = take(metric, self.trainer.strategy)
             scores |= value if isinstance(value, dict) else {name: value}

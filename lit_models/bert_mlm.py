@@ -62,7 +62,9 @@ class BertMLM(TextModule):
     def build_model(self) -> Any:
         model = self.backbone.build()
         if self.backbone.lacks_head and not self.backbone.saved:
-            log.warning("The head is new: %s has none for masked-LM, so the loss starts high.", self.backbone.pretrained)
+            log.warning(
+                "The head is new: %s has none for masked-LM, so the loss starts high.", self.backbone.pretrained
+            )
         return model
 
     def require_trained_head(self) -> None:
@@ -119,7 +121,7 @@ class BertMLM(TextModule):
         return losses[counted].sum(), best[counted].long()
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
-        labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])  # type: ignore[arg-type]
+        labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])
         self.eval_metrics["acc"].update(int((outputs.numpy() == labels[labels != IGNORE]).sum()), len(outputs))
 
     def _spell(self, ids: np.ndarray) -> list[str]:

@@ -78,7 +78,11 @@ def require_padded(batch: Any) -> None:
 def token_labels(examples: list[Example], batch: Mapping[str, Any], classes: int) -> None:
     """Give the examples of a padded batch its labels, which are laid out like its tokens."""
     labels, shape = as_array(batch["labels"]), tuple(batch["input_ids"].shape)
-    if labels.shape != shape or labels.dtype.kind == "f" or ((labels != IGNORE) & ((labels < 0) | (labels >= classes))).any():
+    if (
+        labels.shape != shape
+        or labels.dtype.kind == "f"
+        or ((labels != IGNORE) & ((labels < 0) | (labels >= classes))).any()
+    ):
         raise ModelError(f"labels must be laid out like input_ids, each -100 or an id below {classes}.")
     real = np.ones(shape, dtype=bool) if batch.get("attention_mask") is None else as_array(batch["attention_mask"]) != 0
     for example, row, kept in zip(examples, labels, real, strict=True):
@@ -170,7 +174,9 @@ def predict_texts(module: Module, texts: Iterable[Any], batch_size: int) -> list
         module.eval()
         for places in (order[start : start + batch_size] for start in range(0, len(order), batch_size)):
             batch = _packed(module, [examples[place] for place in places], places).to(module.model.device)
-            found |= {record.pop("index"): record for record in records(batch, module.predict(batch), module.spec.blank)}
+            found |= {
+                record.pop("index"): record for record in records(batch, module.predict(batch), module.spec.blank)
+            }
     finally:
         for each, mode in modes.items():
             each.training = mode

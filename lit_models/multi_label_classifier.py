@@ -60,7 +60,8 @@ class MultiLabelClassifier(EncoderModule):
             raise ModelError(f"--model.threshold must lie between 0 and 1, not {threshold}.")
         self.take_options(label_names, class_weights)
         self.eval_metrics["f1"] = LabelSetScores()
-        self._given_threshold, self._chosen_threshold = threshold, None
+        self._given_threshold = threshold
+        self._chosen_threshold: float | None = None
 
     @property
     def threshold(self) -> float:
@@ -84,7 +85,9 @@ class MultiLabelClassifier(EncoderModule):
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
         labels = as_array(batch["labels"])
         if labels.shape != (len(examples), len(self.names)) or not np.isin(labels, (0, 1)).all():
-            raise ModelError(f"labels must be a 0 or 1 for each of {len(self.names)} labels, not {labels.tolist()!s:.80}.")
+            raise ModelError(
+                f"labels must be a 0 or 1 for each of {len(self.names)} labels, not {labels.tolist()!s:.80}."
+            )
         for example, row in zip(examples, labels.astype(np.float32), strict=True):
             example.label = row
 
@@ -120,7 +123,10 @@ class MultiLabelClassifier(EncoderModule):
 
     def closeness(self, record: Prediction) -> float:
         """The probability of the right answer for the label that is most wrong."""
-        return min((each if name in record["target"] else 1 - each for name, each in record["probabilities"].items()), default=0)
+        return min(
+            (each if name in record["target"] else 1 - each for name, each in record["probabilities"].items()),
+            default=0,
+        )
 
     def serving_settings(self) -> dict[str, Any]:
         return super().serving_settings() | {"threshold": self.threshold}

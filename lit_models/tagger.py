@@ -98,7 +98,7 @@ class Tagger(EncoderModule):
             words = [text[start:end] for start, end in spans]
             record = {"words": words, "prediction": tags, "entities": scheme.entities(text, spans, tags)}
             if example.token_labels is not None:
-                ids = np.concatenate([each.token_labels for each in (example, *example.overflow)])  # type: ignore[arg-type]
+                ids = np.concatenate([each.token_labels for each in (example, *example.overflow)])
                 target = [names[index] for index in ids[ids != IGNORE]]
                 record |= {"target": target, "target_entities": scheme.entities(text, spans, target)}
             found.append(record)
@@ -106,12 +106,16 @@ class Tagger(EncoderModule):
 
     def score(self, batch: Batch, outputs: Tensor) -> list[Prediction]:
         records = self.predict(batch, outputs)
-        self.eval_metrics["f1"].update(TagScheme(self.names), [(each["prediction"], each["target"]) for each in records])
+        self.eval_metrics["f1"].update(
+            TagScheme(self.names), [(each["prediction"], each["target"]) for each in records]
+        )
         return records
 
     def closeness(self, record: Prediction) -> float:
         """The F1 of its entities, with one right entity added: more mistakes are then always worse."""
-        ours, theirs = ({tuple(each.values()) for each in record.get(side, ())} for side in ("entities", "target_entities"))
+        ours, theirs = (
+            {tuple(each.values()) for each in record.get(side, ())} for side in ("entities", "target_entities")
+        )
         return (2 * len(ours & theirs) + 2) / (len(ours) + len(theirs) + 2)
 
     def examples_of(self, sides: list[tuple[str, str | None]]) -> list[Example]:
@@ -120,7 +124,9 @@ class Tagger(EncoderModule):
         words = [[text[start:end] for start, end in found] for (text, _), found in zip(sides, spans, strict=True)]
         examples = []
         for (text, _), found, windows in zip(sides, spans, encode(words), strict=True):
-            first, *others = (Example(np.array(ids), first_tokens=np.array(places, dtype=int)) for ids, places in windows)
+            first, *others = (
+                Example(np.array(ids), first_tokens=np.array(places, dtype=int)) for ids, places in windows
+            )
             first.text, first.word_spans, first.overflow = text, np.array(found, dtype=int).reshape(-1, 2), others
             examples.append(first)
         return examples
@@ -133,7 +139,10 @@ class Tagger(EncoderModule):
             parts = np.split(example.input_ids, firsts)[1:]
             words = [self.tokenizer.decode(ids.tolist(), skip_special_tokens=True).strip() for ids in parts]
             ends = np.array(list(accumulate(len(word) + 1 for word in words)), dtype=int) - 1
-            example.text, example.word_spans = " ".join(words), np.stack([ends - [*map(len, words)], ends], axis=1).astype(int)
+            example.text, example.word_spans = (
+                " ".join(words),
+                np.stack([ends - [*map(len, words)], ends], axis=1).astype(int),
+            )
 
     def serving_settings(self) -> dict[str, Any]:
         return super().serving_settings() | {"pairs": False}

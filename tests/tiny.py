@@ -125,13 +125,21 @@ class Models:
             config = hf.AutoConfig.for_model(name, **BERT, type_vocab_size=1, pad_token_id=tokenizer.pad_token_id)
         elif name.startswith("modernbert"):
             tokenizer = _byte_pairs(hf.RobertaTokenizer)
-            ids = {f"{each}_token_id": getattr(tokenizer, f"{each}_token_id") for each in ("pad", "bos", "eos", "cls", "sep")}
+            ids = {
+                f"{each}_token_id": getattr(tokenizer, f"{each}_token_id")
+                for each in ("pad", "bos", "eos", "cls", "sep")
+            }
             # Texts are longer than the window of the local layers.
             attention = {"local_attention": 8, "global_attn_every_n_layers": 2}
             config = hf.ModernBertConfig(**BERT, **ids, **attention, classifier_pooling=name.partition("-")[2] or "cls")
         elif name.startswith("deberta-v2"):
             tokenizer = _word_pieces(hf.BertTokenizer)
-            v3 = {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"], "share_att_key": True}
+            v3 = {
+                "relative_attention": True,
+                "position_buckets": 8,
+                "pos_att_type": ["p2c", "c2p"],
+                "share_att_key": True,
+            }
             v3 |= {"position_biased_input": False, "norm_rel_ebd": "layer_norm", "pooler_hidden_size": 32}
             config = hf.DebertaV2Config(**BERT, **v3, **({"conv_kernel_size": 3} if name.endswith("conv") else {}))
         elif name == "distilbert":

@@ -13,7 +13,9 @@ def _span(item: Any, text: str) -> tuple[int, int, str]:
     """From `[start, end, label]` or an object with such fields."""
     fields = item
     if isinstance(item, dict):
-        fields = [next((item[key] for key in keys if item.get(key) is not None), None) for keys in (STARTS, ENDS, LABELS)]
+        fields = [
+            next((item[key] for key in keys if item.get(key) is not None), None) for keys in (STARTS, ENDS, LABELS)
+        ]
     try:
         start, end, label = fields
         start, end, (label,) = int(str(start)), int(str(end)), label if isinstance(label, list) else [label]

@@ -14,7 +14,10 @@ class MaskHandler(Handler):
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
         masks = inputs["input_ids"] == self.tokenizer.mask_token_id
-        rows = (logits[at].softmax(dim=-1).max(dim=-1) for logits, at in zip(self.model(**inputs).logits, masks, strict=True))
+        rows = (
+            logits[at].softmax(dim=-1).max(dim=-1)
+            for logits, at in zip(self.model(**inputs).logits, masks, strict=True)
+        )
         return [{"tokens": self.spell(row.indices.tolist()), "probabilities": row.values.tolist()} for row in rows]
 
     def spell(self, ids: list[int]) -> list[str]:

@@ -60,14 +60,18 @@ class TagHandler(Handler):
     def results(self, texts: list[tuple[str, str | None]]) -> list[Result]:
         spans = [split_words(text) for text, _ in texts]
         words = [[text[start:end] for start, end in found] for (text, _), found in zip(texts, spans, strict=True)]
-        encode = WordEncoder(self.tokenizer, self.settings["max_input_length"], self.settings.get("special_as_text", ()))
+        encode = WordEncoder(
+            self.tokenizer, self.settings["max_input_length"], self.settings.get("special_as_text", ())
+        )
         windows = [window for each in encode(words) for window in each]
         batches = (windows[at : at + _WINDOWS_AT_ONCE] for at in range(0, len(windows), _WINDOWS_AT_ONCE))
         tagged = (tag for batch in batches for tags in self._tags(batch) for tag in tags)
         scheme, results = TagScheme(self.model.config.id2label.values()), []
         for (text, _), found, spelled in zip(texts, spans, words, strict=True):
             tags = [next(tagged) for _ in found]
-            results.append(Result({"tags": tags, "words": spelled, "entities": scheme.entities(text, found, tags)}, False))
+            results.append(
+                Result({"tags": tags, "words": spelled, "entities": scheme.entities(text, found, tags)}, False)
+            )
         return results
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:

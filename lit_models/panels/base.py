@@ -16,7 +16,9 @@ class Marked(str):
     parts: list[tuple[str, str | None, bool]]
 
     def __new__(cls, parts: list[tuple[str, str | None, bool]]) -> Self:
-        cell = super().__new__(cls, "".join(text if label is None else f"[{text}]({label})" for text, label, _ in parts))
+        cell = super().__new__(
+            cls, "".join(text if label is None else f"[{text}]({label})" for text, label, _ in parts)
+        )
         cell.parts = parts
         return cell
 

@@ -64,6 +64,8 @@ class EntityPanel(Panel):
         marked = [[Marked(row[2]), Marked(row[3])] for row in self.rows if row[0] == "mistake"]
         columns = ["label", "entities", "precision", "recall", "f1"]
         return [
-            Table("Some texts with a mistake. Red entities are not on the other side", ["target", "prediction"], marked),
+            Table(
+                "Some texts with a mistake. Red entities are not on the other side", ["target", "prediction"], marked
+            ),
             Table(f"Scores of the {len(self._scores):,} labels, worst first", columns, self._scores, "entity_scores"),
         ]

@@ -75,7 +75,9 @@ class _SummedCrossEntropy(torch.autograd.Function):
                     for_weight.addmm_(*factors)
                 else:
                     for_weight.add_(torch.mm(*factors))
-        summed = torch.stack(for_bias).sum(dim=0).to(bias.dtype).view_as(bias) if for_bias and bias is not None else None
+        summed = (
+            torch.stack(for_bias).sum(dim=0).to(bias.dtype).view_as(bias) if for_bias and bias is not None else None
+        )
         ctx.gradients = torch.cat(for_hidden).to(hidden.dtype), for_weight, summed
         return torch.stack(losses).sum()
 

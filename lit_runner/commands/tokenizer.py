@@ -76,7 +76,9 @@ def run(command: str, args: list[str]) -> None:
     parser.add_argument(
         "--vocab_size", type=int, default=32000, help="Pieces to learn. Sentinels or language codes come on top."
     )
-    parser.add_argument("--family", type=Literal["t5", "mbart", "bert"], default="t5", help="The kind of model that it is for.")
+    parser.add_argument(
+        "--family", type=Literal["t5", "mbart", "bert"], default="t5", help="The kind of model that it is for."
+    )
     parser.add_argument(
         "--max_passages", type=int, default=1_000_000, help="A larger corpus is sampled down to this many lines."
     )

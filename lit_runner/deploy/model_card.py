@@ -80,7 +80,9 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
         f"A {module.config.model_type} model, trained with lit-text.",
         _listing(origin),
         "## Use",
-        _block(_usage(module.spec.handler, served, module.tokenizer.special_tokens_map.get("mask_token", "")), "python"),
+        _block(
+            _usage(module.spec.handler, served, module.tokenizer.special_tokens_map.get("mask_token", "")), "python"
+        ),
         "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests.",
         "## Scores",
         _listing(scores) if scores else "These weights were not validated.",

@@ -14,7 +14,11 @@ from lit_models import BertClassifier, MultiLabelClassifier, Tagger
 TEXTS = [f"The river rose on day {n}, and fell again." for n in range(8)]
 CLASSES = ["good", "bad"] * 4
 SETS = [["a", "b c"], ["a"], [], ["b c"]] * 2
-MODULES = {ClassificationDataModule: BertClassifier, MultiLabelDataModule: MultiLabelClassifier, TaggingDataModule: Tagger}
+MODULES = {
+    ClassificationDataModule: BertClassifier,
+    MultiLabelDataModule: MultiLabelClassifier,
+    TaggingDataModule: Tagger,
+}
 
 
 def save(files):
@@ -42,14 +46,20 @@ def read(models):
         examples = examples.take(np.arange(len(examples)), 0)
         if cls is TaggingDataModule:
             return data, [names[each.token_labels[each.first_tokens]].tolist() for each in examples]
-        return data, [(e.text, names[e.label == 1 if cls is MultiLabelDataModule else e.label].tolist()) for e in examples]
+        return data, [
+            (e.text, names[e.label == 1 if cls is MultiLabelDataModule else e.label].tolist()) for e in examples
+        ]
 
     return read
 
 
 def studio(results, texts=TEXTS):
     return [
-        {"id": n, "annotations": [{"result": [{"from_name": "f", "value": each} for each in values]}], "data": {"text": text}}
+        {
+            "id": n,
+            "annotations": [{"result": [{"from_name": "f", "value": each} for each in values]}],
+            "data": {"text": text},
+        }
         for n, (text, values) in enumerate(zip(texts, results, strict=True))
     ]
 
@@ -81,7 +91,10 @@ def test_classes(read, layout):
 
 
 def test_folders_of_tables_are_not_classes_and_a_test_file_that_is_asked_for_needs_labels(read):
-    save({f"d/{year}/a.txt": lines([("text", "label"), *ROWS]) for year in (2020, 2021)} | {"t.tsv": CLASS_FILES["GLUE"]["d/test.tsv"]})
+    save(
+        {f"d/{year}/a.txt": lines([("text", "label"), *ROWS]) for year in (2020, 2021)}
+        | {"t.tsv": CLASS_FILES["GLUE"]["d/test.tsv"]}
+    )
     assert read(ClassificationDataModule, "d")[1] == ROWS * 2
     with pytest.raises(DataError, match="no column for the target"):
         read(ClassificationDataModule, "d", test="t.tsv")
@@ -91,7 +104,10 @@ SET_ROWS = list(zip(TEXTS, SETS, strict=True))
 FLAGS = [(text, int("a" in each), int("b c" in each)) for text, each in SET_ROWS]
 SET_FILES = {
     "a list": ("a.jsonl", jsonl({"text": text, "labels": each} for text, each in SET_ROWS)),
-    **{mark: ("a.tsv", lines([("text", "tags"), *((text, mark.join(each)) for text, each in SET_ROWS)])) for mark in ("|", "; ", ",")},
+    **{
+        mark: ("a.tsv", lines([("text", "tags"), *((text, mark.join(each)) for text, each in SET_ROWS)]))
+        for mark in ("|", "; ", ",")
+    },
     "from pandas": ("a.csv", pd.DataFrame(SET_ROWS, columns=["text", "labels"]).to_csv()),
     "from NumPy": ("a.tsv", lines([("text", "labels"), *((text, np.array(each)) for text, each in SET_ROWS)])),
     "flags": ("a.tsv", lines([("id", "comment", "a", "b c"), *((n, *row) for n, row in enumerate(FLAGS))])),
@@ -108,18 +124,36 @@ def test_sets(read, layout):
 
 
 def test_numbered_labels_get_names_from_an_option_or_a_file_beside_them(read):
-    numbered = [(text, ",".join(str(["a", "b c"].index(name)) for name in each), f"x{n}") for n, (text, each) in enumerate(SET_ROWS)]
-    save({"d/train.tsv": lines(numbered), "d/labels.txt": "a\nb c\n", "hot.jsonl": jsonl({"text": t, "labels": [a * 1.0, b * 1.0]} for t, a, b in FLAGS)})
+    numbered = [
+        (text, ",".join(str(["a", "b c"].index(name)) for name in each), f"x{n}")
+        for n, (text, each) in enumerate(SET_ROWS)
+    ]
+    save(
+        {
+            "d/train.tsv": lines(numbered),
+            "d/labels.txt": "a\nb c\n",
+            "hot.jsonl": jsonl({"text": t, "labels": [a * 1.0, b * 1.0]} for t, a, b in FLAGS),
+        }
+    )
     data, rows = read(MultiLabelDataModule, "d")
     assert (rows, [each for each in data.warnings if "labels.txt" in each]) == (SET_ROWS, [])
-    assert read(MultiLabelDataModule, "d/train.tsv", ["a", "b c"])[1] == read(MultiLabelDataModule, "hot.jsonl", ["a", "b c"])[1] == SET_ROWS
+    assert (
+        read(MultiLabelDataModule, "d/train.tsv", ["a", "b c"])[1]
+        == read(MultiLabelDataModule, "hot.jsonl", ["a", "b c"])[1]
+        == SET_ROWS
+    )
     save({"val.tsv": lines([*numbered, ("The sea is calm.", 2, "y")])})
     with pytest.raises(DataError, match=r"val\.tsv, line 9: the label 2 has no name"):
         read(MultiLabelDataModule, "d", val="val.tsv")
 
 
 def test_separators_and_columns_can_be_given(read):
-    save({"a.tsv": lines([("text", "tags"), *zip(TEXTS, ["x,y z", "z"] * 4, strict=True)]), "b.tsv": lines([("text", "a", "b c", "seen"), *((*row, 1) for row in FLAGS)])})
+    save(
+        {
+            "a.tsv": lines([("text", "tags"), *zip(TEXTS, ["x,y z", "z"] * 4, strict=True)]),
+            "b.tsv": lines([("text", "a", "b c", "seen"), *((*row, 1) for row in FLAGS)]),
+        }
+    )
     assert read(MultiLabelDataModule, "a.tsv", label_separator="space")[1][0][1] == ["x,y", "z"]
     assert "exactly one label" in str(read(MultiLabelDataModule, "a.tsv", label_separator="|")[0].warnings)
     assert read(MultiLabelDataModule, "b.tsv", target_column=["a", 2])[1] == SET_ROWS
@@ -144,18 +178,33 @@ def spans(*keys):
 
 TAG_FILES = {
     "two columns": ("a.txt", conll("{word}\t{tag}", "\t\n")),
-    "CoNLL-2003": ("eng.train", "-DOCSTART- -X- -X- O\n\n" + conll("{word} NN B-NP {tag}", "\n-DOCSTART- -X- -X- O\n\n")),
+    "CoNLL-2003": (
+        "eng.train",
+        "-DOCSTART- -X- -X- O\n\n" + conll("{word} NN B-NP {tag}", "\n-DOCSTART- -X- -X- O\n\n"),
+    ),
     "a header": ("a.tsv", "word\ttag\n" + conll("{word}\t{tag}")),
     "CoNLL-U": ("a.conllu", "# sent_id = 1\n1-2" + "\t_" * 9 + "\n" + conll("{n}\t{word}\t_\t{tag}" + "\t_" * 6)),
-    "lists": ("a.jsonl", jsonl({"id": 1, "tokens": w, "pos_tags": w, "ner_tags": t} for w, t in zip(WORDS, TAGS, strict=True))),
+    "lists": (
+        "a.jsonl",
+        jsonl({"id": 1, "tokens": w, "pos_tags": w, "ner_tags": t} for w, t in zip(WORDS, TAGS, strict=True)),
+    ),
     "lists in CSV": ("a.csv", pd.DataFrame({"words": WORDS, "tags": TAGS}).to_csv(index=False)),
-    "spaces": ("a.tsv", lines([("sentence", "tags"), *((" ".join(w), " ".join(t)) for w, t in zip(WORDS, TAGS, strict=True))])),
+    "spaces": (
+        "a.tsv",
+        lines([("sentence", "tags"), *((" ".join(w), " ".join(t)) for w, t in zip(WORDS, TAGS, strict=True))]),
+    ),
     "doccano": ("a.jsonl", jsonl({"text": text, "label": each} for text, each in zip(RAW, SPANS, strict=True))),
     "doccano's relations": (
         "a.jsonl",
-        jsonl({"text": t, "entities": e, "relations": []} for t, e in zip(RAW, spans("start_offset", "end_offset", "label"), strict=True)),
+        jsonl(
+            {"text": t, "entities": e, "relations": []}
+            for t, e in zip(RAW, spans("start_offset", "end_offset", "label"), strict=True)
+        ),
     ),
-    "Label Studio": ("a.json", studio([[{"start": s, "end": e, "labels": [n]} for s, e, n in each] for each in SPANS], RAW)),
+    "Label Studio": (
+        "a.json",
+        studio([[{"start": s, "end": e, "labels": [n]} for s, e, n in each] for each in SPANS], RAW),
+    ),
 }
 
 
@@ -169,15 +218,22 @@ def test_tags(read, layout):
 
 def test_tags_of_a_data_set_keep_their_names_and_a_column_can_be_chosen(read):
     names = ["O", "I-LOC", "B-LOC"]
-    features = {"tokens": datasets.Sequence(datasets.Value("string")), "ner_tags": datasets.Sequence(datasets.ClassLabel(names=names))}
-    data, rows = read(TaggingDataModule, datasets.Dataset.from_dict({"tokens": WORDS, "ner_tags": TAGS}, datasets.Features(features)))
+    features = {
+        "tokens": datasets.Sequence(datasets.Value("string")),
+        "ner_tags": datasets.Sequence(datasets.ClassLabel(names=names)),
+    }
+    data, rows = read(
+        TaggingDataModule, datasets.Dataset.from_dict({"tokens": WORDS, "ner_tags": TAGS}, datasets.Features(features))
+    )
     assert (rows, data.labels.names) == (TAGS, names)
     save({"a.conll": conll("{word} {tag} x")})
     assert read(TaggingDataModule, "a.conll", target_column=1)[1] == TAGS
 
 
 def test_a_span_inside_a_word_is_widened_and_counted(read):
-    data, rows = read(TaggingDataModule, [{"text": "Parisian bread", "label": [[0, 5, "LOC"]]}, {"text": "None", "label": []}])
+    data, rows = read(
+        TaggingDataModule, [{"text": "Parisian bread", "label": [[0, 5, "LOC"]]}, {"text": "None", "label": []}]
+    )
     assert rows == [["B-LOC", "O"], ["O"]]
     assert "1 span(s) begin or end inside a word" in str(data.warnings)
 
@@ -192,7 +248,10 @@ GOOD = jsonl({"text": text, "label": each} for text, each in zip(RAW, SPANS, str
         ({"text": ["a", "b"], "label": []}, r"0 tag\(s\) for 2 word"),
         ({"text": "Oslo", "label": [[0, 9, "LOC"]]}, "the span from 0 to 9 lies outside its text"),
         ({"text": "New York", "label": [[0, 8, "LOC"], [4, 8, "LOC"]]}, "the span 'York' shares a word"),
-        ({"text": "to Oslo", "label": [{"start": 2, "end": 6, "label": "LOC", "text": "Oslo"}]}, "the span .* as it says"),
+        (
+            {"text": "to Oslo", "label": [{"start": 2, "end": 6, "label": "LOC", "text": "Oslo"}]},
+            "the span .* as it says",
+        ),
         ({"text": "Oslo", "label": [[0, 4, "CITY"]]}, "the label 'B-CITY' was not seen in training"),
         ({"text": "Oslo", "entities": [[0, 4, "LOC"]]}, "it has no tags"),
     ],
@@ -208,9 +267,24 @@ def test_bad_tags_get_their_line(read, row, message):
     [
         (TaggingDataModule, "a.conll", conll("{word} {tag}") + "\nOslo B-LOC\nis\n", r"line 11: 1 column\(s\)"),
         (TaggingDataModule, "a.jsonl", jsonl([{"tokens": ["a", "b"], "tags": [0, 1]}]), "the tags are numbers"),
-        (MultiLabelDataModule, "a.tsv", lines([("text", "a", "b"), *FLAGS, ("The sea.", 0, -1)]), "line 10: .* 'b' holds '-1'"),
-        (ClassificationDataModule, "a.json", [*studio([[{"choices": ["x"]}]] * 8), {"id": 9, "annotations": [], "data": {"text": "a"}}], "task 9 has not been"),
-        (ClassificationDataModule, "a.jsonl", jsonl({"text": t, "labels": ["a", "b"]} for t in TEXTS), r"multi-label\)\. Most rows fail, so check the columns and the --config\.$"),
+        (
+            MultiLabelDataModule,
+            "a.tsv",
+            lines([("text", "a", "b"), *FLAGS, ("The sea.", 0, -1)]),
+            "line 10: .* 'b' holds '-1'",
+        ),
+        (
+            ClassificationDataModule,
+            "a.json",
+            [*studio([[{"choices": ["x"]}]] * 8), {"id": 9, "annotations": [], "data": {"text": "a"}}],
+            "task 9 has not been",
+        ),
+        (
+            ClassificationDataModule,
+            "a.jsonl",
+            jsonl({"text": t, "labels": ["a", "b"]} for t in TEXTS),
+            r"multi-label\)\. Most rows fail, so check the columns and the --config\.$",
+        ),
     ],
 )
 def test_other_bad_files(read, cls, name, content, message):

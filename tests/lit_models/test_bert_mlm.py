@@ -15,11 +15,15 @@ from tests.support import ROOT, logged, read_jsonl, refusal, run, task, trainer
 
 def passages(models, name="bert", epoch=0, split="train", **options):
     tokenizer = hf.AutoTokenizer.from_pretrained(models[name])
-    data = MaskedTextDataModule(**{"train": "sample:mlm", "val": "sample:mlm", "max_input_length": 40} | options, tokenizer=tokenizer)
+    data = MaskedTextDataModule(
+        **{"train": "sample:mlm", "val": "sample:mlm", "max_input_length": 40} | options, tokenizer=tokenizer
+    )
     data.load("fit")
     examples, indices = data.splits[split].examples, np.arange(len(data.splits[split].examples))
     taken = examples.take(indices, epoch)
-    assert examples.sizes(indices, epoch).tolist() == [[len(e.input_ids), 0, (e.token_labels >= 0).sum()] for e in taken]
+    assert examples.sizes(indices, epoch).tolist() == [
+        [len(e.input_ids), 0, (e.token_labels >= 0).sum()] for e in taken
+    ]
     ids, labels = (np.concatenate([getattr(each, side) for each in taken]) for side in ("input_ids", "token_labels"))
     return tokenizer, ids, labels
 
@@ -81,7 +85,9 @@ def test_from_plain_text_to_a_base_for_every_encoder_task(models, capsys, caplog
 
     table = hf.AutoModel.from_pretrained("run/model").get_input_embeddings().weight
     for name in ("classification", "regression", "multi-label", "tagging"):
-        run("fit", *task(name, models, run_dir=name, model__pretrained="run/model", model__lr=0.0, trainer__max_steps=1))
+        run(
+            "fit", *task(name, models, run_dir=name, model__pretrained="run/model", model__lr=0.0, trainer__max_steps=1)
+        )
         assert torch.equal(hf.AutoModel.from_pretrained(f"{name}/model").get_input_embeddings().weight, table)
         assert not [each for each in json.loads(Path(name, "run.json").read_text())["warnings"] if "head" in each]
 

@@ -69,7 +69,9 @@ def test_weights_for_a_label_that_does_not_exist_are_refused(models, capsys):
 def test_a_classifiers_head_is_not_taken_for_a_set_of_labels(models, capsys):
     run("fit", *task("classification", models, trainer__max_steps=1))
     args = task("multi-label", models, model__pretrained="run/model", run_dir="other")
-    assert "no head that is trained" in refusal(capsys, "test", *args, f"--data.test={sample_part('multi-label', 'val')}")
+    assert "no head that is trained" in refusal(
+        capsys, "test", *args, f"--data.test={sample_part('multi-label', 'val')}"
+    )
 
 
 def test_it_takes_a_transformers_collators_batches(models):

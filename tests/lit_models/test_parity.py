@@ -5,8 +5,16 @@ import pytest
 import torch
 import transformers as hf
 
-from datamodules import ClassificationDataModule, MaskedTextDataModule, MultiLabelDataModule, TaggingDataModule, QnADataModule, SpanCorruptionDataModule, TranslationDataModule
-from lit_models import T5MLM, BertClassifier, BertMLM, MultiLabelClassifier, Tagger, T5QnA, Translator
+from datamodules import (
+    ClassificationDataModule,
+    MaskedTextDataModule,
+    MultiLabelDataModule,
+    QnADataModule,
+    SpanCorruptionDataModule,
+    TaggingDataModule,
+    TranslationDataModule,
+)
+from lit_models import T5MLM, BertClassifier, BertMLM, MultiLabelClassifier, T5QnA, Tagger, Translator
 from lit_models.architectures.masks import segment_mask
 from tests.support import Recorder, trainer, write_csv
 
@@ -120,8 +128,8 @@ def test_taggers_equal_plain_transformers(models, name, switches):
     write_csv("rows.csv", [("tokens", "tags"), *zip(words, tags, strict=True)])
     module, _, loss, gradient = first_step(Tagger, TaggingDataModule, models[name], **switches)
     module.save_pretrained("saved")
-    tokenizer = hf.AutoTokenizer.from_pretrained("saved", add_prefix_space=True)
-    inputs = tokenizer(words, is_split_into_words=True, padding=True, return_tensors="pt")
+    spaced = [[f" {word}" for word in each] for each in words]  # ModernBERT's tokenizer ignores add_prefix_space.
+    inputs = module.tokenizer(spaced, is_split_into_words=True, padding=True, return_tensors="pt")
     labels = torch.full_like(inputs["input_ids"], -100)
     for row, each in enumerate(tags):
         for word, tag in enumerate(each):
@@ -149,7 +157,9 @@ def test_masked_lms_equal_plain_transformers(models, name, switches):
 @pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[4], SWITCHES[7]], ids=str)
 def test_multi_label_equals_plain_transformers(models, switches, weights):
     flags = torch.tensor([[n % 2, n % 3 == 0, n % 5 == 1] for n in range(21)])
-    write_csv("rows.csv", [("text", "a", "b", "c"), *((text, *row) for text, row in zip(TEXTS, flags.tolist(), strict=True))])
+    write_csv(
+        "rows.csv", [("text", "a", "b", "c"), *((text, *row) for text, row in zip(TEXTS, flags.tolist(), strict=True))]
+    )
     module, _, loss, gradient = first_step(
         MultiLabelClassifier, MultiLabelDataModule, models["bert"], class_weights=weights, **switches
     )

@@ -21,12 +21,17 @@ from tests.support import logged, read_jsonl, run, sample_part, task, trainer
 
 @pytest.mark.parametrize("prefixes", ["BI", "I", "BIES"])
 def test_entity_scores_are_seqevals_also_for_tags_in_a_wrong_order(prefixes):
-    names, draw = ["O", "O", *(f"{prefix}-{kind}" for prefix in prefixes for kind in ("PER", "creative-work"))], random.Random(0)
+    names, draw = (
+        ["O", "O", *(f"{prefix}-{kind}" for prefix in prefixes for kind in ("PER", "creative-work"))],
+        random.Random(0),
+    )
     actual = [draw.choices(names, k=draw.randint(1, 9)) for _ in range(200)]
     predicted = [[tag if draw.random() < 0.7 else draw.choice(names) for tag in tags] for tags in actual]
     metric = EntityScores()
     metric.update(TagScheme(names), list(zip(predicted, actual, strict=True)))
-    theirs = {name: getattr(seqeval.metrics, f"{name}_score")(actual, predicted) for name in ("f1", "precision", "recall")}
+    theirs = {
+        name: getattr(seqeval.metrics, f"{name}_score")(actual, predicted) for name in ("f1", "precision", "recall")
+    }
     assert metric.compute() == pytest.approx(theirs | {"acc": seqeval.metrics.accuracy_score(actual, predicted)})
 
 
@@ -45,7 +50,23 @@ def test_other_schemes(tags, chunks):
 
 def test_words():
     text = " Zoë's U.S. trip (3.5 km) isn't @home: https://a.b/c, 東京 नमस्ते 👍🏽"
-    words = ["Zoë", "'s", "U.S.", "trip", "(", "3.5", "km", ")", "isn't", "@home", ":", "https://a.b/c", ",", "東", "京"]
+    words = [
+        "Zoë",
+        "'s",
+        "U.S.",
+        "trip",
+        "(",
+        "3.5",
+        "km",
+        ")",
+        "isn't",
+        "@home",
+        ":",
+        "https://a.b/c",
+        ",",
+        "東",
+        "京",
+    ]
     assert [text[start:end] for start, end in split_words(text)] == [*words, "नमस्ते", "👍🏽"]
 
 
@@ -68,7 +89,8 @@ def test_a_word_beside_a_cut_is_tagged_where_it_has_context(models):
 
 @pytest.mark.parametrize("name", ["bert", "roberta"])
 def test_a_long_raw_text_gets_the_same_entities_everywhere(models, name):
-    options = {"model__pretrained": models[name], "data__max_input_length": 16, "trainer__max_epochs": 5}
+    options = {"model__pretrained": models[name], "data__max_input_length": 16, "trainer__max_epochs": 3}
+    options |= {"model__class_weights": "balanced"}  # Or so short a run finds no entity.
     run("fit", *task("tagging", models, data__test=sample_part("tagging", "val"), **options))
     tested = read_jsonl("run/test_predictions.jsonl")
     sides = ([record[side] for record in tested] for side in ("target", "prediction"))
@@ -83,7 +105,9 @@ def test_a_long_raw_text_gets_the_same_entities_everywhere(models, name):
     assert all(texts[0][each["start"] : each["end"]] == each["text"] for each in records[0]["entities"])
     assert TextModule.load_from_checkpoint("run/checkpoints/best.ckpt").predict_texts(texts) == records
     predictor = inference.model_fn("run/model")
-    assert inference.predict_fn(inference.input_fn(json.dumps(texts), None), predictor) == [r["entities"] for r in records]
+    assert inference.predict_fn(inference.input_fn(json.dumps(texts), None), predictor) == [
+        r["entities"] for r in records
+    ]
     with pytest.raises(inference.RequestError, match="at most 100,000"):
         inference.predict_fn(inference.input_fn(json.dumps("a " * 60_000), None), predictor)
 

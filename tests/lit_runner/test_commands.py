@@ -13,7 +13,6 @@ from lit_models import specialization_metric
 from lit_models.loading.backbone import Backbone
 from lit_runner.sampling import reservoir
 from tests.support import TASKS, checkpoint, refusal, run, sample_of, task, write_csv
-from tests.tiny import SAMPLES
 
 
 def test_inspect_shows_what_was_understood_and_loads_no_model(models, capsys, monkeypatch):
