@@ -69,11 +69,11 @@ class Tagger(EncoderModule):
 
     def _all_logits(self, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         """Those of the batch and of its overflow, on the host."""
-        for part in (batch, *batch.overflow):
-            yield part, self(part).cpu().float()
         if is_sharded(self.model):  # The devices gather weights together, so all run as often as the busiest.
             for _ in range(max(from_all_ranks(len(batch.overflow), self.trainer)) - len(batch.overflow)):
                 self(batch)
+        for part in (batch, *batch.overflow):
+            yield part, self(part).cpu().float()
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss, and the id of the likeliest tag of each word, text by text."""

@@ -19,7 +19,7 @@ def no_weights(monkeypatch):
     [
         ("--data.train=absent.csv", "absent.csv: no such file"),
         ("--data.train=absent/*.csv", "no data files"),
-        ("--data.train=sample:absent", "mlm, qna"),
+        ("--data.train=sample:absent", "multi-label, qna"),
         ("--data.train=empty.csv", "empty.csv is empty"),
         ("--data.train=header.csv", "header.csv is empty"),
         ("--data.train=null", "Give --data.train"),
@@ -45,7 +45,7 @@ def no_weights(monkeypatch):
         ("--checkpoint.keep=-2", "--checkpoint.keep"),
         ("--wandb.mode=maybe", "--wandb.mode"),
         ("--unknown=1", "no option --unknown"),
-        ("--config=absent.yaml", "bundled configs are: classification"),
+        ("--config=absent.yaml", "bundled configs are: bert-mlm, classification"),
         ("--config=broken.yaml", "broken.yaml"),
         ("--config=typo.yaml", "no option --model.learning_rate"),
         ("--ckpt_path=absent.ckpt", "no such checkpoint"),

@@ -66,7 +66,7 @@ def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name
     assert page.inner_text(".best").startswith(f"Best {best['metric']} {best['value']:.2f}"[:-1])
     assert page.inner_text(".best").split()[-2:] == ["step", str(best["step"])]
     own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
-    own |= {"multi-label": "Scores by label", "tagging": "Scores by entity"}
+    own |= {"multi-label": "Scores by label", "tagging": "Scores by entity", "bert-mlm": "eval_acc"}
     assert {"loss", "learning_rate", "examples_per_second", own.get(name, best["metric"])} <= set(pictures(page))
     scores = [float(text) for text in page.locator(".examples").first.locator("td.number").all_inner_texts()]
     assert scores == sorted(scores) != []

@@ -73,9 +73,12 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
     best = json.loads(Path("run/run.json").read_text())["best"]["step"]
     if name == "mlm":
         assert all("<extra_id_0>" in text for row in tables[9]["data"] for text in row[:2])
+    elif name == "bert-mlm":  # Each split has masks of its own.
+        assert all(text.count("[MASK]") == len(filled.split()) for text, _, filled in tables[9]["data"])
     else:
-        tested = read_jsonl("run/test_predictions.jsonl")
-        assert [row[::2] for row in tables[best]["data"]] == [[row["input"], str(row["prediction"])] for row in tested]
+        tested = [(row["input"], row["prediction"]) for row in read_jsonl("run/test_predictions.jsonl")]
+        shown = [[text, ", ".join(each) if isinstance(each, list) else str(each)] for text, each in tested]
+        assert [row[::2] for row in tables[best]["data"]] == shown
     if image := {"classification": "confusion_matrix", "mlm": "specialization_heat_map"}.get(name):
         assert [step for step, path in offline.media(image).items() if Image.open(path).width > 200] == steps
     if name == "classification":
