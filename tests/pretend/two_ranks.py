@@ -1,6 +1,7 @@
 """One of two ranks on pretend devices. It prints what each step waited for."""
 
 import json
+import os
 import sys
 
 import torch.distributed
@@ -56,4 +57,5 @@ if __name__ == "__main__":
     batch._PINNING_DEVICES = (device.NAME,)
     with device.running():
         main(sys.argv[1:])
-    print("WAITS", json.dumps(Waits.of_step))
+    print("WAITS", json.dumps(Waits.of_step), flush=True)
+    os._exit(0)  # A gloo thread that frees a pretend tensor while Python shuts down aborts the process.
