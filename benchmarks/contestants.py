@@ -116,7 +116,7 @@ def run_lit_text(workload: Workload, sample: Path, folder: Path, precision: str,
         settings |= {"trainer.limit_train_batches": workload.steps}  # Pretraining's text has a few chunks more.
         settings |= {"trainer.gradient_clip_val": _CLIP, "trainer.max_epochs": 1000}
         settings |= {"trainer.log_every_n_steps": workload.steps}
-    if workload.task in ("qna", "translation"):
+    if workload.task in ("qna", "translation", "summarization"):
         settings |= {"data.max_target_length": workload.max_length}
     if workload.task == "mlm":  # In every pass, which is more often than the config's 4 examples in 50 steps.
         settings |= {"model.specialization_examples": 1}

@@ -17,7 +17,7 @@ from datamodules import MaskedTextDataModule, SpanCorruptionDataModule
 
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
 DISTILBERT, MINILM = "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
-_TRANSLATION_PREFIX = "translate English to Romanian: "
+_PREFIXES = {"translation": "translate English to Romanian: ", "summarization": "summarize: "}
 
 
 # With so many batches, a sample has within about 2% of the slots per token that the Trainer has in an epoch.
@@ -27,6 +27,7 @@ ON_CPU = {
     "translation": Workload("translation", T5, 16, 6, grouped_steps=6),
     "pretraining": Workload("mlm", T5, 4, 4, max_length=512),
     "generation": Workload("translation", T5, 16, 6, grouped_steps=6, generates=True),
+    "summarization": Workload("summarization", T5, 8, 5, max_length=512),
     "multi-label": Workload("multi-label", MINILM, 32, 30, grouped_steps=30),
     "tagging": Workload("tagging", DISTILBERT, 16, 12, grouped_steps=12),
     "masked-lm": Workload("bert-mlm", DISTILBERT, 4, 4, max_length=512),
@@ -36,7 +37,7 @@ ON_CPU |= {
     f"host-{name}": Workload(name, model, 32, 60, narrow=True, compiles=True)
     for name, model in (("qna", T5), ("classification", BERT))
 }
-NEED_DATA_AND_HUB = ("multi-label", "tagging", "masked-lm", "modernbert")
+NEED_DATA_AND_HUB = ("summarization", "multi-label", "tagging", "masked-lm", "modernbert")
 ON_GPU = {
     "qna": Workload("qna", T5, 32, 80, grouped_steps=80, compiles=True),
     "classification": Workload("classification", BERT, 32, 200, grouped_steps=200, compiles=True),
@@ -66,6 +67,9 @@ def _rows(workload: Workload, data: Path | None) -> list[tuple[str, str]]:
     if task == "qna":
         questions = json.loads((data / "webquestions/trainmodel.json").read_text())
         return [(row["qText"], row["answers"][0]) for row in questions]
+    if task == "summarization":
+        papers = map(json.loads, (data / "scitldr/train.jsonl").read_text().strip().split("\n"))
+        return [(" ".join(paper["source"]), paper["target"][0]) for paper in papers]
     if task in encoder_data.TASKS:
         return encoder_data.read(task, data)
     sides = [
@@ -80,7 +84,7 @@ def _tokenized(rows: list[tuple[str, str]], workload: Workload, tokenizer: Any) 
             workload.task, rows, encoder_data.label_names(rows), tokenizer, workload.max_length
         )
     cut = {"truncation": True, "max_length": workload.max_length}
-    prefix = _TRANSLATION_PREFIX if workload.task == "translation" else ""
+    prefix = _PREFIXES.get(workload.task, "")
     return [dict(tokenizer(prefix + text, text_target=target, **cut)) for text, target in rows]
 
 

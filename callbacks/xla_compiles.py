@@ -37,7 +37,8 @@ def compile_bound(trainer: Trainer, module: TextModule) -> int:
     for_training = 1 + (trainer.accumulate_grad_batches > 1) + watches_heads
     for_validation = 1 + watches_heads
     if module.model.can_generate():
-        for_validation += 1 + len(buffer_widths(module.model.generation_config.max_new_tokens))
+        widths = buffer_widths(module.model.generation_config.max_new_tokens)
+        for_validation += 1 + (2 if module.architecture.steps_with_cache else len(widths))
     return (
         _GRAPHS_OF_ANY_RUN
         + _shapes(trainer.train_dataloader) * for_training

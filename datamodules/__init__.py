@@ -9,6 +9,7 @@ from datamodules.multi_label import MultiLabelDataModule
 from datamodules.qna import QnADataModule
 from datamodules.regression import RegressionDataModule
 from datamodules.span_corruption import SpanCorruptionDataModule
+from datamodules.summarization import SummarizationDataModule
 from datamodules.tagging import TaggingDataModule
 from datamodules.text_to_text import TextToTextDataModule
 from datamodules.translation import TranslationDataModule
@@ -22,6 +23,7 @@ __all__ = [
     "QnADataModule",
     "RegressionDataModule",
     "SpanCorruptionDataModule",
+    "SummarizationDataModule",
     "TaggingDataModule",
     "TextDataModule",
     "TextToTextDataModule",

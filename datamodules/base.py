@@ -22,11 +22,12 @@ from datamodules.contract import Model
 from datamodules.errors import ColumnError, DataError, RowError
 from datamodules.labels.base import Labels
 from datamodules.sources.cells import BadRowError
-from datamodules.sources.layouts import Layout
+from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
+from datamodules.template import Template
 from datamodules.tokens.building import Encoder, encoded_runs, own_code
 from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
 from datamodules.tokens.encoding import markup_ids
@@ -39,7 +40,7 @@ log = logging.getLogger(__name__)
 
 _REVIEWED_EXAMPLES = 20_000
 _PROBED_ROWS = 200
-_SETTLED_WITH_A_MODEL = ("tokenizer", "packing", "max_input_length", "max_target_length", "prefix")
+_SETTLED_WITH_A_MODEL = ("tokenizer", "packing", "max_input_length", "max_target_length", "prefix", "options")
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
@@ -99,6 +100,7 @@ class TextDataModule(LightningDataModule):
         trust_pickle: bool = False,
         tokenizer: Any = None,
         seed: int | None = None,
+        input_template: str | None = None,
     ) -> None:
         """Reads text when it is first needed, and serves it in packed batches.
 
@@ -134,6 +136,8 @@ class TextDataModule(LightningDataModule):
             tokenizer: The model's tokenizer. Taken from the model in the trainer when absent.
             seed: Decides the order of examples, dropout and noise. By default the seed given to
                 `seed_everything`, or 0.
+            input_template: Builds the input from columns: "question: {question} context: {context}".
+                The model keeps it, and is then asked with the same fields.
         """
         super().__init__()
         require_at_least(
@@ -145,9 +149,10 @@ class TextDataModule(LightningDataModule):
             raise DataError(f"--data.val_fraction must be at least 0 and below 1, not {val_fraction}.")
         self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
         self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
-        self.options = ReadOptions.checked(
-            encoding, delimiter, header=header, sheet=sheet, skip_bad_rows=skip_bad_rows, trust_pickle=trust_pickle
-        )
+        if input_template is not None and input_column is not None:
+            raise DataError("--data.input_template names the input's columns. Leave out --data.input_column.")
+        reading = {"header": header, "sheet": sheet, "skip_bad_rows": skip_bad_rows, "trust_pickle": trust_pickle}
+        self.options = ReadOptions.checked(encoding, delimiter, template=input_template, **reading)
         self.global_batch_size, self.eval_batch_size = global_batch_size, eval_batch_size
         self.packing, self.static_shapes, self.num_workers = packing, static_shapes, num_workers
         self.tokenizer = tokenizer
@@ -232,9 +237,13 @@ class TextDataModule(LightningDataModule):
         """The examples in the cached parts of `split`."""
         return RowExamples(stored[0]) if split == "predict" else self.labels.examples(stored[0])
 
+    @property
+    def _own_words(self) -> str:
+        return self.prefix + (Template(self.options.template).words if self.options.template else "")
+
     def marks(self) -> set[int]:
         """The special tokens that stay tokens where a text spells them. All others are then ordinary text."""
-        in_prefix = self.tokenizer(self.prefix, add_special_tokens=False)["input_ids"]
+        in_prefix = self.tokenizer(self._own_words, add_special_tokens=False)["input_ids"]
         return {self.tokenizer.unk_token_id, *in_prefix, *self._needs.extra_token_ids}
 
     def _special_as_text(self) -> list[int]:
@@ -245,7 +254,12 @@ class TextDataModule(LightningDataModule):
     def input_format(self) -> dict[str, Any]:
         """How texts become inputs, as plain values. The model keeps it, and its folder is served by it."""
         limits = {"max_input_length": self.max_input_length, "max_target_length": self.max_target_length}
-        return {"prefix": self.prefix, **limits, "special_as_text": self._special_as_text()}
+        return {"prefix": self.prefix, **limits, **self._reading()} | ({"seed": self.seed} if self.generates else {})
+
+    def _reading(self) -> dict[str, Any]:
+        """A model from before templates never gets their field, by which it is known."""
+        template = {"input_template": self.options.template} if self.options.record_layouts else {}
+        return {"special_as_text": self._special_as_text()} | template
 
     # From sources to splits.
 
@@ -267,14 +281,28 @@ class TextDataModule(LightningDataModule):
             self.max_target_length = min(self.max_target_length, needs.max_positions)
         if (before := needs.input_format.get("prefix", needs.base_format.get("prefix") or self.prefix)) != self.prefix:
             self._warn([f"The model was trained with the prefix {before!r}, and --data.prefix is now {self.prefix!r}."])
+        self._settle_template(self._needs.input_format, stage)
         model.take_input_format(self.input_format())
         self.labels.connect(model, stage)
+
+    def _settle_template(self, trained: dict[str, Any], stage: str) -> None:
+        """Read as the model's training did. In a `fit`, the training data's layout brings its template again."""
+        template, theirs = self.options.template, trained.get("input_template")
+        if theirs and stage != "fit" and self.input_column is None:
+            template = template or theirs
+        if theirs and stage != "fit" and template != theirs:
+            self._warn([f"The model was trained on inputs of the template {theirs!r}, and these are made otherwise."])
+        is_older = bool(trained) and "input_template" not in trained and not template
+        self.options = replace(self.options, template=template, record_layouts=not is_older)
+        if template and (size := len(self.tokenizer(self._own_words)["input_ids"])) >= self.max_input_length:
+            raise DataError(f"The words of --data.input_template take {size} tokens. Raise --data.max_input_length.")
 
     def prepare(self, model: Model, stage: str) -> None:
         """Connect and load, and have the model check what it has brought against the training examples."""
         self._forget_other_model(model)
         self.connect(model, stage)
         self.load(stage)
+        model.take_input_format(self.input_format())  # The data's layout may have brought a template.
         self._warn(model.review(self._sample() if stage == "fit" else None))
 
     def _forget_other_model(self, model: Model) -> None:
@@ -325,7 +353,9 @@ class TextDataModule(LightningDataModule):
         if split not in self._entries:
             self._entries[split] = [self._entry(split, shards) for shards in self.shard_groups(split)]
             if split == "train" and self._entries[split]:
-                self.column_names = self._entries[split][0].account.columns
+                account = self._entries[split][0].account
+                self.column_names = account.columns
+                self.options = replace(self.options, template=self.options.template or account.template)
         return self._entries[split]
 
     def _entry(self, split: str, shards: list[Shard]) -> Entry:
@@ -338,7 +368,8 @@ class TextDataModule(LightningDataModule):
             return encoded_runs(split, records, encode, held_out, self.num_workers or 0), reader.account
 
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
-        code = type(self).__qualname__, own_code([*type(self).__mro__, *type(self.labels).__mro__, *Layout.kinds()])
+        layouts = *Layout.kinds(), *RecordLayout.__subclasses__()
+        code = type(self).__qualname__, own_code([*type(self).__mro__, *type(self.labels).__mro__, *layouts])
         reading = [code, reader.roles, reader.blank_inputs, self.options, holding and self.val_fraction]
         try:
             return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)
@@ -457,7 +488,7 @@ class TextDataModule(LightningDataModule):
             "the length of an epoch": self.steps_per_epoch,
         }
         val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
-        reading = {"column_names": self.column_names, "special_as_text": self._special_as_text()}
+        reading = {"column_names": self.column_names} | self._reading()
         return {"plan": plan, "val": val, "begun": self.trainer is None or self.trainer.global_step > 0} | reading
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -466,8 +497,11 @@ class TextDataModule(LightningDataModule):
         if self.trainer is None or not (stage := self.trainer.state.fn):
             return
         # Lightning reads a checkpoint after `setup`, and its model may have had other tokens.
-        if (as_text := state_dict.get("special_as_text", [])) != self._special_as_text():
-            cast(Model, self.trainer.lightning_module).take_input_format({"special_as_text": as_text})
+        theirs: dict[str, Any] = {"special_as_text": []} | {
+            k: v for k, v in state_dict.items() if k in ("special_as_text", "input_template")
+        }
+        if theirs != self._reading():
+            cast(Model, self.trainer.lightning_module).take_input_format(theirs)
             self.unload()
             self.setup(stage)
         if stage == "fit" and state_dict.get("begun", True):  # The tuner changes the plan, and goes back to step 0.

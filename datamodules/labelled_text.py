@@ -36,6 +36,8 @@ class LabelledTextDataModule(TextDataModule):
             **kwargs: The options of `TextDataModule`.
         """
         super().__init__(**kwargs)
+        if pair_column is not None and self.options.template:
+            raise DataError("--data.input_template builds one text. Put both in it, and leave out --data.pair_column.")
         self.target_column = target_column
         self.pair_column = pair_column
 

@@ -1,5 +1,8 @@
-"""Data for closed-book question answering."""
+"""Data for question answering, closed-book or on a passage."""
 
+from dataclasses import replace
+
+from datamodules.sources.roles import Role
 from datamodules.text_to_text import TextToTextDataModule
 
 
@@ -8,3 +11,8 @@ class QnADataModule(TextToTextDataModule):
 
     input_names = ("question", "questions", "qtext", "question_text", "query")
     target_names = ("answer", "answers", "answers.text", "answer.value", "answer_text")
+
+    def roles(self, split: str) -> list[Role]:
+        """SQuAD's titles are not meant to be read."""
+        question, answer = super().roles(split)
+        return [replace(question, foreign=("title",)), replace(answer, unanswerable=True)]

@@ -35,6 +35,8 @@ class TaggingDataModule(LabelledTextDataModule):
         super().__init__(**kwargs)
         if self.pair_column is not None:
             raise DataError("Tagging takes single texts. Leave out --data.pair_column.")
+        if self.options.template:
+            raise DataError("Tags and offsets belong to one column's text. Leave out --data.input_template.")
         self.labels = TagLabels(self)
 
     def roles(self, split: str) -> list[Role]:

@@ -6,7 +6,7 @@ from datamodules.base import TextDataModule, require_at_least
 from datamodules.labels.text import TextLabels
 from datamodules.sources.roles import Role
 
-_MORE_INPUT = (("instruction", "input", "context", "passage"), "To train on both, join them in one column.")
+_MORE_INPUT = (("instruction", "input", "context", "passage"), "To train on both, give --data.input_template.")
 _MORE_TARGETS = (("aliases", "answers", "references"), "To score against all, make the target a list.")
 
 

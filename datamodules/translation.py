@@ -48,7 +48,7 @@ class TranslationDataModule(TextToTextDataModule):
         self.source = Language("--data.source_lang", source_lang)
         self.target = Language("--data.target_lang", target_lang)
         self.targets = Sources({"train": train_target, "val": val_target, "test": test_target}, self.cache_dir)
-        self._prefix_is_given = kwargs.get("prefix") is not None
+        self._prefix_is_given = kwargs.get("prefix") is not None or self.options.template is not None
         self._translations: dict[tuple[str, str], Shard | None] = {}
 
     def _set_languages(self, tokenizer: Any) -> None:

@@ -9,6 +9,7 @@ from lit_models.metrics.specialization import specialization_metric
 from lit_models.multi_label_classifier import MultiLabelClassifier
 from lit_models.regressor import Regressor
 from lit_models.seq2seq import Seq2SeqModule
+from lit_models.summarizer import Summarizer
 from lit_models.t5_mlm import T5MLM
 from lit_models.t5_qna import T5QnA
 from lit_models.tagger import Tagger
@@ -25,6 +26,7 @@ __all__ = [
     "MultiLabelClassifier",
     "Regressor",
     "Seq2SeqModule",
+    "Summarizer",
     "T5QnA",
     "Tagger",
     "Task",

@@ -12,6 +12,7 @@ from lightning import Trainer
 
 from datamodules.batch import IGNORE, Batch, Example
 from datamodules.batching.pack import pack, weight_of
+from datamodules.template import Template
 from datamodules.tokens.encoding import TextEncoder
 from lit_models.errors import ModelError
 from lit_models.task import Prediction, Task, records
@@ -139,8 +140,17 @@ def _sides(text: Any, place: int, pairs: bool) -> tuple[str, str | None]:
     raise ModelError(f"Input {place} is {text!r:.60}, and this model takes {'pairs of texts' if pairs else 'texts'}.")
 
 
+def _filled(template: Template, fields: Any, place: int) -> str:
+    try:
+        return template.fill_given(fields)
+    except ValueError as error:
+        raise ModelError(f"Input {place} {error}.") from None
+
+
 def _all_sides(module: Module, texts: list[Any]) -> list[tuple[str, str | None]]:
     settings = module.serving_settings()
+    if template := settings.get("input_template"):
+        return [(_filled(Template(template), fields, place), None) for place, fields in enumerate(texts)]
     # An encoder from elsewhere does not say what it was trained on.
     pairs = settings.get("pairs", not module.model.can_generate() and isinstance(texts[0], tuple | list | Mapping))
     return [_sides(text, place, pairs) for place, text in enumerate(texts)]
@@ -163,7 +173,7 @@ def encoded(module: Module, sides: list[tuple[str, str | None]]) -> list[Example
 def predict_texts(module: Module, texts: Iterable[Any], batch_size: int) -> list[Prediction]:
     """A record for each text, in order. Each layer is left in the mode that it was in."""
     if hasattr(texts, "columns") or isinstance(texts, Mapping):
-        raise ModelError("predict_texts takes texts, and no table. Give it one column.")
+        raise ModelError("predict_texts takes texts, and no table. Give it one column, or a list of rows.")
     if batch_size < 1:
         raise ModelError(f"batch_size must be at least 1, not {batch_size}.")
     given = [texts] if isinstance(texts, str) else list(texts)

@@ -17,14 +17,15 @@ from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers import Handler
+from lit_models.handlers.sampling import seeded
 from lit_models.handlers.text import TextHandler
 from lit_models.inputs import as_array
-from lit_models.loading import transformers_internals
+from lit_models.loading import generation_options, transformers_internals
 from lit_models.loading.checkpoints import KEY
 from lit_models.loading.generation import FORBIDS, review_settings
 from lit_models.metrics.specialization import HeadSummary, SpecializationMeter, head_distances
 from lit_models.speed.fixed_generation import generate_in_fixed_shapes
-from lit_models.speed.greedy import shrinking_greedy
+from lit_models.speed.greedy import can_shrink, shrinking_greedy
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
 from lit_models.task import Prediction, Task
 from lit_models.training.sharding import is_sharded
@@ -42,7 +43,7 @@ class Seq2SeqModule(TextModule):
     auto_class = AutoModelForSeq2SeqLM
     architecture_class = EncoderDecoder
     spec = Task()
-    free_options: ClassVar[tuple[str, ...]] = ("max_new_tokens", "num_beams")
+    free_options: ClassVar[tuple[str, ...]] = ("max_new_tokens", "num_beams", "generation")
     entry_points = ("training_loss", "assess", "generate", "measure_heads")
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -50,13 +51,22 @@ class Seq2SeqModule(TextModule):
         if vars(cls).keys() & {"task", "spec"} == {"task"}:  # Without a spec, the name decides the responses.
             cls.spec = replace(cls.spec, handler=Handler.named_by({"task": cls.task}))
 
-    def __init__(self, pretrained: str, max_new_tokens: int | None = None, num_beams: int = 1, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        pretrained: str,
+        max_new_tokens: int | None = None,
+        num_beams: int = 1,
+        generation: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
         """Trains an encoder-decoder to write a text for each text.
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
             max_new_tokens: The most tokens to generate. By default --data.max_target_length.
             num_beams: 1 is greedy decoding.
+            generation: Any fields of transformers' GenerationConfig, such as {no_repeat_ngram_size: 3}.
+                They go before the two options above. Sampling is seeded by the run's seed and the input.
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)
@@ -64,9 +74,12 @@ class Seq2SeqModule(TextModule):
             raise ModelError("--model.num_beams and --model.max_new_tokens must be at least 1.")
         self.max_new_tokens = max_new_tokens
         self.num_beams = num_beams
+        self.generation = generation
+        generation_options.require_known(generation or {})
         self.head_summary: HeadSummary | None = None
         self._reviewed: tuple[list[str], list[str]] | None = None
         self._reviewed_examples = False
+        self._generation_set: list[str] = []
         self._encodings: dict[Tensor, Any] | None = None
 
     @property
@@ -86,33 +99,48 @@ class Seq2SeqModule(TextModule):
             return []
         if self._reviewed is None or (examples is not None and not self._reviewed_examples):
             inherited, pad_id = self.backbone.generation_config, self.tokenizer.pad_token_id
-            self._reviewed = review_settings(inherited, examples, self.num_beams, pad_id)
+            given = self.generation or {}
+            self._reviewed = review_settings(inherited, examples, given.get("num_beams", self.num_beams), pad_id, given)
             self._reviewed_examples = examples is not None
         return self._reviewed[1]
+
+    def build_model(self) -> Any:
+        if self.generation:
+            generation_options.try_out(self.generation, self.num_beams, self.tokenizer)
+        return super().build_model()
+
+    def start_decoder(self, settings: Any) -> None:
+        """Put the decoder's first tokens into the generation settings. Training reads them there too."""
+        starts = settings.decoder_start_token_id, self.architecture.start_id, self.tokenizer.eos_token_id
+        settings.decoder_start_token_id = next((each for each in starts if each is not None), None)
 
     def configure_model(self) -> None:
         """Put the generation settings into the model, so that a plain `generate()` on its folder has them."""
         super().configure_model()
-        settings = self.model.generation_config
-        for name in self._reviewed[0] if self._reviewed else ():
+        settings, given = self.model.generation_config, self.generation or {}
+        generation_options.require_known(given)
+        stale = [name for name in self._generation_set if not name.endswith("_token_id")]  # Those were trained with.
+        for name in (*(self._reviewed[0] if self._reviewed else ()), *stale):
             setattr(settings, name, None)
         trained = self.input_format or self.backbone.input_format
-        limit = self.max_new_tokens or trained.get("max_target_length") or _DEFAULT_NEW_TOKENS
-        settings.max_new_tokens, settings.max_length = min(limit, self.max_positions - 1), None
+        settings.max_new_tokens = self.max_new_tokens or trained.get("max_target_length") or _DEFAULT_NEW_TOKENS
         transformers_internals.make_explicit(settings)
         settings.num_beams, settings.do_sample = self.num_beams, False
-        if self.num_beams == 1:
-            settings.early_stopping = settings.length_penalty = None  # Saving refuses them without beams.
-        if settings.decoder_start_token_id is None:
-            settings.decoder_start_token_id = getattr(self.config, "decoder_start_token_id", None)
-        if settings.decoder_start_token_id is None:
-            settings.decoder_start_token_id = self.tokenizer.eos_token_id
+        self.start_decoder(settings)
+        generation_options.apply(settings, given, self.max_positions - 1)
+        self._generation_set = list(given)
+
+    def adopt(self, checkpoint: dict[str, Any]) -> None:
+        """What its run set by `generation` gives way to this module's."""
+        super().adopt(checkpoint)
+        self._generation_set = list(checkpoint["hyper_parameters"].get("generation") or ())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """What its run dropped of the pretrained model's generation settings stays dropped."""
         super().on_load_checkpoint(checkpoint)
         saved = json.loads(checkpoint[KEY]["backbone"]["generation_config"])
-        vars(self.model.generation_config).update({name: saved.get(name) for name in FORBIDS})
+        given = {*(self.generation or ()), *(checkpoint["hyper_parameters"].get("generation") or ())}
+        vars(self.model.generation_config).update({name: saved.get(name) for name in FORBIDS.keys() - given})
 
     def _encode(self, batch: Batch) -> Any:
         if self._encodings is None:
@@ -168,18 +196,28 @@ class Seq2SeqModule(TextModule):
     def generate(self, batch: Batch) -> Tensor:
         """Token ids for each example. The encoder still runs packed."""
         batch = self.as_batch(batch)
-        encoded, sharded = self._encode(batch).last_hidden_state, is_sharded(self.model)
-        if batch.static and not sharded:
-            hidden, mask = batch.inputs.to(torch.device("cpu")).unpack(encoded.cpu())
-            return generate_in_fixed_shapes(self.model, hidden, mask, additive_mask=self.supports_packing)
-        hidden, mask = batch.inputs.unpack(encoded)
-        # Sharded devices gather weights together, so all go on until the last has finished.
-        search: dict[str, Any] = {"synced_gpus": sharded}
-        if self.num_beams == 1 and not sharded and self.architecture.plain_head:
-            search = {"custom_generate": shrinking_greedy, "additive_mask": self.supports_packing}
-        return self.model.generate(
-            encoder_outputs=BaseModelOutput(last_hidden_state=hidden), attention_mask=mask, **search
-        )
+        settings, sharded = self.model.generation_config, is_sharded(self.model)
+        encoded, rows, on_host = self._encode(batch).last_hidden_state, batch.inputs, batch.static and not sharded
+        if on_host:
+            encoded, rows = encoded.cpu(), rows.to(torch.device("cpu"))
+        (hidden, mask), (ids, _) = rows.unpack(encoded), rows.unpack(rows.ids, self.tokenizer.pad_token_id or 0)
+        # Some settings, such as encoder_no_repeat_ngram_size, read the input's tokens.
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": mask,
+            "encoder_outputs": BaseModelOutput(last_hidden_state=hidden),
+        }
+        inputs |= {"tokenizer": self.tokenizer} if settings.stop_strings else {}
+        with seeded(settings, (self.input_format or self.backbone.input_format).get("seed", 0), ids, mask):
+            if on_host:
+                return generate_in_fixed_shapes(self.architecture, self.model, **inputs)
+            if can_shrink(settings) and not sharded and self.architecture.plain_head:
+                del inputs["input_ids"]
+                return self.model.generate(
+                    **inputs, custom_generate=shrinking_greedy, additive_mask=self.supports_packing
+                )
+            # Sharded devices gather weights together, so all go on until the last has finished.
+            return self.model.generate(**inputs, synced_gpus=sharded)
 
     def serving_settings(self) -> dict[str, Any]:
         """Also the tokenizer's own special tokens, which are left out of a text."""

@@ -1,4 +1,4 @@
-"""Closed-book question answering."""
+"""Question answering, closed-book or on a passage."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ from lit_models.task import Prediction, Task
 
 
 class T5QnA(Seq2SeqModule):
-    """A T5 that answers from its weights alone. A generated answer is scored against every right one."""
+    """A T5 that answers from its weights, or from its input. A generated answer is scored against every right one."""
 
     spec = Task(
         "qna",
-        "Closed-book question answering",
+        "Question answering",
         scores={"exact_match": "max", "f1": "max", "strict_match": "max"},
         label_kinds=("text",),
         handler=AnswerHandler,

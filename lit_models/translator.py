@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Translator(Seq2SeqModule):
-    """Any encoder-decoder, scored with sacreBLEU. mBART and the T5 family run packed."""
+    """Any encoder-decoder, scored with sacreBLEU."""
 
     spec = Task("translation", "Translation", {"bleu": "max", "chrf": "max"}, ("text",), TranslationHandler)
 
@@ -43,10 +43,10 @@ class Translator(Seq2SeqModule):
         self._choose_scores()
         return super().build_model()
 
-    def configure_model(self) -> None:
-        """Start the decoder for the target language. Training reads the same setting as `generate()`."""
-        super().configure_model()
-        tokenizer, settings = self.tokenizer, self.model.generation_config
+    def start_decoder(self, settings: Any) -> None:
+        """For the target language."""
+        super().start_decoder(settings)
+        tokenizer = self.tokenizer
         if not (code := getattr(tokenizer, "tgt_lang", None)):
             return
         language = (

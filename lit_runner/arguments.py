@@ -1,6 +1,7 @@
 """The command line before it is parsed: finding configs, and reporting mistakes in one line."""
 
 import difflib
+import json
 import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -16,6 +17,8 @@ from datamodules.sources.remote import is_url, without_secrets
 from lit_runner.bundled import task_names
 from lit_runner.errors import UsageError
 from lit_runner.runs.folder import CONFIG, is_run_config
+
+_TEXT_OPTION = re.compile(r"--data\.(?:init_args\.)?(prefix|input_template)")
 
 
 @dataclass
@@ -68,6 +71,20 @@ def _require_yaml(path: Path, given: str) -> None:
         raise UsageError(f"{without_secrets(given)} is no config: it holds no settings.")
 
 
+def _as_text(flags: list[str]) -> Iterator[str]:
+    """The parser would read a flag such as `ask: {question}` as YAML. Inside a config it leaves a text alone."""
+    remaining = iter(flags)
+    for flag in remaining:
+        option, equals, value = flag.partition("=")
+        name = _TEXT_OPTION.fullmatch(option)
+        if not name or (given := value if equals else next(remaining, None)) is None:
+            yield flag
+        elif re.search(r"[{\[:]", given) and given[0] not in "'\"":
+            yield f"--data={json.dumps({'init_args': {name[1]: given}}, ensure_ascii=False)}"
+        else:
+            yield f"{option}={given}"
+
+
 @contextmanager
 def resolved(args: list[str]) -> Iterator[Arguments]:
     """Find each `--config`: a file, a run folder, a URL or a bundled name."""
@@ -95,7 +112,7 @@ def resolved(args: list[str]) -> Iterator[Arguments]:
         for index, (flag, following) in enumerate(zip(flags, [*flags[1:], "--"], strict=False)):
             if flag == "--tensorboard" and following.startswith("--"):
                 flags[index] = "--tensorboard=true"
-        result.args = configs + flags
+        result.args = [*configs, *_as_text(flags)]
         yield result
 
 

@@ -30,6 +30,7 @@ TASKS = {
     "multi-label": "bert",
     "tagging": "bert",
     "bert-mlm": "bert",
+    "summarization": "t5",
 }
 """Each task's config, with the tiny model that it is tested on."""
 assert set(TASKS) == {path.stem for path in (ROOT / "configs").glob("*.yaml")}

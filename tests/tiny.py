@@ -108,7 +108,30 @@ class Models:
         ids = {"pad_token_id": 500, "decoder_start_token_id": 500, "eos_token_id": 2, "forced_eos_token_id": 2}
         return hf.MarianMTModel(hf.MarianConfig(**BART, **ids, vocab_size=501)), tokenizer
 
+    def _t5gemma(self):
+        tokenizer = _byte_pairs(hf.RobertaTokenizer)
+        stack = {f"{each}_token_id": getattr(tokenizer, f"{each}_token_id") for each in ("pad", "bos", "eos")}
+        stack |= BERT | {
+            "vocab_size": len(tokenizer),
+            "num_key_value_heads": 2,
+            "head_dim": 8,
+            "query_pre_attn_scalar": 8,
+        }
+        # Texts are longer than the window, and the cap bends the logits.
+        stack |= {"sliding_window": 3, "final_logit_softcapping": 2.0, "max_position_embeddings": 200}
+        config = hf.T5GemmaConfig(encoder=dict(stack), decoder=dict(stack), vocab_size=len(tokenizer))
+        return hf.T5GemmaForConditionalGeneration(config), tokenizer
+
     def _build(self, name):
+        if name == "t5gemma":
+            return self._t5gemma()
+        if name in ("bart-seq2seq", "pegasus"):
+            tokenizer = _byte_pairs(hf.RobertaTokenizer)
+            ids = {f"{each}_token_id": getattr(tokenizer, f"{each}_token_id") for each in ("pad", "bos", "eos")}
+            ids |= dict.fromkeys(("decoder_start_token_id", "forced_eos_token_id"), tokenizer.eos_token_id)
+            sizes = BART | {"vocab_size": len(tokenizer), "max_position_embeddings": 100}
+            config = hf.AutoConfig.for_model(name.removesuffix("-seq2seq"), **sizes, **ids)
+            return hf.AutoModelForSeq2SeqLM.from_config(config), tokenizer
         if name in ("t5", "flan", "mt5", "umt5", "byt5"):
             return self._t5(name)
         if name in ("mbart25", "mbart50", "nllb"):

@@ -10,6 +10,9 @@ from datamodules.batch import Example
 class Examples:
     """A split with random access."""
 
+    has_one_size = False
+    """Whether `sizes` is the same for all examples and epochs."""
+
     def __len__(self) -> int:
         raise NotImplementedError
 

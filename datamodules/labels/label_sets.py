@@ -12,10 +12,10 @@ from datamodules.batching.examples import Examples
 from datamodules.errors import DataError
 from datamodules.labels.base import Splits
 from datamodules.labels.named import NamedLabels
-from datamodules.sources.cells import BadRowError
+from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.flags import flag
 from datamodules.sources.lists import as_list
-from datamodules.sources.reader import ReadReport, Record, cell_text
+from datamodules.sources.reader import ReadReport, Record
 from datamodules.tokens.cache import Stored
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split

@@ -4,12 +4,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Any
 
-from datamodules.sources.cells import BadRowError
-from datamodules.sources.reader import cell_text
+from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.spans import ENDS, LABELS, STARTS
 
 
-def _span(item: Any, text: str) -> tuple[int, int, str]:
+def span_of(item: Any, text: str) -> tuple[int, int, str]:
     """From `[start, end, label]` or an object with such fields."""
     fields = item
     if isinstance(item, dict):
@@ -34,7 +33,7 @@ def tags_of(items: list[Any], text: str, words: Sequence[tuple[int, int]]) -> tu
     """BIO tags, and the number of spans that had to be widened to whole words."""
     starts, ends = [start for start, _ in words], [end for _, end in words]
     tags, widened = ["O"] * len(words), 0
-    for start, end, label in sorted({_span(item, text) for item in items}):
+    for start, end, label in sorted({span_of(item, text) for item in items}):
         first, stop = bisect_right(ends, start), bisect_left(starts, end)
         if first >= stop:
             raise BadRowError(f"the span from {start} to {end} holds only spaces")

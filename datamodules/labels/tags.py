@@ -8,9 +8,9 @@ from datamodules.batch import Example
 from datamodules.errors import DataError
 from datamodules.labels.named import NamedLabels
 from datamodules.labels.spans import tags_of
-from datamodules.sources.cells import BadRowError
+from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.lists import as_list
-from datamodules.sources.reader import Record, cell_text
+from datamodules.sources.reader import Record
 from datamodules.sources.roles import listed
 from datamodules.tokens.cache import Summary
 from datamodules.tokens.split import Split, percentiles

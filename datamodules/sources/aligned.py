@@ -55,7 +55,9 @@ def aligned_records(source: Shard, target: Shard | None, reader: Reader) -> Iter
         if max(len(text), len(translation)) > MAX_CELL:
             raise DataError(f"{place}: over {MAX_CELL // 2**20} million characters, the limit for one text.")
         if keeps_blank or (text.strip() and translation.strip()):
-            yield Record(place, text, None, (translation,) if translation.strip() else ())
+            yield Record(
+                place, reader.filled(place, {"input": text}), None, (translation,) if translation.strip() else ()
+            )
         elif text.strip() or translation.strip():
             reader.bad_row(
                 f"{files[bool(text.strip())].name}, line {number}", "it is empty, and its counterpart is not"

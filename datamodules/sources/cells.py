@@ -1,5 +1,7 @@
 """Where a task's cells are in the rows of one file."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,12 +10,46 @@ from datamodules.errors import DataError
 from datamodules.sources.columns import Columns
 from datamodules.sources.flags import flag_columns
 from datamodules.sources.header import find_header
-from datamodules.sources.roles import Role, listed, normal_name
-from datamodules.sources.table import ReadOptions, Row, Table
+from datamodules.sources.roles import TEMPLATE_OPTION, Role, listed, normal_name
+from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Table
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class BadRowError(Exception):
     """A row cannot be used. The reader adds the place, and stops or skips."""
+
+
+def cell_text(value: Any) -> str:
+    """A cell that has to be one value."""
+    if isinstance(value, str):
+        if len(value) > MAX_CELL:
+            raise BadRowError(f"a cell of over {MAX_CELL // 2**20} million characters, the limit")
+        if not value.isascii() and _SURROGATE.search(value):
+            raise BadRowError("half of a UTF-16 surrogate pair, which is no character")
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | dict | bytes):
+        raise BadRowError(f"a cell holds {type(value).__name__} data where text is needed")
+    return str(value)
+
+
+def running_text(value: Any, any_list: bool = False) -> str:
+    """A cell that is one value, or a list of sentences. One of words or token ids is likely another task's."""
+    if not isinstance(value, list):
+        return cell_text(value)
+    parts = list(map(cell_text, value))
+    if (
+        not any_list
+        and len(parts) > 1
+        and all(len(each.split()) < 2 for each in parts)
+        and any(map(str.isascii, parts))
+    ):
+        raise BadRowError("a cell holds a list of words or numbers where text is needed")
+    return cell_text(" ".join(parts))
 
 
 def _glimpse(value: Any) -> str:
@@ -90,7 +126,8 @@ def _chosen(file: str, names: list[str] | None, sample: list[list[str]], width: 
     flags = flag_columns(columns, list(roles))
     columns.choose(roles := roles[:-1] if flags else roles)
     chosen = {role.name: columns.chosen[role.name] for role in roles if role.name in columns.chosen}
-    description = ", ".join(f"{role} is {columns.label(at)}" for role, at in chosen.items())
+    fields = {role.name for role in roles if role.flag == TEMPLATE_OPTION}
+    description = ", ".join(f"{role} is {columns.label(at)}" for role, at in chosen.items() if role not in fields)
     named = {role: names[at] for role, at in chosen.items()} if names else {}
     description += f", with a column for each of {len(flags):,} labels: {listed(list(flags))}" * bool(flags)
     return CellMap(chosen, width, description, named, warnings=columns.warnings, flags=flags)

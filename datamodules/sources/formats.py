@@ -3,19 +3,23 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 from datamodules.errors import DataError
 from datamodules.sources import arrow_rows
+from datamodules.sources.cells import BadRowError, is_empty
 from datamodules.sources.delimited import DELIMITERS, Dialect, find_dialect, split_rows
 from datamodules.sources.excel_rows import excel_table
 from datamodules.sources.header import is_usual_header
-from datamodules.sources.layouts import Layout
+from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.memory import rows_table
 from datamodules.sources.roles import Role
 from datamodules.sources.table import ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile, open_bytes
 
+_MOST_FAULTS = 200
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old Excel or a password-protected workbook. Save it as plain .xlsx or CSV",
@@ -104,8 +108,41 @@ def _one_column_will_do(roles: Sequence[Role]) -> bool:
     return sum(not role.optional for role in roles) == 1
 
 
+def _writes_text(roles: Sequence[Role]) -> bool:
+    return roles[-1].name == "target" and roles[-1].holds == "text" and not roles[-1].classes
+
+
+def _laid_out(rows: Iterator[Row], layout: RecordLayout) -> Iterator[Row]:
+    for row in rows:
+        try:
+            is_record = isinstance(row.cells, dict) and not row.fault and not is_empty(row)
+            yield from [Row(row.line, each) for each in layout.records(row.cells)] if is_record else [row]  # type: ignore[arg-type]
+        except BadRowError as fault:
+            yield Row(row.line, [], str(fault))
+
+
+def _with_record_layout(table: Table, roles: Sequence[Role]) -> Table:
+    head = list(islice(table.rows, 1))
+    while head and head[-1].fault and len(head) < _MOST_FAULTS and (row := next(table.rows, None)):
+        head.append(row)
+    table.rows = chain(head, table.rows)
+    for kind in RecordLayout.__subclasses__() if head and isinstance(head[-1].cells, dict) else ():
+        if name := (layout := kind(head[-1].cells, roles)).recognised():  # type: ignore[arg-type]
+            return replace(
+                table, rows=_laid_out(table.rows, layout), form=f"{table.form}, {name}", columns=kind.columns
+            )
+    return table
+
+
 def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tuple[Table, TextFile | None]:
     """Open a shard. Text formats also give their `TextFile`."""
+    table, file = _open(shard, options, roles)
+    if not _writes_text(roles):
+        return replace(table, template=None), file
+    return _with_record_layout(table, roles) if options.record_layouts else table, file
+
+
+def _open(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tuple[Table, TextFile | None]:
     if shard.rows is not None:
         return rows_table(shard.rows, "in memory", _one_column_will_do(roles)), None
     if shard.path is None:
@@ -118,7 +155,7 @@ def open_table(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tup
     is_table = options.delimiter is not None and "json" not in shard.suffix
     for kind in Layout.kinds() if head.strip() and not is_table else ():
         if form := (layout := kind(file, head, shard.suffix, roles)).recognised():
-            return Table(layout.rows(), form, placed=layout.placed()), file
+            return Table(layout.rows(), form, placed=layout.placed(), template=layout.template), file
     named_table = shard.suffix in _TABLE_SUFFIXES or bool(options.header)
     if options.delimiter is None:
         dialect = _table_dialect(file, head, roles, named_table)

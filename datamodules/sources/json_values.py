@@ -58,14 +58,22 @@ def line_values(file: TextFile) -> Iterator[Row]:
                 yield Row(number, [], _TOO_DEEP)
 
 
-def values(file: TextFile, in_array: bool) -> Iterator[Row]:
-    """The members of one array, or else values that follow each other, as the `cells` of rows."""
-    chunks, text, at, line, read = file.chunks(), "", 0, 1, 0
+def values(file: TextFile, in_array: bool, skip: int = 0) -> Iterator[Row]:
+    """The members of one array, or else values that follow each other, as the `cells` of rows.
+
+    With `skip`, the array begins after so many characters, and what follows it is not read.
+    """
+    chunks, text = file.chunks(), ""
+    while len(text) < skip:
+        text += next(chunks)
+    at, line, read = skip, 1 + text.count("\n", 0, skip), 0
     expected, previous = "[" if in_array else "", ""  # The marks that may come next. With none, a value does.
     while True:
         start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
         line, at, end, fault = line + text.count("\n", at, start), start, len(text), ""
         mark = text[at : at + 1]
+        if skip and expected == _END:
+            return
         if mark and (mark in expected or mark + previous == "]["):
             at, expected, previous = at + 1, _END if mark == "]" else "", mark
             continue

@@ -1,25 +1,23 @@
 """The one reader: shards in, records of text out, with a report of what was understood."""
 
-import math
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from datamodules.errors import DataError, RowError
-from datamodules.sources.cells import BadRowError, CellMap, find_cells, is_empty
+from datamodules.sources.cells import BadRowError, CellMap, cell_text, find_cells, is_empty, running_text
 from datamodules.sources.class_folders import class_files, class_of
 from datamodules.sources.formats import open_table
 from datamodules.sources.lists import as_list
-from datamodules.sources.roles import Role
+from datamodules.sources.roles import Role, with_fields
 from datamodules.sources.spans import with_spans_whole
 from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile
+from datamodules.template import Template
 
 _SAMPLE_ROWS = 200
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Record(NamedTuple):
@@ -51,6 +49,8 @@ class ReadReport:
         skipped: Bad rows that were left out.
         first_skipped: The first few of them, each with its fault.
         blank: Rows with no input, where those are allowed.
+        template: The one that a layout has brought.
+        empty_fields: For each field of a template, the rows that have nothing in it.
     """
 
     files: list[str] = field(default_factory=list)
@@ -60,23 +60,8 @@ class ReadReport:
     skipped: int = 0
     first_skipped: list[str] = field(default_factory=list)
     blank: int = 0
-
-
-def cell_text(value: Any) -> str:
-    """A cell that has to be one value."""
-    if isinstance(value, str):
-        if len(value) > MAX_CELL:
-            raise BadRowError(f"a cell of over {MAX_CELL // 2**20} million characters, the limit")
-        if not value.isascii() and _SURROGATE.search(value):
-            raise BadRowError("half of a UTF-16 surrogate pair, which is no character")
-        return value
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, list | dict | bytes):
-        raise BadRowError(f"a cell holds {type(value).__name__} data where text is needed")
-    return str(value)
+    template: str | None = None
+    empty_fields: dict[str, int] = field(default_factory=dict)
 
 
 def _joined(cells: list[Any]) -> tuple[str, list[tuple[int, int]]]:
@@ -101,6 +86,25 @@ class Reader:
         self.account = ReadReport()
         self._last_with_header: CellMap | None = None
         self._holds = self.roles[-1].holds
+        self._template: Template | None = None
+        if options.template:
+            self._use(options.template)
+
+    def _use(self, template: str) -> None:
+        self._template = Template(template)
+        self.roles = with_fields(self.roles, self._template.fields)
+
+    def filled(self, place: str, cells: dict[str, Any]) -> str:
+        """The input, from the cells of a row by their role."""
+        if self._template is None:
+            return running_text(cells["input"])
+        fields, empty = dict(zip(self._template.fields, self.roles, strict=False)), self.account.empty_fields
+        if any(role.name not in cells for role in fields.values()):
+            raise DataError(f"{place} has one text, and --data.input_template needs {', '.join(fields)}.")
+        texts = {name: running_text(cells[role.name], any_list=True) for name, role in fields.items()}
+        if text := self._template.fill(texts):
+            empty.update({name: empty.get(name, 0) + 1 for name, each in texts.items() if not each.strip()})
+        return text
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         if files := class_files(shards, self.options, self.roles):
@@ -161,6 +165,9 @@ class Reader:
             raise DataError(
                 f"{shard.name}, {table.unit} {broken.line}: {broken.fault}. No row of the file can be read."
             )
+        if table.template and self.roles[0].given is None and self.roles[0].learned is None:
+            self.account.template = table.template
+            self._use(table.template)
         cell_map, body = self._cell_map(shard.name, table, head)
         for row in chain(body, rest):
             # An empty line between rows of several cells is no row. An empty record is one.
@@ -178,13 +185,16 @@ class Reader:
             if record is not None:
                 yield record
         encoding = f", {file.encoding}" if file else ""
-        self.account.files.append(f"{shard.name} ({table.form}{encoding}): {cell_map.description}")
+        built = f"input is {self._template.text!r}, " if self._template else ""
+        choice = (built + cell_map.description).replace(", ;", ";").removesuffix(", ")
+        self.account.files.append(f"{shard.name} ({table.form}{encoding}): {choice}")
         if file:
             self.note_encoding(file)
 
     def _cell_map(self, name: str, table: Table, head: list[Row]) -> tuple[CellMap, list[Row]]:
         """Work out where the cells are. Later shards and splits follow the names of the first."""
-        cell_map, body = find_cells(name, table, head, self.roles, self.options, self._last_with_header)
+        roles = [replace(r, given=table.columns.get(r.name)) if r.given is None else r for r in self.roles]
+        cell_map, body = find_cells(name, table, head, roles, self.options, self._last_with_header)
         self.account.warnings += cell_map.warnings
         if cell_map.header:
             self._last_with_header = cell_map
@@ -197,10 +207,11 @@ class Reader:
 
     def _record(self, place: str, cells: dict[str, Any]) -> Record | None:
         value = cells["input"]
-        if isinstance(value, list) and self.blank_inputs == "skip":
+        is_list = isinstance(value, list) and self.blank_inputs == "skip" and self._template is None
+        if is_list and not any(isinstance(each, str) and " " in each for each in value):
             return Record(place, [cell_text(each) for each in value])
         words = as_list(value) if self._holds == "tags" else None
-        text, spans = (cell_text(value), None) if words is None else _joined(words)
+        text, spans = (self.filled(place, cells), None) if words is None else _joined(words)
         pair = cell_text(cells["pair"]) if "pair" in cells else None
         if not text.strip() or (pair is not None and not pair.strip() and self.blank_inputs == "bad"):
             if self.blank_inputs == "bad":
@@ -212,6 +223,8 @@ class Reader:
             return Record(place, text, pair, cell=cells.get("target"), words=spans)
         if "target" not in cells:
             return Record(place, text, pair)
+        if cells["target"] == [] and self.roles[-1].unanswerable and self._template:
+            return Record(place, text, pair, ("",))
         listed = cells["target"] if isinstance(cells["target"], list) else [cells["target"]]
         targets = tuple(target for target in map(cell_text, listed) if target.strip())
         if not targets and self.blank_inputs == "bad":

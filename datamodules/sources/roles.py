@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 GENERAL_NAMES = {
@@ -11,6 +11,7 @@ GENERAL_NAMES = {
 }
 DOCUMENT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article", "sentence"))
 """Those of a column of running text."""
+TEMPLATE_OPTION = "--data.input_template"
 _ID_NAME = re.compile(r"|#|no|nr|idx|index|key|row|unnamed:?_0|__index_level_0__|(\w+_|[a-z]|g?uu?)?id")
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
@@ -53,6 +54,8 @@ class Role:
         partners: Names of columns that seem to be part of this one, and what to do about them.
         holds: What a target's cell is: "text", a "set" of labels, or the "tags" of words.
         flags: For a set, the columns that the user gave as one for each label.
+        flag: Its option, where that has another name.
+        unanswerable: An empty list of targets says that the passage has no answer.
     """
 
     name: str
@@ -67,10 +70,12 @@ class Role:
     partners: tuple[tuple[str, ...], str] = ((), "")
     holds: Literal["text", "set", "tags"] = "text"
     flags: tuple[str | int, ...] = ()
+    flag: str | None = None
+    unanswerable: bool = False
 
     @property
     def option(self) -> str:
-        return f"--data.{self.name}_column"
+        return self.flag or f"--data.{self.name}_column"
 
     def is_told(self, cell: str) -> bool:
         """Whether the user or the training data gave this name."""
@@ -91,3 +96,9 @@ class Role:
 
     def answers_to(self, cell: str) -> bool:
         return self.rank(cell) is not None
+
+
+def with_fields(roles: Sequence[Role], fields: Sequence[str]) -> list[Role]:
+    """The roles, with one for each field of a template in place of the input. The first field keeps its name."""
+    others = [Role(f"{{{name}}}", given=name, flag=TEMPLATE_OPTION) for name in fields[1:]]
+    return [replace(roles[0], given=fields[0], learned=None, flag=TEMPLATE_OPTION), *others, *roles[1:]]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from datamodules.errors import DataError
 from datamodules.sources.checksums import file_digest
+from datamodules.template import Template
 
 MAX_CELL = 16 * 2**20
 """The most characters in one cell, or in one line of plain text."""
@@ -42,6 +43,8 @@ class Table:
         plain: Each row is one text, and there are no columns to choose from.
         class_names: The declared order of classes, by column.
         placed: Where a layout has found the cells itself, and keys them by role: its choice, in words.
+        columns: The column of each role, by its layout. The user's own choice goes first.
+        template: The one that builds its input, likewise.
     """
 
     rows: Iterator[Row]
@@ -50,11 +53,17 @@ class Table:
     plain: bool = False
     class_names: dict[str, list[str]] = field(default_factory=dict)
     placed: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    template: str | None = None
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user has settled, and so need not be inferred."""
+    """What the user has settled, and so need not be inferred.
+
+    Attributes:
+        record_layouts: False for a model that was trained before they were read, whose rows must stay as they were.
+    """
 
     encoding: str | None = None
     delimiter: str | None = None
@@ -62,6 +71,8 @@ class ReadOptions:
     sheet: str | None = None
     skip_bad_rows: bool = False
     trust_pickle: bool = False
+    template: str | None = None
+    record_layouts: bool = True
 
     @classmethod
     def checked(cls, encoding: str | None, delimiter: str | None, **others: Any) -> Self:
@@ -76,6 +87,10 @@ class ReadOptions:
             raise DataError(
                 f"--data.delimiter takes one character, or tab, comma, semicolon or bar; not {delimiter!r}."
             )
+        try:
+            _ = others.get("template") is None or Template(others["template"])
+        except ValueError as error:
+            raise DataError(f"--data.input_template {error}.") from None
         return cls(encoding, delimiter, **others)
 
 

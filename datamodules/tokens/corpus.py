@@ -49,6 +49,8 @@ def encode_documents(records: Sequence[Record], tokenizers: ThreadLocalTokenizer
 class Chunks(Examples):
     """Consecutive runs of `length` tokens, corrupted by the seed and the epoch. The stream's remainder is not used."""
 
+    has_one_size = True
+
     def __init__(self, stream: Stored, length: int, corruption: SpanCorruption, seed: int) -> None:
         self._stream, self._length, self._corruption, self._seed = stream, length, corruption, seed
 

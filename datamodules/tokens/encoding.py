@@ -1,4 +1,4 @@
-"""Texts to token ids, cut to a limit. Training and every exported model share this file, so it stands alone.
+"""Texts to token ids, cut to a limit. Training and every exported model share this file.
 
 The tokenizer only splits each text. Its own truncation makes every overflowing window, for a pair all
 combinations of them, and it takes text such as `</s>` for its own marks.
@@ -7,7 +7,10 @@ combinations of them, and it takes text such as `</s>` for its own marks.
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
+
+from datamodules.template import Filled
 
 _CHARACTERS_A_TOKEN = 16
 _OWN_MARK = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
@@ -61,7 +64,7 @@ class Encoding:
 
 
 class TextEncoder:
-    """Gives the tokens of `tokenizer(text, pair, truncation=True, max_length=limit)`.
+    """Gives the tokens of `tokenizer(text, pair, truncation=True, max_length=limit)`, but cuts a `Filled` by its parts.
 
     Args:
         tokenizer: Any of `transformers`.
@@ -87,27 +90,57 @@ class TextEncoder:
             start = next(at for at in range(edges[-1], len(ids)) if ids[at : at + len(probe)] == probe)
             edges += [start, start + len(probe)]
         parts = [slice(start, end) for start, end in zip(edges, [*edges[1:], len(ids)], strict=True)]
-        types = whole.get("token_type_ids")
-        return [ids[part] for part in parts[::2]], types and [types[part] for part in parts]
+        marks, types, end_id = (
+            [ids[part] for part in parts[::2]],
+            whole.get("token_type_ids"),
+            self._tokenizer.eos_token_id,
+        )
+        if self._argument == "text_target" and not marks[-1] and end_id is not None:
+            return [marks[0], [end_id]], None  # Gemma's tokenizer ends no text, and a decoder has to learn to stop.
+        return marks, types and [types[part] for part in parts]
 
-    def _enough_of(self, text: str) -> list[int]:
-        """The tokens of a long text's end that is kept, up to a space: more than the limit, or all."""
-        size, from_end = _CHARACTERS_A_TOKEN * self._limit, self._tokenizer.truncation_side == "left"
+    def _enough_of(self, text: str, from_end: bool) -> str:
+        """The end of a long text that is kept, up to a space: more than the limit, or all."""
+        size = _CHARACTERS_A_TOKEN * self._limit
         while size < len(text):
             at = text.rfind(" ", 0, len(text) - size) if from_end else text.find(" ", size)
             if at < 0:
                 break
-            (ids,) = self._split([text[at:] if from_end else text[:at]])
-            if len(ids) > self._limit + 8:  # The tokens next to the cut may differ.
-                return ids
-            size = 4 * (len(text) - at if from_end else at)
-        return self._split([text])[0]
+            kept = text[at:] if from_end else text[:at]
+            if len(self._split([kept])[0]) > self._limit + 8:  # The tokens next to the cut may differ.
+                return kept
+            size = 4 * len(kept)
+        return text
 
     def _split_heads(self, texts: Sequence[str]) -> list[list[int]]:
-        long = [len(text) > _CHARACTERS_A_TOKEN * self._limit for text in texts]
-        split = self._split(["" if is_long else text for text, is_long in zip(texts, long, strict=True)])
+        return self._split([self._enough_of(text, self._tokenizer.truncation_side == "left") for text in texts])
+
+    def edges(self, text: str, offsets: Sequence[int]) -> tuple[list[int], list[tuple[int, bool]]]:
+        """A text's tokens; and for each offset, how many lie before it, and whether the next one reaches across.
+
+        Not every tokenizer gives offsets, so each is found from the tokens of the text up to it.
+        """
+        ids, *heads = self.pieces([text, *(text[:offset] for offset in offsets)])
+        shared = [
+            next((at for at, (a, b) in enumerate(zip(head, ids, strict=False)) if a != b), len(head)) for head in heads
+        ]
+        return ids, [(min(count, len(ids)), count < len(head)) for count, head in zip(shared, heads, strict=True)]
+
+    def _cut_parts(self, text: Filled, room: int) -> list[int]:
+        """Shorten the longest field, until it is no longer the longest. Others go only when all fields have."""
+        kinds = [part.kind for part in text.parts]
+        texts = [self._enough_of(part.text, part.kind == "history") for part in text.parts]
+        ids, found = self.edges("".join(texts), list(accumulate(map(len, texts[:-1]))))
+        spans = list(pairwise(accumulate([0, *(count for count, _ in found), len(ids)], max)))
+        sizes = [min(end - start, room) for start, end in spans]
+        for turn in (("field", "history"), ("question",), ("words",)):
+            places = [at for at, kind in enumerate(kinds) if kind in turn][::-1]
+            for _ in range(min(sum(sizes) - room, sum(sizes[at] for at in places))):
+                sizes[max(places, key=sizes.__getitem__)] -= 1
         return [
-            self._enough_of(text) if is_long else ids for text, ids, is_long in zip(texts, split, long, strict=True)
+            index
+            for (start, end), size, kind in zip(spans, sizes, kinds, strict=True)
+            for index in (ids[end - size : end] if kind == "history" else ids[start : start + size])
         ]
 
     def _kept(self, lengths: list[int], room: int) -> list[int]:
@@ -147,6 +180,9 @@ class TextEncoder:
             lengths, from_end = list(map(len, sides)), self._tokenizer.truncation_side == "left"
             ids, kinds = list(marks[0]), list(types[0]) if types else None
             for at, (side, kept) in enumerate(zip(sides, self._kept(lengths, room), strict=True)):
+                if kept < len(side) and isinstance(text := columns[at][row], Filled):
+                    side = self._cut_parts(text, kept)
+                    kept = len(side)
                 ids += (side[len(side) - kept :] if from_end else side[:kept]) + marks[at + 1]
                 if types and kinds is not None:
                     kinds += types[2 * at + 1][:1] * kept + types[2 * at + 2]

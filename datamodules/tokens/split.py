@@ -68,6 +68,8 @@ def reading_warnings(name: str, account: ReadReport) -> list[str]:
         found.append(f"{name}: skipped {account.skipped:,} bad row(s).{first}")
     if account.blank and name == "predict":
         found.append(f"{name}: {account.blank:,} row(s) have an empty input, and get an empty prediction.")
+    for field, count in account.empty_fields.items():
+        found.append(f"{name}: {count:,} row(s) have nothing for {{{field}}} of the input's template.")
     return found
 
 
@@ -76,7 +78,7 @@ def split_warnings(name: str, split: Split, input_limit: int) -> list[str]:
     summary, of_all, found = split.summary, f"of {split.summary.rows:,}", []
     if summary.cut_inputs:
         limit = f"{input_limit} tokens (--data.max_input_length)"
-        found.append(f"{summary.cut_inputs:,} {of_all} inputs are truncated to {limit}")
+        found.append(f"{summary.cut_inputs:,} of {summary.input_lengths.total():,} inputs are truncated to {limit}")
     if summary.cut_targets:
         found.append(f"{summary.cut_targets:,} {of_all} targets are truncated (--data.max_target_length)")
     if summary.unknown_chars:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -129,7 +129,7 @@ def _comparable(text: str) -> str:
 
 def _count_altered(summary: Summary, records: Sequence[Record], targets: list[Encoding], tokenizer: Any) -> None:
     """Targets that no model could write, since their own tokens decode to something else."""
-    marks, unknown_id = set(tokenizer(text_target="")["input_ids"]), tokenizer.unk_token_id
+    marks, unknown_id = {*tokenizer(text_target="")["input_ids"], tokenizer.eos_token_id}, tokenizer.unk_token_id
     whole = [
         (record, [index for index in target.ids if index not in marks])
         for record, target in zip(records, targets, strict=True)
@@ -145,7 +145,7 @@ def _count_altered(summary: Summary, records: Sequence[Record], targets: list[En
 
 def encode_rows(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
     """Tokenise inputs, and the first target of each record where targets have a limit."""
-    tokenizer, inputs = tokenizers.get(), [str(record.input) for record in records]
+    tokenizer, inputs = tokenizers.get(), [cast(str, record.input) for record in records]
     pairs = [record.pair or "" for record in records]
     paired = any(record.pair is not None for record in records)
     texts = [form.prefix + text for text in inputs]

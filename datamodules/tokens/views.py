@@ -33,7 +33,7 @@ class StridedSubset(Examples):
 
 
 class Mixture(Examples):
-    """Several sources, each of examples of one length, in given proportions.
+    """Several sources, in given proportions.
 
     An epoch is as long as all sources together, and each has a fixed quota of its places. A source
     goes through its examples pass by pass, whatever the epochs: a small one comes round several
@@ -64,11 +64,15 @@ class Mixture(Examples):
         return source, places, turn
 
     def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        owners = self._starts.searchsorted(indices, side="right") - 1
-        return np.concatenate([source.sizes(np.array([0]), epoch) for source in self._sources])[owners]
+        if all(source.has_one_size for source in self._sources):
+            owners = self._starts.searchsorted(indices, side="right") - 1
+            return np.concatenate([source.sizes(np.array([0]), epoch) for source in self._sources])[owners]
+        draws = (self._draw(index, epoch) for index in indices.tolist())
+        return np.array([source.sizes(places, turn) for source, places, turn in draws], dtype=np.int64).reshape(-1, 3)
 
     def longest(self) -> tuple[int, int]:
-        return max(source.longest() for source in self._sources)
+        inputs, targets = zip(*(source.longest() for source in self._sources), strict=True)
+        return max(inputs), max(targets)
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         draws = (self._draw(index, epoch) for index in indices.tolist())

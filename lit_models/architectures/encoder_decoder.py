@@ -11,6 +11,9 @@ from datamodules.batch import Rows
 from lit_models.architectures.base import Architecture
 from lit_models.architectures.masks import segment_mask
 
+Masks = tuple[Tensor, Tensor]
+"""A decoder's: for its own tokens, and for the encoder's."""
+
 
 @contextmanager
 def _positions_restarting(table: Any, rows: Rows) -> Iterator[None]:
@@ -27,6 +30,13 @@ class EncoderDecoder(Architecture):
 
     plain_head: ClassVar[bool] = False
     """Whether the logits are one linear layer on `decode`'s states, at most with a constant bias."""
+    steps_with_cache: ClassVar[bool] = False
+    """Whether `run_decoder` and `head` give the logits, also of one token at any position, from a cache."""
+
+    @property
+    def start_id(self) -> int | None:
+        """The token that the decoder starts with, where the config says."""
+        return getattr(self.config, "decoder_start_token_id", None)
 
     @staticmethod
     def mask(model: Any, queries: Rows, keys: Rows, packed: bool, causal: bool = False) -> Tensor:
@@ -53,15 +63,30 @@ class EncoderDecoder(Architecture):
         with self._positions(encoder, inputs, packed):
             return encoder(input_ids=inputs.ids, attention_mask=self.mask(model, inputs, inputs, packed))
 
-    def decode(self, model: Any, encoded: Any, inputs: Rows, targets: Rows, packed: bool) -> Tensor:
-        """What a plain head is given, laid out like the targets."""
+    def run_decoder(
+        self, model: Any, ids: Tensor, positions: Tensor, masks: Masks, states: Tensor, **cache: Any
+    ) -> Tensor:
+        """What the head is given for `ids`, which attend to the encoder's `states`."""
         return model.get_decoder()(
-            input_ids=self.shifted(model, targets),
-            attention_mask=self.mask(model, targets, targets, packed, causal=True),
-            encoder_hidden_states=encoded.last_hidden_state,
-            encoder_attention_mask=self.mask(model, targets, inputs, packed),
-            use_cache=False,
+            input_ids=ids,
+            attention_mask=masks[0],
+            encoder_hidden_states=states,
+            encoder_attention_mask=masks[1],
+            use_cache=bool(cache),
+            **cache,
         )[0]
+
+    def decode(self, model: Any, encoded: Any, inputs: Rows, targets: Rows, packed: bool) -> Tensor:
+        """What the head is given, laid out like the targets."""
+        masks = self.mask(model, targets, targets, packed, causal=True), self.mask(model, targets, inputs, packed)
+        return self.run_decoder(
+            model, self.shifted(model, targets), targets.positions, masks, encoded.last_hidden_state
+        )
+
+    def head(self, model: Any, states: Tensor) -> Tensor:
+        """The logits for what `run_decoder` gave."""
+        logits = model.get_output_embeddings()(states)
+        return logits if (bias := self.head_bias(model)) is None else logits + bias
 
     def head_bias(self, model: Any) -> Tensor | None:
         """The constant that a plain head adds."""
@@ -69,9 +94,8 @@ class EncoderDecoder(Architecture):
 
     def logits(self, model: Any, encoded: Any, inputs: Rows, targets: Rows, packed: bool) -> Tensor:
         """The logits for each slot of the targets."""
-        if self.plain_head:
-            logits = model.get_output_embeddings()(self.decode(model, encoded, inputs, targets, packed))
-            return logits if (bias := self.head_bias(model)) is None else logits + bias
+        if self.plain_head or self.steps_with_cache:
+            return self.head(model, self.decode(model, encoded, inputs, targets, packed))
         with self._positions(model.get_decoder(), targets, packed):
             return model(
                 encoder_outputs=encoded,

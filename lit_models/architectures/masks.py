@@ -24,3 +24,10 @@ def padding_mask(real: Tensor, dtype: torch.dtype) -> Tensor:
     """An additive `[rows, 1, 1, keys]` mask from a 2-D one, which transformers would read back from the device."""
     blank = torch.zeros(real.shape, dtype=dtype, device=real.device)
     return blank.masked_fill(real == 0, torch.finfo(dtype).min)[:, None, None]
+
+
+def within(mask: Tensor, reach: int) -> Tensor:
+    """An additive mask that also blocks keys more than `reach` slots away. The queries are the last of the keys."""
+    keys = torch.arange(mask.shape[-1], device=mask.device)
+    is_far = (keys[len(keys) - mask.shape[-2] :, None] - keys).abs() > reach
+    return mask.masked_fill(is_far, torch.finfo(mask.dtype).min)

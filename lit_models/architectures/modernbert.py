@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from datamodules.batch import Batch
 from lit_models.architectures.encoder import Encoder, first_tokens
-from lit_models.architectures.masks import segment_mask
+from lit_models.architectures.masks import segment_mask, within
 
 
 class ModernBert(Encoder):
@@ -19,9 +18,7 @@ class ModernBert(Encoder):
     def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
         rows = batch.inputs
         whole = segment_mask(rows.segments, rows.segments, model.dtype)
-        slots = torch.arange(rows.ids.shape[1], device=rows.ids.device)
-        is_far = (slots[:, None] - slots).abs() > self.config.local_attention // 2
-        masks = {"full_attention": whole, "sliding_attention": whole.masked_fill(is_far, torch.finfo(whole.dtype).min)}
+        masks = {"full_attention": whole, "sliding_attention": within(whole, self.config.local_attention // 2)}
         return {"input_ids": rows.ids, "attention_mask": masks, "position_ids": rows.positions}
 
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:

@@ -4,7 +4,6 @@ from typing import Any
 
 from torch import Tensor
 
-from datamodules.batch import Rows
 from lit_models.architectures.encoder_decoder import EncoderDecoder
 
 
@@ -16,7 +15,7 @@ class T5(EncoderDecoder):
     """The first T5 shares its head with the embeddings, and scales the decoder's output for it."""
 
     model_types = ("t5", "mt5", "umt5")
-    packs = plain_head = overflows_in_fp16 = True
+    packs = plain_head = steps_with_cache = overflows_in_fp16 = True
 
     def prepare(self, model: Any) -> None:
         """Lay the position bias out by head.
@@ -27,8 +26,8 @@ class T5(EncoderDecoder):
             if name.endswith(".relative_attention_bias"):
                 module.register_forward_hook(_heads_outermost)
 
-    def decode(self, model: Any, encoded: Any, inputs: Rows, targets: Rows, packed: bool) -> Tensor:
+    def run_decoder(self, model: Any, *args: Any, **cache: Any) -> Tensor:
         """With the scale that the model applies before its head."""
-        states, config = super().decode(model, encoded, inputs, targets, packed), model.config
+        states, config = super().run_decoder(model, *args, **cache), model.config
         scales = config.model_type != "mt5" and getattr(config, "scale_decoder_outputs", config.tie_word_embeddings)
         return states * config.d_model**-0.5 if scales else states

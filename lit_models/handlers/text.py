@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.sampling import seeded
 
 
 class TextHandler(Handler):
@@ -14,7 +15,10 @@ class TextHandler(Handler):
     key: ClassVar[str] = "output"
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
-        rows = self.model.generate(input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"])
+        ids, mask, settings = inputs["input_ids"], inputs["attention_mask"], self.model.generation_config
+        needed = {"tokenizer": self.tokenizer} if settings.stop_strings else {}
+        with seeded(settings, self.settings.get("seed", 0), ids, mask):
+            rows = self.model.generate(input_ids=ids, attention_mask=mask, **needed)
         return [self.decode(ids) for ids in rows.tolist()]
 
     def decode(self, ids: list[int]) -> str:
@@ -40,6 +44,12 @@ class TranslationHandler(TextHandler):
     """Under "translation"."""
 
     tasks, key = ("translation",), "translation"
+
+
+class SummaryHandler(TextHandler):
+    """Under "summary"."""
+
+    key = "summary"
 
 
 class SpanHandler(TextHandler):

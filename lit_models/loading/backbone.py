@@ -8,6 +8,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ _DERIVED_FIELDS = {
     "feed_forward_proj": ("dense_act_fn", "is_gated_act"),
     "tie_word_embeddings": ("scale_decoder_outputs",),
 }
+
+
+def _with_stacks(config: Any) -> list[Any]:
+    """A config, and those of its encoder and its decoder where they have their own."""
+    return [config, *filter(None, (getattr(config, name) for name in config.sub_configs))]
 
 
 @dataclass
@@ -61,12 +67,12 @@ class Backbone:
         """The architecture, with the overrides applied."""
         saved = self.saved and AutoConfig.for_model(**json.loads(self.saved["config"]))
         config = saved or self._overridden(self._published_config())
-        if self.dropout is not None:
-            for name, value in config.to_dict().items():
+        for part in _with_stacks(config) if self.dropout is not None else ():
+            for name, value in part.to_dict().items():
                 # LayerDrop is a rate of another size, so it is only turned off.
                 is_rate = "dropout" in name or ("layerdrop" in name and not self.dropout)
                 if is_rate and (value is None or type(value) in (int, float)):
-                    setattr(config, name, float(self.dropout))
+                    setattr(part, name, float(self.dropout or 0))
         if config.model_type in vocabulary.T5_FAMILY and getattr(config, "decoder_start_token_id", None) is None:
             config.decoder_start_token_id = config.pad_token_id  # A fresh T5Config has none.
         return config
@@ -218,9 +224,10 @@ class Backbone:
                 setattr(config, name, getattr(tokenizer, token))
         if hasattr(config, "decoder_vocab_size"):
             config.decoder_vocab_size = config.vocab_size
-        for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
-            if getattr(config, name, None) is not None and getattr(tokenizer, name) is not None:
-                setattr(config, name, getattr(tokenizer, name))
+        for part, name in product(_with_stacks(config), ("pad_token_id", "bos_token_id", "eos_token_id")):
+            part.vocab_size = config.vocab_size
+            if getattr(part, name, None) is not None and getattr(tokenizer, name) is not None:
+                setattr(part, name, getattr(tokenizer, name))
         self.config = copy.deepcopy(config)
         try:
             model = self.auto_class.from_config(config, dtype=torch.float32)

@@ -9,13 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_models.errors import ModelError
 from lit_models.loading.vocabulary import T5_FAMILY
 
 
 def has_separate_head(model: Any) -> bool:
     """Whether the output head is a parameter of its own."""
     head = model.get_output_embeddings()
-    return head is not None and head.weight is not model.get_input_embeddings().weight
+    tables = (
+        each.weight for each in model.modules() if isinstance(each, nn.Embedding)
+    )  # T5Gemma's stacks have one each.
+    return head is not None and all(head.weight is not table for table in tables)
 
 
 def wants_separate_head(config: Any) -> bool:
@@ -42,6 +46,10 @@ def _grown(weight: Tensor, size: int) -> Tensor:
 @torch.no_grad()
 def grow_embeddings(model: Any, size: int) -> None:
     """Make room for `size` tokens. Old rows keep their values, and a separate head stays separate."""
+    if model.config.model_type == "t5gemma":  # transformers would grow only one of its two tables.
+        raise ModelError(
+            "T5Gemma's embeddings cannot grow. In place of --model.extra_tokens, use its <unused0> and so on."
+        )
     embedding = _grown(model.get_input_embeddings().weight, size)
     head = _grown(model.get_output_embeddings().weight, size) if has_separate_head(model) else None
     model.resize_token_embeddings(size, mean_resizing=False)

@@ -1,6 +1,7 @@
 """The generation settings that a pretrained model brings. They were chosen for its task, and may forbid ours."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from datamodules.batch import Example
@@ -36,9 +37,13 @@ def _shown(values: dict[str, Any]) -> str:
 
 
 def review_settings(
-    settings: Any, examples: Iterable[Example] | None, num_beams: int, pad_id: int | None
+    settings: Any, examples: Iterable[Example] | None, num_beams: int, pad_id: int | None, given: Collection[str] = ()
 ) -> tuple[list[str], list[str]]:
-    """The names of the settings to drop, and warnings that name all that are dropped, kept or replaced."""
+    """The names of the settings to drop, and warnings that name all that are dropped, kept or replaced.
+
+    Those that the user has `given` are not the pretrained model's any more.
+    """
+    settings = SimpleNamespace(**vars(settings) | dict.fromkeys(given))
     names = [*FORBIDS, *_PENALTIES, *["length_penalty"] * (num_beams > 1)]
     kept = {name: value for name in names if (value := getattr(settings, name, None)) not in (None, 0, [], [[pad_id]])}
     kept = {name: value for name, value in kept.items() if not (name.endswith("penalty") and value == 1)}

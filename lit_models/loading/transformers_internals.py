@@ -1,5 +1,6 @@
 """All that reaches into the private parts of `transformers`."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,11 @@ def make_explicit(generation_config: Any) -> None:
 def pad_id(generation_config: Any) -> int:
     """The one that `generate` has settled on, which may be the end token."""
     return int(generation_config._pad_token_tensor)
+
+
+def cache_argument(model: Any) -> str:
+    """The name under which a model and its layers take their cache. It changed within transformers 5."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
 
 def swap_attention(config: Any, new: str, old: tuple[str, ...] | None = None) -> None:

@@ -15,6 +15,8 @@ def _answer_words(text: str) -> list[str]:
 
 def _score(prediction: str, answer: str) -> tuple[float, float]:
     predicted, expected = _answer_words(prediction), _answer_words(answer)
+    if not answer:  # The passage has no answer, as in SQuAD 2.
+        return float(not predicted), float(not predicted)
     if not expected:
         # "A" and "The The" normalise to nothing, which an empty prediction would match.
         predicted, expected = (

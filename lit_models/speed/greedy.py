@@ -38,6 +38,13 @@ def _few_row_products(model: Any) -> Iterator[None]:
             vars(layer).pop("forward", None)  # Another thread may have been first.
 
 
+def can_shrink(settings: Any) -> bool:
+    """Whether the search is greedy, and no setting keeps something for each row of the batch."""
+    by_row = settings.encoder_no_repeat_ngram_size or settings.encoder_repetition_penalty not in (None, 1)
+    needs_more = settings.stop_strings or settings.cache_implementation or settings.watermarking_config
+    return settings.num_beams == 1 and not (settings.do_sample or by_row or needs_more)
+
+
 def shrinking_greedy(
     model: Any,
     input_ids: Tensor,

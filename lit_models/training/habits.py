@@ -26,7 +26,7 @@ from lit_models.training.optimization import Optimization
 
 log = logging.getLogger(__name__)
 
-ATTRIBUTES = {"label_smoothing", "num_beams", "max_new_tokens"}
+ATTRIBUTES = {"label_smoothing", "num_beams", "max_new_tokens", "generation"}
 """The options that a module reads from the attributes of their names."""
 _STEP_HOOKS = (
     "setup", "configure_model", "on_train_start", "on_train_batch_start", "on_train_batch_end",

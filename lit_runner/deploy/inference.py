@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import transformers
 
+from datamodules.template import Filled, Template
 from lit_models.handlers.base import Handler, Result
 
 log = logging.getLogger(__name__)
@@ -40,9 +41,12 @@ class RequestError(_Reported):
 
 @dataclass
 class Request:
-    """Texts, each with its second text or None. `bare` means that they did not come under "inputs"."""
+    """Texts, each with its second text or None. `bare` means that they did not come under "inputs".
 
-    texts: list[tuple[str, str | None]]
+    A text may be an object of fields, until `Predictor.check` has made an input of them.
+    """
+
+    texts: list[tuple[Any, str | None]]
     bare: bool = False
 
 
@@ -62,8 +66,20 @@ class Predictor:
         self.handler = kind(self.model, self.tokenizer, self.settings)
         self._lock = threading.Lock()  # A call changes the tokenizer's settings.
 
+    def _filled(self, text: Any, pair: str | None, place: int) -> tuple[str, str | None]:
+        template = self.settings.get("input_template")
+        if template and not isinstance(text, Filled) and text != "":
+            try:
+                return Template(template).fill_given(text if pair is None else {"text": text, "text_pair": pair}), None
+            except ValueError as error:
+                raise RequestError(f"Input {place} {error}.") from None
+        if not isinstance(text, str):
+            raise RequestError(f"Input {place} is not a string. {_FORMS}")
+        return text, pair
+
     def check(self, request: Request) -> None:
-        """Refuse single texts for a model of pairs, the reverse, and more text than the handler takes."""
+        """Fill the model's template. Refuse single texts for a model of pairs, the reverse, and too much text."""
+        request.texts = [self._filled(*sides, place) for place, sides in enumerate(request.texts)]
         size, most = sum(len(text) for text, _ in request.texts), self.handler.most_characters
         if most and size > most:
             raise RequestError(f"The inputs have {size:,} characters. Send at most {most:,} in a request.", 413)
@@ -116,13 +132,13 @@ def _parsed(body: str | bytes | bytearray, content_type: str | None) -> Any:
         raise RequestError(f"The body is not valid JSON: {str(error)[:200]}.") from None
 
 
-def _text(item: Any, place: int) -> tuple[str, str | None]:
+def _text(item: Any, place: int) -> tuple[Any, str | None]:
     is_pair = isinstance(item, dict) and item.keys() == {"text", "text_pair"}
     sides = [item["text"], item["text_pair"]] if is_pair else [item]
-    if not all(isinstance(side, str) for side in sides):
+    if (is_pair or not isinstance(item, dict)) and not all(isinstance(side, str) for side in sides):
         raise RequestError(f"Input {place} is not a string. {_FORMS}")
     try:
-        "".join(sides).encode()
+        json.dumps(sides, ensure_ascii=False).encode()
     except UnicodeError:
         raise RequestError(f"Input {place} holds half of a surrogate pair, which is no character.") from None
     return sides[0], sides[1] if is_pair else None

@@ -40,10 +40,11 @@ def _without_folders(value: Any) -> Any:
 
 
 def _usage(handler: type[Handler], settings: dict[str, Any], mask: str) -> str:
-    text = settings["prefix"] + handler.example_text.replace("{mask}", mask)
+    text = settings["prefix"] + (settings.get("input_template") or handler.example_text.replace("{mask}", mask))
     texts = repr(text) + ', "Its second text."' * settings.get("pairs", False)
     loading = _LOADING.format(loader=handler.loader, texts=texts, limit=settings["max_input_length"])
-    return f"{loading}print({handler.example_output})"
+    fields = "# Put your own texts in place of the {fields}. An endpoint takes them by name.\n"
+    return f"{fields * bool(settings.get('input_template'))}{loading}print({handler.example_output})"
 
 
 def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict[str, float] | None = None) -> str:

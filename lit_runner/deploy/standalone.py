@@ -10,7 +10,12 @@ from lit_models.handlers import Handler
 from lit_runner.deploy import inference
 
 _OURS = ("callbacks", "datamodules", "lit_models", "lit_runner")
-_STAND_ALONE = ("lit_models.handlers", "datamodules.tokens.encoding", "datamodules.tokens.words")
+_STAND_ALONE = (
+    "lit_models.handlers",
+    "datamodules.template",
+    "datamodules.tokens.encoding",
+    "datamodules.tokens.words",
+)
 
 
 def _join(module: ModuleType, parts: dict[str, str], own_modules: set[str]) -> None:

@@ -34,6 +34,7 @@ class Results:
         """What the model folder and the test depend on."""
         test = self.cli.datamodule.splits.get("test")
         generation = {name: self.cli.model.hparams.get(name) for name in ("num_beams", "max_new_tokens")}
+        generation |= {"generation": given} if (given := self.cli.model.hparams.get("generation")) else {}
         return {"step": step, "test": test and test.summary.fingerprint} | generation
 
     def are_current(self, step: int) -> bool:

@@ -10,9 +10,10 @@ from datamodules import (
     DataError,
     QnADataModule,
     SpanCorruptionDataModule,
+    SummarizationDataModule,
     TranslationDataModule,
 )
-from lit_models import T5MLM, BertClassifier, T5QnA, Translator
+from lit_models import T5MLM, BertClassifier, Summarizer, T5QnA, Translator
 from tests.support import run, task, write_csv
 
 SENTENCES = [f"The river {n} runs to the sea." for n in range(60)]
@@ -75,7 +76,7 @@ def test_a_class_whose_rows_are_all_held_out_is_named(models):
     ("record", "options", "said"),
     [
         ({"instruction": "Say it.", "input": "sea", "output": "sea"}, {"input_column": "instruction"}, "not 'input'"),
-        ({"Question": "Where?", "Answer": {"Value": "sea", "Aliases": ["ocean"]}}, {}, "not 'Answer.Aliases'"),
+        ({"question": "Where?", "answer": "sea", "aliases": ["ocean"]}, {}, "not 'aliases'"),
         ({"question": "Where?", "answer": "sea", "story": "The river runs to the sea."}, {}, "text in 'story' is not"),
         ({"question": "Where?", "answer": "for x in y:\n    go"}, {}, "1 of 1 targets do not come back"),
         ({"question": "Where?", "answer": "the </s> sea"}, {}, "1 row(s) spell a special token"),
@@ -114,6 +115,8 @@ def test_the_public_data_sets_raise_no_false_warning(real_data):
     true = ("cannot spell", "truncated", "also in train", "cedillas")
     for module, data in (
         (T5QnA(), QnADataModule(train=real_data / "webquestions/trainmodel.json")),
+        (T5QnA(), QnADataModule(train=real_data / "xquad_en/xquad.en.json")),
+        (Summarizer(), SummarizationDataModule(train=real_data / "scitldr/dev.jsonl")),
         (BertClassifier(), ClassificationDataModule(train=real_data / "banking77/train.csv")),
         (Translator(), TranslationDataModule(**ntrex)),
         (Translator(), TranslationDataModule(train=real_data / "tatoeba_en_ro/ron.txt")),

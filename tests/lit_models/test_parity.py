@@ -83,17 +83,16 @@ def test_t5_equals_plain_transformers(models, name, switches):
 
 
 @pytest.mark.parametrize("switches", SWITCHES[:3] + SWITCHES[5:], ids=str)
-@pytest.mark.parametrize("name", ["mbart25", "mbart50", "nllb", "marian"])
+@pytest.mark.parametrize("name", ["mbart25", "mbart50", "nllb", "marian", "bart-seq2seq", "t5gemma", "pegasus"])
 def test_translation_equals_plain_transformers(models, name, switches):
     write_csv("rows.csv", [("en", "ro"), *zip(TEXTS, ANSWERS, strict=True)])
     module, data, loss, gradient = first_step(Translator, TranslationDataModule, models[name], **switches)
-    assert data.packing == (switches["packing"] and name.startswith("mbart"))
-    languages = {"marian": {}, "nllb": {"src_lang": "eng_Latn", "tgt_lang": "ron_Latn"}}.get(
-        name, {"src_lang": "en_XX", "tgt_lang": "ro_RO"}
-    )
+    assert data.packing == (switches["packing"] and name != "pegasus")
+    languages = {"src_lang": "en_XX", "tgt_lang": "ro_RO"} if name.startswith("mbart") else {}
+    languages = {"src_lang": "eng_Latn", "tgt_lang": "ron_Latn"} if name == "nllb" else languages
     inputs = seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name], **languages))
     assert_equals_plain(hf.AutoModelForSeq2SeqLM.from_pretrained(models[name]), inputs, loss, gradient)
-    if data.packing and not data.static_shapes:
+    if data.packing and not data.static_shapes and name in ("mbart25", "marian"):
         assert next(iter(data.train_dataloader())).inputs.ids.shape[1] > module.config.max_position_embeddings
 
 
@@ -195,7 +194,9 @@ def test_pretraining_does_not_depend_on_the_kind_of_mask_or_accumulation(models)
 
 
 @pytest.mark.parametrize("beams", [1, 3])
-@pytest.mark.parametrize("name", ["flan", "mbart25", "mbart50", "nllb", "marian"])
+@pytest.mark.parametrize(
+    "name", ["flan", "umt5", "mbart25", "mbart50", "nllb", "marian", "bart-seq2seq", "t5gemma", "pegasus"]
+)
 def test_packed_generation_equals_a_plain_generate_on_the_saved_model(models, name, beams):
     write_csv("rows.csv", [("en",), *zip(TEXTS)])
     module = Translator(models[name], max_new_tokens=6, num_beams=beams)
@@ -208,6 +209,7 @@ def test_packed_generation_equals_a_plain_generate_on_the_saved_model(models, na
     generated = plain.generate(**tokenizer([data.prefix + text for text in TEXTS], padding=True, return_tensors="pt"))
     assert ours == tokenizer.batch_decode(generated, skip_special_tokens=True)
     start = {"mbart25": ["ro_RO"], "mbart50": ["</s>", "ro_RO"], "nllb": ["</s>", "ron_Latn"]}.get(name, ["<pad>"])
+    start = {"bart-seq2seq": ["</s>"], "pegasus": ["</s>"], "t5gemma": ["<s>"]}.get(name, start)
     assert all(tokenizer.convert_ids_to_tokens(row[: len(start)]) == start for row in generated.tolist())
 
 

@@ -243,11 +243,14 @@ def test_every_recipe_runs_on_a_tiny_model(models, path):
         "data__max_val_examples": 2,
         "data__val": f"sample:{name}",
     }
+    if path.stem == "qna-passage":
+        options["data__val"] = write_csv("rows.csv", [("question", "context", "answer"), ("Who?", "I did.", "I")])
+        options["data__max_input_length"] = 32
     run(
         "fit",
         "--config",
         f"recipes/{path.stem}",
-        *flags(data__train=f"sample:{name}", run_dir="run", trainer__max_steps=2, **options),
+        *flags(data__train=options["data__val"], run_dir="run", trainer__max_steps=2, **options),
     )
     assert checkpoint("run", "best")["global_step"] == 2
     assert Path("run/model/model.safetensors").exists()

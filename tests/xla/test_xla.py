@@ -185,6 +185,18 @@ def test_compiles_are_bounded_and_a_step_that_does_not_log_reads_nothing(
         seen.add(batch["shape"])
 
 
+@pytest.mark.parametrize(("name", "beams"), [("flan", 1), ("flan", 3), ("t5gemma", 1)])
+def test_generation_gives_the_cpus_outputs_and_compiles_no_more_for_further_tokens(models, name, beams):
+    options = {"model__pretrained": models[name], "model__num_beams": beams, "data__eval_batch_size": 12}
+    args = task("qna", models, data__predict=sample_part("qna", "val"), model__max_new_tokens=20, **options)
+    args.append("--model.generation={min_new_tokens: 20}")
+    run("predict", *args, "--output=cpu.jsonl")
+    before = compiles_so_far()
+    run("predict", *args, XLA, "--output=xla.jsonl")
+    assert read_jsonl("xla.jsonl") == read_jsonl("cpu.jsonl")
+    assert compiles_so_far() - before <= 5
+
+
 def test_changing_shapes_are_warned_of(models, capsys, monkeypatch):
     monkeypatch.setattr("callbacks.xla_compiles.compile_bound", lambda *_: 3)
     args = task("classification", models, data__static_shapes=False, trainer__max_steps=4, trainer__limit_val_batches=0)

@@ -1,11 +1,11 @@
-"""A file for each named layout of a text file: recognising it, and turning it into rows."""
+"""A file for each named layout: recognising it, and turning it into rows."""
 
 import importlib
 import pkgutil
 
-from datamodules.sources.layouts.base import Layout
+from datamodules.sources.layouts.base import Layout, RecordLayout
 
-__all__ = ["Layout"]
+__all__ = ["Layout", "RecordLayout"]
 
 for _file in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_file.name}")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from datamodules.sources.roles import Role
+from datamodules.sources.roles import Role, normal_name
 from datamodules.sources.table import Row
 from datamodules.sources.text import TextFile
 
@@ -23,6 +24,8 @@ class Layout:
     head: str
     suffix: str
     roles: Sequence[Role]
+    template: ClassVar[str | None] = None
+    """Builds the input of a task that writes text, unless the user says how."""
 
     @classmethod
     def kinds(cls) -> list[type["Layout"]]:
@@ -43,4 +46,30 @@ class Layout:
 
     def rows(self) -> Iterator[Row]:
         """The rows, streamed. Cells under the keys "input" and "target" suit every task."""
+        raise NotImplementedError
+
+
+class RecordLayout:
+    """A layout of named fields, be they in JSON, Parquet or memory. It is for the tasks that write a text.
+
+    Args:
+        first: The first record, whose nested fields have dotted names.
+        roles: The columns that the task needs.
+
+    Attributes:
+        names: The keys of the first record, by their `normal_name`.
+    """
+
+    columns: ClassVar[dict[str, str]] = {}
+    """For each role, a column that `records` adds."""
+
+    def __init__(self, first: dict[str, Any], roles: Sequence[Role]) -> None:
+        self.names, self.roles = {normal_name(key): key for key in first}, roles
+
+    def recognised(self) -> str | None:
+        """The layout's name, for messages, if the records have it."""
+        raise NotImplementedError
+
+    def records(self, cells: dict[str, Any]) -> list[dict[str, Any]]:
+        """The records that one stands for. A `BadRowError` makes it a bad row."""
         raise NotImplementedError

@@ -14,6 +14,8 @@ from datamodules.sources.table import Row
 
 # Prose may open with a bracket too.
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|\[\s*"|"[^\n]*"\s*(,\s*"|\]\s*$)))')
+# An object that has at most some plain values before an array of records. The array alone is read, streamed.
+_WRAPPER = re.compile(r'\s*\{(?:\s*"\w+"\s*:\s*(?:"[^"\\]*"|[\w.]+)\s*,)*\s*"[Dd]ata"\s*:\s*(?=\[\s*\{)')
 
 
 def _zipped(columns: dict[str, list[Any]]) -> list[Any]:
@@ -62,10 +64,17 @@ class JsonRecords(Layout):
         """The records that one value stands for. A `BadRowError` makes it a bad row."""
         return _records_in(value, self.roles, self.file.name) if is_whole_file and isinstance(value, dict) else [value]
 
+    def _start_of_wrapped_array(self) -> int:
+        """SQuAD's and TriviaQA's files are too large to be read as one value."""
+        wrapper = _WRAPPER.match(self.head)
+        return wrapper.end() if wrapper and re.search(r'"(qas|QuestionId)"\s*:', self.head) else 0
+
     def rows(self) -> Iterator[Row]:
         """Nested fields get dotted names."""
         by_line, in_array = is_json_lines(self.head, self.suffix), self.head.lstrip().startswith("[")
-        found = line_values(self.file) if by_line else values(self.file, in_array)
+        start = 0 if by_line else self._start_of_wrapped_array()
+        in_array = in_array or bool(start)
+        found = line_values(self.file) if by_line else values(self.file, in_array, start)
         first = [] if by_line or in_array else list(islice(found, 2))
         for row in chain(first, found):
             try:

@@ -1,0 +1,35 @@
+"""Data for summarization."""
+
+from dataclasses import replace
+from typing import Any
+
+from datamodules.contract import Model
+from datamodules.sources.roles import Role
+from datamodules.text_to_text import TextToTextDataModule
+from datamodules.tokens.spans import sentinel_ids
+
+
+class SummarizationDataModule(TextToTextDataModule):
+    """Rows of a document, or its sentences, and a summary or several."""
+
+    input_names = ("document", "article", "dialogue", "report", "body", "content")
+    target_names = ("summary", "summaries", "highlights", "tldr", "abstract")
+
+    def __init__(self, **kwargs: Any) -> None:
+        """Reads documents with their summaries. For a T5 the prefix is "summarize: " unless one is given.
+
+        Args:
+            **kwargs: The options of `TextToTextDataModule`.
+        """
+        super().__init__(**kwargs)
+        self._has_own_words = kwargs.get("prefix") is not None or self.options.template is not None
+
+    def connect(self, model: Model, stage: str) -> None:
+        if not self._has_own_words and sentinel_ids(model.tokenizer):
+            self.prefix = "summarize: "
+        super().connect(model, stage)
+
+    def roles(self, split: str) -> list[Role]:
+        """A title beside a summary is seldom meant to be read."""
+        document, summary = super().roles(split)
+        return [replace(document, foreign=("title",)), summary]

@@ -1,0 +1,32 @@
+"""Sampling in which an output is a function of the seed and its input, whatever else is in the batch."""
+
+import zlib
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+
+class _DrawsByRow(TorchFunctionMode):
+    """`generate` takes no generator, and draws for a whole batch at once. This gives each row one, on the host."""
+
+    def __init__(self, seeds: list[int]) -> None:
+        super().__init__()
+        self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not torch.multinomial:
+            return function(*args, **kwargs or {})
+        rows = zip(args[0].cpu(), self._generators, strict=True)
+        return torch.stack([function(row, *args[1:], **kwargs or {}, generator=own) for row, own in rows]).to(
+            args[0].device
+        )
+
+
+def seeded(settings: Any, seed: int, ids: torch.Tensor, mask: torch.Tensor) -> Any:
+    """A context for `generate` with these generation settings, on this padded batch."""
+    if not settings.do_sample:
+        return nullcontext()
+    inputs = (row[real.bool()].tolist() for row, real in zip(ids.cpu(), mask.cpu(), strict=True))
+    return _DrawsByRow([zlib.crc32(repr([seed, *row]).encode()) for row in inputs])
