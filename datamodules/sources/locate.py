@@ -21,7 +21,7 @@ _SPLIT_WORDS = {
 _SPLIT_WORD = re.compile(rf"(?:news)?({'|'.join(_SPLIT_WORDS)})(?:set|data)?")
 _NOT_DATA = re.compile(
     r"[._].*|~\$.*|(?i:readme|licen[cs]e)(\.(md|txt|rst))?|(COPYING|NOTICE|CITATION|SOURCE|SHA\d*SUMS|MD5SUMS)(\.\w+)?"
-    r"|dataset_infos?\.json|Thumbs\.db|desktop\.ini"
+    r"|CC-BY[\w.-]*\.(md|txt)|dataset_infos?\.json|Thumbs\.db|desktop\.ini"
 )
 _GLUE_EXTRAS = re.compile(r"dev_ids\.tsv|msr_paraphrase_\w+\.txt|original/.*|diagnostic(-full)?\.tsv")
 _UNNAMED = ""
