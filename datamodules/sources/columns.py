@@ -9,6 +9,7 @@ from datamodules.sources.roles import NUMBER, Role, is_id_name, listed, normal_n
 
 # 17, wq-017, "Q 17", a UUID, or a date with its time.
 _CODE = re.compile(r"\S*\d\S*|[^\W\d]{1,3}\.? #?\d+|[\d/.-]+,? [\d:.+Z-]+( ?[AP]M)?")
+_NO_WORDS = re.compile(r"[\W\deE]+")  # Such as a list of scores.
 
 
 @dataclass
@@ -88,7 +89,8 @@ class Columns:
             return
         others = {name for role in roles for name in role.foreign}
         for at in filled:
-            if self._holds_sentences(at) and others.isdisjoint(re.split(r"[_.]", normal_name(self._name(at)))):
+            is_text = self._holds_sentences(at) and not self._all(at, _NO_WORDS)
+            if is_text and others.isdisjoint(re.split(r"[_.]", normal_name(self._name(at)))):
                 options = " and ".join(role.option for role in roles)
                 self.warnings.append(
                     f"{self.file}: the text in {self.label(at)} is not used. If that is meant, give {options}."
