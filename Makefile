@@ -64,11 +64,13 @@ bench: install
 # A GPU machine often has the packages already, in versions that suit its driver. They are then used as they are.
 NEEDED := accelerate, chardet, xopen, datasets, fastapi, jsonargparse, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, wandb
 HAS_PACKAGES = $(shell $(PYTHON) -c 'import $(NEEDED)' 2>/dev/null && echo yes)
-GPU_PARTS := test test-compiled short qna-compiled classification-compiled long pretraining
+GPU_PARTS := test test-compiled test-compiled-encoders short qna-compiled classification-compiled long pretraining
 FIGURES ?= runs/gpu-check.md
 GPU_BENCH = -m benchmarks.against_trainer --gpu_cases --from_config --output $(FIGURES) $(OPTIONS)
 gpu-test: RUN = -m pytest tests/gpu -k 'not compiled'
-gpu-test-compiled: RUN = -m pytest tests/gpu -k compiled
+TEXT_TO_TEXT := (qna or translation or summarization or (mlm and not bert))
+gpu-test-compiled: RUN = -m pytest tests/gpu -k 'compiled and $(TEXT_TO_TEXT)'
+gpu-test-compiled-encoders: RUN = -m pytest tests/gpu -k 'compiled and not $(TEXT_TO_TEXT)'
 gpu-short: RUN = $(GPU_BENCH) --modes eager --only qna classification generation
 gpu-qna-compiled: RUN = $(GPU_BENCH) --modes compiled --only qna
 gpu-classification-compiled: RUN = $(GPU_BENCH) --modes compiled --only classification

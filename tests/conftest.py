@@ -55,6 +55,30 @@ def offline_wandb(monkeypatch):
     wandb.teardown()
 
 
+@pytest.fixture
+def backend(monkeypatch):
+    """Sets the compiler's backend, and gives the options that it was asked for."""
+    from torch._dynamo.utils import counters
+
+    from lit_models.speed import compiling
+
+    real, asked = torch.compile, []
+
+    def choose(chosen):
+        def compile(function, dynamic, options):
+            asked.append(options)
+            return real(function, dynamic=dynamic, backend=chosen)
+
+        monkeypatch.setattr(torch, "compile", compile)
+        return asked
+
+    compiling._compiled.cache_clear()
+    torch._dynamo.reset()
+    counters.clear()
+    yield choose
+    compiling._compiled.cache_clear()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")

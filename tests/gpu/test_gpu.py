@@ -56,8 +56,10 @@ def test_a_resumed_run_equals_an_unbroken_one(models, name):
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_compiled_equals_eager(models, name):
+def test_compiled_equals_eager(models, backend, name):
     """One shape, often enough to be recorded and replayed. Accumulation adds to gradients that a replay would spoil."""
+    if not ON_GPU and name != "classification":
+        backend("aot_eager")  # The CPU's kernels take minutes to generate, and say nothing about a GPU's.
     options = {"data__global_batch_size": 40, "trainer__accumulate_grad_batches": 2, "trainer__log_every_n_steps": 3}
     options |= {"val_every_n_steps": 3}
     run("fit", *real_heads(name, models, run_dir="eager", **options))

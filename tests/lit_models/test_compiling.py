@@ -15,26 +15,6 @@ from lit_models.speed import compiling, output_head
 from tests.support import TASKS, logged, run, task, with_callback
 
 
-@pytest.fixture
-def backend(monkeypatch):
-    """Sets the compiler's backend, and gives the options that it was asked for."""
-    real, asked = torch.compile, []
-
-    def choose(chosen):
-        def compile(function, dynamic, options):
-            asked.append(options)
-            return real(function, dynamic=dynamic, backend=chosen)
-
-        monkeypatch.setattr(torch, "compile", compile)
-        return asked
-
-    compiling._compiled.cache_clear()
-    torch._dynamo.reset()
-    counters.clear()
-    yield choose
-    compiling._compiled.cache_clear()
-
-
 class CountGraphs(lightning.Callback):
     seen: ClassVar = {}
 
