@@ -274,7 +274,7 @@ class TextDataModule(LightningDataModule):
         if self.tokenizer is None:
             self.tokenizer = model.tokenizer
         if self.packing and needs.unpacked_type:
-            log.warning("Packing has no parity test for %s models, so this run is unpacked.", needs.unpacked_type)
+            log.warning("This run is unpacked: packing has no parity test for %s in this task.", needs.unpacked_type)
             self.packing = False
         self.max_input_length = min(self.max_input_length, needs.max_positions)
         if self.max_target_length is not None:
