@@ -46,13 +46,17 @@ test-slow: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 	$(MAKE) test-xla OPTIONS='-m slow'
 
-# torch is left to test-xla.
-test-lowest: install
-	rm -rf .venv-lowest
-	$(BIN)/pip install --quiet --no-compile --no-deps --target .venv-lowest \
-		$$(sed -nE '/^dependencies/,/^]/s/^ *"([a-z]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml | grep -vE '^(torch|transformers)==')
-	$(BIN)/pip install --quiet --no-compile --target .venv-lowest transformers==$(call lowest,transformers)
-	PYTHONPATH=$(CURDIR)/.venv-lowest $(BIN)/pytest --numprocesses 2 --dist worksteal $(OPTIONS)
+# pip installs the bounds, and older versions of whatever in .venv does not suit them. torch is left to test-xla.
+.venv-lowest/installed: .venv/installed
+	$(PYTHON) -m venv --clear .venv-lowest
+	echo $(CURDIR)/.venv/$(SITE) > .venv-lowest/$(SITE)/shared.pth
+	sed -nE '/^dependencies/,/^]/s/^ *"([a-z0-9-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml \
+		| grep -v '^torch==' > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --no-compile --prefer-binary --constraint .venv-lowest/bounds.txt --editable '.[dev]'
+	touch $@
+
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/python -m pytest --numprocesses 2 --dist worksteal $(OPTIONS)
 
 # As a user gets it: built, installed, and run away from the checkout.
 test-wheel: install
