@@ -123,6 +123,8 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     rate, scaling = options.get("dropout", 0.0), options.get("scaling") or query.shape[-1] ** -0.5
     if not _applies(query, rate) or mask is None or not mask.is_floating_point():
         return sdpa_attention_forward(module, query, key, value, mask, **options)
+    if (group := query.shape[1] // key.shape[1]) > 1:  # Grouped-query attention, as in T5Gemma.
+        key, value = (each.repeat_interleave(group, dim=1) for each in (key, value))
     attend = attend_plainly if torch.compiler.is_compiling() else _attend_by_rows
     return attend(
         query if scaling == 1 else query * scaling, key, value, mask, options.get("position_bias"), rate

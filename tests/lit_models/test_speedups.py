@@ -40,6 +40,14 @@ def test_host_attention_is_the_same_for_any_number_of_rows_at_once(monkeypatch, 
         torch.testing.assert_close((output, *torch.autograd.grad(output, leaves, slopes)), (expected, *gradients))
 
 
+def test_host_attention_shares_keys_between_heads_as_sdpa_does(monkeypatch):
+    monkeypatch.setattr(host_dropout, "_draw", lambda shape, _: (torch.ones(shape, dtype=torch.uint8), 1))
+    tensors, mask = [torch.randn(5, heads, 3, 4) for heads in (6, 2, 2)], torch.randn(5, 1, 3, 3)
+    expected = torch.nn.functional.scaled_dot_product_attention(*tensors, mask, enable_gqa=True)
+    output, _ = host_dropout._attend(None, *tensors, mask, dropout=0.5)
+    torch.testing.assert_close(output, expected.transpose(1, 2))
+
+
 @pytest.mark.parametrize("name", ["qna", "classification", "translation"])
 def test_host_attention_equals_sdpa_when_it_drops_nothing(models, monkeypatch, name):
     draws = []

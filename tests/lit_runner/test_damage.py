@@ -2,6 +2,7 @@
 
 import http.server
 import threading
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,16 +21,18 @@ def zero(path, share, size):
         file.write(bytes(size))
 
 
-@pytest.mark.parametrize("share", [0.001, 0.5])
-def test_every_load_of_a_checkpoint_verifies_it(models, capsys, share):
+@pytest.mark.parametrize("part", ["data.pkl", "data/0"])
+def test_every_load_of_a_checkpoint_verifies_it(models, capsys, part):
     run("fit", *task("qna", models, trainer__max_steps=1))
-    zero(path := "run/checkpoints/best.ckpt", share, 4096)
+    with zipfile.ZipFile(path := "run/checkpoints/best.ckpt") as archive:
+        (member,) = [each for each in archive.infolist() if each.filename.endswith(f"/{part}")]
+    zero(path, (member.header_offset + member.file_size / 2) / Path(path).stat().st_size, 4096)
     for command in (["validate"], ["predict", "--data.predict=sample:questions"]):
         assert "best.ckpt is damaged" in refusal(capsys, *command, "--config=run/config.yaml")
     assert "damaged" in refusal(capsys, "specialization", path, "--text=sample:mlm")
     with pytest.raises(ModelError, match="damaged"):
         T5QnA.load_from_checkpoint(path)
-    if share == 0.5:  # Lightning itself stumbles over the other.
+    if part == "data/0":  # Lightning itself stumbles over the other.
         with pytest.raises(ModelError, match="damaged"):
             trainer().validate(T5QnA(models["t5"]), QnADataModule(val="sample:qna"), ckpt_path=path)
 
