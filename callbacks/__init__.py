@@ -3,7 +3,7 @@
 from callbacks.best_checkpoint import BestCheckpoint
 from callbacks.compiler_cache import CompilerCache
 from callbacks.errors import SaveError, Stopped
-from callbacks.predictions import PredictionWriter
+from callbacks.predictions import PredictionWriter, WrongLabelWriter
 from callbacks.preemption import Preemption
 from callbacks.samples import Samples
 from callbacks.specialization import Specialization
@@ -20,5 +20,6 @@ __all__ = [
     "Specialization",
     "Stopped",
     "Throughput",
+    "WrongLabelWriter",
     "XLACompiles",
 ]

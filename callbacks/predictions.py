@@ -1,31 +1,39 @@
-"""Predictions as JSON Lines, in the order of the input, whatever the number of devices."""
+"""Predictions in a file, whatever the number of devices: all in the order of the input, or the likely wrong labels."""
 
-import json
-from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from callbacks import atomic
+from callbacks.record_files import RecordFile
+from lit_models import TextModule
+from lit_models.metrics.scored import is_doubtful
 from lit_models.training.ranks import from_all_ranks
 
 
+def _without_index(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name != "index"}
+
+
+def _noted(record: dict[str, Any], notes: dict[str, Any]) -> dict[str, Any]:
+    """With the notes first. A kept column of one's name stays beside it."""
+    return notes | {f"kept_{name}" if name in notes else name: value for name, value in record.items()}
+
+
 class PredictionWriter(Callback):
-    """Writes what `predict` or `test` gives, and keeps the `count` of rows. The file appears only when it is whole."""
+    """Writes what `predict` or `test` gives, and keeps the `count` of rows. The suffix decides the format."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.count = 0
-        self._closing = ExitStack()
-        self._file: IO[bytes] | None = None
+        self._file: RecordFile | None = None
         self._waiting: dict[int, list[dict[str, Any]]] = {}
         self._next_index = 0
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.count, self._waiting, self._next_index = 0, {}, 0
         if trainer.is_global_zero:
-            self._file = self._closing.enter_context(atomic.replacing(self.path))
+            self._file = RecordFile(self.path)
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         """Write the records whose turn has come. Batches may be sorted by length, so the others wait."""
@@ -37,14 +45,12 @@ class PredictionWriter(Callback):
 
     def _write(self, records: list[dict[str, Any]]) -> None:
         self.count += len(records)
-        if self._file is None:
-            return
-        for record in records:
-            line = json.dumps({name: value for name, value in record.items() if name != "index"}, ensure_ascii=False)
-            try:
-                self._file.write(one_line(line).encode() + b"\n")
-            except OSError as error:
-                raise atomic.save_error(self.path, error) from error
+        for record in records if self._file else ():
+            self._add(record)
+
+    def _add(self, record: dict[str, Any]) -> None:
+        assert self._file is not None
+        self._file.add(_without_index(record))
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         self.on_predict_batch_end(trainer, pl_module, outputs["predictions"])
@@ -52,18 +58,28 @@ class PredictionWriter(Callback):
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for index in sorted(self._waiting):  # A module of the user's own may skip an index, or come back to one.
             self._write(self._waiting.pop(index))
+        if self._file:
+            self._file.finish()
         self._file = None
-        self._closing.close()
 
     on_test_start = on_predict_start
     on_test_end = on_predict_end
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        """Drop the partial file, and keep an older whole one."""
+        if self._file:
+            self._file.discard()
         self._file = None
-        self._closing.__exit__(GeneratorExit, GeneratorExit(), None)
 
 
-def one_line(json_text: str) -> str:
-    """Escape the separators that JSON allows in a string and that many readers split lines at."""
-    return json_text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+class WrongLabelWriter(PredictionWriter):
+    """Writes the rows of a `test` whose label is likely wrong, the likeliest first, each with its file and line."""
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
+        records = (_noted(each, pl_module.scorekeeper.latest.get(each["index"], {})) for each in outputs["predictions"])
+        doubtful = [each for each in records if is_doubtful(each.get("label_probability"), each)]
+        self._write([record for share in from_all_ranks(doubtful, trainer) for record in share])
+
+    def _add(self, record: dict[str, Any]) -> None:
+        assert self._file is not None
+        rounded = {"label_probability": float(f"{record['label_probability']:.4g}")}
+        self._file.add(_without_index(record) | rounded, record["label_probability"])

@@ -1,20 +1,11 @@
 """LightningDataModules: files in, packed batches out."""
 
-from datamodules.base import TextDataModule
-from datamodules.classification import ClassificationDataModule
-from datamodules.errors import DataError
-from datamodules.labelled_text import LabelledTextDataModule
-from datamodules.masked_text import MaskedTextDataModule
-from datamodules.multi_label import MultiLabelDataModule
-from datamodules.qna import QnADataModule
-from datamodules.regression import RegressionDataModule
-from datamodules.span_corruption import SpanCorruptionDataModule
-from datamodules.summarization import SummarizationDataModule
-from datamodules.tagging import TaggingDataModule
-from datamodules.text_to_text import TextToTextDataModule
-from datamodules.translation import TranslationDataModule
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
+if TYPE_CHECKING:
+    from datamodules.exports import *  # noqa: F403
+
+__all__ = [  # noqa: F405
     "ClassificationDataModule",
     "DataError",
     "LabelledTextDataModule",
@@ -29,3 +20,13 @@ __all__ = [
     "TextToTextDataModule",
     "TranslationDataModule",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These need torch, which serving an engine's folder does without."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from datamodules import exports
+
+    globals().update({each: getattr(exports, each) for each in __all__})
+    return globals()[name]

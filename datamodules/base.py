@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -13,6 +13,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from lightning import LightningDataModule
 
+from datamodules import hold_out
 from datamodules.batch import Example, Needs
 from datamodules.batching.examples import Examples, FixedLengths
 from datamodules.batching.loader import StepLoader
@@ -22,6 +23,7 @@ from datamodules.contract import Model
 from datamodules.errors import ColumnError, DataError, RowError
 from datamodules.labels.base import Labels
 from datamodules.sources.cells import BadRowError
+from datamodules.sources.kept import kept_names
 from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
@@ -31,6 +33,7 @@ from datamodules.template import Template
 from datamodules.tokens.building import Encoder, encoded_runs, own_code
 from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
 from datamodules.tokens.encoding import markup_ids
+from datamodules.tokens.origins import WithOrigins
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split, shared_rows, split_warnings
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows, input_hash, tokenizer_digest
@@ -68,6 +71,7 @@ class TextDataModule(LightningDataModule):
         "num_workers",
         "cache_dir",
         "eval_batch_size",
+        "keep_columns",
     )
     """The options of this class that may change when a run continues."""
 
@@ -82,7 +86,7 @@ class TextDataModule(LightningDataModule):
         val: list[str] | str | None = None,
         test: list[str] | str | None = None,
         predict: list[str] | str | None = None,
-        val_fraction: float = 0.05,
+        val_fraction: float | None = None,
         input_column: int | str | None = None,
         global_batch_size: int = 32,
         eval_batch_size: int | None = None,
@@ -101,6 +105,7 @@ class TextDataModule(LightningDataModule):
         tokenizer: Any = None,
         seed: int | None = None,
         input_template: str | None = None,
+        keep_columns: list[str | int] | str | int | None = None,
     ) -> None:
         """Reads text when it is first needed, and serves it in packed batches.
 
@@ -111,8 +116,8 @@ class TextDataModule(LightningDataModule):
             val: The validation source.
             test: The test source.
             predict: The source to predict for. It needs no targets.
-            val_fraction: The share of train that is held out where there is no val, chosen by a
-                hash of the input.
+            val_fraction: The share of train that is held out where there is no val. By default 500
+                rows, but at least 5% and at most 20%, and a row of each class. Of documents, 5%.
             input_column: A name, or a position from 0. Inferred when absent.
             global_batch_size: Examples in one optimiser step, over all devices and accumulation steps.
             eval_batch_size: Examples in one evaluation batch, over all devices. By default as many
@@ -138,6 +143,7 @@ class TextDataModule(LightningDataModule):
                 `seed_everything`, or 0.
             input_template: Builds the input from columns: "question: {question} context: {context}".
                 The model keeps it, and is then asked with the same fields.
+            keep_columns: Columns of test and predict to copy, as typed, into each prediction: [id, date].
         """
         super().__init__()
         require_at_least(
@@ -145,7 +151,7 @@ class TextDataModule(LightningDataModule):
         )
         require_at_least(3, max_input_length=max_input_length)
         require_at_least(0, num_workers=num_workers)
-        if not 0 <= val_fraction < 1:
+        if not 0 <= (val_fraction or 0) < 1:
             raise DataError(f"--data.val_fraction must be at least 0 and below 1, not {val_fraction}.")
         self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
         self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
@@ -157,7 +163,8 @@ class TextDataModule(LightningDataModule):
         self.packing, self.static_shapes, self.num_workers = packing, static_shapes, num_workers
         self.tokenizer = tokenizer
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
-        self.val_fraction = val_fraction
+        self.val_fraction = hold_out.DEFAULT_FRACTION if val_fraction is None else val_fraction
+        self.keep_columns = kept_names(keep_columns)
         self.input_column = input_column
         self.max_val_examples = max_val_examples
         self.max_input_length = max_input_length
@@ -166,6 +173,8 @@ class TextDataModule(LightningDataModule):
         self.warnings: list[str] = []
         self.splits: dict[str, Split] = {}
         self.column_names: dict[str, str] = {}
+        self._fraction_was_given = val_fraction is not None
+        self._held_out: Callable[[int], bool] | None = None
         self._needs = Needs()
         self._loaded: set[str] = set()
         self._entries: dict[str, list[Entry]] = {}
@@ -257,9 +266,15 @@ class TextDataModule(LightningDataModule):
         return {"prefix": self.prefix, **limits, **self._reading()} | ({"seed": self.seed} if self.generates else {})
 
     def _reading(self) -> dict[str, Any]:
-        """A model from before templates never gets their field, by which it is known."""
+        """A model from before templates or stratified hold-outs never gets their field, by which it is known."""
         template = {"input_template": self.options.template} if self.options.record_layouts else {}
-        return {"special_as_text": self._special_as_text()} | template
+        return (
+            {"special_as_text": self._special_as_text()} | template | ({"stratified": True} if self._stratifies else {})
+        )
+
+    @property
+    def _stratifies(self) -> bool:
+        return self.labels.by_row and self._needs.input_format.get("stratified", not self._needs.input_format)
 
     # From sources to splits.
 
@@ -320,7 +335,7 @@ class TextDataModule(LightningDataModule):
 
     def unload(self) -> None:
         """Forget all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
-        self.splits, self._entries, self._loaded = {}, {}, set()
+        self.splits, self._entries, self._loaded, self._held_out = {}, {}, set(), None
 
     def _sample(self) -> Iterator[Example]:
         examples = StridedSubset(self.splits["train"].examples, _REVIEWED_EXAMPLES)
@@ -346,7 +361,20 @@ class TextDataModule(LightningDataModule):
 
     def is_held_out(self, record: Record) -> bool:
         """Whether a training row validates instead. Repeats of an input all fall on one side."""
-        return input_hash(record.input) < self.val_fraction * 2**64
+        if self._held_out is None:
+            self._held_out = self._choose_hold_out()
+        return self._held_out(input_hash(record.input))
+
+    @property
+    def _given_fraction(self) -> float | None:
+        is_given = self._fraction_was_given or self.val_fraction != hold_out.DEFAULT_FRACTION
+        return self.val_fraction if is_given else None
+
+    def _choose_hold_out(self) -> Callable[[int], bool]:
+        if not self._stratifies:
+            return hold_out.by_hash(self.val_fraction)
+        rows = ((input_hash(record.input), self.labels.classes(record)) for record in self.read_rows("train"))
+        return hold_out.stratified(rows, self._given_fraction)
 
     def entries(self, split: str) -> list[Entry]:
         """The cache entries of the sources of `split`."""
@@ -359,24 +387,40 @@ class TextDataModule(LightningDataModule):
         return self._entries[split]
 
     def _entry(self, split: str, shards: list[Shard]) -> Entry:
-        reader = self.reader(split)
+        reader = self._keeping_reader(split)
         encode, settings = self.encoder(split)
-        holding = split == "train" and self.holds_out
+        holding, by_row = split == "train" and self.holds_out, self._is_by_row(split)
 
         def build() -> Any:
             records, held_out = self.records(split, shards, reader), self.is_held_out if holding else lambda _: False
-            return encoded_runs(split, records, encode, held_out, self.num_workers or 0), reader.account
+            self._held_out = self._choose_hold_out() if holding else self._held_out  # Before any thread needs it.
+            records = map(reader.require_kept, records)
+            return encoded_runs(split, records, encode, held_out, self.num_workers or 0, by_row), reader.account
 
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
         layouts = *Layout.kinds(), *RecordLayout.__subclasses__()
         code = type(self).__qualname__, own_code([*type(self).__mro__, *type(self.labels).__mro__, *layouts])
-        reading = [code, reader.roles, reader.blank_inputs, self.options, holding and self.val_fraction]
+        reading = [code, reader.roles, reader.blank_inputs, self.options, reader.keep]
+        reading += [self._stratifies, self._given_fraction] * holding
         try:
             return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)
         except RowError as error:
             if not self._is_mostly_bad(split, shards):
                 raise
             raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
+
+    def _keeping_reader(self, split: str) -> Reader:
+        reader = self.reader(split)
+        reader.keep = self.keep_columns if self._is_by_row(split) and split in ("test", "predict") else {}
+        return reader
+
+    def read_rows(self, split: str) -> Iterator[Record]:
+        """The text of a whole source, from its files."""
+        for shards in self.shard_groups(split):
+            yield from self.records(split, shards, self._keeping_reader(split))
+
+    def _is_by_row(self, split: str) -> bool:
+        return split == "predict" or self.labels.by_row
 
     def _is_mostly_bad(self, split: str, shards: list[Shard]) -> bool:
         """Skipping is then no way out."""
@@ -407,12 +451,16 @@ class TextDataModule(LightningDataModule):
             return
         examples = self.examples(name, stored)
         examples = examples if isinstance(examples, Examples) else FixedLengths(examples)
+        if name != "train" and self._is_by_row(name) and [len(examples)] == list(map(len, stored)):
+            examples = WithOrigins(examples, stored[0])
         if name == "val" and self.max_val_examples is not None:
             examples = StridedSubset(examples, self.max_val_examples)
         split = self.splits[name] = Split(examples, stored, accounts)
         self._warn(self.sources.notes(name) + split_warnings(name, split, self.max_input_length))
         if name == "train":
             self._warn(self.labels.warnings(split))
+        elif name != "predict":
+            self._warn(self.labels.unscored(name, split))
         if name != "train" and "train" in self.splits and (shared := shared_rows(self.splits["train"], split)):
             self._warn([f"{name}: {shared:,} of {split.summary.rows:,} rows have an input that is also in train."])
 
@@ -498,7 +546,7 @@ class TextDataModule(LightningDataModule):
             return
         # Lightning reads a checkpoint after `setup`, and its model may have had other tokens.
         theirs: dict[str, Any] = {"special_as_text": []} | {
-            k: v for k, v in state_dict.items() if k in ("special_as_text", "input_template")
+            k: v for k, v in state_dict.items() if k in ("special_as_text", "input_template", "stratified")
         }
         if theirs != self._reading():
             cast(Model, self.trainer.lightning_module).take_input_format(theirs)

@@ -52,6 +52,8 @@ class Example:
         first_tokens: The place of the first token of each word that is tagged in these `input_ids`.
         word_spans: `[words, 2]`: where each word of the text begins and ends.
         overflow: The further windows of a text that is longer than the model.
+        place: The file and line of a row that is scored or predicted for.
+        kept: Its cells of `keep_columns`.
     """
 
     input_ids: np.ndarray
@@ -66,9 +68,11 @@ class Example:
     first_tokens: np.ndarray | None = None
     word_spans: np.ndarray | None = None
     overflow: Sequence["Example"] = ()
+    place: str = ""
+    kept: dict[str, Any] | None = None
 
     def as_text(self) -> dict[str, Any]:
-        return text_fields(self.text, self.pair, self.references)
+        return (self.kept or {}) | text_fields(self.text, self.pair, self.references)
 
 
 def text_fields(text: Any, pair: str | None, targets: Sequence[str]) -> dict[str, Any]:

@@ -1,22 +1,11 @@
 """LightningModules: a batch in; loss, metrics and predictions out."""
 
-from lit_models.base import TextModule
-from lit_models.bert_classifier import BertClassifier
-from lit_models.bert_mlm import BertMLM
-from lit_models.encoder import EncoderModule
-from lit_models.errors import DivergedError, ModelError
-from lit_models.metrics.specialization import specialization_metric
-from lit_models.multi_label_classifier import MultiLabelClassifier
-from lit_models.regressor import Regressor
-from lit_models.seq2seq import Seq2SeqModule
-from lit_models.summarizer import Summarizer
-from lit_models.t5_mlm import T5MLM
-from lit_models.t5_qna import T5QnA
-from lit_models.tagger import Tagger
-from lit_models.task import Task
-from lit_models.translator import Translator
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
+if TYPE_CHECKING:
+    from lit_models.exports import *  # noqa: F403
+
+__all__ = [  # noqa: F405
     "T5MLM",
     "BertClassifier",
     "BertMLM",
@@ -34,3 +23,13 @@ __all__ = [
     "Translator",
     "specialization_metric",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These need torch, which serving an engine's folder does without."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from lit_models import exports
+
+    globals().update({each: getattr(exports, each) for each in __all__})
+    return globals()[name]

@@ -1,11 +1,13 @@
 """What the modules of all tasks share: the options, the model, the steps, and a resume that is exact."""
 
+import importlib
 import inspect
 import json
 import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -23,7 +25,10 @@ from lit_models.errors import DivergedError, ModelError
 from lit_models.loading import weights
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint, verify_checkpoint
+from lit_models.loading.engine_files import remove_engine
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
+from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
+from lit_models.metrics.scorer import Scorer
 from lit_models.metrics.specialization import SpecializationMeter
 from lit_models.panels import Panel
 from lit_models.speed.device import Execution, recompute_activations, seed_dropout
@@ -60,6 +65,8 @@ class TextModule(LightningModule):
         input_format: The prefix and the length limits that the data module applies.
         loss_weights: What each class counts for in the divisor of the training loss, if not 1.
         checkpoint_step: The step of the checkpoint that the weights came from, or 0.
+        scored: A few numbers for each example of the latest evaluation, where the task gives them.
+        verdict: The intervals and the baseline of that evaluation's scores.
     """
 
     spec: ClassVar[Task] = Task(label_kinds=("class", "text", "spans"))
@@ -89,6 +96,7 @@ class TextModule(LightningModule):
     @classmethod
     def subclasses(cls) -> list[type[Self]]:
         """This class, and all below it that have been imported."""
+        importlib.import_module("lit_models.exports")
         return [cls, *(each for child in cls.__subclasses__() for each in child.subclasses())]
 
     def __init__(
@@ -170,7 +178,12 @@ class TextModule(LightningModule):
         self.head_meter: SpecializationMeter | None = None
         self.logged_loss: float | None = None
         self.checkpoint_step = 0
+        self.scorekeeper = Scorekeeper()
+        self.scored: Scored | None = None
+        self.verdict: Verdict | None = None
         self._steps = Steps()
+        self._example_scorer: Scorer | None = None
+        self._verdict_of_step: dict[int, dict[str, Any] | None] = {}
         self._options = habits.Options(self.hparams, inspect.signature(TextModule.__init__).parameters)
         self._execution = Execution()
         self._architecture: Architecture | None = None
@@ -194,6 +207,17 @@ class TextModule(LightningModule):
     def closeness(self, record: Prediction) -> float:
         """How near a record's "prediction" is to its "target", from 0 to 1. Samples are shown worst first by it."""
         return answer_scores(record["prediction"], record.get("targets") or [record["target"]])[1]
+
+    def example_scorer(self) -> Scorer | None:
+        """Its scores again, from its records, which gives them intervals and a baseline."""
+        return None
+
+    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
+        """After `assess`, for each example: its summed "loss" with its count of "labels", or more of `Scored`."""
+        return {}
+
+    def fit_probabilities(self, scored: Scored) -> None:
+        """Choose from a whole validation of a `fit` how to state probabilities, and restate its own."""
 
     def take_scores(self) -> dict[str, float]:
         """The scores of a whole split, over all devices. The metrics then start anew. One may give several, by name."""
@@ -446,13 +470,14 @@ class TextModule(LightningModule):
             log.warning(
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
+        self.scorekeeper = Scorekeeper()
         if stage != "fit":
             return
         if step := self.global_step:
             position.seek(self.trainer, step)
         else:
             self.losses.reset()
-            self.checkpoint_step, self._scores_of_step = 0, {}
+            self.checkpoint_step, self._scores_of_step, self._verdict_of_step = 0, {}, {}
         if self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             lightning_internals.validate_before_training(self.trainer, not step)
 
@@ -518,6 +543,8 @@ class TextModule(LightningModule):
         """Start the rows and the scores anew: an evaluation before this one may have been interrupted."""
         super().on_validation_model_eval()
         self._padded_batches = inputs.PaddedBatches()
+        self.scored = self.verdict = self._example_scorer = None
+        self.scorekeeper.reset()
         for metric in self.eval_metrics.values():
             metric.reset()
 
@@ -534,9 +561,13 @@ class TextModule(LightningModule):
         parts = (each.labels.cpu() for each in (batch, *batch.overflow) if each.labels is not None)
         self.eval_metrics["loss"].update(loss_sum, sum(map(self.label_count, parts)))
         predictions = self.score(batch, outputs)
-        if predictions is None and wants_predictions:
+        scorer = self._example_scorer = self._example_scorer or self.example_scorer()
+        if predictions is None and (wants_predictions or scorer):
             predictions = self.predict(batch, outputs)
-        return None if predictions is None else records(batch, predictions, self.spec.blank)
+        found = None if predictions is None else records(batch, predictions, self.spec.blank)
+        stage = "test" if self._trainer and self.trainer.testing else "eval"
+        self.scorekeeper.add(stage, scorer, batch, found or [], self.example_columns(batch, outputs))
+        return found
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         shows = self.shows_samples and (self.samples_every_batch or not batch_idx)
@@ -579,11 +610,27 @@ class TextModule(LightningModule):
         """A sanity check is logged only when it covers the whole split, which makes it a validation."""
         return not self.trainer.sanity_checking or math.isinf(self.trainer.num_sanity_val_steps)
 
+    @property
+    def validation_chooses(self) -> bool:
+        """Only the validation of a `fit` chooses a threshold or a temperature. All else uses the one that is served."""
+        return self.trainer.state.fn == "fit" and self.validation_counts
+
+    def _judge(self, prefix: str, scores: dict[str, float]) -> None:
+        if (scored := self.scorekeeper.gather(self.example_scorer(), self.trainer)) is None:
+            return
+        if self.validation_chooses:
+            self.fit_probabilities(scored)
+        self.scored = scored
+        self.verdict = self.scorekeeper.verdict(prefix, scored, scores, self.steps_done, self.validation_counts)
+        if self.validation_chooses:
+            self._verdict_of_step = {self.global_step: asdict(self.verdict)}
+
     def _log_scores(self, prefix: str) -> None:
         if not any(metric.update_called for metric in self.eval_metrics.values()):
             return  # The step is a user's own, with scores of its own.
         scores = {f"{prefix}_{name}": value for name, value in self.take_scores().items()}
         self._scores_of_step = {self.global_step: scores} if self.validation_counts else {}
+        self._judge(prefix, scores)
         if self.trainer.state.fn != "fit":
             # Only what goes through `log` is returned by the trainer. It takes "step" for the step to log against.
             self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
@@ -652,6 +699,7 @@ class TextModule(LightningModule):
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
         settings = self.serving_settings()
+        remove_engine(Path(folder))
         self.backbone.save(self.model, Path(folder))
         (Path(folder) / "lit_text.json").write_text(json.dumps(settings) + "\n")
 
@@ -670,6 +718,7 @@ class TextModule(LightningModule):
             "task": self.task_state(),
             "losses": self.losses.state_dict(strategy),
             "scores": self._scores_of_step.get(self.global_step, {}),
+            "verdict": self._verdict_of_step.get(self.global_step),
         }
         if self._lora_base:
             weights.leave_out(checkpoint, self._lora_base & weights.frozen_names(self))
@@ -694,6 +743,7 @@ class TextModule(LightningModule):
         if self.validates_first and step:
             lightning_internals.validate_before_training(trainer, False)
         self._scores_of_step = {step: checkpoint[KEY].get("scores", {})}
+        self._verdict_of_step = {step: checkpoint[KEY].get("verdict")}
         self.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
         if checkpoint["hyper_parameters"]["optimizer"] != self.optimization.optimizer:
             raise ModelError(

@@ -3,21 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
-from lit_models.handlers.classes import ClassHandler
+from lit_models.handlers.classes import ClassHandler, class_records
 from lit_models.inputs import as_array
-from lit_models.metrics.classes import ClassScore, accuracy, macro_f1, matthews
+from lit_models.loading.checkpoints import KEY
+from lit_models.metrics.calibration import fit_temperature
+from lit_models.metrics.classes import ClassScore, ClassScorer, accuracy, macro_f1, matthews
+from lit_models.metrics.scored import EvenSample, Scored
 from lit_models.panels.confusion import ConfusionPanel
 from lit_models.task import Prediction, Task
 from lit_models.training.class_weights import ClassWeights
 
+_MOST_LOGITS = 2**21
+"""The temperature is fitted on an evenly spaced part of a validation that has more."""
+
 
 class BertClassifier(EncoderModule):
-    """Any `transformers` sequence classifier."""
+    """Any `transformers` sequence classifier. Each validation of a `fit` calibrates its probabilities."""
 
     spec = Task(
         "classification",
@@ -26,7 +35,11 @@ class BertClassifier(EncoderModule):
         label_kinds=("class",),
         handler=ClassHandler,
         panels=(ConfusionPanel,),
+        doubts_labels=True,
     )
+    free_options = ("top_k",)
+    _top_k: int | None = None
+    _fitted_temperature: float | None = None
 
     def __init__(
         self,
@@ -34,6 +47,7 @@ class BertClassifier(EncoderModule):
         label_names: list[str | int] | None = None,
         *,
         class_weights: ClassWeights = None,
+        top_k: int | None = None,
         **kwargs: Any,
     ) -> None:
         """Trains an encoder to give each text, or pair of texts, one class.
@@ -42,10 +56,19 @@ class BertClassifier(EncoderModule):
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
             label_names: The classes, in the order of their ids. By default those in the training data.
             class_weights: For the training loss: balanced, or a weight by class such as {rare: 5}.
+            top_k: Add the probabilities of this many classes to each prediction, the likeliest first.
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)
+        if top_k is not None and top_k < 1:
+            raise ModelError(f"--model.top_k must be at least 1, not {top_k}.")
         self.take_options(label_names, class_weights)
+        self._top_k, self._validation_logits = top_k, EvenSample()
+
+    @property
+    def fitted_temperature(self) -> float:
+        """Divides the logits before they become probabilities. The model's own outputs stay as they are."""
+        return self._fitted_temperature or self.inherited("temperature") or 1.0
 
     def build_model(self) -> Any:
         model = super().build_model()
@@ -69,15 +92,62 @@ class BertClassifier(EncoderModule):
         for name in ("acc", "f1", "mcc"):
             self.eval_metrics[name].update(outputs.argmax(dim=-1), batch.labels.cpu())
 
+    def example_scorer(self) -> ClassScorer:
+        return ClassScorer(sorted(self.names))
+
+    def on_validation_model_eval(self) -> None:
+        super().on_validation_model_eval()
+        self._validation_logits = EvenSample(_MOST_LOGITS // len(self.names))
+
+    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
+        labels, logits = [each.label for each in batch.examples], outputs[: len(batch.examples)]
+        if self._trainer and self.validation_chooses:
+            for index, label, row in zip(batch.places, labels, logits.numpy(), strict=False):
+                self._validation_logits.add(index, (label, row.copy()))
+        own = torch.arange(len(labels)), torch.tensor(labels, dtype=torch.long)
+        shares = (logits / self.fitted_temperature).softmax(dim=-1)
+        return {"loss": -logits.log_softmax(dim=-1)[own], "labels": [1] * len(labels), "label_probability": shares[own]}
+
+    def fit_probabilities(self, scored: Scored) -> None:
+        kept = self._validation_logits.gather(self.trainer)
+        self._validation_logits.clear()
+        if not kept:
+            return
+        labels, logits = map(np.array, zip(*kept.values(), strict=True))
+        self._fitted_temperature = fit_temperature(logits, labels) if np.isfinite(logits).all() else 1.0
+        shares, rows = (
+            softmax(logits / self._fitted_temperature, axis=1),
+            scored.columns["index"].searchsorted(list(kept)),
+        )
+        restated = {"confidence": shares.max(axis=1), "label_probability": shares[np.arange(len(labels)), labels]}
+        for name, values in restated.items():
+            scored.columns[name] = np.full(len(scored), np.nan)
+            scored.columns[name][rows] = values
+
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The likeliest class of each example, and its probability."""
-        assert self.label_names is not None
-        best = (self(batch).cpu() if outputs is None else outputs).float().softmax(dim=-1).max(dim=-1)
-        return [
-            {"prediction": self.label_names[index], "probability": round(probability, 6)}
-            for probability, index in zip(best.values.tolist(), best.indices.tolist(), strict=True)
-        ]
+        logits = (self(batch).cpu() if outputs is None else outputs).float().numpy(force=True)
+        return class_records(logits, self.names, self.fitted_temperature, self._top_k)
 
     def closeness(self, record: Prediction) -> float:
         """From 0 for a wrong class that the model is sure of, to 1 for the right one."""
         return (1 + record["probability"] * (1 if record["prediction"] == record["target"] else -1)) / 2
+
+    def on_train_start(self) -> None:
+        """A base model's temperature was for its own weights."""
+        super().on_train_start()
+        self._fitted_temperature = self._fitted_temperature or 1.0
+
+    def serving_settings(self) -> dict[str, Any]:
+        return super().serving_settings() | {"temperature": self.fitted_temperature, "top_k": self._top_k}
+
+    def task_state(self) -> dict[str, Any]:
+        return super().task_state() | {"temperature": self.fitted_temperature}
+
+    def load_task_state(self, state: dict[str, Any]) -> None:
+        super().load_task_state(state)
+        self._fitted_temperature = state.get("temperature", 1.0)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._fitted_temperature = checkpoint[KEY]["task"].get("temperature", 1.0)

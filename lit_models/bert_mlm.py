@@ -17,6 +17,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers.masks import MaskHandler
 from lit_models.inputs import token_labels
 from lit_models.metrics import Ratio
+from lit_models.metrics.scored import loss_columns
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
 from lit_models.task import Prediction, Task
 
@@ -54,6 +55,7 @@ class BertMLM(TextModule):
         super().__init__(pretrained, **kwargs)
         self.eval_metrics["acc"] = Ratio()
         self._has_trained = False
+        self._label_losses: Tensor | None = None
 
     @property
     def supports_packing(self) -> bool:
@@ -118,7 +120,13 @@ class BertMLM(TextModule):
             logits = self(batch).cpu().float()
             losses, best = nn.functional.cross_entropy(logits, labels.cpu(), reduction="none"), logits.argmax(dim=-1)
         counted = labels.cpu() != IGNORE
+        self._label_losses = losses[counted].detach()
         return losses[counted].sum(), best[counted].long()
+
+    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
+        return loss_columns(
+            self._label_losses, [np.count_nonzero(each.token_labels != IGNORE) for each in batch.examples]
+        )
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])

@@ -71,6 +71,10 @@ class EncoderModule(TextModule):
         head, names = self.head_labels, self.label_names
         return head is not None and (names in (None, head) or (len(names) == len(head) and not self.pretrained_labels))
 
+    def inherited(self, setting: str) -> Any:
+        """A serving setting of the pretrained model, if that is a model folder whose head is kept."""
+        return self.backbone.input_format.get(setting) if self.keeps_head and not self.backbone.saved else None
+
     @property
     def _loses_head(self) -> bool:
         has_head = self._has_head("ForSequenceClassification", "ForTokenClassification")

@@ -12,10 +12,10 @@ from lightning import Trainer
 
 from datamodules.batch import IGNORE, Batch, Example
 from datamodules.batching.pack import pack, weight_of
-from datamodules.template import Template
 from datamodules.tokens.encoding import TextEncoder
 from lit_models.errors import ModelError
 from lit_models.task import Prediction, Task, records
+from lit_models.texts import all_sides
 
 log = logging.getLogger(__name__)
 
@@ -131,31 +131,6 @@ class PaddedBatches:
         return _packed(module, examples, places, parts).to(torch.as_tensor(batch["input_ids"]).device)
 
 
-def _sides(text: Any, place: int, pairs: bool) -> tuple[str, str | None]:
-    sides = [text.get("text"), text.get("text_pair")] if isinstance(text, Mapping) else text
-    if pairs and isinstance(sides, list | tuple) and len(sides) == 2 and all(isinstance(each, str) for each in sides):
-        return sides[0], sides[1]
-    if not pairs and isinstance(text, str):
-        return text, None
-    raise ModelError(f"Input {place} is {text!r:.60}, and this model takes {'pairs of texts' if pairs else 'texts'}.")
-
-
-def _filled(template: Template, fields: Any, place: int) -> str:
-    try:
-        return template.fill_given(fields)
-    except ValueError as error:
-        raise ModelError(f"Input {place} {error}.") from None
-
-
-def _all_sides(module: Module, texts: list[Any]) -> list[tuple[str, str | None]]:
-    settings = module.serving_settings()
-    if template := settings.get("input_template"):
-        return [(_filled(Template(template), fields, place), None) for place, fields in enumerate(texts)]
-    # An encoder from elsewhere does not say what it was trained on.
-    pairs = settings.get("pairs", not module.model.can_generate() and isinstance(texts[0], tuple | list | Mapping))
-    return [_sides(text, place, pairs) for place, text in enumerate(texts)]
-
-
 def encoded(module: Module, sides: list[tuple[str, str | None]]) -> list[Example]:
     """Texts, each with its second text or None, cut to the module's limit."""
     settings, seconds = module.serving_settings(), None if sides[0][1] is None else [pair or "" for _, pair in sides]
@@ -172,12 +147,11 @@ def encoded(module: Module, sides: list[tuple[str, str | None]]) -> list[Example
 @torch.no_grad()
 def predict_texts(module: Module, texts: Iterable[Any], batch_size: int) -> list[Prediction]:
     """A record for each text, in order. Each layer is left in the mode that it was in."""
-    if hasattr(texts, "columns") or isinstance(texts, Mapping):
-        raise ModelError("predict_texts takes texts, and no table. Give it one column, or a list of rows.")
     if batch_size < 1:
         raise ModelError(f"batch_size must be at least 1, not {batch_size}.")
-    given = [texts] if isinstance(texts, str) else list(texts)
-    examples = module.examples_of(_all_sides(module, given)) if given else []
+    # An encoder from elsewhere does not say what it was trained on.
+    sides = all_sides(texts, module.serving_settings(), may_pair=not module.model.can_generate())
+    examples = module.examples_of(sides) if sides else []
     order = sorted(range(len(examples)), key=lambda place: -len(examples[place].input_ids))  # For generation's sake.
     modes, found = {each: each.training for each in module.modules()}, dict[int, Prediction]()
     try:

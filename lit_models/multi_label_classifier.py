@@ -12,7 +12,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers.label_sets import LabelSetHandler
 from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
-from lit_models.metrics.label_sets import LabelSetScores
+from lit_models.metrics.label_sets import LabelSetScorer, LabelSetScores
 from lit_models.panels import Panel
 from lit_models.panels.labels import LabelPanel
 from lit_models.task import Prediction, Task
@@ -31,6 +31,7 @@ class MultiLabelClassifier(EncoderModule):
         panels=(LabelPanel,),
         blank={"prediction": [], "probabilities": {}},
         chosen=("threshold",),
+        doubts_labels=True,
     )
     problem_type = "multi_label_classification"
     free_options = ("threshold",)
@@ -66,8 +67,7 @@ class MultiLabelClassifier(EncoderModule):
     @property
     def threshold(self) -> float:
         """The probability from which a label is given."""
-        of_base = self.backbone.input_format.get("threshold") if self.keeps_head and not self.backbone.saved else None
-        return self._given_threshold or self._chosen_threshold or of_base or 0.5
+        return self._given_threshold or self._chosen_threshold or self.inherited("threshold") or 0.5
 
     def fits_head(self, config: Any) -> bool:
         return config.problem_type == self.problem_type
@@ -96,9 +96,22 @@ class MultiLabelClassifier(EncoderModule):
         real = len(batch.examples)
         self.eval_metrics["f1"].update(outputs[:real].sigmoid(), batch.labels.cpu()[:real])
 
+    def example_scorer(self) -> LabelSetScorer:
+        return LabelSetScorer(sorted(self.names), self.threshold)
+
+    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
+        """The label's probability is that of the right answer where the model is most wrong."""
+        logits = outputs[: len(batch.examples)]
+        labels = logits.new_tensor(np.array([each.label for each in batch.examples])).view_as(logits)
+        losses = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        return {
+            "loss": losses.mean(dim=1),
+            "labels": [1] * len(logits),
+            "label_probability": (-losses.amax(dim=1)).exp(),
+        }
+
     def take_scores(self) -> dict[str, float]:
-        """Only the validation of a `fit` chooses the threshold. All else is scored at the one that is served."""
-        chooses = self.trainer.state.fn == "fit" and self.validation_counts and self._given_threshold is None
+        chooses = self.validation_chooses and self._given_threshold is None
         self.eval_metrics["f1"].threshold = None if chooses else self.threshold
         scores = super().take_scores()
         self._chosen_threshold = scores["threshold"] if chooses else self._chosen_threshold

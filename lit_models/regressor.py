@@ -14,7 +14,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers.numbers import NumberHandler
 from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
-from lit_models.metrics.numbers import SCORES, NumberScore
+from lit_models.metrics.numbers import SCORES, NumberScore, NumberScorer
 from lit_models.panels.scatter import ScatterPanel
 from lit_models.task import Prediction, Task
 
@@ -113,6 +113,13 @@ class Regressor(EncoderModule):
         targets = torch.tensor([float(each.references[0]) for each in batch.examples], dtype=torch.float64)
         for name in SCORES:
             self.eval_metrics[name].update(self._numbers(batch, outputs), targets)
+
+    def example_scorer(self) -> NumberScorer:
+        return NumberScorer()
+
+    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
+        errors = outputs[: len(batch.examples), 0] - torch.tensor([each.label for each in batch.examples])
+        return {"loss": errors.square(), "labels": [1] * len(errors)}
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """In the targets' own units, to the seven digits that the model has."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForSeq2SeqLM
+from transformers import AutoModelForSeq2SeqLM, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from datamodules.batch import IGNORE, Batch, Example
@@ -17,12 +17,14 @@ from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers import Handler
+from lit_models.handlers.confidence import LogProbabilities
 from lit_models.handlers.sampling import seeded
 from lit_models.handlers.text import TextHandler
 from lit_models.inputs import as_array
 from lit_models.loading import generation_options, transformers_internals
 from lit_models.loading.checkpoints import KEY
 from lit_models.loading.generation import FORBIDS, review_settings
+from lit_models.metrics.scored import loss_columns
 from lit_models.metrics.specialization import HeadSummary, SpecializationMeter, head_distances
 from lit_models.speed.fixed_generation import generate_in_fixed_shapes
 from lit_models.speed.greedy import can_shrink, shrinking_greedy
@@ -81,6 +83,8 @@ class Seq2SeqModule(TextModule):
         self._reviewed_examples = False
         self._generation_set: list[str] = []
         self._encodings: dict[Tensor, Any] | None = None
+        self._label_losses: Tensor | None = None
+        self._search: LogProbabilities | None = None
 
     @property
     def config(self) -> Any:
@@ -188,10 +192,22 @@ class Seq2SeqModule(TextModule):
         assert batch.labels is not None
         if not self.architecture.plain_head:
             logits = self.architecture.logits(*self._decoder_arguments(batch))
+            by_slot = torch.nn.functional.cross_entropy(
+                logits.flatten(0, 1).float(), batch.labels.flatten(), reduction="none"
+            )
+            self._label_losses = by_slot.detach().cpu()
             return self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
         labels = batch.labels.cpu()
         losses, predictions = losses_and_predictions(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
+        self._label_losses = losses.flatten()
         return losses[labels != IGNORE].sum(), predictions.long()
+
+    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
+        if self._label_losses is None or batch.targets is None or not batch.examples:
+            return {}
+        counts = [len(each.target_ids) for each in batch.examples]  # type: ignore[arg-type]
+        spans = zip(batch.targets.starts.tolist(), counts, strict=False)
+        return loss_columns(torch.cat([self._label_losses[start : start + count] for start, count in spans]), counts)
 
     def generate(self, batch: Batch) -> Tensor:
         """Token ids for each example. The encoder still runs packed."""
@@ -208,14 +224,16 @@ class Seq2SeqModule(TextModule):
             "encoder_outputs": BaseModelOutput(last_hidden_state=hidden),
         }
         inputs |= {"tokenizer": self.tokenizer} if settings.stop_strings else {}
+        search = self._search or LogProbabilities(settings)
+        inputs["logits_processor"] = LogitsProcessorList([search])
         with seeded(settings, (self.input_format or self.backbone.input_format).get("seed", 0), ids, mask):
             if on_host:
                 return generate_in_fixed_shapes(self.architecture, self.model, **inputs)
             if can_shrink(settings) and not sharded and self.architecture.plain_head:
                 del inputs["input_ids"]
-                return self.model.generate(
-                    **inputs, custom_generate=shrinking_greedy, additive_mask=self.supports_packing
-                )
+                search.totals = torch.zeros(len(ids), device=ids.device)
+                own = {"additive_mask": self.supports_packing, "log_probabilities": search.totals}
+                return self.model.generate(**inputs, custom_generate=shrinking_greedy, **own)
             # Sharded devices gather weights together, so all go on until the last has finished.
             return self.model.generate(**inputs, synced_gpus=sharded)
 
@@ -232,7 +250,20 @@ class Seq2SeqModule(TextModule):
         return [self._decoder.decode(row) for row in ids.tolist()]
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
-        return [{"prediction": text} for text in self.decode(self.generate(batch))]
+        """The text, and the model's "confidence" in it."""
+        ids, confidences = self._generate_with_confidence(batch)
+        return [{"prediction": text} | each for text, each in zip(self.decode(ids), confidences, strict=True)]
+
+    def _generate_with_confidence(self, batch: Batch) -> tuple[Tensor, list[Prediction]]:
+        """The ids, on the host. A subclass whose `generate` searches by itself gives no confidence."""
+        search = self._search = LogProbabilities(self.model.generation_config)
+        try:
+            on_device = self.generate(batch)
+        finally:
+            self._search = None
+        ids, handler = on_device.cpu(), self.spec.handler
+        found = search.confidences(on_device, ids.tolist(), not issubclass(handler, TextHandler) or handler.per_token)
+        return ids, [{} if each is None else {"confidence": each} for each in found]
 
     # Head specialization.
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from datamodules.batch import Batch
 from lit_models.handlers.text import SummaryHandler
 from lit_models.metrics import Ratio
-from lit_models.metrics.rouge import NAMES, rouge_scores
+from lit_models.metrics.rouge import NAMES, RougeScorer, rouge_scores
 from lit_models.seq2seq import Seq2SeqModule
 from lit_models.task import Prediction, Task
 
@@ -33,6 +33,9 @@ class Summarizer(Seq2SeqModule):
             for name, score in rouge_scores(each["prediction"], example.references).items():
                 self.eval_metrics[name].update(score, 1)
         return predictions
+
+    def example_scorer(self) -> RougeScorer:
+        return RougeScorer()
 
     def closeness(self, record: Prediction) -> float:
         """Its ROUGE-L."""

@@ -64,7 +64,8 @@ class T5MLM(Seq2SeqModule):
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """The spans, each after its sentinel. A chunk has no text of its own, so it is decoded too."""
         decode = SpanHandler(None, self.tokenizer, {}).decode  # It passes over a start token.
-        predictions = [{"prediction": decode(ids)} for ids in self.generate(batch).tolist()]
+        rows, confidences = self._generate_with_confidence(batch)
+        predictions = [{"prediction": decode(ids)} | each for ids, each in zip(rows.tolist(), confidences, strict=True)]
         for example, prediction in zip(batch.examples, predictions, strict=False):
             if example.target_ids is not None:
                 prediction.update(input=decode([0, *example.input_ids]), target=decode([0, *example.target_ids]))

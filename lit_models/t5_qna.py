@@ -6,8 +6,8 @@ from torch import Tensor
 
 from datamodules.batch import Batch
 from lit_models.handlers.text import AnswerHandler
-from lit_models.metrics import Ratio, answer_scores
-from lit_models.metrics.answers import strict_match
+from lit_models.metrics import Ratio
+from lit_models.metrics.answers import AnswerScorer
 from lit_models.seq2seq import Seq2SeqModule
 from lit_models.task import Prediction, Task
 
@@ -37,7 +37,9 @@ class T5QnA(Seq2SeqModule):
         """Generate, and count SQuAD's exact match and F1, and the strict match."""
         predictions = self.predict(batch)
         for example, each in zip(batch.examples, predictions, strict=False):
-            texts = each["prediction"], example.references
-            for name, score in zip(T5QnA.spec.scores, (*answer_scores(*texts), strict_match(*texts)), strict=True):
+            for name, score in zip(AnswerScorer.names, AnswerScorer().numbers(example.as_text() | each), strict=True):
                 self.eval_metrics[name].update(score, 1)
         return predictions
+
+    def example_scorer(self) -> AnswerScorer:
+        return AnswerScorer()

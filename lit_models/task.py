@@ -37,6 +37,7 @@ class Task:
         measures_heads: Whether it logs head specialization without being asked.
         blank: The prediction for an empty input.
         chosen: What each validation chooses and logs beside the scores. It has no best value.
+        doubts_labels: Whether it gives the probability of each row's own label, by which wrong ones are found.
     """
 
     name: str = "text-to-text"
@@ -48,3 +49,4 @@ class Task:
     measures_heads: bool = False
     blank: Mapping[str, Any] = field(default_factory=lambda: {"prediction": ""})
     chosen: tuple[str, ...] = ()
+    doubts_labels: bool = False

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from datamodules.batch import Batch
 from lit_models.handlers.text import TranslationHandler
-from lit_models.metrics.translation import CorpusScore, bleu_for
+from lit_models.metrics.translation import CorpusScore, TranslationScorer, bleu_for
 from lit_models.seq2seq import Seq2SeqModule
 from lit_models.task import Prediction, Task
 
@@ -64,6 +64,9 @@ class Translator(Seq2SeqModule):
         for name in ("bleu", "chrf"):
             self.eval_metrics[name].update(texts, [example.references for example in batch.examples])
         return predictions
+
+    def example_scorer(self) -> TranslationScorer:
+        return TranslationScorer((self.input_format or self.backbone.input_format).get("target_lang", ""))
 
     def closeness(self, record: Prediction) -> float:
         """The sentence's chrF."""

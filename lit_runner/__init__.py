@@ -1,16 +1,16 @@
 """The application: command line, run folder, loggers and hardware."""
 
+import importlib
 from typing import Any
 
 from lit_runner.entry import main
 
-__all__ = ["Report", "main"]
+__all__ = ["Report", "load", "main"]
+_HOMES = {"Report": "lit_runner.report.callback", "load": "lit_runner.deploy.folders"}
 
 
 def __getattr__(name: str) -> Any:
-    """`Report` needs torch, which `lit-text --help` does without."""
-    if name != "Report":
+    """These need libraries that `lit-text --help` does without."""
+    if name not in _HOMES:
         raise AttributeError(name)
-    from lit_runner.report.callback import Report
-
-    return Report
+    return getattr(importlib.import_module(_HOMES[name]), name)

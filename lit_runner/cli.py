@@ -16,12 +16,13 @@ from lit_models.training.torch_optimizers import TorchOptimizers
 from lit_runner import arguments
 from lit_runner.errors import UsageError, exit_status
 from lit_runner.loggers.wandb import WandbOptions
+from lit_runner.parse_errors import short_error
 from lit_runner.runs.folder import PREDICTIONS, TEST_PREDICTIONS
 from lit_runner.runs.settings import Settings, option_classes, option_defaults, with_absolute_paths
 
 _SKIPPED = {"data": {"tokenizer", "seed"}, "checkpoint": {"dirpath"}}  # The runner sets these.
 _EVALUATIONS = ("validate", "test", "predict")
-_OF_ONE_INVOCATION = ("config", "run_dir", "overwrite", "ckpt_path", "output", "dump")
+_OF_ONE_INVOCATION = ("config", "run_dir", "overwrite", "ckpt_path", "output", "wrong_labels", "dump")
 _TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
     "num_sanity_val_steps": 0,
@@ -43,7 +44,14 @@ _OPTIONS: dict[str, tuple[Any, ...]] = {
     "overwrite": (bool, False, "Delete what an earlier run wrote in the run folder, and start anew.", "fit"),
     "dump": (bool, False, "Print only the training examples, as JSON Lines.", "inspect"),
     "ckpt_path": (str | None, None, "By default the run folder's {checkpoint}.ckpt.", "fit", *_EVALUATIONS),
-    "output": (str | None, None, "The file to write. By default {file} in the run folder.", "test", "predict"),
+    "output": (
+        str | None,
+        None,
+        "The file to write: .csv, .tsv, .parquet, or else JSON Lines. By default {file} in the run folder.",
+        "test",
+        "predict",
+    ),
+    "wrong_labels": (str | None, None, "Such a file for the rows whose label is likely wrong, worst first.", "test"),
 }
 _TORCH_CLASSES: dict[str, tuple[Any, str, str]] = {
     "optimizer": (Optimizer, "params", "Any torch optimiser, in place of the module's own and its schedule."),
@@ -66,7 +74,7 @@ class _Parser(LightningArgumentParser):
         if not self.exit_on_error:
             super().error(message, ex)
         known = {f"{section}.{name}" for section, cls in option_classes() for name in option_defaults(cls)}
-        raise arguments.short_error(message, known | {action.dest for action in self._actions})
+        raise short_error(message, known | {action.dest for action in self._actions})
 
 
 class TextCLI(LightningCLI):

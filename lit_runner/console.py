@@ -71,6 +71,12 @@ def scores(metrics: Mapping[str, float]) -> str:
     )
 
 
+def support(verdict: Any, metric: str) -> None:
+    """Under a line of scores: the interval, the examples and the baseline of one."""
+    if verdict is not None and metric in verdict.scores:
+        say(f"  {metric}: {verdict.support(metric)}")
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm

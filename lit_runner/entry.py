@@ -24,7 +24,7 @@ _COMMANDS = {
     "test": ("evaluate", "Score the best checkpoint on the test data."),
     "predict": ("evaluate", "Write a prediction for each row of --data.predict."),
     "inspect": ("inspect", "Show how the data is understood. Loads no weights."),
-    "export": ("export", "Turn a checkpoint into a model folder or a SageMaker archive."),
+    "export": ("export", "Turn a checkpoint into a model folder, also for a faster engine, or a SageMaker archive."),
     "serve": ("serve", "Answer HTTP requests with a model folder."),
     "report": ("report", "Write a page about a run, or one that compares several."),
     "dashboard": ("dashboard", "Build a W&B workspace for a task."),
@@ -87,7 +87,8 @@ def _dispatch(args: list[str]) -> None:
         raise UsageError(f"{problem}. Choose from {', '.join(_COMMANDS)}, or see --help.")
     else:
         module = _imported(f"lit_runner.commands.{_COMMANDS[args[0]][0]}")
-        console.quieten_libraries()
+        if args[0] != "serve":
+            console.quieten_libraries()
         module.run(args[0], args[1:])
 
 

@@ -5,11 +5,15 @@ import re
 import runpy
 from pathlib import Path
 
+import jsonschema
 import pytest
 import torch
 import transformers as hf
+from openapi_spec_validator import validate
 
+import lit_runner
 from lit_models import TextModule
+from lit_runner.deploy.openapi import description
 from tests.support import (
     ROOT,
     TASKS,
@@ -51,6 +55,10 @@ def test_with_lora_it_resumes_exactly_and_its_folder_answers_as_its_test_did(mod
     module = TextModule.load_from_checkpoint("run/checkpoints/best.ckpt")
     assert (module.task, module.monitor) == (name, json.loads(Path("run/run.json").read_text())["best"]["metric"])
     assert all(logged("run", f"test_{score}") and module.mode_of(f"eval_{score}") for score in module.spec.scores)
+    verdict = json.loads(Path("run/run.json").read_text())["verdicts"]["test"]
+    without = {"average_precision", *["acc"] * name.endswith("mlm")}
+    assert set(verdict["intervals"]) == {f"test_{score}" for score in {"loss", *module.spec.scores} - without}
+    assert bool(verdict["baseline"]) != name.endswith("mlm")
     _, report = getattr(hf, module.spec.handler.loader).from_pretrained("run/model", output_loading_info=True)
     assert not any(report.values())
     source = Path("run/model/code/inference.py").read_text()
@@ -65,6 +73,16 @@ def test_with_lora_it_resumes_exactly_and_its_folder_answers_as_its_test_did(mod
         response = served["predict_fn"](request, served["model_fn"]("run/model"))
     expected = [row["prediction"] for row in read_jsonl("run/predictions.jsonl")]
     assert list(map(first_value, first_value(response))) == close_to(expected)
+    model = lit_runner.load("run")
+    assert model.predict(texts) == close_to(read_jsonl("run/predictions.jsonl"))
+
+    validate(described := description(model.predictor, 256, has_key=True))
+    operation = described["paths"]["/invocations"]["post"]
+    for body in ({"inputs": [*texts, "", "river " * 999]}, texts[0]):
+        answer = served["predict_fn"](served["input_fn"](json.dumps(body), None), model.predictor)
+        for value, part in ((body, operation["requestBody"]), (answer, operation["responses"]["200"])):
+            jsonschema.validate(json.loads(json.dumps(value)), schema := part["content"]["application/json"]["schema"])
+            assert not jsonschema.Draft202012Validator(schema).is_valid([{"other": 1}])
 
     capsys.readouterr()
     run("inspect", "--config=run/config.yaml")

@@ -9,8 +9,8 @@ from tests.support import TASKS
 from tests.surface import resolve, surface
 
 RELEASES = sorted((Path(__file__).parent / "stored").glob("surface-*.json"))
-# Defaults that have changed without changing any result.
-NEW_DEFAULTS = {"num_workers", "non_blocking"}
+# Defaults that have changed without changing any stored run's result.
+NEW_DEFAULTS = {"num_workers", "non_blocking", "val_fraction"}
 
 
 @pytest.fixture(scope="module")

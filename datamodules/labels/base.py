@@ -27,6 +27,8 @@ class Labels:
 
     kind: ClassVar[str | None] = None
     """The name that a task's `label_kinds` has for it. None goes with every task."""
+    by_row: ClassVar[bool] = True
+    """Whether a row is one example to score. A document is not."""
     loss_weights: Sequence[float] | None = None
     """What each class counts for in the divisor of the training loss, if not 1."""
 
@@ -37,6 +39,10 @@ class Labels:
     def parse(self, record: Record) -> Record:
         """A row with its targets as the cache keeps them. Raises `BadRowError`. Rows to predict for are not parsed."""
         return record
+
+    def classes(self, record: Record) -> Sequence[str]:
+        """Those of a parsed row that a hold-out is stratified by."""
+        return ()
 
     def count(self, record: Record, summary: Summary) -> None:
         """Add a parsed row to the counts of its split."""
@@ -53,6 +59,10 @@ class Labels:
 
     def warnings(self, train: Split) -> list[str]:
         """What a user should know about the labels of the training data."""
+        return []
+
+    def unscored(self, name: str, split: Split) -> list[str]:
+        """Warnings of what the scores of a split cannot show."""
         return []
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:

@@ -102,6 +102,9 @@ class NamedLabels(Labels):
             raise DataError(f"{place}: over {MAX_CLASSES:,} different labels. Check --data.target_column.")
         return labels
 
+    def classes(self, record: Record) -> Sequence[str]:
+        return record.targets
+
     def count(self, record: Record, summary: Summary) -> None:
         for label in record.targets:
             summary.labels[label] += 1
@@ -137,6 +140,11 @@ class NamedLabels(Labels):
         held_out = untrained[0] in self.counts(counts_of(self._data.filled_entries("train")))
         cause = " All their rows were held out: add rows, or give --data.val." * held_out
         return [f"train has no row of {len(untrained):,} class(es): {listed(untrained)}.{cause}"]
+
+    def unscored(self, name: str, split: Split) -> list[str]:
+        if not (absent := self.untrained(split)):
+            return []
+        return [f"{name} has no row of {len(absent):,} class(es), so its scores say nothing of them: {listed(absent)}."]
 
     def lines(self, splits: dict[str, Split]) -> Iterator[str]:
         counts = {name: self.counts(split.summary) for name, split in splits.items() if split.summary.labels}

@@ -21,7 +21,7 @@ class TextLabels(Labels):
 class SpanLabels(Labels):
     """Documents have no labels: each chunk's are cut out of it."""
 
-    kind = "spans"
+    kind, by_row = "spans", False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         summary, (inputs, targets) = split.summary, split.examples.longest()
@@ -35,7 +35,7 @@ class SpanLabels(Labels):
 class SalientLabels(Labels):
     """A document may list its names, as a tagger predicts them. Dates and numbers are found without."""
 
-    kind = "spans"
+    kind, by_row = "spans", False
 
     def settle(self, records: Iterable[Record], report: ReadReport) -> Iterator[Record]:
         listed = False
@@ -62,7 +62,7 @@ class SalientLabels(Labels):
 class MaskLabels(Labels):
     """Documents have no labels: each passage's are the tokens that are masked in it."""
 
-    kind = "masks"
+    kind, by_row = "masks", False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         yield f"{split.summary.rows:,} documents, in {len(split.examples):,} passages of up to {input_limit:,} tokens"

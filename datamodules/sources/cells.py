@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +10,11 @@ from datamodules.errors import DataError
 from datamodules.sources.columns import Columns
 from datamodules.sources.flags import flag_columns
 from datamodules.sources.header import find_header
+from datamodules.sources.kept import as_typed, keeping_role
 from datamodules.sources.roles import TEMPLATE_OPTION, Role, listed, normal_name
 from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Table
 
+Keep = Mapping[str, str | int]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -78,6 +80,7 @@ class CellMap:
         may_be_short: A row may lack its last cells, as in a spreadsheet.
         warnings: Guesses that the user should check.
         flags: The key or the position of each label's cell, where each has a column.
+        kept: The same for the cells to copy into predictions.
     """
 
     places: dict[str, Any]
@@ -88,6 +91,14 @@ class CellMap:
     may_be_short: bool = False
     warnings: list[str] = field(default_factory=list)
     flags: dict[str, Any] = field(default_factory=dict)
+    kept: dict[str, Any] = field(default_factory=dict)
+
+    def kept_cells(self, row: Row) -> dict[str, Any]:
+        """They are None in a row that cannot be taken apart."""
+        try:
+            return {name: as_typed(cell) for name, cell in self._cells(row, self.kept).items()}
+        except BadRowError:
+            return dict.fromkeys(self.kept)
 
     def cells(self, row: Row) -> dict[str, Any]:
         """By role. Columns of flags give a target that is a dictionary by label."""
@@ -121,8 +132,11 @@ class CellMap:
         return {role: cells[at] for role, at in places.items()}
 
 
-def _chosen(file: str, names: list[str] | None, sample: list[list[str]], width: int, roles: Sequence[Role]) -> CellMap:
+def _chosen(
+    file: str, names: list[str] | None, sample: list[list[str]], width: int, roles: Sequence[Role], keep: Keep
+) -> CellMap:
     columns = Columns(file, names, [[cells[at] for cells in sample if at < len(cells)] for at in range(width)])
+    kept = {name: columns.position(keeping_role(given), given) for name, given in keep.items()}
     flags = flag_columns(columns, list(roles))
     columns.choose(roles := roles[:-1] if flags else roles)
     chosen = {role.name: columns.chosen[role.name] for role in roles if role.name in columns.chosen}
@@ -130,18 +144,19 @@ def _chosen(file: str, names: list[str] | None, sample: list[list[str]], width: 
     description = ", ".join(f"{role} is {columns.label(at)}" for role, at in chosen.items() if role not in fields)
     named = {role: names[at] for role, at in chosen.items()} if names else {}
     description += f", with a column for each of {len(flags):,} labels: {listed(list(flags))}" * bool(flags)
-    return CellMap(chosen, width, description, named, warnings=columns.warnings, flags=flags)
+    return CellMap(chosen, width, description, named, warnings=columns.warnings, flags=flags, kept=kept)
 
 
-def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role]) -> CellMap:
+def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role], keep: Keep) -> CellMap:
     first_spelling: dict[str, str] = {}
     for key in (key for record in records for key in record):
         first_spelling.setdefault(normal_name(key), key)
     names = list(first_spelling.values())
     cell_map = _chosen(
-        file, names, [[_glimpse(record.get(key)) for key in names] for record in records], len(names), roles
+        file, names, [[_glimpse(record.get(key)) for key in names] for record in records], len(names), roles, keep
     )
-    return replace(cell_map, places=cell_map.names, flags={label: names[at] for label, at in cell_map.flags.items()})
+    flags, kept = ({name: names[at] for name, at in each.items()} for each in (cell_map.flags, cell_map.kept))
+    return replace(cell_map, places=cell_map.names, flags=flags, kept=kept)
 
 
 def _width(names: list[str] | None, sample: list[list[str]]) -> int:
@@ -155,7 +170,13 @@ def _width(names: list[str] | None, sample: list[list[str]]) -> int:
 
 
 def find_cells(
-    file: str, table: Table, head: list[Row], roles: Sequence[Role], options: ReadOptions, earlier: CellMap | None
+    file: str,
+    table: Table,
+    head: list[Row],
+    roles: Sequence[Role],
+    options: ReadOptions,
+    earlier: CellMap | None,
+    keep: Keep,
 ) -> tuple[CellMap, list[Row]]:
     """The cells of a file that begins with `head`, and those rows of `head` that are data.
 
@@ -169,13 +190,14 @@ def find_cells(
             raise DataError(f"{file} is {table.form}, which has no pairs. Leave out --data.pair_column.")
         return CellMap({name: name for name in names_needed if name in sound[0].cells}, 2, table.placed), head
     if isinstance(sound[0].cells, dict):
-        return _by_key(file, [row.cells for row in sound if isinstance(row.cells, dict)], roles), head
+        return _by_key(file, [row.cells for row in sound if isinstance(row.cells, dict)], roles, keep), head
 
     sound = [row for row in sound if isinstance(row.cells, list)]
     sample = [[_glimpse(cell) for cell in row.cells] for row in sound]
     like = earlier if earlier and earlier.width == _width(None, sample) else None
     bare_values = table.form.startswith(("JSON", "pickle", "in memory")) and len(sample[0]) == 1
-    header = None if bare_values else find_header(file, sample, roles, options.header, follows_header=bool(like))
+    told = [*roles, *(replace(keeping_role(given), optional=True) for given in keep.values())]
+    header = None if bare_values else find_header(file, sample, told, options.header, follows_header=bool(like))
     if header is None and like:
         warning = f"{file} has no header, and is read like the shard before it: {like.description.partition(';')[0]}."
         return replace(like, description=like.description.partition(";")[0] + "; no header", warnings=[warning]), head
@@ -186,7 +208,7 @@ def find_cells(
         head = head[head.index(sound[header.at]) + 1 :]
         names, sample = sample[header.at], sample[header.at + 1 :]
     width = _width(names, sample)
-    cell_map = _chosen(file, names and names[:width], sample, width, roles)
+    cell_map = _chosen(file, names and names[:width], sample, width, roles, keep)
     cell_map.header, cell_map.may_be_short = names, table.unit == "row"
     cell_map.description += f"; header on {line}" if header else "; no header"
     if header and header.is_guess:

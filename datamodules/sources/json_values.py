@@ -10,12 +10,13 @@ from itertools import islice
 from typing import Any
 
 from datamodules.errors import DataError
+from datamodules.sources.kept import Number
 from datamodules.sources.table import MAX_ROW, Row
 from datamodules.sources.text import TextFile
 
 MAX_DEPTH = 32
 _TOO_DEEP = f"JSON nested more than {MAX_DEPTH} levels deep"
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=str)
 _END = "\0"
 _SPACE = re.compile(r"[ \t\r\n]*")
 

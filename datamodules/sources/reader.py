@@ -27,6 +27,7 @@ class Record(NamedTuple):
         input: A list where the row holds token ids.
         cell: A target that is no plain text, as it was read, for its kind of label to parse.
         words: Where each word of the input begins and ends, if the row says so.
+        kept: The cells that go with its prediction.
     """
 
     place: str
@@ -35,6 +36,7 @@ class Record(NamedTuple):
     targets: tuple[str, ...] = ()
     cell: Any = None
     words: Sequence[tuple[int, int]] | None = None
+    kept: dict[str, Any] | None = None
 
 
 @dataclass
@@ -77,12 +79,16 @@ class Reader:
         roles: The columns that the task needs, the input first.
         options: What the user has settled.
         blank_inputs: Whether a row without input is "bad", is passed over ("skip") or is kept.
+
+    Attributes:
+        keep: The columns to copy into predictions, by their names there.
     """
 
     def __init__(self, roles: Sequence[Role], options: ReadOptions, blank_inputs: str = "bad") -> None:
         self.roles = list(roles)
         self.options = options
         self.blank_inputs = blank_inputs
+        self.keep: dict[str, str | int] = {}
         self.account = ReadReport()
         self._last_with_header: CellMap | None = None
         self._holds = self.roles[-1].holds
@@ -128,6 +134,12 @@ class Reader:
         self.account.skipped += 1
         if len(self.account.first_skipped) < 3:
             self.account.first_skipped.append(f"{place}: {fault}")
+
+    def require_kept(self, record: Record) -> Record:
+        """Refuse to keep columns of a source that has none."""
+        if self.keep and record.kept is None:
+            raise DataError(f"{record.place} is no row of a table with columns. Leave out --data.keep_columns.")
+        return record
 
     def note_encoding(self, file: TextFile) -> None:
         if file.guessed:
@@ -177,9 +189,13 @@ class Reader:
             place = f"{shard.name}, {table.unit} {row.line}"
             try:
                 record = self._record(place, cell_map.cells(row))
+                if record is not None and cell_map.kept:
+                    record = record._replace(kept=cell_map.kept_cells(row))
             except BadRowError as fault:
                 if self.blank_inputs == "keep" and self.options.skip_bad_rows:
-                    yield Record(place, "")  # Predictions must stay in line with the rows.
+                    yield Record(
+                        place, "", kept=cell_map.kept_cells(row)
+                    )  # Predictions must stay in line with the rows.
                 self.bad_row(place, fault)
                 continue
             if record is not None:
@@ -194,7 +210,7 @@ class Reader:
     def _cell_map(self, name: str, table: Table, head: list[Row]) -> tuple[CellMap, list[Row]]:
         """Work out where the cells are. Later shards and splits follow the names of the first."""
         roles = [replace(r, given=table.columns.get(r.name)) if r.given is None else r for r in self.roles]
-        cell_map, body = find_cells(name, table, head, roles, self.options, self._last_with_header)
+        cell_map, body = find_cells(name, table, head, roles, self.options, self._last_with_header, self.keep)
         self.account.warnings += cell_map.warnings
         if cell_map.header:
             self._last_with_header = cell_map

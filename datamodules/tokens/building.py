@@ -10,6 +10,7 @@ from tqdm import tqdm
 from datamodules.batching.workers import ordered_map
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded
+from datamodules.tokens.origins import with_origins
 from datamodules.tokens.tokenizing import in_runs
 
 Encoder = Callable[[Sequence[Record]], Encoded]
@@ -26,15 +27,23 @@ def own_code(classes: Iterable[type]) -> list[str]:
 
 
 def encoded_runs(
-    split: str, records: Iterable[Record], encode: Encoder, is_held_out: Callable[[Record], bool], workers: int
+    split: str,
+    records: Iterable[Record],
+    encode: Encoder,
+    is_held_out: Callable[[Record], bool],
+    workers: int,
+    origins: bool,
 ) -> Iterator[tuple[Encoded | None, ...]]:
-    """Runs of records, tokenised: those that are kept, and those that are held out."""
+    """Runs of records, tokenised: those that are kept, and those that are held out. Training needs no `origins`."""
 
     def encode_both(run: list[Record]) -> tuple[Encoded | None, ...]:
         sides: tuple[list[Record], ...] = ([], [])
         for record in run:
             sides[is_held_out(record)].append(record)
-        return tuple(encode(side) if side else None for side in sides)
+        return tuple(encode_side(side, origins and (side is sides[1] or split != "train")) for side in sides)
+
+    def encode_side(side: list[Record], traced: bool) -> Encoded | None:
+        return None if not side else with_origins(encode(side), side) if traced else encode(side)
 
     pause = 0.1 if sys.stderr.isatty() else 30  # A log file gets every redrawing.
     shown = tqdm(records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False, mininterval=pause)

@@ -19,9 +19,21 @@ _WORD = regex.compile(
 )
 
 
+class Worded(str):
+    """A text that came as words, and knows their `spans`."""
+
+    spans: list[tuple[int, int]]
+
+    @classmethod
+    def of(cls, text: Any, spans: Sequence[Sequence[int]]) -> "Worded":
+        worded = cls(text)
+        worded.spans = [(start, end) for start, end in spans]
+        return worded
+
+
 def split_words(text: str) -> list[tuple[int, int]]:
     """Where each word begins and ends. Punctuation is a word, as is each character of a script without spaces."""
-    return [match.span() for match in _WORD.finditer(text)]
+    return text.spans if isinstance(text, Worded) else [match.span() for match in _WORD.finditer(text)]
 
 
 class Window(NamedTuple):

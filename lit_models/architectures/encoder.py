@@ -1,7 +1,7 @@
 """Encoders: a state for each token, and a head on each example's first one."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -86,6 +86,12 @@ class Encoder(Architecture):
     def lm_transform(self, model: Any, states: Tensor) -> Tensor:
         """A masked-LM's head but for its last layer. This one is RoBERTa's."""
         return model.lm_head.layer_norm(torch.nn.functional.gelu(model.lm_head.dense(states)))
+
+    def first_token_only(self, model: Any) -> AbstractContextManager[Any]:
+        """For a sequence classifier's padded batches: its last layer then gives only what the head reads."""
+        if not self.packs or (layer := self.last_layer(model)) is None:
+            return nullcontext()
+        return layer.attention.output.register_forward_pre_hook(lambda _, args: tuple(each[:, :1] for each in args))
 
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
         layer = self.last_layer(model)

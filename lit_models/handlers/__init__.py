@@ -1,6 +1,7 @@
 """A file for each kind of output: the code that serves it. Export copies it into the model folder, so it stands alone.
 
-A handler's file may import the standard library, torch, transformers, and the files of other handlers.
+A handler's file may import the standard library, NumPy, torch, transformers, and the files of other handlers. Ours
+import torch only where they use it, since an engine's folder runs without.
 """
 
 import importlib

@@ -2,9 +2,10 @@
 
 import inspect
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
-import torch
+import numpy as np
 
 from datamodules.tokens.encoding import TextEncoder
 
@@ -15,6 +16,27 @@ class Result:
 
     output: Any
     truncated: bool
+
+
+TEXT, NUMBER, INTEGER = {"type": "string"}, {"type": "number"}, {"type": "integer"}
+CUT = {"truncated": {"const": True}}
+
+
+def list_of(items: dict[str, Any]) -> dict[str, Any]:
+    """A JSON schema."""
+    return {"type": "array", "items": items}
+
+
+def object_of(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The JSON schema of an object with no other fields."""
+    properties = required | (optional or {})
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
+def softmax(logits: Any) -> np.ndarray:
+    """Over the last axis."""
+    shares = np.exp(np.asarray(logits, dtype=float) - np.max(logits, axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True)
 
 
 class Handler:
@@ -55,9 +77,13 @@ class Handler:
         encode = TextEncoder(self.tokenizer, settings["max_input_length"], settings.get("special_as_text", ()))
         encoded = encode([settings["prefix"] + text for text, _ in texts], pairs, count_all=False)
         inputs = self.inputs([each.ids for each in encoded])
-        if encoded[0].types is not None and "token_type_ids" in inspect.signature(self.model.forward).parameters:
+        if encoded[0].types is not None and self._takes_types:
             inputs["token_type_ids"] = self._padded([each.types or [] for each in encoded], 0)
         return [Result(output, each.truncated) for output, each in zip(self.run(inputs), encoded, strict=True)]
+
+    @cached_property
+    def _takes_types(self) -> bool:
+        return "token_type_ids" in inspect.signature(getattr(self.model, "forward", self.run)).parameters
 
     def inputs(self, ids: list[list[int]]) -> dict[str, Any]:
         """A padded batch. The pad token is the model's, since a tokenizer such as GPT-2's has none."""
@@ -66,9 +92,13 @@ class Handler:
             "attention_mask": self._padded([[1] * len(each) for each in ids], 0),
         }
 
-    def _padded(self, rows: list[list[int]], fill: int) -> torch.Tensor:
+    def _padded(self, rows: list[list[int]], fill: int) -> Any:
         width, on_left = max(1, *map(len, rows)), self.tokenizer.padding_side == "left"
         rows = [[fill] * (width - len(row)) + row if on_left else row + [fill] * (width - len(row)) for row in rows]
+        if "engine" in self.settings:
+            return self.model.as_input(rows)
+        import torch
+
         return torch.tensor(rows, device=self.model.device)
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
@@ -78,3 +108,11 @@ class Handler:
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         """The response, as plain values. `bare` means that the texts did not come under "inputs"."""
         raise NotImplementedError
+
+    def schema(self) -> dict[str, Any]:
+        """The JSON schema of what `respond` gives."""
+        return {}
+
+    def record(self, text: str, result: Result) -> dict[str, Any]:
+        """What the `predict` command says of a text."""
+        return {"prediction": result.output if text.strip() else ""}

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import torch
+import numpy as np
 
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import CUT, NUMBER, TEXT, Handler, Result, list_of, object_of
 
 
 class LabelSetHandler(Handler):
@@ -20,8 +20,20 @@ class LabelSetHandler(Handler):
 
     def _labelled(self, text: str, result: Result) -> dict[str, Any]:
         names, threshold = self.model.config.id2label, self.settings["threshold"]
-        shares = torch.tensor(result.output).sigmoid().tolist() if text.strip() else []
+        shares = np.exp(-np.logaddexp(0, np.negative(result.output))).tolist() if text.strip() else []
         probabilities = {names[index]: round(share, 6) for index, share in enumerate(shares)}
         labels = [name for name, share in probabilities.items() if share >= threshold]
         cut = {"truncated": True} if result.truncated else {}
         return {"labels": labels, "probabilities": probabilities, "threshold": threshold} | cut
+
+    def schema(self) -> dict[str, Any]:
+        names = list(self.model.config.id2label.values())
+        fields = {
+            "labels": list_of(TEXT | {"enum": names}),
+            "probabilities": object_of({}, dict.fromkeys(names, NUMBER)),
+        }
+        return {"anyOf": [list_of(object_of(fields | {"threshold": NUMBER}, CUT)), list_of(list_of(NUMBER))]}
+
+    def record(self, text: str, result: Result) -> dict[str, Any]:
+        labelled = self._labelled(text, result)
+        return {"prediction": labelled["labels"], "probabilities": labelled["probabilities"]}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import CUT, Handler, Result, list_of, object_of
 
 
 class NumberHandler(Handler):
@@ -15,3 +15,10 @@ class NumberHandler(Handler):
         values = [result.output[0] if text.strip() else None for text, result in zip(texts, results, strict=True)]
         cut = [{"truncated": True} if result.truncated else {} for result in results]
         return values if bare else [{"value": value} | mark for value, mark in zip(values, cut, strict=True)]
+
+    def schema(self) -> dict[str, Any]:
+        value = {"type": ["number", "null"]}
+        return {"anyOf": [list_of(object_of({"value": value}, CUT)), list_of(value)]}
+
+    def record(self, text: str, result: Result) -> dict[str, Any]:
+        return {"prediction": float(f"{result.output[0]:.7g}") if text.strip() else ""}

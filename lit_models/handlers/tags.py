@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from datamodules.tokens.words import Window, WordEncoder, split_words
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import INTEGER, TEXT, Handler, Result, list_of, object_of
 
 _WINDOWS_AT_ONCE = 16
 _PREFIXES = {"B": "B", "I": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
@@ -53,7 +53,7 @@ class TagHandler(Handler):
 
     def _tags(self, windows: list[Window]) -> list[list[str]]:
         inputs, names = self.inputs([window.ids for window in windows]), self.model.config.id2label
-        best = self.model(**inputs).logits.argmax(dim=-1)
+        best = self.model(**inputs).logits.argmax(-1)
         rows = (row[mask == 1].tolist() for row, mask in zip(best, inputs["attention_mask"], strict=True))
         return [[names[row[at]] for at in window.first_tokens] for row, window in zip(rows, windows, strict=True)]
 
@@ -76,3 +76,17 @@ class TagHandler(Handler):
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         return [result.output["entities"] if bare else result.output for result in results]
+
+    def schema(self) -> dict[str, Any]:
+        entities = list_of(object_of({"text": TEXT, "label": TEXT} | {"start": INTEGER, "end": INTEGER}))
+        tags = list_of(TEXT | {"enum": list(self.model.config.id2label.values())})
+        return {
+            "anyOf": [
+                list_of(object_of({"tags": tags, "words": list_of(TEXT), "entities": entities})),
+                list_of(entities),
+            ]
+        }
+
+    def record(self, text: str, result: Result) -> dict[str, Any]:
+        found = result.output
+        return {"words": found["words"], "prediction": found["tags"], "entities": found["entities"]}

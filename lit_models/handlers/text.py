@@ -2,8 +2,15 @@
 
 from typing import Any, ClassVar
 
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import INTEGER, TEXT, Handler, Result, list_of, object_of
+from lit_models.handlers.confidence import LogProbabilities, text_confidence
 from lit_models.handlers.sampling import seeded
+
+
+class Generated(str):
+    """A text, with the model's confidence in it."""
+
+    confidence: float | None = None
 
 
 class TextHandler(Handler):
@@ -13,13 +20,24 @@ class TextHandler(Handler):
     minds_padding = False
     example_output = "tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True)"
     key: ClassVar[str] = "output"
+    per_token: ClassVar[bool] = True
+    """Whether a text's confidence is the geometric mean over its tokens. A long one's own probability is about 0."""
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
+        if "engine" in self.settings:
+            found = self.model.search(inputs["input_ids"], inputs["attention_mask"])
+            return [self._generated(ids, text_confidence(total, len(ids) - 1, self.per_token)) for ids, total in found]
         ids, mask, settings = inputs["input_ids"], inputs["attention_mask"], self.model.generation_config
         needed = {"tokenizer": self.tokenizer} if settings.stop_strings else {}
+        search = LogProbabilities(settings)
         with seeded(settings, self.settings.get("seed", 0), ids, mask):
-            rows = self.model.generate(input_ids=ids, attention_mask=mask, **needed)
-        return [self.decode(ids) for ids in rows.tolist()]
+            rows = self.model.generate(input_ids=ids, attention_mask=mask, logits_processor=[search], **needed)
+        return list(map(self._generated, rows.tolist(), search.confidences(rows, rows.tolist(), self.per_token)))
+
+    def _generated(self, ids: list[int], confidence: float | None) -> Generated:
+        text = Generated(self.decode(ids))
+        text.confidence = confidence
+        return text
 
     def decode(self, ids: list[int]) -> str:
         """Without the tokenizer's own marks. A model may also have more outputs than its tokenizer has tokens."""
@@ -33,11 +51,19 @@ class TextHandler(Handler):
         cut = [index for index, result in enumerate(results) if result.truncated]
         return {self.key: outputs} | ({"truncated": cut} if cut else {})
 
+    def schema(self) -> dict[str, Any]:
+        return object_of({self.key: list_of(TEXT)}, {"truncated": list_of(INTEGER)})
+
+    def record(self, text: str, result: Result) -> dict[str, Any]:
+        stated = getattr(result.output, "confidence", None)
+        record = {"prediction": str(result.output)} | ({} if stated is None else {"confidence": stated})
+        return record if text.strip() else {"prediction": ""}
+
 
 class AnswerHandler(TextHandler):
     """Under "answer"."""
 
-    tasks, key = ("qna",), "answer"
+    tasks, key, per_token = ("qna",), "answer", False
 
 
 class TranslationHandler(TextHandler):

@@ -238,6 +238,10 @@ class Backbone:
         return model
 
     def _pretrained(self, config: Any) -> Any:
+        if "engine" in self.input_format:
+            raise ModelError(
+                f"{self.pretrained} is an engine's folder, which only predict and serve take. Give the run's model/."
+            )
         # For a model with only .bin weights, a thread would have the hub convert them, and download them again.
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
         try:

@@ -4,6 +4,9 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
+
+from lit_models.metrics.scorer import Scorer, references
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -35,3 +38,13 @@ def answer_scores(prediction: str, answers: Sequence[str]) -> tuple[float, float
 def strict_match(prediction: str, answers: Sequence[str]) -> float:
     """Equality but for case and outer spaces. SQuAD's rule takes 5 for -5, and 314 for 3.14."""
     return float(prediction.strip().casefold() in {answer.strip().casefold() for answer in answers})
+
+
+class AnswerScorer(Scorer):
+    """The three scores above."""
+
+    names, yes_or_no = ("exact_match", "f1", "strict_match"), ("exact_match", "strict_match")
+
+    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
+        texts = record["prediction"], references(record)
+        return *answer_scores(*texts), strict_match(*texts)

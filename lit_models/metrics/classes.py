@@ -1,12 +1,18 @@
 """Scores of a classifier, from three counts for each class. torchmetrics' own take the square of the classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 from torchmetrics import Metric
 
 from datamodules.batch import IGNORE
+from lit_models.metrics.scorer import Scorer, ratio
 
 
 def accuracy(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
@@ -54,3 +60,54 @@ class ClassScore(Metric):
 
     def compute(self) -> Tensor:
         return self._score(*self.counts.double()).float()
+
+
+@dataclass(frozen=True)
+class ClassScorer(Scorer):
+    """An example's numbers are its predicted and its right class; its sums, the three counts of each class."""
+
+    labels: Sequence[str]
+    names, yes_or_no = ("acc", "f1", "mcc"), ("acc",)
+    baseline_name, copies_input = "always the commonest class", False
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
+    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
+        return self._ids[record["prediction"]], self._ids[record["target"]]
+
+    def sums(self, numbers: np.ndarray) -> Any:
+        predicted, actual = (sparse.eye_array(len(self.labels), format="csr")[each] for each in numbers.astype(int).T)
+        return sparse.hstack([predicted * actual, predicted, actual], format="csr")
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        right, predicted, actual = np.hsplit(totals, 3)
+        hits, count, either = right.sum(axis=1), actual.sum(axis=1), predicted + actual
+        spread = np.prod([count**2 - (each**2).sum(axis=1) for each in (predicted, actual)], axis=0)
+        return {
+            "acc": ratio(hits, count),
+            "f1": ratio(ratio(2 * right, either).sum(axis=1), (either > 1e-9).sum(axis=1)),
+            "micro_f1": ratio(2 * hits, either.sum(axis=1)),
+            "mcc": ratio(hits * count - (predicted * actual).sum(axis=1), np.sqrt(spread.clip(0))).clip(-1, 1),
+        }
+
+    def extremes(self, sums: Any) -> np.ndarray:
+        """A macro score hangs on its rare classes, so each gets a part. Their errors add up by the square root."""
+        seen = np.asarray(sums.sum(axis=0)).reshape(3, -1).any(axis=0)
+        part = seen / np.sqrt(max(1, seen.sum()))
+        return np.array([np.concatenate([right * part, part, part]) for right in (0, 1)])
+
+    def by_example(self, numbers: np.ndarray) -> np.ndarray:
+        """Less the classes that are missed or wrongly given."""
+        return self.sums(numbers) @ np.repeat([2, -1, -1], len(self.labels))
+
+    def compares_with(self, other: Scorer) -> bool:
+        return super().compares_with(other) and list(self.labels) == list(vars(other)["labels"])
+
+    def hits(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        return dict.fromkeys(self.yes_or_no, numbers[:, 0] == numbers[:, -1])
+
+    def baseline(self, numbers: np.ndarray) -> np.ndarray:
+        actual = numbers[:, 1].astype(int)
+        return np.column_stack([np.full_like(actual, np.bincount(actual).argmax()), actual])

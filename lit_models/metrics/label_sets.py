@@ -1,11 +1,17 @@
 """Scores of sets of labels, and the threshold that gives the best. It keeps five bytes for each label of each row."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from lit_models.metrics.classes import macro_f1, micro_f1
+from lit_models.metrics.classes import ClassScorer, macro_f1, micro_f1
 
 _THRESHOLDS = [step / 100 for step in range(1, 100)]
 
@@ -67,3 +73,27 @@ class LabelSetScores(Metric):
             "average_precision": sum(precisions) / max(1, int(counts[2].count_nonzero())),
             "threshold": threshold,
         }
+
+
+@dataclass(frozen=True)
+class LabelSetScorer(ClassScorer):
+    """An example's numbers are each label's probability, plus 2 where it has that label."""
+
+    threshold: float
+    names, yes_or_no = ("f1", "micro_f1"), ()  # type: ignore[assignment]
+    baseline_name = "always the commonest label"
+
+    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
+        probabilities, target = record["probabilities"], set(record["target"])
+        return [probabilities[label] + 2 * (label in target) for label in self.labels]
+
+    def sums(self, numbers: np.ndarray) -> Any:
+        actual = numbers >= 2
+        predicted = numbers - 2 * actual.astype(np.float32) > self.threshold - 5e-7  # They have six digits.
+        parts = [sparse.csr_array(each) for each in (predicted & actual, predicted, actual)]
+        return sparse.hstack(parts, format="csr", dtype=float)
+
+    def baseline(self, numbers: np.ndarray) -> np.ndarray:
+        always = 2 * (numbers >= 2).astype(np.float32)
+        always[:, always.sum(axis=0).argmax()] += 1
+        return always

@@ -2,13 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 from sacrebleu.metrics import BLEU, CHRF
 from torch import Tensor
 from torchmetrics import Metric
+
+from lit_models.metrics.scorer import Scorer, references
 
 log = logging.getLogger(__name__)
 
@@ -57,3 +62,41 @@ class CorpusScore(Metric):
     @property
     def signature(self) -> str:
         return str(self._scorer.get_signature())
+
+
+@dataclass(frozen=True)
+class TranslationScorer(Scorer):
+    """BLEU's two lengths, four matches and four totals; then chrF's two totals and matches for each order."""
+
+    language: str = ""
+    names, point = ("bleu", "chrf"), 1.0
+
+    @cached_property
+    def _scorers(self) -> tuple[Any, Any]:
+        return bleu_for(self.language), CHRF()
+
+    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
+        texts = [record["prediction"]], list(zip(references(record)))
+        return [count for each in self._scorers for count in each._extract_corpus_statistics(*texts)[0]]
+
+    def sums(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers.astype(float)
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        parts = zip(self.names, self._scorers, np.hsplit(totals, [10]), strict=True)
+        return {
+            name: np.array([scorer._compute_score_from_stats(row).score for row in counts.tolist()])
+            for name, scorer, counts in parts
+        }
+
+    def by_example(self, numbers: np.ndarray) -> np.ndarray:
+        """chrF: most sentences have a BLEU of about 0."""
+        return self.scores(self.sums(numbers))["chrf"]
+
+    def extremes(self, sums: np.ndarray) -> np.ndarray:
+        """Both have the references' mean length."""
+        words, characters = sums[:, 1].mean(), sums[:, 11::3].mean(axis=0)
+        totals = np.maximum(words - np.arange(4), 0)
+        return np.array(
+            [[words, words, *right * totals, *totals, *np.outer(characters, [1, 1, right]).flat] for right in (0, 1)]
+        )

@@ -33,7 +33,7 @@ class ScatterPanel(Panel):
         )
         ends = [min(*targets, *predictions), max(*targets, *predictions)]
         axes.plot(ends, ends, "--", color="grey", linewidth=1, label="exactly right")
-        axes.set(xlabel="target", ylabel="predicted", title=f"{len(targets):,} validation examples")
+        axes.set(xlabel="target", ylabel="predicted", title=f"{len(targets):,} examples")
         axes.legend(frameon=False, loc="upper left")
         axes.grid(color="#ececec")
         axes.set_axisbelow(True)

@@ -52,9 +52,10 @@ def shrinking_greedy(
     stopping_criteria: Any,
     generation_config: Any,
     additive_mask: bool = False,
+    log_probabilities: Tensor | None = None,
     **inputs: Any,
 ) -> Tensor:
-    """A `custom_generate` for encoder-decoders, with the same tokens as the stock loop."""
+    """A `custom_generate` for encoder-decoders, with the stock loop's tokens. It adds to `log_probabilities`."""
     hidden, mask = inputs["encoder_outputs"].last_hidden_state, inputs["attention_mask"]
     if additive_mask:  # transformers would read a 2-D one back from the device for every token.
         mask = padding_mask(mask, hidden.dtype)
@@ -74,7 +75,10 @@ def shrinking_greedy(
             )
             # It was renamed within transformers 5.
             cache = {name: value for name, value in outputs.items() if name in ("cache", "past_key_values")}
-            newest = logits_processor(input_ids, outputs.logits[:, -1].float()).argmax(dim=-1, keepdim=True)
+            scores = logits_processor(input_ids, outputs.logits[:, -1].float())
+            newest = scores.argmax(dim=-1, keepdim=True)
+            if log_probabilities is not None:
+                log_probabilities.index_add_(0, running, scores.log_softmax(dim=-1).gather(1, newest)[:, 0])
             input_ids = torch.cat([input_ids, newest], dim=1)
             finished = stopping_criteria(input_ids, None)
             if not finished.any():

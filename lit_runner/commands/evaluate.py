@@ -5,16 +5,17 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from callbacks import PredictionWriter
+from callbacks import PredictionWriter, Samples, WrongLabelWriter
 from datamodules.sources.remote import is_url
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
+from lit_runner.deploy.engine_predict import predict_with_engine
 from lit_runner.errors import UsageError
 from lit_runner.hardware.ranks import started
 from lit_runner.loggers.jsonl import JsonlLogger
 from lit_runner.runs import resume
-from lit_runner.runs.folder import BEST, LAST, METRICS, PREDICTIONS, TEST_PREDICTIONS, RunFolder
+from lit_runner.runs.folder import BEST, LAST, METRICS, PREDICTIONS, SAMPLES, TEST_PREDICTIONS, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,17 @@ def _prepare(cli: TextCLI, path: Path | None) -> None:
     _ = model.model
 
 
+def _wrong_label_writer(cli: TextCLI, predictions: Path) -> list[WrongLabelWriter]:
+    if not (given := cli.config.get("wrong_labels")):
+        return []
+    if not cli.model.spec.doubts_labels:
+        raise UsageError("--wrong_labels needs a task with classes. The report lists this one's worst predictions.")
+    if is_url(given) or Path(given).expanduser().resolve() == predictions.resolve():
+        raise UsageError("--wrong_labels takes a local file, and another than the predictions'.")
+    _require_writable(cli, Path(given).expanduser())
+    return [WrongLabelWriter(Path(given).expanduser())]
+
+
 def run(command: str, args: list[str]) -> None:
     cli = TextCLI(command, args)
     folder = session.find_run_folder(cli)
@@ -80,7 +92,19 @@ def run(command: str, args: list[str]) -> None:
             "--output takes a local file. Without it, the predictions go to the run folder, which may be a URL."
         )
     writer = PredictionWriter(Path(given).expanduser() if given else folder / name)
-    trainer = session.build_trainer(cli, folder, [writer])
+    if "engine" in cli.model.backbone.input_format:
+        if command != "predict" or cli.config.ckpt_path:
+            raise UsageError("--model.pretrained is an engine's folder, which takes only predict, with no --ckpt_path.")
+        with folder.visited():
+            _require_writable(cli, writer.path)
+            count = predict_with_engine(cli.model, cli.datamodule, writer.path)
+            folder.publish()
+        console.say(f"Wrote {count:,} predictions to {given or folder.shown(name)}")
+        return
+    doubts = _wrong_label_writer(cli, writer.path)
+    # The report analyses the test whose predictions the run folder holds.
+    is_analysed = command == "test" and not (given or cli.config.ckpt_path or session.has_callback(cli, Samples))
+    trainer = session.build_trainer(cli, folder, [writer, *doubts, *[Samples(dirpath=folder / SAMPLES)] * is_analysed])
     with started(trainer, cli.model, cli.datamodule.cache_dir / "received") as ranks, ExitStack() as closing:
         ranks.first(lambda: closing.enter_context(folder.visited()))
         path = ranks.first(lambda: _find_checkpoint(cli, folder))
@@ -98,6 +122,10 @@ def run(command: str, args: list[str]) -> None:
                 cli.model, datamodule=cli.datamodule, ckpt_path=path, weights_only=True, verbose=False
             ):
                 console.say(console.scores(scores))
+                metric = cli.checkpoint.monitor or cli.model.monitor
+                console.support(cli.model.verdict, metric.replace("eval_", "test_", command == "test"))
         ranks.first(folder.publish)
         if command != "validate":
             console.say(f"Wrote {writer.count:,} predictions to {given or folder.shown(name)}")
+        for each in doubts:
+            console.say(f"Wrote {each.count:,} rows whose label is likely wrong to {each.path}")

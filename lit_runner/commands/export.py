@@ -1,27 +1,85 @@
 """`export`: turn a checkpoint into a model folder or a SageMaker archive."""
 
+import logging
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from datamodules import DataError
 from datamodules.sources.remote import fetch, is_url
 from datamodules.tokens.cache import default_cache_dir
 from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console
+from lit_runner.cli import TextCLI
 from lit_runner.commands.parser import CommandParser, import_own_module
-from lit_runner.deploy.export import export, require_replaceable
+from lit_runner.deploy.check import Check
+from lit_runner.deploy.engine_export import EngineExport, require_installed
+from lit_runner.deploy.export import export, fill_plain, require_replaceable
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import BEST, RunFolder
+from lit_runner.runs.folder import BEST, CONFIG, RunFolder
+
+log = logging.getLogger(__name__)
+
+_OF_ENGINES = {"quantize": None, "max_loss": 1.0, "data": None, "check_examples": 1000}
 
 
-def run(command: str, args: list[str]) -> None:
+def _check(module: TextModule, checkpoint: dict[str, Any], config: Path, options: Any) -> Check | None:
+    """On `--data`, or else on the validation data of the checkpoint's run, if that is still there."""
+    try:
+        if not config.is_file():
+            raise DataError("the checkpoint is not in its run folder, whose config.yaml says how to read the data.")
+        changes = [f"--data.max_val_examples={options.check_examples}", "--data.static_shapes=false"]
+        changes += [f"--data.val={options.data}"] if options.data else []
+        data = TextCLI("validate", [f"--config={config}", *changes]).datamodule
+        if state := checkpoint.get(type(data).__qualname__):
+            data.load_state_dict(state)
+        trained = module.input_format
+        try:
+            data.prepare(module, "validate")
+        finally:
+            module.take_input_format(trained)  # The config may have been edited since.
+    except DataError as error:
+        if options.data:
+            raise
+        log.warning("The export is not checked, since there is no data for it (%s) Give a file as --data.", error)
+        return None
+    return Check(module, data)
+
+
+def _parse(command: str, args: list[str]) -> Any:
     parser = CommandParser(command, "Write a model that needs neither lit-text nor the hub.")
     parser.add_argument("checkpoint", help="A checkpoint file or URL, or a run folder for its best one.")
     parser.add_argument("folder", help="The folder to write or replace. A name in .tar.gz gives SageMaker's archive.")
     parser.add_argument("--pretrained", default=None, help="Where a LoRA checkpoint's base is, if it has moved.")
     parser.add_argument("--module", default=None, help="The Python module of a task of your own, to import first.")
+    parser.add_argument(
+        "--generation", type=dict[str, Any] | None, default=None, help="In place of the run's --model.generation."
+    )
+    engines = Literal["onnx", "ctranslate2"] | None
+    parser.add_argument(
+        "--format", type=engines, default=None, help="A faster engine: for encoders, or for T5 and BART."
+    )
+    for name, kind, text in (
+        ("quantize", Literal["int8"] | None, "With --format: smaller and faster, and perhaps worse."),
+        ("max_loss", float, "Refuse an export that loses more points of a score. A point is 0.01, or 1 BLEU."),
+        ("data", str | None, "Labelled rows to check on. By default the run's validation data."),
+        ("check_examples", int, "The most rows to check on."),
+    ):
+        parser.add_argument(f"--{name}", type=kind, default=_OF_ENGINES[name], help=text)
     options = parser.parse_args(args)
+    if options.format:
+        require_installed(options.format)
+    elif unused := [name for name, default in _OF_ENGINES.items() if options[name] != default]:
+        raise UsageError(f"--{unused[0]} needs --format onnx or --format ctranslate2.")
+    if not options.max_loss >= 0 or options.check_examples < 1:
+        raise UsageError("--max_loss must be at least 0, and --check_examples at least 1.")
+    return options
+
+
+def run(command: str, args: list[str]) -> None:
+    options = _parse(command, args)
     if is_url(options.folder):
         raise UsageError("export writes to this machine. Give a local name, and upload the result.")
     target = Path(options.folder).expanduser().resolve()
@@ -29,19 +87,27 @@ def run(command: str, args: list[str]) -> None:
     given = options.checkpoint
     path = fetch(given, default_cache_dir()) if is_url(given) else Path(given).expanduser()
     changes: dict[str, Any] = {"pretrained": options.pretrained} if options.pretrained else {}
-    test_scores = None
+    finished = None
     if path.is_dir():
         # As its own model folder has them: these may have changed since the best step.
         if (record := RunFolder(path).read_record()) and record.finished:
-            test_scores = record.test_scores
+            finished = record
             changes |= {
                 name: value for name, value in record.finished.items() if value and name not in ("step", "test")
             }
         path /= BEST
     checkpoint = read_checkpoint(path)
     import_own_module(options.module)
+    if options.generation is not None:
+        if "generation" not in checkpoint["hyper_parameters"] and "num_beams" not in checkpoint["hyper_parameters"]:
+            raise UsageError("--generation is for a model that generates text.")
+        changes, finished = changes | {"generation": options.generation}, None  # Its test was of other settings.
     module = TextModule.load_from_checkpoint(path, **changes)
     if module.backbone.lora_rank and Path(module.backbone.pretrained).resolve().is_relative_to(target):
         raise UsageError(f"{options.folder} is the base that this LoRA checkpoint needs. Export to another folder.")
-    export(module, model_card(module, checkpoint, test_scores), target)
+    fill = partial(fill_plain, module)
+    if options.format:
+        check = _check(module, checkpoint, path.absolute().parent.parent / CONFIG, options)
+        fill = partial(EngineExport(module, options.format, bool(options.quantize), check, options.max_loss).fill)
+    export(partial(fill, model_card(module, checkpoint, finished)), target)
     console.say(f"Wrote step {checkpoint['global_step']:,} to {options.folder}")

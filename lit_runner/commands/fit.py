@@ -23,7 +23,7 @@ from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers import jsonl
 from lit_runner.loggers.tensorboard import require_tensorboard
 from lit_runner.runs import resume
-from lit_runner.runs.folder import COMPILER_CACHE, METRICS, TEST_PREDICTIONS, RunFolder
+from lit_runner.runs.folder import COMPILER_CACHE, METRICS, SAMPLES, TEST_PREDICTIONS, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def _build_trainer(cli: TextCLI, folder: RunFolder) -> Trainer:
     cli.checkpoint.dirpath = folder / "checkpoints"
     if cli.config.tensorboard:
         require_tensorboard()
-    samples = [] if session.has_callback(cli, Samples) else [Samples(dirpath=folder / "samples")]
+    samples = [] if session.has_callback(cli, Samples) else [Samples(dirpath=folder / SAMPLES)]
     cache = [CompilerCache(folder / COMPILER_CACHE)] if cli.model.compiles_blocks else []
     ours = [Throughput(), *samples, PredictionWriter(folder / TEST_PREDICTIONS), *cache, cli.checkpoint]
     trainer = session.build_trainer(cli, folder, ours)
@@ -55,6 +55,7 @@ def _begin(results: Results, start: resume.Start, closing: ExitStack) -> None:
     record.step, record.finished, record.total_steps = start.step, None, None if math.isinf(total) else int(total)
     record.examples = {name: len(split.examples) for name, split in cli.datamodule.splits.items()}
     record.warnings, record.test_scores, record.revision = cli.datamodule.warnings, {}, cli.model.backbone.commit
+    record.verdicts.pop("test", None)
     folder.write_record(record)
     folder.write_config(cli.settings.nested)
     if start.branches and start.checkpoint:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from callbacks.predictions import one_line
+from callbacks.record_files import one_line
 from datamodules import TextDataModule
 from datamodules.batch import text_fields
 from datamodules.labels.base import Labels
@@ -24,7 +24,7 @@ _MOST_CHARACTERS = 400
 def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]:
     labels = Labels() if name == "predict" else data.labels
     size, *lengths = labels.split_lines(split, data.max_input_length, data.max_target_length)
-    yield f"{name}: {size}" + f", held out of train (--data.val_fraction {data.val_fraction})" * (not split.accounts)
+    yield f"{name}: {size}" + ", held out of train (see --data.val_fraction)" * (not split.accounts)
     more = [f"and {len(split.files) - _MOST_FILES:,} more files"] * (len(split.files) > _MOST_FILES)
     yield from (f"  {line}" for line in [*split.files[:_MOST_FILES], *more, *lengths])
     yield f"  characters that the tokenizer cannot spell: {unknown_characters(split.summary) or 'none'}"
@@ -47,12 +47,11 @@ def _example_lines(split: Split, labels: Labels, tokenizer: Any) -> Iterator[str
 
 def _dump(data: TextDataModule) -> None:
     escapes = (sys.stdout.encoding or "").lower() != "utf-8"
-    for shards in data.shard_groups("train"):
-        for record in data.records("train", shards, data.reader("train")):
-            if not (data.holds_out and data.is_held_out(record)):
-                text = record.input if isinstance(record.input, str) else list(map(int, record.input))
-                fields = text_fields(text, record.pair, record.targets)
-                print(one_line(json.dumps(fields | {"target": fields.get("target")}, ensure_ascii=escapes)))
+    for record in data.read_rows("train"):
+        if not (data.holds_out and data.is_held_out(record)):
+            text = record.input if isinstance(record.input, str) else list(map(int, record.input))
+            fields = text_fields(text, record.pair, record.targets)
+            print(one_line(json.dumps(fields | {"target": fields.get("target")}, ensure_ascii=escapes)))
 
 
 def run(command: str, args: list[str]) -> None:

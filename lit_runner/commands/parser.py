@@ -5,8 +5,8 @@ from typing import NoReturn
 
 from jsonargparse import ArgumentParser
 
-from lit_runner.arguments import short_error
 from lit_runner.errors import UsageError
+from lit_runner.parse_errors import short_error
 
 
 class CommandParser(ArgumentParser):

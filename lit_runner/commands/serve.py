@@ -5,13 +5,12 @@ import logging
 import os
 import socket
 from contextlib import suppress
-from pathlib import Path
 
 import uvicorn
 
 from lit_runner import console
 from lit_runner.commands.parser import CommandParser, import_own_module
-from lit_runner.deploy import inference
+from lit_runner.deploy.folders import model_folder, open_folder
 from lit_runner.deploy.server import Limits, build_app
 from lit_runner.errors import UsageError
 
@@ -31,23 +30,6 @@ def _bound_socket(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise UsageError(f"Cannot listen on {host} port {port}: {error.strerror}. Check --host and --port.") from None
     return bound
-
-
-def _model_folder(given: str) -> Path:
-    path = Path(given).expanduser()
-    for folder in (path, path / "model"):
-        if (folder / inference.SETTINGS_FILE).is_file():
-            return folder
-    way_out = "Unpack an archive first; make a folder from a checkpoint with export."
-    raise UsageError(f"{given} is no model folder: it has no {inference.SETTINGS_FILE}. {way_out}")
-
-
-def _load(folder: Path) -> inference.Predictor:
-    try:
-        return inference.model_fn(folder)
-    except Exception as error:  # JSON, safetensors and tokenizers each raise their own.
-        cause = str(error).partition("\n")[0][:200]
-        raise UsageError(f"Cannot load {folder} ({type(error).__name__}: {cause}). Export it again.") from None
 
 
 def run(command: str, args: list[str]) -> None:
@@ -72,9 +54,11 @@ def run(command: str, args: list[str]) -> None:
     api_key = os.environ.get(_KEY_VARIABLE) if options.api_key is None else options.api_key
     if api_key is not None and not api_key.strip():
         raise UsageError(f"The API key is empty. Give one, or leave out --api_key and unset {_KEY_VARIABLE}.")
-    folder = _model_folder(options.folder)
+    folder = model_folder(options.folder)
+    if any(folder.glob("*.safetensors")):  # An engine's folder starts without these libraries.
+        console.quieten_libraries()
     with _bound_socket(options.host, options.port) as bound:
-        app = build_app(_load(folder), limits, api_key)
+        app = build_app(open_folder(folder), limits, api_key)
         host, port = bound.getsockname()[:2]
         if api_key is None and not ipaddress.ip_address(host).is_loopback:
             log.warning("Anyone who can reach %s may use the model. Consider --api_key.", host)

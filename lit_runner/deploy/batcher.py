@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 
 from lit_runner.deploy.inference import Predictor, Request, Result
+from lit_runner.deploy.monitoring import Metrics
 
 _Waiting = tuple[Request, "asyncio.Future[list[Result]]"]
 
@@ -11,10 +12,12 @@ _Waiting = tuple[Request, "asyncio.Future[list[Result]]"]
 class Batcher:
     """Never waits for a batch to fill, so a lone request is not delayed."""
 
-    def __init__(self, predictor: Predictor, batch_size: int) -> None:
+    def __init__(self, predictor: Predictor, batch_size: int, metrics: Metrics) -> None:
         self._predictor = predictor
         self._batch_size = batch_size
         self._waiting: deque[_Waiting] = deque()
+        self._metrics = metrics
+        metrics.queue.set_function(self._waiting.__len__)
         self._worker: asyncio.Task[None] | None = None
 
     async def run(self, request: Request) -> list[Result]:
@@ -35,6 +38,7 @@ class Batcher:
 
     async def _answer(self, batch: list[_Waiting]) -> None:
         texts = [text for request, _ in batch for text in request.texts]
+        self._metrics.batch_size.observe(len(texts))
         try:
             results = iter(await asyncio.to_thread(self._predictor.run, texts))
         except Exception as error:

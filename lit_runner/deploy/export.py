@@ -5,10 +5,12 @@ import re
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from callbacks import atomic
 from lit_models import TextModule
+from lit_models.loading.engine_files import engine_files
 from lit_runner.deploy import inference
 from lit_runner.deploy.standalone import standalone_source
 from lit_runner.errors import UsageError
@@ -39,7 +41,8 @@ def is_whole(folder: Path) -> bool:
 
 def _foreign_files(folder: Path) -> list[str]:
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    return sorted(name for name in names if not _EXPORTED.fullmatch(name) and ".sagemaker-upload" not in name)
+    others = (name for name in names if not _EXPORTED.fullmatch(name) and ".sagemaker-upload" not in name)
+    return sorted(set(others) - set(engine_files(folder)))
 
 
 def _is_export(target: Path) -> bool:
@@ -65,20 +68,26 @@ def require_replaceable(target: Path) -> None:
         raise UsageError(f"{lost[0]} would be lost: no export wrote it. Move it, or export elsewhere.")
 
 
-def _fill(folder: Path, module: TextModule, card: str) -> None:
-    module.save_pretrained(folder)
-    (folder / CARD).write_text(card, encoding="utf-8")
+def write_code(folder: Path, module: TextModule, requirements: str) -> None:
+    """SageMaker's handlers, and what they need."""
     (folder / "code").mkdir()
     (folder / "code" / "inference.py").write_text(standalone_source(module.spec.handler), encoding="utf-8")
+    (folder / "code" / "requirements.txt").write_text(requirements)
+
+
+def fill_plain(module: TextModule, card: str, folder: Path) -> None:
+    """Write an empty folder for `transformers`."""
+    module.save_pretrained(folder)
+    (folder / CARD).write_text(card, encoding="utf-8")
     needs_pieces = not (folder / "tokenizer.json").exists() and any([*folder.glob("*.model"), *folder.glob("*.spm")])
-    (folder / "code" / "requirements.txt").write_text(_REQUIREMENTS + "sentencepiece\n" * needs_pieces)
+    write_code(folder, module, _REQUIREMENTS + "sentencepiece\n" * needs_pieces)
 
 
-def export(module: TextModule, card: str, target: Path) -> None:
-    """Replace `target` at once, so that a reader finds the old model or the new one."""
+def export(fill: Callable[[Path], None], target: Path) -> None:
+    """Replace `target` at once by what `fill` writes, so that a reader finds the old model or the new one."""
     if not is_archive(target):
         with atomic.replacing_folder(target) as partial:
-            _fill(partial, module, card)
+            fill(partial)
             if kept := [name for name in _foreign_files(target) if not (partial / name).exists()]:
                 yours = f"{len(kept)} file(s) of yours, such as {kept[0]}"
                 log.warning("%s holds %s. They stay beside the new weights.", target, yours)
@@ -87,7 +96,7 @@ def export(module: TextModule, card: str, target: Path) -> None:
                 shutil.copy2(target / name, partial / name, follow_symlinks=False)
         return
     with atomic.replacing(target) as file, tempfile.TemporaryDirectory(dir=target.parent, prefix=".export") as scratch:
-        _fill(Path(scratch), module, card)
+        fill(Path(scratch))
         # Weights hardly compress, so the quickest level does.
         with tarfile.open(target.name, "w:gz", file, compresslevel=1) as archive:
             for path in sorted(Path(scratch).iterdir()):

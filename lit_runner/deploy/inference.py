@@ -1,29 +1,29 @@
 """Answers requests with a model folder that lit-text has exported.
 
 Joined with the task's handler and the text encoder, this is each folder's code/inference.py, where
-SageMaker finds its four `_fn` functions. It needs only torch and transformers 4.57 or later. The
-toolkits count a function's parameters, so none may gain one.
+SageMaker finds its four `_fn` functions. It needs only torch and transformers 4.57 or later, or
+in their place an engine and tokenizers. The toolkits count a function's parameters, so none may gain one.
 """
 
 import json
 import logging
 import sys
 import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
 from typing import Any
 
-import torch
-import transformers
-
 from datamodules.template import Filled, Template
 from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.engines import load_engine
 
 log = logging.getLogger(__name__)
 
 SETTINGS_FILE = "lit_text.json"
-FORMAT = 1
+FORMAT = 2
+"""That of an engine's folder. Others have 1, and so still open in every lit-text."""
 _BATCH_SIZE = 32
 _MOST_PADDING = 250  # In characters.
 _FORMS = 'Send {"inputs": "text"} or {"inputs": ["text", ...]}.'
@@ -44,27 +44,43 @@ class Request:
     """Texts, each with its second text or None. `bare` means that they did not come under "inputs".
 
     A text may be an object of fields, until `Predictor.check` has made an input of them.
+    `confidence` asks for that of each generated text.
     """
 
     texts: list[tuple[Any, str | None]]
     bare: bool = False
+    confidence: bool = False
 
 
 class Predictor:
     """A loaded folder. Threads may share it."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, device: str | None = None) -> None:
         self.settings = json.loads((Path(folder) / SETTINGS_FILE).read_text(encoding="utf-8"))
         if self.settings["format"] > FORMAT:
             raise ValueError(f"it has format {self.settings['format']}, from a later lit-text")
         kind = Handler.named_by(self.settings)
-        loader = getattr(transformers, kind.loader)
-        local = {"local_files_only": True, "trust_remote_code": False}
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
-        model = loader.from_pretrained(folder, dtype=torch.float32, use_safetensors=True, use_kernels=False, **local)
-        self.model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self.generates = kind.loader == "AutoModelForSeq2SeqLM"
+        self.tokenizer: Any
+        self.model: Any
+        self._running: Any = nullcontext
+        if "engine" in self.settings:
+            self.tokenizer, self.model = load_engine(Path(folder), self.settings)
+        else:
+            self._load_weights(folder, kind.loader, device)
         self.handler = kind(self.model, self.tokenizer, self.settings)
         self._lock = threading.Lock()  # A call changes the tokenizer's settings.
+
+    def _load_weights(self, folder: str | Path, loader: str, device: str | None) -> None:
+        import torch
+        import transformers
+
+        local = {"local_files_only": True, "trust_remote_code": False}
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
+        options = {"dtype": torch.float32, "use_safetensors": True, "use_kernels": False}
+        model = getattr(transformers, loader).from_pretrained(folder, **options, **local)
+        self.model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+        self._running = torch.no_grad
 
     def _filled(self, text: Any, pair: str | None, place: int) -> tuple[str, str | None]:
         template = self.settings.get("input_template")
@@ -83,6 +99,8 @@ class Predictor:
         size, most = sum(len(text) for text, _ in request.texts), self.handler.most_characters
         if most and size > most:
             raise RequestError(f"The inputs have {size:,} characters. Send at most {most:,} in a request.", 413)
+        if request.confidence and not self.generates:
+            raise RequestError('This model generates no text, so it takes no "confidence".')
         pairs = self.settings.get("pairs", False)
         if any((pair is not None) != pairs for _, pair in request.texts):
             form = 'pairs. Send {"inputs": [{"text": "...", "text_pair": "..."}]}.' if pairs else f"texts. {_FORMS}"
@@ -90,12 +108,19 @@ class Predictor:
 
     def run(self, texts: list[tuple[str, str | None]]) -> list[Result]:
         results: dict[int, Result] = {}
-        with self._lock, torch.no_grad():
+        with self._lock, self._running():
             for batch in self._batches([len(text) + len(pair or "") for text, pair in texts]):
                 results.update(zip(batch, self.handler.results([texts[index] for index in batch]), strict=True))
         if cut := sum(each.truncated for each in results.values()):
             log.warning("%d input(s) were truncated to %d tokens.", cut, self.settings["max_input_length"])
         return [results[index] for index in range(len(texts))]
+
+    def records(self, texts: list[tuple[Any, str | None]]) -> list[dict[str, Any]]:
+        """Those of the `predict` command."""
+        return [
+            {"input": str(text)} | ({} if pair is None else {"pair": pair}) | self.handler.record(text, result)
+            for (text, pair), result in zip(texts, self.run(texts), strict=True)
+        ]
 
     def _batches(self, lengths: list[int]) -> list[list[int]]:
         """Texts of like length go together."""
@@ -111,7 +136,14 @@ class Predictor:
         return batches
 
     def respond(self, request: Request, results: list[Result]) -> Any:
-        return self.handler.respond([text for text, _ in request.texts], results, request.bare)
+        texts = [text for text, _ in request.texts]
+        response = self.handler.respond(texts, results, request.bare)
+        if not request.confidence:
+            return response
+        stated = (getattr(result.output, "confidence", None) for result in results)
+        return response | {
+            "confidence": [each if text.strip() else None for text, each in zip(texts, stated, strict=True)]
+        }
 
 
 def _parsed(body: str | bytes | bytearray, content_type: str | None) -> Any:
@@ -160,6 +192,7 @@ def input_fn(body: str | bytes | bytearray, content_type: str | None) -> Request
     """Read a JSON body: a text or a list of texts, bare or under "inputs"."""
     given = _parsed(body, content_type)
     bare = not isinstance(given, dict)
+    confidence = not bare and isinstance(given.get("confidence"), bool) and given.pop("confidence")
     if not bare and given.keys() != {"inputs"}:
         raise RequestError(
             f'The body must have the key "inputs" and no other, not {ascii(list(given))[:100]}. {_FORMS}'
@@ -168,7 +201,9 @@ def input_fn(body: str | bytes | bytearray, content_type: str | None) -> Request
     if given == []:
         raise RequestError(f"The list of inputs is empty. {_FORMS}")
     return Request(
-        [_text(item, place) for place, item in enumerate(given if isinstance(given, list) else [given])], bare
+        [_text(item, place) for place, item in enumerate(given if isinstance(given, list) else [given])],
+        bare,
+        confidence,
     )
 
 

@@ -9,10 +9,13 @@ import yaml
 from lit_models import TextModule
 from lit_models.handlers import Handler
 from lit_models.loading.checkpoints import KEY
+from lit_models.metrics.scored import FLATTERS, Verdict
+from lit_runner.runs.folder import RunRecord
 from lit_runner.runs.resume import RUN_KEY
 from lit_runner.runs.settings import defines_the_run
 
 _SHOWN_TRAINER_SETTINGS = ("trainer.max_epochs", "trainer.max_steps", "trainer.precision")
+_SERVING = "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests."
 
 _LOADING = """\
 from transformers import {loader}, AutoTokenizer
@@ -47,7 +50,18 @@ def _usage(handler: type[Handler], settings: dict[str, Any], mask: str) -> str:
     return f"{fields * bool(settings.get('input_template'))}{loading}print({handler.example_output})"
 
 
-def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict[str, float] | None = None) -> str:
+def _scores(scores: dict[str, float], stored: dict[str, Any] | None, remark: str) -> list[str]:
+    """Those of one split, each with its interval."""
+    verdict = Verdict(**stored) if stored else None
+    lines = [
+        yaml.safe_dump({name: round(float(value), 4)}).rstrip()
+        + (f"  # {verdict.support(name)}" if verdict and name in verdict.intervals else "")
+        for name, value in scores.items()
+    ]
+    return [remark, _block("\n".join(lines), "yaml")] if lines else []
+
+
+def model_card(module: TextModule, checkpoint: dict[str, Any], record: RunRecord | None = None) -> str:
     """The base model, data, settings and scores of a checkpoint, and how to use its weights."""
     run, served = checkpoint.get(RUN_KEY, {}), module.serving_settings()
     options = {f"model.{name}": value for name, value in checkpoint["hyper_parameters"].items()}
@@ -66,10 +80,10 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
         split: {"source": settings.get(f"data.{split}") or "part of the train source", "examples": count}
         for split, count in run.get("examples", {}).items()
     }
-    scores = {
-        name: round(float(value), 4)
-        for name, value in (checkpoint[KEY].get("scores", {}) | (test_scores or {})).items()
-    }
+    scores = _scores(record.test_scores, record.verdicts.get("test"), "On the test data:") if record else []
+    scores += _scores(
+        checkpoint[KEY].get("scores", {}), checkpoint[KEY].get("verdict"), f"On the validation data. {FLATTERS}"
+    )
     shown = {
         name: value
         for name, value in settings.items()
@@ -84,12 +98,32 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], test_scores: dict
         _block(
             _usage(module.spec.handler, served, module.tokenizer.special_tokens_map.get("mask_token", "")), "python"
         ),
-        "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests.",
+        _SERVING,
         "## Scores",
-        _listing(scores) if scores else "These weights were not validated.",
+        *(scores or ["These weights were not validated."]),
         "## Data",
         _listing(data) if data else "The checkpoint does not name its data.",
         "## Settings",
         _listing(shown),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def with_engine(card: str, engine: str, weights: str, checked: str | None) -> str:
+    """A `model_card`, for that model's export to a faster engine."""
+    usage = 'import lit_runner\n\nprint(lit_runner.load(".").predict(["Your text here."]))  # This folder.'
+    sections = [
+        f"For {engine}, in {weights}. It runs without torch, and `transformers` cannot load it.",
+        _block(usage, "python"),
+        _SERVING,
+        "## Check",
+        f"Of this export on validation data:\n\n{_block(checked, 'text')}"
+        if checked
+        else "It was not checked on any data.",
+        "The scores below are those of the original.",
+    ]
+    head, tail = card.partition("\n## Use\n")[0], card.partition(_SERVING)[2]
+    return (
+        "\n\n".join([head.replace("library_name: transformers", f"library_name: {engine}", 1) + "\n## Use", *sections])
+        + tail
+    )

@@ -1,4 +1,4 @@
-"""SageMaker's HTTP contract, `GET /ping` and `POST /invocations`, around the exported handlers."""
+"""SageMaker's `GET /ping` and `POST /invocations` around the exported handlers, and an operator's routes."""
 
 import asyncio
 import logging
@@ -7,17 +7,21 @@ from dataclasses import dataclass
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from lit_runner.deploy import inference
 from lit_runner.deploy.batcher import Batcher
 from lit_runner.deploy.inference import Predictor, RequestError
+from lit_runner.deploy.monitoring import Metrics
+from lit_runner.deploy.openapi import description
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 6 * 2**20  # SageMaker's limit.
 _BODY_SECONDS = 30
+_NO_KEY = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
 _HEADERS_OF_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -51,7 +55,8 @@ async def _body(request: Request) -> bytearray:
 class _Endpoint:
     def __init__(self, predictor: Predictor, limits: Limits, api_key: str | None) -> None:
         self._predictor, self._limits, self._api_key = predictor, limits, api_key
-        self._batcher = Batcher(predictor, limits.batch_size)
+        self._metrics = Metrics()
+        self._batcher = Batcher(predictor, limits.batch_size, self._metrics)
         self._pending = 0
 
     def _has_key(self, request: Request) -> bool:
@@ -59,9 +64,27 @@ class _Endpoint:
         given = token if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")
         return self._api_key is None or secrets.compare_digest(given.encode("latin-1"), self._api_key.encode())
 
-    async def invoke(self, request: Request) -> Response:
+    async def metrics(self, request: Request) -> Response:
         if not self._has_key(request):
-            return _failure(401, "The API key is missing or wrong. Send it as Authorization: Bearer KEY.")
+            return _failure(401, _NO_KEY)
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(self._metrics.registry), headers={"Content-Type": content_type})
+
+    async def describe(self, request: Request) -> Response:
+        """It names the model's labels, so it needs the key too."""
+        if not self._has_key(request):
+            return _failure(401, _NO_KEY)
+        return JSONResponse(description(self._predictor, self._limits.max_inputs, self._api_key is not None))
+
+    async def invoke(self, request: Request) -> Response:
+        with self._metrics.latency.time():
+            response = await self._invoke(request)
+        self._metrics.requests.labels(response.status_code).inc()
+        return response
+
+    async def _invoke(self, request: Request) -> Response:
+        if not self._has_key(request):
+            return _failure(401, _NO_KEY)
         # Counted before the body is read, which bounds the memory too.
         if self._pending >= self._limits.max_pending:
             return _failure(503, "Too many requests are waiting. Try again shortly.")
@@ -87,6 +110,7 @@ class _Endpoint:
         self._predictor.check(asked)
         results = await self._batcher.run(asked)
         cut = ",".join(str(index) for index, result in enumerate(results) if result.truncated)
+        self._metrics.truncated.inc(sum(result.truncated for result in results))
         body = inference.output_fn(self._predictor.respond(asked, results), accept)
         return Response(body, headers={"X-Truncated-Inputs": cut} if cut else None, media_type="application/json")
 
@@ -98,9 +122,15 @@ def build_app(predictor: Predictor, limits: Limits, api_key: str | None = None) 
         return JSONResponse({"status": "ok"})
 
     async def no_route(request: Request, error: Exception) -> Response:
-        return _failure(getattr(error, "status_code", 404), "The routes are GET /ping and POST /invocations.")
+        return _failure(
+            getattr(error, "status_code", 404),
+            "The routes are GET /ping and POST /invocations, and GET /metrics and /openapi.json.",
+        )
 
     app = FastAPI(openapi_url=None, exception_handlers={HTTPException: no_route})
     app.add_route("/ping", ping, ["GET"])
-    app.add_route("/invocations", _Endpoint(predictor, limits, api_key).invoke, ["POST"])
+    endpoint = _Endpoint(predictor, limits, api_key)
+    app.add_route("/invocations", endpoint.invoke, ["POST"])
+    app.add_route("/metrics", endpoint.metrics, ["GET"])
+    app.add_route("/openapi.json", endpoint.describe, ["GET"])
     return app

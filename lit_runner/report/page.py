@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ import jinja2
 import torch
 
 from callbacks.specialization import heat_map_figure
+from lit_models.metrics.scored import FLATTERS
 from lit_models.metrics.specialization import HeadSummary
-from lit_models.panels import Panel
+from lit_runner.report.analysis import Formatted, analysis, headlines, score_text, verdict_warnings
+from lit_runner.report.comparison import Comparison
 from lit_runner.report.plots import COLOURS, Picture, as_picture, curve_picture
 from lit_runner.report.runs import Run
 from lit_runner.runs.settings import defines_the_run
@@ -47,34 +50,28 @@ def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
 
 def _summary(run: Run) -> dict[str, Any]:
     record, step = run.record, run.record.best["step"] if run.record.best else -1
-    scores = run.values_at(step, "eval_") | (record.test_scores or run.values_at(step, "test_"))
+    test = run.evaluations.get("test")
+    tested = test and test.verdict and test.verdict.scores
+    scores = run.values_at(step, "eval_") | (tested or record.test_scores or run.values_at(step, "test_"))
     of_all = f" of {record.total_steps:,}" if record.total_steps and record.total_steps != run.step else ""
     return {
         "name": run.name,
         "best": record.best,
         "scores": scores,
+        "headlines": headlines(run, scores),
         "status": f"{'Finished' if record.finished else 'Not finished'}, at step {run.step:,}{of_all}",
         "model": f"{run.settings.get('model')} on {os.path.basename(str(run.settings.get('model.pretrained')))}",
         "examples": ", ".join(f"{count:,} {split}" for split, count in record.examples.items()),
-        "warnings": record.warnings,
+        "warnings": verdict_warnings(run) + record.warnings,
     }
 
 
-def _task_picture(run: Run) -> dict[str, Any]:
-    parts: dict[str, Any] = {}
-    if run.heads:
-        step, numbers = run.heads
-        summary = HeadSummary(torch.tensor(numbers["by_head"]), torch.tensor(numbers["distances"]))
-        parts["heat_map"] = as_picture(heat_map_figure(summary, f"Step {step:,}"), "Head specialization", "png")
-    if run.samples:
-        step, kept = run.samples
-        parts |= {"step": step, "worst": kept["worst"], "followed": kept["followed"]}
-        panels = [kind(kept[kind.key]) for kind in Panel.__subclasses__() if kept.get(kind.key)]
-        parts["panels"] = [
-            (each.title, as_picture(each.figure(), each.image.replace("_", " ").capitalize()), each.tables())
-            for each in panels
-        ]
-    return parts
+def _heat_map(run: Run) -> Picture | None:
+    if not run.heads:
+        return None
+    step, numbers = run.heads
+    summary = HeadSummary(torch.tensor(numbers["by_head"]), torch.tensor(numbers["distances"]))
+    return as_picture(heat_map_figure(summary, f"Step {step:,}"), "Head specialization", "png")
 
 
 def _text(value: Any) -> str:
@@ -95,7 +92,7 @@ def _settings(runs: list[Run]) -> tuple[dict[str, list[str]], dict[str, list[str
     )
 
 
-def _shorten_names(runs: list[Run]) -> None:
+def shorten_names(runs: list[Run]) -> None:
     """Keep as little of each path as tells the runs apart."""
     paths = [run.name.split("/") for run in runs]
     parts = 1
@@ -105,13 +102,14 @@ def _shorten_names(runs: list[Run]) -> None:
         run.name = "/".join(path[-parts:])
 
 
-def render(runs: list[Run]) -> str:
+def render(runs: list[Run], compared: Sequence[Comparison] = ()) -> str:
     """The page for one run, or the one that compares several."""
-    _shorten_names(runs)
+    shorten_names(runs)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["score"] = lambda value: f"{value:.2f}" if abs(value) >= 10 else f"{value:.4f}"
+    environment.filters["score"] = score_text
+    environment.tests["figure"] = lambda cell: isinstance(cell, Formatted)
     environment.filters["count"] = "{:,}".format
     summaries = [_summary(run) | {"colour": colour} for run, colour in zip(runs, cycle(COLOURS))]
     first, others = _settings(runs)
@@ -119,7 +117,10 @@ def render(runs: list[Run]) -> str:
         runs=summaries,
         metrics=list(dict.fromkeys(name for each in summaries for name in each["scores"])),
         curves=_curves(runs),
-        task=_task_picture(runs[0]) if len(runs) == 1 else {},
+        splits={name: analysis(each) for name, each in runs[0].evaluations.items()} if len(runs) == 1 else {},
+        heat_map=_heat_map(runs[0]) if len(runs) == 1 else None,
+        comparisons=compared,
+        flatters=FLATTERS,
         most_rows=_MOST_ROWS,
         first_settings=first,
         other_settings=others,

@@ -53,6 +53,26 @@ def _draw(axes: Any, curve: Curve, **style: Any) -> None:
     axes.plot(middles, means, **style)
 
 
+def calibration_picture(bins: np.ndarray) -> Picture:
+    """Of the examples, the confidence and the accuracy in each bin. A dot's area shows its examples."""
+    counts, stated, true = bins.T
+    figure = Figure(figsize=(3.6, 3.3), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], "--", color="grey", linewidth=1, label="calibrated")
+    axes.scatter(stated, true, 12 + 300 * counts / counts.sum(), COLOURS[0], alpha=0.7, linewidths=0, clip_on=False)
+    axes.set(xlabel="confidence", ylabel="share that is right", xlim=(-0.03, 1.05), ylim=(-0.03, 1.05))
+    axes.legend(frameon=False, fontsize=9, loc="upper left")
+    _plain(axes)
+    return as_picture(figure, "Calibration")
+
+
+def _plain(axes: Any) -> None:
+    axes.tick_params(labelsize=9, color="#bbbbbb")
+    axes.grid(color="#ececec")
+    axes.set_axisbelow(True)
+    axes.spines[:].set_visible(False)
+
+
 def curve_picture(runs: list[Run], metrics: list[str]) -> Picture:
     """Several metrics of one run, or one metric of several. A star marks the best checkpoint."""
     figure = Figure(figsize=(4.2, 2.7), layout="constrained")
@@ -73,7 +93,5 @@ def curve_picture(runs: list[Run], metrics: list[str]) -> Picture:
     axes.yaxis.set_major_formatter("{x:.1e}" if metrics == ["learning_rate"] else "{x:,.6g}")
     if not metrics[0].startswith(("train_", "eval_")):  # Or a steady speed would look wild.
         axes.set_ylim(-0.03 * axes.get_ylim()[1], 1.08 * axes.get_ylim()[1])
-    axes.tick_params(labelsize=9, color="#bbbbbb")
-    axes.grid(color="#ececec")
-    axes.spines[:].set_visible(False)
+    _plain(axes)
     return as_picture(figure, metrics[0] if len(metrics) == 1 else metrics[0].removeprefix("train_"))

@@ -4,7 +4,7 @@ import json
 import logging
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import fsspec
@@ -13,15 +13,30 @@ import pyarrow as pa
 import pyarrow.json
 import yaml
 
+from callbacks.scored_file import ScoredFile
 from datamodules.sources.remote import without_secrets
+from lit_models.metrics.scored import Verdict
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import CONFIG, METRICS, RECORD, RunRecord
+from lit_runner.runs.folder import CONFIG, METRICS, RECORD, SAMPLES, RunRecord
 from lit_runner.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 
 Curve = tuple[np.ndarray, np.ndarray]
 """Steps, and the values at them."""
+
+
+@dataclass
+class Evaluation:
+    """What `Samples` kept of a validation or a test. That of an older run has only its `samples`."""
+
+    step: int
+    samples: dict[str, Any]
+    examples: ScoredFile | None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return Verdict(**stored) if (stored := self.samples.get("verdict")) else None
 
 
 @dataclass
@@ -32,16 +47,16 @@ class Run:
         name: The folder's name, or as much of its path as tells it from the others.
         settings: By the name of the flag.
         curves: By the name of the metric.
-        samples: The step of the best validation, or else of the latest, and what `Samples` kept of it.
-        heads: The same for the `Specialization` callback.
+        evaluations: The "test" of the best checkpoint, and the best "validation" or else the latest.
+        heads: That step, and what the `Specialization` callback kept of it.
     """
 
     name: str
     record: RunRecord
     settings: dict[str, Any]
     curves: dict[str, Curve]
-    samples: tuple[int, dict[str, Any]] | None
-    heads: tuple[int, dict[str, Any]] | None
+    evaluations: dict[str, Evaluation] = field(default_factory=dict)
+    heads: tuple[int, dict[str, Any]] | None = None
 
     @property
     def step(self) -> int:
@@ -98,15 +113,25 @@ def _step_file(files: Any, folder: str, record: RunRecord, latest: int) -> tuple
     return None if step is None else (step, json.loads(files.cat_file(f"{folder}/step-{step}.json")))
 
 
+def _examples(files: Any, stem: str) -> ScoredFile | None:
+    try:
+        return ScoredFile.read(files.cat_file(f"{stem}.parquet"))
+    except FileNotFoundError:  # The run is older than these files, or is live and has just found a better step.
+        return None
+
+
 def read_logs(folder: str, record: RunRecord, settings: dict[str, Any]) -> Run:
     """A run, with the metrics, samples and heat maps in its folder."""
     files, root = fsspec.url_to_fs(folder, use_listings_cache=False)
     logged = files.cat_file(f"{root}/{METRICS}") if files.exists(f"{root}/{METRICS}") else b""
     curves = read_curves(logged, f"{without_secrets(folder)}/{METRICS}")
-    run = Run(without_secrets(posixpath.normpath(root)), record, settings, curves, None, None)
-    run.samples, run.heads = (
-        _step_file(files, f"{root}/{part}", record, run.step) for part in ("samples", "specialization")
-    )
+    run = Run(without_secrets(posixpath.normpath(root)), record, settings, curves)
+    samples, run.heads = (_step_file(files, f"{root}/{part}", record, run.step) for part in (SAMPLES, "specialization"))
+    if record.best and files.exists(f"{(stem := f'{root}/{SAMPLES}/test')}.json"):
+        test = Evaluation(record.best["step"], json.loads(files.cat_file(f"{stem}.json")), _examples(files, stem))
+        run.evaluations |= {"test": test} if test.verdict and test.verdict.step == test.step else {}
+    if samples:
+        run.evaluations["validation"] = Evaluation(*samples, _examples(files, f"{root}/{SAMPLES}/step-{samples[0]}"))
     return run
 
 

@@ -27,6 +27,7 @@ MODEL = "model"
 PREDICTIONS = "predictions.jsonl"
 TEST_PREDICTIONS = "test_predictions.jsonl"
 REPORT = "report.html"
+SAMPLES = "samples"
 TENSORBOARD = "tensorboard"
 PROFILE = "profile"
 
@@ -35,6 +36,7 @@ _OWN_FILES = re.compile(
     r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl|report\.html"
     r"|checkpoints/(best|last|step-\d+)\.ckpt|(specialization|samples)/step-\d+\.(png|json)|(model|wandb)/.+"
     r"|tensorboard/events\.out\.tfevents\..+|checkpoints/compiler-cache\.bin|profile/\w+-profile.+"
+    r"|samples/(step-\d+\.parquet|test\.(json|parquet))"
 )
 _FORMAT = 1
 
@@ -59,7 +61,8 @@ class RunRecord:
         step: The step of `last.ckpt`.
         finished: What the model folder and the test were made from, once they are done.
         total_steps: Where the run is to end, if that is known.
-        best: The "step", "metric" and "value" of `best.ckpt`.
+        best: The "step", "metric", "value" and 95% "interval" of `best.ckpt`.
+        verdicts: For "val" and "test", the intervals and the baseline of all its scores.
         test_scores: Those of `best.ckpt`, once the run has finished.
         examples: The size of each split.
         warnings: What reading the data found.
@@ -76,6 +79,7 @@ class RunRecord:
     examples: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     revision: str | None = None
+    verdicts: dict[str, dict[str, Any]] = field(default_factory=dict)
     format: int = _FORMAT
 
     @classmethod
@@ -147,7 +151,7 @@ class RunFolder:
 
     def own_files(self) -> list[str]:
         """The files here that a run writes, relative to the folder."""
-        folders = ("checkpoints", "specialization", "samples", MODEL, "wandb", TENSORBOARD, PROFILE)
+        folders = ("checkpoints", "specialization", SAMPLES, MODEL, "wandb", TENSORBOARD, PROFILE)
         tops = [path for path in self.path.glob("*") if is_own(path.name) or path.name in folders]
         paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and not path.is_symlink())
         return sorted(relative for path in paths if is_own(relative := path.relative_to(self.path).as_posix()))
@@ -159,6 +163,10 @@ class RunFolder:
             (self / relative).unlink()
         for name in (MODEL, "wandb"):
             shutil.rmtree(self / name, ignore_errors=True)
+
+    def remove(self, relative: str) -> None:
+        """Delete one of its files."""
+        (self / relative).unlink(missing_ok=True)
 
     def read_record(self) -> RunRecord | None:
         return RunRecord.parse((self / RECORD).read_bytes(), self.shown(RECORD)) if (self / RECORD).exists() else None

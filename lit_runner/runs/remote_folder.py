@@ -188,6 +188,12 @@ class RemoteRunFolder(RunFolder):
         super().clear()
         self._mirrored = {}
 
+    def remove(self, relative: str) -> None:
+        with self._reaching(SaveError), suppress(FileNotFoundError):
+            if self._mirrored.pop(relative, None):
+                self._files.rm_file(self._url(relative))
+        super().remove(relative)
+
     def publish(self, step: int | None = None) -> None:
         """Upload what has changed. At a `step`, W&B's files are still growing and are left for the end."""
         with self._reaching(SaveError):

@@ -64,7 +64,11 @@ def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name
     page, best = opened("run/report.html"), json.loads(Path("run/run.json").read_text())["best"]
     assert best["value"] == logged("run", best["metric"])[best["step"]]
     assert page.inner_text(".best").startswith(f"Best {best['metric']} {best['value']:.2f}"[:-1])
-    assert page.inner_text(".best").split()[-2:] == ["step", str(best["step"])]
+    low, high = best["interval"]
+    assert low <= best["value"] <= high and low < high
+    assert f"step {best['step']} 95% interval {low:.4f} to {high:.4f}, on" in " ".join(page.inner_text(".best").split())
+    headings = page.locator("h2").all_inner_texts()
+    assert headings[:2] == ["Warnings", "Predictions, worst first"] and headings[-2] == "Optimiser and speed"
     own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
     own |= {"multi-label": "Scores by label", "tagging": "Scores by entity", "bert-mlm": "eval_acc"}
     assert {"loss", "learning_rate", "examples_per_second", own.get(name, best["metric"])} <= set(pictures(page))
@@ -152,3 +156,48 @@ def test_a_report_that_no_run_wrote_is_not_written_over(models, capsys):
     Path("run/report.html").write_text("mine")
     assert "report.html would be replaced" in refusal(capsys, "fit", *task("qna", models))
     assert Path("run/report.html").read_text() == "mine"
+
+
+def separable(name, flipped=()):
+    rows = [(f"{word} {n}", [word, "other"][n in flipped]) for n in range(30) for word in ("river", "bank", "other")]
+    return write_csv(name, [("text", "label"), *rows])
+
+
+def test_the_verdict_is_in_the_terminal_the_record_the_card_and_the_report(models, opened, capsys):
+    sources = {"data__train": separable("a.csv"), "data__test": separable("b.csv", flipped=[7])}
+    run("fit", *task("classification", models, trainer__max_epochs=4, **sources))
+    lines, record = capsys.readouterr().out.splitlines(), json.loads(Path("run/run.json").read_text())
+    tested = "95% interval 0.9220 to 0.9973, on 90 examples. Baseline, always the commonest class: 0.3556."
+    assert lines[0].startswith("Test: ") and lines[1] == f"  test_acc: {tested}"
+    assert "0.8147 to 1.0000, on 18 examples" in lines[3] and "flatters" in lines[4]
+    assert record["best"]["interval"] == pytest.approx([0.8147, 1], abs=1e-4)
+    run("export", "run", "again")
+    assert all(tested in Path(folder, "README.md").read_text() for folder in ("run/model", "again"))
+    page = opened("run/report.html")
+    assert page.inner_text(".best").split() == f"test_acc 0.9778 {tested}".split()
+    assert "Only 90 test examples" in page.inner_text(".warnings") and "baseline" not in page.inner_text(".warnings")
+    assert set(page.locator("td[data-name=place]").all_inner_texts()) == {"b.csv, line 23", "b.csv, line 24"}
+    assert "Calibration" in pictures(page) and "90 (100%)\t97.8%" in page.inner_text("body")
+    assert [path.name for path in sorted(Path("run/samples").glob("*.parquet"))][-1] == "test.parquet"
+    assert len(list(Path("run/samples").glob("*.parquet"))) <= 3
+
+
+def test_a_comparison_says_whether_the_difference_is_real(models, opened, capsys):
+    for name, rate, data in (("poor", 1e-6, "a.csv"), ("good", 0.003, "a.csv"), ("same", 0.004, "a.csv")):
+        run("fit", *task("classification", models, run_dir=name, model__lr=rate, data__train=separable(data)))
+    assert "not clearly better than the baseline" in Path("poor/report.html").read_text()
+    run("fit", *task("classification", models, run_dir="other", trainer__max_steps=1))
+    capsys.readouterr()
+    run("report", "good", "poor", "same", "other")
+    poor, same, other, _ = capsys.readouterr().out.splitlines()
+    assert "really worse" in poor and "18 validation examples" in poor
+    assert "may be chance" in same and "not tested" in other
+    for name in ("poor", "good"):
+        run("test", f"--config={name}/config.yaml", "--data.test=a.csv")
+    run("report", "poor", "good")
+    page = opened("comparison.html")
+    assert "really better" in page.inner_text(".best") and "90 test examples" in page.inner_text(".best")
+    targets, before, after = (
+        page.locator(f"td[data-name={name}]").all_inner_texts() for name in ("target", "before", "after")
+    )
+    assert targets == after != [] and not any(map(str.__eq__, before, after))

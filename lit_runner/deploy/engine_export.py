@@ -1,0 +1,113 @@
+"""A model folder for a faster engine, which is checked before it takes the place of anything."""
+
+import importlib
+import json
+import logging
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lit_models import TextModule
+from lit_models.handlers.engines import PACKAGES, checksum
+from lit_runner import console
+from lit_runner.deploy import inference
+from lit_runner.deploy.check import Check, summary, table
+from lit_runner.deploy.engines import ctranslate2, onnx
+from lit_runner.deploy.export import CARD, write_code
+from lit_runner.deploy.inference import Predictor
+from lit_runner.deploy.model_card import with_engine
+from lit_runner.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+ENGINES: dict[str, Any] = {"onnx": onnx, "ctranslate2": ctranslate2}
+_NOTED = ("padding_side", "truncation_side", "split_special_tokens")
+_NOTED_IDS = ("pad_token_id", "eos_token_id", "unk_token_id", "mask_token_id")
+_FEW_EXAMPLES = 100
+
+
+def require_installed(name: str) -> None:
+    """Before anything is loaded."""
+    for package in ENGINES[name].NEEDS:
+        try:
+            importlib.import_module(package)
+        except ImportError:
+            needs = " ".join(ENGINES[name].NEEDS)
+            raise UsageError(f"--format {name} needs {package}: pip install 'lit-text[{name}]', or {needs}.") from None
+
+
+def _write_tokenizer(tokenizer: Any, folder: Path) -> dict[str, Any]:
+    """As `transformers` has set it up, with its language. Returns what its file does not say."""
+    if not tokenizer.is_fast:
+        raise UsageError(f"An engine's folder needs a tokenizer.json, and a {type(tokenizer).__name__} has none.")
+    has_types = "token_type_ids" in tokenizer("a")  # This call also clears the backend's truncation and padding.
+    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    return {name: getattr(tokenizer, name) for name in (*_NOTED, *_NOTED_IDS)} | {"has_types": has_types}
+
+
+def _files(folder: Path) -> set[Path]:
+    return {path for path in folder.rglob("*") if path.is_file()}
+
+
+@dataclass
+class EngineExport:
+    """`max_loss` is in the points of `Check.worst_loss`."""
+
+    module: TextModule
+    name: str
+    int8: bool
+    check: Check | None
+    max_loss: float
+
+    def fill(self, card: str, folder: Path) -> None:
+        """Write an empty folder, or raise."""
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as scratch:
+            self.module.save_pretrained(source := Path(scratch))
+            original, engine = Predictor(source, "cpu"), ENGINES[self.name]
+            own = {"name": self.name} | engine.settings(original)
+            for path in source.iterdir():
+                if ".safetensors" not in path.name:
+                    shutil.copy(path, folder)
+            original.model.config.to_json_file(folder / "config.json", use_diff=False)  # No class fills in defaults.
+            own["tokenizer"] = _write_tokenizer(original.tokenizer, folder)
+            settings = self._convert(original, source, own, folder)
+        (folder / inference.SETTINGS_FILE).write_text(json.dumps(settings) + "\n")
+        checked = table(settings["check"]) if settings["check"] else None
+        (folder / CARD).write_text(
+            with_engine(card, self.name, settings["engine"]["weights"], checked), encoding="utf-8"
+        )
+        write_code(folder, self.module, f"numpy\nregex\ntokenizers>=0.22\n{PACKAGES[self.name]}>={engine.version()}\n")
+
+    def _convert(self, original: Predictor, source: Path, own: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """Try the engine's ways in turn. Returns the settings of the first that loses little enough."""
+        check, shared, losses = self.check, _files(folder), []
+        before = check and check.trial(original, list(source.glob("*.safetensors")))
+        for weights, write in ENGINES[self.name].attempts(original, source, self.int8, check.texts if check else []):
+            write(folder)
+            written = sorted(_files(folder) - shared)
+            read = (*written, folder / "config.json", folder / "tokenizer.json")
+            files = {path.relative_to(folder).as_posix(): checksum(path) for path in read}
+            engine = own | {"weights": weights, "files": files}
+            settings = original.settings | {"format": inference.FORMAT, "engine": engine, "check": None}
+            (folder / inference.SETTINGS_FILE).write_text(json.dumps(settings))
+            exported = Predictor(folder)
+            if check is None or before is None:
+                return settings
+            after = check.trial(exported, written)
+            settings["check"] = summary(before, after) | {"max_loss": min(self.max_loss, 1e9)}
+            console.say(f"{self.name}, {weights}:\n{table(settings['check'])}")
+            losses.append(check.worst_loss(before, after))
+            if losses[-1][0] <= self.max_loss:
+                if len(check.texts) < _FEW_EXAMPLES:
+                    log.warning("%d examples are a weak check. Give more with --data.", len(check.texts))
+                return settings
+            for path in written:
+                path.unlink()
+        (least, score), (first, _) = min(losses), losses[0]
+        raise UsageError(
+            f"Nothing was written: at best the export loses {least:.2f} points of {score}, and --max_loss is "
+            f"{self.max_loss:g}. {'Leave out --quantize' if self.int8 else 'Leave out --format'}, or allow the "
+            f"loss, as with --max_loss {first + 0.1:.1f}."
+        )

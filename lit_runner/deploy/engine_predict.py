@@ -1,0 +1,47 @@
+"""`predict` with an engine's folder as `--model.pretrained`. The data module reads, and the folder answers."""
+
+import logging
+from pathlib import Path
+
+from callbacks.record_files import RecordFile
+from datamodules import TextDataModule
+from datamodules.batch import text_fields
+from datamodules.tokens.tokenizing import in_runs
+from datamodules.tokens.words import Worded
+from lit_models import TextModule
+from lit_runner.deploy.folders import open_folder
+from lit_runner.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+_FIXED_AT_EXPORT = ("max_new_tokens", "num_beams", "generation")
+_OF_THE_HANDLER = ("top_k", "threshold")
+
+
+def predict_with_engine(model: TextModule, data: TextDataModule, path: Path) -> int:
+    """Write the predictions, and return their count."""
+    predictor = open_folder(Path(model.backbone.pretrained))
+    settings = predictor.settings
+    if settings["task"] != model.task:
+        raise UsageError(f"{model.backbone.pretrained} is for the task {settings['task']}. Use that task's config.")
+    data.max_input_length, data.prefix = settings["max_input_length"], settings["prefix"]
+    data.connect(model, "predict")
+    if settings.get("pairs", False) != model.input_format.get("pairs", False):
+        way_out = "pairs. Give" if settings["pairs"] else "single texts. Leave out"
+        raise UsageError(f"The model was trained on {way_out} --data.pair_column.")
+    data.load("predict")
+    given = {f"--model.{name}": model.hparams.get(name) for name in _FIXED_AT_EXPORT}
+    if unused := [flag for flag, value in given.items() if value not in (None, 1)]:
+        log.warning("An engine's folder generates as it was exported to, whatever %s may be.", " and ".join(unused))
+    settings |= {name: model.hparams[name] for name in _OF_THE_HANDLER if model.hparams.get(name)}
+    file, count = RecordFile(path), 0
+    try:
+        for rows in in_runs(data.read_rows("predict")):
+            texts = [(Worded.of(row.input, row.words) if row.words else row.input, row.pair) for row in rows]
+            for row, record in zip(rows, predictor.records(texts), strict=True):
+                file.add((row.kept or {}) | text_fields(row.input, row.pair, row.targets) | record)
+            count += len(rows)
+        file.finish()
+    finally:
+        file.discard()
+    return count

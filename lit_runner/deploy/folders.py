@@ -1,0 +1,47 @@
+"""A model folder in a user's own program, whatever its engine. An engine's folder needs no torch here either."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from lit_models.texts import all_sides
+from lit_runner.deploy import inference
+from lit_runner.errors import UsageError
+
+
+def model_folder(given: str | os.PathLike[str]) -> Path:
+    """The folder itself, or that of a run folder."""
+    path = Path(given).expanduser()
+    for folder in (path, path / "model"):
+        if (folder / inference.SETTINGS_FILE).is_file():
+            return folder
+    way_out = "Unpack an archive first; make a folder from a checkpoint with export."
+    raise UsageError(f"{given} is no model folder: it has no {inference.SETTINGS_FILE}. {way_out}")
+
+
+def open_folder(folder: Path) -> inference.Predictor:
+    """With one line for whatever is wrong with it."""
+    try:
+        return inference.model_fn(folder)
+    except ImportError as error:
+        raise UsageError(f"Cannot load {folder}: {error}.") from None
+    except Exception as error:  # JSON, safetensors, tokenizers and the engines each raise their own.
+        cause = str(error).partition("\n")[0][:200]
+        raise UsageError(f"Cannot load {folder} ({type(error).__name__}: {cause}). Export it again.") from None
+
+
+class Model:
+    """A loaded model folder. Threads may share it."""
+
+    def __init__(self, predictor: inference.Predictor) -> None:
+        self.predictor = predictor
+
+    def predict(self, texts: Iterable[Any]) -> list[dict[str, Any]]:
+        """The records of the `predict` command, for texts, pairs of texts, or the fields of a template."""
+        return self.predictor.records(all_sides(texts, self.predictor.settings, may_pair=False))
+
+
+def load(folder: str | os.PathLike[str]) -> Model:
+    """Load a model folder, or that of a run folder. No code in it is run."""
+    return Model(open_folder(model_folder(folder)))

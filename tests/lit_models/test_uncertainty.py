@@ -1,0 +1,139 @@
+"""Intervals and paired tests, on simulated data whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from lit_models.metrics import uncertainty
+from lit_models.metrics.calibration import calibration_error, fit_temperature, threshold_table
+from lit_models.metrics.classes import ClassScorer
+from lit_models.metrics.entities import EntityScorer
+from lit_models.metrics.label_sets import LabelSetScorer
+from lit_models.metrics.numbers import NumberScorer
+from lit_models.metrics.rouge import RougeScorer
+from lit_models.metrics.scored import EvenSample
+from lit_models.metrics.scorer import LossScorer
+from lit_models.metrics.translation import TranslationScorer
+from lit_models.metrics.uncertainty import intervals, paired_p_value, share_interval
+from tests.tiny import LINES
+
+
+def classes(random, size, right=0.9):
+    actual = random.choice(5, size, p=[0.5, 0.25, 0.13, 0.07, 0.05])
+    is_right = random.random(size) < right - 0.05 * actual
+    return np.column_stack([np.where(is_right, actual, random.integers(0, 5, size)), actual])
+
+
+def label_sets(random, size):
+    actual = random.random((size, 4)) < [0.5, 0.3, 0.2, 0.1]
+    return special.expit(3 * actual - 2 + random.normal(size=actual.shape)).round(6) + 2 * actual
+
+
+def numbers(random, size):
+    targets = random.normal(size=size)
+    return np.column_stack([targets + 0.4 * random.standard_t(5, size), targets])
+
+
+def entities(random, size):
+    actual, words = random.poisson(1, size), random.integers(10, 30, size)
+    right, invented = random.binomial(actual, 0.8), random.poisson(0.1, size)
+    return np.column_stack([right, right + invented, actual, words - actual + right - invented, words, words - actual])
+
+
+def losses(random, size):
+    labels = random.integers(1, 20, size)
+    return np.column_stack([labels * random.lognormal(0, 1, size), labels])
+
+
+def translations(random, size):
+    def damaged(line):
+        kept = random.beta(5, 2)
+        return {
+            "target": line,
+            "prediction": " ".join(each if random.random() < kept else "x" for each in line.split()),
+        }
+
+    return np.array([TranslationScorer().numbers(damaged(str(line))) for line in random.choice(LINES, min(size, 600))])
+
+
+POPULATIONS = {
+    "classes": (ClassScorer("abcde"), classes),
+    "label sets": (LabelSetScorer("abcd", 0.4), label_sets),
+    "numbers": (NumberScorer(), numbers),
+    "entities": (EntityScorer(), entities),
+    "means": (RougeScorer(), lambda random, size: random.beta([0.3, 2, 8], [3, 2, 0.3], (size, 3))),
+    "losses": (LossScorer(), losses),
+    "translations": (TranslationScorer(), translations),
+}
+
+
+@pytest.mark.parametrize("name", POPULATIONS)
+@pytest.mark.parametrize("size", [11, 150])
+def test_an_interval_holds_the_true_score_19_times_in_20(name, size, monkeypatch):
+    monkeypatch.setattr(uncertainty, "_RESAMPLES", 120 if name == "translations" else 300)
+    (scorer, draw), random = POPULATIONS[name], np.random.default_rng(0)
+    population = draw(random, 50_000)
+    found = [intervals(scorer, random.choice(population, size)) for _ in range(150)]
+    for score in scorer.names:
+        truth, (lows, highs) = scorer.totals(population)[score], np.array([each[score] for each in found]).T
+        assert np.mean((lows <= truth) & (truth <= highs)) >= 0.92, score
+        # And not by being far wider than the scores are spread. These tags lack the wholly wrong text that may come.
+        if size > 100 and (name, score) != ("entities", "acc"):
+            spread = np.std([scorer.totals(random.choice(population, size))[score] for _ in range(60)])
+            assert np.mean(highs - lows) < 2.2 * 3.92 * spread, score
+
+
+def test_11_right_of_11_leave_room_for_doubt():
+    perfect = np.array([[0, 0]] * 7 + [[1, 1]] * 4)
+    assert intervals(ClassScorer("ab"), perfect)["acc"] == pytest.approx([0.7151, 1], abs=1e-4)
+    assert intervals(ClassScorer("ab"), perfect)["f1"][0] < 0.75
+    assert intervals(RougeScorer(), np.ones((11, 3)))["rouge1"] == pytest.approx([0.7151, 1], abs=0.03)
+
+
+def test_a_large_sorted_split_has_the_exact_interval_though_it_is_resampled_in_blocks():
+    hits = np.repeat([[0.0] * 3, [1.0] * 3], [2000, 18_000], axis=0)
+    assert intervals(RougeScorer(), hits)["rouge1"] == pytest.approx(share_interval(18_000, 20_000), abs=6e-4)
+
+
+@pytest.mark.parametrize(("better", "worse"), [(0, 0), (1, 0), (9, 1), (40, 25), (700, 620)])
+def test_for_accuracy_the_paired_test_is_mcnemars(better, worse):
+    first, second = (
+        np.repeat([[0, 0], *rows], [50, better, worse], axis=0) for rows in ([[1, 0], [0, 0]], [[0, 0], [1, 0]])
+    )
+    scorer, expected = ClassScorer("ab"), stats.binomtest(better, better + worse).pvalue if better else 1
+    assert paired_p_value(scorer, scorer.sums(first), scorer.sums(second)) == pytest.approx(expected, abs=0.02)
+
+
+def test_models_that_are_as_good_seldom_seem_to_differ_and_a_better_one_does(monkeypatch):
+    monkeypatch.setattr(uncertainty, "_PERMUTATIONS", 299)
+    scorer, random = NumberScorer(), np.random.default_rng(0)
+
+    def p_value(gain):
+        first, second = numbers(random, 60), numbers(random, 60)
+        second = np.column_stack([first[:, 1] + np.diff(second)[:, 0] / gain, first[:, 1]])
+        return paired_p_value(scorer, scorer.sums(first), scorer.sums(second))
+
+    assert np.mean([p_value(1) < 0.05 for _ in range(200)]) < 0.09
+    assert p_value(2) < 0.05
+
+
+def test_the_temperature_undoes_overconfidence_and_few_right_answers_give_no_certainty():
+    random = np.random.default_rng(0)
+    logits = 3 * random.normal(size=(5000, 6))
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    temperature = fit_temperature(4 * logits, labels)
+    assert temperature == pytest.approx(4, rel=0.05)
+    before, after = (special.softmax(4 * logits / each, axis=1).max(axis=1) for each in (1, temperature))
+    right = logits.argmax(axis=1) == labels
+    assert calibration_error(after, right) < 0.02 < 0.15 < calibration_error(before, right)
+    assert all(high >= threshold for threshold, _, _, (_, high) in threshold_table(after, right))
+    sure = np.array([[2.0, 0]] * 11)
+    assert special.expit(2 / fit_temperature(sure, np.zeros(11, int))) == pytest.approx(12 / 13, abs=1e-3)
+
+
+def test_an_even_sample_is_bounded_whatever_the_order():
+    samples = EvenSample(100), EvenSample(100)
+    for sample, order in zip(samples, (range(1000), reversed(range(1000))), strict=True):
+        for index in order:
+            sample.add(index, index)
+    assert sorted(samples[0]) == sorted(samples[1]) == list(range(0, 1000, 16))
