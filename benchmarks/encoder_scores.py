@@ -39,7 +39,7 @@ RECIPES = {
     "tagging": Recipe(DISTILBERT, 1e-4, 16, 2),
     "bert-mlm": Recipe(DISTILBERT, 5e-5, 16, 1),
 }
-_MASKED_LM_STEPS = 50
+_MASKED_LM_STEPS = 25
 _ADAPTING, _FEW_ROWS = Recipe(DISTILBERT, 1e-4, 32, 2), Recipe(DISTILBERT, 2e-4, 32, 6)
 _ROWS_A_CLASS = 10
 

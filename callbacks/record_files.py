@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 _GROUP_ROWS = 4096
+_ESCAPE = "backslashreplace"  # A kept cell may hold half of a surrogate pair, which is then written as in JSON.
 
 
 def one_line(json_text: str) -> str:
@@ -41,9 +42,11 @@ def _arrow_type(name: str, values: list[Any], before: pa.DataType | None) -> pa.
     try:
         # The empty prediction of an empty input says nothing of the type.
         own = pa.array([each for each in values if each != ""]).type
+        if "struct<>" in str(own):  # Parquet has no empty object.
+            return None
         schemas = [pa.schema({name: each}) for each in (own, before)]
         return before and pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (pa.ArrowException, OverflowError, TypeError):
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         return None
 
 
@@ -67,7 +70,7 @@ class RecordFile:
             self._ranks.append(rank)
             self._offsets.append(self._waiting.tell())
         try:
-            self._waiting.write(one_line(json.dumps(record, ensure_ascii=False)).encode() + b"\n")
+            self._waiting.write(one_line(json.dumps(record, ensure_ascii=False)).encode(errors=_ESCAPE) + b"\n")
         except OSError as error:
             raise atomic.save_error(self.path, error) from error
 
@@ -91,7 +94,7 @@ class RecordFile:
 
     def _write_table(self, file: IO[bytes], delimiter: str) -> None:
         """Excel takes a file for UTF-8 only by its byte order mark."""
-        writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=delimiter)
+        writer = csv.writer(codecs.getwriter("utf-8-sig")(file, _ESCAPE), delimiter=delimiter)
         writer.writerow(map(self._cell, self._columns))
         for group in self._groups():
             writer.writerows(map(self._cell, row) for row in zip(*group.values(), strict=True))
@@ -108,7 +111,7 @@ class RecordFile:
 
         def stored(value: Any, kind: pa.DataType) -> Any:
             is_text = kind == pa.string() and value is not None
-            return _as_text(value) if is_text else None if value == "" else value
+            return _as_text(value).encode(errors=_ESCAPE) if is_text else None if value == "" else value
 
         with pq.ParquetWriter(file, schema) as writer:
             for group in self._groups():

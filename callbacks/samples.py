@@ -74,17 +74,18 @@ class Samples(Callback):
     few numbers for every example. A test leaves `test.json` and `test.parquet`.
     """
 
-    def __init__(self, examples: int = 24, dirpath: str | Path | None = None) -> None:
+    def __init__(self, examples: int = 24, dirpath: str | Path | None = None, test_name: str = "test") -> None:
         """The examples are spread evenly over the split, or over its first batch where the task shows no more.
 
         Args:
             examples: How many to follow, and how many of the worst to keep.
             dirpath: The folder. By default `samples` in the trainer's `default_root_dir`.
+            test_name: That of a test's two files.
         """
         if examples < 1:
             raise ModelError(f"The Samples callback needs at least 1 example, not {examples}.")
         self.examples = examples
-        self.dirpath = dirpath
+        self.dirpath, self.test_name = dirpath, test_name
         self._places: set[int] = set()
         self._followed: list[Prediction] = []
         self._worst: list[Prediction] = []
@@ -144,7 +145,7 @@ class Samples(Callback):
             "confusion": [],  # Every file of this format has it.
         } | {panel.key: rows for panel, rows in merged.items()}
         folder, step = Path(self.dirpath or Path(trainer.default_root_dir) / "samples"), pl_module.steps_done
-        name = "test" if trainer.testing else f"step-{step}"
+        name = self.test_name if trainer.testing else f"step-{step}"
         try:
             if pl_module.scored is not None:
                 listed = map(pl_module.settled, [*texts.values(), *_doubts(doubts)])

@@ -274,7 +274,9 @@ class TextDataModule(LightningDataModule):
 
     @property
     def _stratifies(self) -> bool:
-        return self.labels.by_row and self._needs.input_format.get("stratified", not self._needs.input_format)
+        trained = self._needs.input_format
+        is_older = trained and "stratified" not in trained and trained.get("task") in (None, self._needs.task)
+        return self.labels.by_row and not is_older
 
     # From sources to splits.
 

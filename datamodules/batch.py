@@ -29,6 +29,7 @@ class Needs:
         extra_token_ids: Special tokens that the user has added.
         input_format: The one that it has been given or has from a checkpoint, if any.
         base_format: The one that its pretrained model was trained with, if lit-text wrote that.
+        task: Its name.
     """
 
     unpacked_type: str | None = None
@@ -39,6 +40,7 @@ class Needs:
     extra_token_ids: frozenset[int] = frozenset()
     input_format: dict[str, Any] = field(default_factory=dict)
     base_format: dict[str, Any] = field(default_factory=dict)
+    task: str = ""
 
 
 @dataclass

@@ -408,6 +408,7 @@ class TextModule(LightningModule):
             extra_token_ids=frozenset(self.tokenizer.convert_tokens_to_ids(self.backbone.extra_tokens)),
             input_format=self.input_format,
             base_format=self.backbone.input_format,
+            task=self.task,
         )
 
     def take_input_format(self, input_format: dict[str, Any]) -> None:
@@ -566,7 +567,11 @@ class TextModule(LightningModule):
             predictions = self.predict(batch, outputs)
         found = None if predictions is None else records(batch, predictions, self.spec.blank)
         stage = "test" if self._trainer and self.trainer.testing else "eval"
-        self.scorekeeper.add(stage, scorer, batch, found or [], self.example_columns(batch, outputs))
+        # The outputs of a subclass's own `assess` may be anything.
+        has_columns = type(self).assess.__module__.startswith("lit_models.")
+        self.scorekeeper.add(
+            stage, scorer, batch, found or [], self.example_columns(batch, outputs) if has_columns else {}
+        )
         return found
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:

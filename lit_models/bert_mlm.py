@@ -55,7 +55,7 @@ class BertMLM(TextModule):
         super().__init__(pretrained, **kwargs)
         self.eval_metrics["acc"] = Ratio()
         self._has_trained = False
-        self._label_losses: Tensor | None = None
+        self._label_losses = torch.zeros(0)
 
     @property
     def supports_packing(self) -> bool:

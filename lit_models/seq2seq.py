@@ -83,7 +83,7 @@ class Seq2SeqModule(TextModule):
         self._reviewed_examples = False
         self._generation_set: list[str] = []
         self._encodings: dict[Tensor, Any] | None = None
-        self._label_losses: Tensor | None = None
+        self._label_losses = torch.zeros(0)
         self._search: LogProbabilities | None = None
 
     @property
@@ -203,7 +203,7 @@ class Seq2SeqModule(TextModule):
         return losses[labels != IGNORE].sum(), predictions.long()
 
     def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        if self._label_losses is None or batch.targets is None or not batch.examples:
+        if batch.targets is None or not batch.examples:
             return {}
         counts = [len(each.target_ids) for each in batch.examples]  # type: ignore[arg-type]
         spans = zip(batch.targets.starts.tolist(), counts, strict=False)

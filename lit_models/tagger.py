@@ -118,8 +118,6 @@ class Tagger(EncoderModule):
         return EntityScorer(sorted(self.names))
 
     def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        if not self._label_losses:  # A subclass has its own `assess`.
-            return {}
         losses = [
             np.concatenate([self._label_losses[id(each)] for each in (one, *one.overflow)]) for one in batch.examples
         ]

@@ -89,7 +89,8 @@ class Encoder(Architecture):
 
     def first_token_only(self, model: Any) -> AbstractContextManager[Any]:
         """For a sequence classifier's padded batches: its last layer then gives only what the head reads."""
-        if not self.packs or (layer := self.last_layer(model)) is None:
+        reads_first = self.packs and type(self).sequence_logits is Encoder.sequence_logits
+        if not reads_first or (layer := self.last_layer(model)) is None:
             return nullcontext()
         return layer.attention.output.register_forward_pre_hook(lambda _, args: tuple(each[:, :1] for each in args))
 

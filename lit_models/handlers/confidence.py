@@ -40,7 +40,7 @@ class LogProbabilities:
                 1, parents * scores.shape[1] + ids[..., -1]
             )
         self._next = scores.log_softmax(-1).unflatten(0, (-1, self._beams))
-        endings = [self._next[..., end] for end in self._ends]
+        endings = [self._next[..., end].clone() for end in self._ends]  # A view would keep every step's scores.
         self._steps.append((self._hashes(ids), totals, endings))
         return scores
 

@@ -109,7 +109,7 @@ class CTranslate2Model(Engine):
         found = []
         for each in self._translator.translate_batch(rows, prefixes, **options):
             ids = list(map(int, each.hypotheses[0]))
-            ending = [] if each.hypotheses[0][-1] in options["end_token"] else self._last
+            ending = [] if set(each.hypotheses[0][-1:]) & set(options["end_token"]) else self._last
             found.append(([self._start, *ids, *ending], each.scores[0] * len(ids) ** options["length_penalty"]))
         return found
 

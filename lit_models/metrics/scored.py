@@ -99,9 +99,9 @@ class EvenSample(dict[int, Any]):
         return dict(sorted(item for _, share in shares for item in share.items() if not item[0] % stride))
 
 
-def loss_columns(losses: torch.Tensor | None, counts: list[int]) -> dict[str, Any]:
-    """From the loss of each label, example by example. A subclass with an `assess` of its own has none."""
-    return {} if losses is None else {"loss": [float(each.sum()) for each in losses.split(counts)], "labels": counts}
+def loss_columns(losses: torch.Tensor, counts: list[int]) -> dict[str, Any]:
+    """From the loss of each label, example by example."""
+    return {"loss": [float(each.sum()) for each in losses.split(counts)], "labels": counts}
 
 
 def _from_all(value: Any, trainer: Trainer) -> list[Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from callbacks import PredictionWriter, Samples, WrongLabelWriter
 from datamodules.sources.remote import is_url
 from lit_models.loading.checkpoints import read_checkpoint
+from lit_models.loading.engine_files import engine_files
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
 from lit_runner.deploy.engine_predict import predict_with_engine
@@ -15,7 +16,7 @@ from lit_runner.errors import UsageError
 from lit_runner.hardware.ranks import started
 from lit_runner.loggers.jsonl import JsonlLogger
 from lit_runner.runs import resume
-from lit_runner.runs.folder import BEST, LAST, METRICS, PREDICTIONS, SAMPLES, TEST_PREDICTIONS, RunFolder
+from lit_runner.runs.folder import BEST, LAST, LATER_TEST, METRICS, PREDICTIONS, SAMPLES, TEST_PREDICTIONS, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +67,8 @@ def _prepare(cli: TextCLI, path: Path | None) -> None:
     data.prepare(model, cli.command)
     if path is None:
         model.require_trained_head()  # The data may have named other classes.
+    elif cli.command == "validate":
+        resume.warn_of_another_hold_out(checkpoint, data)
     for name, split in data.splits.items():
         for line in split.files[:3]:
             log.info("%s: %s", name, line)
@@ -92,7 +95,7 @@ def run(command: str, args: list[str]) -> None:
             "--output takes a local file. Without it, the predictions go to the run folder, which may be a URL."
         )
     writer = PredictionWriter(Path(given).expanduser() if given else folder / name)
-    if "engine" in cli.model.backbone.input_format:
+    if engine_files(Path(cli.model.backbone.pretrained)):
         if command != "predict" or cli.config.ckpt_path:
             raise UsageError("--model.pretrained is an engine's folder, which takes only predict, with no --ckpt_path.")
         with folder.visited():
@@ -104,7 +107,9 @@ def run(command: str, args: list[str]) -> None:
     doubts = _wrong_label_writer(cli, writer.path)
     # The report analyses the test whose predictions the run folder holds.
     is_analysed = command == "test" and not (given or cli.config.ckpt_path or session.has_callback(cli, Samples))
-    trainer = session.build_trainer(cli, folder, [writer, *doubts, *[Samples(dirpath=folder / SAMPLES)] * is_analysed])
+    trainer = session.build_trainer(
+        cli, folder, [writer, *doubts, *[Samples(dirpath=folder / SAMPLES, test_name=LATER_TEST)] * is_analysed]
+    )
     with started(trainer, cli.model, cli.datamodule.cache_dir / "received") as ranks, ExitStack() as closing:
         ranks.first(lambda: closing.enter_context(folder.visited()))
         path = ranks.first(lambda: _find_checkpoint(cli, folder))

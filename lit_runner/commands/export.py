@@ -5,46 +5,62 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from datamodules import DataError
+from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
 from datamodules.tokens.cache import default_cache_dir
 from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console
-from lit_runner.cli import TextCLI
 from lit_runner.commands.parser import CommandParser, import_own_module
 from lit_runner.deploy.check import Check
 from lit_runner.deploy.engine_export import EngineExport, require_installed
 from lit_runner.deploy.export import export, fill_plain, require_replaceable
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import BEST, CONFIG, RunFolder
+from lit_runner.runs.folder import BEST, RunFolder
+from lit_runner.runs.resume import RUN_KEY, warn_of_another_hold_out
+from lit_runner.runs.settings import option_classes
 
 log = logging.getLogger(__name__)
 
 _OF_ENGINES = {"quantize": None, "max_loss": 1.0, "data": None, "check_examples": 1000}
 
 
-def _check(module: TextModule, checkpoint: dict[str, Any], config: Path, options: Any) -> Check | None:
+def _data_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    return next((each for each in checkpoint.values() if isinstance(each, dict) and "column_names" in each), {})
+
+
+def _data_module(checkpoint: dict[str, Any], options: Any) -> TextDataModule:
+    """As the checkpoint's run had it, with `--data` for its validation source."""
+    settings = checkpoint.get(RUN_KEY, {}).get("settings", {})
+    kinds = [cls for section, cls in option_classes() if section == "data" and cls.__name__ == settings.get("data")]
+    if not kinds:
+        raise UsageError(
+            "The export cannot be checked: no fit command wrote this checkpoint, or --module lacks its data module."
+        )
+    given = {name.removeprefix("data."): value for name, value in settings.items() if name.startswith("data.")}
+    given |= {"max_val_examples": options.check_examples, "static_shapes": False, "seed": settings["seed_everything"]}
+    if options.data:
+        given |= {"val": options.data} | dict.fromkeys(given.keys() & {"val_target"})
+    data = kinds[-1](**given)
+    data.column_names = _data_state(checkpoint).get("column_names", {})
+    return data
+
+
+def _check(module: TextModule, checkpoint: dict[str, Any], options: Any) -> Check | None:
     """On `--data`, or else on the validation data of the checkpoint's run, if that is still there."""
+    trained = module.input_format
     try:
-        if not config.is_file():
-            raise DataError("the checkpoint is not in its run folder, whose config.yaml says how to read the data.")
-        changes = [f"--data.max_val_examples={options.check_examples}", "--data.static_shapes=false"]
-        changes += [f"--data.val={options.data}"] if options.data else []
-        data = TextCLI("validate", [f"--config={config}", *changes]).datamodule
-        if state := checkpoint.get(type(data).__qualname__):
-            data.load_state_dict(state)
-        trained = module.input_format
-        try:
-            data.prepare(module, "validate")
-        finally:
-            module.take_input_format(trained)  # The config may have been edited since.
-    except DataError as error:
+        (data := _data_module(checkpoint, options)).prepare(module, "validate")
+    except (DataError, UsageError) as error:
         if options.data:
             raise
-        log.warning("The export is not checked, since there is no data for it (%s) Give a file as --data.", error)
+        missing = f"The export is not checked, since there is no data for it ({error}) Give a file as --data."
+        log.warning("%s", missing if isinstance(error, DataError) else error)
         return None
+    finally:
+        module.take_input_format(trained)
+    warn_of_another_hold_out(checkpoint, data)
     return Check(module, data)
 
 
@@ -107,7 +123,10 @@ def run(command: str, args: list[str]) -> None:
         raise UsageError(f"{options.folder} is the base that this LoRA checkpoint needs. Export to another folder.")
     fill = partial(fill_plain, module)
     if options.format:
-        check = _check(module, checkpoint, path.absolute().parent.parent / CONFIG, options)
-        fill = partial(EngineExport(module, options.format, bool(options.quantize), check, options.max_loss).fill)
+        check = _check(module, checkpoint, options)
+        columns = _data_state(checkpoint).get("column_names", {})
+        fill = partial(
+            EngineExport(module, options.format, bool(options.quantize), check, options.max_loss, columns).fill
+        )
     export(partial(fill, model_card(module, checkpoint, finished)), target)
     console.say(f"Wrote step {checkpoint['global_step']:,} to {options.folder}")

@@ -53,22 +53,23 @@ def _files(folder: Path) -> set[Path]:
 
 @dataclass
 class EngineExport:
-    """`max_loss` is in the points of `Check.worst_loss`."""
+    """`max_loss` is in the points of `Check.worst_loss`. `column_names` are those of the training data."""
 
     module: TextModule
     name: str
     int8: bool
     check: Check | None
     max_loss: float
+    column_names: dict[str, str]
 
     def fill(self, card: str, folder: Path) -> None:
         """Write an empty folder, or raise."""
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as scratch:
             self.module.save_pretrained(source := Path(scratch))
             original, engine = Predictor(source, "cpu"), ENGINES[self.name]
-            own = {"name": self.name} | engine.settings(original)
+            own = {"name": self.name, "column_names": self.column_names} | engine.settings(original)
             for path in source.iterdir():
-                if ".safetensors" not in path.name:
+                if ".safetensors" not in path.name and path.name != "generation_config.json":
                     shutil.copy(path, folder)
             original.model.config.to_json_file(folder / "config.json", use_diff=False)  # No class fills in defaults.
             own["tokenizer"] = _write_tokenizer(original.tokenizer, folder)

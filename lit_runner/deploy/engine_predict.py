@@ -24,7 +24,7 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path) -> 
     settings = predictor.settings
     if settings["task"] != model.task:
         raise UsageError(f"{model.backbone.pretrained} is for the task {settings['task']}. Use that task's config.")
-    data.max_input_length, data.prefix = settings["max_input_length"], settings["prefix"]
+    model.backbone.from_scratch, data.column_names = False, settings["engine"]["column_names"]
     data.connect(model, "predict")
     if settings.get("pairs", False) != model.input_format.get("pairs", False):
         way_out = "pairs. Give" if settings["pairs"] else "single texts. Leave out"
@@ -33,6 +33,7 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path) -> 
     given = {f"--model.{name}": model.hparams.get(name) for name in _FIXED_AT_EXPORT}
     if unused := [flag for flag, value in given.items() if value not in (None, 1)]:
         log.warning("An engine's folder generates as it was exported to, whatever %s may be.", " and ".join(unused))
+    settings |= {name: model.input_format[name] for name in ("prefix", "max_input_length")}
     settings |= {name: model.hparams[name] for name in _OF_THE_HANDLER if model.hparams.get(name)}
     file, count = RecordFile(path), 0
     try:

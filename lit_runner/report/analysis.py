@@ -34,11 +34,11 @@ def _metric(run: Run, split: str) -> str | None:
     name = (
         monitor.removeprefix("eval_") if monitor.startswith("eval_") else examples and examples.scored.scorer.names[0]
     )
-    return f"{'test' if split == 'test' else 'eval'}_{name}" if name else None
+    return f"{'eval' if split == 'validation' else 'test'}_{name}" if name else None
 
 
-def headlines(run: Run, scores: dict[str, float]) -> list[dict[str, Any]]:
-    """The test score where there is one, and then the best validation's, each with what has to be said of it."""
+def headlines(run: Run) -> list[dict[str, Any]]:
+    """The test scores where there are any, and then the best validation's, each with what has to be said of it."""
 
     def support(split: str, metric: str, step: int) -> str | None:
         verdict = (evaluation := run.evaluations.get(split)) and evaluation.verdict
@@ -47,10 +47,15 @@ def headlines(run: Run, scores: dict[str, float]) -> list[dict[str, Any]]:
     if not (best := run.record.best):
         return []
     found = [{"title": f"Best {best['metric']}", "support": support("validation", best["metric"], best["step"])} | best]
-    if (metric := _metric(run, "test")) and metric in scores:
+    tests = []
+    if (metric := _metric(run, "test")) in run.record.test_scores:
         said = support("test", metric, best["step"])
-        found.insert(0, {"title": metric, "value": scores[metric], "step": None, "support": said})
-    return found
+        tests.append({"title": metric, "value": run.record.test_scores[metric], "step": None, "support": said})
+    later, metric = run.evaluations.get("later test"), _metric(run, "later test")
+    if later and later.verdict and metric in later.verdict.scores:
+        title, said = f"{metric} on {later.source or 'later data'}", later.verdict.support(metric)
+        tests.append({"title": title, "value": later.verdict.scores[metric], "step": None, "support": said})
+    return tests + found
 
 
 def verdict_warnings(run: Run) -> list[str]:
@@ -114,7 +119,7 @@ def analysis(evaluation: Evaluation) -> dict[str, Any]:
     """The parts of the page for one split."""
     kept, examples = evaluation.samples, evaluation.examples
     panels = [kind(kept[kind.key]) for kind in Panel.__subclasses__() if kept.get(kind.key)]
-    parts = {"step": evaluation.step, "worst": kept["worst"], "followed": kept["followed"]}
+    parts = {"step": evaluation.step, "source": evaluation.source, "worst": kept["worst"], "followed": kept["followed"]}
     parts["panels"] = [
         (each.title, as_picture(each.figure(), each.image.replace("_", " ").capitalize()), each.tables())
         for each in panels

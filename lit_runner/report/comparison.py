@@ -1,6 +1,7 @@
 """Whether one run is better than another by more than chance, on the examples that both have scored."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,10 @@ def _tested(title: str, split: str, files: list[ScoredFile], sides: tuple[Scored
 def compare(first: Run, second: Run) -> Comparison:
     """On the test data where they share any, and else on the validation data."""
     title = f"{second.name} against {first.name}"
-    for split in ("test", "validation"):
-        files = [each.examples for run in (first, second) if (each := run.evaluations.get(split)) and each.examples]
+    for splits in (*product(("later test", "test"), repeat=2), ("validation", "validation")):
+        found = (run.evaluations.get(split) for run, split in zip((first, second), splits, strict=True))
+        files = [each.examples for each in found if each and each.examples]
         if len(files) == 2 and (sides := _shared(*files)):
-            return _tested(title, split, files, sides)
+            return _tested(title, splits[0].removeprefix("later "), files, sides)
     way_out = "They have scored no example alike. Run test on both, with the same task, classes and --data.test."
     return Comparison(title, "not tested.", way_out)

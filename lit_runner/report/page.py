@@ -50,15 +50,13 @@ def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
 
 def _summary(run: Run) -> dict[str, Any]:
     record, step = run.record, run.record.best["step"] if run.record.best else -1
-    test = run.evaluations.get("test")
-    tested = test and test.verdict and test.verdict.scores
-    scores = run.values_at(step, "eval_") | (tested or record.test_scores or run.values_at(step, "test_"))
+    scores = run.values_at(step, "eval_") | (record.test_scores or run.values_at(step, "test_"))
     of_all = f" of {record.total_steps:,}" if record.total_steps and record.total_steps != run.step else ""
     return {
         "name": run.name,
         "best": record.best,
         "scores": scores,
-        "headlines": headlines(run, scores),
+        "headlines": headlines(run),
         "status": f"{'Finished' if record.finished else 'Not finished'}, at step {run.step:,}{of_all}",
         "model": f"{run.settings.get('model')} on {os.path.basename(str(run.settings.get('model.pretrained')))}",
         "examples": ", ".join(f"{count:,} {split}" for split, count in record.examples.items()),

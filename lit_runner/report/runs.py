@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import posixpath
 import re
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from callbacks.scored_file import ScoredFile
 from datamodules.sources.remote import without_secrets
 from lit_models.metrics.scored import Verdict
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import CONFIG, METRICS, RECORD, SAMPLES, RunRecord
+from lit_runner.runs.folder import CONFIG, LATER_TEST, METRICS, RECORD, SAMPLES, RunRecord
 from lit_runner.runs.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,12 @@ class Evaluation:
     examples: ScoredFile | None
 
     @property
+    def source(self) -> str:
+        """The name of its first example's file, where that is known."""
+        first = next(iter(self.examples.texts.values()), {}) if self.examples else {}
+        return os.path.basename(first.get("place") or "").rpartition(", ")[0]
+
+    @property
     def verdict(self) -> Verdict | None:
         return Verdict(**stored) if (stored := self.samples.get("verdict")) else None
 
@@ -47,7 +54,7 @@ class Run:
         name: The folder's name, or as much of its path as tells it from the others.
         settings: By the name of the flag.
         curves: By the name of the metric.
-        evaluations: The "test" of the best checkpoint, and the best "validation" or else the latest.
+        evaluations: The best checkpoint's "test" and "later test"; and the best "validation", or else the latest.
         heads: That step, and what the `Specialization` callback kept of it.
     """
 
@@ -127,9 +134,10 @@ def read_logs(folder: str, record: RunRecord, settings: dict[str, Any]) -> Run:
     curves = read_curves(logged, f"{without_secrets(folder)}/{METRICS}")
     run = Run(without_secrets(posixpath.normpath(root)), record, settings, curves)
     samples, run.heads = (_step_file(files, f"{root}/{part}", record, run.step) for part in (SAMPLES, "specialization"))
-    if record.best and files.exists(f"{(stem := f'{root}/{SAMPLES}/test')}.json"):
-        test = Evaluation(record.best["step"], json.loads(files.cat_file(f"{stem}.json")), _examples(files, stem))
-        run.evaluations |= {"test": test} if test.verdict and test.verdict.step == test.step else {}
+    for split, file in (("test", "test"), ("later test", LATER_TEST)):
+        if record.best and files.exists(f"{(stem := f'{root}/{SAMPLES}/{file}')}.json"):
+            test = Evaluation(record.best["step"], json.loads(files.cat_file(f"{stem}.json")), _examples(files, stem))
+            run.evaluations |= {split: test} if test.verdict and test.verdict.step == test.step else {}
     if samples:
         run.evaluations["validation"] = Evaluation(*samples, _examples(files, f"{root}/{SAMPLES}/step-{samples[0]}"))
     return run

@@ -28,6 +28,8 @@ PREDICTIONS = "predictions.jsonl"
 TEST_PREDICTIONS = "test_predictions.jsonl"
 REPORT = "report.html"
 SAMPLES = "samples"
+LATER_TEST = "later-test"
+"""In `SAMPLES`: what the `test` command found, beside the test that ended the `fit`."""
 TENSORBOARD = "tensorboard"
 PROFILE = "profile"
 
@@ -36,7 +38,7 @@ _OWN_FILES = re.compile(
     r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl|report\.html"
     r"|checkpoints/(best|last|step-\d+)\.ckpt|(specialization|samples)/step-\d+\.(png|json)|(model|wandb)/.+"
     r"|tensorboard/events\.out\.tfevents\..+|checkpoints/compiler-cache\.bin|profile/\w+-profile.+"
-    r"|samples/(step-\d+\.parquet|test\.(json|parquet))"
+    r"|samples/(step-\d+\.parquet|(later-)?test\.(json|parquet))"
 )
 _FORMAT = 1
 

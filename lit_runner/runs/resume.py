@@ -237,6 +237,13 @@ def warn_of_departures(checkpoint: dict[str, Any], settings: Settings) -> None:
             log.warning("The checkpoint was trained with other settings: this changes %s.", change)
 
 
+def warn_of_another_hold_out(checkpoint: dict[str, Any], data: TextDataModule) -> None:
+    """It moves with the training file and with `val_fraction`."""
+    saved = checkpoint.get(type(data).__qualname__, {})
+    if saved and data.holds_out and saved["val"] != data.splits["val"].summary.fingerprint:
+        log.warning("These are not the rows that the run held out, so the model may have been trained on some.")
+
+
 def require_same_data(checkpoint: dict[str, Any], data: TextDataModule, folder: RunFolder) -> None:
     """Refuse rows that are not the ones that the checkpoint was trained and judged on."""
     saved = checkpoint.get(type(data).__qualname__)

@@ -28,7 +28,7 @@ _TORCH_CLASSES = ("optimizer", "lr_scheduler")
 _ADDED = {"trainer.overfit_batches": 0.0, "model.warmup_fraction": None} | dict.fromkeys(_TORCH_CLASSES)
 """Settings that define a run, with what they were in the runs from before they did."""
 _FORMER_DEFAULTS = {"data.val_fraction": 0.05}
-"""A run from then has these in its settings, and its command does not."""
+"""A run from then has these in its settings, and its command does not. It is known by lacking `keep_columns`."""
 TUNABLE = {
     "model.lr", "model.weight_decay", "model.betas", "model.eps", "model.schedule", "model.warmup_steps",
     "model.dropout", "model.label_smoothing", "model.scale_parameter", "model.warmup_fraction",
@@ -142,7 +142,7 @@ class Settings:
             each
             for each in changes
             if not (each.name in ("model.pretrained", "model.tokenizer") and _same_place(each.old, each.new))
-            if not (each.new is None and each.old == _FORMER_DEFAULTS.get(each.name))
+            if "data.keep_columns" in old or not (each.new is None and each.old == _FORMER_DEFAULTS.get(each.name))
         ]
 
     def digest(self, model: type, data: type, content: object) -> str:

@@ -4,12 +4,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules import hold_out
 from datamodules.tokens.tokenizing import input_hash
-from tests.support import Interrupt, Recorder, exit_status, flags, refusal, run, task, with_callback, write_csv
+from tests.support import Interrupt, checkpoint, exit_status, flags, refusal, run, task, with_callback, write_csv
 
 SIZES = {"a": 180, "b": 60, "c": 25, "d": 4, "e": 2, "f": 1}
 ROWS = [(f"the river {label} {n}", label) for label, size in SIZES.items() for n in range(size)]
@@ -63,11 +64,16 @@ def test_a_run_from_before_keeps_its_split_and_its_folder(models, monkeypatch, c
     with monkeypatch.context() as before:
         before.setattr("datamodules.TextDataModule._stratifies", False)
         assert exit_status("fit", *args, *flags(data__val_fraction=0.05), with_callback(Interrupt, step=2)) == 143
-    run("fit", *args, with_callback(Recorder))
     (folder,) = Path("runs").iterdir()
+    assert "--data.val_fraction from 0.05 to null" in refusal(capsys, "fit", *args)
+    stored = checkpoint(folder)
+    del stored["lit_text_run"]["settings"]["data.keep_columns"]
+    torch.save(stored, folder / "checkpoints/last.ckpt")
+    run("fit", *args)
     by_hash = sum(input_hash(text) < 0.05 * 2**64 for text, _ in ROWS)
     assert json.loads((folder / "run.json").read_text())["examples"]["val"] == by_hash != 54
     assert "Continuing from step 2" in capsys.readouterr().err
     run("validate", f"--config={folder}/config.yaml")
     assert f"on {by_hash} examples" in capsys.readouterr().out
-    assert "val_fraction" in refusal(capsys, "fit", f"--config={folder}/config.yaml", "--data.val_fraction=0.3")
+    run("validate", f"--config={folder}/config.yaml", "--data.val_fraction=0.3")
+    assert "not the rows that the run held out" in capsys.readouterr().err

@@ -72,6 +72,15 @@ def test_a_parquet_column_takes_the_type_of_all_its_rows(caplog):
     assert "No one type holds all of id" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["p.jsonl", "p.csv", "p.parquet"])
+def test_half_an_emoji_and_an_empty_object_are_written(name):
+    file = RecordFile(Path(name))
+    file.add({"note": "y \ud83d", "meta": {}})
+    file.finish()
+    written = str(pq.read_table(name)["note"][0]) if name.endswith("parquet") else Path(name).read_text()
+    assert "y \\ud83d" in written
+
+
 def test_the_temperature_is_served_and_the_logits_stay(trained):
     temperature = json.loads(Path("run/model/lit_text.json").read_text())["temperature"]
     record = read_jsonl("run/test_predictions.jsonl")[0]

@@ -178,8 +178,11 @@ def test_the_verdict_is_in_the_terminal_the_record_the_card_and_the_report(model
     assert "Only 90 test examples" in page.inner_text(".warnings") and "baseline" not in page.inner_text(".warnings")
     assert set(page.locator("td[data-name=place]").all_inner_texts()) == {"b.csv, line 23", "b.csv, line 24"}
     assert "Calibration" in pictures(page) and "90 (100%)\t97.8%" in page.inner_text("body")
-    assert [path.name for path in sorted(Path("run/samples").glob("*.parquet"))][-1] == "test.parquet"
-    assert len(list(Path("run/samples").glob("*.parquet"))) <= 3
+    assert len(list(Path("run/samples").glob("step-*.parquet"))) <= 2
+    run("test", "--config=run/config.yaml", "--data.test=a.csv")
+    run("report", "run")
+    first, later, _ = opened("run/report.html").locator(".best").all_inner_texts()
+    assert first.startswith("test_acc 0.9778") and later.startswith("test_acc on a.csv 1.0000")
 
 
 def test_a_comparison_says_whether_the_difference_is_real(models, opened, capsys):

@@ -13,6 +13,7 @@ import transformers as hf
 import lit_runner
 from lit_models import T5QnA, TextModule
 from lit_runner.deploy import check, inference
+from lit_runner.deploy.engines import ctranslate2, onnx
 from tests.support import ROOT, close_to, finish, read_jsonl, refusal, run, sample_part, spawn, task, write_csv
 
 TEXTS = ["the river rose", "a", "who is [MASK] at the [MASK]? </s> Ünï", "", "the bank " * 90, "a [MASK] day", "no"]
@@ -64,7 +65,8 @@ def slow(*values):
     ("name", "family"),
     [
         *(("regression", "distilbert"), ("multi-label", "roberta"), ("tagging", "bert"), ("bert-mlm", "bert")),
-        *(slow("classification", each) for each in ("modernbert", "modernbert-mean", "mpnet", "electra", "deberta-v2")),
+        ("classification", "modernbert"),
+        *(slow("classification", each) for each in ("modernbert-mean", "mpnet", "electra", "deberta-v2", "bart")),
     ],
 )
 def test_an_onnx_folder_answers_as_predict_does(models, name, family):
@@ -127,7 +129,7 @@ def test_int8_is_tried_in_other_ways_and_then_refused(models, monkeypatch, capsy
     assert Path("fast/model.safetensors").exists() and not list(Path().glob(".*partial"))
     run(*args)
     assert settings()["engine"]["weights"].startswith("int8, with")
-    assert settings()["check"]["megabytes"]["after"] < settings()["check"]["megabytes"]["before"]
+    assert b"scale" in next(path for path in Path("fast").rglob("model.*")).read_bytes()
     assert_needs_no_torch()
 
     shutil.copytree("fast", "saved")
@@ -148,14 +150,19 @@ def test_a_real_loss_is_measured_in_points(models, monkeypatch, capsys):
     assert [settings()["check"][side]["eval_exact_match"] for side in ("before", "after")] == [1, 0]
 
 
+def test_a_graph_with_other_outputs_is_refused_whatever_its_scores(models, monkeypatch, capsys):
+    run("fit", *task("classification", models, trainer__max_steps=1))
+    forward = onnx._Logits.forward
+    monkeypatch.setattr(onnx._Logits, "forward", lambda self, *inputs: forward(self, *inputs) + 1.0)
+    assert "gives other outputs" in refusal(capsys, "export", "run", "fast", "--format=onnx")
+
+
 @pytest.mark.parametrize("family", ["t5", "flan", "bart-seq2seq"])
 def test_smoothing_changes_nothing_in_float(models, family):
-    from lit_runner.deploy.engines.ctranslate2 import _smooth
-
     (module := T5QnA(models[family], max_new_tokens=3)).configure_model()
     module.save_pretrained("model")
     predictor, ids = inference.Predictor("model"), torch.tensor([[5, 9, 7]])
-    _smooth(predictor, [(text, None) for text in TEXTS])
+    ctranslate2._smooth(predictor, [(text, None) for text in TEXTS])
     plain = hf.AutoModelForSeq2SeqLM.from_pretrained("model")
     torch.testing.assert_close(
         *(each(ids, labels=ids).logits for each in (predictor.model, plain)), atol=1e-4, rtol=1e-4
@@ -177,9 +184,10 @@ def test_what_cannot_be_exported_or_checked_is_said(models, monkeypatch, capsys)
     run(*args, "--generation={}")
     assert "is not checked" in capsys.readouterr().err and settings()["check"] is None
     assert "not checked" in Path("fast/README.md").read_text()
+    shutil.copy("run/checkpoints/best.ckpt", "alone.ckpt")
     run(
         "export",
-        "run",
+        "alone.ckpt",
         "fast.tar.gz",
         "--format=ctranslate2",
         "--generation={}",
