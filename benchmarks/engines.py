@@ -31,7 +31,7 @@ def _plain(folder: Path, settings: dict[str, Any], generates: bool) -> Predict:
 
     @torch.inference_mode()
     def predict(texts: list[str]) -> list[str]:
-        ids, found = tokenizer([settings["prefix"] + text for text in texts], **options)["input_ids"], {}
+        ids, found = tokenizer([settings["prefix"] + text for text in texts], **options)["input_ids"], dict[int, str]()
         order = sorted(range(len(ids)), key=lambda at: len(ids[at]))
         for batch in (order[start : start + _BATCH_SIZE] for start in range(0, len(ids), _BATCH_SIZE)):
             inputs = tokenizer.pad({"input_ids": [ids[at] for at in batch]}, return_tensors="pt")

@@ -402,7 +402,7 @@ class TextDataModule(LightningDataModule):
         content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
         layouts = *Layout.kinds(), *RecordLayout.__subclasses__()
         code = type(self).__qualname__, own_code([*type(self).__mro__, *type(self.labels).__mro__, *layouts])
-        reading = [code, reader.roles, reader.blank_inputs, self.options, reader.keep]
+        reading = [code, reader.roles, reader.blank_inputs, self.options, reader.keep, split == "train"]
         reading += [self._stratifies, self._given_fraction] * holding
         try:
             return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)

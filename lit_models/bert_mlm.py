@@ -124,9 +124,7 @@ class BertMLM(TextModule):
         return losses[counted].sum(), best[counted].long()
 
     def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        return loss_columns(
-            self._label_losses, [np.count_nonzero(each.token_labels != IGNORE) for each in batch.examples]
-        )
+        return loss_columns(self._label_losses, [int(np.sum(each.token_labels != IGNORE)) for each in batch.examples])
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])

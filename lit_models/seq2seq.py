@@ -231,7 +231,7 @@ class Seq2SeqModule(TextModule):
                 return generate_in_fixed_shapes(self.architecture, self.model, **inputs)
             if can_shrink(settings) and not sharded and self.architecture.plain_head:
                 del inputs["input_ids"]
-                search.totals = torch.zeros(len(ids), device=ids.device)
+                search.totals = torch.zeros(len(ids), dtype=torch.float32, device=ids.device)
                 own = {"additive_mask": self.supports_packing, "log_probabilities": search.totals}
                 return self.model.generate(**inputs, custom_generate=shrinking_greedy, **own)
             # Sharded devices gather weights together, so all go on until the last has finished.

@@ -51,7 +51,7 @@ def test_adding_a_task(models, monkeypatch, form):
     monkeypatch.delitem(sys.modules, "headlines", raising=False)
     write_csv("news.csv", [("headline", "article"), *(("river", f"The water rose on day {n}.") for n in range(99))])
     run("fit", "--config=headlines.yaml", "--data.train=news.csv", "--run_dir=run", "--model.lr=0.03")
-    assert list(logged("run", "eval_recall")) == [4, 8, 12]
+    assert list(logged("run", "eval_recall")) == [3, 6, 9]
     assert json.loads(Path("run/run.json").read_text())["best"]["value"] == max(logged("run", "eval_recall").values())
     served = runpy.run_path("run/model/code/inference.py")
     response = served["predict_fn"](served["input_fn"]('"The water rose."', None), served["model_fn"]("run/model"))
@@ -85,4 +85,4 @@ def test_links(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub("[',]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+            assert anchor in [re.sub("[',?]", "", heading.lower()).replace(" ", "-") for heading in headings], target

@@ -52,7 +52,7 @@ class EngineTokenizer:
         one = self._backend.encode(text, text_pair, add_special_tokens=add_special_tokens)
         return {"input_ids": one.ids, "token_type_ids": one.type_ids if self._has_types else None}
 
-    def convert_ids_to_tokens(self, index: int) -> str:
+    def convert_ids_to_tokens(self, index: int) -> str | None:
         return self._backend.id_to_token(index)
 
     def decode(self, ids: list[int], **_: Any) -> str:

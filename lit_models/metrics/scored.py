@@ -157,7 +157,9 @@ class Scorekeeper:
         }
 
     def _numbers(self, scorer: Scorer, records: Sequence[Any], stage: str) -> dict[str, np.ndarray]:
-        found = {"numbers": np.array([scorer.numbers(each) for each in records], dtype=scorer.dtype)}
+        found: dict[str, np.ndarray] = {
+            "numbers": np.array([scorer.numbers(each) for each in records], dtype=scorer.dtype)
+        }
         if scorer.copies_input and stage not in self._copying:  # It is the same at each validation.
             found["copied"] = np.array([scorer.numbers(each | {"prediction": each["input"]}) for each in records])
         confidence = [each.get("probability", each.get("confidence")) for each in records]

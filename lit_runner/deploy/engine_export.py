@@ -47,6 +47,12 @@ def _write_tokenizer(tokenizer: Any, folder: Path) -> dict[str, Any]:
     return {name: getattr(tokenizer, name) for name in (*_NOTED, *_NOTED_IDS)} | {"has_types": has_types}
 
 
+def _write_config(config: Any, path: Path) -> None:
+    """With the fields that handlers read, which the file leaves out where they are its class's defaults."""
+    read = {name: getattr(config, name, None) for name in ("id2label", "pad_token_id")}
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | read, indent=2))
+
+
 def _files(folder: Path) -> set[Path]:
     return {path for path in folder.rglob("*") if path.is_file()}
 
@@ -71,7 +77,7 @@ class EngineExport:
             for path in source.iterdir():
                 if ".safetensors" not in path.name and path.name != "generation_config.json":
                     shutil.copy(path, folder)
-            original.model.config.to_json_file(folder / "config.json", use_diff=False)  # No class fills in defaults.
+            _write_config(original.model.config, folder / "config.json")
             own["tokenizer"] = _write_tokenizer(original.tokenizer, folder)
             settings = self._convert(original, source, own, folder)
         (folder / inference.SETTINGS_FILE).write_text(json.dumps(settings) + "\n")
@@ -84,7 +90,7 @@ class EngineExport:
     def _convert(self, original: Predictor, source: Path, own: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Try the engine's ways in turn. Returns the settings of the first that loses little enough."""
         check, shared, losses = self.check, _files(folder), []
-        before = check and check.trial(original, list(source.glob("*.safetensors")))
+        before = check.trial(original, list(source.glob("*.safetensors"))) if check else None
         for weights, write in ENGINES[self.name].attempts(original, source, self.int8, check.texts if check else []):
             write(folder)
             written = sorted(_files(folder) - shared)

@@ -42,9 +42,9 @@ def _shared(first: ScoredFile, second: ScoredFile) -> tuple[Scored, Scored] | No
 
 
 def _changed(files: list[ScoredFile], sides: tuple[Scored, Scored], gains: np.ndarray) -> dict[str, list[Any]]:
-    found = {}
+    found = dict[str, list[Any]]()
     for word, sign in (("better", 1), ("worse", -1)):
-        rows, order = [], (-sign * gains).argsort(kind="stable")[: np.count_nonzero(sign * gains > 0)]
+        rows, order = list[Any](), (-sign * gains).argsort(kind="stable")[: np.count_nonzero(sign * gains > 0)]
         for at in order:
             before, after = (file.texts.get(side.columns["index"][at]) for file, side in zip(files, sides, strict=True))
             if before and after and len(rows) < _MOST_LISTED:

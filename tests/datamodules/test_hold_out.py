@@ -1,5 +1,6 @@
 import json
 import re
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -34,6 +35,10 @@ def test_each_class_has_its_share_and_is_on_both_sides_where_it_can_be():
 @pytest.mark.parametrize("classes", [0, 20])
 def test_the_size_suits_the_data_or_is_the_one_given(rows, fraction, expected, classes):
     assert len(held([(str(n), [str(n % classes)] if classes else []) for n in range(rows)], fraction)) == expected
+
+
+def test_the_rows_never_move_since_stored_runs_continue_on_them():
+    assert zlib.crc32(repr([held(ROWS, fraction) for fraction in (None, 0.1)]).encode()) == 3080177544
 
 
 def test_a_large_source_without_classes_is_not_read_to_its_end():

@@ -63,7 +63,8 @@ def test_ordinary_classes_get_none(models, labels):
     assert class_warnings(models, labels * 30) == ""
 
 
-def test_a_class_whose_rows_are_all_held_out_is_named(models):
+def test_a_class_whose_rows_an_older_run_held_out_is_named(models, monkeypatch):
+    monkeypatch.setattr(ClassificationDataModule, "_stratifies", False)
     write_csv("rows.csv", [("text", "label"), *zip(SENTENCES, "ab" * 30, strict=True)])
     data = ClassificationDataModule(train="rows.csv")
     data.prepare(BertClassifier(models["bert"]), "fit")

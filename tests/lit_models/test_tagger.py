@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from datamodules.tokens.words import WordEncoder, split_words
 from lit_models import BertClassifier, Tagger, TextModule
 from lit_models.handlers.tags import TagScheme
-from lit_models.metrics.entities import EntityScores
+from lit_models.metrics.entities import EntityScorer, EntityScores
 from lit_runner.deploy import inference
 from tests.support import logged, read_jsonl, run, sample_part, task, trainer
 
@@ -28,7 +28,7 @@ def test_entity_scores_are_seqevals_also_for_tags_in_a_wrong_order(prefixes):
     actual = [draw.choices(names, k=draw.randint(1, 9)) for _ in range(200)]
     predicted = [[tag if draw.random() < 0.7 else draw.choice(names) for tag in tags] for tags in actual]
     metric = EntityScores()
-    metric.update(TagScheme(names), list(zip(predicted, actual, strict=True)))
+    metric.update(EntityScorer(names), [{"prediction": a, "target": b} for a, b in zip(predicted, actual, strict=True)])
     theirs = {
         name: getattr(seqeval.metrics, f"{name}_score")(actual, predicted) for name in ("f1", "precision", "recall")
     }

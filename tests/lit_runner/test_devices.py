@@ -73,8 +73,9 @@ def assert_close_runs(ours, theirs):
         assert our_row == pytest.approx(their_row, abs=1e-4), ours
     predictions = [read_jsonl(f"{folder}/test_predictions.jsonl") for folder in (ours, theirs)]
     assert predictions[0] == close_to(predictions[1]), ours
-    for path in Path(theirs, "samples").iterdir():
+    for path in Path(theirs, "samples").glob("*.json"):
         own, other = (json.loads(each.read_text()) for each in (Path(ours, "samples", path.name), path))
+        assert own["verdict"] == close_to(other["verdict"], 2e-3), ours
         for panel in ("confusion", "labels", "entities"):
             assert own.get(panel) == close_to(other.get(panel))
         for record, expected in zip(own["followed"], other["followed"], strict=True):

@@ -88,21 +88,28 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
     if name == "classification":
         logits = torch.tensor(handle(handlers, model, json.dumps(TEXTS)))
         assert logits.shape == (5, len(model.model.config.id2label))
-        assert float(logits[0].softmax(0).max()) == pytest.approx(predicted[0]["probability"], abs=1e-5)
+        assert float((logits[0] / model.settings["temperature"]).softmax(0).max()) == pytest.approx(
+            predicted[0]["probability"], abs=1e-5
+        )
         assert response[0]["probabilities"][expected[0]] == pytest.approx(predicted[0]["probability"], abs=1e-5)
         torch.testing.assert_close(torch.tensor(handle(handlers, model, json.dumps(TEXTS[1]))), logits[1:2])
     else:
         assert handle(handlers, model, json.dumps(TEXTS)) == response
 
 
-def test_the_handlers_import_only_torch_transformers_and_the_standard_library():
+def test_the_handlers_import_only_transformers_and_what_comes_with_it():
     nodes = ast.walk(ast.parse(standalone_source(ClassHandler)))
     names = {
         getattr(node, "module", None) or node.names[0].name
         for node in nodes
         if isinstance(node, ast.Import | ast.ImportFrom)
     }
-    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "transformers"}
+    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {
+        "numpy",
+        "tokenizers",
+        "torch",
+        "transformers",
+    }
 
 
 def test_a_model_of_pairs_takes_pairs_alone(models):

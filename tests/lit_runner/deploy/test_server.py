@@ -151,7 +151,7 @@ def test_what_cannot_be_served_is_refused(folder, models, capsys):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         assert "already in use" in refusal(capsys, "serve", folder, f"--port={busy.getsockname()[1]}")
     shutil.copytree(folder, "later")
-    Path("later/lit_text.json").write_text('{"format": 2}')
+    Path("later/lit_text.json").write_text('{"format": 3}')
     assert "later lit-text" in refusal(capsys, "serve", "later", "--port=0")
 
 
