@@ -1,6 +1,7 @@
 """What turns a model's outputs into an endpoint's response."""
 
 import inspect
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -18,6 +19,7 @@ class Result:
     truncated: bool
 
 
+_MOST_SLOTS, _MOST_PADDING = 1024, 48
 TEXT, NUMBER, INTEGER = {"type": "string"}, {"type": "number"}, {"type": "integer"}
 CUT = {"truncated": {"const": True}}
 
@@ -46,8 +48,6 @@ class Handler:
     """The name of the `transformers` class that loads the folder."""
     tasks: ClassVar[tuple[str, ...]] = ()
     """Those whose folders it serves where they do not name their handler."""
-    minds_padding: ClassVar[bool] = True
-    """Whether, on a CPU, two batches are quicker than one that is badly padded."""
     most_characters: ClassVar[int | None] = None
     """In one request, where texts are not cut and the work would have no other bound."""
     example_text: ClassVar[str] = "Your text here."
@@ -72,14 +72,35 @@ class Handler:
         raise ValueError(f"its handler {name} has not been imported; give its Python module as --module")
 
     def results(self, texts: list[tuple[str, str | None]]) -> list[Result]:
-        """Encode a batch of texts, each with its second text or None, and run it."""
+        """Encode texts, each with its second text or None, and run them in batches."""
         settings, pairs = self.settings, None if texts[0][1] is None else [pair or "" for _, pair in texts]
         encode = TextEncoder(self.tokenizer, settings["max_input_length"], settings.get("special_as_text", ()))
         encoded = encode([settings["prefix"] + text for text, _ in texts], pairs, count_all=False)
-        inputs = self.inputs([each.ids for each in encoded])
-        if encoded[0].types is not None and self._takes_types:
-            inputs["token_type_ids"] = self._padded([each.types or [] for each in encoded], 0)
-        return [Result(output, each.truncated) for output, each in zip(self.run(inputs), encoded, strict=True)]
+        outputs: dict[int, Any] = {}
+        for batch in self._batches([len(each.ids) for each in encoded]):
+            inputs = self.inputs([encoded[at].ids for at in batch])
+            if encoded[0].types is not None and self._takes_types:
+                inputs["token_type_ids"] = self._padded([encoded[at].types or [] for at in batch], 0)
+            outputs.update(zip(batch, self.run(inputs), strict=True))
+        return [Result(outputs[at], each.truncated) for at, each in enumerate(encoded)]
+
+    def batch_limits(self) -> tuple[int, float, float]:
+        """The most texts, slots and slots of padding in a batch. On a CPU, two batches beat a badly padded one."""
+        return (128, _MOST_SLOTS, _MOST_PADDING) if self.model.device.type == "cpu" else (32, math.inf, math.inf)
+
+    def _batches(self, lengths: list[int]) -> list[list[int]]:
+        """Texts of like length go together."""
+        (most_texts, most_slots, most_padding), tokens = self.batch_limits(), 0
+        batches: list[list[int]] = []
+        for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+            count, tokens = len(batches[-1]) + 1 if batches else 1, tokens + lengths[index]
+            slots = count * lengths[index]
+            if 1 < count <= most_texts and slots <= most_slots and slots - tokens <= most_padding:
+                batches[-1].append(index)
+            else:
+                batches.append([index])
+                tokens = lengths[index]
+        return batches
 
     @cached_property
     def _takes_types(self) -> bool:

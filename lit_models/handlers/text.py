@@ -1,10 +1,13 @@
 """A generated text for each text."""
 
+import math
 from typing import Any, ClassVar
 
 from lit_models.handlers.base import INTEGER, TEXT, Handler, Result, list_of, object_of
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
 from lit_models.handlers.sampling import seeded
+
+_ENGINE_ROWS = 64
 
 
 class Generated(str):
@@ -17,11 +20,14 @@ class TextHandler(Handler):
     """The texts, in a list under one key."""
 
     loader = "AutoModelForSeq2SeqLM"
-    minds_padding = False
     example_output = "tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True)"
     key: ClassVar[str] = "output"
     per_token: ClassVar[bool] = True
     """Whether a text's confidence is the geometric mean over its tokens. A long one's own probability is about 0."""
+
+    def batch_limits(self) -> tuple[int, float, float]:
+        """Each step reads all the weights, whatever the rows. An engine's finished rows leave the batch."""
+        return (_ENGINE_ROWS, 2**14, math.inf) if "engine" in self.settings else (32, math.inf, math.inf)
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
         if "engine" in self.settings:

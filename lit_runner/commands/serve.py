@@ -56,7 +56,8 @@ def run(command: str, args: list[str]) -> None:
         raise UsageError(f"The API key is empty. Give one, or leave out --api_key and unset {_KEY_VARIABLE}.")
     folder = model_folder(options.folder)
     if any(folder.glob("*.safetensors")):  # An engine's folder starts without these libraries.
-        console.quieten_libraries()
+        with suppress(ImportError):  # Loading will say which is missing.
+            console.quieten_libraries()
     with _bound_socket(options.host, options.port) as bound:
         app = build_app(open_folder(folder), limits, api_key)
         host, port = bound.getsockname()[:2]

@@ -85,7 +85,9 @@ class EngineExport:
         (folder / CARD).write_text(
             with_engine(card, self.name, settings["engine"]["weights"], checked), encoding="utf-8"
         )
-        write_code(folder, self.module, f"numpy\nregex\ntokenizers>=0.22\n{PACKAGES[self.name]}>={engine.version()}\n")
+        write_code(
+            folder, self.module, f"numpy\nregex\ntokenizers>=0.22,<1\n{PACKAGES[self.name]}>={engine.version()}\n"
+        )
 
     def _convert(self, original: Predictor, source: Path, own: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Try the engine's ways in turn. Returns the settings of the first that loses little enough."""

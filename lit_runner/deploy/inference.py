@@ -24,8 +24,7 @@ log = logging.getLogger(__name__)
 SETTINGS_FILE = "lit_text.json"
 FORMAT = 2
 """That of an engine's folder. Others have 1, and so still open in every lit-text."""
-_BATCH_SIZE = 32
-_MOST_PADDING = 250  # In characters.
+_TEXTS_AT_ONCE = 4096
 _FORMS = 'Send {"inputs": "text"} or {"inputs": ["text", ...]}.'
 # SageMaker's toolkit answers 500 to every error but those of this class.
 _Reported: Any = getattr(sys.modules.get("sagemaker_inference.errors"), "BaseInferenceToolkitError", ValueError)
@@ -108,8 +107,9 @@ class Predictor:
 
     def run(self, texts: list[tuple[str, str | None]]) -> list[Result]:
         results: dict[int, Result] = {}
+        order = sorted(range(len(texts)), key=lambda index: sum(len(side or "") for side in texts[index]))
         with self._lock, self._running():
-            for batch in self._batches([len(text) + len(pair or "") for text, pair in texts]):
+            for batch in (order[at : at + _TEXTS_AT_ONCE] for at in range(0, len(order), _TEXTS_AT_ONCE)):
                 results.update(zip(batch, self.handler.results([texts[index] for index in batch]), strict=True))
         if cut := sum(each.truncated for each in results.values()):
             log.warning("%d input(s) were truncated to %d tokens.", cut, self.settings["max_input_length"])
@@ -121,19 +121,6 @@ class Predictor:
             {"input": str(text)} | ({} if pair is None else {"pair": pair}) | self.handler.record(text, result)
             for (text, pair), result in zip(texts, self.run(texts), strict=True)
         ]
-
-    def _batches(self, lengths: list[int]) -> list[list[int]]:
-        """Texts of like length go together."""
-        minds_padding = self.handler.minds_padding and self.model.device.type == "cpu"
-        batches: list[list[int]] = []
-        for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-            last = batches[-1] if batches else []
-            padding = sum(lengths[index] - lengths[each] for each in last)
-            if 0 < len(last) < _BATCH_SIZE and not (minds_padding and padding > _MOST_PADDING):
-                last.append(index)
-            else:
-                batches.append([index])
-        return batches
 
     def respond(self, request: Request, results: list[Result]) -> Any:
         texts = [text for text, _ in request.texts]
