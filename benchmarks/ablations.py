@@ -15,6 +15,7 @@ def _attend_plainly(*args: Any) -> Any:
 ABLATIONS: dict[str, tuple[str, str, Any]] = {
     "bulk dropout": ("pretraining", "lit_models.speed.host_dropout._applies", lambda *_: False),
     "own attention": ("pretraining", "lit_models.speed.host_dropout._attend_by_rows", _attend_plainly),
+    "blocks": ("summarization", "lit_models.speed.host_dropout.example_blocks", lambda *_: []),
     "first tokens": ("classification", "lit_models.architectures.encoder.Encoder.last_layer", lambda *_: None),
     "swapped products": ("generation", "lit_models.speed.greedy._few_row_products", nullcontext),
 }

@@ -1,6 +1,6 @@
 """How many facts of a small corpus t5-small recalls, after salient spans and after random ones.
 
-python -m benchmarks.salient_spans --data FOLDER [--sentences 120] [--epochs 20] [--seeds 1]
+python -m benchmarks.salient_spans --data FOLDER [--sentences 64] [--epochs 30] [--seeds 1]
 
 The corpus is the first sentences of WikiText-2 that have a name, a date or a number, and a fact is one of those.
 Both runs read the corpus equally often, in about as many steps. A fact is recalled if the model writes just it for a
@@ -50,7 +50,7 @@ def main() -> None:
     """Print the facts recalled before, and after each objective."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="The folder of the public data sets.")
-    for name, default in (("sentences", 120), ("epochs", 20), ("seeds", 1)):
+    for name, default in (("sentences", 64), ("epochs", 30), ("seeds", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--precision", default="32-true")
     options = parser.parse_args()

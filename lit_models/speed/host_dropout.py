@@ -17,6 +17,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from lit_models.loading import transformers_internals
+from lit_models.speed.blocks import Parts, example_blocks
 
 _LEVELS = 2**16
 _WEIGHTS_AT_ONCE = 2**20
@@ -118,6 +119,22 @@ def _attend_by_rows(
     return torch.cat(outputs)
 
 
+def _attend_by_blocks(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, bias: Tensor | None, rate: float
+) -> Tensor:
+    """Most of a wide row's weights lie between examples, and are 0. They are left out."""
+    if not (blocks := example_blocks(mask, query.shape)) or (bias is not None and len(bias) > 1):
+        return _attend_by_rows(query, key, value, mask, bias, rate)
+    heads, outputs = slice(None), []
+    queries = Parts.apply(query, [(row, heads, ours) for row, ours, _ in blocks])
+    keys, values = (Parts.apply(each, [(row, heads, theirs) for row, _, theirs in blocks]) for each in (key, value))
+    biases = [0] * len(blocks) if bias is None else Parts.apply(bias, [(0, heads, *block[1:]) for block in blocks])
+    for (row, ours, theirs), own_bias, *parts in zip(blocks, biases, queries, keys, values, strict=True):
+        offsets = (mask[row, :, ours, theirs] + own_bias).to(query.dtype).expand(query.shape[1], -1, -1)
+        outputs.append(_Attention.apply(*parts, offsets, rate).transpose(0, 1))
+    return torch.cat(outputs).unflatten(0, (len(query), -1))
+
+
 def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
     """SDPA, but for dropout on the CPU, where it has no fused kernel either."""
     rate, scaling = options.get("dropout", 0.0), options.get("scaling") or query.shape[-1] ** -0.5
@@ -125,7 +142,7 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     if (group := query.shape[1] // key.shape[1]) > 1:  # Grouped-query attention, as in T5Gemma.
         key, value = (each.repeat_interleave(group, dim=1) for each in (key, value))
-    attend = attend_plainly if torch.compiler.is_compiling() else _attend_by_rows
+    attend = attend_plainly if torch.compiler.is_compiling() else _attend_by_blocks
     return attend(
         query if scaling == 1 else query * scaling, key, value, mask, options.get("position_bias"), rate
     ), None

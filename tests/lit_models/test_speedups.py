@@ -7,7 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from datamodules import ClassificationDataModule, QnADataModule, TranslationDataModule
 from lit_models import BertClassifier, T5QnA, Translator
+from lit_models.architectures.masks import segment_mask, within
 from lit_models.speed import host_dropout
+from lit_models.speed.blocks import example_blocks
 from lit_models.speed.greedy import _few_row_products, shrinking_greedy
 from tests.support import Recorder, logged, run, task, trainer
 
@@ -151,3 +153,18 @@ def test_with_mbarts_vocabulary_the_logits_of_a_batch_are_never_whole(models):
         with torch.no_grad():
             module.assess(batch)
     assert 32 < watched.rows <= 128 < batch.step_targets / 2
+
+
+@pytest.mark.parametrize("kind", ["self", "causal", "cross"])
+def test_attending_by_blocks_changes_no_output_or_gradient(kind):
+    keys = torch.tensor([[1] * 100 + [2] * 130 + [3] * 60 + [0] * 10, [4] * 140 + [5] * 160])
+    queries = keys[:, ::10] if kind == "cross" else keys
+    mask, results = segment_mask(queries, keys, torch.float64, causal=kind == "causal"), []
+    shapes = (2, 3, queries.shape[1], 4), (2, 3, 300, 4), (2, 3, 300, 4), (1, 3, queries.shape[1], 300)
+    query, key, value, bias = parts = [torch.randn(each, dtype=torch.float64, requires_grad=True) for each in shapes]
+    assert len(example_blocks(mask, query.shape)) == 6
+    for attend in (host_dropout._attend_by_blocks, host_dropout._attend_by_rows):
+        output = attend(query, key, value, mask, bias, 0.0)
+        results.append([output, *torch.autograd.grad(output.sin().sum(), parts)])
+    torch.testing.assert_close(*results)
+    assert not example_blocks(within(mask, 20), query.shape) or kind == "cross"
