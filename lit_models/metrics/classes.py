@@ -102,6 +102,10 @@ class ClassScorer(Scorer):
         """Less the classes that are missed or wrongly given."""
         return self.sums(numbers) @ np.repeat([2, -1, -1], len(self.labels))
 
+    def rare_classes(self, numbers: np.ndarray) -> list[str]:
+        counts = self.sums(numbers).sum(axis=0)[-len(self.labels) :]
+        return [label for label, count in zip(self.labels, counts, strict=True) if 0 < count < 5]
+
     def compares_with(self, other: Scorer) -> bool:
         return super().compares_with(other) and list(self.labels) == list(vars(other)["labels"])
 

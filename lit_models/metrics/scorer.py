@@ -61,6 +61,10 @@ class Scorer:
         """The first score of each example alone, or what stands for it."""
         return self.scores(self.sums(numbers))[self.names[0]]
 
+    def rare_classes(self, numbers: np.ndarray) -> list[str]:
+        """Those that one to four of the examples have."""
+        return []
+
     def compares_with(self, other: "Scorer") -> bool:
         """Whether their sums mean the same."""
         return type(self) is type(other)

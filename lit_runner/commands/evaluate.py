@@ -105,8 +105,8 @@ def run(command: str, args: list[str]) -> None:
         console.say(f"Wrote {count:,} predictions to {given or folder.shown(name)}")
         return
     doubts = _wrong_label_writer(cli, writer.path)
-    # The report analyses the test whose predictions the run folder holds.
-    is_analysed = command == "test" and not (given or cli.config.ckpt_path or session.has_callback(cli, Samples))
+    # The report is of the best checkpoint.
+    is_analysed = command == "test" and not (cli.config.ckpt_path or session.has_callback(cli, Samples))
     trainer = session.build_trainer(
         cli, folder, [writer, *doubts, *[Samples(dirpath=folder / SAMPLES, test_name=LATER_TEST)] * is_analysed]
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from callbacks.scored_file import ScoredFile
+from datamodules.sources.roles import listed
 from lit_models.metrics.calibration import calibration_error, reliability, threshold_table
 from lit_models.metrics.scored import Scored, is_doubtful
 from lit_models.metrics.uncertainty import intervals
@@ -66,6 +67,8 @@ def verdict_warnings(run: Run) -> list[str]:
     found, metric = [], _metric(run, split) or ""
     if verdict.examples < _FEW_EXAMPLES:
         found.append(f"Only {verdict.examples:,} {split} examples were scored. Go by the interval, not by the score.")
+    if evaluation.examples and (rare := (scored := evaluation.examples.scored).scorer.rare_classes(scored.numbers)):
+        found.append(f"The {split} data has under 5 rows of {listed(rare)}, so it says little of them.")
     if (baseline := verdict.baseline_scores.get(metric)) is not None and evaluation.examples:
         (low, high), scorer = verdict.intervals[metric], evaluation.examples.scored.scorer
         if baseline <= high if metric.partition("_")[2] in scorer.errors else low <= baseline:
@@ -82,7 +85,11 @@ def _by_length(scored: Scored) -> Table | None:
         interval = " to ".join(map(score_text, intervals(scored.scorer, part.numbers)[name]))
         cells = f"{tokens.min():,} to {tokens.max():,}", f"{len(part):,}", score_text(value), interval
         rows.append(list(map(Formatted, cells)))
-    return Table("Scores by input length", ["tokens", "rows", name, "95% interval"], rows) if len(rows) > 1 else None
+    return (
+        Table(f"Scores by input length: {name}", ["tokens", "rows", "score", "95% interval"], rows)
+        if len(rows) > 1
+        else None
+    )
 
 
 def _calibration(scored: Scored) -> dict[str, Any]:
@@ -107,10 +114,10 @@ def _doubts(examples: ScoredFile) -> list[dict[str, Any]] | None:
     if "label_probability" not in columns:
         return None
     ranked = sorted(each for each in zip(columns["label_probability"], columns["index"], strict=True) if each[0] < 1)
-    listed = ((probability, examples.texts.get(index)) for probability, index in ranked[:_MOST_DOUBTS])
+    rows = ((probability, examples.texts.get(index)) for probability, index in ranked[:_MOST_DOUBTS])
     return [
         {**row, "probability": f"{probability:.2g}", "place": os.path.basename(row["place"] or "")}
-        for probability, row in listed
+        for probability, row in rows
         if row and is_doubtful(probability, row)
     ]
 

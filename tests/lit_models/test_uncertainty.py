@@ -86,6 +86,7 @@ def test_an_interval_holds_the_true_score_19_times_in_20(name, size, monkeypatch
 def test_11_right_of_11_leave_room_for_doubt():
     perfect = np.array([[0, 0]] * 7 + [[1, 1]] * 4)
     assert intervals(ClassScorer("ab"), perfect)["acc"] == pytest.approx([0.7151, 1], abs=1e-4)
+    assert ClassScorer("abc").rare_classes(perfect) == ["b"]
     assert intervals(ClassScorer("ab"), perfect)["f1"][0] < 0.75
     assert intervals(RougeScorer(), np.ones((11, 3)))["rouge1"] == pytest.approx([0.7151, 1], abs=0.03)
 
