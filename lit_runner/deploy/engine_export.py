@@ -109,6 +109,8 @@ class EngineExport:
             console.say(f"{self.name}, {weights}:\n{table(settings['check'])}")
             losses.append(check.worst_loss(before, after))
             if losses[-1][0] <= self.max_loss:
+                if 2 * settings["check"]["same_predictions"] < len(check.texts):
+                    log.warning("Most predictions are not the original's. Read some before you deploy it.")
                 if len(check.texts) < _FEW_EXAMPLES:
                     log.warning("%d examples are a weak check. Give more with --data.", len(check.texts))
                 return settings

@@ -147,6 +147,7 @@ def test_a_real_loss_is_measured_in_points(models, monkeypatch, capsys):
     )
     assert "loses 100.00 points" in refusal(capsys, "export", "run", "fast", "--format=ctranslate2")
     run("export", "run", "fast", "--format=ctranslate2", "--max_loss=100")
+    assert "Most predictions are not the original's" in capsys.readouterr().err
     assert [settings()["check"][side]["eval_exact_match"] for side in ("before", "after")] == [1, 0]
 
 
