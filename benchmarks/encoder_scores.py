@@ -8,7 +8,6 @@ Both sides keep their last weights. scikit-learn and seqeval score the Trainer.
 import argparse
 import csv
 import json
-import tempfile
 from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -20,6 +19,7 @@ import sklearn.metrics
 import transformers as hf
 
 from benchmarks import encoder_data
+from benchmarks.seeds import case_parser, seed_folders
 from benchmarks.workloads import DISTILBERT, MINILM, passages
 from lit_runner import main as lit_text
 
@@ -161,21 +161,12 @@ def adaptation(task: str, scratch: Path, options: argparse.Namespace) -> dict[st
 def main() -> None:
     """Print a line for each seed."""
     cases = {"multi-label": labelled, "tagging": labelled, "bert-mlm": masked_lm, "adaptation": adaptation}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=list(cases))
-    parser.add_argument("--data", type=Path, required=True, help="The folder of the public data sets.")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser = case_parser(__doc__, cases)
     parser.add_argument("--bf16", action="store_true", help="For both sides.")
-    parser.add_argument("--keep", type=Path, help="A folder for the runs. Without it they are deleted.")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        for seed in range(options.seeds):
-            options.seed = seed
-            (scratch := (options.keep or Path(temporary)) / f"{options.case}-{options.seed}").mkdir(parents=True)
-            scores = cases[options.case](options.case, scratch, options)
-            print(
-                f"Seed {options.seed}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()), flush=True
-            )
+    for scratch in seed_folders(options):
+        scores = cases[options.case](options.case, scratch, options)
+        print(f"Seed {options.seed}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()), flush=True)
 
 
 if __name__ == "__main__":

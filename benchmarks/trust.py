@@ -10,7 +10,6 @@ import argparse
 import csv
 import json
 import re
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks.seeds import case_parser, seed_folders
 from benchmarks.workloads import MINILM
 from callbacks.scored_file import ScoredFile
 from lit_models import BertClassifier, TextModule
@@ -124,17 +124,9 @@ def few(scratch: Path, options: argparse.Namespace) -> str:
 def main() -> None:
     """Print a line for each seed."""
     cases = {"whole": whole, "few": few}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=list(cases))
-    parser.add_argument("--data", type=Path, required=True, help="The folder of the public data sets.")
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--keep", type=Path, help="A folder for the runs. Without it they are deleted.")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        for seed in range(options.seeds):
-            options.seed = seed
-            (scratch := (options.keep or Path(temporary)) / f"{options.case}-{seed}").mkdir(parents=True)
-            print(f"Seed {seed}: {cases[options.case](scratch, options)}", flush=True)
+    options = case_parser(__doc__, cases).parse_args()
+    for scratch in seed_folders(options):
+        print(f"Seed {options.seed}: {cases[options.case](scratch, options)}", flush=True)
 
 
 if __name__ == "__main__":

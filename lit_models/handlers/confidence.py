@@ -4,6 +4,11 @@ import math
 from typing import Any
 
 
+def token_ids(setting: Any) -> list[int]:
+    """Of a generation setting that holds none, one or several."""
+    return [] if setting is None else [setting] if isinstance(setting, int) else list(setting)
+
+
 class LogProbabilities:
     """A logits processor that changes nothing. It sees the scores after the other generation settings have acted.
 
@@ -14,8 +19,7 @@ class LogProbabilities:
     """
 
     def __init__(self, settings: Any) -> None:
-        ends = settings.eos_token_id
-        self._ends = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+        self._ends = token_ids(settings.eos_token_id)
         self._beams, self._pad = settings.num_beams or 1, settings.pad_token_id if settings.stop_strings else None
         self._steps: list[tuple[Any, Any, Any]] = []
         self._next: Any = None

@@ -6,6 +6,7 @@ import logging
 import shutil
 import tempfile
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,12 @@ def _write_config(config: Any, path: Path) -> None:
     path.write_text(json.dumps(json.loads(path.read_bytes()) | read, indent=2))
 
 
+def _requirements(runtime: str) -> str:
+    """An older runtime may not read what this one has checked."""
+    version = ".".join(metadata.version(runtime).split(".")[:2])
+    return f"numpy\nregex\ntokenizers>=0.22,<1\n{runtime}>={version}\n"
+
+
 def _files(folder: Path) -> set[Path]:
     return {path for path in folder.rglob("*") if path.is_file()}
 
@@ -85,9 +92,7 @@ class EngineExport:
         (folder / CARD).write_text(
             with_engine(card, self.name, settings["engine"]["weights"], checked), encoding="utf-8"
         )
-        write_code(
-            folder, self.module, f"numpy\nregex\ntokenizers>=0.22,<1\n{PACKAGES[self.name]}>={engine.version()}\n"
-        )
+        write_code(folder, self.module, _requirements(PACKAGES[self.name]))
 
     def _convert(self, original: Predictor, source: Path, own: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Try the engine's ways in turn. Returns the settings of the first that loses little enough."""

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from lit_models.handlers.confidence import token_ids
 from lit_models.handlers.engines import CTRANSLATE2_FOLDER
 from lit_runner.deploy.inference import Predictor
 from lit_runner.errors import UsageError
@@ -26,15 +26,6 @@ _HONOURED = {
 _WITHOUT_EFFECT = {"use_cache", "cache_implementation", "transformers_version", "_from_model_config", "max_length"}
 _AS_UNSET = {"num_return_sequences": 1, "encoder_repetition_penalty": 1, "num_beam_groups": 1, "guidance_scale": 1}
 _CALIBRATION_TEXTS = 32
-
-
-def version() -> str:
-    """An older one may not read what this one writes."""
-    return ".".join(metadata.version("ctranslate2").split(".")[:2])
-
-
-def _as_list(ids: Any) -> list[int]:
-    return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
 
 
 def _search(settings: Any) -> dict[str, Any]:
@@ -59,7 +50,7 @@ def _search(settings: Any) -> dict[str, Any]:
         "repetition_penalty": settings.repetition_penalty or 1,
         "no_repeat_ngram_size": settings.no_repeat_ngram_size or 0,
         "suppress_sequences": [list(map(str, ids)) for ids in forbidden] or None,
-        "end_token": list(map(str, _as_list(settings.eos_token_id))),
+        "end_token": list(map(str, token_ids(settings.eos_token_id))),
     }
 
 
@@ -73,8 +64,8 @@ def settings(original: Predictor) -> dict[str, Any]:
     return {
         "search": _search(generation),
         "start_id": generation.decoder_start_token_id,
-        "forced_first_ids": _as_list(generation.forced_bos_token_id),
-        "forced_last_ids": _as_list(generation.forced_eos_token_id)[:1],
+        "forced_first_ids": token_ids(generation.forced_bos_token_id),
+        "forced_last_ids": token_ids(generation.forced_eos_token_id)[:1],
     }
 
 
@@ -113,7 +104,7 @@ def _convert(original: Predictor, source: Path, quantization: str, folder: Path)
     from ctranslate2.converters import TransformersConverter
 
     model, generation = original.model, original.model.generation_config
-    start, end = str(generation.decoder_start_token_id), str(_as_list(generation.eos_token_id)[0])
+    start, end = str(generation.decoder_start_token_id), str(token_ids(generation.eos_token_id)[0])
     model.config.normalize_before = _NORM_FIRST[model.config.model_type]
     model.config.decoder_start_token_id = generation.decoder_start_token_id
     marks = dict.fromkeys(("bos_token", "pad_token", "unk_token", "eos_token"), end)

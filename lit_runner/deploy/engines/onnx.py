@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +28,6 @@ _INT8: dict[str, Callable[[int, int], bool]] = {
     "int8, with all but attention in float": lambda inputs, outputs: inputs == outputs,
 }
 """Which layers each way quantises, by their shape. Outliers come mostly into a feed-forward block's second layer."""
-
-
-def version() -> str:
-    """Of the runtime that checked the folder."""
-    return ".".join(metadata.version("onnxruntime").split(".")[:2])
 
 
 def settings(original: Predictor) -> dict[str, Any]:
