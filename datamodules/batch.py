@@ -50,7 +50,7 @@ class Example:
     Its labels are its `target_ids`, or one `label` of any shape, or `token_labels` laid out like its input.
 
     Attributes:
-        label_share: Where only a few tokens have a label, about what share. The head then runs only on those.
+        label_share: About what share of its tokens have a label. A static batch's `labelled` is sized by it.
         first_tokens: The place of the first token of each word that is tagged in these `input_ids`.
         word_spans: `[words, 2]`: where each word of the text begins and ends.
         overflow: The further windows of a text that is longer than the model.
@@ -66,7 +66,7 @@ class Example:
     pair: str | None = None
     references: list[str] = field(default_factory=list)
     token_labels: np.ndarray | None = None
-    label_share: float | None = None
+    label_share: float = 1.0
     first_tokens: np.ndarray | None = None
     word_spans: np.ndarray | None = None
     overflow: Sequence["Example"] = ()
@@ -163,7 +163,7 @@ class Batch:
         tokens: Real tokens, inputs and targets together.
         slots: The size of the rows, padding included.
         planned: False for a batch of a user's own loader, which knows nothing of its step or of a seed.
-        labelled: Where the examples have a `label_share`, the flattened slots that have a label, example by
+        labelled: Where the examples have `token_labels`, the flattened slots that have a label, example by
             example. A static batch fills it up with a slot that has none.
         overflow: The further windows of its examples, in their order.
     """

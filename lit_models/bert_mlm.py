@@ -12,6 +12,7 @@ from transformers import AutoModelForMaskedLM
 
 from datamodules.batch import IGNORE, Batch, Example
 from lit_models.architectures import Encoder
+from lit_models.architectures.encoder import at_slots
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.masks import MaskHandler
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def _at_labelled(values: Tensor | None, batch: Batch) -> Tensor:
     assert values is not None and batch.labelled is not None
-    return values.flatten(0, 1).index_select(0, batch.labelled.to(values.device))
+    return at_slots(values, batch.labelled)[:, 0]
 
 
 class BertMLM(TextModule):
@@ -90,8 +91,11 @@ class BertMLM(TextModule):
     on_predict_start = on_test_start
 
     def _head_arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
-        states, head = self.architecture.token_states(self.model, batch), self.model.get_output_embeddings()
-        return self.architecture.lm_transform(self.model, _at_labelled(states, batch)), head.weight, head.bias
+        states, head = (
+            self.architecture.states_at(self.model, batch, batch.labelled),
+            self.model.get_output_embeddings(),
+        )
+        return self.architecture.lm_transform(self.model, states[:, 0]), head.weight, head.bias
 
     def forward(self, batch: Any = None, *args: Any, **kwargs: Any) -> Any:
         """For a `Batch`, the logits of its `labelled` slots. Anything else is for `padded_forward`."""
@@ -174,8 +178,6 @@ class BertMLM(TextModule):
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
         token_labels(examples, batch, self.model.config.vocab_size)
-        for example in examples:
-            example.label_share = 1.0
 
     def serving_settings(self) -> dict[str, Any]:
         """The mask token stays a token, whatever the base model was trained for."""

@@ -1,6 +1,7 @@
 """Tagging: named entities, parts of speech and the like."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +12,7 @@ from transformers import AutoModelForTokenClassification
 
 from datamodules.batch import IGNORE, Batch, Example
 from datamodules.tokens.words import WordEncoder, split_words
+from lit_models.architectures.encoder import at_slots
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.tags import TagHandler, TagScheme
@@ -37,6 +39,7 @@ class Tagger(EncoderModule):
     )
     auto_class = AutoModelForTokenClassification
     head_suffix, problem_type = "ForTokenClassification", None
+    entry_points = ("training_loss",)
 
     def __init__(
         self,
@@ -67,6 +70,19 @@ class Tagger(EncoderModule):
         if not self.takes_segments(batch):
             return self.architecture.padded_logits(self.model, batch)
         return self.architecture.token_head(self.model, self.architecture.token_states(self.model, batch))
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        """From the words' first tokens alone, unless a subclass has a method that would be given all."""
+        is_stock = all(getattr(type(self), name) is getattr(Tagger, name) for name in ("forward", "logits", "loss_sum"))
+        if not (is_stock and self.takes_segments(batch)):
+            return super().training_loss(batch)
+        assert batch.labels is not None and batch.labelled is not None
+        logits = self.architecture.token_head(
+            self.model, self.architecture.states_at(self.model, batch, batch.labelled)
+        )
+        return self.loss_sum(
+            logits, replace(batch, labels=at_slots(batch.labels, batch.labelled)), self.label_smoothing
+        )
 
     def _all_logits(self, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         """Those of the batch and of its overflow, on the host."""

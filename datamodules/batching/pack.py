@@ -123,13 +123,12 @@ def pack(
     inputs = lay_out([each.input_ids for each in examples], rows, pad_id, frames[0])
     targets = lay_out(target_ids, rows, pad_id, frames[1]) if target_ids else None
     labels = _stacked(classes, len(inputs.starts)) if classes else None
+    labelled = None
     if token_labels := [each.token_labels for each in examples if each.token_labels is not None]:
         labels = _like(inputs, token_labels, IGNORE)
+        labelled = _labelled_slots(inputs, labels, examples[0].label_share if shapes else None)
     if targets is not None:
         labels = torch.from_numpy(np.where(targets.segments.numpy(), targets.ids.numpy(), IGNORE))
-    labelled, share = None, examples[0].label_share
-    if share is not None and labels is not None:
-        labelled = _labelled_slots(inputs, labels, share if shapes else None)
     windows = [] if filler else [window for each in examples for window in each.overflow]
     size = shapes.worst.rows if shapes else max(len(examples), _WINDOWS_AT_ONCE)
     if filler and labels is not None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.batch import Batch
 from lit_models.architectures.encoder import Encoder
@@ -17,8 +17,14 @@ class DistilBert(Encoder):
     def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
         return {name: value for name, value in super().body_inputs(model, batch).items() if name != "token_type_ids"}
 
-    def last_layer(self, model: Any) -> None:
-        """It is not like BERT's."""
+    def last_layer(self, model: Any) -> Any:
+        return model.base_model.transformer.layer[-1]
+
+    def query(self, layer: Any) -> nn.Module:
+        return layer.attention.q_lin
+
+    def after_attention(self, layer: Any) -> nn.Module:
+        return layer.sa_layer_norm
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
         return model.classifier(model.dropout(model.pre_classifier(first[:, 0]).relu()))

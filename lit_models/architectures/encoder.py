@@ -5,40 +5,42 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from datamodules.batch import Batch, Rows
 from lit_models.architectures.base import Architecture
 from lit_models.architectures.masks import segment_mask
 
 
-def first_tokens(hidden: Tensor, rows: Rows) -> Tensor:
-    """`[examples, 1, hidden]`, from `[rows, width, hidden]`."""
-    return hidden.flatten(0, 1).index_select(0, rows.starts)[:, None]
+def at_slots(values: Tensor, slots: Tensor) -> Tensor:
+    """`[slots, 1, ...]`, from `[rows, width, ...]`."""
+    return values.flatten(0, 1).index_select(0, slots.to(values.device))[:, None]
+
+
+def _narrow(part: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
+    return part.register_forward_pre_hook(lambda _, args: tuple(at_slots(each, slots) for each in args))
 
 
 @contextmanager
-def _only_first_tokens(layer: Any, rows: Rows) -> Iterator[None]:
-    """Have the last layer give only what the head reads. Of the other tokens it needs just the keys and values."""
+def _without_recomputation(layer: Any) -> Iterator[None]:
+    """A narrowed layer would run again without its hooks."""
+    if recomputes := layer.gradient_checkpointing:
+        layer.gradient_checkpointing = False
+    yield
+    if recomputes:
+        layer.gradient_checkpointing = True
 
-    def narrow(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(first_tokens(each, rows) for each in args)
+
+@contextmanager
+def _only_first_queries(query: nn.Module, rows: Rows) -> Iterator[None]:
+    """Each example's first query stands for all of its own."""
 
     def widen(_: Any, args: Any, queries: Tensor) -> Tensor:
         owners = (rows.segments - 1).clamp(min=0)
         return queries[:, 0].index_select(0, owners.flatten()).unflatten(0, owners.shape)
 
-    if recomputes := layer.gradient_checkpointing:
-        layer.gradient_checkpointing = False  # It would run again without the hooks, and holds little.
-    query, after_attention = layer.attention.self.query, layer.attention.output
-    with (
-        query.register_forward_pre_hook(narrow),
-        query.register_forward_hook(widen),
-        after_attention.register_forward_pre_hook(narrow),
-    ):
+    with _narrow(query, rows.starts), query.register_forward_hook(widen):
         yield
-    if recomputes:
-        layer.gradient_checkpointing = True
 
 
 class Encoder(Architecture):
@@ -66,9 +68,29 @@ class Encoder(Architecture):
         """The body's output, `[rows, width, hidden]`."""
         return model.base_model(**self.body_inputs(model, batch)).last_hidden_state
 
+    def states_at(self, model: Any, batch: Batch, slots: Tensor) -> Tensor:
+        """The same for some flattened slots, `[slots, 1, hidden]`. The last layer's feed-forward skips the others."""
+        if (layer := self._layer_to_narrow(model)) is None:
+            return at_slots(self.token_states(model, batch), slots)
+        with _without_recomputation(layer), _narrow(self.after_attention(layer), slots):
+            return self.token_states(model, batch)
+
+    def _layer_to_narrow(self, model: Any) -> Any:
+        # Compiled code takes no hook, be it the whole step or the layer alone. Chunks are cut from whole rows.
+        if torch.compiler.is_compiling() or getattr(self.config, "chunk_size_feed_forward", 0):
+            return None
+        return None if (layer := self.last_layer(model)) is None or "forward" in vars(layer) else layer
+
     def last_layer(self, model: Any) -> Any:
-        """The last layer if it has the parts of BERT's, and else None."""
+        """The last layer if it has the two parts below, and else None."""
         return model.base_model.encoder.layer[-1]
+
+    def query(self, layer: Any) -> nn.Module:
+        return layer.attention.self.query
+
+    def after_attention(self, layer: Any) -> nn.Module:
+        """The part of a layer from whose arguments on each token is on its own."""
+        return layer.attention.output
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
         """The logits of a sequence classifier, from the `[examples, 1, hidden]` states of the first tokens."""
@@ -90,14 +112,11 @@ class Encoder(Architecture):
     def first_token_only(self, model: Any) -> AbstractContextManager[Any]:
         """For a sequence classifier's padded batches: its last layer then gives only what the head reads."""
         reads_first = self.packs and type(self).sequence_logits is Encoder.sequence_logits
-        if not reads_first or (layer := self.last_layer(model)) is None:
+        if not reads_first or (layer := self._layer_to_narrow(model)) is None:
             return nullcontext()
-        return layer.attention.output.register_forward_pre_hook(lambda _, args: tuple(each[:, :1] for each in args))
+        return self.after_attention(layer).register_forward_pre_hook(lambda _, args: tuple(x[:, :1] for x in args))
 
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
-        layer = self.last_layer(model)
-        # Compiled code takes no hook, be it the whole step or the layer alone.
-        if layer is None or torch.compiler.is_compiling() or "forward" in vars(layer):
-            return self.sequence_head(model, first_tokens(self.token_states(model, batch), batch.inputs))
-        with _only_first_tokens(layer, batch.inputs):
-            return self.sequence_head(model, self.token_states(model, batch))
+        layer, rows = self._layer_to_narrow(model), batch.inputs
+        with nullcontext() if layer is None else _only_first_queries(self.query(layer), rows):
+            return self.sequence_head(model, self.states_at(model, batch, rows.starts))

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lit_models.architectures.encoder import Encoder, first_tokens
+from lit_models.architectures.encoder import Encoder, at_slots
 from lit_models.architectures.masks import segment_mask, within
 
 
@@ -21,11 +21,14 @@ class ModernBert(Encoder):
         masks = {"full_attention": whole, "sliding_attention": within(whole, self.config.local_attention // 2)}
         return {"input_ids": rows.ids, "attention_mask": masks, "position_ids": rows.positions}
 
+    def last_layer(self, model: Any) -> None:
+        """It is not like BERT's."""
+
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
         states, rows = self.token_states(model, batch), batch.inputs
         if self.config.classifier_pooling == "mean":
             return self.token_head(model, rows.unpack(states)[0].sum(dim=1) / rows.lengths[:, None])
-        return self.token_head(model, first_tokens(states, rows)[:, 0])
+        return self.token_head(model, at_slots(states, rows.starts)[:, 0])
 
     def token_head(self, model: Any, states: Tensor) -> Tensor:
         return model.classifier(model.drop(model.head(states)))

@@ -119,7 +119,7 @@ def padded(rows, fill):
     return torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=fill)
 
 
-@pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[3], SWITCHES[6]], ids=str)
+@pytest.mark.parametrize("switches", [SWITCHES[5], SWITCHES[3], SWITCHES[6]], ids=str)
 @pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS[:1])
 def test_taggers_equal_plain_transformers(models, name, switches):
     words = [text.split() for text in TEXTS]
