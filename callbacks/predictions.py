@@ -75,7 +75,8 @@ class WrongLabelWriter(PredictionWriter):
     """Writes the rows of a `test` whose label is likely wrong, the likeliest first, each with its file and line."""
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
-        records = (_noted(each, pl_module.scorekeeper.latest.get(each["index"], {})) for each in outputs["predictions"])
+        notes = pl_module.evaluation.scorekeeper.latest
+        records = (_noted(each, notes.get(each["index"], {})) for each in outputs["predictions"])
         doubtful = [each for each in records if is_doubtful(each.get("label_probability"), each)]
         self._write([record for share in from_all_ranks(doubtful, trainer) for record in share])
 

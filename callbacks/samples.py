@@ -109,7 +109,7 @@ class Samples(Callback):
         if not pl_module.shows_samples:
             return
         made = outputs.get("predictions") if isinstance(outputs, dict) else None  # The step may be a user's own.
-        notes = pl_module.scorekeeper.latest
+        notes = pl_module.evaluation.scorekeeper.latest
         records = [each | {"score": pl_module.closeness(each)} | notes.get(each["index"], {}) for each in made or ()]
         self._followed += [record for record in records if record["index"] in self._places]
         self._worst = _worst(self._worst + records, self.examples)
@@ -147,10 +147,10 @@ class Samples(Callback):
         folder, step = Path(self.dirpath or Path(trainer.default_root_dir) / "samples"), pl_module.steps_done
         name = self.test_name if trainer.testing else f"step-{step}"
         try:
-            if pl_module.scored is not None:
+            if pl_module.evaluation.scored is not None:
                 listed = map(pl_module.settled, [*texts.values(), *_doubts(doubts)])
                 shown = {each["index"]: {"place": each.get("place")} | _shown(each, _SHORT_TEXT) for each in listed}
-                ScoredFile(pl_module.scored, shown).write(folder / f"{name}.parquet")
+                ScoredFile(pl_module.evaluation.scored, shown).write(folder / f"{name}.parquet")
             atomic.write_text(folder / f"{name}.json", json.dumps(content, ensure_ascii=False))
             if loggers := [each for each in trainer.loggers if isinstance(each, MediaLogger) and not trainer.testing]:
                 _log(loggers, content["followed"], [panel(rows) for panel, rows in merged.items() if rows], step)

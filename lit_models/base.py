@@ -7,7 +7,6 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -22,12 +21,13 @@ from datamodules.batch import IGNORE, Batch, Example, Needs, send
 from lit_models import inputs
 from lit_models.architectures import Architecture
 from lit_models.errors import DivergedError, ModelError
+from lit_models.evaluation import Evaluation
 from lit_models.loading import weights
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint, verify_checkpoint
 from lit_models.loading.engine_files import remove_engine
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
-from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
+from lit_models.metrics.scored import Scored, Verdict
 from lit_models.metrics.scorer import Scorer
 from lit_models.metrics.specialization import SpecializationMeter
 from lit_models.panels import Panel
@@ -65,8 +65,7 @@ class TextModule(LightningModule):
         input_format: The prefix and the length limits that the data module applies.
         loss_weights: What each class counts for in the divisor of the training loss, if not 1.
         checkpoint_step: The step of the checkpoint that the weights came from, or 0.
-        scored: A few numbers for each example of the latest evaluation, where the task gives them.
-        verdict: The intervals and the baseline of that evaluation's scores.
+        evaluation: What the latest validation or test has found for each example.
     """
 
     spec: ClassVar[Task] = Task(label_kinds=("class", "text", "spans"))
@@ -178,12 +177,8 @@ class TextModule(LightningModule):
         self.head_meter: SpecializationMeter | None = None
         self.logged_loss: float | None = None
         self.checkpoint_step = 0
-        self.scorekeeper = Scorekeeper()
-        self.scored: Scored | None = None
-        self.verdict: Verdict | None = None
+        self.evaluation = Evaluation()
         self._steps = Steps()
-        self._example_scorer: Scorer | None = None
-        self._verdict_of_step: dict[int, dict[str, Any] | None] = {}
         self._options = habits.Options(self.hparams, inspect.signature(TextModule.__init__).parameters)
         self._execution = Execution()
         self._architecture: Architecture | None = None
@@ -192,7 +187,6 @@ class TextModule(LightningModule):
         self._lora_base: set[str] = set()
         self._batch_size: int | None = None
         self._padded_batches = inputs.PaddedBatches()
-        self._scores_of_step: dict[int, dict[str, float]] = {}
 
     # What a task decides.
 
@@ -212,8 +206,8 @@ class TextModule(LightningModule):
         """Its scores again, from its records, which gives them intervals and a baseline."""
         return None
 
-    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        """After `assess`, for each example: its summed "loss" with its count of "labels", or more of `Scored`."""
+    def example_columns(self, batch: Batch, logits: Tensor) -> dict[str, Any]:
+        """For each example: its summed "loss" with its count of "labels", or more of `Scored`."""
         return {}
 
     def fit_probabilities(self, scored: Scored) -> None:
@@ -255,6 +249,7 @@ class TextModule(LightningModule):
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
         logits = self(batch).cpu().float()
+        self.evaluation.note(batch, self.example_columns(batch, logits.detach()))
         return self.loss_sum(logits, batch), logits
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
@@ -471,14 +466,14 @@ class TextModule(LightningModule):
             log.warning(
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
-        self.scorekeeper = Scorekeeper()
+        self.evaluation.scorekeeper.forget_baselines()
         if stage != "fit":
             return
         if step := self.global_step:
             position.seek(self.trainer, step)
         else:
             self.losses.reset()
-            self.checkpoint_step, self._scores_of_step, self._verdict_of_step = 0, {}, {}
+            self.checkpoint_step, self.evaluation = 0, Evaluation()
         if self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             lightning_internals.validate_before_training(self.trainer, not step)
 
@@ -500,7 +495,7 @@ class TextModule(LightningModule):
         for config in trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, Schedule):
                 config.scheduler.follow(self.optimization, self.total_steps, self.global_step)
-        catch_up_on_plateau(trainer, self._scores_of_step.get(self.global_step, {}))
+        catch_up_on_plateau(trainer, self.evaluation.state_dict(self.global_step)["scores"])
         if position.epochs(trainer):
             position.validate_between_steps(trainer)
             lightning_internals.enter_mid_epoch(trainer)
@@ -541,13 +536,10 @@ class TextModule(LightningModule):
             self.losses.require_finite(self.trainer.strategy, self.global_step)
 
     def on_validation_model_eval(self) -> None:
-        """Start the rows and the scores anew: an evaluation before this one may have been interrupted."""
+        """Start the rows and the scores anew."""
         super().on_validation_model_eval()
         self._padded_batches = inputs.PaddedBatches()
-        self.scored = self.verdict = self._example_scorer = None
-        self.scorekeeper.reset()
-        for metric in self.eval_metrics.values():
-            metric.reset()
+        self.evaluation.begin(self)
 
     on_test_model_eval = on_predict_model_eval = on_validation_model_eval
 
@@ -557,22 +549,8 @@ class TextModule(LightningModule):
     on_test_batch_start = on_predict_batch_start = on_validation_batch_start
 
     def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
-        assert batch.labels is not None
-        loss_sum, outputs = self.assess(batch)
-        parts = (each.labels.cpu() for each in (batch, *batch.overflow) if each.labels is not None)
-        self.eval_metrics["loss"].update(loss_sum, sum(map(self.label_count, parts)))
-        predictions = self.score(batch, outputs)
-        scorer = self._example_scorer = self._example_scorer or self.example_scorer()
-        if predictions is None and (wants_predictions or scorer):
-            predictions = self.predict(batch, outputs)
-        found = None if predictions is None else records(batch, predictions, self.spec.blank)
         stage = "test" if self._trainer and self.trainer.testing else "eval"
-        # The outputs of a subclass's own `assess` may be anything.
-        has_columns = type(self).assess.__module__.startswith("lit_models.")
-        self.scorekeeper.add(
-            stage, scorer, batch, found or [], self.example_columns(batch, outputs) if has_columns else {}
-        )
-        return found
+        return self.evaluation.add(self, batch, stage, wants_predictions)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         shows = self.shows_samples and (self.samples_every_batch or not batch_idx)
@@ -620,22 +598,14 @@ class TextModule(LightningModule):
         """Only the validation of a `fit` chooses a threshold or a temperature. All else uses the one that is served."""
         return self.trainer.state.fn == "fit" and self.validation_counts
 
-    def _judge(self, prefix: str, scores: dict[str, float]) -> None:
-        if (scored := self.scorekeeper.gather(self.example_scorer(), self.trainer)) is None:
-            return
-        if self.validation_chooses:
-            self.fit_probabilities(scored)
-        self.scored = scored
-        self.verdict = self.scorekeeper.verdict(prefix, scored, scores, self.steps_done, self.validation_counts)
-        if self.validation_chooses:
-            self._verdict_of_step = {self.global_step: asdict(self.verdict)}
+    @property
+    def verdict(self) -> Verdict | None:
+        """The intervals and the baseline of the latest evaluation's scores."""
+        return self.evaluation.verdict
 
-    def _log_scores(self, prefix: str) -> None:
-        if not any(metric.update_called for metric in self.eval_metrics.values()):
-            return  # The step is a user's own, with scores of its own.
-        scores = {f"{prefix}_{name}": value for name, value in self.take_scores().items()}
-        self._scores_of_step = {self.global_step: scores} if self.validation_counts else {}
-        self._judge(prefix, scores)
+    def _log_scores(self, stage: str) -> None:
+        if (scores := self.evaluation.end(self, stage)) is None:
+            return
         if self.trainer.state.fn != "fit":
             # Only what goes through `log` is returned by the trainer. It takes "step" for the step to log against.
             self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
@@ -722,8 +692,7 @@ class TextModule(LightningModule):
             "input_format": self.input_format,
             "task": self.task_state(),
             "losses": self.losses.state_dict(strategy),
-            "scores": self._scores_of_step.get(self.global_step, {}),
-            "verdict": self._verdict_of_step.get(self.global_step),
+            **self.evaluation.state_dict(self.global_step),
         }
         if self._lora_base:
             weights.leave_out(checkpoint, self._lora_base & weights.frozen_names(self))
@@ -747,8 +716,7 @@ class TextModule(LightningModule):
         trainer, step = self.trainer, checkpoint["global_step"]
         if self.validates_first and step:
             lightning_internals.validate_before_training(trainer, False)
-        self._scores_of_step = {step: checkpoint[KEY].get("scores", {})}
-        self._verdict_of_step = {step: checkpoint[KEY].get("verdict")}
+        self.evaluation.load_state_dict(checkpoint[KEY], step)
         self.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
         if checkpoint["hyper_parameters"]["optimizer"] != self.optimization.optimizer:
             raise ModelError(

@@ -99,8 +99,8 @@ class BertClassifier(EncoderModule):
         super().on_validation_model_eval()
         self._validation_logits = EvenSample(_MOST_LOGITS // len(self.names))
 
-    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        labels, logits = [each.label for each in batch.examples], outputs[: len(batch.examples)]
+    def example_columns(self, batch: Batch, logits: Tensor) -> dict[str, Any]:
+        labels, logits = [each.label for each in batch.examples], logits[: len(batch.examples)]
         if self._trainer and self.validation_chooses:
             for index, label, row in zip(batch.places, labels, logits.numpy(), strict=False):
                 self._validation_logits.add(index, (label, row.copy()))

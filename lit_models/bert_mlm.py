@@ -56,7 +56,6 @@ class BertMLM(TextModule):
         super().__init__(pretrained, **kwargs)
         self.eval_metrics["acc"] = Ratio()
         self._has_trained = False
-        self._label_losses = torch.zeros(0)
 
     @property
     def supports_packing(self) -> bool:
@@ -124,11 +123,9 @@ class BertMLM(TextModule):
             logits = self(batch).cpu().float()
             losses, best = nn.functional.cross_entropy(logits, labels.cpu(), reduction="none"), logits.argmax(dim=-1)
         counted = labels.cpu() != IGNORE
-        self._label_losses = losses[counted].detach()
+        counts = [int(np.sum(each.token_labels != IGNORE)) for each in batch.examples]
+        self.evaluation.note(batch, loss_columns(losses[counted].detach().split(counts)))
         return losses[counted].sum(), best[counted].long()
-
-    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        return loss_columns(self._label_losses, [int(np.sum(each.token_labels != IGNORE)) for each in batch.examples])
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])

@@ -115,9 +115,9 @@ class MultiLabelClassifier(EncoderModule):
     def example_scorer(self) -> LabelSetScorer:
         return LabelSetScorer(sorted(self.names), self.threshold)
 
-    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
+    def example_columns(self, batch: Batch, logits: Tensor) -> dict[str, Any]:
         """The label's probability is that of the right answer where the model is most wrong."""
-        logits = outputs[: len(batch.examples)]
+        logits = logits[: len(batch.examples)]
         labels = logits.new_tensor(np.array([each.label for each in batch.examples])).view_as(logits)
         losses = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
         return {

@@ -117,8 +117,8 @@ class Regressor(EncoderModule):
     def example_scorer(self) -> NumberScorer:
         return NumberScorer()
 
-    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        errors = outputs[: len(batch.examples), 0] - torch.tensor([each.label for each in batch.examples])
+    def example_columns(self, batch: Batch, logits: Tensor) -> dict[str, Any]:
+        errors = logits[: len(batch.examples), 0] - torch.tensor([each.label for each in batch.examples])
         return {"loss": errors.square(), "labels": [1] * len(errors)}
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:

@@ -83,7 +83,6 @@ class Seq2SeqModule(TextModule):
         self._reviewed_examples = False
         self._generation_set: list[str] = []
         self._encodings: dict[Tensor, Any] | None = None
-        self._label_losses = torch.zeros(0)
         self._search: LogProbabilities | None = None
 
     @property
@@ -195,19 +194,18 @@ class Seq2SeqModule(TextModule):
             by_slot = torch.nn.functional.cross_entropy(
                 logits.flatten(0, 1).float(), batch.labels.flatten(), reduction="none"
             )
-            self._label_losses = by_slot.detach().cpu()
+            self._note_losses(batch, by_slot.detach().cpu())
             return self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
         labels = batch.labels.cpu()
         losses, predictions = losses_and_predictions(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
-        self._label_losses = losses.flatten()
+        self._note_losses(batch, losses.flatten())
         return losses[labels != IGNORE].sum(), predictions.long()
 
-    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        if batch.targets is None or not batch.examples:
-            return {}
-        counts = [len(each.target_ids) for each in batch.examples]  # type: ignore[arg-type]
-        spans = zip(batch.targets.starts.tolist(), counts, strict=False)
-        return loss_columns(torch.cat([self._label_losses[start : start + count] for start, count in spans]), counts)
+    def _note_losses(self, batch: Batch, by_slot: Tensor) -> None:
+        if batch.targets is not None and batch.examples:
+            counts = [len(each.target_ids) for each in batch.examples]  # type: ignore[arg-type]
+            spans = zip(batch.targets.starts.tolist(), counts, strict=False)
+            self.evaluation.note(batch, loss_columns([by_slot[start : start + count] for start, count in spans]))
 
     def generate(self, batch: Batch) -> Tensor:
         """Token ids for each example. The encoder still runs packed."""

@@ -18,6 +18,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers.tags import TagHandler, TagScheme
 from lit_models.inputs import token_labels
 from lit_models.metrics.entities import EntityScorer, EntityScores
+from lit_models.metrics.scored import loss_columns
 from lit_models.panels.entities import EntityPanel
 from lit_models.task import Prediction, Task
 from lit_models.training.class_weights import ClassWeights
@@ -60,7 +61,6 @@ class Tagger(EncoderModule):
         super().__init__(pretrained, **kwargs)
         self.take_options(label_names, class_weights)
         self.eval_metrics["f1"] = EntityScores()
-        self._label_losses: dict[int, np.ndarray] = {}
 
     def fits_head(self, config: Any) -> bool:
         return True
@@ -94,17 +94,21 @@ class Tagger(EncoderModule):
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss, and the id of the likeliest tag of each word, text by text."""
-        loss, by_window, self._label_losses = torch.zeros(()), {}, {}
+        loss, best, label_losses = torch.zeros(()), {}, {}
         for part, logits in self._all_logits(batch):
             loss = loss if part.labels is None else loss + self.loss_sum(logits, part)
-            log_shares = logits.detach().flatten(0, 1).log_softmax(dim=-1).numpy()
-            best = log_shares.argmax(axis=1)
+            by_slot = logits.detach().flatten(0, 1).log_softmax(dim=-1).numpy()
             for window, start in zip(part.examples, part.inputs.starts.tolist(), strict=False):
-                by_window[id(window)] = best[start:][window.first_tokens]
+                words = by_slot[start:][window.first_tokens]
+                best[id(window)] = words.argmax(axis=1)
                 if window.token_labels is not None:
-                    places = window.first_tokens
-                    self._label_losses[id(window)] = -log_shares[start:][places, window.token_labels[places]]
-        tags = [by_window[id(window)] for example in batch.examples for window in (example, *example.overflow)]
+                    label_losses[id(window)] = -words[np.arange(len(words)), window.token_labels[window.first_tokens]]
+        texts = [[id(window) for window in (example, *example.overflow)] for example in batch.examples]
+        if label_losses:
+            self.evaluation.note(
+                batch, loss_columns([np.concatenate([label_losses[w] for w in text]) for text in texts])
+            )
+        tags = [best[window] for text in texts for window in text]
         return loss, torch.from_numpy(np.concatenate([np.zeros(0, dtype=np.int64), *tags]))
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
@@ -132,12 +136,6 @@ class Tagger(EncoderModule):
 
     def example_scorer(self) -> EntityScorer:
         return EntityScorer(sorted(self.names))
-
-    def example_columns(self, batch: Batch, outputs: Tensor) -> dict[str, Any]:
-        losses = [
-            np.concatenate([self._label_losses[id(each)] for each in (one, *one.overflow)]) for one in batch.examples
-        ]
-        return {"loss": [each.sum() for each in losses], "labels": list(map(len, losses))}
 
     def closeness(self, record: Prediction) -> float:
         """The F1 of its entities, with one right entity added: more mistakes are then always worse."""

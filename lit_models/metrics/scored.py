@@ -99,9 +99,9 @@ class EvenSample(dict[int, Any]):
         return dict(sorted(item for _, share in shares for item in share.items() if not item[0] % stride))
 
 
-def loss_columns(losses: torch.Tensor, counts: list[int]) -> dict[str, Any]:
-    """From the loss of each label, example by example."""
-    return {"loss": [float(each.sum()) for each in losses.split(counts)], "labels": counts}
+def loss_columns(losses: Sequence[Any]) -> dict[str, Any]:
+    """From the losses of each example's labels."""
+    return {"loss": [float(each.sum()) for each in losses], "labels": list(map(len, losses))}
 
 
 def _from_all(value: Any, trainer: Trainer) -> list[Any]:
@@ -132,6 +132,10 @@ class Scorekeeper:
 
     def reset(self) -> None:
         self._parts, self.latest = [], {}
+
+    def forget_baselines(self) -> None:
+        """For other data. Until then, that of copying the input is worked out once."""
+        self._copying, self._misfit = {}, False
 
     def add(
         self, stage: str, scorer: Scorer | None, batch: Batch, records: Sequence[Any], known: Mapping[str, Any]
