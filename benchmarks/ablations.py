@@ -6,7 +6,7 @@ from unittest import mock
 
 
 def _attend_plainly(*args: Any) -> Any:
-    from lit_models.speed.host_dropout import attend_plainly
+    from lit_models.speed.host_attention import attend_plainly
 
     return attend_plainly(*args)
 
@@ -14,9 +14,9 @@ def _attend_plainly(*args: Any) -> Any:
 _NARROWING = "lit_models.architectures.encoder.Encoder._layer_to_narrow"
 # The case that it should help, what is replaced to turn it off, and by what.
 ABLATIONS: dict[str, tuple[str, str, Any]] = {
-    "bulk dropout": ("pretraining", "lit_models.speed.host_dropout._applies", lambda *_: False),
-    "own attention": ("pretraining", "lit_models.speed.host_dropout._attend_by_rows", _attend_plainly),
-    "blocks": ("summarization", "lit_models.speed.host_dropout.example_blocks", lambda *_: []),
+    "bulk dropout": ("pretraining", "lit_models.speed.host_dropout.applies", lambda *_: False),
+    "own attention": ("pretraining", "lit_models.speed.host_attention._attend_by_rows", _attend_plainly),
+    "blocks": ("summarization", "lit_models.speed.host_attention.example_blocks", lambda *_: []),
     "first tokens": ("classification", _NARROWING, lambda *_: None),
     "first tokens of words": ("tagging", _NARROWING, lambda *_: None),
     "swapped products": ("generation", "lit_models.speed.greedy._few_row_products", nullcontext),

@@ -17,8 +17,8 @@ def read(task: str, data: Path, split: str = "train") -> list[Row]:
         with (data / f"banking77/{split}.csv").open(newline="") as file:
             return [(row["text"], row["category"]) for row in csv.DictReader(file)]
     if task == "multi-label":
-        rows = (line.split("\t") for line in (data / f"goemotions/{split}.tsv").read_text().split("\n") if line)
-        return [(text, labels.split(",")) for text, labels, _ in rows]
+        with (data / f"goemotions/{split}.tsv").open(newline="") as file:
+            return [(text, labels.split(",")) for text, labels, _ in csv.reader(file, delimiter="\t")]
     lines = (line.strip(" \t") for line in (data / "wnut17" / _WNUT[split]).read_text().split("\n"))
     sentences = ([line.split("\t") for line in each.split("\n") if line] for each in "\n".join(lines).split("\n\n"))
     return [([word for word, _ in each], [tag for _, tag in each]) for each in sentences if each]

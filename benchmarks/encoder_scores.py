@@ -1,6 +1,6 @@
 """Test scores of the encoder tasks: lit-text and Hugging Face's Trainer, with the same settings and steps.
 
-python -m benchmarks.encoder_scores multi-label|tagging|bert-mlm|adaptation --data FOLDER [--seeds 3] [--bf16]
+python -m benchmarks.encoder_scores multi-label|tagging|bert-mlm|adaptation|packing --data FOLDER [--seeds 3] [--bf16]
 
 Both sides keep their last weights. scikit-learn and seqeval score the Trainer.
 """
@@ -20,7 +20,7 @@ import transformers as hf
 
 from benchmarks import encoder_data
 from benchmarks.seeds import case_parser, seed_folders
-from benchmarks.workloads import DISTILBERT, MINILM, passages
+from benchmarks.workloads import DISTILBERT, MINILM, MODERNBERT, passages
 from lit_runner import main as lit_text
 
 
@@ -42,6 +42,7 @@ RECIPES = {
 _MASKED_LM_STEPS = 25
 _ADAPTING, _FEW_ROWS = Recipe(DISTILBERT, 1e-4, 32, 2), Recipe(DISTILBERT, 2e-4, 32, 6)
 _ROWS_A_CLASS = 10
+_PACKING, _PACKING_STEPS = Recipe(MODERNBERT, 5e-5, 32, 1), 5
 
 
 def _run(command: str, task: str, folder: Path, settings: dict[str, Any]) -> dict[str, float]:
@@ -158,15 +159,26 @@ def adaptation(task: str, scratch: Path, options: argparse.Namespace) -> dict[st
     }
 
 
+def packing(task: str, scratch: Path, options: argparse.Namespace) -> dict[str, float]:
+    """ModernBERT's mean loss over its first steps on Banking77, packed and not. It has no dropout."""
+    settings = {"data__train": options.data / "banking77/train.csv", "data__val_fraction": 0}
+    settings |= {"trainer__max_steps": _PACKING_STEPS}
+    return {
+        name: _ours("classification", _PACKING, scratch / name, options, data__packing=packs, **settings)["train_loss"]
+        for name, packs in (("packed", True), ("unpacked", False))
+    }
+
+
 def main() -> None:
     """Print a line for each seed."""
-    cases = {"multi-label": labelled, "tagging": labelled, "bert-mlm": masked_lm, "adaptation": adaptation}
+    cases = {"multi-label": labelled, "tagging": labelled, "bert-mlm": masked_lm}
+    cases |= {"adaptation": adaptation, "packing": packing}
     parser = case_parser(__doc__, cases)
     parser.add_argument("--bf16", action="store_true", help="For both sides.")
     options = parser.parse_args()
     for scratch in seed_folders(options):
         scores = cases[options.case](options.case, scratch, options)
-        print(f"Seed {options.seed}:", ", ".join(f"{name} {value:.4f}" for name, value in scores.items()), flush=True)
+        print(f"Seed {options.seed}:", ", ".join(f"{name} {value:.6g}" for name, value in scores.items()), flush=True)
 
 
 if __name__ == "__main__":

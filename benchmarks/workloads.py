@@ -17,6 +17,7 @@ from datamodules import MaskedTextDataModule, SpanCorruptionDataModule
 
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
 DISTILBERT, MINILM = "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
+MODERNBERT = "answerdotai/ModernBERT-base"
 _PREFIXES = {"translation": "translate English to Romanian: ", "summarization": "summarize: "}
 
 
@@ -31,7 +32,7 @@ ON_CPU = {
     "multi-label": Workload("multi-label", MINILM, 32, 30, grouped_steps=30),
     "tagging": Workload("tagging", DISTILBERT, 16, 12, grouped_steps=12),
     "masked-lm": Workload("bert-mlm", DISTILBERT, 4, 4, max_length=512),
-    "modernbert": Workload("classification", "answerdotai/ModernBERT-base", 32, 8),
+    "modernbert": Workload("classification", MODERNBERT, 32, 8),
 }
 ON_CPU |= {
     f"host-{name}": Workload(name, model, 32, 60, narrow=True, compiles=True)

@@ -30,7 +30,7 @@ from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
 from datamodules.template import Template
-from datamodules.tokens.building import Encoder, encoded_runs, own_code
+from datamodules.tokens.building import EncodeRecords, encoded_runs, own_code
 from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
 from datamodules.tokens.encoding import markup_ids
 from datamodules.tokens.origins import WithOrigins
@@ -123,7 +123,8 @@ class TextDataModule(LightningDataModule):
             eval_batch_size: Examples in one evaluation batch, over all devices. By default as many
                 as one accumulation step of training holds.
             max_val_examples: Validate on this many examples, evenly spaced, over all devices.
-            max_input_length: In tokens. Longer inputs are truncated, and counted.
+            max_input_length: In tokens. Longer inputs are truncated, and counted. Tagging and
+                pretraining split them instead.
             packing: Lay several examples in each row. It changes the speed, not the loss.
             static_shapes: Give all batches of a split one of at most four shapes, for devices that
                 compile each shape. It adds some padding, and does not change the loss. By default
@@ -218,7 +219,7 @@ class TextDataModule(LightningDataModule):
             except BadRowError as fault:
                 reader.bad_row(record.place, fault)
 
-    def encoder(self, split: str) -> tuple[Encoder, object]:
+    def encoder(self, split: str) -> tuple[EncodeRecords, object]:
         """What tokenises records, and all settings that its result depends on."""
         tokenizers, target_limit = ThreadLocalTokenizer(self.tokenizer), self.max_target_length
         as_text = tuple(self._special_as_text())

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from datamodules.base import Encoder
+from datamodules.base import EncodeRecords
 from datamodules.labelled_text import LabelledTextDataModule
 from datamodules.labels.label_sets import LabelSets
 from datamodules.sources.roles import Role
@@ -38,6 +38,6 @@ class MultiLabelDataModule(LabelledTextDataModule):
         *texts, label = super().roles(split)
         return [*texts, replace(label, holds="set", flags=self.flag_columns)]
 
-    def encoder(self, split: str) -> tuple[Encoder, object]:
+    def encoder(self, split: str) -> tuple[EncodeRecords, object]:
         encode, settings = super().encoder(split)
         return encode, (settings, self.labels.separator)

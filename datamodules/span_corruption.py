@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
 
-from datamodules.base import Encoder, TextDataModule
+from datamodules.base import EncodeRecords, TextDataModule
 from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed
 from datamodules.errors import DataError
@@ -16,8 +16,8 @@ from datamodules.sources.roles import DOCUMENT_NAMES, Role, normal_name
 from datamodules.sources.table import Shard
 from datamodules.tokens.cache import Entry, Stored
 from datamodules.tokens.corpus import Chunks, encode_documents
+from datamodules.tokens.corruption import SpanCorruption, sentinel_ids
 from datamodules.tokens.salient import LONGEST_SPAN, SalientSentences, encode_sentences
-from datamodules.tokens.spans import SpanCorruption, sentinel_ids
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 from datamodules.tokens.views import Mixture
 
@@ -132,7 +132,7 @@ class SpanCorruptionDataModule(TextDataModule):
             else:
                 yield record
 
-    def encoder(self, split: str) -> tuple[Encoder, object]:
+    def encoder(self, split: str) -> tuple[EncodeRecords, object]:
         """The cached stream does not depend on the chunk length or the noise."""
         if split == "predict":
             return super().encoder(split)

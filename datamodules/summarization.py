@@ -6,7 +6,7 @@ from typing import Any
 from datamodules.contract import Model
 from datamodules.sources.roles import Role
 from datamodules.text_to_text import TextToTextDataModule
-from datamodules.tokens.spans import sentinel_ids
+from datamodules.tokens.corruption import sentinel_ids
 
 
 class SummarizationDataModule(TextToTextDataModule):

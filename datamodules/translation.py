@@ -14,7 +14,7 @@ from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import Shard
 from datamodules.text_to_text import TextToTextDataModule
-from datamodules.tokens.spans import sentinel_ids
+from datamodules.tokens.corruption import sentinel_ids
 
 log = logging.getLogger(__name__)
 

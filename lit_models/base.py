@@ -249,7 +249,7 @@ class TextModule(LightningModule):
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
         logits = self(batch).cpu().float()
-        self.evaluation.note(batch, self.example_columns(batch, logits.detach()))
+        self.evaluation.note(batch, logits)
         return self.loss_sum(logits, batch), logits
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:

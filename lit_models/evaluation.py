@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from torch import Tensor
+
 from datamodules.batch import Batch
 from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
 from lit_models.metrics.scorer import Scorer
@@ -23,7 +25,7 @@ class Evaluation:
         self.scored: Scored | None = None
         self.verdict: Verdict | None = None
         self._scorer: Scorer | None = None
-        self._noted: tuple[Batch | None, Mapping[str, Any]] = None, {}
+        self._noted: tuple[Batch | None, Mapping[str, Any] | Tensor] = None, {}
         self._step, self._of_step = -1, dict[str, Any]()
 
     def begin(self, module: Any) -> None:
@@ -33,14 +35,21 @@ class Evaluation:
         for metric in module.eval_metrics.values():
             metric.reset()
 
-    def note(self, batch: Batch, columns: Mapping[str, Any]) -> None:
-        """For `assess`: what it has found for each example, as columns of `Scored`."""
-        self._noted = batch, columns
+    def note(self, batch: Batch, found: Mapping[str, Any] | Tensor) -> None:
+        """For `assess`: columns of `Scored`, or the logits that `example_columns` makes them of."""
+        self._noted = batch, found
+
+    def _take_columns(self, module: Any, batch: Batch, outputs: Any) -> Mapping[str, Any]:
+        """There are none where a subclass's own `assess` has noted nothing, or has changed the logits."""
+        (noted, found), self._noted = self._noted, (None, {})
+        if isinstance(found, Tensor):
+            return module.example_columns(batch, outputs) if found is outputs else {}
+        return found if noted is batch else {}
 
     def add(self, module: Any, batch: Batch, stage: str, wants_predictions: bool) -> list[Prediction] | None:
         """Score a batch. Returns its records, if they are wanted or were made on the way."""
         loss_sum, outputs = module.assess(batch)
-        (noted, columns), self._noted = self._noted, (None, {})
+        columns = self._take_columns(module, batch, outputs)
         parts = (each.labels.cpu() for each in (batch, *batch.overflow) if each.labels is not None)
         module.eval_metrics["loss"].update(loss_sum, sum(map(module.label_count, parts)))
         predictions = module.score(batch, outputs)
@@ -48,7 +57,7 @@ class Evaluation:
         if predictions is None and (wants_predictions or self._scorer):
             predictions = module.predict(batch, outputs)
         found = None if predictions is None else records(batch, predictions, module.spec.blank)
-        self.scorekeeper.add(stage, self._scorer, batch, found or [], columns if noted is batch else {})
+        self.scorekeeper.add(stage, self._scorer, batch, found or [], columns)
         return found
 
     def end(self, module: Any, stage: str) -> dict[str, float] | None:
@@ -58,9 +67,8 @@ class Evaluation:
         scores = {f"{stage}_{name}": value for name, value in module.take_scores().items()}
         self._judge(module, stage, scores)
         if module.validation_chooses:
-            self.load_state_dict(
-                {"scores": scores, "verdict": self.verdict and asdict(self.verdict)}, module.global_step
-            )
+            self._step = module.global_step
+            self._of_step = {"scores": scores, "verdict": self.verdict and asdict(self.verdict)}
         return scores
 
     def _judge(self, module: Any, stage: str, scores: dict[str, float]) -> None:

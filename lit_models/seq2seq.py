@@ -68,7 +68,7 @@ class Seq2SeqModule(TextModule):
             max_new_tokens: The most tokens to generate. By default --data.max_target_length.
             num_beams: 1 is greedy decoding.
             generation: Any fields of transformers' GenerationConfig, such as {no_repeat_ngram_size: 3}.
-                They go before the two options above. Sampling is seeded by the run's seed and the input.
+                They override the two options above. Sampling is seeded by the run's seed and the input.
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -42,6 +42,7 @@ class T5MLM(Seq2SeqModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        self._follow_hparams()
         if self.specialization_examples and self.head_meter is None:
             try:
                 require_measurable(self.config)

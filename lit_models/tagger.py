@@ -74,7 +74,7 @@ class Tagger(EncoderModule):
     def training_loss(self, batch: Batch) -> Tensor:
         """From the words' first tokens alone, unless a subclass has a method that would be given all."""
         is_stock = all(getattr(type(self), name) is getattr(Tagger, name) for name in ("forward", "logits", "loss_sum"))
-        if not (is_stock and self.takes_segments(batch)):
+        if batch.static or not (is_stock and self.takes_segments(batch)):
             return super().training_loss(batch)
         assert batch.labels is not None and batch.labelled is not None
         logits = self.architecture.token_head(
@@ -105,9 +105,8 @@ class Tagger(EncoderModule):
                     label_losses[id(window)] = -words[np.arange(len(words)), window.token_labels[window.first_tokens]]
         texts = [[id(window) for window in (example, *example.overflow)] for example in batch.examples]
         if label_losses:
-            self.evaluation.note(
-                batch, loss_columns([np.concatenate([label_losses[w] for w in text]) for text in texts])
-            )
+            by_text = [np.concatenate([label_losses[window] for window in text]) for text in texts]
+            self.evaluation.note(batch, loss_columns(by_text))
         tags = [best[window] for text in texts for window in text]
         return loss, torch.from_numpy(np.concatenate([np.zeros(0, dtype=np.int64), *tags]))
 

@@ -51,7 +51,12 @@ _OPTIONS: dict[str, tuple[Any, ...]] = {
         "test",
         "predict",
     ),
-    "wrong_labels": (str | None, None, "Such a file for the rows whose label is likely wrong, worst first.", "test"),
+    "wrong_labels": (
+        str | None,
+        None,
+        "A file for the rows whose classes are likely wrong, worst first.",
+        "test",
+    ),
 }
 _TORCH_CLASSES: dict[str, tuple[Any, str, str]] = {
     "optimizer": (Optimizer, "params", "Any torch optimiser, in place of the module's own and its schedule."),

@@ -28,7 +28,7 @@ _COMMANDS = {
     "serve": ("serve", "Answer HTTP requests with a model folder."),
     "report": ("report", "Write a page about a run, or one that compares several."),
     "dashboard": ("dashboard", "Build a W&B workspace for a task."),
-    "tokenizer": ("tokenizer", "Train a SentencePiece vocabulary on your own text."),
+    "tokenizer": ("tokenizer", "Train a vocabulary for T5, mBART or BERT on your own text."),
     "specialization": ("specialization", "Measure how specialised a T5's attention heads are."),
 }
 _USAGE = """usage: lit-text COMMAND [options]

@@ -17,6 +17,7 @@ from datamodules.tokens.split import Split, percentiles
 from datamodules.tokens.words import split_words
 
 _PREFIX = re.compile(r"[BIESLU]-(?=.)")
+_OTHER_PREFIX = re.compile(r"(?i)^[BI][-_].|.[-_][BI]$")
 _WIDENED = "span(s) begin or end inside a word, and are widened to whole words"
 
 
@@ -72,7 +73,9 @@ class TagLabels(NamedLabels):
 
     def warnings(self, train: Split) -> list[str]:
         found, plain = super().warnings(train), [name for name in self.names if name == _kind(name) != "O"]
-        if plain and len(plain) < len(set(self.names) - {"O"}):
+        if misspelt := list(filter(_OTHER_PREFIX.search, plain)):
+            found.append(f"The tags {listed(misspelt)} are taken whole, so entities fall apart. Write B-PER and I-PER.")
+        elif plain and len(plain) < len(set(self.names) - {"O"}):
             found.append(f"Some tags have a prefix such as B-, and {listed(plain)} have none. Check for a slip.")
         if train.summary.labels.total() == train.summary.rows:
             found.append("Every training text is one word. Give whole sentences: as CoNLL, or as lists of words.")

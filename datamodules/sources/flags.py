@@ -3,7 +3,7 @@
 from typing import Any
 
 from datamodules.sources.columns import Columns
-from datamodules.sources.roles import Role, is_id_name
+from datamodules.sources.roles import Role, is_id_name, normal_name
 
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
 
@@ -16,7 +16,7 @@ def flag(cell: Any) -> bool | None:
 
 def _inferred(columns: Columns, role: Role, others: list[Role]) -> list[int]:
     names = columns.names or [""] * len(columns.values)
-    if role.given is not None or any(map(role.answers_to, names)):
+    if role.given is not None:
         return []
     found = [
         at
@@ -26,6 +26,10 @@ def _inferred(columns: Columns, role: Role, others: list[Role]) -> list[int]:
         and not (is_id_name(name) if columns.names else not any(values))
         and not any(other.answers_to(name) or other.given == at for other in others)
     ]
+    named = [at for at, name in enumerate(names) if role.answers_to(name)]
+    # Among flags, a general name such as "quality" or "response" is one more label.
+    if any(at not in found or role.is_told(names[at]) or normal_name(names[at]) in role.usual[0] for at in named):
+        return []
     return found if sum(any(columns.values[at]) for at in found) > 1 else []
 
 

@@ -13,7 +13,7 @@ from datamodules.tokens.cache import Encoded
 from datamodules.tokens.origins import with_origins
 from datamodules.tokens.tokenizing import in_runs
 
-Encoder = Callable[[Sequence[Record]], Encoded]
+EncodeRecords = Callable[[Sequence[Record]], Encoded]
 
 
 def own_code(classes: Iterable[type]) -> list[str]:
@@ -29,7 +29,7 @@ def own_code(classes: Iterable[type]) -> list[str]:
 def encoded_runs(
     split: str,
     records: Iterable[Record],
-    encode: Encoder,
+    encode: EncodeRecords,
     is_held_out: Callable[[Record], bool],
     workers: int,
     origins: bool,

@@ -12,8 +12,8 @@ from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
+from datamodules.tokens.corruption import SpanCorruption
 from datamodules.tokens.encoding import spelled_out
-from datamodules.tokens.spans import SpanCorruption
 from datamodules.tokens.tokenizing import ThreadLocalTokenizer, content_of
 
 _SPELLED_OUT = "document(s) hold the text of a sentinel, pad or end token, which is read as ordinary text"

@@ -38,7 +38,8 @@ def encode_passages(records: Sequence[Record], tokenizers: ThreadLocalTokenizer,
 
 def _word_starts(vocabulary: dict[str, int]) -> np.ndarray:
     """For each token id, whether it begins a word. WordPiece marks those that do not, and the others those that do."""
-    starts, is_word_piece = np.ones(max(vocabulary.values()) + 1, dtype=bool), "##s" in vocabulary
+    starts = np.ones(max(vocabulary.values()) + 1, dtype=bool)
+    is_word_piece = any(token.startswith("##") and token[2:].isalpha() for token in vocabulary)
     for token, index in vocabulary.items():
         is_rest = token.startswith("##") if is_word_piece else token[0] not in "Ġ▁Ċ" and any(map(str.isalnum, token))
         starts[index] = not is_rest

@@ -24,9 +24,6 @@ class DebertaV2(Encoder):
         embedded = body.embeddings(input_ids=rows.ids, token_type_ids=batch.token_types, position_ids=rows.positions)
         return body.encoder(embedded, rows.segments[:, :, None] == rows.segments[:, None, :])[0]
 
-    def last_layer(self, model: Any) -> None:
-        """It is not like BERT's."""
-
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
         return model.classifier(model.dropout(model.pooler(first)))
 

@@ -79,10 +79,14 @@ class Encoder(Architecture):
         # Compiled code takes no hook, be it the whole step or the layer alone. Chunks are cut from whole rows.
         if torch.compiler.is_compiling() or getattr(self.config, "chunk_size_feed_forward", 0):
             return None
-        return None if (layer := self.last_layer(model)) is None or "forward" in vars(layer) else layer
+        try:
+            layer = self.last_layer(model)
+            _ = self.query(layer), self.after_attention(layer)
+        except AttributeError:  # This family's layers are laid out otherwise.
+            return None
+        return None if "forward" in vars(layer) else layer
 
     def last_layer(self, model: Any) -> Any:
-        """The last layer if it has the two parts below, and else None."""
         return model.base_model.encoder.layer[-1]
 
     def query(self, layer: Any) -> nn.Module:

@@ -21,9 +21,6 @@ class ModernBert(Encoder):
         masks = {"full_attention": whole, "sliding_attention": within(whole, self.config.local_attention // 2)}
         return {"input_ids": rows.ids, "attention_mask": masks, "position_ids": rows.positions}
 
-    def last_layer(self, model: Any) -> None:
-        """It is not like BERT's."""
-
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
         states, rows = self.token_states(model, batch), batch.inputs
         if self.config.classifier_pooling == "mean":

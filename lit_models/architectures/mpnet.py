@@ -23,6 +23,3 @@ class MPNet(Encoder):
         body, inputs = model.base_model, self.body_inputs(model, batch)
         embedded = body.embeddings(input_ids=inputs["input_ids"], position_ids=inputs["position_ids"])
         return body.encoder(embedded, attention_mask=inputs["attention_mask"])[0]
-
-    def last_layer(self, model: Any) -> None:
-        """It is not like BERT's."""

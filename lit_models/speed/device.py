@@ -8,7 +8,7 @@ from torch import Tensor
 from datamodules.batch import Batch
 from lit_models.errors import ModelError
 from lit_models.speed.compiling import compile_blocks, compiled_loss
-from lit_models.speed.host_dropout import use_host_dropout
+from lit_models.speed.host_attention import use_host_dropout
 
 
 def recompute_activations(model: Any) -> None:

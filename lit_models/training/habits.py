@@ -26,8 +26,9 @@ from lit_models.training.optimization import Optimization
 
 log = logging.getLogger(__name__)
 
-ATTRIBUTES = {"label_smoothing", "num_beams", "max_new_tokens", "generation"}
+ATTRIBUTES = {"label_smoothing", "num_beams", "max_new_tokens", "generation", "specialization_examples"}
 """The options that a module reads from the attributes of their names."""
+_OF_HEADS = ("label_names", "class_weights", "threshold", "top_k")
 _STEP_HOOKS = (
     "setup", "configure_model", "on_train_start", "on_train_batch_start", "on_train_batch_end",
     "on_validation_epoch_end", "on_test_epoch_end", "on_save_checkpoint", "on_load_checkpoint",
@@ -51,7 +52,7 @@ class Options:
 
     def __init__(self, hparams: Mapping[str, Any], ours: Collection[str]) -> None:
         self._seen = dict(hparams)
-        self._fixed = {*ours, "label_names"} - {*ATTRIBUTES, *(each.name for each in fields(Optimization))}
+        self._fixed = {*ours, *_OF_HEADS} - {*ATTRIBUTES, *(each.name for each in fields(Optimization))}
 
     def take_changes(self, hparams: Mapping[str, Any]) -> dict[str, Any]:
         """Those that have been set since."""

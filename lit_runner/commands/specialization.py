@@ -12,7 +12,7 @@ from lit_models.metrics.specialization import SpecializationMeter, head_distance
 from lit_runner import console
 from lit_runner.commands.text_sources import TextParser, read_texts
 from lit_runner.errors import UsageError
-from lit_runner.sampling import reservoir
+from lit_runner.reservoir import reservoir
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from lit_models.loading import vocabulary
 from lit_runner import console
 from lit_runner.commands.text_sources import TextParser, read_texts
 from lit_runner.errors import UsageError
-from lit_runner.sampling import reservoir
+from lit_runner.reservoir import reservoir
 
 # SentencePiece silently leaves out a sentence of over 4,192 bytes, so long documents are cut up.
 _PASSAGE_CHARACTERS = 1000

@@ -147,6 +147,19 @@ def test_numbered_labels_get_names_from_an_option_or_a_file_beside_them(read):
         read(MultiLabelDataModule, "d", val="val.tsv")
 
 
+def test_a_flag_may_have_a_targets_name_and_a_lone_float_is_no_flag(read):
+    save({"a.tsv": lines([("text", "price", "quality"), *FLAGS])})
+    assert read(MultiLabelDataModule, "a.tsv")[1][0][1] == ["price", "quality"]
+    pd.DataFrame({"text": TEXTS, "labels": [0, 1, 2, None] * 2}).to_csv("a.csv")
+    rows = read(MultiLabelDataModule, "a.csv")[1]
+    assert [list(map(float, labels)) for _, labels in rows[:4]] == [[0], [1], [2], []]
+
+
+def test_rows_without_the_field_of_the_labels_are_counted(read):
+    save({"a.jsonl": SET_FILES["a list"][1] + jsonl([{"text": "The sea.", "lables": ["a"]}])})
+    assert "1 row(s) lack the field of the labels" in str(read(MultiLabelDataModule, "a.jsonl")[0].warnings)
+
+
 def test_separators_and_columns_can_be_given(read):
     save(
         {
@@ -182,6 +195,7 @@ TAG_FILES = {
         "eng.train",
         "-DOCSTART- -X- -X- O\n\n" + conll("{word} NN B-NP {tag}", "\n-DOCSTART- -X- -X- O\n\n"),
     ),
+    "Universal NER": ("a.iob2", conll("{n}\t{word}\t{tag}\t-\tsomeone")),
     "a header": ("a.tsv", "word\ttag\n" + conll("{word}\t{tag}")),
     "CoNLL-U": ("a.conllu", "# sent_id = 1\n1-2" + "\t_" * 9 + "\n" + conll("{n}\t{word}\t_\t{tag}" + "\t_" * 6)),
     "lists": (
@@ -230,6 +244,12 @@ def test_tags_of_a_data_set_keep_their_names_and_a_column_can_be_chosen(read):
     assert read(TaggingDataModule, "a.conll", target_column=1)[1] == TAGS
 
 
+@pytest.mark.parametrize("tag", ["B_LOC", "b-loc", "LOC-B"])
+def test_a_prefix_that_is_written_otherwise_is_named(read, tag):
+    data, _ = read(TaggingDataModule, [{"tokens": ["To", "Oslo"], "tags": ["O", tag]}])
+    assert f"{tag!r} are taken whole" in " ".join(data.warnings)
+
+
 def test_a_span_inside_a_word_is_widened_and_counted(read):
     data, rows = read(
         TaggingDataModule, [{"text": "Parisian bread", "label": [[0, 5, "LOC"]]}, {"text": "None", "label": []}]
@@ -272,6 +292,12 @@ def test_bad_tags_get_their_line(read, row, message):
             "a.tsv",
             lines([("text", "a", "b"), *FLAGS, ("The sea.", 0, -1)]),
             "line 10: .* 'b' holds '-1'",
+        ),
+        (
+            MultiLabelDataModule,
+            "a.jsonl",
+            jsonl({"text": t, "labels": [0, 1, 0, 1][: 4 - (n == 7)]} for n, t in enumerate(TEXTS)),
+            "line 8: 3 flags where the rows before it have 4",
         ),
         (
             ClassificationDataModule,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from datamodules import DataError, SpanCorruptionDataModule
 from datamodules.tokens import tokenizing
-from datamodules.tokens.spans import SpanCorruption, sentinel_ids
+from datamodules.tokens.corruption import SpanCorruption, sentinel_ids
 from lit_models import T5MLM
 from tests.support import write_csv
 from tests.tiny import SAMPLES

@@ -9,6 +9,7 @@ import torch
 import transformers as hf
 
 from datamodules import MaskedTextDataModule
+from datamodules.tokens.masking import _word_starts
 from lit_models import BertMLM
 from tests.support import ROOT, logged, read_jsonl, refusal, run, task, trainer
 
@@ -51,6 +52,11 @@ def test_whole_words(models, name):
     assert all(len(set(row[words == word])) == 1 for row in masked for word in range(8))
     assert masked[:, words == 1].any()
     assert masked.mean() == pytest.approx(0.4, abs=0.06)
+
+
+def test_word_pieces_are_known_in_any_script():
+    assert _word_starts({"рек": 0, "##и": 1, "море": 2}).tolist() == [True, False, True]
+    assert _word_starts({"Ġriver": 0, "s": 1, "###": 2}).tolist() == [True, False, True]
 
 
 def test_the_mask_tokens_text_in_a_document_is_text(models):

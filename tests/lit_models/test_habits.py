@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from callbacks import BestCheckpoint, Samples, Throughput
 from datamodules import ClassificationDataModule, DataError, QnADataModule, RegressionDataModule
-from lit_models import BertClassifier, ModelError, Regressor, T5QnA, TextModule
+from lit_models import T5MLM, BertClassifier, ModelError, Regressor, T5QnA, TextModule
 from tests.support import ROOT, Crash, Interrupt, Recorder, trainer
 
 TEXTS = [f"{'the river and the sea ' * (n % 4)}question {n}" for n in range(22)]
@@ -535,3 +535,30 @@ def test_the_docs_name_every_callback_and_every_option_of_the_trainer():
     bases = {"Callback", "Checkpoint", "ProgressBar"}
     names = {*stock.__all__, *inspect.signature(lightning.Trainer).parameters} - bases
     assert {name for name in names if f"`{name}`" not in page} == set()
+
+
+def test_a_heads_options_cannot_change_and_the_examples_for_specialization_can(models):
+    ours = classifier(models)
+    ours.hparams.top_k = 2
+    with pytest.raises(ModelError, match="top_k cannot change"):
+        fit(ours, data())
+    (module := T5MLM(models["t5"])).hparams.specialization_examples = 0
+    module.trainer = trainer()
+    module.setup("validate")
+    assert module.head_meter is None
+
+
+def test_an_assess_of_ones_own_may_change_the_logits(models):
+    class Ordinal(BertClassifier):
+        def forward(self, batch):
+            return super().forward(batch)[:, :1]
+
+        def loss_sum(self, logits, batch, label_smoothing=0.0):
+            return logits.square().sum()
+
+        def assess(self, batch):
+            loss, value = super().assess(batch)
+            return loss, -(value - torch.arange(len(self.names))).abs()
+
+    trainer().validate(module := Ordinal(models["bert"], label_names=NAMES), data(), verbose=False)
+    assert "eval_acc" in module.verdict.intervals and "eval_loss" not in module.verdict.intervals

@@ -119,13 +119,13 @@ def padded(rows, fill):
     return torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=fill)
 
 
-@pytest.mark.parametrize("switches", [SWITCHES[5], SWITCHES[3], SWITCHES[6]], ids=str)
+@pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[3], SWITCHES[6]], ids=str)
 @pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS[:1])
-def test_taggers_equal_plain_transformers(models, name, switches):
+def test_taggers_equal_plain_transformers(models, name, switches, weights=None):
     words = [text.split() for text in TEXTS]
     tags = [[("O", "B-X", "I-X")[len(word) % 3] for word in each] for each in words]
     write_csv("rows.csv", [("tokens", "tags"), *zip(words, tags, strict=True)])
-    module, _, loss, gradient = first_step(Tagger, TaggingDataModule, models[name], **switches)
+    module, _, loss, gradient = first_step(Tagger, TaggingDataModule, models[name], class_weights=weights, **switches)
     module.save_pretrained("saved")
     spaced = [[f" {word}" for word in each] for each in words]  # ModernBERT's tokenizer ignores add_prefix_space.
     inputs = module.tokenizer(spaced, is_split_into_words=True, padding=True, return_tensors="pt")
@@ -134,7 +134,14 @@ def test_taggers_equal_plain_transformers(models, name, switches):
         for word, tag in enumerate(each):
             labels[row, inputs.word_to_tokens(row, word).start] = module.label_names.index(tag)
     plain = hf.AutoModelForTokenClassification.from_pretrained("saved")
-    assert_equals_plain(plain, {**inputs, "labels": labels}, loss, gradient)
+    own = torch.nn.CrossEntropyLoss(torch.tensor([(weights or {}).get(tag, 1.0) for tag in module.label_names]))
+    assert_equals_plain(plain, {**inputs, "labels": labels}, loss, gradient, weights and (lambda x, y: own(x.mT, y)))
+
+
+@pytest.mark.parametrize("name", ["bert", "distilbert"])
+def test_a_narrowed_last_layer_goes_with_recomputation_and_class_weights(models, name):
+    test_taggers_equal_plain_transformers(models, name, SWITCHES[5] | {"accumulation": 2}, {"O": 0.2})
+    test_masked_lms_equal_plain_transformers(models, name, SWITCHES[5])
 
 
 @pytest.mark.parametrize("switches", [SWITCHES[0], SWITCHES[3], SWITCHES[6]], ids=str)

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from datamodules import ClassificationDataModule, QnADataModule, TaggingDataModule, TranslationDataModule
 from lit_models import BertClassifier, T5QnA, Tagger, Translator
 from lit_models.architectures.masks import segment_mask, within
-from lit_models.speed import host_dropout
+from lit_models.speed import host_attention, host_dropout
 from lit_models.speed.blocks import example_blocks
 from lit_models.speed.greedy import _few_row_products, shrinking_greedy
 from tests.support import Recorder, logged, run, task, trainer
@@ -29,7 +29,7 @@ def test_host_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
 
 @pytest.mark.parametrize("name", ["t5", "bert"])
 def test_host_attention_is_the_same_for_any_number_of_rows_at_once(monkeypatch, name):
-    monkeypatch.setattr(host_dropout, "_draw", lambda shape, _: (torch.ones(shape, dtype=torch.uint8), 1))
+    monkeypatch.setattr(host_dropout, "draw", lambda shape, _: (torch.ones(shape, dtype=torch.uint8), 1))
     tensors = [torch.randn(5, 2, length, 4, requires_grad=True) for length in (3, 6, 6)]
     bias = torch.randn(1, 2, 3, 6, requires_grad=True) if name == "t5" else None
     mask, slopes, leaves = torch.randn(5, 1, 3, 6), torch.randn(5, 3, 2, 4), [*tensors, bias][: 4 - (bias is None)]
@@ -37,16 +37,16 @@ def test_host_attention_is_the_same_for_any_number_of_rows_at_once(monkeypatch, 
     expected = expected.transpose(1, 2)
     gradients = torch.autograd.grad(expected, leaves, slopes)
     for rows in (1, 2, 5):
-        monkeypatch.setattr(host_dropout, "_WEIGHTS_AT_ONCE", rows * 2 * 3 * 6)
-        output, _ = host_dropout._attend(None, *tensors, mask, dropout=0.5, position_bias=bias)
+        monkeypatch.setattr(host_attention, "_WEIGHTS_AT_ONCE", rows * 2 * 3 * 6)
+        output, _ = host_attention._attend(None, *tensors, mask, dropout=0.5, position_bias=bias)
         torch.testing.assert_close((output, *torch.autograd.grad(output, leaves, slopes)), (expected, *gradients))
 
 
 def test_host_attention_shares_keys_between_heads_as_sdpa_does(monkeypatch):
-    monkeypatch.setattr(host_dropout, "_draw", lambda shape, _: (torch.ones(shape, dtype=torch.uint8), 1))
+    monkeypatch.setattr(host_dropout, "draw", lambda shape, _: (torch.ones(shape, dtype=torch.uint8), 1))
     tensors, mask = [torch.randn(5, heads, 3, 4) for heads in (6, 2, 2)], torch.randn(5, 1, 3, 3)
     expected = torch.nn.functional.scaled_dot_product_attention(*tensors, mask, enable_gqa=True)
-    output, _ = host_dropout._attend(None, *tensors, mask, dropout=0.5)
+    output, _ = host_attention._attend(None, *tensors, mask, dropout=0.5)
     torch.testing.assert_close(output, expected.transpose(1, 2))
 
 
@@ -54,7 +54,7 @@ def test_host_attention_shares_keys_between_heads_as_sdpa_does(monkeypatch):
 def test_host_attention_equals_sdpa_when_it_drops_nothing(models, monkeypatch, name):
     draws = []
     monkeypatch.setattr(
-        host_dropout, "_draw", lambda shape, _: (draws.append(len(shape)) or torch.ones(shape, dtype=torch.uint8), 1)
+        host_dropout, "draw", lambda shape, _: (draws.append(len(shape)) or torch.ones(shape, dtype=torch.uint8), 1)
     )
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda values, *_, **__: values)
     for folder, rate in (("ours", 0.5), ("stock", 0.0)):
@@ -119,7 +119,7 @@ def test_the_loss_and_the_generation_share_one_run_of_the_encoder(models):
 def test_host_attention_has_the_gradients_of_its_own_output():
     def attend(*tensors):
         torch.manual_seed(0)
-        return host_dropout._Attention.apply(*tensors, 0.3)
+        return host_attention._Attention.apply(*tensors, 0.3)
 
     shapes = [(2, 3, 4), (2, 5, 4), (2, 5, 4), (2, 3, 5)]
     assert torch.autograd.gradcheck(
@@ -163,7 +163,7 @@ def test_attending_by_blocks_changes_no_output_or_gradient(kind):
     shapes = (2, 3, queries.shape[1], 4), (2, 3, 300, 4), (2, 3, 300, 4), (1, 3, queries.shape[1], 300)
     query, key, value, bias = parts = [torch.randn(each, dtype=torch.float64, requires_grad=True) for each in shapes]
     assert len(example_blocks(mask, query.shape)) == 6
-    for attend in (host_dropout._attend_by_blocks, host_dropout._attend_by_rows):
+    for attend in (host_attention._attend_by_blocks, host_attention._attend_by_rows):
         output = attend(query, key, value, mask, bias, 0.0)
         results.append([output, *torch.autograd.grad(output.sin().sum(), parts)])
     torch.testing.assert_close(*results)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import transformers as hf
 
-from datamodules.tokens.spans import sentinel_ids
+from datamodules.tokens.corruption import sentinel_ids
 from lit_models import specialization_metric
 from lit_models.loading.backbone import Backbone
-from lit_runner.sampling import reservoir
+from lit_runner.reservoir import reservoir
 from tests.support import TASKS, checkpoint, refusal, run, sample_of, task, write_csv
 
 

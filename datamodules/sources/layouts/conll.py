@@ -18,8 +18,12 @@ Sentence = list[tuple[int, list[str]]]
 """The number and the cells of each line."""
 
 
+def _are_tags(cells: list[str]) -> bool:
+    return sum(bool(_TAG.fullmatch(cell)) for cell in cells) > len(cells) / 2
+
+
 class Conll(Layout):
-    """The word is in the first column, or after a word number. The tag is in the last, and in CoNLL-U the fourth."""
+    """The word is in the first column, or after a word number. The tag is in the last of BIO tags, if any has them."""
 
     @cached_property
     def _has_tabs(self) -> bool:
@@ -58,7 +62,7 @@ class Conll(Layout):
             return None
         lines = [cells for sentence in self._sample for _, cells in sentence]
         words = [cells for cells in lines if len(cells) == self._width > 1 and not re.search(r' |^[\[{]"', cells[0])]
-        is_tagged = sum(bool(_TAG.fullmatch(cells[-1])) for cells in words) > len(words) / 2
+        is_tagged = _are_tags([cells[-1] for cells in words])
         # Prose to predict for has empty lines too, and so has JSON Lines.
         has_sentences = len(self._sample) > 1 and (self._has_tabs or not self.target.optional)
         fits = len(words) >= 0.7 * len(lines) and (is_tagged or has_sentences) and "json" not in self.suffix
@@ -87,7 +91,14 @@ class Conll(Layout):
         if self._width < 2:
             raise DataError(f"{self.file.name} has a word a line, and no column of tags.")
         is_universal = self._is_numbered and self._width == _CONLL_U_COLUMNS
-        return columns | {"target": self._column(self.target, 3 if is_universal else self._width - 1)}
+        return columns | {"target": self._column(self.target, 3 if is_universal else self._tag_column)}
+
+    @property
+    def _tag_column(self) -> int:
+        """Notes may follow the tags, as the annotator does in Universal NER."""
+        lines = [cells for sentence in self._sample for _, cells in sentence if len(cells) == self._width]
+        columns = range(1, self._width)
+        return max((at for at in columns if _are_tags([cells[at] for cells in lines])), default=self._width - 1)
 
     def placed(self) -> str:
         return ", ".join(f"{role} is column {at}" for role, at in self._columns.items())

@@ -57,9 +57,8 @@ def _search(settings: Any) -> dict[str, Any]:
 def settings(original: Predictor) -> dict[str, Any]:
     """What the folder has to say for this engine. Refuses a model that it cannot run as it is."""
     if (family := original.model.config.model_type) not in _NORM_FIRST or not original.model.can_generate():
-        raise UsageError(
-            f"--format ctranslate2 is for T5, BART and mBART that generate, not for this {family}. Try onnx."
-        )
+        way_out = "Leave out --format" if original.generates else "Try onnx"
+        raise UsageError(f"--format ctranslate2 is for T5, BART and mBART that generate, not this {family}. {way_out}.")
     generation = original.model.generation_config
     return {
         "search": _search(generation),

@@ -95,6 +95,9 @@ def test_pairs_in_onnx_and_then_a_damaged_folder(models, capsys):
         shutil.copytree("fast", "damaged", dirs_exist_ok=True)
         Path("damaged", name).write_bytes(Path("fast", name).read_bytes()[:-1] + b" ")
         assert f"{name} is missing, damaged or from another export" in refusal(capsys, "serve", "damaged", "--port=0")
+    Path("damaged/lit_text.json").write_text("{")
+    TextModule.load_from_checkpoint("run/checkpoints/best.ckpt").save_pretrained("damaged")
+    assert not Path("damaged/model.onnx").exists()
 
 
 @pytest.mark.parametrize(
