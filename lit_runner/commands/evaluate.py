@@ -79,7 +79,7 @@ def _wrong_label_writer(cli: TextCLI, predictions: Path) -> list[WrongLabelWrite
     if not (given := cli.config.get("wrong_labels")):
         return []
     if not cli.model.spec.doubts_labels:
-        raise UsageError("--wrong_labels is for classification and multi-label. The report lists the worst rows.")
+        raise UsageError("--wrong_labels needs a task with classes for whole texts. The report lists the worst rows.")
     if is_url(given) or Path(given).expanduser().resolve() == predictions.resolve():
         raise UsageError("--wrong_labels takes a local file, and another than the predictions'.")
     _require_writable(cli, Path(given).expanduser())

@@ -110,7 +110,7 @@ def test_flipped_labels_are_written_with_their_lines(models, capsys):
     assert {each["place"].rpartition("/")[2] for each in found} == {"b.csv, line 6", "b.csv, line 13"}
     assert found[0]["label_probability"] <= found[1]["label_probability"]
     assert "another than the predictions" in refusal(capsys, *test, "--output=x", "--wrong_labels=x")
-    assert "is for classification" in refusal(capsys, "test", *task("qna", models), "--wrong_labels=x")
+    assert "needs a task with classes" in refusal(capsys, "test", *task("qna", models), "--wrong_labels=x")
 
 
 @pytest.mark.parametrize("generation", [{}, {"num_beams": 3}, {"do_sample": True}, {"encoder_no_repeat_ngram_size": 9}])
