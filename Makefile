@@ -44,6 +44,7 @@ test-xla: install .venv-xla/installed
 
 test-slow: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow tests/pretend
 	$(MAKE) test-xla OPTIONS='-m slow'
 
 # pip installs the bounds, and older versions of whatever in .venv does not suit them. torch is left to test-xla.

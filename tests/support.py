@@ -37,6 +37,15 @@ assert set(TASKS) == {path.stem for path in (ROOT / "configs").glob("*.yaml")}
 _SPEED = ("time", "examples_per_second", "tokens_per_second", "peak_memory_gib", "padding_fraction")
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def slow_but(*quick):
+    """All tasks, for a costly test of what they share. `make test-slow` runs those that are not named."""
+    return [name if name in quick else slow(name) for name in TASKS]
+
+
 def flags(**options):
     """`model__lr=1` is `--model.lr 1`."""
     pairs = ((name.replace("__", "."), value) for name, value in options.items())

@@ -110,6 +110,7 @@ def test_a_module_and_data_that_do_not_go_together_are_refused_at_once(models):
 
 @pytest.mark.real_data
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_public_data_sets_raise_no_false_warning(real_data):
     ntrex = {"train": real_data / "ntrex_en_ro/newstest2019-src.eng.txt"}
     ntrex["train_target"] = real_data / "ntrex_en_ro/newstest2019-ref.ron.txt"

@@ -12,7 +12,7 @@ from torch._inductor.utils import fresh_cache
 
 from callbacks import CompilerCache
 from lit_models.speed import compiling, output_head
-from tests.support import TASKS, logged, run, task, with_callback
+from tests.support import logged, run, slow_but, task, with_callback
 
 
 class CountGraphs(lightning.Callback):
@@ -39,7 +39,7 @@ def one_shape(name, models, **options):
     return task(name, models, **steady | options)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", slow_but("qna", "classification", "bert-mlm"))
 def test_each_shape_is_one_graph_compiled_once_with_the_eager_result(models, backend, name):
     backend("eager")
     assert_compiled_equals_eager(one_shape(name, models, data__global_batch_size=20, trainer__max_epochs=2))

@@ -25,6 +25,7 @@ from tests.support import (
     read_jsonl,
     run,
     sample_part,
+    slow,
     spawn,
     task,
     with_callback,
@@ -93,11 +94,16 @@ SHARDED = [*FSDP2, with_callback(AssertSharded)]
 ACCUMULATE = "--trainer.accumulate_grad_batches=2"
 
 
-def test_each_task_goes_from_two_processes_to_fsdp2_and_equals_one(models):
+_QUICK = ["qna", "classification", "tagging"]
+
+
+@pytest.mark.parametrize("names", [_QUICK, slow([name for name in TASKS if name not in _QUICK])], ids=" ".join)
+def test_each_task_goes_from_two_processes_to_fsdp2_and_equals_one(models, names):
     jobs = {name: ["fit", *steady(name, models, trainer__max_steps=4), f"--run_dir={name}-moved"] for name in TASKS}
     jobs["tagging"].append("--data.max_input_length=12")  # The devices then have unequal numbers of windows.
     for name in ("classification", "multi-label", "tagging"):
         jobs[name].append("--model.class_weights=balanced")
+    jobs = {name: jobs[name] for name in names}
     stopped = [[*job, ACCUMULATE, with_callback(Interrupt, step=2, rank=1)] for job in jobs.values()]
     run_on(2, stopped + [[*job, *SHARDED] for job in jobs.values()], [143] * len(jobs) + [0] * len(jobs))
     for name, job in jobs.items():
@@ -187,6 +193,7 @@ def test_a_signal_to_either_rank_stops_both_and_the_resume_is_exact(models):
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_whole_process_group_and_still_saves(models):
     args = task(
         "qna", models, trainer__devices=2, trainer__max_epochs=9999, data__num_workers=2, val_every_n_steps=99999

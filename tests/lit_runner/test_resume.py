@@ -25,6 +25,7 @@ from tests.support import (
     refusal,
     run,
     sample_part,
+    slow,
     task,
     with_callback,
 )  # fmt: skip
@@ -35,7 +36,10 @@ def stop(args, step, **how):
     assert exit_status("fit", *args, with_callback(Interrupt, step=step, **how)) == expected
 
 
-@pytest.mark.parametrize(("name", "plain"), [("qna", True), *((name, False) for name in TASKS)])
+_OTHER_TASKS = [slow(name, False) for name in TASKS if name not in ("qna", "tagging")]
+
+
+@pytest.mark.parametrize(("name", "plain"), [("qna", False), ("tagging", False), slow("qna", True), *_OTHER_TASKS])
 def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, plain):
     options = {"trainer__accumulate_grad_batches": 3, "data__num_workers": 2, "trainer__log_every_n_steps": 4}
     options = {} if plain else options
@@ -63,8 +67,8 @@ def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, plai
     "options",
     [
         {},
-        {"trainer__max_steps": 17, "model__optimizer": "adafactor"},
-        {"model__lora_rank": 2},
+        slow({"trainer__max_steps": 17, "model__optimizer": "adafactor"}),
+        slow({"model__lora_rank": 2}),
         {"data__val_fraction": 0, "data__train": "sample:qna", "data__global_batch_size": 22},
     ],
     ids=["epochs", "steps", "lora", "no validation"],

@@ -34,6 +34,7 @@ from tests.support import (
     refusal,
     run,
     sample_part,
+    slow_but,
     task,
     with_callback,
 )
@@ -42,7 +43,7 @@ from tests.wandb_file import OfflineRun
 pytestmark = pytest.mark.usefixtures("offline_wandb")
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", slow_but("mlm", "multi-label"))
 @pytest.mark.report
 def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its_dashboard_names(models, name):
     args = task(name, models, val_every_n_steps=3, trainer__max_steps=9, data__test=sample_part(name, "val"))

@@ -13,7 +13,19 @@ from datamodules import batch
 from datamodules.batching.loader import StepLoader
 from lit_models.speed import host_dropout, output_head
 from tests.pretend.device import DEVICE, NAME, state
-from tests.support import TASKS, checkpoint, contents, exit_status, finish, logged, run, spawn, task, with_callback
+from tests.support import (
+    TASKS,
+    checkpoint,
+    contents,
+    exit_status,
+    finish,
+    logged,
+    run,
+    slow_but,
+    spawn,
+    task,
+    with_callback,
+)
 
 ON_DEVICE = {"trainer__accelerator": {"class_path": "tests.pretend.device.PretendAccelerator"}}
 
@@ -51,7 +63,7 @@ def test_the_device_notices_each_kind_of_fault(device):
         there + torch.ones(3)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", slow_but("qna", "classification", "multi-label", "tagging"))
 def test_every_task_fits_validates_and_exports_as_on_the_cpu(models, device, name):
     run("fit", *steady(name, models, run_dir="cpu"))
     run("fit", *steady(name, models, **ON_DEVICE))

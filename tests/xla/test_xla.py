@@ -14,7 +14,6 @@ from torch_xla.debug import metrics
 from callbacks import Specialization
 from callbacks.xla_compiles import compile_bound, compiles_so_far
 from tests.support import (
-    TASKS,
     Interrupt,
     checkpoint,
     close_to,
@@ -27,6 +26,8 @@ from tests.support import (
     run,
     sample_part,
     shapes_of,
+    slow,
+    slow_but,
     spawn,
     task,
     with_callback,
@@ -103,7 +104,7 @@ class Watch(lightning.Callback):
         self._turn(module)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", slow_but("qna", "tagging"))
 def test_each_task_moves_from_the_cpu_and_goes_on_as_it_would_there(models, name):
     args, folders = steady(name, models), ("run", "cpu")
     run("fit", *args, "--run_dir=cpu")
@@ -119,6 +120,7 @@ def test_each_task_moves_from_the_cpu_and_goes_on_as_it_would_there(models, name
     assert list(logged("run", "xla_compiles")) == list(logged("run", "train_loss"))[2:]
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_xla_to_the_cpu(models):
     args = steady("qna", models, data__test=...)
     run("fit", *args, "--run_dir=cpu")
@@ -127,7 +129,7 @@ def test_a_run_moves_from_xla_to_the_cpu(models):
     assert_same_metrics("run", "cpu")
 
 
-@pytest.mark.parametrize("name", ["qna", "classification"])
+@pytest.mark.parametrize("name", [slow("qna"), "classification"])
 def test_with_dropout_a_resumed_run_equals_an_unbroken_one(models, name):
     args = [*steady(name, models, model__dropout=0.2, data__test=..., trainer__max_steps=5), XLA]
     run("fit", *args, "--run_dir=whole")
@@ -154,11 +156,9 @@ ADAFACTOR = {"model__optimizer": "adafactor", "model__scale_parameter": True, "m
 @pytest.mark.parametrize(
     ("name", "source", "options"),
     [
-        pytest.param(
-            "qna", "webquestions/trainmodel.json", ADAFACTOR | {"model__max_new_tokens": 20}, marks=pytest.mark.slow
-        ),
-        ("classification", "banking77/test.csv", {"trainer__accumulate_grad_batches": 2}),
-        ("translation", None, {"model__num_beams": 2, "data__packing": False}),
+        slow("qna", "webquestions/trainmodel.json", ADAFACTOR | {"model__max_new_tokens": 20}),
+        slow("classification", "banking77/test.csv", {"trainer__accumulate_grad_batches": 2}),
+        slow("translation", None, {"model__num_beams": 2, "data__packing": False}),
         ("mlm", None, {}),
     ],
 )
@@ -185,7 +185,7 @@ def test_compiles_are_bounded_and_a_step_that_does_not_log_reads_nothing(
         seen.add(batch["shape"])
 
 
-@pytest.mark.parametrize(("name", "beams"), [("flan", 1), ("flan", 3), ("t5gemma", 1)])
+@pytest.mark.parametrize(("name", "beams"), [("flan", 1), slow("flan", 3), slow("t5gemma", 1)])
 def test_generation_gives_the_cpus_outputs_and_compiles_no_more_for_further_tokens(models, name, beams):
     options = {"model__pretrained": models[name], "model__num_beams": beams, "data__eval_batch_size": 12}
     args = task("qna", models, data__predict=sample_part("qna", "val"), model__max_new_tokens=20, **options)
@@ -204,7 +204,7 @@ def test_changing_shapes_are_warned_of(models, capsys, monkeypatch):
     assert capsys.readouterr().err.count("XLA keeps compiling") == 1
 
 
-@pytest.mark.parametrize(("name", "model"), [("qna", "t5"), ("qna", "flan"), ("translation", "mbart25")])
+@pytest.mark.parametrize(("name", "model"), [("qna", "t5"), slow("qna", "flan"), slow("translation", "mbart25")])
 def test_tied_weights_stay_tied_and_separate_ones_separate(models, name, model):
     args = steady(name, models, model__pretrained=models[model], trainer__max_steps=2, data__test=...)
     run("fit", *args, XLA, with_callback(Watch), "--trainer.limit_val_batches=0")
@@ -217,7 +217,7 @@ def test_tied_weights_stay_tied_and_separate_ones_separate(models, name, model):
     )
 
 
-@pytest.mark.parametrize(("name", "precision"), [("mlm", "bf16-mixed"), ("classification", "bf16-true")])
+@pytest.mark.parametrize(("name", "precision"), [slow("mlm", "bf16-mixed"), ("classification", "bf16-true")])
 def test_bf16_is_near_fp32_and_not_equal_to_it(models, name, precision):
     args = steady(name, models, trainer__max_steps=2, data__test=...)
     run("fit", *args, "--run_dir=cpu")
@@ -229,6 +229,7 @@ def test_bf16_is_near_fp32_and_not_equal_to_it(models, name, precision):
     assert dtype == (torch.bfloat16 if precision == "bf16-true" else torch.float32)
 
 
+@pytest.mark.slow
 def test_lora_recomputation_and_watched_heads_equal_the_cpu(models):
     args = steady("qna", models, model__lora_rank=2, model__gradient_checkpointing=True, trainer__max_steps=3)
     for more in (["--run_dir=cpu"], [XLA, "--model.compile=true"]):

@@ -21,6 +21,7 @@ from datamodules import ClassificationDataModule, DataError, QnADataModule, Span
 from datamodules.sources import text
 from datamodules.sources.delimited import Dialect, split_rows
 from datamodules.sources.table import MAX_CELL, MAX_ROW
+from tests.support import slow
 
 HEADER = ("question", "answer")
 ROWS = [
@@ -317,7 +318,7 @@ def test_a_bad_row_is_an_error_with_its_line_or_is_skipped_and_counted(line, fau
     assert (rows, account.skipped) == ([("q", "a")] * 3, 1)
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd])
+@pytest.mark.parametrize("compress", [gzip.compress, *map(slow, (bz2.compress, lzma.compress, zstd))])
 def test_a_cut_off_archive_is_an_error(compress):
     rows = [(f"question {n * 7919 % 100_003}", str(n)) for n in range(100_000)]
     cut = compress(table([HEADER, *rows]).encode())[:-200]
@@ -349,7 +350,8 @@ def test_a_cell_may_reach_the_limit_and_not_pass_it():
 
 
 @pytest.mark.parametrize(
-    ("opening", "filling"), [(b"", b"x"), (b'[{"question": "', b"x"), (b'[{"question": "a", "answer": "b"},', b" ")]
+    ("opening", "filling"),
+    [(b"", b"x"), slow(b'[{"question": "', b"x"), slow(b'[{"question": "a", "answer": "b"},', b" ")],
 )
 def test_an_endless_line_is_refused_long_before_its_end(opening, filling, monkeypatch):
     sizes, original = [], text.TextFile._check

@@ -14,7 +14,7 @@ import lit_runner
 from lit_models import T5QnA, TextModule
 from lit_runner.deploy import check, inference
 from lit_runner.deploy.engines import ctranslate2, onnx
-from tests.support import ROOT, close_to, finish, read_jsonl, refusal, run, sample_part, spawn, task, write_csv
+from tests.support import ROOT, close_to, finish, read_jsonl, refusal, run, sample_part, slow, spawn, task, write_csv
 
 TEXTS = ["the river rose", "a", "who is [MASK] at the [MASK]? </s> Ünï", "", "the bank " * 90, "a [MASK] day", "no"]
 WITHOUT_TORCH = """
@@ -55,10 +55,6 @@ def assert_answers_alike(texts, *options):
 def assert_needs_no_torch():
     answers = json.loads(finish(spawn("-c", WITHOUT_TORCH, "fast")))
     assert answers == close_to([ask("fast", {"inputs": "a river"}), lit_runner.load("fast").predict("a river")])
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
