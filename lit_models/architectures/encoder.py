@@ -77,7 +77,7 @@ class Encoder(Architecture):
 
     def _layer_to_narrow(self, model: Any) -> Any:
         # Compiled code takes no hook, be it the whole step or the layer alone. Chunks are cut from whole rows.
-        if torch.compiler.is_compiling() or getattr(self.config, "chunk_size_feed_forward", 0):
+        if torch.compiler.is_compiling() or getattr(self.config, "chunk_size_feed_forward", None):
             return None
         try:
             layer = self.last_layer(model)
