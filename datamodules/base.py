@@ -4,9 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -20,29 +18,28 @@ from datamodules.batching.loader import StepLoader
 from datamodules.batching.loaders import Loaders
 from datamodules.batching.plan import Epochs
 from datamodules.contract import Model
-from datamodules.errors import ColumnError, DataError, RowError
+from datamodules.entries import cached_entry, empty_error, is_by_row, keeping_reader
+from datamodules.errors import ColumnError, DataError
 from datamodules.labels.base import Labels
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.kept import kept_names
-from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
 from datamodules.template import Template
-from datamodules.tokens.building import EncodeRecords, encoded_runs, own_code
-from datamodules.tokens.cache import Encoded, Entry, Stored, cached, default_cache_dir
+from datamodules.tokens.building import EncodeRecords
+from datamodules.tokens.cache import Encoded, Entry, Stored, default_cache_dir
 from datamodules.tokens.encoding import markup_ids
 from datamodules.tokens.origins import WithOrigins
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split, shared_rows, split_warnings
-from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows, input_hash, tokenizer_digest
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows, input_hash
 from datamodules.tokens.views import StridedSubset
 
 log = logging.getLogger(__name__)
 
 _REVIEWED_EXAMPLES = 20_000
-_PROBED_ROWS = 200
 _SETTLED_WITH_A_MODEL = ("tokenizer", "packing", "max_input_length", "max_target_length", "prefix", "options")
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
@@ -382,56 +379,18 @@ class TextDataModule(LightningDataModule):
     def entries(self, split: str) -> list[Entry]:
         """The cache entries of the sources of `split`."""
         if split not in self._entries:
-            self._entries[split] = [self._entry(split, shards) for shards in self.shard_groups(split)]
+            holding = [self._stratifies, self._given_fraction] if split == "train" and self.holds_out else []
+            self._entries[split] = [cached_entry(self, split, shards, holding) for shards in self.shard_groups(split)]
             if split == "train" and self._entries[split]:
                 account = self._entries[split][0].account
                 self.column_names = account.columns
                 self.options = replace(self.options, template=self.options.template or account.template)
         return self._entries[split]
 
-    def _entry(self, split: str, shards: list[Shard]) -> Entry:
-        reader = self._keeping_reader(split)
-        encode, settings = self.encoder(split)
-        holding, by_row = split == "train" and self.holds_out, self._is_by_row(split)
-
-        def build() -> Any:
-            records, held_out = self.records(split, shards, reader), self.is_held_out if holding else lambda _: False
-            self._held_out = self._choose_hold_out() if holding else self._held_out  # Before any thread needs it.
-            records = map(reader.require_kept, records)
-            return encoded_runs(split, records, encode, held_out, self.num_workers or 0, by_row), reader.account
-
-        content = [(shard.name, shard.digest(self.cache_dir)) for shard in shards]
-        layouts = *Layout.kinds(), *RecordLayout.__subclasses__()
-        code = type(self).__qualname__, own_code([*type(self).__mro__, *type(self.labels).__mro__, *layouts])
-        reading = [code, reader.roles, reader.blank_inputs, self.options, reader.keep, split == "train"]
-        reading += [self._stratifies, self._given_fraction] * holding
-        try:
-            return cached(self.cache_dir, [content, reading, settings, tokenizer_digest(self.tokenizer)], build)
-        except RowError as error:
-            if not self._is_mostly_bad(split, shards):
-                raise
-            raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
-
-    def _keeping_reader(self, split: str) -> Reader:
-        reader = self.reader(split)
-        reader.keep = self.keep_columns if self._is_by_row(split) and split in ("test", "predict") else {}
-        return reader
-
     def read_rows(self, split: str) -> Iterator[Record]:
         """The text of a whole source, from its files."""
         for shards in self.shard_groups(split):
-            yield from self.records(split, shards, self._keeping_reader(split))
-
-    def _is_by_row(self, split: str) -> bool:
-        return split == "predict" or self.labels.by_row
-
-    def _is_mostly_bad(self, split: str, shards: list[Shard]) -> bool:
-        """Skipping is then no way out."""
-        reader, good = self.reader(split), 0
-        reader.options = replace(reader.options, skip_bad_rows=True)
-        with suppress(DataError):
-            good = sum(1 for _ in islice(self.records(split, shards, reader), _PROBED_ROWS))
-        return reader.account.skipped > max(good, 2)
+            yield from self.records(split, shards, keeping_reader(self, split))
 
     def _load_split(self, name: str) -> None:
         accounts = []
@@ -454,7 +413,7 @@ class TextDataModule(LightningDataModule):
             return
         examples = self.examples(name, stored)
         examples = examples if isinstance(examples, Examples) else FixedLengths(examples)
-        if name != "train" and self._is_by_row(name) and [len(examples)] == list(map(len, stored)):
+        if name != "train" and is_by_row(self, name) and [len(examples)] == list(map(len, stored)):
             examples = WithOrigins(examples, stored[0])
         if name == "val" and self.max_val_examples is not None:
             examples = StridedSubset(examples, self.max_val_examples)
@@ -470,16 +429,8 @@ class TextDataModule(LightningDataModule):
     def filled_entries(self, split: str) -> list[Entry]:
         """The entries of `split`, none of which may be empty."""
         for entry in self.entries(split):
-            if len(entry.kept):
-                continue
-            source = self.sources.describe(split)
-            if len(entry.held_out):
-                raise DataError(
-                    f"All rows of {source} were held out for validation. "
-                    "Pass --data.val_fraction 0, or give --data.val."
-                )
-            skipped = f" ({entry.account.skipped:,} bad rows were skipped)" if entry.account.skipped else ""
-            raise DataError(f"{source} is empty: it holds no examples{skipped}. Check --data.{split}.")
+            if not len(entry.kept):
+                raise empty_error(entry, split, self.sources.describe(split))
         return self.entries(split)
 
     def _warn(self, messages: list[str]) -> None:

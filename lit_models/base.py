@@ -1,7 +1,6 @@
 """What the modules of all tasks share: the options, the model, the steps, and a resume that is exact."""
 
 import importlib
-import inspect
 import json
 import logging
 import math
@@ -20,14 +19,15 @@ from torch.optim import Optimizer
 from datamodules.batch import IGNORE, Batch, Example, Needs, send
 from lit_models import inputs
 from lit_models.architectures import Architecture
-from lit_models.errors import DivergedError, ModelError
+from lit_models.checkpointing import Checkpointing
+from lit_models.errors import ModelError
 from lit_models.evaluation import Evaluation
 from lit_models.loading import weights
 from lit_models.loading.backbone import Backbone
-from lit_models.loading.checkpoints import FORMAT, KEY, read_checkpoint, verify_checkpoint
+from lit_models.loading.checkpoints import KEY, read_checkpoint
 from lit_models.loading.engine_files import remove_engine
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
-from lit_models.metrics.scored import Scored, Verdict
+from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
 from lit_models.metrics.scorer import Scorer
 from lit_models.metrics.specialization import SpecializationMeter
 from lit_models.panels import Panel
@@ -179,12 +179,11 @@ class TextModule(LightningModule):
         self.checkpoint_step = 0
         self.evaluation = Evaluation()
         self._steps = Steps()
-        self._options = habits.Options(self.hparams, inspect.signature(TextModule.__init__).parameters)
+        self._options = habits.Options(self.hparams, type(self))
         self._execution = Execution()
         self._architecture: Architecture | None = None
         self._packs = False
-        self._class_name = type(self).__qualname__  # Sharding swaps the class for one of its own.
-        self._lora_base: set[str] = set()
+        self._checkpointing = Checkpointing(type(self).__qualname__)
         self._batch_size: int | None = None
         self._padded_batches = inputs.PaddedBatches()
 
@@ -207,7 +206,7 @@ class TextModule(LightningModule):
         return None
 
     def example_columns(self, batch: Batch, logits: Tensor) -> dict[str, Any]:
-        """For each example: its summed "loss" with its count of "labels", or more of `Scored`."""
+        """From the logits of the stock `assess`, for each example: its "loss" and "labels", or more of `Scored`."""
         return {}
 
     def fit_probabilities(self, scored: Scored) -> None:
@@ -249,7 +248,7 @@ class TextModule(LightningModule):
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
         logits = self(batch).cpu().float()
-        self.evaluation.note(batch, logits)
+        self.evaluation.note(logits, lambda: self.example_columns(batch, logits))
         return self.loss_sum(logits, batch), logits
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
@@ -321,7 +320,7 @@ class TextModule(LightningModule):
                 recompute_activations(model)
             # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
             self._modules["model"] = model.train(self.training)
-            self._lora_base = weights.frozen_names(self) if self.backbone.lora_rank else set()
+            self._checkpointing.lora_base = weights.frozen_names(self) if self.backbone.lora_rank else set()
         return self._modules["model"]
 
     def _seeded_model(self) -> Any:
@@ -466,7 +465,8 @@ class TextModule(LightningModule):
             log.warning(
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
-        self.evaluation.scorekeeper.forget_baselines()
+        self._follow_hparams()
+        self.evaluation.scorekeeper = Scorekeeper()  # The baselines that it keeps may be of other data.
         if stage != "fit":
             return
         if step := self.global_step:
@@ -621,14 +621,13 @@ class TextModule(LightningModule):
 
     # Checkpoints.
 
+    @property
+    def _class_name(self) -> str:
+        return self._checkpointing.class_name
+
     def adopt(self, checkpoint: dict[str, Any]) -> None:
         """Take the architecture, tokenizer and labels of a checkpoint, whose weights are to follow."""
-        saved = checkpoint[KEY]
-        if saved["class"] != self._class_name:
-            raise ModelError(
-                f"The checkpoint is of a {saved['class']}, not a {self._class_name}. "
-                "Use the config of its run, or give its model folder as --model.pretrained."
-            )
+        saved = self._checkpointing.own_part(checkpoint)
         self.backbone = self.backbone.restored(saved["backbone"])
         self._modules.pop("model", None)
         self._architecture = None
@@ -679,49 +678,7 @@ class TextModule(LightningModule):
         (Path(folder) / "lit_text.json").write_text(json.dumps(settings) + "\n")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Add all that builds the module again, without a LoRA run's frozen base. Refuse a run that has diverged."""
-        strategy = self.trainer.strategy
-        self.losses.require_finite(strategy, self.global_step)
-        # A bad gradient spoils the weights one step before it shows in the loss.
-        if not strategy.reduce_boolean_decision(weights.are_finite(self)):
-            raise DivergedError(f"The weights are not finite (NaN or infinite) after step {self.global_step}.")
-        checkpoint[KEY] = {
-            "format": FORMAT,
-            "class": self._class_name,
-            "backbone": self.backbone.snapshot(self.model),
-            "input_format": self.input_format,
-            "task": self.task_state(),
-            "losses": self.losses.state_dict(strategy),
-            **self.evaluation.state_dict(self.global_step),
-        }
-        if self._lora_base:
-            weights.leave_out(checkpoint, self._lora_base & weights.frozen_names(self))
-        if self.trainer.is_global_zero:
-            weights.bring_to_host(checkpoint, self)
+        self._checkpointing.save(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Put a LoRA run's frozen base back beside what was trained, and in `fit` take up the checkpoint's step."""
-        if self._trainer is not None and os.path.isfile(path := self.trainer.ckpt_path or ""):
-            verify_checkpoint(path)  # Lightning has read it, without its checksums.
-        self.checkpoint_step, saved = checkpoint["global_step"], checkpoint[KEY]["backbone"]
-        if saved["lora_rank"] and "state_dict" in checkpoint:
-            self.backbone.require_base(saved)
-            weights.put_back(checkpoint, self, self._lora_base)
-        if self._trainer is not None and self.trainer.state.fn == "fit":
-            self._continue_from(checkpoint)
-        elif "current_model_state" in checkpoint:  # WeightAveraging would put these in place of the validated average.
-            checkpoint["current_model_state"] = checkpoint["state_dict"]
-
-    def _continue_from(self, checkpoint: dict[str, Any]) -> None:
-        trainer, step = self.trainer, checkpoint["global_step"]
-        if self.validates_first and step:
-            lightning_internals.validate_before_training(trainer, False)
-        self.evaluation.load_state_dict(checkpoint[KEY], step)
-        self.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
-        if checkpoint["hyper_parameters"]["optimizer"] != self.optimization.optimizer:
-            raise ModelError(
-                "The checkpoint holds the state of --model.optimizer "
-                f"{checkpoint['hyper_parameters']['optimizer']}, so it cannot continue with another."
-            )
-        if position.seek(trainer, step):
-            del checkpoint["loops"]
+        self._checkpointing.load(self, self._trainer, checkpoint)

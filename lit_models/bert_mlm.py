@@ -12,7 +12,7 @@ from transformers import AutoModelForMaskedLM
 
 from datamodules.batch import IGNORE, Batch, Example
 from lit_models.architectures import Encoder
-from lit_models.architectures.encoder import at_slots
+from lit_models.architectures.encoder import at_labelled
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.masks import MaskHandler
@@ -23,11 +23,6 @@ from lit_models.speed.output_head import losses_and_predictions, summed_cross_en
 from lit_models.task import Prediction, Task
 
 log = logging.getLogger(__name__)
-
-
-def _at_labelled(values: Tensor | None, batch: Batch) -> Tensor:
-    assert values is not None and batch.labelled is not None
-    return at_slots(values, batch.labelled)[:, 0]
 
 
 class BertMLM(TextModule):
@@ -102,21 +97,21 @@ class BertMLM(TextModule):
             return self.padded_forward(*[batch] * (batch is not None), *args, **kwargs)
         if self.takes_segments(batch):
             return nn.functional.linear(*self._head_arguments(batch))
-        return _at_labelled(self.architecture.padded_logits(self.model, batch), batch)
+        return at_labelled(self.architecture.padded_logits(self.model, batch), batch)
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
-        return super().loss_sum(logits, replace(batch, labels=_at_labelled(batch.labels, batch)), label_smoothing)
+        return super().loss_sum(logits, replace(batch, labels=at_labelled(batch.labels, batch)), label_smoothing)
 
     def training_loss(self, batch: Batch) -> Tensor:
         """Without all the logits at once, unless a subclass has a `loss_sum` that needs them."""
         if not self.takes_segments(batch) or type(self).loss_sum is not BertMLM.loss_sum:
             return super().training_loss(batch)
-        labels = _at_labelled(batch.labels, batch)
+        labels = at_labelled(batch.labels, batch)
         return summed_cross_entropy(*self._head_arguments(batch), labels, self.label_smoothing)
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss, and the likeliest token for each label, example by example."""
-        labels = _at_labelled(batch.labels, batch)
+        labels = at_labelled(batch.labels, batch)
         if self.takes_segments(batch):
             losses, best = losses_and_predictions(*self._head_arguments(batch), labels).cpu()
         else:
@@ -124,8 +119,9 @@ class BertMLM(TextModule):
             losses, best = nn.functional.cross_entropy(logits, labels.cpu(), reduction="none"), logits.argmax(dim=-1)
         counted = labels.cpu() != IGNORE
         counts = [int(np.sum(each.token_labels != IGNORE)) for each in batch.examples]
-        self.evaluation.note(batch, loss_columns(losses[counted].detach().split(counts)))
-        return losses[counted].sum(), best[counted].long()
+        losses, best = losses[counted], best[counted].long()
+        self.evaluation.note(best, lambda: loss_columns(losses.detach().split(counts)))
+        return losses.sum(), best
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])

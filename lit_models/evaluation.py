@@ -1,6 +1,6 @@
 """One module's validations and tests: from batches to scores, and how far to believe them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,6 +10,8 @@ from datamodules.batch import Batch
 from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
 from lit_models.metrics.scorer import Scorer
 from lit_models.task import Prediction, records
+
+Columns = Callable[[], Mapping[str, Any]]
 
 
 class Evaluation:
@@ -25,7 +27,7 @@ class Evaluation:
         self.scored: Scored | None = None
         self.verdict: Verdict | None = None
         self._scorer: Scorer | None = None
-        self._noted: tuple[Batch | None, Mapping[str, Any] | Tensor] = None, {}
+        self._noted: tuple[Tensor | None, Columns] = None, dict
         self._step, self._of_step = -1, dict[str, Any]()
 
     def begin(self, module: Any) -> None:
@@ -35,21 +37,15 @@ class Evaluation:
         for metric in module.eval_metrics.values():
             metric.reset()
 
-    def note(self, batch: Batch, found: Mapping[str, Any] | Tensor) -> None:
-        """For `assess`: columns of `Scored`, or the logits that `example_columns` makes them of."""
-        self._noted = batch, found
-
-    def _take_columns(self, module: Any, batch: Batch, outputs: Any) -> Mapping[str, Any]:
-        """There are none where a subclass's own `assess` has noted nothing, or has changed the logits."""
-        (noted, found), self._noted = self._noted, (None, {})
-        if isinstance(found, Tensor):
-            return module.example_columns(batch, outputs) if found is outputs else {}
-        return found if noted is batch else {}
+    def note(self, outputs: Tensor, columns: Columns) -> None:
+        """For `assess`: what gives columns of `Scored`. It is called unless a subclass changes those `outputs`."""
+        self._noted = outputs, columns
 
     def add(self, module: Any, batch: Batch, stage: str, wants_predictions: bool) -> list[Prediction] | None:
         """Score a batch. Returns its records, if they are wanted or were made on the way."""
         loss_sum, outputs = module.assess(batch)
-        columns = self._take_columns(module, batch, outputs)
+        (noted, make_columns), self._noted = self._noted, (None, dict)
+        columns = make_columns() if noted is outputs else {}
         parts = (each.labels.cpu() for each in (batch, *batch.overflow) if each.labels is not None)
         module.eval_metrics["loss"].update(loss_sum, sum(map(module.label_count, parts)))
         predictions = module.score(batch, outputs)

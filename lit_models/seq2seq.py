@@ -35,6 +35,13 @@ from lit_models.training.sharding import is_sharded
 _DEFAULT_NEW_TOKENS = 128
 
 
+def _by_example(by_slot: Tensor, batch: Batch) -> list[Tensor]:
+    """The part of a value for each slot of the targets that each example has."""
+    assert batch.targets is not None
+    counts = [len(each.target_ids) for each in batch.examples]  # type: ignore[arg-type]
+    return [by_slot[start : start + count] for start, count in zip(batch.targets.starts.tolist(), counts, strict=False)]
+
+
 class Seq2SeqModule(TextModule):
     """Text in, text out.
 
@@ -189,23 +196,17 @@ class Seq2SeqModule(TextModule):
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss, and the likeliest token for each slot of the targets."""
         assert batch.labels is not None
-        if not self.architecture.plain_head:
-            logits = self.architecture.logits(*self._decoder_arguments(batch))
-            by_slot = torch.nn.functional.cross_entropy(
-                logits.flatten(0, 1).float(), batch.labels.flatten(), reduction="none"
-            )
-            self._note_losses(batch, by_slot.detach().cpu())
-            return self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
         labels = batch.labels.cpu()
-        losses, predictions = losses_and_predictions(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
-        self._note_losses(batch, losses.flatten())
-        return losses[labels != IGNORE].sum(), predictions.long()
-
-    def _note_losses(self, batch: Batch, by_slot: Tensor) -> None:
-        if batch.targets is not None and batch.examples:
-            counts = [len(each.target_ids) for each in batch.examples]  # type: ignore[arg-type]
-            spans = zip(batch.targets.starts.tolist(), counts, strict=False)
-            self.evaluation.note(batch, loss_columns([by_slot[start : start + count] for start, count in spans]))
+        if self.architecture.plain_head:
+            losses, best = losses_and_predictions(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
+            loss, best = losses[labels != IGNORE].sum(), best.long()
+        else:
+            logits = self.architecture.logits(*self._decoder_arguments(batch))
+            by_slot = logits.detach().flatten(0, 1).float()
+            losses = torch.nn.functional.cross_entropy(by_slot, batch.labels.flatten(), reduction="none").cpu()
+            loss, best = self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
+        self.evaluation.note(best, lambda: loss_columns(_by_example(losses.flatten(), batch)))
+        return loss, best
 
     def generate(self, batch: Batch) -> Tensor:
         """Token ids for each example. The encoder still runs packed."""

@@ -42,7 +42,6 @@ class T5MLM(Seq2SeqModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self._follow_hparams()
         if self.specialization_examples and self.head_meter is None:
             try:
                 require_measurable(self.config)

@@ -12,7 +12,7 @@ from transformers import AutoModelForTokenClassification
 
 from datamodules.batch import IGNORE, Batch, Example
 from datamodules.tokens.words import WordEncoder, split_words
-from lit_models.architectures.encoder import at_slots
+from lit_models.architectures.encoder import at_labelled
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.tags import TagHandler, TagScheme
@@ -76,13 +76,10 @@ class Tagger(EncoderModule):
         is_stock = all(getattr(type(self), name) is getattr(Tagger, name) for name in ("forward", "logits", "loss_sum"))
         if batch.static or not (is_stock and self.takes_segments(batch)):
             return super().training_loss(batch)
-        assert batch.labels is not None and batch.labelled is not None
         logits = self.architecture.token_head(
             self.model, self.architecture.states_at(self.model, batch, batch.labelled)
         )
-        return self.loss_sum(
-            logits, replace(batch, labels=at_slots(batch.labels, batch.labelled)), self.label_smoothing
-        )
+        return self.loss_sum(logits, replace(batch, labels=at_labelled(batch.labels, batch)), self.label_smoothing)
 
     def _all_logits(self, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         """Those of the batch and of its overflow, on the host."""
@@ -104,11 +101,11 @@ class Tagger(EncoderModule):
                 if window.token_labels is not None:
                     label_losses[id(window)] = -words[np.arange(len(words)), window.token_labels[window.first_tokens]]
         texts = [[id(window) for window in (example, *example.overflow)] for example in batch.examples]
+        tags = torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *(best[at] for text in texts for at in text)]))
         if label_losses:
             by_text = [np.concatenate([label_losses[window] for window in text]) for text in texts]
-            self.evaluation.note(batch, loss_columns(by_text))
-        tags = [best[window] for text in texts for window in text]
-        return loss, torch.from_numpy(np.concatenate([np.zeros(0, dtype=np.int64), *tags]))
+            self.evaluation.note(tags, lambda: loss_columns(by_text))
+        return loss, tags
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
         """A tag for each of the "words", and the "entities" with their offsets in the input."""

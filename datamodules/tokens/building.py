@@ -36,10 +36,14 @@ def encoded_runs(
 ) -> Iterator[tuple[Encoded | None, ...]]:
     """Runs of records, tokenised: those that are kept, and those that are held out. Training needs no `origins`."""
 
-    def encode_both(run: list[Record]) -> tuple[Encoded | None, ...]:
+    def sort_out(run: list[Record]) -> tuple[list[Record], ...]:
+        """Not for a worker: the first call of `is_held_out` may read the whole source."""
         sides: tuple[list[Record], ...] = ([], [])
         for record in run:
             sides[is_held_out(record)].append(record)
+        return sides
+
+    def encode_both(sides: tuple[list[Record], ...]) -> tuple[Encoded | None, ...]:
         return tuple(encode_side(side, origins and (side is sides[1] or split != "train")) for side in sides)
 
     def encode_side(side: list[Record], traced: bool) -> Encoded | None:
@@ -47,4 +51,4 @@ def encoded_runs(
 
     pause = 0.1 if sys.stderr.isatty() else 30  # A log file gets every redrawing.
     shown = tqdm(records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False, mininterval=pause)
-    return ordered_map(encode_both, in_runs(shown), workers)
+    return ordered_map(encode_both, map(sort_out, in_runs(shown)), workers)

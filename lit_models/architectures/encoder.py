@@ -17,6 +17,12 @@ def at_slots(values: Tensor, slots: Tensor) -> Tensor:
     return values.flatten(0, 1).index_select(0, slots.to(values.device))[:, None]
 
 
+def at_labelled(values: Tensor | None, batch: Batch) -> Tensor:
+    """`[slots, ...]`, for those of the batch that have a label."""
+    assert values is not None and batch.labelled is not None
+    return at_slots(values, batch.labelled)[:, 0]
+
+
 def _narrow(part: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
     return part.register_forward_pre_hook(lambda _, args: tuple(at_slots(each, slots) for each in args))
 

@@ -133,10 +133,6 @@ class Scorekeeper:
     def reset(self) -> None:
         self._parts, self.latest = [], {}
 
-    def forget_baselines(self) -> None:
-        """For other data. Until then, that of copying the input is worked out once."""
-        self._copying, self._misfit = {}, False
-
     def add(
         self, stage: str, scorer: Scorer | None, batch: Batch, records: Sequence[Any], known: Mapping[str, Any]
     ) -> None:

@@ -4,7 +4,7 @@ import inspect
 import logging
 import sys
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from importlib.util import find_spec
 from typing import Any
@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 ATTRIBUTES = {"label_smoothing", "num_beams", "max_new_tokens", "generation", "specialization_examples"}
 """The options that a module reads from the attributes of their names."""
-_OF_HEADS = ("label_names", "class_weights", "threshold", "top_k")
 _STEP_HOOKS = (
     "setup", "configure_model", "on_train_start", "on_train_batch_start", "on_train_batch_end",
     "on_validation_epoch_end", "on_test_epoch_end", "on_save_checkpoint", "on_load_checkpoint",
@@ -48,11 +47,13 @@ def warn_of_hooks_without_super(cls: type) -> None:
 
 
 class Options:
-    """A module's hparams as it last saw them. Of those that are `ours`, most have gone into its model."""
+    """A module's hparams as it last saw them. Of those that our classes take, most have gone into its model."""
 
-    def __init__(self, hparams: Mapping[str, Any], ours: Collection[str]) -> None:
+    def __init__(self, hparams: Mapping[str, Any], cls: type[Any]) -> None:
+        classes: list[type[Any]] = [each for each in cls.__mro__ if each.__module__.startswith("lit_models.")]
+        ours = {name for each in classes for name in inspect.signature(each.__init__).parameters}
         self._seen = dict(hparams)
-        self._fixed = {*ours, *_OF_HEADS} - {*ATTRIBUTES, *(each.name for each in fields(Optimization))}
+        self._fixed = ours - {*ATTRIBUTES, *(each.name for each in fields(Optimization))}
 
     def take_changes(self, hparams: Mapping[str, Any]) -> dict[str, Any]:
         """Those that have been set since."""

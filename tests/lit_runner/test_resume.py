@@ -13,7 +13,6 @@ from datamodules.batching.loader import StepLoader
 from lit_runner.loggers import jsonl
 from lit_runner.runs.folder import RunFolder
 from tests.support import (
-    TASKS,
     Crash,
     Interrupt,
     assert_same_run,
@@ -26,6 +25,7 @@ from tests.support import (
     run,
     sample_part,
     slow,
+    slow_but,
     task,
     with_callback,
 )  # fmt: skip
@@ -36,13 +36,10 @@ def stop(args, step, **how):
     assert exit_status("fit", *args, with_callback(Interrupt, step=step, **how)) == expected
 
 
-_OTHER_TASKS = [slow(name, False) for name in TASKS if name not in ("qna", "tagging")]
-
-
-@pytest.mark.parametrize(("name", "plain"), [("qna", False), ("tagging", False), slow("qna", True), *_OTHER_TASKS])
-def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, plain):
+@pytest.mark.parametrize("name", [*slow_but("qna", "tagging"), slow("plain qna")])
+def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name):
     options = {"trainer__accumulate_grad_batches": 3, "data__num_workers": 2, "trainer__log_every_n_steps": 4}
-    options = {} if plain else options
+    name, options = ("qna", {}) if name == "plain qna" else (name, options)
     args = task(name, models, val_every_n_steps=6, model__dropout=0.2, **options)
     run("fit", *args, "--run_dir=unbroken")
     epoch = checkpoint("unbroken")["global_step"] // 2

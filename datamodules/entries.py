@@ -1,0 +1,71 @@
+"""A data module's sources as entries of the token cache: what their key holds, and why one may fail."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from datamodules.errors import DataError, RowError
+from datamodules.sources.layouts import Layout, RecordLayout
+from datamodules.sources.reader import Reader
+from datamodules.sources.table import Shard
+from datamodules.tokens.building import encoded_runs, own_code
+from datamodules.tokens.cache import Entry, cached
+from datamodules.tokens.tokenizing import tokenizer_digest
+
+_PROBED_ROWS = 200
+
+
+def is_by_row(data: Any, split: str) -> bool:
+    """Whether each example is one row, which a prediction can be traced to. `data` is a `TextDataModule`."""
+    return split == "predict" or data.labels.by_row
+
+
+def keeping_reader(data: Any, split: str) -> Reader:
+    """The reader of `split`, with the columns that go into its predictions."""
+    reader = data.reader(split)
+    reader.keep = data.keep_columns if is_by_row(data, split) and split in ("test", "predict") else {}
+    return reader
+
+
+def cached_entry(data: Any, split: str, shards: list[Shard], hold_out: Sequence[object]) -> Entry:
+    """The entry of one group of shards. `hold_out` has the settings that choose rows to validate, if any do."""
+    reader = keeping_reader(data, split)
+    encode, settings = data.encoder(split)
+
+    def build() -> Any:
+        records = map(reader.require_kept, data.records(split, shards, reader))
+        is_held_out = data.is_held_out if hold_out else lambda _: False
+        runs = encoded_runs(split, records, encode, is_held_out, data.num_workers or 0, is_by_row(data, split))
+        return runs, reader.account
+
+    content = [(shard.name, shard.digest(data.cache_dir)) for shard in shards]
+    layouts = *Layout.kinds(), *RecordLayout.__subclasses__()
+    code = type(data).__qualname__, own_code([*type(data).__mro__, *type(data.labels).__mro__, *layouts])
+    reading = [code, reader.roles, reader.blank_inputs, data.options, reader.keep, split == "train", *hold_out]
+    try:
+        return cached(data.cache_dir, [content, reading, settings, tokenizer_digest(data.tokenizer)], build)
+    except RowError as error:
+        if not _is_mostly_bad(data, split, shards):
+            raise
+        raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
+
+
+def _is_mostly_bad(data: Any, split: str, shards: list[Shard]) -> bool:
+    """Skipping is then no way out."""
+    reader, good = data.reader(split), 0
+    reader.options = replace(reader.options, skip_bad_rows=True)
+    with suppress(DataError):
+        good = sum(1 for _ in islice(data.records(split, shards, reader), _PROBED_ROWS))
+    return reader.account.skipped > max(good, 2)
+
+
+def empty_error(entry: Entry, split: str, source: str) -> DataError:
+    """For an entry that has kept no row."""
+    if len(entry.held_out):
+        return DataError(
+            f"All rows of {source} were held out for validation. Pass --data.val_fraction 0, or give --data.val."
+        )
+    skipped = f" ({entry.account.skipped:,} bad rows were skipped)" if entry.account.skipped else ""
+    return DataError(f"{source} is empty: it holds no examples{skipped}. Check --data.{split}.")
