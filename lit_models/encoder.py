@@ -34,6 +34,7 @@ class EncoderModule(TextModule):
     label_weights: Tensor | None = None
     labels_were_given = False
     _class_weights: weighting.ClassWeights = None
+    _starting_bias: Tensor | None = None
     _head_is_random = _head_is_provisional = False
 
     def take_options(self, label_names: Sequence[str | int] | None, class_weights: weighting.ClassWeights) -> None:
@@ -125,7 +126,12 @@ class EncoderModule(TextModule):
             self._set_weights(weighting.balanced_positives(counts, rows))
         elif self._class_weights:
             self._set_weights(weighting.by_name(self._class_weights, self.label_names or []))
+        self._starting_bias = self.starting_bias(torch.tensor(counts) + 0.5, rows)
         return self.loss_weights
+
+    def starting_bias(self, counts: Tensor, rows: int) -> Tensor | None:
+        """A new head's, if not 0. It spares the encoder from learning an answer that is nearly always right."""
+        return None
 
     @property
     def _labels_compete(self) -> bool:
@@ -155,7 +161,9 @@ class EncoderModule(TextModule):
 
     @staticmethod
     def output_layer(model: Any) -> nn.Linear:
-        return [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
+        """The head's last layer. It need not be the model's: XLM-RoBERTa and CamemBERT list the head first."""
+        body = set(model.base_model.modules()) if model.base_model is not model else set()
+        return [layer for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in body][-1]
 
     def _replace_head(self) -> None:
         """The model was asked for before the labels were known. What the user has done to it since stays."""
@@ -177,6 +185,9 @@ class EncoderModule(TextModule):
         if isinstance(self._class_weights, dict):
             self._set_weights(weighting.by_name(self._class_weights, self.names))
         _ = self.names
+        start, self._starting_bias = self._starting_bias, None
+        if start is not None and (bias := self.output_layer(self.model).bias) is not None and self._head_is_random:
+            bias.data.copy_(start)
         super().configure_model()
         self._head_is_provisional = False
 

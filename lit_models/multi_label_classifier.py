@@ -1,10 +1,9 @@
 """Multi-label classification."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Batch, Example
@@ -63,7 +62,6 @@ class MultiLabelClassifier(EncoderModule):
         self.take_options(label_names, class_weights)
         self.eval_metrics["f1"] = LabelSetScores()
         self._given_threshold = threshold
-        self._odds: Tensor | None = None
         self._chosen_threshold: float | None = None
 
     @property
@@ -74,19 +72,9 @@ class MultiLabelClassifier(EncoderModule):
     def fits_head(self, config: Any) -> bool:
         return config.problem_type == self.problem_type
 
-    def weigh_labels(self, counts: Sequence[int], rows: int) -> list[float] | None:
-        """Also note each label's odds, as the loss weighs them."""
-        weights = super().weigh_labels(counts, rows)
-        present = torch.tensor(counts) + 0.5
-        self._odds = present / (rows + 1 - present) * (1 if self.label_weights is None else self.label_weights)
-        return weights
-
-    def configure_model(self) -> None:
-        """A new head starts at those odds. From even ones, the encoder would spend itself on learning to say no."""
-        if self._odds is not None and (bias := self.output_layer(self.model).bias) is not None and self._head_is_random:
-            bias.data.copy_(self._odds.log())
-        self._odds = None
-        super().configure_model()
+    def starting_bias(self, counts: Tensor, rows: int) -> Tensor:
+        """Each label's odds, as the loss weighs them."""
+        return (counts / (rows + 1 - counts) * (1 if self.label_weights is None else self.label_weights)).log()
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
         """The binary cross-entropy: the mean over the labels, as in transformers, summed over the examples."""

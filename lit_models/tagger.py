@@ -65,6 +65,10 @@ class Tagger(EncoderModule):
     def fits_head(self, config: Any) -> bool:
         return True
 
+    def starting_bias(self, counts: Tensor, rows: int) -> Tensor:
+        """Each tag's share of the words, as the loss weighs them."""
+        return (counts * (1 if self.label_weights is None else self.label_weights)).log().log_softmax(dim=0)
+
     def logits(self, batch: Batch) -> Tensor:
         """Laid out like the inputs."""
         if not self.takes_segments(batch):

@@ -138,6 +138,14 @@ def test_taggers_equal_plain_transformers(models, name, switches, weights=None):
     assert_equals_plain(plain, {**inputs, "labels": labels}, loss, gradient, weights and (lambda x, y: own(x.mT, y)))
 
 
+@pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS[:1])
+def test_a_head_for_other_labels_is_replaced_and_the_body_is_kept(models, name):
+    (trained := BertClassifier(models[name], label_names=["a", "b"])).save_pretrained("saved")
+    before, model = trained.model.state_dict(), BertClassifier("saved", label_names=["c", "d"]).model
+    changed = [key for key, value in model.state_dict().items() if not torch.equal(value, before[key])]
+    assert changed and all(key.startswith("classifier.") and len(before[key]) == 2 for key in changed)
+
+
 @pytest.mark.parametrize("name", ["bert", "distilbert"])
 def test_a_narrowed_last_layer_goes_with_recomputation_and_class_weights(models, name):
     test_taggers_equal_plain_transformers(models, name, SWITCHES[5] | {"accumulation": 2}, {"O": 0.2})

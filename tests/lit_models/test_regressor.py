@@ -129,6 +129,17 @@ def test_the_loss_is_that_of_plain_transformers(models):
     torch.testing.assert_close(module.training_loss(batch) / batch.step_targets, theirs)
 
 
+def test_the_scale_goes_into_the_head_of_a_model_that_lists_its_body_last(models):
+    data = RegressionDataModule(train=table("train.csv", [100, 200, 300, 900]), val_fraction=0)
+    trainer(max_steps=1).fit(module := Regressor(models["xlm-roberta"]), data)
+    module.save_pretrained("saved")
+    plain = hf.AutoModelForSequenceClassification.from_pretrained("saved")
+    (record,) = module.predict_texts(["the cat"])
+    assert plain(**module.tokenizer("the cat", return_tensors="pt")).logits.item() == pytest.approx(
+        record["prediction"], rel=1e-4
+    )
+
+
 def test_half_precision_keeps_the_targets(models):
     rows = fit(models, [2000 + at % 7 for at in range(12)], trainer__precision="bf16-true")
     assert [row["target"] for row in rows] == [2000 + at % 7 for at in range(12)]

@@ -1,5 +1,6 @@
 """Entities, windows, and offsets into raw text."""
 
+import copy
 import json
 import random
 from pathlib import Path
@@ -128,3 +129,29 @@ def test_it_takes_a_transformers_collators_batches(models):
     output = module.model.eval()(**batch)
     assert scores["eval_loss"] == pytest.approx(output.loss.item(), abs=1e-5)
     assert scores["eval_acc"] == pytest.approx((output.logits.argmax(-1) == batch["labels"]).sum() / 15)
+
+
+@pytest.mark.parametrize(("weights", "shares"), [(None, [0.7, 0.3]), ({"B-X": 7}, [0.25, 0.75])])
+def test_a_new_head_starts_at_the_shares_of_the_tags_and_a_trained_one_as_it_is(models, weights, shares):
+    Path("a.conll").write_text("river O\nriver O\nOslo B-X\n\n" * 4 + "river O\nriver O\n")  # 10.5 and 4.5, smoothed
+    Path("b.conll").write_text("river O\nOslo B-X\n")
+    options = {"data__val_fraction": 0, "trainer__max_steps": 1, "model__lr": 1e-9, "model__class_weights": weights}
+    run("fit", *task("tagging", models, data__train="a.conll", **options))
+    run(
+        "fit", *task("tagging", models, data__train="b.conll", model__pretrained="run/model", run_dir="next", **options)
+    )
+    for folder in ("run/model", "next/model"):
+        bias = hf.AutoModelForTokenClassification.from_pretrained(folder).classifier.bias
+        assert bias.softmax(dim=0).tolist() == pytest.approx(shares, abs=1e-5)
+
+
+def test_on_the_same_batches_it_learns_what_hugging_faces_trainer_does(models):
+    rates, names = {"weight_decay": 0.1}, ["O", "B-X", "I-X"]
+    module = Tagger(models["bert"], label_names=names, lr=0.01, eps=1e-4, dropout=0.0, **rates)
+    rows = [{**module.tokenizer("river " * n), "labels": [-100, *[n % 3] * n, -100]} for n in range(1, 12)]
+    collate, theirs = hf.DataCollatorForTokenClassification(module.tokenizer), copy.deepcopy(module.model)
+    trainer(max_epochs=2, gradient_clip_val=1.0).fit(module, torch.utils.data.DataLoader(rows, 4, collate_fn=collate))
+    rates |= {"learning_rate": 0.01, "adam_epsilon": 1e-4, "num_train_epochs": 2, "per_device_train_batch_size": 4}
+    settings = hf.TrainingArguments("theirs", train_sampling_strategy="sequential", use_cpu=True, report_to=[], **rates)
+    hf.Trainer(theirs, settings, collate, rows).train()
+    torch.testing.assert_close(module.model.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
