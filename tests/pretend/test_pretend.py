@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from pathlib import Path
 from typing import ClassVar
 
 import lightning
@@ -103,8 +104,8 @@ def test_ranks_do_not_vote_through_the_device(models):
     options |= {"trainer__accelerator": {"class_path": "tests.pretend.two_ranks.TwoDevices"}, "trainer__devices": 2}
     args = [*task("classification", models, trainer__strategy=strategy, **options), with_callback(Waits)]
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "-m"]
-    output = finish(spawn("tests.pretend.two_ranks", "fit", *args, launcher=launcher))
-    ranks = [json.loads(each) for each in re.findall(r"WAITS (\{.*?\})", output)]
+    finish(spawn("tests.pretend.two_ranks", "fit", *args, launcher=launcher))
+    ranks = [json.loads(Path(f"waits-{rank}.json").read_text()) for rank in range(2)]
     assert [[waits[step] for step in "234"] for waits in ranks] == [[[], [], []]] * 2
 
 

@@ -1,8 +1,9 @@
-"""One of two ranks on pretend devices. It prints what each step waited for."""
+"""One of two ranks on pretend devices. It writes what each step waited for: two ranks' prints would interleave."""
 
 import json
 import os
 import sys
+from pathlib import Path
 
 import torch.distributed
 from lightning.pytorch.strategies import DDPStrategy
@@ -57,5 +58,5 @@ if __name__ == "__main__":
     batch._PINNING_DEVICES = (device.NAME,)
     with device.running():
         main(sys.argv[1:])
-    print("WAITS", json.dumps(Waits.of_step), flush=True)
+    Path(f"waits-{os.environ['RANK']}.json").write_text(json.dumps(Waits.of_step))
     os._exit(0)  # A gloo thread that frees a pretend tensor while Python shuts down aborts the process.
