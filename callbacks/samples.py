@@ -57,7 +57,8 @@ def _worst(records: list[Prediction], count: int) -> list[Prediction]:
 
 def _brief(record: Prediction) -> Prediction:
     """What it takes to settle and list a record."""
-    names = "index", "score", "place", "label_probability", "input", "pair", "target", "prediction", "probabilities"
+    answers = "target", "prediction", "probabilities", "entities", "target_entities"
+    names = "index", "score", "place", "label_probability", "input", "pair", *answers
     brief = {name: record[name] for name in names if name in record}
     return brief | {name: record[name][: _SHORT_TEXT + 1] for name in ("input", "pair") if name in record}
 

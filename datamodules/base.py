@@ -11,7 +11,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from lightning import LightningDataModule
 
-from datamodules import hold_out
+from datamodules import hold_out, input_format
 from datamodules.batch import Example, Needs
 from datamodules.batching.examples import Examples, FixedLengths
 from datamodules.batching.loader import StepLoader
@@ -30,7 +30,6 @@ from datamodules.sources.table import ReadOptions, Shard
 from datamodules.template import Template
 from datamodules.tokens.building import EncodeRecords
 from datamodules.tokens.cache import Encoded, Entry, Stored, default_cache_dir
-from datamodules.tokens.encoding import markup_ids
 from datamodules.tokens.origins import WithOrigins
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split, shared_rows, split_warnings
@@ -254,9 +253,7 @@ class TextDataModule(LightningDataModule):
         return {self.tokenizer.unk_token_id, *in_prefix, *self._needs.extra_token_ids}
 
     def _special_as_text(self) -> list[int]:
-        if trained := self._needs.input_format:  # A model from before this field took all such text for tokens.
-            return trained.get("special_as_text", [])
-        return sorted(markup_ids(self.tokenizer) - self.marks())
+        return input_format.special_as_text(self._needs, self.tokenizer, self.marks())
 
     def input_format(self) -> dict[str, Any]:
         """How texts become inputs, as plain values. The model keeps it, and its folder is served by it."""
@@ -264,17 +261,13 @@ class TextDataModule(LightningDataModule):
         return {"prefix": self.prefix, **limits, **self._reading()} | ({"seed": self.seed} if self.generates else {})
 
     def _reading(self) -> dict[str, Any]:
-        """A model from before templates or stratified hold-outs never gets their field, by which it is known."""
-        template = {"input_template": self.options.template} if self.options.record_layouts else {}
-        return (
-            {"special_as_text": self._special_as_text()} | template | ({"stratified": True} if self._stratifies else {})
-        )
+        return input_format.reading(self._special_as_text(), self.options, self._hold_out.stratifies)
 
     @property
-    def _stratifies(self) -> bool:
-        trained = self._needs.input_format
-        is_older = trained and "stratified" not in trained and trained.get("task") in (None, self._needs.task)
-        return self.labels.by_row and not is_older
+    def _hold_out(self) -> hold_out.HoldOut:
+        is_given = self._fraction_was_given or self.val_fraction != hold_out.DEFAULT_FRACTION
+        stratifies = self.labels.by_row and input_format.may_stratify(self._needs)
+        return hold_out.HoldOut(self.val_fraction if is_given else None, stratifies)
 
     # From sources to splits.
 
@@ -283,9 +276,7 @@ class TextDataModule(LightningDataModule):
         if self.labels.kind not in (None, *model.label_kinds):
             names = f"--model {type(model).__name__} does not go with --data {type(self).__name__}"
             raise DataError(f"{names}. Start from the task's own config.")
-        needs = self._needs = model.needs()
-        if stage != "fit" and not needs.input_format:
-            self._needs = replace(needs, input_format=needs.base_format)
+        needs = self._needs = input_format.for_stage(own := model.needs(), stage)
         if self.tokenizer is None:
             self.tokenizer = model.tokenizer
         if self.packing and needs.unpacked_type:
@@ -294,23 +285,12 @@ class TextDataModule(LightningDataModule):
         self.max_input_length = min(self.max_input_length, needs.max_positions)
         if self.max_target_length is not None:
             self.max_target_length = min(self.max_target_length, needs.max_positions)
-        if (before := needs.input_format.get("prefix", needs.base_format.get("prefix") or self.prefix)) != self.prefix:
-            self._warn([f"The model was trained with the prefix {before!r}, and --data.prefix is now {self.prefix!r}."])
-        self._settle_template(self._needs.input_format, stage)
-        model.take_input_format(self.input_format())
-        self.labels.connect(model, stage)
-
-    def _settle_template(self, trained: dict[str, Any], stage: str) -> None:
-        """Read as the model's training did. In a `fit`, the training data's layout brings its template again."""
-        template, theirs = self.options.template, trained.get("input_template")
-        if theirs and stage != "fit" and self.input_column is None:
-            template = template or theirs
-        if theirs and stage != "fit" and template != theirs:
-            self._warn([f"The model was trained on inputs of the template {theirs!r}, and these are made otherwise."])
-        is_older = bool(trained) and "input_template" not in trained and not template
-        self.options = replace(self.options, template=template, record_layouts=not is_older)
+        self.options = input_format.with_template(self.options, needs, stage != "fit" and self.input_column is None)
+        self._warn(input_format.changes(own, self.prefix, template := self.options.template, stage))
         if template and (size := len(self.tokenizer(self._own_words)["input_ids"])) >= self.max_input_length:
             raise DataError(f"The words of --data.input_template take {size} tokens. Raise --data.max_input_length.")
+        model.take_input_format(self.input_format())
+        self.labels.connect(model, stage)
 
     def prepare(self, model: Model, stage: str) -> None:
         """Connect and load, and have the model check what it has brought against the training examples."""
@@ -362,24 +342,14 @@ class TextDataModule(LightningDataModule):
     def is_held_out(self, record: Record) -> bool:
         """Whether a training row validates instead. Repeats of an input all fall on one side."""
         if self._held_out is None:
-            self._held_out = self._choose_hold_out()
+            rows = ((input_hash(each.input), self.labels.classes(each)) for each in self.read_rows("train"))
+            self._held_out = self._hold_out.choose(rows)
         return self._held_out(input_hash(record.input))
-
-    @property
-    def _given_fraction(self) -> float | None:
-        is_given = self._fraction_was_given or self.val_fraction != hold_out.DEFAULT_FRACTION
-        return self.val_fraction if is_given else None
-
-    def _choose_hold_out(self) -> Callable[[int], bool]:
-        if not self._stratifies:
-            return hold_out.by_hash(self.val_fraction)
-        rows = ((input_hash(record.input), self.labels.classes(record)) for record in self.read_rows("train"))
-        return hold_out.stratified(rows, self._given_fraction)
 
     def entries(self, split: str) -> list[Entry]:
         """The cache entries of the sources of `split`."""
         if split not in self._entries:
-            holding = [self._stratifies, self._given_fraction] if split == "train" and self.holds_out else []
+            holding = self._hold_out if split == "train" and self.holds_out else None
             self._entries[split] = [cached_entry(self, split, shards, holding) for shards in self.shard_groups(split)]
             if split == "train" and self._entries[split]:
                 account = self._entries[split][0].account
@@ -499,10 +469,7 @@ class TextDataModule(LightningDataModule):
         if self.trainer is None or not (stage := self.trainer.state.fn):
             return
         # Lightning reads a checkpoint after `setup`, and its model may have had other tokens.
-        theirs: dict[str, Any] = {"special_as_text": []} | {
-            k: v for k, v in state_dict.items() if k in ("special_as_text", "input_template", "stratified")
-        }
-        if theirs != self._reading():
+        if (theirs := input_format.stored_reading(state_dict)) != self._reading():
             cast(Model, self.trainer.lightning_module).take_input_format(theirs)
             self.unload()
             self.setup(stage)

@@ -1,12 +1,12 @@
 """A data module's sources as entries of the token cache: what their key holds, and why one may fail."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from datamodules.errors import DataError, RowError
+from datamodules.hold_out import HoldOut
 from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.reader import Reader
 from datamodules.sources.table import Shard
@@ -14,23 +14,26 @@ from datamodules.tokens.building import encoded_runs, own_code
 from datamodules.tokens.cache import Entry, cached
 from datamodules.tokens.tokenizing import tokenizer_digest
 
+if TYPE_CHECKING:
+    from datamodules.base import TextDataModule
+
 _PROBED_ROWS = 200
 
 
-def is_by_row(data: Any, split: str) -> bool:
-    """Whether each example is one row, which a prediction can be traced to. `data` is a `TextDataModule`."""
+def is_by_row(data: "TextDataModule", split: str) -> bool:
+    """Whether each example is one row, which a prediction can be traced to."""
     return split == "predict" or data.labels.by_row
 
 
-def keeping_reader(data: Any, split: str) -> Reader:
+def keeping_reader(data: "TextDataModule", split: str) -> Reader:
     """The reader of `split`, with the columns that go into its predictions."""
     reader = data.reader(split)
     reader.keep = data.keep_columns if is_by_row(data, split) and split in ("test", "predict") else {}
     return reader
 
 
-def cached_entry(data: Any, split: str, shards: list[Shard], hold_out: Sequence[object]) -> Entry:
-    """The entry of one group of shards. `hold_out` has the settings that choose rows to validate, if any do."""
+def cached_entry(data: "TextDataModule", split: str, shards: list[Shard], hold_out: HoldOut | None) -> Entry:
+    """The entry of one group of shards. With a `hold_out`, the rows that validate are stored apart."""
     reader = keeping_reader(data, split)
     encode, settings = data.encoder(split)
 
@@ -43,7 +46,7 @@ def cached_entry(data: Any, split: str, shards: list[Shard], hold_out: Sequence[
     content = [(shard.name, shard.digest(data.cache_dir)) for shard in shards]
     layouts = *Layout.kinds(), *RecordLayout.__subclasses__()
     code = type(data).__qualname__, own_code([*type(data).__mro__, *type(data.labels).__mro__, *layouts])
-    reading = [code, reader.roles, reader.blank_inputs, data.options, reader.keep, split == "train", *hold_out]
+    reading = [code, reader.roles, reader.blank_inputs, data.options, reader.keep, split == "train", hold_out]
     try:
         return cached(data.cache_dir, [content, reading, settings, tokenizer_digest(data.tokenizer)], build)
     except RowError as error:
@@ -52,7 +55,7 @@ def cached_entry(data: Any, split: str, shards: list[Shard], hold_out: Sequence[
         raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
 
 
-def _is_mostly_bad(data: Any, split: str, shards: list[Shard]) -> bool:
+def _is_mostly_bad(data: "TextDataModule", split: str, shards: list[Shard]) -> bool:
     """Skipping is then no way out."""
     reader, good = data.reader(split), 0
     reader.options = replace(reader.options, skip_bad_rows=True)

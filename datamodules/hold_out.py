@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -67,3 +68,17 @@ def stratified(rows: Iterable[Row], fraction: float | None) -> Callable[[int], b
     enough = max(DEFAULT_FRACTION * count, min(_LARGEST_FRACTION * count, _ENOUGH_ROWS))
     held = _chosen(sizes, classes, enough if fraction is None else fraction * count, may_exceed=fraction is None)
     return frozenset(inputs[held].tolist()).__contains__
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """All that the choice depends on, but the rows. Without a `fraction`, the default holds."""
+
+    fraction: float | None
+    stratifies: bool
+
+    def choose(self, rows: Iterable[Row]) -> Callable[[int], bool]:
+        """Whether the input with a hash is held out. Only a stratified choice reads the rows."""
+        if self.stratifies:
+            return stratified(rows, self.fraction)
+        return by_hash(DEFAULT_FRACTION if self.fraction is None else self.fraction)

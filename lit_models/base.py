@@ -1,7 +1,6 @@
 """What the modules of all tasks share: the options, the model, the steps, and a resume that is exact."""
 
 import importlib
-import json
 import logging
 import math
 import os
@@ -22,10 +21,9 @@ from lit_models.architectures import Architecture
 from lit_models.checkpointing import Checkpointing
 from lit_models.errors import ModelError
 from lit_models.evaluation import Evaluation
-from lit_models.loading import weights
+from lit_models.loading import model_folder, weights
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import KEY, read_checkpoint
-from lit_models.loading.engine_files import remove_engine
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
 from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
 from lit_models.metrics.scorer import Scorer
@@ -44,8 +42,6 @@ from lit_models.training.torch_optimizers import TorchOptimizers, catch_up_on_pl
 
 log = logging.getLogger(__name__)
 
-FOLDER_FORMAT = 1
-"""Of a model folder's lit_text.json."""
 _STEPS = {"train": "training_step", "test": "test_step", "predict": "predict_step"}
 
 
@@ -221,7 +217,7 @@ class TextModule(LightningModule):
         return {name: float(value) for name, value in scores.items()}
 
     def settled(self, record: Prediction) -> Prediction:
-        """A record of the validation that has just ended, in the light of what that has chosen."""
+        """A record of the validation that has just ended as it is shown, in the light of what that has chosen."""
         return record
 
     def panel_rows(self, panel: type[Panel]) -> list[list[Any]]:
@@ -248,7 +244,7 @@ class TextModule(LightningModule):
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
         logits = self(batch).cpu().float()
-        self.evaluation.note(logits, lambda: self.example_columns(batch, logits))
+        self.evaluation.note(lambda: self.example_columns(batch, logits), only_with=logits)
         return self.loss_sum(logits, batch), logits
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
@@ -666,16 +662,13 @@ class TextModule(LightningModule):
 
     def serving_settings(self) -> dict[str, Any]:
         """What it takes, beside the `transformers` files, to answer as `predict` does."""
-        without_data = {"prefix": "", "max_input_length": min(self.max_positions, 512)}
-        own = {"format": FOLDER_FORMAT, "task": self.task, "handler": self.spec.handler.__name__}
-        return own | without_data | (self.input_format or self.backbone.input_format) | own
+        input_format = self.input_format or self.backbone.input_format
+        return model_folder.settings(self.task, self.spec.handler.__name__, input_format, self.max_positions)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
         settings = self.serving_settings()
-        remove_engine(Path(folder))
-        self.backbone.save(self.model, Path(folder))
-        (Path(folder) / "lit_text.json").write_text(json.dumps(settings) + "\n")
+        model_folder.write(Path(folder), self.backbone, self.model, settings)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._checkpointing.save(self, checkpoint)

@@ -21,6 +21,7 @@ from lit_models.metrics import Ratio
 from lit_models.metrics.scored import loss_columns
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
 from lit_models.task import Prediction, Task
+from lit_models.training.habits import overrides
 
 log = logging.getLogger(__name__)
 
@@ -102,9 +103,12 @@ class BertMLM(TextModule):
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
         return super().loss_sum(logits, replace(batch, labels=at_labelled(batch.labels, batch)), label_smoothing)
 
-    def training_loss(self, batch: Batch) -> Tensor:
+    def _runs_in_chunks(self, batch: Batch) -> bool:
         """Without all the logits at once, unless a subclass has a `loss_sum` that needs them."""
-        if not self.takes_segments(batch) or type(self).loss_sum is not BertMLM.loss_sum:
+        return self.takes_segments(batch) and not overrides(self, BertMLM, "loss_sum")
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        if not self._runs_in_chunks(batch):
             return super().training_loss(batch)
         labels = at_labelled(batch.labels, batch)
         return summed_cross_entropy(*self._head_arguments(batch), labels, self.label_smoothing)
@@ -112,16 +116,17 @@ class BertMLM(TextModule):
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss, and the likeliest token for each label, example by example."""
         labels = at_labelled(batch.labels, batch)
-        if self.takes_segments(batch):
+        counted = labels.cpu() != IGNORE
+        if self._runs_in_chunks(batch):
             losses, best = losses_and_predictions(*self._head_arguments(batch), labels).cpu()
         else:
             logits = self(batch).cpu().float()
+            if overrides(self, BertMLM, "loss_sum"):  # It gives no loss for each example.
+                return self.loss_sum(logits, batch), logits.argmax(dim=-1)[counted]
             losses, best = nn.functional.cross_entropy(logits, labels.cpu(), reduction="none"), logits.argmax(dim=-1)
-        counted = labels.cpu() != IGNORE
         counts = [int(np.sum(each.token_labels != IGNORE)) for each in batch.examples]
-        losses, best = losses[counted], best[counted].long()
-        self.evaluation.note(best, lambda: loss_columns(losses.detach().split(counts)))
-        return losses.sum(), best
+        self.evaluation.note(lambda: loss_columns(losses[counted].detach().split(counts)))
+        return losses[counted].sum(), best[counted].long()
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
         labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])

@@ -1,16 +1,21 @@
 """A module's own part of a Lightning checkpoint: what goes in, and how a run goes on from it."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from lightning import Trainer
 
 from lit_models.errors import DivergedError, ModelError
 from lit_models.loading import weights
 from lit_models.loading.checkpoints import FORMAT, KEY, verify_checkpoint
 from lit_models.training import lightning_internals, position
 
+if TYPE_CHECKING:
+    from lit_models.base import TextModule
+
 
 class Checkpointing:
-    """The `module` of its methods is the `TextModule` that holds it.
+    """Held by one module, which its methods are given.
 
     Attributes:
         class_name: The module's, from before sharding swaps the class for one of its own.
@@ -31,7 +36,7 @@ class Checkpointing:
             )
         return saved
 
-    def save(self, module: Any, checkpoint: dict[str, Any]) -> None:
+    def save(self, module: "TextModule", checkpoint: dict[str, Any]) -> None:
         """Add all that builds the module again. Refuse a run that has diverged."""
         strategy, step = module.trainer.strategy, module.global_step
         module.losses.require_finite(strategy, step)
@@ -52,7 +57,7 @@ class Checkpointing:
         if module.trainer.is_global_zero:
             weights.bring_to_host(checkpoint, module)
 
-    def load(self, module: Any, trainer: Any, checkpoint: dict[str, Any]) -> None:
+    def load(self, module: "TextModule", trainer: Trainer | None, checkpoint: dict[str, Any]) -> None:
         """Put a LoRA run's frozen base back beside what was trained, and in `fit` take up the checkpoint's step."""
         if trainer is not None and os.path.isfile(path := trainer.ckpt_path or ""):
             verify_checkpoint(path)  # Lightning has read it, without its checksums.
@@ -66,7 +71,7 @@ class Checkpointing:
             checkpoint["current_model_state"] = checkpoint["state_dict"]
 
 
-def _continue_from(checkpoint: dict[str, Any], module: Any) -> None:
+def _continue_from(checkpoint: dict[str, Any], module: "TextModule") -> None:
     trainer, step = module.trainer, checkpoint["global_step"]
     if module.validates_first and step:
         lightning_internals.validate_before_training(trainer, False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -11,11 +11,14 @@ from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
 from lit_models.metrics.scorer import Scorer
 from lit_models.task import Prediction, records
 
+if TYPE_CHECKING:
+    from lit_models.base import TextModule
+
 Columns = Callable[[], Mapping[str, Any]]
 
 
 class Evaluation:
-    """The `module` of its methods is the `TextModule` that holds it.
+    """Held by one module, which its methods are given.
 
     Attributes:
         scored: A few numbers for each example of the latest evaluation, where the task gives them.
@@ -30,22 +33,22 @@ class Evaluation:
         self._noted: tuple[Tensor | None, Columns] = None, dict
         self._step, self._of_step = -1, dict[str, Any]()
 
-    def begin(self, module: Any) -> None:
+    def begin(self, module: "TextModule") -> None:
         """Start anew: the evaluation before this one may have been interrupted."""
         self.scored = self.verdict = self._scorer = None
         self.scorekeeper.reset()
         for metric in module.eval_metrics.values():
             metric.reset()
 
-    def note(self, outputs: Tensor, columns: Columns) -> None:
-        """For `assess`: what gives columns of `Scored`. It is called unless a subclass changes those `outputs`."""
-        self._noted = outputs, columns
+    def note(self, columns: Columns, only_with: Tensor | None = None) -> None:
+        """For `assess`: what gives columns of `Scored`. They are dropped if a subclass changes `only_with`."""
+        self._noted = only_with, columns
 
-    def add(self, module: Any, batch: Batch, stage: str, wants_predictions: bool) -> list[Prediction] | None:
+    def add(self, module: "TextModule", batch: Batch, stage: str, wants_predictions: bool) -> list[Prediction] | None:
         """Score a batch. Returns its records, if they are wanted or were made on the way."""
         loss_sum, outputs = module.assess(batch)
         (noted, make_columns), self._noted = self._noted, (None, dict)
-        columns = make_columns() if noted is outputs else {}
+        columns = make_columns() if noted is None or noted is outputs else {}
         parts = (each.labels.cpu() for each in (batch, *batch.overflow) if each.labels is not None)
         module.eval_metrics["loss"].update(loss_sum, sum(map(module.label_count, parts)))
         predictions = module.score(batch, outputs)
@@ -56,7 +59,7 @@ class Evaluation:
         self.scorekeeper.add(stage, self._scorer, batch, found or [], columns)
         return found
 
-    def end(self, module: Any, stage: str) -> dict[str, float] | None:
+    def end(self, module: "TextModule", stage: str) -> dict[str, float] | None:
         """The scores over all devices, by their logged names. None after a user's own step, which has its own."""
         if not any(metric.update_called for metric in module.eval_metrics.values()):
             return None
@@ -67,7 +70,7 @@ class Evaluation:
             self._of_step = {"scores": scores, "verdict": self.verdict and asdict(self.verdict)}
         return scores
 
-    def _judge(self, module: Any, stage: str, scores: dict[str, float]) -> None:
+    def _judge(self, module: "TextModule", stage: str, scores: dict[str, float]) -> None:
         if (scored := self.scorekeeper.gather(module.example_scorer(), module.trainer)) is None:
             return
         if module.validation_chooses:

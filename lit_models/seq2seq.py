@@ -30,6 +30,7 @@ from lit_models.speed.fixed_generation import generate_in_fixed_shapes
 from lit_models.speed.greedy import can_shrink, shrinking_greedy
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
 from lit_models.task import Prediction, Task
+from lit_models.training.habits import overrides
 from lit_models.training.sharding import is_sharded
 
 _DEFAULT_NEW_TOKENS = 128
@@ -187,9 +188,12 @@ class Seq2SeqModule(TextModule):
         weight = self.model.get_output_embeddings().weight
         return states.flatten(0, 1), weight, self.architecture.head_bias(self.model), batch.labels.flatten()
 
+    def _runs_in_chunks(self) -> bool:
+        """A plain head needs no logits of a whole batch, unless a subclass has a `loss_sum` that does."""
+        return self.architecture.plain_head and not overrides(self, Seq2SeqModule, "loss_sum")
+
     def training_loss(self, batch: Batch) -> Tensor:
-        """The summed loss, without the logits of the whole batch where the head is a plain one."""
-        if self.architecture.plain_head:
+        if self._runs_in_chunks():
             return summed_cross_entropy(*self._head_arguments(batch), self.label_smoothing)
         return self.loss_sum(self.architecture.logits(*self._decoder_arguments(batch)), batch, self.label_smoothing)
 
@@ -197,15 +201,17 @@ class Seq2SeqModule(TextModule):
         """The summed loss, and the likeliest token for each slot of the targets."""
         assert batch.labels is not None
         labels = batch.labels.cpu()
-        if self.architecture.plain_head:
+        if self._runs_in_chunks():
             losses, best = losses_and_predictions(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
             loss, best = losses[labels != IGNORE].sum(), best.long()
         else:
             logits = self.architecture.logits(*self._decoder_arguments(batch))
+            if overrides(self, Seq2SeqModule, "loss_sum"):  # It gives no loss for each example.
+                return self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
             by_slot = logits.detach().flatten(0, 1).float()
             losses = torch.nn.functional.cross_entropy(by_slot, batch.labels.flatten(), reduction="none").cpu()
-            loss, best = self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
-        self.evaluation.note(best, lambda: loss_columns(_by_example(losses.flatten(), batch)))
+            loss, best = losses.sum(), logits.argmax(dim=-1).cpu()
+        self.evaluation.note(lambda: loss_columns(_by_example(losses.flatten(), batch)))
         return loss, best
 
     def generate(self, batch: Batch) -> Tensor:

@@ -22,8 +22,14 @@ from lit_models.metrics.scored import loss_columns
 from lit_models.panels.entities import EntityPanel
 from lit_models.task import Prediction, Task
 from lit_models.training.class_weights import ClassWeights
+from lit_models.training.habits import overrides
 from lit_models.training.ranks import from_all_ranks
 from lit_models.training.sharding import is_sharded
+
+
+def _listed(entities: list[dict[str, Any]]) -> str:
+    named = (f"{each.get('text', '')} ({each['label']})".removesuffix(" (_)") for each in entities)
+    return ", ".join(named) or "(no entities)"
 
 
 class Tagger(EncoderModule):
@@ -77,8 +83,7 @@ class Tagger(EncoderModule):
 
     def training_loss(self, batch: Batch) -> Tensor:
         """From the words' first tokens alone, unless a subclass has a method that would be given all."""
-        is_stock = all(getattr(type(self), name) is getattr(Tagger, name) for name in ("forward", "logits", "loss_sum"))
-        if batch.static or not (is_stock and self.takes_segments(batch)):
+        if batch.static or overrides(self, Tagger, "forward", "logits", "loss_sum") or not self.takes_segments(batch):
             return super().training_loss(batch)
         logits = self.architecture.token_head(
             self.model, self.architecture.states_at(self.model, batch, batch.labelled)
@@ -108,7 +113,7 @@ class Tagger(EncoderModule):
         tags = torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *(best[at] for text in texts for at in text)]))
         if label_losses:
             by_text = [np.concatenate([label_losses[window] for window in text]) for text in texts]
-            self.evaluation.note(tags, lambda: loss_columns(by_text))
+            self.evaluation.note(lambda: loss_columns(by_text))
         return loss, tags
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
@@ -143,6 +148,11 @@ class Tagger(EncoderModule):
             {tuple(each.values()) for each in record.get(side, ())} for side in ("entities", "target_entities")
         )
         return (2 * len(ours & theirs) + 2) / (len(ours) + len(theirs) + 2)
+
+    def settled(self, record: Prediction) -> Prediction:
+        """A sample shows its entities, where a long row of tags would be hard to read."""
+        sides = {"prediction": "entities", "target": "target_entities"}
+        return record | {side: _listed(record[found]) for side, found in sides.items() if found in record}
 
     def examples_of(self, sides: list[tuple[str, str | None]]) -> list[Example]:
         settings, spans = self.serving_settings(), [split_words(text) for text, _ in sides]

@@ -46,6 +46,11 @@ def warn_of_hooks_without_super(cls: type) -> None:
             log.warning("%s.%s does not call super(), which logs, scores and resumes need.", cls.__name__, name)
 
 
+def overrides(module: object, ours: type, *methods: str) -> bool:
+    """Whether a subclass has one of these methods of its own, which a shortcut must then not go around."""
+    return any(getattr(type(module), name) is not getattr(ours, name) for name in methods)
+
+
 class Options:
     """A module's hparams as it last saw them. Of those that our classes take, most have gone into its model."""
 

@@ -64,7 +64,7 @@ def test_ordinary_classes_get_none(models, labels):
 
 
 def test_a_class_whose_rows_an_older_run_held_out_is_named(models, monkeypatch):
-    monkeypatch.setattr(ClassificationDataModule, "_stratifies", False)
+    monkeypatch.setattr("datamodules.input_format.may_stratify", lambda needs: False)
     write_csv("rows.csv", [("text", "label"), *zip(SENTENCES, "ab" * 30, strict=True)])
     data = ClassificationDataModule(train="rows.csv")
     data.prepare(BertClassifier(models["bert"]), "fit")

@@ -14,8 +14,8 @@ from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader
 
 from callbacks import BestCheckpoint, Samples, Throughput
-from datamodules import ClassificationDataModule, DataError, QnADataModule, RegressionDataModule
-from lit_models import T5MLM, BertClassifier, ModelError, Regressor, T5QnA, TextModule
+from datamodules import ClassificationDataModule, DataError, MaskedTextDataModule, QnADataModule, RegressionDataModule
+from lit_models import T5MLM, BertClassifier, BertMLM, ModelError, Regressor, T5QnA, TextModule
 from tests.support import ROOT, Crash, Interrupt, Recorder, trainer
 
 TEXTS = [f"{'the river and the sea ' * (n % 4)}question {n}" for n in range(22)]
@@ -546,6 +546,35 @@ def test_a_heads_options_cannot_change_and_the_examples_for_specialization_can(m
     module.trainer = trainer()
     module.setup("validate")
     assert module.head_meter is None
+
+
+@pytest.mark.parametrize(
+    ("cls", "base", "data_class", "source"),
+    [(T5QnA, "t5", QnADataModule, "sample:qna"), (BertMLM, "bert", MaskedTextDataModule, "sample:mlm")],
+)
+def test_a_loss_of_ones_own_is_not_passed_over_by_the_head_in_chunks(models, cls, base, data_class, source):
+    class Doubled(cls):
+        def loss_sum(self, logits, batch, label_smoothing=0.0):
+            return 2 * super().loss_sum(logits, batch, label_smoothing)
+
+    losses = []
+    for module in (cls(models[base]).eval(), Doubled(models[base]).eval()):
+        rows = data_class(train=source, val_fraction=0, global_batch_size=2, max_input_length=32)
+        rows.prepare(module, "fit")
+        batch = next(iter(rows.train_dataloader()))
+        losses.append([module.training_loss(batch).item(), module.assess(batch)[0].item()])
+    assert losses[1] == pytest.approx([2 * each for each in losses[0]], rel=1e-5)
+
+
+def test_other_outputs_of_a_decoder_leave_the_loss_its_interval(models):
+    class Copied(T5QnA):
+        def assess(self, batch):
+            loss, tokens = super().assess(batch)
+            return loss, tokens.clone()
+
+    rows = QnADataModule(val="sample:qna", max_val_examples=12)
+    trainer().validate(module := Copied(models["t5"], max_new_tokens=2), rows, verbose=False)
+    assert "eval_loss" in module.verdict.intervals
 
 
 def test_an_assess_of_ones_own_may_change_the_logits(models):

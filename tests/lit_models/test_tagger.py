@@ -5,6 +5,7 @@ import json
 import random
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 import seqeval.metrics
 import torch
@@ -111,6 +112,17 @@ def test_a_long_raw_text_gets_the_same_entities_everywhere(models, name):
     ]
     with pytest.raises(inference.RequestError, match="at most 100,000"):
         inference.predict_fn(inference.input_fn(json.dumps("a " * 60_000), None), predictor)
+
+
+def test_samples_show_entities_and_predictions_keep_their_tags(models):
+    rows = [{"words": ["Ann", "Lee", "saw", "Rome"], "tags": ["B-PER", "I-PER", "O", "B-LOC"]}]
+    Path("rows.jsonl").write_text(json.dumps(rows[0]))
+    sources = {f"data__{split}": "rows.jsonl" for split in ("train", "val", "test")}
+    run("fit", *task("tagging", models, trainer__max_steps=1, **sources))
+    (worst,) = json.loads(Path("run/samples/test.json").read_text())["worst"]
+    (stored,) = pyarrow.parquet.read_table("run/samples/test.parquet").to_pylist()
+    assert worst["target"] == stored["target"] == "Ann Lee (PER), Rome (LOC)"
+    assert read_jsonl("run/test_predictions.jsonl")[0]["target"] == rows[0]["tags"]
 
 
 def test_a_taggers_head_is_not_kept_for_classes_of_the_same_number(models):

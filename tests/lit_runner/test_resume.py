@@ -36,10 +36,11 @@ def stop(args, step, **how):
     assert exit_status("fit", *args, with_callback(Interrupt, step=step, **how)) == expected
 
 
-@pytest.mark.parametrize("name", [*slow_but("qna", "tagging"), slow("plain qna")])
-def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name):
+@pytest.mark.parametrize("accumulates", [True, slow(False)])
+@pytest.mark.parametrize("name", slow_but("qna", "tagging"))
+def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, accumulates):
     options = {"trainer__accumulate_grad_batches": 3, "data__num_workers": 2, "trainer__log_every_n_steps": 4}
-    name, options = ("qna", {}) if name == "plain qna" else (name, options)
+    options = options if accumulates else {}
     args = task(name, models, val_every_n_steps=6, model__dropout=0.2, **options)
     run("fit", *args, "--run_dir=unbroken")
     epoch = checkpoint("unbroken")["global_step"] // 2

@@ -1,0 +1,58 @@
+"""Reading text as a model was trained to. One whose format lacks a field keeps the behaviour from before that field."""
+
+from dataclasses import replace
+from typing import Any
+
+from datamodules.batch import Needs
+from datamodules.sources.table import ReadOptions
+from datamodules.tokens.encoding import markup_ids
+
+_READING = ("special_as_text", "input_template", "stratified")
+
+
+def for_stage(needs: Needs, stage: str) -> Needs:
+    """Outside `fit`, a model that has no input format of its own goes by its pretrained model's."""
+    return needs if stage == "fit" or needs.input_format else replace(needs, input_format=needs.base_format)
+
+
+def special_as_text(needs: Needs, tokenizer: Any, marks: set[int]) -> list[int]:
+    """The special tokens that are ordinary text where a text spells them."""
+    if needs.input_format:
+        return needs.input_format.get("special_as_text", [])
+    return sorted(markup_ids(tokenizer) - marks)
+
+
+def may_stratify(needs: Needs) -> bool:
+    """A run from before stratified hold-outs keeps its rows. A base that was trained for another task had none."""
+    trained = needs.input_format
+    return not trained or "stratified" in trained or trained.get("task") not in (None, needs.task)
+
+
+def with_template(options: ReadOptions, needs: Needs, inherits: bool) -> ReadOptions:
+    """`options`, with the model's template if they have none and it `inherits` one."""
+    trained = needs.input_format
+    template = options.template or (trained.get("input_template") if inherits else None)
+    is_older = bool(trained) and "input_template" not in trained and not template
+    return replace(options, template=template, record_layouts=not is_older)
+
+
+def changes(needs: Needs, prefix: str, template: str | None, stage: str) -> list[str]:
+    """Warnings about inputs that are not made as the model's were. In a `fit`, the layout brings its template later."""
+    found = []
+    if (before := needs.input_format.get("prefix", needs.base_format.get("prefix") or prefix)) != prefix:
+        found.append(f"The model was trained with the prefix {before!r}, and --data.prefix is now {prefix!r}.")
+    theirs = for_stage(needs, stage).input_format.get("input_template")
+    if stage != "fit" and theirs and template != theirs:
+        found.append(f"The model was trained on inputs of the template {theirs!r}, and these are made otherwise.")
+    return found
+
+
+def reading(as_text: list[int], options: ReadOptions, stratified: bool) -> dict[str, Any]:
+    """The fields that decide a run's tokens and its hold-out. An older model never gets those that it is known by."""
+    template = {"input_template": options.template} if options.record_layouts else {}
+    return {"special_as_text": as_text} | template | ({"stratified": True} if stratified else {})
+
+
+def stored_reading(state: dict[str, Any]) -> dict[str, Any]:
+    """The `reading` in a data module's state."""
+    return {"special_as_text": []} | {name: state[name] for name in _READING if name in state}
