@@ -31,6 +31,7 @@ def shown(cell):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_example_an_interrupt_and_the_command_line(models, monkeypatch):
     Path("configs").symlink_to(ROOT / "configs")
     Path("examples").mkdir()

@@ -10,7 +10,7 @@ from callbacks import PredictionWriter, Samples
 from datamodules import QnADataModule, TextToTextDataModule
 from datamodules.batching import plan
 from lit_models import T5QnA
-from tests.support import logged, read_jsonl, run, task, trainer, with_callback
+from tests.support import logged, read_jsonl, run, slow, task, trainer, with_callback
 
 QUESTIONS = {"test": "sample:qna", "predict": "sample:qna", "eval_batch_size": 4}
 
@@ -27,7 +27,7 @@ class Places(lightning.Callback):
     on_predict_batch_start = on_test_batch_start
 
 
-@pytest.mark.parametrize("name", ["qna", "translation"])
+@pytest.mark.parametrize("name", ["qna", slow("translation")])
 def test_sorting_changes_no_score_and_no_line_of_the_predictions(models, monkeypatch, name):
     monkeypatch.setattr(plan, "_STEPS_SORTED_TOGETHER", 3)
     for folder in ("sorted", "plain"):

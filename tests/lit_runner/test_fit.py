@@ -24,6 +24,7 @@ from tests.support import (
     read_jsonl,
     run,
     sample_part,
+    slow,
     task,
     with_callback,
     write_csv,
@@ -149,7 +150,7 @@ def test_a_long_answer_comes_out_whole_everywhere(models):
     assert tokenizer.decode(generated, skip_special_tokens=True) == answer
 
 
-@pytest.mark.parametrize("model", ["mbart25", "mbart50"])
+@pytest.mark.parametrize("model", [slow("mbart25"), "mbart50"])
 def test_mbart_learns_in_fp16_and_its_bleu_is_sacrebleus(models, model, capsys):
     options = {
         "model__max_new_tokens": 20,

@@ -17,6 +17,7 @@ from tests.support import (
     refusal,
     run,
     sample_part,
+    slow,
     task,
     with_callback,
 )
@@ -81,7 +82,7 @@ def test_a_warm_up_as_a_share_takes_the_place_of_one_in_steps(models, capsys):
     assert_same_run("run", "steps")
 
 
-@pytest.mark.parametrize(("interval", "steps"), [(0.5, [2, 4, 6, 8]), (0.9, [3, 7, 8]), (6, [2, 4, 6, 8])])
+@pytest.mark.parametrize(("interval", "steps"), [slow(0.5, [2, 4, 6, 8]), (0.9, [3, 7, 8]), slow(6, [2, 4, 6, 8])])
 def test_val_check_interval_falls_between_steps_and_resumes(models, interval, steps):
     args = classification(models, trainer__val_check_interval=interval, trainer__accumulate_grad_batches=3)
     run(*args, "--run_dir=unbroken")
@@ -101,7 +102,7 @@ def test_overfit_batches_and_the_profiler(models, capsys):
     assert "run/profile" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("rank", [0, slow(2)])
 def test_the_average_that_is_validated_is_saved_tested_and_exported(models, rank):
     options = {"data__test": sample_part("classification", "val"), "model__lora_rank": rank, "model__lr": 0.02}
     args = [*classification(models, **options), with_callback(EMAWeightAveraging, decay=0.8)]

@@ -21,6 +21,7 @@ from tests.support import (
     refusal,
     run,
     sample_part,
+    slow,
     task,
     with_callback,
 )
@@ -141,7 +142,7 @@ def test_a_stopped_run_on_s3_can_be_validated_and_branched_from(models, s3, caps
     assert list(logged("branch", "train_loss")) == list(range(1, 16))
 
 
-@pytest.mark.parametrize("missed", ["checkpoints/best.ckpt", "model/model.safetensors"])
+@pytest.mark.parametrize("missed", ["checkpoints/best.ckpt", slow("model/model.safetensors")])
 def test_the_same_command_brings_the_bucket_level_after_a_kill(models, s3, monkeypatch, missed):
     root, upload, write = f"bucket/level-{len(missed)}", RemoteRunFolder._upload, RemoteRunFolder.write_record
     args = task("qna", models, run_dir=f"s3://{root}", data__cache_dir="cache", checkpoint__monitor="eval_loss")

@@ -10,13 +10,13 @@ from playwright.sync_api import sync_playwright
 
 from lit_runner.report.runs import read_curves
 from tests.support import (
-    TASKS,
     Interrupt,
     exit_status,
     logged,
     refusal,
     run,
     sample_part,
+    slow_but,
     task,
     with_callback,
     write_csv,
@@ -58,7 +58,7 @@ def pictures(page):
     return page.evaluate("[...document.images].map(image => image.alt.replace(' by step', ''))")
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", slow_but("mlm", "classification", "regression"))
 def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name):
     run("fit", *task(name, models, trainer__max_steps=4, val_every_n_steps=2))
     page, best = opened("run/report.html"), json.loads(Path("run/run.json").read_text())["best"]

@@ -224,7 +224,7 @@ def test_a_branch_takes_new_settings_and_leaves_its_origin_alone(models, capsys)
     assert "already holds a run" in refusal(capsys, "fit", *args, "--ckpt_path=branch/checkpoints/last.ckpt")
 
 
-@pytest.mark.parametrize("damage", ["cut", "flipped", "deleted"])
+@pytest.mark.parametrize("damage", [slow("cut"), "flipped", slow("deleted")])
 def test_a_damaged_last_is_reported_with_the_newest_whole_one(models, capsys, damage):
     args = task("qna", models, checkpoint__every_n_steps=3, checkpoint__keep=2)
     run("fit", *args, "--run_dir=unbroken")

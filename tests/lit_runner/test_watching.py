@@ -24,7 +24,6 @@ from lit_models.panels.confusion import class_scores
 from lit_runner.loggers.workspace import build_workspace, task_specs
 from tests.support import (
     ROOT,
-    TASKS,
     Crash,
     Interrupt,
     contents,
@@ -141,7 +140,7 @@ def test_secrets_reach_no_file_of_the_run(models, monkeypatch):
     assert "train_loss" in next(Path("csv").rglob("metrics.csv")).read_text()
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", slow_but("qna", "tagging"))
 def test_each_trial_of_a_sweep_has_its_own_folder_and_shares_the_token_cache(models, monkeypatch, tmp_path, name):
     sweep = yaml.safe_load((ROOT / f"configs/sweeps/{name}.yaml").read_text())
     chosen = {

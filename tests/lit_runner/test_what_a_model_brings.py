@@ -192,6 +192,7 @@ def test_class_scores_equal_torchmetrics(count):
             assert float(classes.ClassScore(ours, count)(predictions, labels)) == pytest.approx(float(theirs), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_stated_limit_of_classes_works(models):
     module = BertClassifier(models["bert"], [str(n) for n in range(100_000)])
     write_csv("rows.csv", [("text", "label"), *zip(TEXTS, range(0, 99_999, 8400), strict=True)])

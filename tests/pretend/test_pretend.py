@@ -22,6 +22,7 @@ from tests.support import (
     finish,
     logged,
     run,
+    slow,
     slow_but,
     spawn,
     task,
@@ -64,7 +65,7 @@ def test_the_device_notices_each_kind_of_fault(device):
         there + torch.ones(3)
 
 
-@pytest.mark.parametrize("name", slow_but("qna", "classification", "multi-label", "tagging"))
+@pytest.mark.parametrize("name", slow_but("qna", "multi-label", "tagging"))
 def test_every_task_fits_validates_and_exports_as_on_the_cpu(models, device, name):
     run("fit", *steady(name, models, run_dir="cpu"))
     run("fit", *steady(name, models, **ON_DEVICE))
@@ -78,7 +79,7 @@ def test_every_task_fits_validates_and_exports_as_on_the_cpu(models, device, nam
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {}) for name in TASKS),
+        *(slow(name, {}) if name in ("summarization", "translation", "regression") else (name, {}) for name in TASKS),
         ("qna", {"trainer__accumulate_grad_batches": 2, "model__optimizer": "adafactor", "model__weight_decay": 0.1}),
         ("qna", {"data__packing": False, "model__lora_rank": 2, "model__gradient_checkpointing": True}),
         ("tagging", {"model__class_weights": "balanced", "model__pretrained": "modernbert"}),
