@@ -11,7 +11,13 @@ from contextlib import redirect_stdout, suppress
 PACKAGES = ("callbacks", "datamodules", "lit_models", "lit_runner")
 # Those that the docs name, and the types that a task of one's own is handed.
 PATHS = (
+    "datamodules.sources.layouts.Layout",
+    "datamodules.sources.layouts.RecordLayout",
+    "datamodules.sources.table.Row",
+    "lit_models.architectures.Encoder",
+    "lit_models.handlers.text.TextHandler",
     "lit_models.metrics.Ratio",
+    "lit_models.metrics.scorer.Scorer",
     "lit_runner.hardware.xla.GraphPrecision",
     "lit_runner.hardware.xla_processes.XLAProcessStrategy",
     "datamodules.batch.Batch",
