@@ -75,6 +75,10 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
         assert all("<extra_id_0>" in text for row in tables[9]["data"] for text in row[:2])
     elif name == "bert-mlm":  # Each split has masks of its own.
         assert all(text.count("[MASK]") == len(filled.split()) for text, _, filled in tables[9]["data"])
+    elif name == "tagging":
+        for row, (text, _, shown) in zip(read_jsonl("run/test_predictions.jsonl"), tables[best]["data"], strict=True):
+            listed = ", ".join(f"{each['text']} ({each['label']})" for each in row["entities"])
+            assert (text, shown) == (row["input"], listed or "(no entities)")
     else:
         tested = [(row["input"], row["prediction"]) for row in read_jsonl("run/test_predictions.jsonl")]
         shown = [[text, ", ".join(each) if isinstance(each, list) else str(each)] for text, each in tested]
