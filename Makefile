@@ -5,7 +5,7 @@ SITE := lib/python$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_py
 pinned = $(shell sed -n 's/^$(1)==//p' constraints.txt)
 lowest = $(shell sed -nE 's/^ *"$(1)>=([0-9.]+).*/\1/p' pyproject.toml)
 
-.PHONY: install demo test test-xla test-slow test-lowest test-wheel bench gpu-check lint
+.PHONY: install demo test test-xla test-slow test-lowest test-transformers-4 test-wheel bench gpu-check lint
 
 install: .venv/installed
 
@@ -58,6 +58,17 @@ test-slow: install
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/python -m pytest --numprocesses 2 --dist worksteal $(OPTIONS)
+
+# The version that a model folder's requirements.txt asks for. All else comes from .venv.
+.venv-transformers-4/installed: .venv/installed
+	$(PYTHON) -m venv --clear .venv-transformers-4
+	.venv-transformers-4/bin/pip install --quiet --no-compile 'transformers>=4.57,<5' numpy==$(call pinned,numpy)
+	echo $(CURDIR)/.venv/$(SITE) > .venv-transformers-4/$(SITE)/shared.pth
+	touch $@
+
+test-transformers-4: .venv-transformers-4/installed
+	TRANSFORMERS_4_PYTHON=$(CURDIR)/.venv-transformers-4/bin/python \
+		$(BIN)/pytest tests/lit_models/loading/test_model_folder.py -k transformers_4_gives
 
 # As a user gets it: built, installed, and run away from the checkout.
 test-wheel: install

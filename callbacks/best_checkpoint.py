@@ -4,73 +4,32 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, StochasticWeightAveraging
 
-from callbacks import atomic
+from callbacks.best_score import STATE_KEY, WITHOUT_VALIDATION, Score, best_score, is_better_lower
+from callbacks.checkpoint_files import CheckpointFiles
 from callbacks.errors import SaveError
 from lit_models import ModelError, TextModule
-from lit_models.loading.checkpoints import read_checkpoint
+from lit_models.loading.checkpoints import KEY
+from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import lightning_internals, position
 
 log = logging.getLogger(__name__)
 
-STATE_KEY = "BestCheckpoint"
-# Runs from before directions were declared keep the highest of any score. For these that is surely wrong.
+# A monitor whose direction nobody has declared is known by its name: as a score to raise, or as an error.
+_SCORE_NAME = re.compile(
+    r"(?i)(^|[_/])(acc(uracy)?|f\d|f_?beta|precision|recall|match|em|mcc|au(ro)?c|bleu|chrf|rouge\w*|meteor|pearson"
+    r"|spearman|r2|mrr|ndcg)($|_)"
+)
 _ERROR_NAME = re.compile(
     r"(?i)(^|[_/])(r?ms?l?e|s?map?e|[wct]er|nll|ppl|ece|brier|err(ors?)?|perplexity|dist(ance)?|entropy|cost)($|_)"
 )
-_WITHOUT_VALIDATION = "train_epoch_loss"
-
-
-def is_better_lower(metric: str) -> bool:
-    """The assumption for a metric whose direction nobody has declared: only losses and specialization are."""
-    return "loss" in metric or "specialization" in metric
-
-
-@dataclass(frozen=True)
-class Score:
-    """What a validation gave."""
-
-    step: int
-    metric: str
-    value: float
-    loss: float
-
-    def beats(self, other: "Score | None", mode: str | None = None) -> bool:
-        """Ties go to the lower loss. A score that is NaN beats none."""
-        if other is None or math.isnan(other.value):
-            return True
-        sign = 1 if mode == "min" or (mode is None and is_better_lower(self.metric)) else -1
-        return (sign * self.value, self.loss) < (sign * other.value, other.loss)
-
-
-def best_score(checkpoint: dict[str, Any]) -> Score | None:
-    """The best score that a run had reached when it wrote `checkpoint`."""
-    best = checkpoint.get("callbacks", {}).get(STATE_KEY, {}).get("best")
-    return best and Score(**best)
-
-
-def _own_score(path: Path) -> Score | None:
-    """The score of the weights in a file, if they were the best so far."""
-    try:
-        checkpoint = read_checkpoint(path)
-    except ModelError:
-        return None
-    best = best_score(checkpoint)
-    return best if best and best.step == checkpoint["global_step"] else None
-
-
-def surplus_step_files(names: Iterable[str], step: int, keep: int) -> list[str]:
-    """The `step-N.ckpt` names up to `step` that are older than the newest `keep`."""
-    numbered = sorted((int(found[1]), name) for name in names if (found := re.fullmatch(r"step-(\d+)\.ckpt", name)))
-    return [name for number, name in numbered if number <= step][:-keep] if keep > 0 else []
 
 
 class BestCheckpoint(Checkpoint):
@@ -102,7 +61,8 @@ class BestCheckpoint(Checkpoint):
             every_minutes: Also save when the last save is this old. null turns it off.
             keep: Keep this many step-N.ckpt files, or all with -1. They are written every_n_steps,
                 or else at each save.
-            monitor: The metric that picks the best checkpoint. By default the task's own.
+            monitor: The metric that picks the best checkpoint. By default the task's own. Where validation
+                rows are also in the training data, it is taken over the other rows.
             patience: Stop after this many validations in a row without a new best.
             mode: Whether a lower or a higher monitor is better, where the task does not declare that.
         """
@@ -122,6 +82,7 @@ class BestCheckpoint(Checkpoint):
         self.mode: str | None = mode
         self.best: Score | None = None
         self.after_save: list[Callable[[int], None]] = []
+        self._is_guess = False
         self._stalled = 0
         self._validation_due = False
         self._step = self._settled_step = self._saved_step = self._judged_step = 0
@@ -132,19 +93,20 @@ class BestCheckpoint(Checkpoint):
         """The same for subclasses, and whatever the settings."""
         return STATE_KEY
 
-    def _path(self, name: str) -> Path:
+    @property
+    def _files(self) -> CheckpointFiles:
         assert self.dirpath is not None
-        return self.dirpath / f"{name}.ckpt"
+        return CheckpointFiles(self.dirpath)
 
     @property
     def best_model_path(self) -> str:
         """Lets Lightning resolve `ckpt_path="best"`."""
-        return str(self._path("best")) if self.best else ""
+        return str(self._files.path("best")) if self.best else ""
 
     @property
     def last_model_path(self) -> str:
         """The newest checkpoint."""
-        return str(self._path("last")) if self._saved_step else ""
+        return str(self._files.path("last")) if self._saved_step else ""
 
     def has_stalled(self, state: dict[str, Any]) -> bool:
         """Whether a run in this state has used up the patience."""
@@ -157,12 +119,7 @@ class BestCheckpoint(Checkpoint):
         if self.mode and declared and self.mode != declared:
             raise ModelError(f"--checkpoint.mode {self.mode} would keep the worst {self.monitor}. Leave it out.")
         if stage == "fit" and not (self.mode or declared):
-            undeclared = f"Nothing says whether a higher or a lower {self.monitor} is better"
-            way_out = "Give --checkpoint.mode min or max, or list it in the scores of the task's spec."
-            if _ERROR_NAME.search(self.monitor) and not is_better_lower(self.monitor):
-                raise ModelError(f"{undeclared}. {way_out}")
-            declared = "min" if is_better_lower(self.monitor) else "max"
-            log.warning("%s, so its %s is kept. %s", undeclared, declared, way_out)
+            declared = self._mode_by_name(self.monitor)
         self.mode = self.mode or declared
         if stage == "fit" and any(isinstance(each, StochasticWeightAveraging) for each in trainer.callbacks):  # type: ignore[attr-defined]
             raise ModelError(
@@ -173,18 +130,40 @@ class BestCheckpoint(Checkpoint):
             self.best, self._stalled, self._validation_due = None, 0, False
             self._step = self._settled_step = self._saved_step = self._judged_step = 0
 
+    def _mode_by_name(self, monitor: str) -> str:
+        """Read a monitor's direction from its name. An older release's run keeps the highest of any other."""
+        if is_better_lower(monitor):
+            return "min"
+        if _ERROR_NAME.search(monitor):
+            raise self._undeclared()
+        self._is_guess = not _SCORE_NAME.search(monitor)
+        return "max"
+
+    def _undeclared(self) -> ModelError:
+        return ModelError(
+            f"Nothing says whether a higher or a lower {self.monitor} is better. "
+            "Give --checkpoint.mode min or max, or list it in the scores of the task's spec."
+        )
+
+    def require_known_mode(self) -> None:
+        """Refuse to begin a run whose best checkpoint might be its worst."""
+        if self._is_guess:
+            raise self._undeclared()
+
     # When to save.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._saved_at = time.monotonic()
-        if not trainer.global_step and self._path("best").exists():
-            log.warning("A new run begins, and will replace the checkpoints in %s.", self.dirpath)
+        if not trainer.global_step:
+            self.require_known_mode()
+            self._on_rank_zero(trainer, self._files.move_earlier_run_aside)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Have the last step validated even off the schedule, or it could never be the best."""
         self._step = trainer.global_step
         if self._step == position.total_steps(trainer):
             trainer.should_stop = True  # Lightning validates before it stops.
+        if lightning_internals.is_stopping(trainer):  # Also where the time is up.
             trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
@@ -201,23 +180,34 @@ class BestCheckpoint(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or (trainer.sanity_checking and not self._validation_due):
             return
-        if self.monitor not in trainer.callback_metrics:
+        metric = self._ranking_metric(trainer)
+        if metric not in trainer.callback_metrics:
             self.save(trainer, validation_due=True)
             logged = ", ".join(name for name in trainer.callback_metrics if name != "step")
-            raise ModelError(f"--checkpoint.monitor {self.monitor} is not logged. Choose one of: {logged}.")
-        self._judge(trainer, str(self.monitor), "eval_loss")
+            raise ModelError(f"--checkpoint.monitor {metric} is not logged. Choose one of: {logged}.")
+        loss = "eval_loss"
+        if metric.endswith(UNSEEN) and loss + UNSEEN in trainer.callback_metrics:
+            loss += UNSEEN
+        self._judge(trainer, metric, loss)
+
+    def _ranking_metric(self, trainer: Trainer) -> str:
+        """Return the monitor, or its twin over the rows that are not in the training data, where that is logged."""
+        if self.best is not None and self.best.metric != WITHOUT_VALIDATION:
+            return self.best.metric  # A run goes on as it began, since scores of two kinds cannot be compared.
+        whole = str(self.monitor).removesuffix(UNSEEN)
+        return whole + UNSEEN if whole + UNSEEN in trainer.callback_metrics else whole
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Without validation data, the epoch's mean training loss decides."""
-        validates = trainer.enable_validation and sum(trainer.num_val_batches) > 0
+        validates = lightning_internals.has_validation_data(trainer)
         whole = trainer.is_last_batch or self._step == position.total_steps(trainer)
-        if not validates and whole and _WITHOUT_VALIDATION in trainer.callback_metrics:
-            self._judge(trainer, _WITHOUT_VALIDATION, _WITHOUT_VALIDATION)
+        if not validates and whole and WITHOUT_VALIDATION in trainer.callback_metrics:
+            self._judge(trainer, WITHOUT_VALIDATION, WITHOUT_VALIDATION)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Leave both files, however the run came to its end."""
         if self.best is None and self._step:
-            self.best = Score(self._step, _WITHOUT_VALIDATION, math.nan, math.nan)
+            self.best = Score(self._step, WITHOUT_VALIDATION, math.nan, math.nan)
             self._write(trainer)
         self.save(trainer)
 
@@ -225,11 +215,16 @@ class BestCheckpoint(Checkpoint):
         values = trainer.callback_metrics
         score = Score(trainer.global_step, metric, float(values[metric]), float(values.get(loss, math.inf)))
         score = trainer.strategy.broadcast(score)
-        # After a rewind the best file may be from this very step, which is then no stall.
-        if score.beats(self.best, self.mode if metric == self.monitor else "min") or (
-            self.best and self.best.step == score.step
-        ):
-            self.best, self._stalled = score, 0
+        mode = "min" if metric == WITHOUT_VALIDATION else self.mode
+        former = self.best
+        if former is not None and former.step == score.step:  # A rewind has had this step validated again.
+            self.best = score
+            self._stalled = 0
+        elif score.beats(former, mode):
+            if former is not None and self.keep:
+                self._on_rank_zero(trainer, lambda: self._files.keep_former_best(former.step, score.step))
+            self.best = score
+            self._stalled = 0
         else:
             self._stalled += 1
         self._validation_due, self._judged_step = False, score.step
@@ -255,17 +250,10 @@ class BestCheckpoint(Checkpoint):
         self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
 
     def _write_files(self, checkpoint: dict[str, Any], step: int) -> None:
-        numbered = self.keep != 0 and (self.every_n_steps is None or self._on_schedule())
-        is_best = self.best is not None and self.best.step == step
-        # The best comes after the last: a kill between them is mended from last.ckpt on resume.
-        wanted = {f"step-{step}": numbered, "last": True, "best": is_best}
-        first, *copies = [self._path(name) for name in wanted if wanted[name]]
-        with atomic.replacing(first) as file:
-            torch.save(checkpoint, file)
-        for path in copies:
-            atomic.copy_file(first, path)
-        for name in surplus_step_files((path.name for path in first.parent.iterdir()), step, self.keep):
-            (first.parent / name).unlink()
+        is_numbered = self.keep != 0 and (self.every_n_steps is None or self._on_schedule())
+        best_step = None if self.best is None else self.best.step
+        self._files.write(checkpoint, is_numbered, is_best=best_step == step)
+        self._files.prune(step, self.keep, best_step)
         for listener in self.after_save:
             listener(step)
 
@@ -305,24 +293,11 @@ class BestCheckpoint(Checkpoint):
         ends_unjudged = planned and self._judged_step < self._step == position.total_steps(trainer)
         self._validation_due = state.get("validation_due", False) or ends_unjudged
         source = Path(str(trainer.ckpt_path))
-        self.best = self._on_rank_zero(trainer, lambda: self._gather_files(source, best_score(checkpoint)))
+        recorded = best_score(checkpoint)
+        self.best = self._on_rank_zero(trainer, lambda: self._files.continue_from(source, self._step, recorded))
+        if self.best is None and checkpoint.get(KEY, {}).get("scores"):
+            self._validation_due = True  # The best is lost, so these validated weights get the chance to be it.
         if self._validation_due:
             lightning_internals.validate_before_training(trainer, True)
         if self.has_stalled(state):
             trainer.should_stop = True
-
-    def _gather_files(self, source: Path, recorded: Score | None) -> Score | None:
-        """Bring `best.ckpt` and `last.ckpt` up to `source`. Returns the score of the former."""
-        best_path, last_path = self._path("best"), self._path("last")
-        best = _own_score(best_path) if source.parent.resolve() == best_path.parent.resolve() else None
-        if recorded and (best is None or best.step < recorded.step):
-            candidates = (source, source.with_name("best.ckpt"), source.with_name(f"step-{recorded.step}.ckpt"))
-            if found := next((at for at in candidates if (own := _own_score(at)) and own.step == recorded.step), None):
-                atomic.copy_file(found, best_path)
-                best = recorded
-            else:
-                lost = f"The best checkpoint, of step {recorded.step}, is not beside {source}"
-                log.warning("%s. The best is chosen anew from here.", lost)
-        if source.resolve() != last_path.resolve():
-            atomic.copy_file(source, last_path)
-        return best

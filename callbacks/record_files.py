@@ -2,12 +2,15 @@
 
 import codecs
 import csv
+import io
 import json
 import logging
+import os
 import re
 import tempfile
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -15,12 +18,14 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xopen import xopen
 
 from callbacks import atomic
 
 log = logging.getLogger(__name__)
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_COMPRESSIONS = {".gz": "gz", ".gzip": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
 _FORMULA = re.compile(r"(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 _GROUP_ROWS = 4096
 _ESCAPE = "backslashreplace"  # A kept cell may hold half of a surrogate pair, which is then written as in JSON.
@@ -59,8 +64,11 @@ class RecordFile:
         self._ranks, self._offsets = array("d"), array("q")
         self._escaped = 0
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._waiting = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+            # The system's temporary folder may be small, or in memory.
+            folder = None if atomic.is_stream(path) else path.resolve().parent
+            if folder is not None:
+                folder.mkdir(parents=True, exist_ok=True)
+            self._waiting = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         except OSError as error:
             raise atomic.save_error(path, error) from error
 
@@ -118,16 +126,27 @@ class RecordFile:
                 cells = {each.name: [stored(value, each.type) for value in group[each.name]] for each in schema}
                 writer.write_table(pa.table(cells, schema))
 
+    def _write(self, file: IO[bytes], suffix: str) -> None:
+        if suffix in _DELIMITERS:
+            self._write_table(file, _DELIMITERS[suffix])
+        elif suffix == ".parquet":
+            self._write_parquet(file)
+        else:
+            file.writelines(self._lines())
+
     def finish(self) -> None:
         """Write the file."""
+        name = Path(self.path.name.lower())
         with atomic.replacing(self.path) as file, self._waiting:
-            if (suffix := self.path.suffix.lower()) in _DELIMITERS:
-                self._write_table(file, _DELIMITERS[suffix])
-            elif suffix == ".parquet":
-                self._write_parquet(file)
+            if name.suffix in _COMPRESSIONS:
+                # It is given a file of its own to close, since ours has to stay open.
+                own_file = io.FileIO(os.dup(file.fileno()), "wb")
+                with own_file, xopen(own_file, "wb", format=_COMPRESSIONS[name.suffix], threads=0) as compressed:
+                    self._write(compressed, Path(name.stem).suffix)
             else:
-                file.writelines(self._lines())
+                self._write(file, name.suffix)
 
     def discard(self) -> None:
         """Leave an older file as it is."""
-        self._waiting.close()
+        with suppress(OSError):  # Closing tries once more to write what a full disk has refused.
+            self._waiting.close()

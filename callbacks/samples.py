@@ -3,7 +3,6 @@
 import io
 import json
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -11,12 +10,13 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from lightning import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 
 from callbacks import atomic
 from callbacks.scored_file import ScoredFile
 from lit_models import ModelError, TextModule
 from lit_models.metrics.scored import EvenSample
-from lit_models.panels import Panel, Table
+from lit_models.panels import Panel
 from lit_models.task import Prediction
 from lit_models.training.ranks import from_all_ranks
 
@@ -71,22 +71,27 @@ def _doubts(records: list[Prediction]) -> list[Prediction]:
 class Samples(Callback):
     """At each validation of a `fit`, keeps the same few examples, the worst ones, and its task's panels.
 
-    They go to `step-N.json` in a folder, and to every logger that takes tables and images. `step-N.parquet` has a
-    few numbers for every example. A test leaves `test.json` and `test.parquet`.
+    They go to `step-N.json` in a folder, and `step-N.parquet` has a few numbers for every example. A test leaves
+    `test.json` and `test.parquet`. Every logger that takes tables and images gets the panels, which hold only numbers
+    and the names of labels.
     """
 
-    def __init__(self, examples: int = 24, dirpath: str | Path | None = None, test_name: str = "test") -> None:
+    def __init__(
+        self, examples: int = 24, dirpath: str | Path | None = None, test_name: str = "test", send_texts: bool = False
+    ) -> None:
         """The examples are spread evenly over the split, or over its first batch where the task shows no more.
 
         Args:
             examples: How many to follow, and how many of the worst to keep.
             dirpath: The folder. By default `samples` in the trainer's `default_root_dir`.
             test_name: That of a test's two files.
+            send_texts: Give the examples' texts to loggers that may send them off this machine, such as W&B's.
         """
         if examples < 1:
             raise ModelError(f"The Samples callback needs at least 1 example, not {examples}.")
         self.examples = examples
         self.dirpath, self.test_name = dirpath, test_name
+        self.send_texts = send_texts
         self._places: set[int] = set()
         self._followed: list[Prediction] = []
         self._worst: list[Prediction] = []
@@ -153,22 +158,26 @@ class Samples(Callback):
                 shown = {each["index"]: {"place": each.get("place")} | _shown(each, _SHORT_TEXT) for each in listed}
                 ScoredFile(pl_module.evaluation.scored, shown).write(folder / f"{name}.parquet")
             atomic.write_text(folder / f"{name}.json", json.dumps(content, ensure_ascii=False))
-            if loggers := [each for each in trainer.loggers if isinstance(each, MediaLogger) and not trainer.testing]:
-                _log(loggers, content["followed"], [panel(rows) for panel, rows in merged.items() if rows], step)
+            for logger in trainer.loggers:
+                if isinstance(logger, MediaLogger) and not trainer.testing:
+                    log_samples(logger, content, step, self.send_texts or isinstance(logger, TensorBoardLogger))
         except Exception as error:  # A picture is not worth a run.
             log.warning("Could not show the samples of step %d: %s", step, error)
 
     on_test_start, on_test_batch_end, on_test_end = on_validation_start, on_validation_batch_end, on_validation_end
 
 
-def _log(loggers: Sequence[MediaLogger], followed: list[Any], panels: list[Panel], step: int) -> None:
+def log_samples(logger: MediaLogger, content: dict[str, Any], step: int, with_texts: bool) -> None:
+    """Give a logger the tables and pictures of one validation, from the content of its file."""
     from PIL import Image
 
-    tables = [Table("", COLUMNS, [[record[name] for name in COLUMNS] for record in followed], "samples")]
-    for table in (*tables, *(table for panel in panels for table in panel.tables() if table.name)):
-        for logger in loggers:
-            logger.log_table(str(table.name), table.columns, table.rows, step=step)
-    for panel in panels:
-        panel.figure().savefig(picture := io.BytesIO(), format="png")
-        for logger in loggers:
-            logger.log_image(panel.image, [Image.open(picture)], step=step)
+    if with_texts:
+        rows = [[record[name] for name in COLUMNS] for record in content["followed"]]
+        logger.log_table("samples", COLUMNS, rows, step=step)
+    for panel in Panel.stored_in(content):
+        for table in panel.tables():
+            if table.name:
+                logger.log_table(table.name, table.columns, table.rows, step=step)
+        picture = io.BytesIO()
+        panel.figure().savefig(picture, format="png")
+        logger.log_image(panel.image, [Image.open(picture)], step=step)

@@ -61,6 +61,9 @@ class Specialization(Callback):
 
     On a T5 module that does not measure its heads by itself, it also turns on
     `train_specialization_metric` and `eval_specialization_metric`.
+
+    Attributes:
+        test_name: That of the files of a validation outside `fit`, which must not replace those of the training.
     """
 
     def __init__(self, examples: int = 4, dirpath: str | Path | None = None) -> None:
@@ -74,6 +77,7 @@ class Specialization(Callback):
             raise ModelError(f"The Specialization callback needs at least 1 example, not {examples}.")
         self.examples = examples
         self.dirpath = dirpath
+        self.test_name: str | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, Seq2SeqModule):
@@ -91,8 +95,9 @@ class Specialization(Callback):
         if not trainer.is_global_zero:
             return
         folder = Path(self.dirpath or Path(trainer.default_root_dir) / "specialization")
+        name = f"step-{step}" if trainer.state.fn == "fit" else self.test_name or f"validate-step-{step}"
         try:
-            picture = save_summary(summary, folder / f"step-{step}", f"Step {step:,}")
+            picture = save_summary(summary, folder / name, f"Step {step:,}")
             for logger in trainer.loggers:
                 if hasattr(logger, "log_image"):
                     logger.log_image("specialization_heat_map", [str(picture)], step=step)

@@ -18,7 +18,7 @@ from datamodules.batching.loader import StepLoader
 from datamodules.batching.loaders import Loaders
 from datamodules.batching.plan import Epochs
 from datamodules.contract import Model
-from datamodules.entries import cached_entry, empty_error, is_by_row, keeping_reader
+from datamodules.entries import cached_entry, empty_error, is_by_row, keeping_reader, reread_training_inputs
 from datamodules.errors import ColumnError, DataError
 from datamodules.labels.base import Labels
 from datamodules.sources.cells import BadRowError
@@ -31,16 +31,23 @@ from datamodules.template import Template
 from datamodules.tokens.building import EncodeRecords
 from datamodules.tokens.cache import Encoded, Entry, Stored, default_cache_dir
 from datamodules.tokens.origins import WithOrigins
+from datamodules.tokens.overlap import MarkedExamples, TrainingInputs
 from datamodules.tokens.rows import RowExamples
-from datamodules.tokens.split import Split, shared_rows, split_warnings
+from datamodules.tokens.split import Split, split_warnings
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows, input_hash
 from datamodules.tokens.views import StridedSubset
 
 log = logging.getLogger(__name__)
 
 _REVIEWED_EXAMPLES = 20_000
+_TRAINING_CONTENT = "the content of --data.train"
 _SETTLED_WITH_A_MODEL = ("tokenizer", "packing", "max_input_length", "max_target_length", "prefix", "options")
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
+
+
+def training_fingerprint(state: dict[str, Any]) -> str:
+    """Return the fingerprint of the training split, from a data module's state in a checkpoint."""
+    return state["plan"][_TRAINING_CONTENT]
 
 
 def require_at_least(minimum: int, **options: int | None) -> None:
@@ -56,6 +63,9 @@ class TextDataModule(LightningDataModule):
     Attributes:
         splits: The splits that have been loaded, by name.
         column_names: The name of each role's column in the training data.
+        column_count: How many columns the training data has, where that is known.
+        training_inputs: What the model was trained on. Until it is set, the training source stands for it.
+        later_files: For each split whose files came after the training, the `file_options` that were not given for it.
     """
 
     labels: Any = Labels()
@@ -70,6 +80,17 @@ class TextDataModule(LightningDataModule):
         "keep_columns",
     )
     """The options of this class that may change when a run continues."""
+    file_options: ClassVar[tuple[str, ...]] = (
+        "encoding",
+        "delimiter",
+        "header",
+        "sheet",
+        "trust_pickle",
+        "input_column",
+        "pair_column",
+        "target_column",
+    )
+    """The options that describe a file, and so need not be true of a later one."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -170,6 +191,10 @@ class TextDataModule(LightningDataModule):
         self.warnings: list[str] = []
         self.splits: dict[str, Split] = {}
         self.column_names: dict[str, str] = {}
+        self.column_count: int | None = None
+        self.training_inputs: TrainingInputs | None = None
+        self.later_files: dict[str, frozenset[str]] = {}
+        self._trained_fingerprint: str | None = None
         self._fraction_was_given = val_fraction is not None
         self._held_out: Callable[[int], bool] | None = None
         self._needs = Needs()
@@ -286,6 +311,7 @@ class TextDataModule(LightningDataModule):
         if self.max_target_length is not None:
             self.max_target_length = min(self.max_target_length, needs.max_positions)
         self.options = input_format.with_template(self.options, needs, stage != "fit" and self.input_column is None)
+        self.options = input_format.with_history_limit(self.options, needs, self.max_input_length)
         self._warn(input_format.changes(own, self.prefix, template := self.options.template, stage))
         if template and (size := len(self.tokenizer(self._own_words)["input_ids"])) >= self.max_input_length:
             raise DataError(f"The words of --data.input_template take {size} tokens. Raise --data.max_input_length.")
@@ -354,6 +380,7 @@ class TextDataModule(LightningDataModule):
             if split == "train" and self._entries[split]:
                 account = self._entries[split][0].account
                 self.column_names = account.columns
+                self.column_count = account.column_count
                 self.options = replace(self.options, template=self.options.template or account.template)
         return self._entries[split]
 
@@ -390,11 +417,32 @@ class TextDataModule(LightningDataModule):
         split = self.splits[name] = Split(examples, stored, accounts)
         self._warn(self.sources.notes(name) + split_warnings(name, split, self.max_input_length))
         if name == "train":
+            self.training_inputs = TrainingInputs.of(stored)
             self._warn(self.labels.warnings(split))
         elif name != "predict":
             self._warn(self.labels.unscored(name, split))
-        if name != "train" and "train" in self.splits and (shared := shared_rows(self.splits["train"], split)):
-            self._warn([f"{name}: {shared:,} of {split.summary.rows:,} rows have an input that is also in train."])
+            if self.training_inputs is not None:
+                self._warn_of_overlap(name, self.training_inputs)
+
+    def _warn_of_overlap(self, name: str, trained: TrainingInputs) -> None:
+        rows = self.splits[name].summary.rows
+        shared = trained.shared_rows(self.splits[name].stored)
+        if shared:
+            self._warn([f"{name}: {shared:,} of {rows:,} rows have an input that is also in train."])
+
+    def _marked(self, name: str) -> Examples:
+        """Return the examples of a split that is scored, each of which says whether it was trained on."""
+        split = self.splits[name]
+        if name == "val" and self.holds_out and self.training_inputs is None:
+            return split.examples
+        if self.training_inputs is None:
+            self.training_inputs = reread_training_inputs(self, self._trained_fingerprint)
+            self._warn_of_overlap(name, self.training_inputs)
+        trained = self.training_inputs
+        all_seen = trained.fingerprint == split.summary.fingerprint
+        if all_seen or trained.shared_rows(split.stored):
+            return MarkedExamples(split.examples, trained, all_seen)
+        return split.examples
 
     def filled_entries(self, split: str) -> list[Entry]:
         """The entries of `split`, none of which may be empty."""
@@ -435,7 +483,8 @@ class TextDataModule(LightningDataModule):
     def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
         if name not in self.splits:
             return []
-        return self._loaders.for_evaluation(name, self.splits[name].examples, self.eval_batch_size, self.generates)
+        examples = self.splits[name].examples if name == "predict" else self._marked(name)
+        return self._loaders.for_evaluation(name, examples, self.eval_batch_size, self.generates)
 
     def train_dataloader(self) -> StepLoader:
         return self._loaders.for_training(self.splits["train"].examples, self.seed, self.labels.loss_weights)
@@ -454,18 +503,20 @@ class TextDataModule(LightningDataModule):
         if "train" not in self.splits:
             return {}
         plan = {
-            "the content of --data.train": self.splits["train"].summary.fingerprint,
+            _TRAINING_CONTENT: self.splits["train"].summary.fingerprint,
             "--seed_everything": self.seed,
             "--data.global_batch_size": self.global_batch_size,
             "the length of an epoch": self.steps_per_epoch,
         }
         val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
-        reading = {"column_names": self.column_names} | self._reading()
+        reading = {"column_names": self.column_names, "column_count": self.column_count} | self._reading()
         return {"plan": plan, "val": val, "begun": self.trainer is None or self.trainer.global_step > 0} | reading
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Tokenise as the checkpoint's run did, and refuse to continue it on another plan."""
         self.column_names = self.column_names or state_dict["column_names"]
+        self.column_count = self.column_count or state_dict.get("column_count")
+        self._trained_fingerprint = training_fingerprint(state_dict)
         if self.trainer is None or not (stage := self.trainer.state.fn):
             return
         # Lightning reads a checkpoint after `setup`, and its model may have had other tokens.

@@ -56,6 +56,7 @@ class Example:
         overflow: The further windows of a text that is longer than the model.
         place: The file and line of a row that is scored or predicted for.
         kept: Its cells of `keep_columns`.
+        seen: Whether the input of a row that is scored is also in the training data.
     """
 
     input_ids: np.ndarray
@@ -72,6 +73,7 @@ class Example:
     overflow: Sequence["Example"] = ()
     place: str = ""
     kept: dict[str, Any] | None = None
+    seen: bool = False
 
     def as_text(self) -> dict[str, Any]:
         return (self.kept or {}) | text_fields(self.text, self.pair, self.references)

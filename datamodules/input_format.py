@@ -7,7 +7,10 @@ from datamodules.batch import Needs
 from datamodules.sources.table import ReadOptions
 from datamodules.tokens.encoding import markup_ids
 
-_READING = ("special_as_text", "input_template", "stratified")
+_READING = ("special_as_text", "input_template", "stratified", "rows_version")
+
+ROWS_VERSION = 2
+"""How rows become examples. In version 1, which is not stored, each turn of a chat had all of its history."""
 
 
 def for_stage(needs: Needs, stage: str) -> Needs:
@@ -36,6 +39,12 @@ def with_template(options: ReadOptions, needs: Needs, inherits: bool) -> ReadOpt
     return replace(options, template=template, record_layouts=not is_older)
 
 
+def with_history_limit(options: ReadOptions, needs: Needs, max_input_length: int) -> ReadOptions:
+    """Have a chat's turns keep only the history that the model can see, unless its run began with all of it."""
+    version = needs.input_format.get("rows_version", 1) if needs.input_format else ROWS_VERSION
+    return replace(options, history_tokens=max_input_length if version >= 2 else None)
+
+
 def changes(needs: Needs, prefix: str, template: str | None, stage: str) -> list[str]:
     """Warnings about inputs that are not made as the model's were. In a `fit`, the layout brings its template later."""
     found = []
@@ -49,8 +58,14 @@ def changes(needs: Needs, prefix: str, template: str | None, stage: str) -> list
 
 def reading(as_text: list[int], options: ReadOptions, stratified: bool) -> dict[str, Any]:
     """The fields that decide a run's tokens and its hold-out. An older model never gets those that it is known by."""
-    template = {"input_template": options.template} if options.record_layouts else {}
-    return {"special_as_text": as_text} | template | ({"stratified": True} if stratified else {})
+    fields: dict[str, Any] = {"special_as_text": as_text}
+    if options.record_layouts:
+        fields["input_template"] = options.template
+    if stratified:
+        fields["stratified"] = True
+    if options.history_tokens is not None:
+        fields["rows_version"] = ROWS_VERSION
+    return fields
 
 
 def stored_reading(state: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ class RegressionDataModule(LabelledTextDataModule):
     """Rows of a text, or a pair of texts, and a number."""
 
     target_names = ("score", "rating", "value", "price", "similarity", "stars", "label", "labels", "y")
+    file_options = (*LabelledTextDataModule.file_options, "decimal_mark")
 
     def __init__(self, decimal_mark: Literal["point", "comma"] | None = None, **kwargs: Any) -> None:
         """Reads texts or pairs of texts, each with a number on any scale.
@@ -20,3 +21,9 @@ class RegressionDataModule(LabelledTextDataModule):
         """
         super().__init__(**kwargs)
         self.labels = NumberLabels(self, decimal_mark)
+
+    def load(self, stage: str) -> None:
+        """A later file shows its own decimal mark. Where it does not, the model knows that of its training data."""
+        if any("decimal_mark" in inherited for inherited in self.later_files.values()):
+            self.labels.given_mark = None
+        super().load(stage)

@@ -22,7 +22,6 @@ class SummarizationDataModule(TextToTextDataModule):
             **kwargs: The options of `TextToTextDataModule`.
         """
         super().__init__(**kwargs)
-        self._has_own_words = kwargs.get("prefix") is not None or self.options.template is not None
 
     def connect(self, model: Model, stage: str) -> None:
         if not self._has_own_words and sentinel_ids(model.tokenizer):

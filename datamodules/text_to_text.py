@@ -2,7 +2,9 @@
 
 from typing import Any, ClassVar
 
+from datamodules import input_format
 from datamodules.base import TextDataModule, require_at_least
+from datamodules.contract import Model
 from datamodules.labels.text import TextLabels
 from datamodules.sources.roles import Role
 
@@ -40,6 +42,19 @@ class TextToTextDataModule(TextDataModule):
         self.target_column = target_column
         self.max_target_length = max_target_length
         self.prefix = prefix or ""
+        self._has_own_words = prefix is not None or self.options.template is not None
+
+    def connect(self, model: Model, stage: str) -> None:
+        """Outside `fit`, a trained model gets the prefix that it was trained with, unless another is given."""
+        if stage != "fit" and self.labels.kind in model.label_kinds:
+            needs = input_format.for_stage(model.needs(), stage)
+            trained = needs.input_format
+            if trained.get("task") in (None, needs.task) and self._takes_prefix_of(trained):
+                self.prefix = trained.get("prefix", self.prefix)
+        super().connect(model, stage)
+
+    def _takes_prefix_of(self, trained: dict[str, Any]) -> bool:
+        return not self._has_own_words
 
     def roles(self, split: str) -> list[Role]:
         return [

@@ -48,7 +48,7 @@ class TranslationDataModule(TextToTextDataModule):
         self.source = Language("--data.source_lang", source_lang)
         self.target = Language("--data.target_lang", target_lang)
         self.targets = Sources({"train": train_target, "val": val_target, "test": test_target}, self.cache_dir)
-        self._prefix_is_given = kwargs.get("prefix") is not None or self.options.template is not None
+        self._has_trained_prefix = False
         self._translations: dict[tuple[str, str], Shard | None] = {}
 
     def _set_languages(self, tokenizer: Any) -> None:
@@ -57,11 +57,14 @@ class TranslationDataModule(TextToTextDataModule):
             languages = {"src_lang": self.source.code_among(codes), "tgt_lang": self.target.code_among(codes)}
             tokenizer.tgt_lang, tokenizer.src_lang = languages["tgt_lang"], languages["src_lang"]
             tokenizer.init_kwargs.update(languages)  # What save_pretrained writes.
-        elif not self._prefix_is_given and ("T5" in type(tokenizer).__name__ or sentinel_ids(tokenizer)):
+        elif not (self._has_own_words or self._has_trained_prefix) and (
+            "T5" in type(tokenizer).__name__ or sentinel_ids(tokenizer)
+        ):
             self.prefix = f"translate {self.source.english_name()} to {self.target.english_name()}: "
 
     def connect(self, model: Model, stage: str) -> None:
         """Give the model's tokenizer the languages, from which the model takes its decoder's start."""
+        self._has_trained_prefix = False
         self._set_languages(model.tokenizer)
         for language, own in ((self.source, "source_lang"), (self.target, "target_lang")):
             # A Marian model is made for its languages, and takes no codes.
@@ -70,6 +73,15 @@ class TranslationDataModule(TextToTextDataModule):
                     "The model is made for the %s %s, and %s is %s.", own, made_for, language.option, language.given
                 )
         super().connect(model, stage)
+
+    def _takes_prefix_of(self, trained: dict[str, Any]) -> bool:
+        """A prefix names its languages, so it is no use for others."""
+        languages = trained.get("source_lang"), trained.get("target_lang")
+        self._has_trained_prefix = super()._takes_prefix_of(trained) and languages == (
+            self.source.short,
+            self.target.short,
+        )
+        return self._has_trained_prefix
 
     def input_format(self) -> dict[str, Any]:
         return super().input_format() | {"source_lang": self.source.short, "target_lang": self.target.short}

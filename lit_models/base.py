@@ -25,9 +25,10 @@ from lit_models.loading import model_folder, weights
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import KEY, read_checkpoint
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
-from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
+from lit_models.metrics.scored import Scored, Scorekeeper
 from lit_models.metrics.scorer import Scorer
 from lit_models.metrics.specialization import SpecializationMeter
+from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_models.panels import Panel
 from lit_models.speed.device import Execution, recompute_activations, seed_dropout
 from lit_models.task import Prediction, Task, records
@@ -563,7 +564,7 @@ class TextModule(LightningModule):
 
     def mode_of(self, metric: str) -> str | None:
         """Whether "min" or "max" of a logged metric is better, where the task or the metric's own class says so."""
-        name = metric.partition("_")[2]
+        name = metric.removesuffix(UNSEEN).partition("_")[2]
         if name in ("loss", "epoch_loss") or name.startswith("specialization_"):
             return "min"
         declared = self.eval_metrics[name].higher_is_better if name in self.eval_metrics else None
@@ -607,7 +608,8 @@ class TextModule(LightningModule):
             self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
         elif self.validation_counts:
             self.report(scores)
-            self.trainer.progress_bar_metrics.update({name: scores[name] for name in scores.keys() & {self.monitor}})
+            shown = scores.keys() & {self.monitor, self.monitor + UNSEEN}
+            self.trainer.progress_bar_metrics.update({name: scores[name] for name in shown})
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("eval")

@@ -1,5 +1,6 @@
 """Text classification."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers.classes import ClassHandler, class_records
 from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
+from lit_models.loading.head_scale import rescaled, temporarily_rescaled
 from lit_models.metrics.calibration import fit_temperature
 from lit_models.metrics.classes import ClassScore, ClassScorer, accuracy, macro_f1, matthews
 from lit_models.metrics.scored import EvenSample, Scored
@@ -23,6 +25,9 @@ from lit_models.training.class_weights import ClassWeights
 
 _MOST_LOGITS = 2**21
 """The temperature is fitted on an evenly spaced part of a validation that has more."""
+
+_IN_HEAD = "temperature_in_head"
+"""In a model folder's settings: the temperature that its head's weights have been divided by."""
 
 
 class BertClassifier(EncoderModule):
@@ -67,11 +72,14 @@ class BertClassifier(EncoderModule):
 
     @property
     def fitted_temperature(self) -> float:
-        """Divides the logits before they become probabilities. The model's own outputs stay as they are."""
-        return self._fitted_temperature or self.inherited("temperature") or 1.0
+        """Divides the logits before they become probabilities. A saved folder has it in its head's weights."""
+        return self._fitted_temperature or self.inherited(_IN_HEAD) or self.inherited("temperature") or 1.0
 
     def build_model(self) -> Any:
         model = super().build_model()
+        if temperature := self.inherited(_IN_HEAD):  # Training goes on from the head as it was trained.
+            head = self.output_layer(model)
+            head.load_state_dict(rescaled(head, factor=temperature))
         for name, score in (("acc", accuracy), ("f1", macro_f1), ("mcc", matthews)):
             self.eval_metrics[name] = ClassScore(score, model.config.num_labels)
         return model
@@ -114,11 +122,12 @@ class BertClassifier(EncoderModule):
         if not kept:
             return
         labels, logits = map(np.array, zip(*kept.values(), strict=True))
-        self._fitted_temperature = fit_temperature(logits, labels) if np.isfinite(logits).all() else 1.0
-        shares, rows = (
-            softmax(logits / self._fitted_temperature, axis=1),
-            scored.columns["index"].searchsorted(list(kept)),
-        )
+        rows = scored.columns["index"].searchsorted(list(kept))
+        # On rows that it was trained on, a model is right more often than it will be in use.
+        seen = scored.seen[rows]
+        fitted = seen if seen.all() else ~seen
+        self._fitted_temperature = fit_temperature(logits[fitted], labels[fitted]) if np.isfinite(logits).all() else 1.0
+        shares = softmax(logits / self._fitted_temperature, axis=1)
         restated = {"confidence": shares.max(axis=1), "label_probability": shares[np.arange(len(labels)), labels]}
         for name, values in restated.items():
             scored.columns[name] = np.full(len(scored), np.nan)
@@ -139,7 +148,17 @@ class BertClassifier(EncoderModule):
         self._fitted_temperature = self._fitted_temperature or 1.0
 
     def serving_settings(self) -> dict[str, Any]:
-        return super().serving_settings() | {"temperature": self.fitted_temperature, "top_k": self._top_k}
+        """The folder's readers divide by its "temperature", which is 1 since its head has divided already."""
+        return super().serving_settings() | {
+            "temperature": 1.0,
+            _IN_HEAD: self.fitted_temperature,
+            "top_k": self._top_k,
+        }
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder whose logits are calibrated, so that plain `transformers` gives our probabilities."""
+        with temporarily_rescaled(self.output_layer(self.model), factor=1 / self.fitted_temperature):
+            super().save_pretrained(folder)
 
     def task_state(self) -> dict[str, Any]:
         return super().task_state() | {"temperature": self.fitted_temperature}

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lit_models.metrics.scored import Scored, Scorekeeper, Verdict
+from lit_models.metrics.scored import Scored, Scorekeeper
 from lit_models.metrics.scorer import Scorer
+from lit_models.metrics.verdict import Verdict
 from lit_models.task import Prediction, records
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ class Evaluation:
             return None
         scores = {f"{stage}_{name}": value for name, value in module.take_scores().items()}
         self._judge(module, stage, scores)
+        if self.verdict is not None:
+            scores = dict(self.verdict.scores)  # It has added the twins.
         if module.validation_chooses:
             self._step = module.global_step
             self._of_step = {"scores": scores, "verdict": self.verdict and asdict(self.verdict)}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Batch, Example
@@ -98,7 +99,8 @@ class MultiLabelClassifier(EncoderModule):
     def score(self, batch: Batch, outputs: Tensor) -> None:
         assert batch.labels is not None
         real = len(batch.examples)
-        self.eval_metrics["f1"].update(outputs[:real].sigmoid(), batch.labels.cpu()[:real])
+        seen = torch.tensor([example.seen for example in batch.examples], dtype=torch.bool)
+        self.eval_metrics["f1"].update(outputs[:real].sigmoid(), batch.labels.cpu()[:real], seen)
 
     def example_scorer(self) -> LabelSetScorer:
         return LabelSetScorer(sorted(self.names), self.threshold)

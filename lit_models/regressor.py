@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
@@ -14,15 +14,10 @@ from lit_models.errors import ModelError
 from lit_models.handlers.numbers import NumberHandler
 from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
+from lit_models.loading.head_scale import rescaled, temporarily_rescaled
 from lit_models.metrics.numbers import SCORES, NumberScore, NumberScorer
 from lit_models.panels.scatter import ScatterPanel
 from lit_models.task import Prediction, Task
-
-
-def _rescaled(head: nn.Linear, factor: float, offset: float) -> dict[str, Tensor]:
-    """The weights of a head that gives `factor` times this one's output, plus `offset`."""
-    # In half precision a large offset would swallow the differences.
-    return {"weight": head.weight.float() * factor, "bias": head.bias.float() * factor + offset}
 
 
 class Regressor(EncoderModule):
@@ -83,7 +78,7 @@ class Regressor(EncoderModule):
         model, (old_mean, old_std), (mean, std) = self.model, self._head_scale, self._scale
         if self.keeps_head and not self.backbone.saved and self._head_scale != self._scale:
             head = self.output_layer(model)
-            head.load_state_dict(_rescaled(head, old_std / std, (old_mean - mean) / std))
+            head.load_state_dict(rescaled(head, factor=old_std / std, offset=(old_mean - mean) / std))
         self._head_scale = self._scale
         super().configure_model()
 
@@ -145,15 +140,8 @@ class Regressor(EncoderModule):
         self.load_task_state(checkpoint[KEY]["task"])
         super().on_load_checkpoint(checkpoint)
 
-    @torch.no_grad()
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder whose raw output is in the targets' own units."""
-        head, (mean, std) = self.output_layer(self.model), self._scale
-        own = dict(head.named_parameters())
-        try:
-            for name, value in _rescaled(head, std, mean).items():
-                setattr(head, name, nn.Parameter(value))
+        mean, std = self._scale
+        with temporarily_rescaled(self.output_layer(self.model), factor=std, offset=mean):
             super().save_pretrained(folder)
-        finally:
-            for name, parameter in own.items():
-                setattr(head, name, parameter)

@@ -1,8 +1,10 @@
 """Tagging: named entities, parts of speech and the like."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.tags import TagHandler, TagScheme
 from lit_models.inputs import token_labels
+from lit_models.loading import vocabulary
 from lit_models.metrics.entities import EntityScorer, EntityScores
 from lit_models.metrics.scored import loss_columns
 from lit_models.panels.entities import EntityPanel
@@ -182,3 +185,8 @@ class Tagger(EncoderModule):
 
     def serving_settings(self) -> dict[str, Any]:
         return super().serving_settings() | {"pairs": False}
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder whose tokenizer gives each word the tokens that it had in training."""
+        super().save_pretrained(folder)
+        vocabulary.add_prefix_space(Path(folder))

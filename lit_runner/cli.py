@@ -47,7 +47,8 @@ _OPTIONS: dict[str, tuple[Any, ...]] = {
     "output": (
         str | None,
         None,
-        "The file to write: .csv, .tsv, .parquet, or else JSON Lines. By default {file} in the run folder.",
+        "The file to write: .csv, .tsv, .parquet, or else JSON Lines; also with .gz, and - for standard output. "
+        "By default {file} in the run folder.",
         "test",
         "predict",
     ),
@@ -88,6 +89,7 @@ class TextCLI(LightningCLI):
     Attributes:
         checkpoint: The run's `BestCheckpoint`.
         name: The first config's name.
+        arguments: The command line as it was given.
         run_dir: As given by `--run_dir`, or by a run's own config.
     """
 
@@ -100,6 +102,7 @@ class TextCLI(LightningCLI):
         self._wants_help = bool({"-h", "--help"} & set(args))
         with arguments.resolved([arg for arg in args if arg not in ("-h", "--help")]) as resolved:
             self.name = resolved.name
+            self.arguments = resolved
             super().__init__(
                 TextModule,
                 TextDataModule,

@@ -65,16 +65,19 @@ def fail(text: str) -> None:
 
 
 def scores(metrics: Mapping[str, float]) -> str:
-    """Metrics on one line."""
-    return ", ".join(
-        f"{name} {float(value):.4f}" for name, value in metrics.items() if name != "step" and "_head_" not in name
-    )
+    """Put metrics on one line. Those that leave out the rows that were trained on come first."""
+    names = [name for name in metrics if name != "step" and "_head_" not in name]
+    names.sort(key=lambda name: not name.endswith("_unseen"))
+    return ", ".join(f"{name} {float(metrics[name]):.4f}" for name in names)
 
 
 def support(verdict: Any, metric: str) -> None:
-    """Under a line of scores: the interval, the examples and the baseline of one."""
-    if verdict is not None and metric in verdict.scores:
-        say(f"  {metric}: {verdict.support(metric)}")
+    """Under a line of scores, print the interval, the examples and the baseline of one, and of its twin."""
+    if verdict is None:
+        return
+    for name in dict.fromkeys([verdict.headline(metric), metric.removesuffix("_unseen")]):
+        if name in verdict.scores:
+            say(f"  {name}: {verdict.support(name)}")
 
 
 class _Handler(logging.Handler):

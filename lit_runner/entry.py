@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from lit_runner import console, hardware, sagemaker  # noqa: F401  hardware notes the environment before torch loads.
 from lit_runner.bundled import task_names
-from lit_runner.errors import UsageError, exit_status, is_out_of_memory, out_of_memory_message
+from lit_runner.errors import UsageError, exit_status, is_out_of_memory, out_of_memory_message, unreported_full_disk
 from lit_runner.hardware.host_memory import ask_for_huge_pages
 
 _GRACE_SECONDS = 4.0
@@ -112,7 +112,11 @@ def main(args: Sequence[str] | None = None) -> None:
             if not launched or not hasattr(stop, "saved_step"):
                 raise
         except Exception as error:
-            if (status := exit_status(error)) is None:
+            if message := unreported_full_disk(error):
+                print(f"error: {message}", file=sys.stderr, flush=True)
+                raise SystemExit(1) from None
+            status = exit_status(error)
+            if status is None:
                 if launched:
                     time.sleep(_GRACE_SECONDS)  # If rank 0 is leaving, this is only its echo, and is not shown.
                 trains = given[:1] == ["fit"] or sagemaker.is_job(given)

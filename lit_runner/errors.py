@@ -1,7 +1,11 @@
 """The error for a mistake on the command line, and the exit status of each known error."""
 
+import errno
+import os
 import re
 import traceback
+
+_FULL_DISK = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 class UsageError(ValueError):
@@ -24,6 +28,24 @@ def out_of_memory_message(error: BaseException, training: bool) -> str:
         way_out = "Run again with a lower --data.eval_batch_size"
         way_out += ", which --fit_memory and --trainer.accumulate_grad_batches lower too" * training
     return f"Out of memory. {way_out}. The checkpoints are whole."
+
+
+def unreported_full_disk(error: BaseException | None) -> str | None:
+    """Return one line if a full disk is behind an error that does not say so plainly, whichever library raised it."""
+    if str(error).startswith("Cannot write"):  # Our own errors name their file.
+        return None
+    visited: list[BaseException] = []  # An error that is raised again can be its own cause.
+    while error is not None and error not in visited:
+        visited.append(error)
+        # The libraries that are written in Rust give only the system's words.
+        if reason := next((reason for reason in _FULL_DISK if reason in str(error)), None):
+            place = f" at {error.filename}" if isinstance(error, OSError) and error.filename else ""
+            return (
+                f"{reason}{place}. Free some space, also in the temporary folder {os.environ.get('TMPDIR', '/tmp')}, "
+                "and run the same command again. The files from before are whole."
+            )
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def exit_status(error: BaseException) -> int | None:

@@ -56,10 +56,12 @@ def _model_in(channel: Path) -> str:
 
 def _with_channels(options: dict[str, Any]) -> dict[str, Any]:
     taken: dict[str, str] = {}
+    unused = []
     for name in json.loads(os.environ.get("SM_CHANNELS", "[]")):
         folder, option = Path(os.environ[f"SM_CHANNEL_{name.upper()}"]), _OPTION_OF_CHANNEL.get(name.lower())
         if option is None:
             if name not in _SAGEMAKERS_OWN_CHANNELS and str(folder) not in json.dumps(options):
+                unused.append(name)
                 log.warning("The channel %s is not used. The known ones are %s.", name, ", ".join(_OPTION_OF_CHANNEL))
         elif taken.setdefault(option, name) != name:
             raise UsageError(f"The channels {taken[option]} and {name} are both --{option}. Give only one.")
@@ -70,6 +72,10 @@ def _with_channels(options: dict[str, Any]) -> dict[str, Any]:
             picked = options.get(option) or ""
             inside = [each if ":" in each else str(folder / each) for each in _as_list(picked)]
             options[option] = inside if isinstance(picked, list) else inside[0]
+    if unused and "data.train" not in options:  # A bundled config would train on its sample.
+        raise UsageError(
+            f"The channel {unused[0]} is not used, and none is named train. Rename it, or give data.train."
+        )
     return options
 
 

@@ -1,6 +1,7 @@
 """What fit, validate, test and predict all begin with: a run folder and a trainer."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,19 @@ from lightning.pytorch.profilers import PassThroughProfiler
 
 from callbacks import BestCheckpoint, Preemption, Specialization, XLACompiles
 from datamodules.sources.remote import is_url
+from lit_models.loading.checkpoints import read_checkpoint, weights_id
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
 from lit_runner.hardware.selection import device_options
 from lit_runner.loggers.wandb import sweep_trial
 from lit_runner.progress import StepProgress
-from lit_runner.runs.folder import PROFILE, RunFolder
+from lit_runner.runs.evaluations import EvaluationRecord
+from lit_runner.runs.folder import PROFILE, SPECIALIZATION, RunFolder
+from lit_runner.runs.resume import RUN_KEY
 
 log = logging.getLogger(__name__)
+
+_NEVER_VALIDATE = "To train without validating, give --trainer.limit_val_batches 0."
 
 
 def find_run_folder(cli: TextCLI) -> RunFolder:
@@ -41,6 +47,44 @@ def find_run_folder(cli: TextCLI) -> RunFolder:
     return RemoteRunFolder(run_dir, data.cache_dir, cli.checkpoint.keep, trains=cli.command == "fit")
 
 
+def mark_later_files(cli: TextCLI, run_settings: dict[str, Any], splits: Iterable[str]) -> None:
+    """Tell the data module which of its files the run did not begin with, and which options are not meant for them."""
+    settings = cli.settings.flat
+    inherited = frozenset(
+        name
+        for name in cli.datamodule.file_options
+        if settings.get(f"data.{name}") is not None
+        and settings[f"data.{name}"] == run_settings.get(f"data.{name}")
+        and name not in cli.arguments.for_new_files
+    )
+    for split in splits:
+        if settings.get(f"data.{split}") != run_settings.get(f"data.{split}"):
+            cli.datamodule.later_files[split] = inherited
+
+
+def describe_evaluation(cli: TextCLI, command: str, checkpoint_path: Path | None) -> EvaluationRecord:
+    """Name the weights, the data and the settings of a command whose data is loaded."""
+    data = cli.datamodule
+    split = "val" if command == "validate" else command
+    source = data.sources.describe(split) or f"held out of {data.sources.describe('train')}"
+    fingerprint = data.splits[split].summary.fingerprint
+    if checkpoint_path is None:
+        # There is no checkpoint to compare the settings with, so they all count.
+        settings = [f"--{name} {value}" for name, value in cli.settings.flat.items() if value is not None]
+        chosen = [setting for setting in settings if setting.startswith(("--model.", "--data."))]
+        return EvaluationRecord(command, 0, cli.model.backbone.pretrained, source, fingerprint, chosen)
+    checkpoint = read_checkpoint(checkpoint_path)
+    changes = cli.settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {}))
+    return EvaluationRecord(
+        command,
+        step=checkpoint["global_step"],
+        weights=weights_id(checkpoint_path),
+        data=source,
+        fingerprint=fingerprint,
+        changes=[str(change) for change in changes if change.bears_on_results],
+    )
+
+
 def _as_list(given: Any) -> list[Any]:
     """Lightning takes none, one or a list of its callbacks and plugins."""
     if isinstance(given, list):
@@ -59,6 +103,10 @@ def _schedule_options(cli: TextCLI) -> dict[str, Any]:
         raise UsageError("--trainer.accumulate_grad_batches must be at least 1.")
     if (given.gradient_clip_val or 0) < 0:
         raise UsageError("--trainer.gradient_clip_val must be at least 0.")
+    if given.check_val_every_n_epoch is not None and given.check_val_every_n_epoch < 1:
+        raise UsageError(f"--trainer.check_val_every_n_epoch must be at least 1. {_NEVER_VALIDATE}")
+    if isinstance(given.val_check_interval, int | float) and given.val_check_interval <= 0:
+        raise UsageError(f"--trainer.val_check_interval must be above 0. {_NEVER_VALIDATE}")
     if given.enable_checkpointing is False:
         raise UsageError(
             "--trainer.enable_checkpointing cannot be false: the model folder is made from the best checkpoint."
@@ -89,7 +137,7 @@ def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) ->
     if given.enable_progress_bar is not False and not has_callback(cli, ProgressBar):
         ours.append(StepProgress())
     if cli.model.spec.measures_heads and not has_callback(cli, Specialization):
-        ours.append(Specialization(dirpath=folder / "specialization"))
+        ours.append(Specialization(dirpath=folder / SPECIALIZATION))
     if isinstance(hardware["accelerator"], XLAAccelerator):
         ours.append(XLACompiles())
     options = {

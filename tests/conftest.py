@@ -1,13 +1,17 @@
 import gc
 import os
+import shutil
+from contextlib import chdir
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 
+from lit_models.loading.file_list import FileList
 from tests import tiny
 from tests.jobs import NO_PICTURES
+from tests.support import run, sample_part, task
 
 os.environ.update(WANDB_MODE="disabled", AWS_EC2_METADATA_DISABLED="true", OMP_NUM_THREADS="1")
 os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
@@ -40,6 +44,32 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def _finished_runs(tmp_path_factory):
+    return tmp_path_factory.mktemp("finished")
+
+
+@pytest.fixture
+def finished(models, _finished_runs):
+    """Copies in a classifier's finished `run`, of `train.csv` and `test.csv`. Returns the flag for its config.
+
+    It has 4 epochs of 8 steps, and keeps a checkpoint every 4 steps.
+    """
+    original = _finished_runs / "classifier"
+    if not original.exists():
+        original.mkdir()
+        with chdir(original):
+            shutil.copy(sample_part("classification", "train"), "train.csv")
+            shutil.copy(sample_part("classification", "val"), "test.csv")
+            options = {"trainer__max_epochs": 4, "checkpoint__every_n_steps": 4, "checkpoint__keep": -1}
+            run("fit", *task("classification", models, data__train="train.csv", data__test="test.csv", **options))
+    shutil.copytree(original, ".", dirs_exist_ok=True)
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace(str(original), os.getcwd()))
+    FileList(Path("run")).add("config.yaml")
+    return "--config=run/config.yaml"
 
 
 @pytest.fixture

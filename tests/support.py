@@ -152,12 +152,12 @@ def free_port():
 
 
 @contextmanager
-def serving(app):
+def serving(app, **options):
     """The port of an ASGI application that runs in a thread."""
     import uvicorn
 
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", lifespan="off"))
+        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", lifespan="off", **options))
         thread = threading.Thread(target=server.run, args=([listening],))
         thread.start()
         try:

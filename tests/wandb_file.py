@@ -39,6 +39,8 @@ class OfflineRun:
         self.summary = {}
         for record in records:
             self.summary |= _values(record.summary.update) if record.HasField("summary") else {}
+        self.exit_codes = [record.exit.exit_code for record in records if record.HasField("exit")]
+        self.preemptions = sum(record.HasField("preempting") for record in records)
         self.artifacts = [record.artifact for record in records if record.HasField("artifact")]
 
     def media(self, key):
@@ -49,6 +51,9 @@ class OfflineRun:
                 paths = (file.parent / "files" / name for file in self.files)
                 found[row["trainer/global_step"]] = next(path for path in paths if path.exists())
         return found
+
+    def history_of(self, key):
+        return {row["trainer/global_step"]: row[key] for row in self.history if key in row}
 
     def steps(self, key):
         return [row["trainer/global_step"] for row in self.history if key in row]

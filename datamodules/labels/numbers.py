@@ -76,7 +76,8 @@ class NumberLabels(Labels):
     def __init__(self, data: Splits, decimal_mark: str | None) -> None:
         if decimal_mark not in (None, *_SPELLINGS):
             raise DataError(f"--data.decimal_mark must be point or comma, not {decimal_mark!r}.")
-        self._data, self._given = data, decimal_mark
+        self._data = data
+        self.given_mark = decimal_mark
         self._format: dict[str, Any] = {}
 
     def parse(self, record: Record) -> Record:
@@ -102,9 +103,9 @@ class NumberLabels(Labels):
         shown = [mark for mark in _SPELLINGS if mark in places]
         if len(shown) > 1:
             raise DataError(f"The targets have two decimal marks ({places['point']}; {places['comma']}). Use one.")
-        if self._given and shown and shown != [self._given]:
-            raise DataError(f"{places[shown[0]]} is not a number with --data.decimal_mark {self._given}.")
-        mark = self._given or next(iter(shown), self._format.get("decimal_mark"))
+        if self.given_mark and shown and shown != [self.given_mark]:
+            raise DataError(f"{places[shown[0]]} is not a number with --data.decimal_mark {self.given_mark}.")
+        mark = self.given_mark or next(iter(shown), self._format.get("decimal_mark"))
         if mark is None and "either comma" in places:
             raise DataError(
                 f"{places['either comma']} may have decimals or thousands. "
@@ -122,7 +123,7 @@ class NumberLabels(Labels):
         if values.min() == values.max():
             raise DataError(f"Every training row has the target {values[0]:g}. Check --data.target_column.")
         self._format.update(mean=float(values.mean()), std=float(values.std()))
-        if self._given or whole.label_places.keys() & {*_SPELLINGS, "either point"}:
+        if self.given_mark or whole.label_places.keys() & {*_SPELLINGS, "either point"}:
             self._format["decimal_mark"] = mark
 
     def examples(self, stored: Stored) -> Examples:
@@ -133,7 +134,7 @@ class NumberLabels(Labels):
 
     def warnings(self, train: Split) -> list[str]:
         values, places, found = self._of(train), train.summary.label_places, []
-        if "either point" in places and not (self._given or places.keys() & _SPELLINGS.keys()):
+        if "either point" in places and not (self.given_mark or places.keys() & _SPELLINGS.keys()):
             advice = "If the point separates thousands, give --data.decimal_mark comma."
             found.append(f"{places['either point']} is read with a decimal point. {advice}")
         others = np.delete(values, farthest := np.abs(values - np.median(values)).argmax())

@@ -33,7 +33,7 @@ def _count(file: TextFile) -> tuple[int, int]:
 def _open(shard: Shard, reader: Reader) -> TextFile:
     if shard.path is None:
         raise DataError(f"{shard.name} is a data set, and line-aligned data has to be in text files.")
-    return TextFile(shard.path, shard.name, reader.options.encoding)
+    return TextFile(shard.path, shard.name, reader.options.encoding, reader.options.like.encoding)
 
 
 def aligned_records(source: Shard, target: Shard | None, reader: Reader) -> Iterator[Record]:

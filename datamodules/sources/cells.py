@@ -11,8 +11,9 @@ from datamodules.sources.columns import Columns
 from datamodules.sources.flags import flag_columns
 from datamodules.sources.header import find_header
 from datamodules.sources.kept import as_typed, keeping_role
+from datamodules.sources.later_columns import with_fitting_positions
 from datamodules.sources.roles import TEMPLATE_OPTION, Role, listed, normal_name
-from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Table
+from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Table, TrainingFile
 
 Keep = Mapping[str, str | int]
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -133,12 +134,19 @@ class CellMap:
 
 
 def _chosen(
-    file: str, names: list[str] | None, sample: list[list[str]], width: int, roles: Sequence[Role], keep: Keep
+    file: str,
+    names: list[str] | None,
+    sample: list[list[str]],
+    width: int,
+    roles: Sequence[Role],
+    keep: Keep,
+    like: TrainingFile,
 ) -> CellMap:
     columns = Columns(file, names, [[cells[at] for cells in sample if at < len(cells)] for at in range(width)])
     kept = {name: columns.position(keeping_role(given), given) for name, given in keep.items()}
     flags = flag_columns(columns, list(roles))
-    columns.choose(roles := roles[:-1] if flags else roles)
+    roles = with_fitting_positions(columns, roles[:-1] if flags else roles, like.column_count)
+    columns.choose(roles)
     chosen = {role.name: columns.chosen[role.name] for role in roles if role.name in columns.chosen}
     fields = {role.name for role in roles if role.flag == TEMPLATE_OPTION}
     description = ", ".join(f"{role} is {columns.label(at)}" for role, at in chosen.items() if role not in fields)
@@ -147,14 +155,13 @@ def _chosen(
     return CellMap(chosen, width, description, named, warnings=columns.warnings, flags=flags, kept=kept)
 
 
-def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role], keep: Keep) -> CellMap:
+def _by_key(file: str, records: list[dict[str, Any]], roles: Sequence[Role], keep: Keep, like: TrainingFile) -> CellMap:
     first_spelling: dict[str, str] = {}
     for key in (key for record in records for key in record):
         first_spelling.setdefault(normal_name(key), key)
     names = list(first_spelling.values())
-    cell_map = _chosen(
-        file, names, [[_glimpse(record.get(key)) for key in names] for record in records], len(names), roles, keep
-    )
+    sample = [[_glimpse(record.get(key)) for key in names] for record in records]
+    cell_map = _chosen(file, names, sample, len(names), roles, keep, like)
     flags, kept = ({name: names[at] for name, at in each.items()} for each in (cell_map.flags, cell_map.kept))
     return replace(cell_map, places=cell_map.names, flags=flags, kept=kept)
 
@@ -190,7 +197,8 @@ def find_cells(
             raise DataError(f"{file} is {table.form}, which has no pairs. Leave out --data.pair_column.")
         return CellMap({name: name for name in names_needed if name in sound[0].cells}, 2, table.placed), head
     if isinstance(sound[0].cells, dict):
-        return _by_key(file, [row.cells for row in sound if isinstance(row.cells, dict)], roles, keep), head
+        records = [row.cells for row in sound if isinstance(row.cells, dict)]
+        return _by_key(file, records, roles, keep, options.like), head
 
     sound = [row for row in sound if isinstance(row.cells, list)]
     sample = [[_glimpse(cell) for cell in row.cells] for row in sound]
@@ -208,7 +216,7 @@ def find_cells(
         head = head[head.index(sound[header.at]) + 1 :]
         names, sample = sample[header.at], sample[header.at + 1 :]
     width = _width(names, sample)
-    cell_map = _chosen(file, names and names[:width], sample, width, roles, keep)
+    cell_map = _chosen(file, names and names[:width], sample, width, roles, keep, options.like)
     cell_map.header, cell_map.may_be_short = names, table.unit == "row"
     cell_map.description += f"; header on {line}" if header else "; no header"
     if header and header.is_guess:

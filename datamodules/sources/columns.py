@@ -51,6 +51,10 @@ class Columns:
     def _holds_sentences(self, position: int) -> bool:
         return sum(len(cell.split()) >= 3 for cell in self._cells(position)) > 0.7 * len(self._cells(position))
 
+    def looks_like_label(self, position: int) -> bool:
+        """Whether a column holds single words or numbers, while another holds sentences."""
+        return self._holds_words(position) and any(map(self._holds_sentences, range(len(self.values))))
+
     def _size(self, position: int) -> int:
         return sum(map(len, self.values[position]))
 

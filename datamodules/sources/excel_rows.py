@@ -64,9 +64,11 @@ def _open(path: Path, name: str) -> Any:
         raise DataError(f"{name}: the workbook is cut off or damaged ({error}).") from None
 
 
-def excel_table(path: Path, name: str, wanted: str | None) -> Table:
-    """Read the sheet named `wanted`, or the only one with anything on it."""
+def excel_table(path: Path, name: str, wanted: str | None, preferred: str | None = None) -> Table:
+    """Read the sheet named `wanted`; or else the `preferred` one, or the only one with anything on it."""
     sheets = {sheet.title: sheet for sheet in _open(path, name).worksheets}
+    if wanted is None and preferred in sheets:
+        wanted = preferred
     if wanted is None:
         filled = [title for title, sheet in sheets.items() if any(any(row.cells) for row in _rows(sheet, name))]
         if not filled:

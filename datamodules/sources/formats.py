@@ -16,10 +16,11 @@ from datamodules.sources.header import is_usual_header
 from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.memory import rows_table
 from datamodules.sources.roles import Role
-from datamodules.sources.table import ReadOptions, Row, Shard, Table
+from datamodules.sources.table import ReadOptions, Row, Shard, Table, TrainingFile
 from datamodules.sources.text import CutOffError, TextFile, open_bytes
 
 _MOST_FAULTS = 200
+_DELIMITER_SAMPLE = 5
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old Excel or a password-protected workbook. Save it as plain .xlsx or CSV",
@@ -60,7 +61,7 @@ def _binary_table(shard: Shard, path: Path, options: ReadOptions) -> Table | Non
     if kind[0] == b"PAR1":
         return arrow_rows.parquet_table(path, shard.name)
     if kind[0].startswith(b"PK"):
-        return excel_table(path, shard.name, options.sheet)
+        return excel_table(path, shard.name, options.sheet, options.like.sheet)
     return arrow_rows.arrow_table(path, shard.name, streamed=kind[0] != b"ARROW1")
 
 
@@ -102,6 +103,20 @@ def _table_dialect(file: TextFile, head: str, roles: Sequence[Role], named_table
     if dialect and dialect.delimiter == "," and dialect.spaced and (one_column or not named_table):
         return dialect if is_header(_first_line(head).split(",")) else None
     return dialect
+
+
+def _has_training_delimiter(head: str, like: TrainingFile, roles: Sequence[Role]) -> bool:
+    """Return whether a later file is split by the delimiter that was given for the training file."""
+    if like.delimiter is None:
+        return False
+    lines = [line for line in re.split(r"[\r\n]", head) if line.strip()][:_DELIMITER_SAMPLE]
+    if not lines or not all(like.delimiter in line for line in lines):
+        return False
+    if any(roles[0].is_told(cell.strip('"')) for cell in lines[0].split(like.delimiter)):
+        return True
+    # Texts hold these too, in prose and in a table with another delimiter.
+    is_punctuation = like.delimiter in ", " or f"{like.delimiter} " in lines[0]
+    return not is_punctuation
 
 
 def _one_column_will_do(roles: Sequence[Role]) -> bool:
@@ -150,8 +165,10 @@ def _open(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tuple[Ta
     if table := _binary_table(shard, shard.path, options):
         return table, None
 
-    file = TextFile(shard.path, shard.name, options.encoding)
+    file = TextFile(shard.path, shard.name, options.encoding, options.like.encoding)
     head = _head(file)
+    if _has_training_delimiter(head, options.like, roles):
+        options = replace(options, delimiter=options.like.delimiter)
     is_table = options.delimiter is not None and "json" not in shard.suffix
     for kind in Layout.kinds() if head.strip() and not is_table else ():
         if form := (layout := kind(file, head, shard.suffix, roles)).recognised():

@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from fsspec.utils import glob_translate
+
 from datamodules.errors import DataError
 from datamodules.sources.memory import is_dataset, plain_rows
 from datamodules.sources.remote import fetch, is_url, list_remote, without_secrets
+from datamodules.sources.run_files import without_results
 from datamodules.sources.table import Shard
 
 _SPLIT_WORDS = {
@@ -25,6 +28,7 @@ _NOT_DATA = re.compile(
 )
 _GLUE_EXTRAS = re.compile(r"dev_ids\.tsv|msr_paraphrase_\w+\.txt|original/.*|diagnostic(-full)?\.tsv")
 _UNNAMED = ""
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 def bundled_configs() -> Path:
@@ -159,14 +163,56 @@ def _sample(source: str) -> Shard:
     return Shard(source + "".join(path.suffixes), path)
 
 
-def _local_files(path: str) -> tuple[list[str], str]:
+def _root_and_pattern(path: str) -> tuple[str, str]:
+    """Split a folder or a glob into a folder and a pattern below it.
+
+    A folder that exists is taken literally, even if it has a name such as `exp[2]`.
+    """
     if os.path.isdir(path):
-        found, root = glob.glob(os.path.join(glob.escape(path), "**"), recursive=True), path
-    elif os.path.exists(path):
+        return path, "**"
+    root = os.path.dirname(path)
+    while root and not os.path.isdir(root):
+        root = os.path.dirname(root)
+    return root, path.removeprefix(root).lstrip("/")
+
+
+def _matching_files(root: str, pattern: str) -> list[str]:
+    found = glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)
+    return [file for file in found if os.path.isfile(file)]
+
+
+def _data_files(files: list[str], root: str, pattern: str) -> list[str]:
+    """Leave out the files of runs, unless the pattern names them, as `runs/*/predictions.jsonl` does."""
+    return without_results(files, root) if _WILDCARD.search(os.path.basename(pattern)) else files
+
+
+def _local_files(path: str, cache_dir: Path) -> tuple[list[str], str]:
+    if os.path.exists(path) and not os.path.isdir(path):
         raise DataError(f"{path} is not a regular file. Save the data to a file first.")
-    else:
-        found, root = glob.glob(path, recursive=True), os.path.dirname(re.split(r"[*?\[]", path)[0])
-    return [file for file in found if os.path.isfile(file)], root
+    root, pattern = _root_and_pattern(path)
+    files = _matching_files(root, pattern)
+    cache_prefix = os.path.join(os.path.abspath(cache_dir), "")
+    if not os.path.join(os.path.abspath(root), "").startswith(cache_prefix):
+        files = [file for file in files if not os.path.abspath(file).startswith(cache_prefix)]
+    return _data_files(files, root, pattern), root
+
+
+def would_read(source: str, file: Path) -> bool:
+    """Return whether a local source reads a file, or would read it once it is written."""
+    path = os.path.expanduser(source.removeprefix("file://"))
+    if os.path.isfile(path):
+        return file.exists() and file.samefile(path)
+    root, pattern = _root_and_pattern(path)
+    files = _matching_files(root, pattern)
+    as_named = file.parent.resolve() / file.name
+    for place in (as_named, file.resolve()):
+        relative = os.path.relpath(place, Path(root).resolve())
+        if not relative.startswith("../") and re.match(glob_translate(pattern), relative):
+            files.append(os.path.join(root, relative))
+    groups = _grouped(_data_files(files, root, pattern), root)
+    if "train" in groups and not file.exists():  # Files of no split are then left out.
+        groups.pop(_UNNAMED, None)
+    return any(Path(member).resolve() == file.resolve() for group in groups.values() for member in group)
 
 
 def in_memory(data: Any, name: str, cache_dir: Path) -> Located:
@@ -194,9 +240,9 @@ def locate(source: str, cache_dir: Path) -> Located:
     elif any(os.path.isfile(os.path.join(path, marker)) for marker in ("dataset_dict.json", "state.json")):
         located.groups = _dataset_groups(_load_saved(path), path)
     else:
-        located.groups = _grouped(*_local_files(path))
+        located.groups = _grouped(*_local_files(path, cache_dir))
     if not located.groups:
-        if os.path.isdir(path) or re.search(r"[*?\[]", path):
+        if _WILDCARD.search(path if is_url(path) else _root_and_pattern(path)[1]):
             raise DataError(f"{without_secrets(source)} holds no data files.")
         hub = f" For a hub data set, write hf:{source}." if re.fullmatch(r"[\w-]+(/[\w-]+)?", source) else ""
         raise DataError(f"{without_secrets(source)}: no such file or folder.{hub}")

@@ -47,6 +47,7 @@ class ReadReport:
         files: For each file, its format and the columns chosen, in words.
         warnings: Guesses that the user should check.
         columns: The name of each role's column in the first file that has names.
+        column_count: How many columns the first file has.
         class_names: The order of classes, where the data declares one.
         skipped: Bad rows that were left out.
         first_skipped: The first few of them, each with its fault.
@@ -58,6 +59,7 @@ class ReadReport:
     files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)
+    column_count: int | None = None
     class_names: list[str] = field(default_factory=list)
     skipped: int = 0
     first_skipped: list[str] = field(default_factory=list)
@@ -152,7 +154,7 @@ class Reader:
         guessed = False
         for shard in files:
             assert shard.path is not None
-            file = TextFile(shard.path, shard.name, self.options.encoding)
+            file = TextFile(shard.path, shard.name, self.options.encoding, self.options.like.encoding)
             if file.guessed and not guessed:
                 guessed = True
                 self.note_encoding(file)
@@ -212,6 +214,7 @@ class Reader:
         roles = [replace(r, given=table.columns.get(r.name)) if r.given is None else r for r in self.roles]
         cell_map, body = find_cells(name, table, head, roles, self.options, self._last_with_header, self.keep)
         self.account.warnings += cell_map.warnings
+        self.account.column_count = self.account.column_count or cell_map.width
         if cell_map.header:
             self._last_with_header = cell_map
         if cell_map.names and not self.account.columns:

@@ -1,9 +1,9 @@
 """The columns that a task needs, and the names that they go by."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 GENERAL_NAMES = {
     "input": ("input", "inputs", "input_text", "text", "sentence", "source", "source_text", "src", "prompt"),
@@ -56,6 +56,8 @@ class Role:
         flags: For a set, the columns that the user gave as one for each label.
         flag: Its option, where that has another name.
         unanswerable: An empty list of targets says that the passage has no answer.
+        inherited_position: The position that the user gave for the training file, where this is a later one.
+        most_tokens: How much of it the model can see. A layout whose rows repeat a history need keep no more.
     """
 
     name: str
@@ -72,6 +74,14 @@ class Role:
     flags: tuple[str | int, ...] = ()
     flag: str | None = None
     unanswerable: bool = False
+    inherited_position: int | None = None
+    most_tokens: int | None = None
+
+    def for_later_file(self, inherited: Collection[str]) -> Self:
+        """Take back a position that is among the `inherited` options. A name is as true of one file as of another."""
+        if self.flag is None and f"{self.name}_column" in inherited and str(self.given).isdecimal():
+            return replace(self, given=None, inherited_position=int(str(self.given)))
+        return self
 
     @property
     def option(self) -> str:

@@ -3,8 +3,8 @@
 import codecs
 import hashlib
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -58,11 +58,23 @@ class Table:
 
 
 @dataclass(frozen=True)
+class TrainingFile:
+    """What the user has said of the training file. A later file may be like it, or not."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    column_count: int | None = None
+
+
+@dataclass(frozen=True)
 class ReadOptions:
     """What the user has settled, and so need not be inferred.
 
     Attributes:
         record_layouts: False for a model that was trained before they were read, whose rows must stay as they were.
+        history_tokens: How many tokens of a conversation the model can see. None keeps all of it with each turn.
+        like: For a later file: what to try where its own content does not tell.
     """
 
     encoding: str | None = None
@@ -73,6 +85,18 @@ class ReadOptions:
     trust_pickle: bool = False
     template: str | None = None
     record_layouts: bool = True
+    history_tokens: int | None = None
+    like: TrainingFile = TrainingFile()
+
+    def for_later_file(self, inherited: Collection[str], column_count: int | None) -> Self:
+        """Take back the `inherited` options, which were given for the training file."""
+        hints = {name: getattr(self, name) for name in ("encoding", "delimiter", "sheet") if name in inherited}
+        unset: dict[str, Any] = dict.fromkeys(hints)
+        if "header" in inherited:
+            unset["header"] = None
+        if "trust_pickle" in inherited:
+            unset["trust_pickle"] = False
+        return replace(self, like=TrainingFile(column_count=column_count, **hints), **unset)
 
     @classmethod
     def checked(cls, encoding: str | None, delimiter: str | None, **others: Any) -> Self:

@@ -45,13 +45,19 @@ def _sample(path: Path) -> bytes:
 
 
 class TextFile:
-    """A file's text. Each pass starts from the top. The user should hear of an `encoding` that is `guessed`."""
+    """A file's text. Each pass starts from the top. The user should hear of an `encoding` that is `guessed`.
 
-    def __init__(self, path: Path, name: str, encoding: str | None = None) -> None:
-        self.path, self.name = path, name
+    A file that does not show itself to be Unicode is taken to have the `expected` encoding, if there is one.
+    """
+
+    def __init__(self, path: Path, name: str, encoding: str | None = None, expected: str | None = None) -> None:
+        self.path = path
+        self.name = name
         found = encoding or chardet.detect(_sample(path), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
         self.encoding = found.lower().removesuffix("-sig")
         self.guessed = encoding is None and self.encoding not in ("utf-8", "utf-16", "utf-32")
+        if self.guessed and expected and not codecs.lookup(expected).name.startswith(("utf", "ascii")):
+            self.encoding = expected
 
     def _read(self, how: Callable[[io.TextIOWrapper], str]) -> Iterator[str]:
         line = 1

@@ -21,7 +21,7 @@ from datamodules.sources.reader import ReadReport
 
 log = logging.getLogger(__name__)
 
-_LAYOUT_VERSION = 4
+_LAYOUT_VERSION = 5
 """Part of every key. Raise it when reading or tokenising gives another result for the same file."""
 
 

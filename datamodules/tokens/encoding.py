@@ -13,6 +13,7 @@ from typing import Any
 from datamodules.template import Filled
 
 _CHARACTERS_A_TOKEN = 16
+_MOST_COUNTED_CHARACTERS = 500_000
 _OWN_MARK = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
 
 
@@ -100,13 +101,16 @@ class TextEncoder:
         return marks, types and [types[part] for part in parts]
 
     def _enough_of(self, text: str, from_end: bool) -> str:
-        """The end of a long text that is kept, up to a space: more than the limit, or all."""
+        """Return the end of a long text that is kept: more tokens than the limit, or all of it."""
         size = _CHARACTERS_A_TOKEN * self._limit
-        while size < len(text):
-            at = text.rfind(" ", 0, len(text) - size) if from_end else text.find(" ", size)
-            if at < 0:
-                break
-            kept = text[at:] if from_end else text[:at]
+        while 2 * size < len(text):
+            # A cut at a space changes no token. Where none is near, as in Chinese, it changes only the nearest ones.
+            if from_end:
+                at = text.rfind(" ", len(text) - 2 * size, len(text) - size)
+                kept = text[at:] if at >= 0 else text[-2 * size :]
+            else:
+                at = text.find(" ", size, 2 * size)
+                kept = text[:at] if at >= 0 else text[: 2 * size]
             if len(self._split([kept])[0]) > self._limit + 8:  # The tokens next to the cut may differ.
                 return kept
             size = 4 * len(kept)
@@ -153,6 +157,15 @@ class TextEncoder:
         first_has_spare = first > second or not self._tokenizer.is_fast
         return [(room + first_has_spare) // 2, (room + 1 - first_has_spare) // 2]
 
+    def _for_spare_token(self, first: str, second: str, heads: list[list[int]]) -> list[list[int]]:
+        """Tokenise enough of two long sides to tell which has more tokens, and so the spare one of an odd room."""
+        if len(first) + len(second) <= _MOST_COUNTED_CHARACTERS:
+            return [self._as_words(ids) for ids in self._split([first, second])]
+        # Counting would hold up a server for seconds, so the side with more characters is taken to be the longer.
+        sizes = [self._limit + 1, self._limit] if len(first) > len(second) else [self._limit, self._limit + 1]
+        from_end = self._tokenizer.truncation_side == "left"
+        return [ids[-size:] if from_end else ids[:size] for ids, size in zip(heads, sizes, strict=True)]
+
     def _as_words(self, ids: list[int]) -> list[int]:
         return ids if self._as_text.isdisjoint(ids) else spelled_out(ids, self._as_text, self._tokenizer)
 
@@ -175,8 +188,7 @@ class TextEncoder:
         for row, split in enumerate(zip(*map(self._split if count_all else self._split_heads, columns), strict=True)):
             sides = [self._as_words(ids) for ids in split]
             if not count_all and pairs is not None and room % 2 and min(map(len, sides)) > self._limit:
-                # Only the whole lengths tell which side has the spare token.
-                sides = [self._as_words(ids) for ids in self._split([texts[row], pairs[row]])]
+                sides = self._for_spare_token(texts[row], pairs[row], sides)
             lengths, from_end = list(map(len, sides)), self._tokenizer.truncation_side == "left"
             ids, kinds = list(marks[0]), list(types[0]) if types else None
             for at, (side, kept) in enumerate(zip(sides, self._kept(lengths, room), strict=True)):

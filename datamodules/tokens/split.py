@@ -29,23 +29,6 @@ class Split:
         return Summary.total(part.summary for part in self.stored)
 
 
-def shared_rows(train: Split, other: Split) -> int | None:
-    """How many rows of `other` have an input that is also trained on. None for a split that is not made of rows."""
-
-    def hashes(split: Split) -> list[np.ndarray]:
-        batches = [batch for part in split.stored for batch in part.batches]
-        return [batch["input_hash"].to_numpy() for batch in batches if "input_hash" in batch.schema.names]
-
-    if not (theirs := hashes(other)):
-        return None
-    distinct, counts = np.unique(np.concatenate(theirs), return_counts=True)
-    seen = np.zeros(len(distinct), dtype=bool)
-    for ours in hashes(train):
-        nearest = distinct.searchsorted(ours).clip(max=len(distinct) - 1)
-        seen[nearest[distinct[nearest] == ours]] = True
-    return int(counts[seen].sum())
-
-
 def percentiles(counts: Counter[str]) -> str:
     """Lengths, in words."""
     lengths, frequencies = np.array(sorted((int(length), count) for length, count in counts.items())).T

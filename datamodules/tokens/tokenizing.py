@@ -42,6 +42,11 @@ def input_hash(text: str | list[str]) -> int:
     return int.from_bytes(hashlib.blake2b(" ".join(words).encode(), digest_size=8).digest(), "little")
 
 
+def row_hash(text: str, pair: str | None) -> int:
+    """Return the `input_hash` of a row's whole input. Both texts of a pair count, and where the first one ends."""
+    return input_hash(f"{text} \0 {pair}" if pair else text)
+
+
 def in_runs(records: Iterable[Record]) -> Iterator[list[Record]]:
     """Group records so that a tokenizer call is long enough to be fast and short enough to fit."""
     run: list[Record] = []
@@ -173,7 +178,7 @@ def encode_rows(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, for
         "input": inputs,
         "pair": pairs if paired else nothing,
         "targets": [record.targets for record in records],
-        "input_hash": [input_hash(text + " " + pair) for text, pair in zip(inputs, pairs, strict=True)],
+        "input_hash": [row_hash(text, pair) for text, pair in zip(inputs, pairs, strict=True)],
         "input_ids": [each.ids for each in encoded],
         "token_types": [each.types for each in encoded],
         "target_ids": target_ids,

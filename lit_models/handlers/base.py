@@ -59,6 +59,11 @@ class Handler:
         self.model, self.tokenizer, self.settings = model, tokenizer, settings
 
     @classmethod
+    def example_arguments(cls, text: str) -> str:
+        """For the model card: the code that hands a text to the tokenizer."""
+        return repr(text)
+
+    @classmethod
     def kinds(cls) -> list[type["Handler"]]:
         return [each for child in cls.__subclasses__() for each in (child, *child.kinds())]
 

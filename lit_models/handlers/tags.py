@@ -51,6 +51,11 @@ class TagHandler(Handler):
         "list(zip(inputs.tokens(), map(model.config.id2label.get, model(**inputs).logits[0].argmax(-1).tolist())))"
     )
 
+    @classmethod
+    def example_arguments(cls, text: str) -> str:
+        """The model was trained on words, and a word's tag is that of its first token."""
+        return f"{[text[start:end] for start, end in split_words(text)]!r}, is_split_into_words=True"
+
     def _tags(self, windows: list[Window]) -> list[list[str]]:
         inputs, names = self.inputs([window.ids for window in windows]), self.model.config.id2label
         best = self.model(**inputs).logits.argmax(-1)

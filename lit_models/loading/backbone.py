@@ -18,7 +18,7 @@ from transformers.activations import ACT2FN
 from transformers.initialization import no_init_weights
 
 from lit_models.errors import ModelError, first_line
-from lit_models.loading import embeddings, hub, lora, transformers_internals, vocabulary
+from lit_models.loading import embeddings, hub, lora, saved_config, transformers_internals, vocabulary
 
 # T5Config works these out from the field on the left, unless it is handed them.
 _DERIVED_FIELDS = {
@@ -326,11 +326,8 @@ class Backbone:
             model = copy.deepcopy(model)
             lora.merge_adapters(model)
         model.save_pretrained(folder)
-        vocabulary.write_files(self.tokenizer_files, folder)
+        vocabulary.write_files(vocabulary.for_publishing(self.tokenizer_files), folder)
         for weights in folder.glob("*.safetensors"):
             # safetensors makes files that only their owner can read, and a server is seldom the owner.
             shutil.copymode(folder / "config.json", weights)
-        if embeddings.has_separate_head(model):
-            # transformers 5 always writes true here, and version 4 would then drop the head.
-            path = folder / "config.json"
-            path.write_text(json.dumps(json.loads(path.read_text()) | {"tie_word_embeddings": False}, indent=2))
+        saved_config.for_publishing(folder / "config.json", embeddings.has_separate_head(model))

@@ -1,9 +1,12 @@
 """Reading a checkpoint file, safely."""
 
+import hashlib
 import os
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +49,13 @@ def verify_checkpoint(path: str | os.PathLike[str]) -> None:
             _verified.add(stamp)
 
 
+def weights_id(path: str | os.PathLike[str]) -> str:
+    """Return a short name for the tensors in a checkpoint, from the checksums that the file has for them."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        checksums = sorted(member.CRC for member in archive.infolist() if "/data/" in member.filename)
+    return hashlib.sha256(repr(checksums).encode()).hexdigest()[:12]
+
+
 def read_checkpoint(path: str | os.PathLike[str], verify: bool = True) -> dict[str, Any]:
     """Open a checkpoint without running code from it. Tensors are mapped, and read only when used."""
     if not Path(path).is_file():
@@ -61,3 +71,23 @@ def read_checkpoint(path: str | os.PathLike[str], verify: bool = True) -> dict[s
     if checkpoint[KEY]["format"] > FORMAT:
         raise ModelError(f"{path} has format {checkpoint[KEY]['format']}, from a later lit-text. Upgrade to read it.")
     return checkpoint
+
+
+@contextmanager
+def held_open(path: Path) -> Iterator[Path]:
+    """Give a name under which a checkpoint stays the same, even if a live run replaces the file meanwhile."""
+    if not path.is_file():
+        raise ModelError(f"{path}: no such checkpoint file.")
+    with ExitStack() as closing:
+        with _reading(path):
+            file = closing.enter_context(path.open("rb"))
+        held = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+        if not held.is_file():  # Only Linux has names for open files.
+            copy = closing.enter_context(tempfile.NamedTemporaryFile(suffix=".ckpt"))
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            held = Path(copy.name)
+        try:
+            yield held
+        except ModelError as error:
+            raise type(error)(str(error).replace(str(held), str(path))) from None

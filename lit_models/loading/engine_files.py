@@ -15,10 +15,3 @@ def engine_files(folder: Path) -> list[str]:
     except (ValueError, AttributeError):
         listed = _USUAL
     return sorted(set(listed) & {each.relative_to(folder).as_posix() for each in folder.rglob("*")})
-
-
-def remove_engine(folder: Path) -> None:
-    """Before new weights are saved there. Its card and its code describe the engine too."""
-    names = engine_files(folder)
-    for name in (*names, "README.md", "code/inference.py", "code/requirements.txt") if names else ():
-        (folder / name).unlink(missing_ok=True)

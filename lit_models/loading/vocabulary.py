@@ -7,7 +7,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer, MBart50Tokenizer, MBartTokenizer, T5Tokenizer
+from transformers import AutoTokenizer, MBart50Tokenizer, MBartTokenizer, PreTrainedTokenizerFast, T5Tokenizer
 
 from lit_models.errors import ModelError, first_line
 
@@ -84,6 +84,44 @@ def to_files(tokenizer: Any) -> dict[str, bytes]:
     if isinstance(settings.get("extra_special_tokens"), list):
         settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
     return files | {"tokenizer_config.json": json.dumps(settings, indent=2).encode()}
+
+
+def for_publishing(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Return a tokenizer's files without this machine's paths, and with a class that transformers 4 has."""
+    settings = json.loads(files["tokenizer_config.json"])
+    settings = {name: value for name, value in settings.items() if not _is_path_setting(name, value)}
+    if settings.get("tokenizer_class") == "TokenizersBackend":
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"  # transformers 5 knows it by both names.
+        # Version 4 would add token types by default, which a model such as ModernBERT refuses.
+        settings.setdefault("model_input_names", PreTrainedTokenizerFast.model_input_names)
+    return files | {"tokenizer_config.json": json.dumps(settings, indent=2).encode()}
+
+
+def _is_path_setting(name: str, value: Any) -> bool:
+    return name == "name_or_path" or (isinstance(value, str) and name.endswith(("_file", "_spm", "_path")))
+
+
+def _byte_level_steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """Return the byte-level steps in one stage of a `tokenizer.json`. The stage may be a sequence of steps."""
+    stage = stage or {}
+    steps = stage.get("pretokenizers") or stage.get("processors") or [stage]
+    return [step for step in steps if step.get("type") in ("ByteLevel", "RobertaProcessing")]
+
+
+def add_prefix_space(folder: Path) -> None:
+    """Have a saved byte-level tokenizer put a space before each text, and so before each word of a list."""
+    path = folder / "tokenizer.json"
+    backend = json.loads(path.read_bytes()) if path.is_file() else {}
+    byte_level = _byte_level_steps(backend.get("pre_tokenizer"))
+    if not byte_level:
+        return
+    # The steps that trim offsets have to know of the space, or they cut off the text's first character.
+    for step in byte_level + _byte_level_steps(backend.get("post_processor")):
+        step["add_prefix_space"] = True
+    path.write_text(json.dumps(backend, ensure_ascii=False), encoding="utf-8")
+    # Some classes build that step anew from their settings.
+    path = folder / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"add_prefix_space": True}, indent=2))
 
 
 def write_files(files: dict[str, bytes], folder: Path) -> None:

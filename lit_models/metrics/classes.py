@@ -32,12 +32,12 @@ def micro_f1(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
 
 
 def matthews(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
-    """Matthews' correlation. It is 0 where one side has a single class, unless two classes are all right or wrong."""
+    """Matthews' correlation. It is 0 where one side has a single class, as in scikit-learn."""
     total = actual.sum()
     spread = (total**2 - predicted.square().sum()) * (total**2 - actual.square().sum())
     if spread > 0:
         return (right.sum() * total - predicted @ actual) / spread.sqrt()
-    return ((right.sum() == total).double() - (right.sum() == 0).double()) * (len(right) == 2)
+    return total.new_zeros(())
 
 
 class ClassScore(Metric):

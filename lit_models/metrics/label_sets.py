@@ -47,6 +47,7 @@ class LabelSetScores(Metric):
     full_state_update = False
     probabilities: list[Tensor]
     targets: list[Tensor]
+    seen: list[Tensor]
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,15 +55,20 @@ class LabelSetScores(Metric):
         self.by_label: list[list[float]] = []
         self.add_state("probabilities", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
+        self.add_state("seen", [], dist_reduce_fx="cat")
 
-    def update(self, probabilities: Tensor, targets: Tensor) -> None:
+    def update(self, probabilities: Tensor, targets: Tensor, seen: Tensor | None = None) -> None:
+        """Add rows. Those that were `seen` in training take no part in choosing the threshold, unless all were."""
+        self.seen.append(torch.zeros(len(targets), dtype=torch.bool) if seen is None else seen)
         self.probabilities.append(probabilities)
         self.targets.append(targets.bool())
 
     def compute(self) -> dict[str, float]:
         # To the digits of a prediction, so that the two agree on which labels reach the threshold.
         probabilities, targets = dim_zero_cat(self.probabilities).double().round(decimals=6), dim_zero_cat(self.targets)
-        threshold = self.threshold or best_threshold(probabilities, targets)
+        seen = dim_zero_cat(self.seen)
+        choosing = seen if seen.all() else ~seen
+        threshold = self.threshold or best_threshold(probabilities[choosing], targets[choosing])
         counts = _counts(probabilities, targets, threshold)
         labels = zip(probabilities.T, targets.T, strict=True)
         precisions = [average_precision(ours, theirs) if theirs.any() else 0.0 for ours, theirs in labels]
@@ -92,6 +98,13 @@ class LabelSetScorer(ClassScorer):
         predicted = numbers - 2 * actual.astype(np.float32) > self.threshold - 5e-7  # They have six digits.
         parts = [sparse.csr_array(each) for each in (predicted & actual, predicted, actual)]
         return sparse.hstack(parts, format="csr", dtype=float)
+
+    def ranking_scores(self, numbers: np.ndarray) -> dict[str, float]:
+        targets = torch.from_numpy(numbers >= 2)
+        probabilities = (torch.tensor(numbers, dtype=torch.float64) - 2 * targets).round(decimals=6)
+        labels = zip(probabilities.T, targets.T, strict=True)
+        precisions = [average_precision(ours, theirs) for ours, theirs in labels if theirs.any()]
+        return {"average_precision": sum(precisions) / max(1, len(precisions))}
 
     def baseline(self, numbers: np.ndarray) -> np.ndarray:
         always = 2 * (numbers >= 2).astype(np.float32)

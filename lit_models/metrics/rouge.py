@@ -1,5 +1,9 @@
-"""ROUGE, by Google's `rouge-score` with stemming. That reads only a to z, so other scripts get words of their own."""
+"""ROUGE. English gets the figures of Google's `rouge-score` with stemming.
 
+That library reads only a to z and digits, and takes `bán cá` for `bàn cờ`. So other languages get words of their own.
+"""
+
+import unicodedata
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from types import SimpleNamespace
@@ -10,32 +14,80 @@ import regex
 from lit_models.metrics.scorer import Scorer, references
 
 NAMES = {"rouge_l": "rougeL", "rouge1": "rouge1", "rouge2": "rouge2"}
-"""Ours, and the library's."""
+"""Our name for each score, and the library's."""
+
 _WITHOUT_SPACES = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _WORD = regex.compile(rf"(?V1)[{_WITHOUT_SPACES}&&\p{{L}}]\p{{M}}*|[\p{{L}}\p{{N}}\p{{M}}--[{_WITHOUT_SPACES}]]+")
+# Common in English, and rare in the other languages that are written in Latin letters.
+_ENGLISH_WORDS = {
+    "the", "and", "of", "with", "that", "this", "from", "which", "for", "is", "are", "were", "its", "their", "they",
+    "his", "she", "you", "been", "when", "what", "who", "not", "into", "than",
+}  # fmt: skip
+_USED_IN_ENGLISH = regex.compile(
+    r"(naïve|café|résumé|cliché|façade|fiancé|déjà|décor|début|élite|entrée|protégé|rôle|jalapeño|piñata)\w*"
+    r"|\p{Greek}"  # As a symbol.
+)
 
 
 @cache
-def _scorer(latin: bool) -> Any:
-    from rouge_score import rouge_scorer, tokenizers
+def _stemmer() -> Any:
+    """Return the library's stemmer with a memory, since stemming is most of the cost of a long text."""
+    from nltk.stem.porter import PorterStemmer
 
-    words = SimpleNamespace(tokenize=lambda text: _WORD.findall(text.casefold()))
-    return rouge_scorer.RougeScorer(NAMES.values(), tokenizer=tokenizers.DefaultTokenizer(True) if latin else words)
+    return SimpleNamespace(stem=lru_cache(2**16)(PorterStemmer().stem))
 
 
-def _is_latin(text: str) -> bool:
-    return text.isascii() or 2 * len(regex.findall(r"\p{Latin}", text)) > len(regex.findall(r"\p{L}", text))
+def _english_words(text: str) -> list[str]:
+    from rouge_score.tokenize import tokenize
+
+    return tokenize(text, _stemmer())
+
+
+def _words_of_any_script(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFC", text.casefold()))
+
+
+def _is_english(reference: str) -> bool:
+    """Return whether a to z spell a text, apart from a few loanwords and names in an English sentence."""
+    words = _words_of_any_script(reference)
+    foreign = sum(not word.isascii() and not _USED_IN_ENGLISH.fullmatch(word) for word in words)
+    english = sum(word in _ENGLISH_WORDS for word in words)
+    return foreign <= 2 * english and 2 * foreign <= len(words)
+
+
+def _longest_common_subsequence(predicted: list[str], expected: list[str]) -> int:
+    """Return its length, by the bit-parallel method. The library fills a whole table, which is slow for a document."""
+    shorter, longer = sorted((predicted, expected), key=len)
+    places: dict[str, int] = {}
+    for place, word in enumerate(shorter):
+        places[word] = places.get(word, 0) | 1 << place
+    all_places = (1 << len(shorter)) - 1
+    unmatched = all_places
+    for word in longer:
+        matches = unmatched & places.get(word, 0)
+        unmatched = ((unmatched + matches) | (unmatched - matches)) & all_places
+    return len(shorter) - unmatched.bit_count()
 
 
 @lru_cache(4096)  # A record is scored for the mean, for its interval and for the samples.
-def _against(prediction: str, reference: str) -> Any:
-    return _scorer(_is_latin(reference)).score(reference, prediction)
+def _against(prediction: str, reference: str) -> dict[str, float]:
+    from rouge_score.rouge_scorer import RougeScorer as NgramScorer
+    from rouge_score.scoring import fmeasure
+
+    split = _english_words if _is_english(reference) else _words_of_any_script
+    predicted = split(prediction)
+    expected = split(reference)
+    common = _longest_common_subsequence(predicted, expected)
+    already_split = SimpleNamespace(tokenize=list)
+    ngrams = NgramScorer(["rouge1", "rouge2"], tokenizer=already_split).score(expected, predicted)
+    scores = {"rouge_l": fmeasure(precision=common / max(1, len(predicted)), recall=common / max(1, len(expected)))}
+    return scores | {name: float(score.fmeasure) for name, score in ngrams.items()}
 
 
 def rouge_scores(prediction: str, references: Sequence[str]) -> dict[str, float]:
     """Each F-measure, against the reference that suits it best."""
     found = [_against(prediction, reference) for reference in references]
-    return {ours: float(max(each[theirs].fmeasure for each in found)) for ours, theirs in NAMES.items()}
+    return {name: max(scores[name] for scores in found) for name in NAMES}
 
 
 class RougeScorer(Scorer):

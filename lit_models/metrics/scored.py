@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +14,11 @@ from lightning import Trainer
 from datamodules.batch import Batch, Example
 from lit_models.metrics.scorer import LossScorer, Scorer
 from lit_models.metrics.uncertainty import intervals
+from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_models.training.ranks import from_all_ranks
 
 log = logging.getLogger(__name__)
 
-FLATTERS = "The best of several validations flatters, since it was chosen for its score."
 _DOUBTFUL = 0.2
 
 
@@ -28,40 +28,13 @@ def is_doubtful(label_probability: float | None, record: Mapping[str, Any]) -> b
 
 
 @dataclass
-class Verdict:
-    """How far the scores of one evaluation can be believed. They go by their logged names.
-
-    Attributes:
-        intervals: The low and the high end, at 95%.
-        baseline: A way to answer without a model, in words.
-        baseline_scores: What that gets on the same examples.
-    """
-
-    step: int
-    examples: int
-    scores: dict[str, float]
-    intervals: dict[str, list[float]] = field(default_factory=dict)
-    baseline: str | None = None
-    baseline_scores: dict[str, float] = field(default_factory=dict)
-
-    def support(self, metric: str) -> str:
-        """What has to be said beside a score."""
-        interval = (
-            "95% interval {:.4f} to {:.4f}, on".format(*ends)
-            if (ends := self.intervals.get(metric))
-            else "No interval, on"
-        )
-        text, baseline = f"{interval} {self.examples:,} examples.", self.baseline_scores.get(metric)
-        return text if baseline is None else f"{text} Baseline, {self.baseline}: {baseline:.4f}."
-
-
-@dataclass
 class Scored:
     """The examples of one evaluation, in their order.
 
     Attributes:
         columns: Each one's "index", the "key" of its content, its "length" in tokens and the scorer's "numbers".
-            Where known, its "loss" and "labels", its "confidence", and the "label_probability" of its target.
+            Where known, its "loss" and "labels", its "confidence", the "label_probability" of its target, and
+            whether it was "seen" in training.
     """
 
     scorer: Scorer
@@ -76,6 +49,15 @@ class Scored:
 
     def rows(self, chosen: np.ndarray) -> Self:
         return replace(self, columns={name: values[chosen] for name, values in self.columns.items()})
+
+    @property
+    def seen(self) -> np.ndarray:
+        """Whether each example is also in the training data."""
+        return self.columns.get("seen", np.zeros(len(self), dtype=bool))
+
+    def unseen(self) -> Self:
+        """Return the examples that are not in the training data; or all, where there is no such example."""
+        return self if self.seen.all() else self.rows(~self.seen)
 
 
 class EvenSample(dict[int, Any]):
@@ -142,6 +124,7 @@ class Scorekeeper:
         part = {name: np.asarray(values, dtype=np.float32)[: len(examples)] for name, values in known.items()}
         by_example = zip(examples, records if scorer else [None] * len(examples), strict=False)
         part["index"] = np.array(batch.places[: len(examples)])
+        part["seen"] = np.array([example.seen for example in examples])
         part["key"] = np.array([_key(*each) for each in by_example])
         part["length"] = np.array([sum(len(each.input_ids) for each in (one, *one.overflow)) for one in examples])
         try:
@@ -178,23 +161,61 @@ class Scorekeeper:
         return Scored(scorer, columns).rows(columns["index"].argsort(kind="stable"))
 
     def verdict(self, stage: str, scored: Scored, scores: dict[str, float], step: int, whole: bool) -> Verdict:
-        """For the logged `scores`. One that the examples do not add up to, as a subclass's own, gets no interval."""
-        scorer, columns, verdict = scored.scorer, scored.columns, Verdict(step, len(scored), scores)
-        ways = [(scorer, scored.numbers)]
-        if "loss" in columns and not isinstance(scorer, LossScorer):
-            ways.append((LossScorer(), np.column_stack([columns["loss"], columns["labels"]])))
-        for each, numbers in (way for way in ways if np.isfinite(way[1]).all()):
-            ours = each.totals(numbers)
-            for name, ends in intervals(each, numbers).items():
-                if math.isclose(
-                    ours[name], value := scores.get(f"{stage}_{name}", math.nan), rel_tol=1e-3, abs_tol=1e-5
-                ):
-                    verdict.intervals[f"{stage}_{name}"] = [min(ends[0], value), max(ends[1], value)]
-        trivial = columns.pop("copied") if "copied" in columns else scorer.baseline(scored.numbers)
-        baseline = self._copying.get(stage, {}) if trivial is None else scorer.totals(trivial)
-        if scorer.copies_input and whole:
-            self._copying[stage] = baseline
-        named = {f"{stage}_{name}": value for name, value in baseline.items()}
-        verdict.baseline_scores = {name: value for name, value in named.items() if name in verdict.intervals}
-        verdict.baseline = scorer.baseline_name if verdict.baseline_scores else None
+        """Give the logged `scores` their intervals and baselines, and twins where some examples were trained on.
+
+        A score that the examples do not add up to, such as a subclass's own, gets none of these.
+        """
+        verdict = Verdict(step, len(scored), dict(scores), seen=int(scored.seen.sum()))
+        reproduced = [
+            name
+            for name, value in _scores_of(scored).items()
+            if math.isclose(value, scores.get(f"{stage}_{name}", math.nan), rel_tol=1e-3, abs_tol=1e-5)
+        ]
+        parts = {"": scored}
+        if verdict.seen and not verdict.is_of_training_set:
+            parts[UNSEEN] = scored.unseen()
+            twins = _scores_of(parts[UNSEEN])
+            verdict.scores |= {f"{stage}_{name}{UNSEEN}": twins[name] for name in reproduced if name in twins}
+        for suffix, part in parts.items():
+            baseline = self._baseline(stage + suffix, part, whole)
+            for name, (low, high) in _intervals_of(part).items():
+                logged = f"{stage}_{name}{suffix}"
+                if name in reproduced:
+                    value = verdict.scores[logged]
+                    verdict.intervals[logged] = [min(low, value), max(high, value)]
+                    if name in baseline:
+                        verdict.baseline_scores[logged] = baseline[name]
+        scored.columns.pop("copied", None)
+        verdict.baseline = scored.scorer.baseline_name if verdict.baseline_scores else None
         return verdict
+
+    def _baseline(self, key: str, scored: Scored, whole: bool) -> dict[str, float]:
+        """Score the trivial answer. Copying the input is scored once for a whole split, and remembered by `key`."""
+        scorer = scored.scorer
+        numbers = scored.columns["copied"] if "copied" in scored.columns else scorer.baseline(scored.numbers)
+        baseline = self._copying.get(key, {}) if numbers is None else scorer.totals(numbers)
+        if scorer.copies_input and whole:
+            self._copying[key] = baseline
+        return baseline
+
+
+def _with_loss(scored: Scored) -> list[tuple[Scorer, np.ndarray]]:
+    """Return the task's scorer and that of the loss, each with its numbers, unless those are not finite."""
+    scorers = [(scored.scorer, scored.numbers)]
+    if "loss" in scored.columns and not isinstance(scored.scorer, LossScorer):
+        scorers.append((LossScorer(), np.column_stack([scored.columns["loss"], scored.columns["labels"]])))
+    return [(scorer, numbers) for scorer, numbers in scorers if np.isfinite(numbers).all()]
+
+
+def _scores_of(scored: Scored) -> dict[str, float]:
+    scores: dict[str, float] = {}
+    for scorer, numbers in _with_loss(scored):
+        scores |= scorer.totals(numbers) | scorer.ranking_scores(numbers)
+    return scores
+
+
+def _intervals_of(scored: Scored) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {}
+    for scorer, numbers in _with_loss(scored):
+        found |= intervals(scorer, numbers)
+    return found

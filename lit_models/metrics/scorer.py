@@ -61,6 +61,10 @@ class Scorer:
         """The first score of each example alone, or what stands for it."""
         return self.scores(self.sums(numbers))[self.names[0]]
 
+    def ranking_scores(self, numbers: np.ndarray) -> dict[str, float]:
+        """The scores that are no function of sums, such as average precision. They get no interval."""
+        return {}
+
     def rare_classes(self, numbers: np.ndarray) -> list[str]:
         """Those that one to four of the examples have."""
         return []

@@ -53,6 +53,15 @@ class Panel:
         self.rows = rows
 
     @classmethod
+    def stored_in(cls, content: dict[str, Any]) -> list["Panel"]:
+        """Build the panels that have rows in the content of a file of samples."""
+        kinds = Panel.__subclasses__()
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+        by_key = {kind.key: kind for kind in kinds if hasattr(kind, "key")}
+        return [kind(content[key]) for key, kind in by_key.items() if content.get(key)]
+
+    @classmethod
     def row(cls, record: dict[str, Any]) -> list[Any]:
         """What to keep of a validation record."""
         raise NotImplementedError

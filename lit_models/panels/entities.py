@@ -13,18 +13,20 @@ _CONTEXT = 160
 
 
 def _excerpt(index: int, text: str, ours: list[list[Any]], theirs: list[list[Any]]) -> list[Any]:
-    start, end, _ = min(each for each in ours + theirs if (each in ours) != (each in theirs))
-    first, last = max(0, start - _CONTEXT), min(len(text), end + _CONTEXT)
+    right = set(map(tuple, ours)) & set(map(tuple, theirs))
+    start, end, _ = min(span for span in ours + theirs if tuple(span) not in right)
+    first = max(0, start - _CONTEXT)
+    last = min(len(text), end + _CONTEXT)
 
-    def parts(own: list[list[Any]], other: list[list[Any]]) -> list[list[Any]]:
-        found: list[list[Any]] = [["…" * (first > 0), None, True]]
+    def parts(spans: list[list[Any]]) -> list[list[Any]]:
+        found: list[list[Any]] = [["…" if first else "", None, True]]
         at = first
-        for span in (span for span in own if span[1] > first and span[0] < last):
-            found += [[text[at : span[0]], None, True], [text[span[0] : span[1]], span[2], span in other]]
+        for span in (span for span in spans if span[1] > first and span[0] < last):
+            found += [[text[at : span[0]], None, True], [text[span[0] : span[1]], span[2], tuple(span) in right]]
             at = span[1]
-        return [*found, [text[at:last] + "…" * (last < len(text)), None, True]]
+        return [*found, [text[at:last] + ("…" if last < len(text) else ""), None, True]]
 
-    return ["mistake", index, parts(theirs, ours), parts(ours, theirs)]
+    return ["mistake", index, parts(theirs), parts(ours)]
 
 
 class EntityPanel(Panel):

@@ -41,6 +41,23 @@ def validate_before_training(trainer: Trainer, wanted: bool) -> None:
     trainer.num_sanity_val_steps = math.inf if wanted else 0
 
 
+def has_validation_data(trainer: Trainer) -> bool:
+    """Return whether a `fit` will validate. `num_val_batches` is empty until its loader has been set up."""
+    if not trainer.enable_validation:
+        return False
+    if not trainer.num_val_batches:
+        stage = trainer.state.stage
+        trainer.validating = True
+        trainer.fit_loop.epoch_loop.val_loop.setup_data()
+        trainer.state.stage = stage
+    return sum(trainer.num_val_batches) > 0
+
+
+def is_stopping(trainer: Trainer) -> bool:
+    """Return whether the run has been asked to stop, and is past any minimum of steps or epochs."""
+    return trainer.should_stop and trainer.fit_loop._can_stop_early
+
+
 def checkpoint_of(trainer: Trainer) -> dict[str, Any]:
     """`Trainer.save_checkpoint` holds a second copy in memory, is not atomic, and swallows a PermissionError."""
     return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)

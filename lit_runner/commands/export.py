@@ -1,6 +1,7 @@
 """`export`: turn a checkpoint into a model folder or a SageMaker archive."""
 
 import logging
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -8,16 +9,18 @@ from typing import Any, Literal
 from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
 from datamodules.tokens.cache import default_cache_dir
+from datamodules.tokens.overlap import TrainingInputs
 from lit_models import TextModule
-from lit_models.loading.checkpoints import read_checkpoint
+from lit_models.loading.checkpoints import KEY, held_open, read_checkpoint
 from lit_runner import console
 from lit_runner.commands.parser import CommandParser, import_own_module
 from lit_runner.deploy.check import Check
 from lit_runner.deploy.engine_export import EngineExport, require_installed
-from lit_runner.deploy.export import export, fill_plain, require_replaceable
+from lit_runner.deploy.export import export, fill_plain, is_archive, require_replaceable
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import BEST, RunFolder
+from lit_runner.runs import outputs
+from lit_runner.runs.folder import BEST, MODEL, RunFolder, RunRecord, is_run_folder
 from lit_runner.runs.resume import RUN_KEY, warn_of_another_hold_out
 from lit_runner.runs.settings import option_classes
 
@@ -44,6 +47,10 @@ def _data_module(checkpoint: dict[str, Any], options: Any) -> TextDataModule:
         given |= {"val": options.data} | dict.fromkeys(given.keys() & {"val_target"})
     data = kinds[-1](**given)
     data.column_names = _data_state(checkpoint).get("column_names", {})
+    data.column_count = _data_state(checkpoint).get("column_count")
+    data.training_inputs = TrainingInputs()  # The check compares two models on the same rows, whichever they are.
+    if options.data:
+        data.later_files["val"] = frozenset(name for name in data.file_options if given.get(name) is not None)
     return data
 
 
@@ -55,6 +62,11 @@ def _check(module: TextModule, checkpoint: dict[str, Any], options: Any) -> Chec
     except (DataError, UsageError) as error:
         if options.data:
             raise
+        if options.quantize and options.max_loss < math.inf:
+            raise UsageError(
+                "int8 can change a model badly, and there is no data to check it on. Give labelled rows as --data, "
+                "or --max_loss .inf to go without the check."
+            ) from None
         missing = f"The export is not checked, since there is no data for it ({error}) Give a file as --data."
         log.warning("%s", missing if isinstance(error, DataError) else error)
         return None
@@ -94,39 +106,63 @@ def _parse(command: str, args: list[str]) -> Any:
     return options
 
 
+def _check_target(target: Path, given: str, checkpoint: dict[str, Any], own_model: Path | None) -> None:
+    """Refuse a target that would do harm. `own_model` is the run's model folder, if this export is the same model."""
+    base = checkpoint[KEY]["backbone"]["pretrained"]
+    if Path(base).exists() and Path(base).resolve().is_relative_to(target):
+        raise UsageError(f"{given} is the base that this checkpoint was trained from. Export to another folder.")
+    require_replaceable(target)
+    if own_model is None or own_model.resolve() != target:
+        inputs = outputs.inputs_of(checkpoint.get(RUN_KEY, {}).get("settings", {}))
+        # A source passes over a model folder inside it, so only an archive could become data.
+        outputs.require_no_harm(Path(given).expanduser(), "FOLDER", inputs if is_archive(target) else [])
+    outputs.require_writable(target)
+
+
+def _finished_run(path: Path) -> RunRecord | None:
+    """Return the record of the finished run whose best checkpoint this is."""
+    run_path = path.parent.parent
+    if path != run_path / BEST or not is_run_folder(run_path):
+        return None
+    record = RunFolder(run_path).read_record()
+    return record if record and record.finished else None
+
+
 def run(command: str, args: list[str]) -> None:
     options = _parse(command, args)
     if is_url(options.folder):
         raise UsageError("export writes to this machine. Give a local name, and upload the result.")
-    target = Path(options.folder).expanduser().resolve()
-    require_replaceable(target)
     given = options.checkpoint
     path = fetch(given, default_cache_dir()) if is_url(given) else Path(given).expanduser()
-    changes: dict[str, Any] = {"pretrained": options.pretrained} if options.pretrained else {}
-    finished = None
     if path.is_dir():
-        # As its own model folder has them: these may have changed since the best step.
-        if (record := RunFolder(path).read_record()) and record.finished:
-            finished = record
-            changes |= {
-                name: value for name, value in record.finished.items() if value and name not in ("step", "test")
-            }
         path /= BEST
-    checkpoint = read_checkpoint(path)
-    import_own_module(options.module)
+    with held_open(path) as held:
+        _export(options, path, held)
+
+
+def _export(options: Any, path: Path, held: Path) -> None:
+    checkpoint = read_checkpoint(held)
+    finished = _finished_run(path)
+    changes: dict[str, Any] = {"pretrained": options.pretrained} if options.pretrained else {}
+    if finished is not None:  # As the run's own model folder has them: they may have changed since the best step.
+        changes |= finished.answering_options
     if options.generation is not None:
         if "generation" not in checkpoint["hyper_parameters"] and "num_beams" not in checkpoint["hyper_parameters"]:
             raise UsageError("--generation is for a model that generates text.")
-        changes, finished = changes | {"generation": options.generation}, None  # Its test was of other settings.
-    module = TextModule.load_from_checkpoint(path, **changes)
+        changes["generation"] = options.generation
+        finished = None  # Its test was of other settings.
+    target = Path(options.folder).expanduser().resolve()
+    is_own_model = finished is not None and not options.format
+    _check_target(target, options.folder, checkpoint, path.parent.parent / MODEL if is_own_model else None)
+    import_own_module(options.module)
+    module = TextModule.load_from_checkpoint(held, **changes)
     if module.backbone.lora_rank and Path(module.backbone.pretrained).resolve().is_relative_to(target):
         raise UsageError(f"{options.folder} is the base that this LoRA checkpoint needs. Export to another folder.")
     fill = partial(fill_plain, module)
     if options.format:
         check = _check(module, checkpoint, options)
         columns = _data_state(checkpoint).get("column_names", {})
-        fill = partial(
-            EngineExport(module, options.format, bool(options.quantize), check, options.max_loss, columns).fill
-        )
-    export(partial(fill, model_card(module, checkpoint, finished)), target)
+        engine = EngineExport(module, options.format, bool(options.quantize), check, options.max_loss, columns)
+        fill = partial(engine.fill)
+    export(partial(fill, model_card(module, checkpoint, finished)), Path(options.folder).expanduser())
     console.say(f"Wrote step {checkpoint['global_step']:,} to {options.folder}")

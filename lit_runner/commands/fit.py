@@ -5,11 +5,12 @@ import math
 import shutil
 import tempfile
 from contextlib import ExitStack, nullcontext
+from functools import partial
 
 from lightning import Trainer
 
-from callbacks import CompilerCache, PredictionWriter, Samples, Stopped, Throughput
-from callbacks.best_checkpoint import best_score
+from callbacks import CompilerCache, PredictionWriter, Samples, Stopped, Throughput, atomic
+from callbacks.best_score import best_score
 from lit_models.training import position
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
@@ -22,8 +23,16 @@ from lit_runner.hardware.host_memory import keeping_freed_memory
 from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers import jsonl
 from lit_runner.loggers.tensorboard import require_tensorboard
-from lit_runner.runs import resume
-from lit_runner.runs.folder import COMPILER_CACHE, METRICS, SAMPLES, TEST_PREDICTIONS, RunFolder
+from lit_runner.runs import outputs, resume
+from lit_runner.runs.folder import (
+    COMPILER_CACHE,
+    METRICS,
+    PROFILE,
+    SAMPLES,
+    TEST_PREDICTIONS,
+    TRAINING_INPUTS,
+    RunFolder,
+)
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +45,16 @@ def _build_trainer(cli: TextCLI, folder: RunFolder) -> Trainer:
     cache = [CompilerCache(folder / COMPILER_CACHE)] if cli.model.compiles_blocks else []
     ours = [Throughput(), *samples, PredictionWriter(folder / TEST_PREDICTIONS), *cache, cli.checkpoint]
     trainer = session.build_trainer(cli, folder, ours)
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, Samples):
+            callback.send_texts |= cli.wandb.samples
     if cli.config.fit_memory:
         require_measurable(trainer)
     return trainer
 
 
 def _claim(cli: TextCLI, folder: RunFolder, closing: ExitStack) -> resume.Start:
+    outputs.require_inputs_apart(folder, outputs.inputs_of(cli.settings.flat))
     closing.enter_context(folder.claimed())
     given = cli.config.ckpt_path and resume.checkpoint_file(cli.config.ckpt_path, folder, cli.datamodule.cache_dir)
     return resume.find_start(folder, given or None, cli.config.overwrite, cli.settings)
@@ -56,15 +69,29 @@ def _begin(results: Results, start: resume.Start, closing: ExitStack) -> None:
     record.examples = {name: len(split.examples) for name, split in cli.datamodule.splits.items()}
     record.warnings, record.test_scores, record.revision = cli.datamodule.warnings, {}, cli.model.backbone.commit
     record.verdicts.pop("test", None)
+    record.test_evaluation = None
+    if record.best and record.best["step"] > start.step:  # The run goes back behind it.
+        record.best = record.best_weights = None
+        record.verdicts.clear()
+    results.note_start()
     folder.write_record(record)
     folder.write_config(cli.settings.nested)
     if start.branches and start.checkpoint:
         resume.copy_history(start.checkpoint.parent.parent, folder)
-    jsonl.rewind(folder / METRICS, start.step if start.checkpoint else -1)
+    last_kept_step = start.step if start.checkpoint else -1
+    folder.add_to_list(METRICS)
+    jsonl.rewind(folder / METRICS, last_kept_step)
+    resume.drop_history_after(last_kept_step, folder)
+    trained = cli.datamodule.training_inputs
+    if trained is not None and len(trained.hashes):
+        with atomic.replacing(folder / TRAINING_INPUTS) as file:
+            trained.write(file)
     folder.publish(start.step)
     cli.checkpoint.after_save.append(results.note_save)
     closing.push(lambda kind, *_: folder.publish() if kind is None or issubclass(kind, Stopped) else None)
     trainer.loggers = [*watching.start_loggers(cli, folder, record, closing), *trainer.loggers]
+    if cli.config.trainer.profiler:
+        closing.callback(folder.list_new_files, PROFILE, before=folder.own_files())
 
 
 def _fit(cli: TextCLI, trainer: Trainer, folder: RunFolder, ranks: Ranks, closing: ExitStack) -> None:
@@ -79,15 +106,16 @@ def _fit(cli: TextCLI, trainer: Trainer, folder: RunFolder, ranks: Ranks, closin
             f"The run in {folder.name} has already finished, at step {start.step:,}; "
             f"nothing was trained. To go on, raise {limit}."
         )
-        results.say(best_score(checkpoint))
+        ranks.first(partial(results.say, best_score(checkpoint)))
         return
+    first_settings = resume.first_settings(checkpoint) if checkpoint else cli.settings.flat
     del checkpoint
     ranks.each(lambda: preflight.load_model(cli, trainer, start))
     if cli.config.fit_memory:
         ranks.each(lambda: fit_memory(trainer, cli.model, cli.datamodule))
     preflight.announce(cli, trainer, folder, start)
     ranks.first(lambda: _begin(results, start, closing))
-    trainer.callbacks.insert(0, resume.StampRun(start.record, cli.settings))  # type: ignore[attr-defined]
+    trainer.callbacks.insert(0, resume.StampRun(start.record, cli.settings, first_settings))  # type: ignore[attr-defined]
     try:
         with keeping_freed_memory() if trainer.strategy.root_device.type == "cpu" else nullcontext():
             trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=path, weights_only=True)

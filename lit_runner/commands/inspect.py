@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from callbacks.record_files import one_line
 from datamodules import TextDataModule
 from datamodules.batch import text_fields
 from datamodules.labels.base import Labels
-from datamodules.tokens.split import Split, reading_warnings, shared_rows, unknown_characters
-from lit_runner import console
+from datamodules.sources.remote import is_url
+from datamodules.tokens.split import Split, reading_warnings, unknown_characters
+from lit_runner import console, session
 from lit_runner.cli import TextCLI
+from lit_runner.runs.folder import RunFolder
+from lit_runner.runs.settings import Settings
 
 _EXAMPLES = 3
 _MOST_FILES = 20
@@ -28,7 +32,8 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
     more = [f"and {len(split.files) - _MOST_FILES:,} more files"] * (len(split.files) > _MOST_FILES)
     yield from (f"  {line}" for line in [*split.files[:_MOST_FILES], *more, *lengths])
     yield f"  characters that the tokenizer cannot spell: {unknown_characters(split.summary) or 'none'}"
-    if name != "train" and (shared := shared_rows(data.splits["train"], split)) is not None:
+    trained = data.training_inputs
+    if name != "train" and trained and (shared := trained.shared_rows(split.stored)) is not None:
         yield f"  rows whose input is also in train: {shared:,}"
 
 
@@ -57,6 +62,9 @@ def _dump(data: TextDataModule) -> None:
 def run(command: str, args: list[str]) -> None:
     cli = TextCLI(command, args)
     data = cli.datamodule
+    if cli.run_dir is not None and not is_url(cli.run_dir):
+        run_settings = Settings(RunFolder(Path(cli.run_dir)).read_settings()).flat
+        session.mark_later_files(cli, run_settings, ["test", "predict"])
     data.connect(cli.model, "fit")
     if cli.config.dump:
         # Reading through the cache first finds every bad row before any output.

@@ -20,6 +20,10 @@ _KEY_VARIABLE = "LIT_TEXT_API_KEY"
 _SECONDS_TO_FINISH = 25  # SageMaker kills after 30.
 
 
+def _cannot_listen(host: str, port: int, error: OSError) -> UsageError:
+    return UsageError(f"Cannot listen on {host} port {port}: {error.strerror}. Check --host and --port.")
+
+
 def _bound_socket(host: str, port: int) -> socket.socket:
     """Taken before the model loads, so that a busy port is known at once. Nothing listens yet."""
     try:
@@ -28,7 +32,7 @@ def _bound_socket(host: str, port: int) -> socket.socket:
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         bound.bind(address)
     except OSError as error:
-        raise UsageError(f"Cannot listen on {host} port {port}: {error.strerror}. Check --host and --port.") from None
+        raise _cannot_listen(host, port, error) from None
     return bound
 
 
@@ -64,7 +68,10 @@ def run(command: str, args: list[str]) -> None:
         if api_key is None and not ipaddress.ip_address(host).is_loopback:
             log.warning("Anyone who can reach %s may use the model. Consider --api_key.", host)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
-        bound.listen(config.backlog)
+        try:
+            bound.listen(config.backlog)
+        except OSError as error:  # Two servers may bind one port while their models load. Only one gets to listen.
+            raise _cannot_listen(host, port, error) from None
         console.say(f"Serving {folder} on http://{f'[{host}]' if ':' in host else host}:{port}")
         # Once it has answered what it had accepted, uvicorn raises the signal that stopped it.
         with suppress(SystemExit, KeyboardInterrupt):

@@ -7,12 +7,14 @@ import torch
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from callbacks.specialization import save_summary
+from datamodules.sources.locate import is_local
 from lit_models import Seq2SeqModule, TextModule
 from lit_models.metrics.specialization import SpecializationMeter, head_distances
 from lit_runner import console
 from lit_runner.commands.text_sources import TextParser, read_texts
 from lit_runner.errors import UsageError
 from lit_runner.reservoir import reservoir
+from lit_runner.runs import outputs
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,10 @@ def run(command: str, args: list[str]) -> None:
     if options.examples < 1 or options.max_input_length < 2:
         raise UsageError("--examples must be at least 1, and --max_input_length at least 2.")
 
+    stem = Path(options.out).expanduser() / "specialization"
+    inputs = [outputs.Input("--text", options.text)] if is_local(options.text) else []
+    for suffix in (".json", ".png"):
+        outputs.check_file(stem.with_suffix(suffix), "--out", inputs)
     texts, seen = reservoir(read_texts([options.text], options.data), options.examples)
     if not texts:
         raise UsageError(f"{options.text} is empty: it holds no text.")
@@ -44,7 +50,7 @@ def run(command: str, args: list[str]) -> None:
         meter.update([head_distances(model, torch.tensor(ids, device=device))])
     summary = meter.take(SingleDeviceStrategy())
 
-    picture = save_summary(summary, Path(options.out) / "specialization", options.model)
+    picture = save_summary(summary, stem, options.model)
     console.say(f"specialization_metric {summary.value:.6f}, over {len(texts):,} of {seen:,} examples")
     console.say("\n".join(f"  head {head:>2}: {value:.4f}" for head, value in enumerate(summary.by_head.tolist())))
     console.say(f"Heat map: {picture}")

@@ -13,10 +13,12 @@ from transformers import AutoConfig, BertTokenizer
 
 from callbacks import atomic
 from lit_models.loading import vocabulary
+from lit_models.loading.file_list import LIST_NAME
 from lit_runner import console
 from lit_runner.commands.text_sources import TextParser, read_texts
 from lit_runner.errors import UsageError
 from lit_runner.reservoir import reservoir
+from lit_runner.runs import outputs
 
 # SentencePiece silently leaves out a sentence of over 4,192 bytes, so long documents are cut up.
 _PASSAGE_CHARACTERS = 1000
@@ -69,6 +71,22 @@ def _word_pieces(passages: list[str], vocab_size: int, coverage: float) -> Any:
     return tokenizer
 
 
+def _stored_files(folder: Path) -> list[str]:
+    """Name the files that a release wrote into a tokenizer's folder before such folders had a list of them."""
+    return [name for name in sorted(_OWN_FILES) if (folder / name).is_file()]
+
+
+def _check_folder(out: Path, given: str) -> None:
+    """Refuse all but a new folder, an empty one, and one that this command has written."""
+    if out.exists():
+        names = {path.name for path in out.iterdir()} if out.is_dir() else {""}
+        is_ours = {"tokenizer_config.json", LIST_NAME} <= names or names <= _OWN_FILES
+        if not is_ours or "config.json" in names or Path.cwd().is_relative_to(out):
+            raise UsageError(f"--out {given} holds other things than a tokenizer. Give a new folder.")
+    outputs.require_no_harm(out, "--out", inputs=[])
+    outputs.require_writable(out)
+
+
 def run(command: str, args: list[str]) -> None:
     parser = TextParser(command, "Train a vocabulary, and write a folder for --model.tokenizer.")
     parser.add_argument("text", nargs="+", help="Sources, as for --data.train.")
@@ -94,14 +112,12 @@ def run(command: str, args: list[str]) -> None:
             "--vocab_size must be at least 10, --max_passages at least 1, and --character_coverage from 0.98 to 1."
         )
     out = Path(options.out).expanduser().resolve()
-    if out == Path.cwd() or (out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - _OWN_FILES)):
-        raise UsageError(f"--out {options.out} holds other things than a tokenizer. Give a new folder.")
-
+    _check_folder(out, options.out)
     texts = read_texts(options.text, options.data, both_sides=options.family == "mbart")
     passages, seen = reservoir(_passages(texts), options.max_passages)
     if not passages:
         raise UsageError(f"{', '.join(options.text)} is empty: it holds no text.")
-    with atomic.replacing_folder(out) as partial:
+    with atomic.replacing_folder(out, without_list=lambda: _stored_files(out)) as partial:
         if options.family == "bert":
             tokenizer = _word_pieces(passages, options.vocab_size, options.character_coverage)
         else:

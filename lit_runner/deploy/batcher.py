@@ -20,13 +20,19 @@ class Batcher:
         metrics.queue.set_function(self._waiting.__len__)
         self._worker: asyncio.Task[None] | None = None
 
-    async def run(self, request: Request) -> list[Result]:
-        """The results for one request's texts."""
+    def submit(self, request: Request) -> "asyncio.Future[list[Result]]":
+        """Queue a request's texts. Cancelling the future takes them out again, unless the model has begun on them."""
         results = asyncio.get_running_loop().create_future()
-        self._waiting.append((request, results))
+        waiting = (request, results)
+        self._waiting.append(waiting)
+        results.add_done_callback(lambda _: self._withdraw(waiting))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return await results
+        return results
+
+    def _withdraw(self, waiting: _Waiting) -> None:
+        if waiting[1].cancelled() and waiting in self._waiting:
+            self._waiting.remove(waiting)
 
     async def _work(self) -> None:
         while self._waiting:

@@ -1,7 +1,8 @@
 """`predict` with an engine's folder as `--model.pretrained`. The data module reads, and the folder answers."""
 
-import logging
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from callbacks.record_files import RecordFile
 from datamodules import TextDataModule
@@ -12,14 +13,16 @@ from lit_models import TextModule
 from lit_runner.deploy.folders import open_folder
 from lit_runner.errors import UsageError
 
-log = logging.getLogger(__name__)
-
 _FIXED_AT_EXPORT = ("max_new_tokens", "num_beams", "generation")
 _OF_THE_HANDLER = ("top_k", "threshold")
 
 
-def predict_with_engine(model: TextModule, data: TextDataModule, path: Path) -> int:
-    """Write the predictions, and return their count."""
+def _beams(settings: dict[str, Any]) -> int | None:
+    return settings["engine"].get("search", {}).get("beam_size")
+
+
+def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, flags: Collection[str]) -> int:
+    """Write the predictions, and return their count. `flags` names the options that the command line has."""
     predictor = open_folder(Path(model.backbone.pretrained))
     settings = predictor.settings
     if settings["task"] != model.task:
@@ -30,9 +33,13 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path) -> 
         way_out = "pairs. Give" if settings["pairs"] else "single texts. Leave out"
         raise UsageError(f"The model was trained on {way_out} --data.pair_column.")
     data.load("predict")
-    given = {f"--model.{name}": model.hparams.get(name) for name in _FIXED_AT_EXPORT}
-    if unused := [flag for flag, value in given.items() if value not in (None, 1)]:
-        log.warning("An engine's folder generates as it was exported to, whatever %s may be.", " and ".join(unused))
+    for name in _FIXED_AT_EXPORT:
+        is_as_exported = name == "num_beams" and model.hparams.get(name) == _beams(settings)
+        if f"model.{name}" in flags and not is_as_exported:
+            raise UsageError(
+                f"An engine's folder generates as it was exported to. Leave out --model.{name}, "
+                "or export again with --generation."
+            )
     settings |= {name: model.input_format[name] for name in ("prefix", "max_input_length")}
     settings |= {name: model.hparams[name] for name in _OF_THE_HANDLER if model.hparams.get(name)}
     file, count = RecordFile(path), 0

@@ -1,30 +1,24 @@
 """A model folder that stands alone, or SageMaker's archive of one."""
 
-import logging
-import re
-import shutil
+import gzip
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from callbacks import atomic
 from lit_models import TextModule
-from lit_models.loading.engine_files import engine_files
+from lit_models.loading import model_folder
+from lit_models.loading.file_list import LIST_NAME, file_hash, files_in
 from lit_runner.deploy import inference
 from lit_runner.deploy.standalone import standalone_source
 from lit_runner.errors import UsageError
 
-log = logging.getLogger(__name__)
-
 CARD = "README.md"
 # torch is left to the container, whose build suits its hardware. It is often too old for transformers 5.
 _REQUIREMENTS = "transformers>=4.57,<5\n"
-_EXPORTED = re.compile(
-    r"README\.md|lit_text\.json|(generation_)?config\.json|model[-.\w]*\.safetensors(\.index\.json)?"
-    r"|(tokenizer(_config)?|special_tokens_map|added_tokens|(target_)?vocab)\.json|(vocab|merges)\.txt"
-    r"|[.\w]+\.(model|spm)|code/(inference\.py|requirements\.txt|__pycache__/.*)"
-)
 
 
 def is_archive(target: Path) -> bool:
@@ -39,33 +33,38 @@ def is_whole(folder: Path) -> bool:
     )
 
 
-def _foreign_files(folder: Path) -> list[str]:
-    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    others = (name for name in names if not _EXPORTED.fullmatch(name) and ".sagemaker-upload" not in name)
-    return sorted(set(others) - set(engine_files(folder)))
-
-
-def _is_export(target: Path) -> bool:
-    if target.is_dir():
-        return (target / inference.SETTINGS_FILE).exists() or not any(target.iterdir())
-    try:
-        with tarfile.open(target) as archive:
-            return any(member.name.removeprefix("./") == inference.SETTINGS_FILE for member in archive)
-    except (tarfile.TarError, EOFError, OSError):
-        return False
+def _lost_members(archive_path: Path) -> list[str] | None:
+    """Name the files in an exported archive that the user has added or edited. None means that it is no export."""
+    with tempfile.TemporaryDirectory(dir=archive_path.parent, prefix=".export") as scratch:
+        try:
+            with tarfile.open(archive_path) as archive:
+                if not any(member.name.removeprefix("./") == inference.SETTINGS_FILE for member in archive):
+                    return None
+                archive.extractall(scratch, filter="data")
+        except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error):
+            return None
+        ours = model_folder.file_list(Path(scratch))
+        return [name for name in files_in(Path(scratch)) if name != LIST_NAME and not ours.is_unchanged(name)]
 
 
 def require_replaceable(target: Path) -> None:
-    """An export takes the place of an earlier one, and of nothing else."""
+    """Refuse a target that is neither new, nor an empty folder, nor an earlier export."""
     if not target.exists():
         return
     if target.is_dir() == is_archive(target):
         raise UsageError(f"{target} is a {'folder' if target.is_dir() else 'file'}. Export to another name.")
     if target.is_mount() or Path.cwd().is_relative_to(target):
         raise UsageError(f"{target} is in use as a mount or as the working directory. Export to a folder inside it.")
-    lost = [target / name for name in _foreign_files(target)] if _is_export(target) else [target]
-    if lost:
-        raise UsageError(f"{lost[0]} would be lost: no export wrote it. Move it, or export elsewhere.")
+    no_export = UsageError(f"{target} would be lost: no export wrote it. Move it, or export elsewhere.")
+    if target.is_dir():
+        if any(target.iterdir()) and not (target / inference.SETTINGS_FILE).exists():
+            raise no_export
+    elif target.is_file():
+        lost = _lost_members(target)
+        if lost is None:
+            raise no_export
+        if lost:
+            raise UsageError(f"Your {lost[0]} in {target} would be lost. Move the archive, or export elsewhere.")
 
 
 def write_code(folder: Path, module: TextModule, requirements: str) -> None:
@@ -83,21 +82,41 @@ def fill_plain(module: TextModule, card: str, folder: Path) -> None:
     write_code(folder, module, _REQUIREMENTS + "sentencepiece\n" * needs_pieces)
 
 
+def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Keep the user's name out of an archive, which is made to be shared."""
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member
+
+
 def export(fill: Callable[[Path], None], target: Path) -> None:
     """Replace `target` at once by what `fill` writes, so that a reader finds the old model or the new one."""
     if not is_archive(target):
-        with atomic.replacing_folder(target) as partial:
-            fill(partial)
-            if kept := [name for name in _foreign_files(target) if not (partial / name).exists()]:
-                yours = f"{len(kept)} file(s) of yours, such as {kept[0]}"
-                log.warning("%s holds %s. They stay beside the new weights.", target, yours)
-            for name in kept:
-                (partial / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(target / name, partial / name, follow_symlinks=False)
+        with atomic.replacing_folder(target, partial(model_folder.stored_files, target)) as folder:
+            fill(folder)
         return
-    with atomic.replacing(target) as file, tempfile.TemporaryDirectory(dir=target.parent, prefix=".export") as scratch:
-        fill(Path(scratch))
+    with (
+        atomic.replacing(target) as file,
+        tempfile.TemporaryDirectory(dir=target.resolve().parent, prefix=".export") as scratch,
+    ):
+        folder = Path(scratch, "model")
+        with atomic.replacing_folder(folder) as unfinished:
+            fill(unfinished)
         # Weights hardly compress, so the quickest level does.
         with tarfile.open(target.name, "w:gz", file, compresslevel=1) as archive:
-            for path in sorted(Path(scratch).iterdir()):
-                archive.add(path, path.name)
+            for path in sorted(folder.iterdir()):
+                archive.add(path, path.name, filter=_without_owner)
+
+
+def replace_card(folder: Path, card: str) -> None:
+    """Write another card into an exported folder."""
+    files = model_folder.file_list(folder)
+    with atomic.listing(files, is_covered=lambda name: name == CARD):
+        atomic.write_text(folder / CARD, card)
+    atomic.write_text(files.path, files.latest_lines())
+
+
+def weight_hashes(folder: Path) -> dict[str, str]:
+    """Hash the files of weights that lit-text has written into a model folder, as they are now."""
+    names = sorted(name for name in model_folder.file_list(folder).names() if name.endswith(".safetensors"))
+    return {name: file_hash(folder / name) for name in names if (folder / name).is_file()}

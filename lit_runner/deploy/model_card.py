@@ -3,18 +3,21 @@
 import os
 import re
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 
+from datamodules.sources.remote import is_url
 from lit_models import TextModule
 from lit_models.handlers import Handler
 from lit_models.loading.checkpoints import KEY
-from lit_models.metrics.scored import FLATTERS, Verdict
+from lit_models.metrics.verdict import FLATTERS, UNSEEN, Verdict
 from lit_runner.runs.folder import RunRecord
 from lit_runner.runs.resume import RUN_KEY
-from lit_runner.runs.settings import defines_the_run
+from lit_runner.runs.settings import answering_options, defines_the_run, is_source
 
 _SHOWN_TRAINER_SETTINGS = ("trainer.max_epochs", "trainer.max_steps", "trainer.precision")
+_TEXT_SETTINGS = ("data.prefix", "data.input_template", "model.label_names", "model.extra_tokens")
 _SERVING = "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests."
 
 _LOADING = """\
@@ -35,16 +38,50 @@ def _listing(values: dict[str, Any]) -> str:
     return _block(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), "yaml")
 
 
-def _without_folders(value: Any) -> Any:
-    """A card is made to be shared, and the folders of a machine are nobody's business."""
+def _is_hub_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not os.path.exists(name)
+
+
+def _last_name(place: str) -> str:
+    """Return the name of a file or folder without the path or the URL that leads to it."""
+    if not is_url(place):
+        return os.path.basename(place.rstrip("/"))
+    path = urlsplit(place.rpartition("::")[2]).path.strip("/")
+    return os.path.basename(path) or "a remote folder"
+
+
+def _without_places(value: Any, is_place: bool = False) -> Any:
+    """Cut every path and URL down to its last name. A card is made to be shared, and those are nobody's business.
+
+    `is_place` says that a text is a path even if it is a relative one.
+    """
     if isinstance(value, list | tuple):
-        return [_without_folders(each) for each in value]
-    return os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
+        return [_without_places(item, is_place) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_places(item, is_place) for key, item in value.items()}
+    if isinstance(value, str) and (is_place or is_url(value) or os.path.isabs(value)):
+        return _last_name(value)
+    return value
+
+
+def _public_settings(settings: dict[str, Any], is_from_hub: bool) -> dict[str, Any]:
+    public = {}
+    for name, value in settings.items():
+        if name in _TEXT_SETTINGS or (name == "model.pretrained" and is_from_hub):
+            public[name] = value
+        elif isinstance(value, str) and value.startswith("hf:") and _is_hub_name(value[3:].partition(",")[0]):
+            public[name] = value  # A data set on the hub keeps its credit.
+        else:
+            is_place = is_source(name) or name in ("model.pretrained", "model.tokenizer")
+            public[name] = _without_places(value, is_place)
+    return public
 
 
 def _usage(handler: type[Handler], settings: dict[str, Any], mask: str) -> str:
     text = settings["prefix"] + (settings.get("input_template") or handler.example_text.replace("{mask}", mask))
-    texts = repr(text) + ', "Its second text."' * settings.get("pairs", False)
+    texts = handler.example_arguments(text)
+    if settings.get("pairs"):
+        texts += ', "Its second text."'
     loading = _LOADING.format(loader=handler.loader, texts=texts, limit=settings["max_input_length"])
     fields = "# Put your own texts in place of the {fields}. An endpoint takes them by name.\n"
     return f"{fields * bool(settings.get('input_template'))}{loading}print({handler.example_output})"
@@ -56,7 +93,7 @@ def _scores(scores: dict[str, float], stored: dict[str, Any] | None, remark: str
     lines = [
         yaml.safe_dump({name: round(float(value), 4)}).rstrip()
         + (f"  # {verdict.support(name)}" if verdict and name in verdict.intervals else "")
-        for name, value in scores.items()
+        for name, value in sorted(scores.items(), key=lambda score: not score[0].endswith(UNSEEN))
     ]
     return [remark, _block("\n".join(lines), "yaml")] if lines else []
 
@@ -65,15 +102,19 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], record: RunRecord
     """The base model, data, settings and scores of a checkpoint, and how to use its weights."""
     run, served = checkpoint.get(RUN_KEY, {}), module.serving_settings()
     options = {f"model.{name}": value for name, value in checkpoint["hyper_parameters"].items()}
-    settings = {name: _without_folders(value) for name, value in (options | run.get("settings", {})).items()}
     base = checkpoint[KEY]["backbone"]["pretrained"]
+    # The oldest checkpoints have no commit, which only a model from the hub has.
+    is_from_hub = bool(checkpoint[KEY]["backbone"].get("commit", _is_hub_name(base)))
+    answering = {f"model.{name}": module.hparams.get(name) for name in answering_options(type(module))}
+    as_trained = options | run.get("settings", {})
+    settings = _public_settings(as_trained | answering, is_from_hub)
     from_scratch = settings.get("model.from_scratch")
-    is_hub_name = re.fullmatch(r"[\w.-]+/[\w.-]+", base) and not os.path.exists(base) and not from_scratch
+    is_hub_name = is_from_hub and "/" in base and not from_scratch
     header = {"library_name": "transformers", "tags": ["lit-text"]} | ({"base_model": base} if is_hub_name else {})
     if languages := [value for name, value in served.items() if name.endswith("_lang")]:
         header["language"] = languages
     origin = {
-        "architecture of" if from_scratch else "base model": _without_folders(base),
+        "architecture of" if from_scratch else "base model": base if is_from_hub else _last_name(base),
         "steps": checkpoint["global_step"],
     } | ({"revision": commit} if (commit := checkpoint[KEY]["backbone"].get("commit")) else {})
     data = {
@@ -81,13 +122,14 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], record: RunRecord
         for split, count in run.get("examples", {}).items()
     }
     scores = _scores(record.test_scores, record.verdicts.get("test"), "On the test data:") if record else []
-    scores += _scores(
-        checkpoint[KEY].get("scores", {}), checkpoint[KEY].get("verdict"), f"On the validation data. {FLATTERS}"
-    )
+    remark = f"On the validation data. {FLATTERS}"
+    if changed := [name for name, value in answering.items() if value != as_trained.get(name, value)]:
+        remark += f" It is from before a change of {', '.join(changed)}."
+    scores += _scores(checkpoint[KEY].get("scores", {}), checkpoint[KEY].get("verdict"), remark)
     shown = {
         name: value
         for name, value in settings.items()
-        if value is not None and (defines_the_run(name) or name in _SHOWN_TRAINER_SETTINGS)
+        if value is not None and (defines_the_run(name) or name in (*_SHOWN_TRAINER_SETTINGS, *answering))
     }
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",

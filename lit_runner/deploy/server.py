@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 6 * 2**20  # SageMaker's limit.
 _BODY_SECONDS = 30
+_CLIENT_HAS_LEFT = 499  # As nginx counts such a request.
 _NO_KEY = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
 _HEADERS_OF_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
@@ -93,11 +95,27 @@ class _Endpoint:
             return await self._answer(request)
         except RequestError as error:
             return _failure(error.status_code, error.message)
+        except asyncio.CancelledError:  # uvicorn's time to finish is up. It would answer 500, in plain text.
+            return _failure(503, "The server is shutting down. Try again shortly.")
         except Exception as error:
             log.warning("A request failed: %s: %s", type(error).__name__, error)
             return _failure(500, "The model failed on this request. The server's log has the cause.")
         finally:
             self._pending -= 1
+
+    async def _unless_client_leaves(self, request: Request, asked: inference.Request) -> list[inference.Result]:
+        """Wait for the results. The texts of a client that has given up leave the queue."""
+        results = self._batcher.submit(asked)
+        leaving = asyncio.ensure_future(request.receive())  # After the body, the only message is the disconnect.
+        try:
+            either: list[asyncio.Future[Any]] = [results, leaving]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not results.done():
+                raise RequestError("The client has closed the connection.", _CLIENT_HAS_LEFT)
+            return results.result()
+        finally:
+            results.cancel()
+            leaving.cancel()
 
     async def _answer(self, request: Request) -> Response:
         accept = request.headers.get("accept")
@@ -108,7 +126,7 @@ class _Endpoint:
                 f"{len(asked.texts):,} inputs are too many. Send at most {self._limits.max_inputs}.", 413
             )
         self._predictor.check(asked)
-        results = await self._batcher.run(asked)
+        results = await self._unless_client_leaves(request, asked)
         cut = ",".join(str(index) for index, result in enumerate(results) if result.truncated)
         self._metrics.truncated.inc(sum(result.truncated for result in results))
         body = inference.output_fn(self._predictor.respond(asked, results), accept)

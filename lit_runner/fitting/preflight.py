@@ -8,8 +8,9 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 
-from callbacks.best_checkpoint import STATE_KEY
+from callbacks.best_score import STATE_KEY
 from lit_models.loading.checkpoints import read_checkpoint
+from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import habits, position
 from lit_runner import session
 from lit_runner.cli import TextCLI
@@ -28,11 +29,14 @@ def load_data(cli: TextCLI, trainer: Trainer, folder: RunFolder, start: resume.S
     if checkpoint:
         resume.require_same_settings(checkpoint, cli.settings, start, folder)
         cli.model.adopt(checkpoint)
+        session.mark_later_files(cli, resume.first_settings(checkpoint), ["test"])
     cli.datamodule.prepare(cli.model, "fit")
     if checkpoint:
         resume.require_same_data(checkpoint, cli.datamodule, folder)
     if trainer.max_epochs is None and trainer.max_steps == -1 and not cli.config.trainer.max_time:
         raise UsageError("The run has no end. Give --trainer.max_epochs or --trainer.max_steps.")
+    if (seconds := time_left(trainer)) is not None and seconds <= 0:
+        raise UsageError("--trainer.max_time must be above zero. Write it as DD:HH:MM:SS.")
     if position.total_steps(trainer) == 0 or trainer.limit_train_batches == 0:
         raise UsageError("The run has no steps. To score a model without training, use validate or test.")
     return checkpoint
@@ -78,10 +82,12 @@ def load_model(cli: TextCLI, trainer: Trainer, start: resume.Start) -> None:
     scores = [f"eval_{name}" for name in dict.fromkeys(names)]
     # A user's own module or callback may log more than we know of.
     stock = type(model).__module__.startswith("lit_models") and not cli.config.trainer.callbacks
-    if stock and saver.monitor not in (None, *scores):
+    if stock and saver.monitor is not None and saver.monitor.removesuffix(UNSEEN) not in scores:
         known = ", ".join(scores)
         raise UsageError(f"--checkpoint.monitor {saver.monitor} is not a score of this task. Choose one of: {known}.")
     saver.setup(trainer, model, "fit")
+    if not start.step:
+        saver.require_known_mode()
 
 
 def time_left(trainer: Trainer) -> float | None:

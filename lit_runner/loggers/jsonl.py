@@ -39,27 +39,39 @@ def rewind(path: Path, step: int) -> None:
     """
     if not path.exists():
         return
-    cut, kept = 0, list[bytes]()
-    for offset, line in _lines_from_the_end(path):
-        if (row := _row(line)) is None or row["step"] > step:
-            continue
-        if "train_loss" in row:
-            cut = offset + len(line)
-            break
-        kept.insert(0, line)  # Rows of validate or test can stand after later training rows.
     with path.open("r+b") as file:
+        atomic.take_turn(file)
+        cut = 0
+        kept: list[bytes] = []
+        for offset, line in _lines_from_the_end(path):
+            if (row := _row(line)) is None or row["step"] > step:
+                continue
+            if "train_loss" in row:
+                cut = offset + len(line)
+                break
+            kept.insert(0, line)  # Rows of validate or test can stand after later training rows.
         file.truncate(cut)
         file.seek(cut)
         file.writelines(kept)
 
 
 class JsonlLogger(Logger):
-    """What is logged for one step lands on one line; where a run `continues`, also on the file's last one."""
+    """Writes what is logged for one step on one line. A `validate` or a `test` may write beside a live `fit`.
 
-    def __init__(self, path: Path, continues: bool = False) -> None:
+    Args:
+        path: The file.
+        continues: Whether the file's last line may be added to, since this logger goes on with its run.
+        about: Fields that begin each line. They name the command, the weights and the data of a later evaluation.
+    """
+
+    def __init__(self, path: Path, continues: bool = False, about: Mapping[str, str] | None = None) -> None:
         super().__init__()
         self.path = path
         self._continues = continues
+        self._about = dict(about or {})
+
+    def _is_own(self, row: dict[str, Any]) -> bool:
+        return all(row.get(name) == self._about.get(name) for name in {"command", *self._about})
 
     @property
     def name(self) -> str:
@@ -74,20 +86,20 @@ class JsonlLogger(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        # JSON has no NaN.
-        row = {"step": step or 0, "time": round(time.time(), 3)} | {
-            name: value if math.isfinite(value) else None for name, value in metrics.items()
-        }
+        row: dict[str, Any] = {"step": step or 0, "time": round(time.time(), 3), **self._about}
+        row |= {name: value if math.isfinite(value) else None for name, value in metrics.items()}  # JSON has no NaN.
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch()
-            offset, line = next(_lines_from_the_end(self.path), (0, b""))
-            last = _row(line)
-            if self._continues and last and last["step"] == row["step"]:
-                row = last | row
-            elif last:
-                offset, line = offset + len(line), b""
-            with self.path.open("r+b", buffering=0) as file:
+            with self.path.open("r+b") as file:
+                atomic.take_turn(file)
+                offset, line = next(_lines_from_the_end(self.path), (0, b""))
+                last = _row(line)
+                if self._continues and last and last["step"] == row["step"] and self._is_own(last):
+                    row = last | row
+                elif last:
+                    offset += len(line)
+                    line = b""
                 file.seek(offset)
                 # One write that covers the old line, so that a kill cannot fall between two.
                 file.write(json.dumps(row).encode().ljust(len(line) - 1) + b"\n")

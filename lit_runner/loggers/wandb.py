@@ -1,11 +1,11 @@
 """Weights & Biases, in a way that never prompts and never stops a run."""
 
 import logging
-import math
 import os
 import shlex
+import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +14,13 @@ from typing import Any, Literal
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from callbacks.best_checkpoint import is_better_lower
+from lit_models.loading import model_folder
 
 log = logging.getLogger(__name__)
 
 _ONLINE_TIMEOUT_SECONDS = 30
 _UPLOAD_SECONDS = 1800
+_KILLED = 255  # The exit code by which W&B knows that the user has interrupted a run.
 
 
 @dataclass
@@ -33,6 +34,7 @@ class WandbOptions:
         name: By default the name of the run folder.
         tags: Labels for the run.
         log_model: Upload the best model as an artifact when the run ends.
+        samples: Also send the texts of some validation examples, with their targets and predictions.
     """
 
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
@@ -41,6 +43,7 @@ class WandbOptions:
     name: str | None = None
     tags: list[str] | None = None
     log_model: bool = False
+    samples: bool = False
 
 
 def has_key() -> bool:
@@ -74,9 +77,8 @@ class SafeWandbLogger(WandbLogger):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.failed = False
-        self.mode_of: Callable[[str], str | None] = lambda metric: None
-        self.keeps_latest: set[str] = set()
-        self._best: dict[str, float] = {}
+        self._latest_scores: dict[str, float] = {}
+        self._saved_scores: dict[str, float] = {}
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -91,36 +93,69 @@ class SafeWandbLogger(WandbLogger):
         if not self.failed:
             with self._guarded():
                 super().log_metrics(metrics, step)
-                self.remember({name: [value] for name, value in metrics.items()})
+                scores = {name: value for name, value in metrics.items() if name.startswith("eval_")}
+                self._latest_scores |= scores
+                if scores and self._saved_scores:  # Logging has just put them into the summary.
+                    self.experiment.summary.update(self._saved_scores)
 
-    def remember(self, history: Mapping[str, list[float]]) -> None:
-        """Keep each `eval_` score's summary at its best, where tables and sweeps read it.
+    def summarise(self, step: int, scores: Mapping[str, float]) -> None:
+        """Have the summary, which tables and sweeps read, show the scores of the best checkpoint from now on.
 
-        With `define_metric` it would be an object under another name, and forget what came before a restart.
+        With `define_metric`, each score would have a best step of its own, and be an object under another name.
         """
-        names = [name for name in history if name.startswith("eval_") and name not in self.keeps_latest]
-        for name in names:
-            known = [value for value in (*history[name], self._best.get(name, math.nan)) if not math.isnan(value)]
-            mode = self.mode_of(name)
-            self._best[name] = (min if mode == "min" or (mode is None and is_better_lower(name)) else max)(
-                known, default=math.nan
-            )
-        if names:
+        self._saved_scores = {**scores, "best_step": step}
+        if not self.failed:
             with self._guarded():
-                self.experiment.summary.update({name: self._best[name] for name in names})
+                self.experiment.summary.update(self._saved_scores)
+
+    def summarise_latest(self, step: int) -> None:
+        """Do the same for the validation that has just been logged."""
+        self.summarise(step, self._latest_scores)
 
     def log_model_folder(self, folder: Path) -> None:
-        """Upload a model folder as the run's artifact."""
+        """Upload a model folder as the run's artifact, without the files that the user has added to it."""
+        import wandb
+
         with self._guarded():
-            self.experiment.log_artifact(str(folder), f"model-{self.experiment.id}", "model", aliases=["best"])
+            artifact = wandb.Artifact(f"model-{self.experiment.id}", "model")
+            for name in sorted(model_folder.file_list(folder).names()):
+                artifact.add_file(str(folder / name), name)
+            self.experiment.log_artifact(artifact, aliases=["best"])
 
     def log_hyperparams(self, params: Any) -> None:
         """The run was started with the full config, of which these are a part."""
 
-    def close(self, succeeded: bool) -> None:
-        """End the run. Lightning's `finalize` leaves it open, and its file unflushed."""
+    def close(self, ending: BaseException | None) -> None:
+        """End the run as the process is ending. Lightning's `finalize` leaves it open, and its file unflushed."""
+        status = ending.code if isinstance(ending, SystemExit) else None
         with self._guarded():
-            self.experiment.finish(exit_code=0 if succeeded else 1)
+            if ending is None:
+                self.experiment.finish(exit_code=0)
+            elif isinstance(ending, KeyboardInterrupt) or status == 128 + signal.SIGINT:
+                self.experiment.finish(exit_code=_KILLED)
+            elif isinstance(status, int) and status > 128:
+                # With this mark and any exit code but 0, W&B shows the run as pre-empted, and a sweep queues it again.
+                self.experiment.mark_preempting()
+                self.experiment.finish(exit_code=status)
+            else:
+                self.experiment.finish(exit_code=1)
+
+
+class SummaryMedia:
+    """Takes tables and images as a logger does, and puts them into the summary of a W&B run."""
+
+    def __init__(self, logger: SafeWandbLogger) -> None:
+        self._summary = logger.experiment.summary
+
+    def log_table(self, key: str, columns: list[str], data: list[list[Any]], step: int) -> None:
+        import wandb
+
+        self._summary[key] = wandb.Table(columns=list(columns), data=list(data))
+
+    def log_image(self, key: str, images: list[Any], step: int) -> None:
+        import wandb
+
+        self._summary[key] = [wandb.Image(image) for image in images]
 
 
 @contextmanager
@@ -191,4 +226,6 @@ def start_wandb(
         log.info("W&B logs offline. To upload: wandb sync %s/offline-run-*", shlex.quote(str(folder / "wandb")))
     else:
         log.info("W&B: %s", run.url)
+    if not options.samples:
+        log.info("W&B gets numbers, label names and settings. --wandb.samples true also sends some examples' texts.")
     return SafeWandbLogger(experiment=run, save_dir=folder)

@@ -10,6 +10,7 @@ from datamodules.sources.roles import listed
 from lit_models.metrics.calibration import calibration_error, reliability, threshold_table
 from lit_models.metrics.scored import Scored, is_doubtful
 from lit_models.metrics.uncertainty import intervals
+from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_models.panels import Panel, Table
 from lit_runner.report.plots import as_picture, calibration_picture
 from lit_runner.report.runs import Evaluation, Run
@@ -28,50 +29,73 @@ def score_text(value: float) -> str:
     return f"{value:.2f}" if abs(value) >= 10 else f"{value:.4f}"
 
 
-def _metric(run: Run, split: str) -> str | None:
-    """The score that picked the best checkpoint, on that split; or else the task's first."""
-    monitor, evaluation = (run.record.best or {}).get("metric", ""), run.evaluations.get(split)
-    examples = evaluation and evaluation.examples
-    name = (
-        monitor.removeprefix("eval_") if monitor.startswith("eval_") else examples and examples.scored.scorer.names[0]
-    )
-    return f"{'eval' if split == 'validation' else 'test'}_{name}" if name else None
+def _metric(run: Run, evaluation: Evaluation) -> str:
+    """Name the score that picked the best checkpoint, or else the task's first, as that evaluation has logged it."""
+    monitor = (run.record.best or {}).get("metric", "")
+    name = monitor.removeprefix("eval_")
+    if not monitor.startswith("eval_") and evaluation.examples is not None:
+        name = evaluation.examples.scored.scorer.names[0]
+    metric = f"eval_{name}" if evaluation.split == "validation" else f"test_{name}"
+    return evaluation.verdict.headline(metric) if evaluation.verdict else metric
+
+
+def _support(verdict: Verdict | None, metric: str) -> str | None:
+    """Say what goes beside a score, with the whole split's after that of its unseen rows."""
+    if verdict is None or metric not in verdict.scores:
+        return None
+    whole = metric.removesuffix(UNSEEN)
+    if whole == metric:
+        return verdict.support(metric)
+    return f"{verdict.support(metric)} With the {verdict.seen:,} others, {whole} is {verdict.scores[whole]:.4f}."
 
 
 def headlines(run: Run) -> list[dict[str, Any]]:
-    """The test scores where there are any, and then the best validation's, each with what has to be said of it."""
-
-    def support(split: str, metric: str, step: int) -> str | None:
-        verdict = (evaluation := run.evaluations.get(split)) and evaluation.verdict
-        return verdict.support(metric) if verdict and verdict.step == step and metric in verdict.scores else None
-
-    if not (best := run.record.best):
+    """List the test scores, and then the best validation's, each with what has to be said of it."""
+    best = run.record.best
+    if not best:
         return []
-    found = [{"title": f"Best {best['metric']}", "support": support("validation", best["metric"], best["step"])} | best]
-    tests = []
-    if (metric := _metric(run, "test")) in run.record.test_scores:
-        said = support("test", metric, best["step"])
-        tests.append({"title": metric, "value": run.record.test_scores[metric], "step": None, "support": said})
-    later, metric = run.evaluations.get("later test"), _metric(run, "later test")
-    if later and later.verdict and metric in later.verdict.scores:
-        title, said = f"{metric} on {later.source or 'later data'}", later.verdict.support(metric)
-        tests.append({"title": title, "value": later.verdict.scores[metric], "step": None, "support": said})
-    return tests + found
+    found = []
+    validation = None
+    for evaluation in run.evaluations:
+        verdict = evaluation.verdict
+        metric = _metric(run, evaluation)
+        if evaluation.split == "validation":
+            validation = verdict if evaluation.step == best["step"] else None
+        elif verdict is not None and metric in verdict.scores:
+            title = metric if evaluation.split == "test" else f"{metric} on {evaluation.source or 'later data'}"
+            support = _support(verdict, metric)
+            found.append({"title": title, "value": verdict.scores[metric], "step": None, "support": support})
+    test_metric = best["metric"].replace("eval_", "test_", 1)
+    has_test = any(evaluation.split == "test" for evaluation in run.evaluations)
+    if not has_test and test_metric in run.record.test_scores:  # The oldest runs have kept only the score.
+        found.insert(0, {"title": test_metric, "value": run.record.test_scores[test_metric], "step": None})
+    return [*found, {"title": f"Best {best['metric']}", "support": _support(validation, best["metric"])} | best]
 
 
 def verdict_warnings(run: Run) -> list[str]:
-    """What makes the leading score weak."""
-    split, evaluation = next(iter(run.evaluations.items()), ("", None))
-    if evaluation is None or (verdict := evaluation.verdict) is None:
+    """List what makes the leading score weak."""
+    if not run.evaluations or run.evaluations[0].verdict is None:
         return []
-    found, metric = [], _metric(run, split) or ""
-    if verdict.examples < _FEW_EXAMPLES:
-        found.append(f"Only {verdict.examples:,} {split} examples were scored. Go by the interval, not by the score.")
-    if evaluation.examples and (rare := (scored := evaluation.examples.scored).scorer.rare_classes(scored.numbers)):
+    evaluation = run.evaluations[0]
+    verdict = run.evaluations[0].verdict
+    split = evaluation.split
+    metric = _metric(run, evaluation)
+    found = []
+    if verdict.is_of_training_set:
+        found.append(f"All {split} examples are in the training data. Their scores say nothing of new data.")
+    count = verdict.examples - verdict.seen if metric.endswith(UNSEEN) else verdict.examples
+    if count < _FEW_EXAMPLES:
+        found.append(f"Only {count:,} {split} examples were scored. Go by the interval, not by the score.")
+    if evaluation.examples is None:
+        return found
+    scored = evaluation.examples.scored.unseen()
+    if rare := scored.scorer.rare_classes(scored.numbers):
         found.append(f"The {split} data has under 5 rows of {listed(rare)}, so it says little of them.")
-    if (baseline := verdict.baseline_scores.get(metric)) is not None and evaluation.examples:
-        (low, high), scorer = verdict.intervals[metric], evaluation.examples.scored.scorer
-        if baseline <= high if metric.partition("_")[2] in scorer.errors else low <= baseline:
+    if metric in verdict.baseline_scores:
+        baseline = verdict.baseline_scores[metric]
+        low, high = verdict.intervals[metric]
+        is_error = metric.removesuffix(UNSEEN).partition("_")[2] in scored.scorer.errors
+        if baseline <= high if is_error else low <= baseline:
             found.append(f"The model is not clearly better than the baseline, {verdict.baseline}.")
     return found
 
@@ -103,7 +127,7 @@ def _calibration(scored: Scored) -> dict[str, Any]:
     ]
     columns = ["from", "rows", "right", "95% interval"]
     return {
-        "thresholds": Table("What can be handled unseen", columns, [list(map(Formatted, row)) for row in rows]),
+        "thresholds": Table("Which predictions need no review", columns, [list(map(Formatted, row)) for row in rows]),
         "calibration": calibration_picture(reliability(confidence, right)),
         "calibration_error": calibration_error(confidence, right),
     }
@@ -125,14 +149,14 @@ def _doubts(examples: ScoredFile) -> list[dict[str, Any]] | None:
 def analysis(evaluation: Evaluation) -> dict[str, Any]:
     """The parts of the page for one split."""
     kept, examples = evaluation.samples, evaluation.examples
-    panels = [kind(kept[kind.key]) for kind in Panel.__subclasses__() if kept.get(kind.key)]
-    parts = {"step": evaluation.step, "source": evaluation.source, "worst": kept["worst"], "followed": kept["followed"]}
+    panels = Panel.stored_in(kept)
+    parts: dict[str, Any] = {"name": evaluation.split, "step": evaluation.step, "source": evaluation.source}
+    parts |= {"worst": kept["worst"], "followed": kept["followed"]}
     parts["panels"] = [
         (each.title, as_picture(each.figure(), each.image.replace("_", " ").capitalize()), each.tables())
         for each in panels
     ]
     if examples is None or not np.isfinite(examples.scored.numbers).all():
         return parts
-    return (
-        parts | {"doubts": _doubts(examples), "by_length": _by_length(examples.scored)} | _calibration(examples.scored)
-    )
+    unseen = examples.scored.unseen()
+    return parts | {"doubts": _doubts(examples), "by_length": _by_length(unseen)} | _calibration(unseen)

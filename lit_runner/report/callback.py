@@ -53,7 +53,7 @@ class Report(Samples):
             record.examples = {name: len(split.examples) for name, split in data.splits.items()}
             record.warnings = data.warnings
             settings |= {"data.train": data.sources.describe("train"), "data.global_batch_size": data.global_batch_size}
-        monitor = pl_module.monitor
+        monitor = pl_module.verdict.headline(pl_module.monitor) if pl_module.verdict else pl_module.monitor
         if curve := read_logs(str(self.folder), record, settings).curves.get(monitor):
             at = curve[1].argmin() if pl_module.mode_of(monitor) == "min" else curve[1].argmax()
             record.best = {"step": int(curve[0][at]), "metric": monitor, "value": float(curve[1][at])}

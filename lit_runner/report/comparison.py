@@ -1,4 +1,7 @@
-"""Whether one run is better than another by more than chance, on the examples that both have scored."""
+"""Whether one run's model scores higher than another's by more than chance, on the examples that both have scored.
+
+That is a finding about two trained models. It is none about their settings, since another seed gives another model.
+"""
 
 from dataclasses import dataclass, field
 from itertools import product
@@ -38,6 +41,10 @@ def _shared(first: ScoredFile, second: ScoredFile) -> tuple[Scored, Scored] | No
     _, here, there = np.intersect1d(_keys(ours), _keys(theirs), return_indices=True)
     if not len(here) or not ours.scorer.compares_with(theirs.scorer):
         return None
+    unseen = ~(ours.seen[here] | theirs.seen[there])
+    if unseen.any():  # A model that was trained on an example has an unfair start there.
+        here = here[unseen]
+        there = there[unseen]
     return ours.rows(here), theirs.rows(there)
 
 
@@ -62,23 +69,33 @@ def _tested(title: str, split: str, files: list[ScoredFile], sides: tuple[Scored
     gains = sign * np.subtract(*(side.scorer.by_example(side.numbers) for side in reversed(sides))).round(6)
     finding = "the difference may be chance."
     if p_value < _LEVEL:
-        finding = f"really {'better' if sign * (after - before) > 0 else 'worse'}."
-    is_part = any(len(file.scored) > len(gains) for file in files)
+        finding = f"this model does {'better' if sign * (after - before) > 0 else 'worse'} on these examples."
+    which = " that they share" if any(len(file.scored) > len(gains) for file in files) else ""
+    if any(side.seen.any() for side in sides):
+        which += ", all of which are in the training data of one or both"
+    elif any(file.scored.seen.any() for file in files):
+        which += " and that neither was trained on"
     evidence = (
         f"{name} {score_text(after)} against {score_text(before)}, on the {len(gains):,} {split} examples"
-        f"{' that they share' * is_part}: {np.sum(gains > 0):,} got better and {np.sum(gains < 0):,} worse. "
-        f"A paired test gives {'p < 0.001' if p_value < 0.001 else f'p = {p_value:.2g}'}."
+        f"{which}: {np.sum(gains > 0):,} got better and {np.sum(gains < 0):,} worse. "
+        f"A paired test gives {'p < 0.001' if p_value < 0.001 else f'p = {p_value:.2g}'}. "
+        "That compares two trained models, and not their settings: another seed alone may move a score as far."
     )
     return Comparison(title, finding, evidence, _changed(files, sides, gains))
+
+
+def _scored(run: Run, split: str) -> list[ScoredFile]:
+    return [each.examples for each in run.evaluations if each.split == split and each.examples is not None]
 
 
 def compare(first: Run, second: Run) -> Comparison:
     """On the test data where they share any, and else on the validation data."""
     title = f"{second.name} against {first.name}"
-    for splits in (*product(("later test", "test"), repeat=2), ("validation", "validation")):
-        found = (run.evaluations.get(split) for run, split in zip((first, second), splits, strict=True))
-        files = [each.examples for each in found if each and each.examples]
-        if len(files) == 2 and (sides := _shared(*files)):
-            return _tested(title, splits[0].removeprefix("later "), files, sides)
+    tests = [_scored(run, "later test") + _scored(run, "test") for run in (first, second)]
+    validations = [_scored(run, "validation") for run in (first, second)]
+    for split, candidates in (("test", tests), ("validation", validations)):
+        for files in product(*candidates):
+            if sides := _shared(*files):
+                return _tested(title, split, list(files), sides)
     way_out = "They have scored no example alike. Run test on both, with the same task, classes and --data.test."
     return Comparison(title, "not tested.", way_out)

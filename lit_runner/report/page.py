@@ -11,12 +11,14 @@ import jinja2
 import torch
 
 from callbacks.specialization import heat_map_figure
-from lit_models.metrics.scored import FLATTERS
 from lit_models.metrics.specialization import HeadSummary
+from lit_models.metrics.verdict import FLATTERS
+from lit_models.panels import Table
+from lit_runner import console
 from lit_runner.report.analysis import Formatted, analysis, headlines, score_text, verdict_warnings
 from lit_runner.report.comparison import Comparison
 from lit_runner.report.plots import COLOURS, Picture, as_picture, curve_picture
-from lit_runner.report.runs import Run
+from lit_runner.report.runs import Run, describe
 from lit_runner.runs.settings import defines_the_run
 
 _SPEED = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib", "xla_compiles"]
@@ -48,9 +50,21 @@ def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
     }
 
 
+def _later_evaluations(run: Run) -> Table:
+    """List what each `validate` and `test` command has found, with the weights and the data that it was of."""
+    rows = []
+    for record in run.later:
+        is_best = record.weights == run.record.best_weights
+        weights = f"step {record.step:,}{', the best' if is_best else ''}" if record.step else record.weights
+        rows.append([record.command, os.path.basename(weights), describe(record), console.scores(record.scores)])
+    return Table("Later evaluations", ["command", "weights", "data", "scores"], rows)
+
+
 def _summary(run: Run) -> dict[str, Any]:
     record, step = run.record, run.record.best["step"] if run.record.best else -1
-    scores = run.values_at(step, "eval_") | (record.test_scores or run.values_at(step, "test_"))
+    # In an older run's curves, a later validate may stand in the place of the run's own.
+    own_validation = record.verdicts.get("val", {}).get("scores", {})
+    scores = run.values_at(step, "eval_") | own_validation | record.test_scores
     of_all = f" of {record.total_steps:,}" if record.total_steps and record.total_steps != run.step else ""
     return {
         "name": run.name,
@@ -60,6 +74,7 @@ def _summary(run: Run) -> dict[str, Any]:
         "status": f"{'Finished' if record.finished else 'Not finished'}, at step {run.step:,}{of_all}",
         "model": f"{run.settings.get('model')} on {os.path.basename(str(run.settings.get('model.pretrained')))}",
         "examples": ", ".join(f"{count:,} {split}" for split, count in record.examples.items()),
+        "later": _later_evaluations(run),
         "warnings": verdict_warnings(run) + record.warnings,
     }
 
@@ -115,7 +130,7 @@ def render(runs: list[Run], compared: Sequence[Comparison] = ()) -> str:
         runs=summaries,
         metrics=list(dict.fromkeys(name for each in summaries for name in each["scores"])),
         curves=_curves(runs),
-        splits={name: analysis(each) for name, each in runs[0].evaluations.items()} if len(runs) == 1 else {},
+        splits=list(map(analysis, runs[0].evaluations)) if len(runs) == 1 else [],
         heat_map=_heat_map(runs[0]) if len(runs) == 1 else None,
         comparisons=compared,
         flatters=FLATTERS,

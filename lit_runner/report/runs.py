@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import fsspec
 import numpy as np
@@ -16,15 +16,24 @@ import yaml
 
 from callbacks.scored_file import ScoredFile
 from datamodules.sources.remote import without_secrets
-from lit_models.metrics.scored import Verdict
+from lit_models.metrics.verdict import Verdict
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import CONFIG, LATER_TEST, METRICS, RECORD, SAMPLES, RunRecord
+from lit_runner.runs.evaluations import EvaluationRecord
+from lit_runner.runs.folder import CONFIG, EVALUATIONS, METRICS, RECORD, SAMPLES, SPECIALIZATION, RunRecord
 from lit_runner.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_MOST_LATER_TESTS = 5
+
 Curve = tuple[np.ndarray, np.ndarray]
 """Steps, and the values at them."""
+
+
+def describe(record: EvaluationRecord) -> str:
+    """Name the data of an evaluation, and the settings that were changed for it."""
+    name = ", ".join(os.path.basename(source.rstrip("/")) for source in record.data.split(", "))
+    return f"{name} ({'; '.join(record.changes)})" if record.changes and record.step else name
 
 
 @dataclass
@@ -34,10 +43,14 @@ class Evaluation:
     step: int
     samples: dict[str, Any]
     examples: ScoredFile | None
+    split: Literal["validation", "test", "later test"] = "validation"
+    record: EvaluationRecord | None = None
 
     @property
     def source(self) -> str:
-        """The name of its first example's file, where that is known."""
+        """The name of its data, where that is known, and the settings that were changed for it."""
+        if self.record is not None:
+            return describe(self.record)
         first = next(iter(self.examples.texts.values()), {}) if self.examples else {}
         return os.path.basename(first.get("place") or "").rpartition(", ")[0]
 
@@ -54,7 +67,8 @@ class Run:
         name: The folder's name, or as much of its path as tells it from the others.
         settings: By the name of the flag.
         curves: By the name of the metric.
-        evaluations: The best checkpoint's "test" and "later test"; and the best "validation", or else the latest.
+        evaluations: The best checkpoint's test, its latest later tests, and the best validation or else the latest.
+        later: The record of each `validate` and `test` command, the latest first.
         heads: That step, and what the `Specialization` callback kept of it.
     """
 
@@ -62,7 +76,8 @@ class Run:
     record: RunRecord
     settings: dict[str, Any]
     curves: dict[str, Curve]
-    evaluations: dict[str, Evaluation] = field(default_factory=dict)
+    evaluations: list[Evaluation] = field(default_factory=list)
+    later: list[EvaluationRecord] = field(default_factory=list)
     heads: tuple[int, dict[str, Any]] | None = None
 
     @property
@@ -87,7 +102,9 @@ def _table(text: bytes, name: str) -> pa.Table:
         rows, lines = [], text.splitlines()
         for line in lines:
             try:
-                rows.append({key: float(value) for key, value in json.loads(line).items() if value is not None})
+                row = json.loads(line)
+                numbers = {} if "command" in row else row
+                rows.append({key: float(value) for key, value in numbers.items() if value is not None})
             except (ValueError, TypeError, AttributeError):
                 continue
         log.warning("%s has %d damaged line(s), which the report leaves out.", name, len(lines) - len(rows))
@@ -95,8 +112,10 @@ def _table(text: bytes, name: str) -> pa.Table:
 
 
 def read_curves(text: bytes, name: str = METRICS) -> dict[str, Curve]:
-    """Each metric of a `metrics.jsonl`, in order of step. Of a step that was logged twice, the later value counts."""
+    """Read each metric that the `fit` has logged, in order of step. Of two values at one step, the later counts."""
     table = _table(text, name)
+    if "command" in table.column_names:  # The rows of validate and test may be of other data.
+        table = table.filter(table["command"].is_null())
     if "step" not in table.column_names:
         return {}
     steps, curves = table["step"].to_numpy().astype(np.float64), {}
@@ -127,19 +146,48 @@ def _examples(files: Any, stem: str) -> ScoredFile | None:
         return None
 
 
+def _records(files: Any, root: str) -> list[EvaluationRecord]:
+    """Read the records of the validations and tests, the latest first."""
+    folder = f"{root}/{EVALUATIONS}"
+    names = files.ls(folder, detail=False) if files.exists(folder) else []
+    records = (EvaluationRecord.parse(files.cat_file(name)) for name in names if name.endswith(".json"))
+    scored = [record for record in records if record is not None and record.command != "predict"]
+    return sorted(scored, key=lambda record: -record.time)
+
+
+def _tests(files: Any, folder: str, run: Run, best_step: int) -> list[Evaluation]:
+    """Read the tests of the best checkpoint: the one that ended the `fit`, and the latest of the others."""
+    best_weights = run.record.best_weights
+    # The record of an older release does not name its weights, so there the step has to do.
+    later = [record for record in run.later if record.command == "test" and best_weights in (None, record.weights)]
+    wanted: list[tuple[str, Any, EvaluationRecord | None]] = []
+    if run.record.test_scores:
+        wanted.append(("test", "test", None))
+    wanted += [(record.name, "later test", record) for record in later[:_MOST_LATER_TESTS]]
+    wanted.append(("later-test", "later test", None))  # Older releases kept only the latest, under this name.
+    tests = []
+    for name, split, record in wanted:
+        if files.exists(f"{folder}/{name}.json"):
+            samples = json.loads(files.cat_file(f"{folder}/{name}.json"))
+            test = Evaluation(best_step, samples, _examples(files, f"{folder}/{name}"), split, record)
+            if test.verdict and test.verdict.step == best_step:
+                tests.append(test)
+    return tests
+
+
 def read_logs(folder: str, record: RunRecord, settings: dict[str, Any]) -> Run:
     """A run, with the metrics, samples and heat maps in its folder."""
     files, root = fsspec.url_to_fs(folder, use_listings_cache=False)
     logged = files.cat_file(f"{root}/{METRICS}") if files.exists(f"{root}/{METRICS}") else b""
     curves = read_curves(logged, f"{without_secrets(folder)}/{METRICS}")
     run = Run(without_secrets(posixpath.normpath(root)), record, settings, curves)
-    samples, run.heads = (_step_file(files, f"{root}/{part}", record, run.step) for part in (SAMPLES, "specialization"))
-    for split, file in (("test", "test"), ("later test", LATER_TEST)):
-        if record.best and files.exists(f"{(stem := f'{root}/{SAMPLES}/{file}')}.json"):
-            test = Evaluation(record.best["step"], json.loads(files.cat_file(f"{stem}.json")), _examples(files, stem))
-            run.evaluations |= {split: test} if test.verdict and test.verdict.step == test.step else {}
-    if samples:
-        run.evaluations["validation"] = Evaluation(*samples, _examples(files, f"{root}/{SAMPLES}/step-{samples[0]}"))
+    run.heads = _step_file(files, f"{root}/{SPECIALIZATION}", record, run.step)
+    run.later = [later for later in _records(files, root) if later.name != record.test_evaluation]
+    if record.best:
+        run.evaluations = _tests(files, f"{root}/{SAMPLES}", run, record.best["step"])
+    if validation := _step_file(files, f"{root}/{SAMPLES}", record, run.step):
+        step, samples = validation
+        run.evaluations.append(Evaluation(step, samples, _examples(files, f"{root}/{SAMPLES}/step-{step}")))
     return run
 
 

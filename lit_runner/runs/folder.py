@@ -1,12 +1,12 @@
 """The run folder: its files, its lock and its record."""
 
+import glob
 import json
 import os
-import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from callbacks import atomic
+from datamodules.sources.run_files import RUN_FILE, is_of_a_run
+from lit_models.loading import model_folder
+from lit_models.loading.file_list import LIST_NAME, FileList
 from lit_runner.errors import UsageError
 
 CONFIG = "config.yaml"
@@ -28,29 +31,50 @@ PREDICTIONS = "predictions.jsonl"
 TEST_PREDICTIONS = "test_predictions.jsonl"
 REPORT = "report.html"
 SAMPLES = "samples"
-LATER_TEST = "later-test"
-"""In `SAMPLES`: what the `test` command found, beside the test that ended the `fit`."""
+SPECIALIZATION = "specialization"
+EVALUATIONS = "evaluations"
+TRAINING_INPUTS = "training-inputs.npz"
+WANDB = "wandb"
 TENSORBOARD = "tensorboard"
 PROFILE = "profile"
+SUBFOLDERS = (
+    "checkpoints",
+    "checkpoints-former",
+    SPECIALIZATION,
+    SAMPLES,
+    EVALUATIONS,
+    MODEL,
+    WANDB,
+    TENSORBOARD,
+    PROFILE,
+)
 
 _CONFIG_HEADER = "# Written by lit-text fit. As --config, this file stands for the run folder that it is in.\n"
-_OWN_FILES = re.compile(
-    r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl|report\.html"
-    r"|checkpoints/(best|last|step-\d+)\.ckpt|(specialization|samples)/step-\d+\.(png|json)|(model|wandb)/.+"
-    r"|tensorboard/events\.out\.tfevents\..+|checkpoints/compiler-cache\.bin|profile/\w+-profile.+"
-    r"|samples/(step-\d+\.parquet|(later-)?test\.(json|parquet))"
-)
 _FORMAT = 1
+_OF_THE_TEST = ("step", "test", "keep_columns")
 
 
-def is_own(relative: str) -> bool:
-    """Whether a run writes the file at this place in its folder."""
-    return bool(_OWN_FILES.fullmatch(relative))
+def is_listed_name(name: str) -> bool:
+    """Return whether a name in a run folder is one that goes on its list. The model folder has a list of its own."""
+    return bool(RUN_FILE.fullmatch(name))
 
 
-def is_run_config(path: Path) -> bool:
-    """Whether `fit` wrote this config, even if it has been edited since."""
-    return path.with_name(RECORD).exists() or path.read_bytes().startswith(_CONFIG_HEADER.encode())
+def is_own(name: str) -> bool:
+    """Return whether a name in a run folder belongs to the run, and so is mirrored with it."""
+    return is_of_a_run(name) or name == LIST_NAME or name.startswith((f"{MODEL}/", f"{WANDB}/"))
+
+
+def _is_record(path: Path) -> bool:
+    try:
+        return {"id", "format"} <= json.loads(path.read_bytes()).keys()
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def is_run_folder(path: Path) -> bool:
+    """Return whether a `fit` has used this folder, even if its config has been edited since."""
+    config = path / CONFIG
+    return _is_record(path / RECORD) or (config.is_file() and config.read_bytes().startswith(_CONFIG_HEADER.encode()))
 
 
 @dataclass
@@ -69,6 +93,9 @@ class RunRecord:
         examples: The size of each split.
         warnings: What reading the data found.
         revision: The commit of the hub model that the run began with.
+        best_weights: The `weights_id` of `best.ckpt`.
+        test_evaluation: The name, in `evaluations/`, of the test that ended the run.
+        model_hashes: The SHA-256 of each file of weights that the run wrote to `model/`.
     """
 
     id: str = field(default_factory=lambda: os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
@@ -82,7 +109,18 @@ class RunRecord:
     warnings: list[str] = field(default_factory=list)
     revision: str | None = None
     verdicts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    best_weights: str | None = None
+    test_evaluation: str | None = None
+    model_hashes: dict[str, str] = field(default_factory=dict)
     format: int = _FORMAT
+
+    @property
+    def answering_options(self) -> dict[str, Any]:
+        """The module's options, such as `num_beams`, that a finished run's model folder was made with."""
+        options = {name: value for name, value in (self.finished or {}).items() if name not in _OF_THE_TEST}
+        if self.model_hashes:
+            return options
+        return {name: value for name, value in options.items() if value}  # Older releases noted any task's as null.
 
     @classmethod
     def parse(cls, text: bytes, name: object) -> "RunRecord":
@@ -105,6 +143,7 @@ class RunFolder:
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path = path
         self.name = name or str(path)
+        self.files = FileList(path, without_list=self._stored_files)
         if path.exists() and not path.is_dir():
             raise UsageError(f"--run_dir {self.name} is a file. Give a folder.")
 
@@ -132,7 +171,8 @@ class RunFolder:
         except OSError as error:
             raise self.unwritable(error) from None
         try:
-            yield
+            with self.listing():
+                yield
         finally:
             if is_new and not self.own_files():  # A mistake leaves no empty folder behind.
                 (self / ".lock").unlink(missing_ok=True)
@@ -143,7 +183,12 @@ class RunFolder:
     @contextmanager
     def visited(self) -> Iterator[None]:
         """Use the folder without training in it, also while a run is live."""
-        yield
+        with self.listing():
+            yield
+
+    def listing(self) -> AbstractContextManager[None]:
+        """Have each file of a run's name that is written here go on the list, and replace none of the user's."""
+        return atomic.listing(self.files, is_covered=is_listed_name)
 
     def publish(self, step: int | None = None) -> None:
         """Make what has been written last. For a local folder it already does."""
@@ -152,23 +197,63 @@ class RunFolder:
         """Make the `step-N.ckpt` files available. In a local folder they are."""
 
     def own_files(self) -> list[str]:
-        """The files here that a run writes, relative to the folder."""
-        folders = ("checkpoints", "specialization", SAMPLES, MODEL, "wandb", TENSORBOARD, PROFILE)
-        tops = [path for path in self.path.glob("*") if is_own(path.name) or path.name in folders]
+        """Name the files here that have a run's names, whoever wrote them."""
+        tops = [path for path in self.path.glob("*") if is_own(path.name) or path.name in SUBFOLDERS]
         paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and not path.is_symlink())
         return sorted(relative for path in paths if is_own(relative := path.relative_to(self.path).as_posix()))
 
+    def _stored_files(self) -> list[str]:
+        """Name the files of a run that was stored before run folders had a list."""
+        return list(filter(is_listed_name, self.own_files())) if is_run_folder(self.path) else []
+
+    def add_to_list(self, name: str) -> None:
+        """List a file that is written bit by bit, such as a log."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.files.add(name)
+        except OSError as error:
+            raise atomic.save_error(self.files.path, error) from error
+
+    def list_new_files(self, subfolder: str, before: Collection[str]) -> None:
+        """Put the files that a library has written into a subfolder on the list. `before` is an earlier `own_files`."""
+        for name in self.own_files():
+            if name.startswith(f"{subfolder}/") and name not in before and is_listed_name(name):
+                self.add_to_list(name)
+
+    def _run_id(self) -> str | None:
+        return json.loads((self / RECORD).read_bytes())["id"] if _is_record(self / RECORD) else None
+
+    def _clear_wandb(self) -> None:
+        """Delete the files of this run's id. The folder may also hold the W&B runs of other programs."""
+        for start in (self / WANDB).glob(f"*run-*-{glob.escape(str(self._run_id()))}*"):
+            shutil.rmtree(start, ignore_errors=True)
+        for link in (self / WANDB).glob("*"):
+            if link.is_symlink() and not link.exists():
+                link.unlink()
+
     def clear(self) -> None:
-        """Delete what a run writes, and nothing else."""
+        """Delete what lit-text has written here. What the user has added stays, and what they edited is moved aside."""
         # last.ckpt goes first: were this interrupted, what is left must not look like a run to continue.
-        for relative in sorted(self.own_files(), key=lambda relative: relative != LAST):
-            (self / relative).unlink()
-        for name in (MODEL, "wandb"):
-            shutil.rmtree(self / name, ignore_errors=True)
+        self.files.remove([LAST])
+        self._clear_wandb()
+        model_folder.file_list(self / MODEL).clear()
+        shutil.rmtree(self / MODEL / "code" / "__pycache__", ignore_errors=True)
+        self.files.clear()
+        for name in (f"{MODEL}/code", MODEL, WANDB, EVALUATIONS):
+            with suppress(OSError):  # It holds something of the user's, or is a link.
+                (self / name).rmdir()
 
     def remove(self, relative: str) -> None:
-        """Delete one of its files."""
-        (self / relative).unlink(missing_ok=True)
+        """Delete one of the run's files."""
+        self.files.remove([relative])
+
+    def read_settings(self) -> dict[str, Any]:
+        """Return the nested settings in the run's config, or none if there is no such file to read."""
+        try:
+            settings = yaml.safe_load((self / CONFIG).read_bytes())
+        except (OSError, yaml.YAMLError):
+            return {}
+        return settings if isinstance(settings, dict) and is_run_folder(self.path) else {}
 
     def read_record(self) -> RunRecord | None:
         return RunRecord.parse((self / RECORD).read_bytes(), self.shown(RECORD)) if (self / RECORD).exists() else None

@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import secrets
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -13,14 +14,44 @@ import fsspec
 from filelock import FileLock
 
 from callbacks import SaveError, atomic
-from callbacks.best_checkpoint import surplus_step_files
+from callbacks.checkpoint_files import surplus_step_files
 from datamodules.sources.remote import without_secrets
+from lit_models.loading.file_list import LIST_NAME
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import BEST, LAST, METRICS, RECORD, RunFolder, RunRecord, is_own
+from lit_runner.runs.folder import (
+    BEST,
+    CONFIG,
+    EVALUATIONS,
+    LAST,
+    METRICS,
+    MODEL,
+    PREDICTIONS,
+    RECORD,
+    REPORT,
+    TEST_PREDICTIONS,
+    TRAINING_INPUTS,
+    WANDB,
+    RunFolder,
+    RunRecord,
+    is_listed_name,
+    is_own,
+)
 
 HEARTBEAT_SECONDS = 5.0
 _MISSED_BEATS = 3
 _LEASE = ".lease"
+_EARLIER_CHECKPOINTS = ("checkpoints/step-", "checkpoints-former/")
+
+
+def _may_change_elsewhere(name: str) -> bool:
+    """Return whether the user, or a command on another machine, may have changed a file since this copy had it."""
+    if name.startswith(f"{MODEL}/"):
+        return not name.endswith(".safetensors")
+    return name in (LIST_NAME, CONFIG, REPORT, PREDICTIONS, TEST_PREDICTIONS) or _is_evaluation_record(name)
+
+
+def _is_evaluation_record(name: str) -> bool:
+    return name.startswith(f"{EVALUATIONS}/") and name.endswith(".json")
 
 
 def _receipt(name: str) -> str:
@@ -148,6 +179,22 @@ class RemoteRunFolder(RunFolder):
                     if self._holder() == self._owner:
                         self._files.rm_file(self._url(_LEASE))
 
+    def _empty_copy(self) -> None:
+        """Empty the local copy, which lies in the cache and holds nothing of the user's own."""
+        for name in sorted(self.own_files(), key=lambda name: name != LAST):
+            (self / name).unlink()
+        for name in (MODEL, WANDB):
+            shutil.rmtree(self / name, ignore_errors=True)
+        self._mirrored = {}
+
+    def _stored_files(self) -> list[str]:
+        """Also name the files that were not downloaded."""
+        stored = super()._stored_files()
+        if not stored:
+            return []
+        with self._reaching(SaveError):
+            return sorted({*stored, *filter(is_listed_name, self._listing())})
+
     def _catch_up(self) -> None:
         text, ours = self._read(RECORD), self.read_record()
         theirs = text and RunRecord.parse(text, self.shown(RECORD))
@@ -159,9 +206,11 @@ class RemoteRunFolder(RunFolder):
                 if name in there and (self / _receipt(name)).is_file()
                 if (self / _receipt(name)).read_text() == repr(self._stamp(name))
             }
+            has_no_changes_here = [name for name in there if name in self._mirrored or not (self / name).exists()]
+            self._download(list(filter(_may_change_elsewhere, has_no_changes_here)))
         elif not (ours and theirs and ours.id == theirs.id and ours.step >= theirs.step and not theirs.finished):
-            super().clear()
-            left = ("wandb/", "tensorboard/", "checkpoints/step-")
+            self._empty_copy()
+            left = ("wandb/", "tensorboard/", *_EARLIER_CHECKPOINTS)
             self._download([name for name in self._listing() if not name.startswith(left)])
 
     @contextmanager
@@ -170,29 +219,47 @@ class RemoteRunFolder(RunFolder):
         self.path.mkdir(parents=True, exist_ok=True)
         with FileLock(self / ".lock"):
             with self._reaching(UsageError):
-                super().clear()
+                self._empty_copy()
                 there = self._listing()
-                self._download([name for name in there if name in (METRICS, BEST if BEST in there else LAST)])
-            yield
+                checkpoint = BEST if BEST in there else LAST
+                needed = (
+                    checkpoint,
+                    LIST_NAME,
+                    CONFIG,
+                    RECORD,
+                    METRICS,
+                    TRAINING_INPUTS,
+                    PREDICTIONS,
+                    TEST_PREDICTIONS,
+                )
+                self._download([name for name in there if name in needed or _is_evaluation_record(name)])
+            with self.listing():
+                yield
 
     def fetch_step_files(self) -> None:
-        """Download the `step-N.ckpt` files, which are otherwise left where they are."""
+        """Download the earlier checkpoints, which are otherwise left where they are."""
         with self._reaching(UsageError):
-            steps = [name for name in self._listing() if name.startswith("checkpoints/step-")]
+            steps = [name for name in self._listing() if name.startswith(_EARLIER_CHECKPOINTS)]
             self._download([name for name in steps if not (self / name).exists()])
 
     def clear(self) -> None:
-        with self._reaching(UsageError):
-            for name in sorted(self._listing(), key=lambda name: name != LAST):
-                self._files.rm_file(self._url(name))
+        """Clear the local copy, and delete the same files in the store."""
+        ours = {*self.files.names(), *self.own_files()}
+        of_this_run = f"-{self._run_id()}"
         super().clear()
-        self._mirrored = {}
+        with self._reaching(UsageError):
+            self._upload_what_was_moved_aside()
+            for name in sorted(self._listing(), key=lambda name: name != LAST):
+                is_ours = name in ours or (name.startswith(f"{WANDB}/") and of_this_run in name)
+                if is_ours and not (self / name).exists():
+                    self._files.rm_file(self._url(name))
+                    self._mirrored.pop(name, None)
 
-    def remove(self, relative: str) -> None:
-        with self._reaching(SaveError), suppress(FileNotFoundError):
-            if self._mirrored.pop(relative, None):
-                self._files.rm_file(self._url(relative))
-        super().remove(relative)
+    def _upload_what_was_moved_aside(self) -> None:
+        for name in self.own_files():
+            if name not in self._mirrored:
+                self._upload(name)
+                self._note_mirrored(name, self._stamp(name))
 
     def publish(self, step: int | None = None) -> None:
         """Upload what has changed. At a `step`, W&B's files are still growing and are left for the end."""
@@ -207,8 +274,13 @@ class RemoteRunFolder(RunFolder):
                 if not name.startswith(left) and self._mirrored.get(name) != (stamp := self._stamp(name)):
                     self._upload(name)
                     self._note_mirrored(name, stamp)
+            for name in [name for name in self._mirrored if not (self / name).exists()]:
+                with suppress(FileNotFoundError):
+                    self._files.rm_file(self._url(name))
+                del self._mirrored[name]
             if step is not None and self._keep > 0:
-                there = [posixpath.basename(name) for name in self._listing() if name.startswith("checkpoints/")]
+                ours = self.files.names().intersection(self._listing())
+                there = [posixpath.basename(name) for name in ours if name.startswith("checkpoints/")]
                 for name in surplus_step_files(there, step, self._keep):
                     self._files.rm_file(self._url(f"checkpoints/{name}"))
 

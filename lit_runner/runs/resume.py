@@ -1,8 +1,9 @@
-"""Where a `fit` starts from, and whether it may. Nothing here changes the run folder."""
+"""Where a `fit` starts from, and whether it may."""
 
 import logging
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from callbacks import atomic
-from callbacks.best_checkpoint import best_score
+from callbacks.best_score import best_score
 from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
 from lit_models import ModelError
+from lit_models.loading import model_folder
 from lit_models.loading.checkpoints import KEY, DamagedCheckpointError, read_checkpoint
 from lit_runner.errors import UsageError
 from lit_runner.runs.folder import (
@@ -25,11 +27,15 @@ from lit_runner.runs.folder import (
     MODEL,
     RECORD,
     REPORT,
+    SAMPLES,
+    SPECIALIZATION,
+    WANDB,
     RunFolder,
     RunRecord,
-    is_run_config,
+    is_listed_name,
+    is_run_folder,
 )
-from lit_runner.runs.settings import TUNABLE, Settings
+from lit_runner.runs.settings import TUNABLE, Settings, is_source
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +48,23 @@ _START_ANEW = "or start anew with another --run_dir or with --overwrite true."
 class StampRun(Callback):
     """Puts the run's id and settings into each checkpoint. `config.yaml` may be edited; these cannot."""
 
-    def __init__(self, record: RunRecord, settings: Settings) -> None:
-        self._stamp = {"id": record.id, "settings": settings.flat, "examples": record.examples}
+    def __init__(self, record: RunRecord, settings: Settings, first_settings: dict[str, Any]) -> None:
+        first_sources = {name: value for name, value in first_settings.items() if is_source(name)}
+        self._stamp = {
+            "id": record.id,
+            "settings": settings.flat,
+            "examples": record.examples,
+            "first_sources": first_sources,
+        }
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[RUN_KEY] = self._stamp
+
+
+def first_settings(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Return the flat settings of a checkpoint's run, with the sources that the run began with."""
+    stamp = checkpoint.get(RUN_KEY, {})
+    return stamp.get("settings", {}) | stamp.get("first_sources", {})
 
 
 @dataclass
@@ -102,7 +120,7 @@ def _newest_whole(folder: RunFolder) -> str | None:
     folder.fetch_step_files()
     steps = {}
     for name in folder.own_files():
-        if name.endswith(".ckpt"):
+        if name.endswith(".ckpt") and name.startswith("checkpoints/") and is_listed_name(name):
             try:
                 steps[name] = read_checkpoint(folder / name)["global_step"]
             except ModelError:
@@ -120,16 +138,22 @@ def _read_last(folder: RunFolder) -> dict[str, Any]:
         raise UsageError(f"{folder.shown(LAST)} is damaged. {way_out}") from None
 
 
+def is_foreign_log(folder: RunFolder) -> bool:
+    """Return whether another program has written the folder's `metrics.jsonl`."""
+    if not (folder / METRICS).is_file() or is_run_folder(folder.path):
+        return False
+    with (folder / METRICS).open("rb") as file:
+        return not re.match(rb'{"step": \d+, "time": |$', file.readline(100))  # validate and test write it too.
+
+
 def _require_no_foreign_files(folder: RunFolder) -> None:
     """In a folder that no `fit` has used, files of a run's names are the user's. Not even --overwrite takes them."""
-    has_config = (folder / CONFIG).exists()
-    if (folder / RECORD).exists() or (has_config and is_run_config(folder / CONFIG)):
+    if is_run_folder(folder.path):
         return
-    foreign = [name for name in (MODEL, CONFIG, REPORT, "wandb") if (folder / name).exists()]
-    if (folder / METRICS).exists():
-        with (folder / METRICS).open("rb") as file:
-            # validate and test write this file too.
-            foreign += [] if re.match(rb'{"step": \d+, "time": |$', file.readline(100)) else [METRICS]
+    ours = folder.files.names()
+    foreign = [name for name in (MODEL, CONFIG, RECORD, REPORT, WANDB) if (folder / name).exists() and name not in ours]
+    if is_foreign_log(folder):
+        foreign.append(METRICS)
     if foreign:
         raise UsageError(
             f"{folder.shown(foreign[0])} would be replaced, and no run wrote it. Choose another --run_dir."
@@ -138,9 +162,11 @@ def _require_no_foreign_files(folder: RunFolder) -> None:
 
 def _require_nothing_to_lose(folder: RunFolder) -> None:
     """A folder without `last.ckpt` is started anew, which must not cost a checkpoint or a model."""
-    if any(name.endswith(".ckpt") for name in folder.own_files()) and (whole := _newest_whole(folder)):
+    # An overwrite leaves the checkpoints that the user has added, and they are in no new run's way.
+    in_the_way = {BEST, *folder.files.names()}.intersection(folder.own_files())
+    if any(name.endswith(".ckpt") for name in in_the_way) and (whole := _newest_whole(folder)):
         raise UsageError(f"{folder.name} has checkpoints but no last.ckpt. Continue with {whole}, {_START_ANEW}")
-    if (folder / MODEL).exists():
+    if model_folder.file_list(folder / MODEL).names():
         raise UsageError(
             f"{folder.shown(MODEL)} would be replaced, and there is no run to continue. Move it, {_START_ANEW}"
         )
@@ -197,9 +223,17 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
 def copy_history(other: Path, folder: RunFolder) -> None:
     """Give a branch the metrics and pictures of the run folder that it comes from."""
     if other.resolve() != folder.path.resolve():
-        for pattern in (METRICS, "samples/step-*", "specialization/step-*"):
+        for pattern in (METRICS, f"{SAMPLES}/step-*", f"{SPECIALIZATION}/step-*"):
             for path in other.glob(pattern):
                 atomic.copy_file(path, folder.path / path.relative_to(other))
+
+
+def drop_history_after(step: int, folder: RunFolder) -> None:
+    """Remove the samples and pictures of the steps that a run has gone back behind."""
+    for name in folder.own_files():
+        picture = re.fullmatch(rf"({SAMPLES}|{SPECIALIZATION})/step-(\d+)\.\w+", name)
+        if picture and int(picture[2]) > step:
+            folder.remove(name)
 
 
 def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start: Start, folder: RunFolder) -> None:
@@ -226,13 +260,15 @@ def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start:
         log.info("Changed: %s.", change)
 
 
-def warn_of_departures(checkpoint: dict[str, Any], settings: Settings) -> None:
-    """Outside `fit`, say where the settings are not those that the checkpoint was trained with."""
+def check_departures(checkpoint: dict[str, Any], settings: Settings, given: Collection[str]) -> None:
+    """Outside `fit`, say where the settings are not the checkpoint's. `given` has the flags of this command line."""
     for change in settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {})):
         if change.name in ("model.pretrained", "model.tokenizer") and not checkpoint[KEY]["backbone"]["lora_rank"]:
-            log.warning(
-                "--%s is not used: the model is the checkpoint's. To use it, give a new --run_dir.", change.name
-            )
+            if change.name in given:
+                raise UsageError(
+                    f"--{change.name} names one model, and the run's checkpoint is another. Leave it out to use the "
+                    "checkpoint, or give a new --run_dir to use that model."
+                )
         elif _INPUT_SETTING.fullmatch(change.name):
             log.warning("The checkpoint was trained with other settings: this changes %s.", change)
 
@@ -241,7 +277,7 @@ def warn_of_another_hold_out(checkpoint: dict[str, Any], data: TextDataModule) -
     """It moves with the training file and with `val_fraction`."""
     saved = checkpoint.get(type(data).__qualname__, {})
     if saved and data.holds_out and saved["val"] != data.splits["val"].summary.fingerprint:
-        log.warning("These are not the rows that the run held out, so the model may have been trained on some.")
+        log.warning("These are not the rows that the run held out, so their scores differ from the run's.")
 
 
 def require_same_data(checkpoint: dict[str, Any], data: TextDataModule, folder: RunFolder) -> None:

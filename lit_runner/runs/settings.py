@@ -24,6 +24,10 @@ _SECRET_NAME = re.compile(
 # These, and the sources, decide only where the rows are and how they are read. The rows themselves are compared.
 _READING = {f"data.{name}" for name in ("encoding", "delimiter", "header", "sheet", "skip_bad_rows", "trust_pickle")}
 _OF_THE_TRAINER = {"trainer.gradient_clip_val", "trainer.gradient_clip_algorithm", "trainer.limit_train_batches"}
+_OF_SPEED = {
+    "model.gradient_checkpointing", "model.compile", "data.packing", "data.static_shapes", "data.num_workers",
+    "data.cache_dir", "data.eval_batch_size", "model.specialization_examples",
+}  # fmt: skip
 _TORCH_CLASSES = ("optimizer", "lr_scheduler")
 _ADDED = {"trainer.overfit_batches": 0.0, "model.warmup_fraction": None} | dict.fromkeys(_TORCH_CLASSES)
 """Settings that define a run, with what they were in the runs from before they did."""
@@ -35,6 +39,11 @@ TUNABLE = {
     "trainer.gradient_clip_val", "trainer.gradient_clip_algorithm",
 }  # fmt: skip
 """These define the run, but a checkpoint can be continued with other values into a new folder."""
+
+
+def is_source(name: str) -> bool:
+    """Whether a setting names data to read."""
+    return bool(_SOURCE.fullmatch(name))
 
 
 def option_classes() -> list[tuple[str, Any]]:
@@ -53,6 +62,12 @@ def option_defaults(cls: type) -> dict[str, Any]:
             parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
             defaults |= {each.name: each.default for each in parameters if each.name not in ("self", "kwargs")}
     return defaults
+
+
+def answering_options(cls: type) -> list[str]:
+    """Name a module's options that may change after training, and that change its answers or its scores."""
+    free = (name for base in cls.__mro__ for name in vars(base).get("free_options", ()))
+    return [name for name in dict.fromkeys(free) if f"model.{name}" not in _OF_SPEED]
 
 
 def _absolute(source: str) -> str:
@@ -103,6 +118,14 @@ class Change:
     @property
     def defines_the_run(self) -> bool:
         return defines_the_run(self.name) and not self.name.endswith("_column")
+
+    @property
+    def bears_on_results(self) -> bool:
+        """Whether the same weights on the same rows may give other scores or predictions for it."""
+        if self.name in ("trainer.precision", "trainer.limit_val_batches", "trainer.limit_test_batches"):
+            return True
+        is_of_speed = self.name in _OF_SPEED
+        return self.name.startswith(("model.", "data.")) and not is_of_speed and not is_source(self.name)
 
 
 def defines_the_run(name: str) -> bool:

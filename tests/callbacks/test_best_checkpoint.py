@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from callbacks import BestCheckpoint, SaveError, atomic
 from callbacks.best_checkpoint import Score, best_score
 from datamodules import ClassificationDataModule
-from lit_models import BertClassifier, DivergedError, T5QnA
+from lit_models import BertClassifier, DivergedError, ModelError, T5QnA
 from tests.support import Crash, Interrupt, Recorder, checkpoint, contents, sample_part, trainer
 
 
@@ -24,7 +25,7 @@ class Scripted(BertClassifier):
 
 @pytest.fixture
 def fit(models):
-    def fit(epochs, script=(0.5,) * 9, start=None, folder="run", callbacks=(), val=True, **options):
+    def fit(epochs, script=(0.5,) * 9, start=None, folder="run", callbacks=(), val=True, schedule=None, **options):
         module, saver = Scripted(models["bert"], lr=0.003, schedule="constant"), BestCheckpoint(**options)
         module.script = script
         sources = {
@@ -32,7 +33,11 @@ def fit(models):
             "val": sample_part("classification", "val") if val else None,
         }
         run = trainer(
-            max_epochs=epochs, callbacks=[*callbacks, saver], enable_checkpointing=True, default_root_dir=folder
+            max_epochs=epochs,
+            callbacks=[*callbacks, saver],
+            enable_checkpointing=True,
+            default_root_dir=folder,
+            **schedule or {},
         )
         run.fit(module, ClassificationDataModule(**sources, global_batch_size=4, val_fraction=0), ckpt_path=start)
         return saver
@@ -159,3 +164,43 @@ def test_a_name_that_only_holds_the_letters_of_an_error_is_no_error(models, name
     saver = BestCheckpoint(monitor=name)
     saver.setup(trainer(), T5QnA(models["t5"]), "fit")
     assert saver.mode == "max"
+
+
+def test_a_training_loss_never_competes_with_a_validation(fit):
+    """Before the first validation, and after each resume, Lightning does not yet know that there will be one."""
+    script = (None, None, 0.8, None, None, 0.3)
+    every_third = {"check_val_every_n_epoch": 3}
+    with pytest.raises(Crash):
+        fit(6, script, callbacks=[Interrupt(35, how="crash")], schedule=every_third, patience=2)
+    best = fit(6, script, "run/checkpoints/last.ckpt", schedule=every_third, patience=2).best
+    assert (best.metric, best.step, best.value) == ("eval_acc", 30, 0.8)
+    assert steps() == {"best": 30, "last": 60}
+
+
+def test_a_run_whose_time_is_up_is_validated_whatever_the_schedule(fit):
+    best = fit(9, schedule={"check_val_every_n_epoch": 5, "max_time": timedelta(microseconds=1)}).best
+    assert (best.metric, best.value) == ("eval_acc", 0.5)
+
+
+def test_a_validation_replaces_the_training_loss_that_an_older_release_took_for_the_best():
+    stored = Score(10, "train_epoch_loss", 1.7, 1.7)
+    assert Score(50, "eval_acc", 0.3, 1.0).beats(stored, "max")
+    assert not stored.beats(Score(5, "eval_acc", 0.3, 1.0), "min")
+
+
+def test_a_rewind_goes_back_to_the_best_of_that_time_and_keeps_the_abandoned_one(fit):
+    fit(3, (0.7, 0.5, 0.9), every_n_steps=4, keep=-1)
+    best = fit(2, (0.7, 0.6), "run/checkpoints/step-12.ckpt", every_n_steps=4, keep=-1).best
+    assert (best.step, best.value, steps()["best"], steps()["last"]) == (10, 0.7, 10, 20)
+    assert sorted(os.listdir("run/checkpoints-former")) == ["abandoned-30.ckpt", "best-10.ckpt"]
+
+
+def test_former_bests_go_with_the_step_files_that_need_them(fit):
+    fit(4, (0.1, 0.2, 0.3, 0.4), every_n_steps=7, keep=2)
+    assert set(steps()) == {"best", "last", "step-28", "step-35"}
+    assert sorted(os.listdir("run/checkpoints-former")) == ["best-20.ckpt", "best-30.ckpt"]
+
+
+def test_a_new_run_does_not_begin_on_a_guess_of_its_monitors_direction(fit):
+    with pytest.raises(ModelError, match=r"--checkpoint\.mode min or max"):
+        fit(1, monitor="eval_mistakes")

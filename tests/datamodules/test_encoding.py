@@ -4,6 +4,7 @@ import pytest
 import transformers as hf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import AutoTokenizer
 
 from datamodules.tokens.encoding import TextEncoder, markup_ids
 
@@ -56,3 +57,18 @@ def test_text_that_spells_a_special_token_is_text(models, name):
     encoded, plain = TextEncoder(tokenizer, 200, marks)([text, "the"])
     assert [each for each in encoded.ids if each in marks] == [each for each in plain.ids if each in marks]
     assert (encoded.spelled, plain.spelled) == (True, False)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("name", ["bert", "roberta", "t5"])
+def test_little_of_a_long_text_without_spaces_is_tokenised(models, monkeypatch, name, side):
+    tokenizer = AutoTokenizer.from_pretrained(models[name], truncation_side=side)
+    text = "river,sea\N{IDEOGRAPHIC SPACE}rose\n" * 20_000
+    expected = tokenizer(text, truncation=True, max_length=32)["input_ids"]
+    encoder = TextEncoder(tokenizer, 32)
+    split = encoder._split
+    sizes = []
+    monkeypatch.setattr(encoder, "_split", lambda texts: sizes.extend(map(len, texts)) or split(texts))
+    assert encoder([text], count_all=False)[0].ids == expected
+    assert len(encoder([text], [text + "a"], count_all=False)[0].ids) == 32
+    assert max(sizes) < 5000

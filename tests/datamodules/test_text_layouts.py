@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -173,3 +174,22 @@ def test_tmx():
 def test_a_list_of_words_is_not_taken_for_sentences():
     with pytest.raises(DataError, match="a list of words or numbers"):
         read([{"input": ["To", "Oslo"], "target": ["O", "B-LOC"]}])
+
+
+@pytest.mark.parametrize("word", ["river ", "河"])
+def test_a_turn_keeps_only_the_history_that_the_model_sees_unless_its_run_began_with_all(models, word):
+    turns = [("user" if turn % 2 else "assistant", f"{word * (turn % 40)}{turn}") for turn in range(1, 201)]
+    messages = [{"role": role, "content": text} for role, text in [("system", f"{word}a" * 900), *turns]]
+    Path("chat.json").write_text(json.dumps([{"messages": messages}]))
+
+    def examples(stored_format):
+        module = T5QnA(models["byt5"])
+        module.input_format = stored_format
+        data = QnADataModule(train="chat.json", val_fraction=0, max_input_length=96)
+        data.prepare(module, "fit")
+        return data.splits["train"].examples.take(np.arange(100), 0)
+
+    new = examples({})
+    stored = examples({"input_template": None, "special_as_text": []})
+    assert [example.input_ids.tolist() for example in new] == [example.input_ids.tolist() for example in stored]
+    assert len(new[-1].text) < 1.1 * len(new[49].text) < 0.8 * len(stored[-1].text)

@@ -448,7 +448,8 @@ def test_a_second_fit_goes_on_with_the_same_trainer_and_starts_anew_with_another
     reused = fit(other, source, callbacks=[saver], enable_checkpointing=True, max_epochs=1)
     assert reused == fit(BertClassifier(models["roberta"], label_names=NAMES[::-1]), data(), max_epochs=1)
     assert TextModule.load_from_checkpoint("saved/best.ckpt").config.model_type == "roberta"
-    assert "will replace the checkpoints" in caplog.text
+    assert TextModule.load_from_checkpoint("saved/earlier-1/best.ckpt").config.model_type == "bert"
+    assert "are now in saved/earlier-1" in caplog.text
     with pytest.raises(DataError, match="another tokenizer"):
         fit(other, data(tokenizer=module.tokenizer))
 

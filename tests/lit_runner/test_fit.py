@@ -22,6 +22,7 @@ from tests.support import (
     flags,
     logged,
     read_jsonl,
+    refusal,
     run,
     sample_part,
     slow,
@@ -57,9 +58,12 @@ def test_fit_leaves_a_run_folder_that_the_other_commands_use(models, name, capsy
         assert rows[-1]["test_loss"] == pytest.approx(logged("run", "eval_loss")[best], abs=1e-6)
 
     loaded = TextModule.load_from_checkpoint("run/checkpoints/best.ckpt")
-    torch.testing.assert_close(
-        loaded.auto_class.from_pretrained("run/model").state_dict(), loaded.model.state_dict(), rtol=0, atol=0
-    )
+    saved = loaded.auto_class.from_pretrained("run/model").state_dict()
+    for key, weights in loaded.model.state_dict().items():
+        if key.startswith("classifier."):
+            torch.testing.assert_close(saved[key], weights / loaded.fitted_temperature)
+        else:
+            assert saved[key].equal(weights)
 
     shutil.move("run", "moved")
     before, tested = (
@@ -203,7 +207,7 @@ def test_the_default_folder_follows_what_defines_the_run(models, capsys):
 def test_without_a_checkpoint_the_pretrained_model_is_used_and_that_is_said(models, capsys):
     run("validate", *task("qna", models))
     assert "uses the pretrained model" in capsys.readouterr().err
-    assert os.listdir("run") == ["metrics.jsonl"]
+    assert sorted(os.listdir("run")) == [".lit-text-files", "evaluations", "metrics.jsonl"]
 
 
 @pytest.mark.report
@@ -267,7 +271,7 @@ def test_true_bf16_trains_and_saves_fp32(models, name):
 
 def test_evaluation_says_where_it_departs_from_the_checkpoint(models, capsys):
     run("fit", *task("classification", models, trainer__max_steps=1))
-    run("validate", "--config=run/config.yaml", "--data.max_input_length=9", f"--model.pretrained={models['roberta']}")
-    warnings = capsys.readouterr().err
-    assert "--model.pretrained is not used" in warnings
-    assert "--data.max_input_length from 512 to 9" in warnings
+    run("validate", "--config=run/config.yaml", "--data.max_input_length=9")
+    assert "--data.max_input_length from 512 to 9" in capsys.readouterr().err
+    other_model = f"--model.pretrained={models['roberta']}"
+    assert "names one model" in refusal(capsys, "validate", "--config=run/config.yaml", other_model)

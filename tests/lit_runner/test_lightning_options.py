@@ -112,9 +112,9 @@ def test_the_average_that_is_validated_is_saved_tested_and_exported(models, rank
     assert_same_run("run", "unbroken")
     best, saved = json.loads(Path("run/run.json").read_text())["best"]["step"], checkpoint("run", "best")
     assert logged("run", "test_loss")[8] == pytest.approx(logged("run", "eval_loss")[best], abs=1e-6)
-    head = load_file("run/model/model.safetensors")["classifier.weight"]
-    assert head.equal(saved["state_dict"]["model.classifier.weight"])
-    assert not head.equal(saved["current_model_state"]["model.classifier.weight"])
+    pooler = load_file("run/model/model.safetensors")["bert.pooler.dense.weight"]
+    assert pooler.equal(saved["state_dict"]["model.bert.pooler.dense.weight"])
+    assert not pooler.equal(saved["current_model_state"]["model.bert.pooler.dense.weight"])
 
 
 def test_a_run_that_early_stopping_has_ended_stays_ended(models, capsys):

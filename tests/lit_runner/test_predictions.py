@@ -81,8 +81,8 @@ def test_half_an_emoji_and_an_empty_object_are_written(name):
     assert "y \\ud83d" in written
 
 
-def test_the_temperature_is_served_and_the_logits_stay(trained):
-    temperature = json.loads(Path("run/model/lit_text.json").read_text())["temperature"]
+def test_the_temperature_is_in_the_saved_head_and_no_reader_divides_twice(trained):
+    temperature = json.loads(Path("run/model/lit_text.json").read_text())["temperature_in_head"]
     record = read_jsonl("run/test_predictions.jsonl")[0]
     model = hf.AutoModelForSequenceClassification.from_pretrained("run/model")
     logits = model(**hf.AutoTokenizer.from_pretrained("run/model")(record["input"], return_tensors="pt")).logits[0]
@@ -93,10 +93,12 @@ def test_the_temperature_is_served_and_the_logits_stay(trained):
         lit_runner.load("run").predict(record["input"])[0]["probability"],
         BertClassifier("run/model").predict_texts(record["input"])[0]["probability"],
     ]
-    assert stated == pytest.approx([(logits / temperature).softmax(0).max().item()] * 4, abs=1e-4)
+    assert stated == pytest.approx([logits.softmax(0).max().item()] * 4, abs=1e-4)
+    as_trained = BertClassifier.load_from_checkpoint("run/checkpoints/best.ckpt").model.classifier.weight
+    torch.testing.assert_close(BertClassifier("run/model").model.classifier.weight, as_trained)
     run("test", trained, "--data.test=" + str(sample_part("classification", "train")))
     run("export", "run", "again")
-    assert json.loads(Path("again/lit_text.json").read_text())["temperature"] == temperature
+    assert json.loads(Path("again/lit_text.json").read_text())["temperature_in_head"] == temperature
 
 
 def test_flipped_labels_are_written_with_their_lines(models, capsys):

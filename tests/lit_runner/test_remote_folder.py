@@ -176,3 +176,16 @@ def test_a_folder_made_in_the_console_is_read(s3):
     for source in ("s3://bucket/console", "s3://bucket/console/", "s3://bucket/console/*"):
         ((shard,),) = QnADataModule(train=source).sources.shards("train")
         assert shard.name == "s3://bucket/console/rows.csv"
+
+
+def test_what_the_user_has_put_into_the_bucket_outlasts_an_overwrite(models, s3):
+    args = task("classification", models, run_dir="s3://bucket/edited", data__cache_dir="cache", trainer__max_steps=1)
+    run("fit", *args)
+    run("predict", *args, f"--data.predict={sample_part('classification', 'val')}")
+    for name in ("model/NOTES.txt", "model/README.md", "predictions.jsonl"):
+        s3.pipe_file(f"bucket/edited/{name}", b"mine")
+    run("fit", *args, "--overwrite=true", "--model.lr=0.1")
+    for name in ("model/NOTES.txt", "model/README.kept.md", "predictions.kept.jsonl"):
+        assert s3.cat_file(f"bucket/edited/{name}") == b"mine"
+    assert not s3.exists("bucket/edited/predictions.jsonl")
+    assert b"model.lr: 0.1" in s3.cat_file("bucket/edited/model/README.md")

@@ -158,18 +158,20 @@ def test_a_report_that_no_run_wrote_is_not_written_over(models, capsys):
     assert Path("run/report.html").read_text() == "mine"
 
 
-def separable(name, flipped=()):
-    rows = [(f"{word} {n}", [word, "other"][n in flipped]) for n in range(30) for word in ("river", "bank", "other")]
+def separable(name, flipped=(), ending=""):
+    rows = [
+        (f"{word} {n}{ending}", [word, "other"][n in flipped]) for n in range(30) for word in ("river", "bank", "other")
+    ]
     return write_csv(name, [("text", "label"), *rows])
 
 
 def test_the_verdict_is_in_the_terminal_the_record_the_card_and_the_report(models, opened, capsys):
-    sources = {"data__train": separable("a.csv"), "data__test": separable("b.csv", flipped=[7])}
+    sources = {"data__train": separable("a.csv"), "data__test": separable("b.csv", flipped=[7], ending=".")}
     run("fit", *task("classification", models, trainer__max_epochs=4, **sources))
     lines, record = capsys.readouterr().out.splitlines(), json.loads(Path("run/run.json").read_text())
     tested = "95% interval 0.9220 to 0.9973, on 90 examples. Baseline, always the commonest class: 0.3556."
     assert lines[0].startswith("Test: ") and lines[1] == f"  test_acc: {tested}"
-    assert "0.8147 to 1.0000, on 18 examples" in lines[3] and "flatters" in lines[4]
+    assert "0.8147 to 1.0000, on 18 examples" in lines[3] and "optimistic" in lines[4]
     assert record["best"]["interval"] == pytest.approx([0.8147, 1], abs=1e-4)
     run("export", "run", "again")
     assert all(tested in Path(folder, "README.md").read_text() for folder in ("run/model", "again"))
@@ -182,10 +184,10 @@ def test_the_verdict_is_in_the_terminal_the_record_the_card_and_the_report(model
     run("test", "--config=run/config.yaml", "--data.test=a.csv")
     run("report", "run")
     first, later, _ = opened("run/report.html").locator(".best").all_inner_texts()
-    assert first.startswith("test_acc 0.9778") and later.startswith("test_acc on a.csv 1.0000")
+    assert first.startswith("test_acc 0.9778") and later.startswith("test_acc_unseen on a.csv 1.0000")
 
 
-def test_a_comparison_says_whether_the_difference_is_real(models, opened, capsys):
+def test_a_comparison_says_whether_one_model_does_better_and_claims_no_more(models, opened, capsys):
     for name, rate, data in (("poor", 1e-6, "a.csv"), ("good", 0.003, "a.csv"), ("same", 0.004, "a.csv")):
         run("fit", *task("classification", models, run_dir=name, model__lr=rate, data__train=separable(data)))
     assert "not clearly better than the baseline" in Path("poor/report.html").read_text()
@@ -193,13 +195,15 @@ def test_a_comparison_says_whether_the_difference_is_real(models, opened, capsys
     capsys.readouterr()
     run("report", "good", "poor", "same", "other")
     poor, same, other, _ = capsys.readouterr().out.splitlines()
-    assert "really worse" in poor and "18 validation examples" in poor
+    assert "this model does worse on these examples" in poor and "18 validation examples" in poor
+    assert "not their settings" in poor
     assert "may be chance" in same and "not tested" in other
     for name in ("poor", "good"):
         run("test", f"--config={name}/config.yaml", "--data.test=a.csv")
     run("report", "poor", "good")
     page = opened("comparison.html")
-    assert "really better" in page.inner_text(".best") and "90 test examples" in page.inner_text(".best")
+    assert "does better" in page.inner_text(".best")
+    assert "18 test examples that they share and that neither was trained on" in page.inner_text(".best")
     targets, before, after = (
         page.locator(f"td[data-name={name}]").all_inner_texts() for name in ("target", "before", "after")
     )

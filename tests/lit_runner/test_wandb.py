@@ -3,9 +3,25 @@ from pathlib import Path
 
 import pytest
 import wandb
+from lightning.pytorch.loggers import WandbLogger
 
+from callbacks import Samples
+from datamodules import QnADataModule
+from lit_models import BertClassifier, T5QnA
 from lit_runner.loggers import wandb as ours
-from tests.support import Crash, Interrupt, logged, run, task, with_callback
+from tests.support import (
+    Crash,
+    Interrupt,
+    contents,
+    exit_status,
+    logged,
+    run,
+    sample_part,
+    slow_but,
+    task,
+    trainer,
+    with_callback,
+)
 from tests.wandb_file import OfflineRun
 
 SIX_KEYS = (
@@ -83,3 +99,42 @@ def test_a_failure_while_logging_costs_one_warning(models, capsys, monkeypatch):
 def test_it_can_be_switched_off(models):
     run("fit", *task("qna", models, trainer__max_steps=1, wandb__mode="disabled"))
     assert not Path("run/wandb").exists()
+
+
+@pytest.mark.parametrize("name", slow_but("classification", "tagging"))
+def test_no_examples_text_is_logged_unasked(models, capsys, name):
+    run("fit", *task(name, models, trainer__max_steps=1, wandb__log_model=True))
+    assert capsys.readouterr().err.count("--wandb.samples true") == 1
+    texts = [row["input"][:24] for row in json.loads(Path("run/samples/step-1.json").read_text())["followed"]]
+    files = [*contents("run/wandb").values(), *contents("run/model").values()]
+    assert texts and not any(text.encode() in content for text in texts for content in files)
+
+
+def test_a_scripts_own_wandb_logger_gets_texts_only_when_asked(models):
+    for sends in (False, True):
+        logger = WandbLogger(save_dir=str(sends), mode="offline")
+        Path(str(sends)).mkdir()
+        data = QnADataModule(train=sample_part("qna", "train"))
+        trainer(max_steps=1, val_check_interval=1, logger=logger, callbacks=[Samples(send_texts=sends)]).fit(
+            T5QnA(models["t5"], max_new_tokens=2), data
+        )
+        logger.experiment.finish()
+        assert bool(OfflineRun(Path(str(sends))).media("samples")) == sends
+
+
+class GetsWorse(BertClassifier):
+    def take_scores(self):
+        return super().take_scores() | {"acc": 1 / self.steps_done}
+
+
+def test_the_summary_is_of_the_saved_model_and_a_preempted_run_has_not_failed(models):
+    args = [*task("classification", models, trainer__max_epochs=3), f"--model={__name__}.GetsWorse"]
+    assert exit_status("fit", *args, with_callback(Interrupt, step=22)) == 143
+    offline = OfflineRun(Path("run"))
+    assert (offline.preemptions, offline.exit_codes) == (1, [143])
+    assert offline.summary["eval_loss"] == logged("run", "eval_loss")[10] != logged("run", "eval_loss")[20]
+    run("fit", *args)
+    offline = OfflineRun(Path("run"))
+    assert (offline.preemptions, sorted(offline.exit_codes)) == (1, [0, 143])
+    assert (offline.summary["best_step"], offline.summary["eval_loss"]) == (10, logged("run", "eval_loss")[10])
+    assert offline.summary["class_scores"]["sha256"] == offline.history_of("class_scores.sha256")[10]

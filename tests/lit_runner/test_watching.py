@@ -21,7 +21,7 @@ from wandb_workspaces.workspaces import Workspace
 
 from datamodules.sources.remote import without_secrets
 from lit_models.panels.confusion import class_scores
-from lit_runner.loggers.workspace import build_workspace, task_specs
+from lit_runner.loggers.workspace import build_workspace
 from tests.support import (
     ROOT,
     Crash,
@@ -46,7 +46,7 @@ pytestmark = pytest.mark.usefixtures("offline_wandb")
 @pytest.mark.report
 def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its_dashboard_names(models, name):
     args = task(name, models, val_every_n_steps=3, trainer__max_steps=9, data__test=sample_part(name, "val"))
-    args += ["--wandb.log_model=true", "--wandb.entity=team", "--wandb.name=first"]
+    args += ["--wandb.log_model=true", "--wandb.entity=team", "--wandb.name=first", "--wandb.samples=true"]
     assert exit_status("fit", *args, with_callback(Interrupt, step=7)) == 143
     run("fit", *args)
     offline, steps = OfflineRun(Path("run")), [0, 3, 6, 9] if name.endswith("mlm") else [3, 6, 9]
@@ -56,13 +56,8 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
     assert offline.config["architecture"]["model_type"]
     for key in {key for row in logged("run") for key in row} - {"step"}:
         assert {row["trainer/global_step"]: row[key] for row in offline.history if key in row} == logged("run", key)
-        if key[5:] in task_specs()[name].chosen:
-            assert offline.summary[key] == list(logged("run", key).values())[-1]
-        elif key.startswith("eval_"):
-            best = (
-                min if "loss" in key or "specialization" in key or task_specs()[name].scores[key[5:]] == "min" else max
-            )
-            assert offline.summary[key] == best(logged("run", key).values())
+        if key.startswith("eval_"):
+            assert offline.summary[key] == logged("run", key)[offline.summary["best_step"]]
 
     tables = {step: json.loads(path.read_text()) for step, path in offline.media("samples").items()}
     assert list(tables) == steps
@@ -71,6 +66,7 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
         [row[:2] for row in table["data"]] == [row[:2] for row in tables[9]["data"]] for table in tables.values()
     )
     best = json.loads(Path("run/run.json").read_text())["best"]["step"]
+    assert offline.summary["best_step"] == best
     if name == "mlm":
         assert all("<extra_id_0>" in text for row in tables[9]["data"] for text in row[:2])
     elif name == "bert-mlm":  # Each split has masks of its own.
@@ -103,7 +99,11 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
 
 def test_tables_are_bounded_and_spread_over_a_sorted_split(models):
     Path("val.csv").write_text("question,answer\n" + "".join(f"Question {n}?,a\n" for n in range(100)))
-    run("fit", *task("qna", models, data__train=sample_part("qna", "train"), data__val="val.csv", trainer__max_steps=1))
+    run(
+        "fit",
+        *task("qna", models, data__train=sample_part("qna", "train"), data__val="val.csv", trainer__max_steps=1),
+        "--wandb.samples=true",
+    )
     rows = json.loads(OfflineRun(Path("run")).media("samples")[1].read_text())["data"]
     assert (len(rows), rows[0][0], rows[-1][0]) == (24, "Question 0?", "Question 99?")
 

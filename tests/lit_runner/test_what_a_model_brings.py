@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers as hf
 from huggingface_hub.errors import GatedRepoError
+from sklearn.metrics import matthews_corrcoef
 from torchmetrics import MeanSquaredError
 from torchmetrics.functional import classification as published
 
@@ -119,7 +120,11 @@ def test_whatever_trains_serves_even_where_a_text_spells_the_end(models, name):
 
 def test_a_model_folders_own_prefix_is_not_passed_over(models, capsys):
     run("fit", *task("qna", models, data__prefix="ask: ", trainer__max_steps=1))
-    run("validate", *task("qna", models, model__pretrained="run/model", run_dir="other"))
+    args = task("qna", models, model__pretrained="run/model", run_dir="other")
+    run("validate", *args)
+    assert logged("other", "eval_loss")[0] == pytest.approx(logged("run", "eval_loss")[1], abs=1e-5)
+    assert "trained with the prefix" not in capsys.readouterr().err
+    run("validate", *args, "--data.prefix=tell")
     assert "trained with the prefix 'ask: '" in capsys.readouterr().err
 
 
@@ -173,22 +178,15 @@ def test_a_monitors_direction_comes_from_the_task_or_the_option(models, capsys):
 
 
 @pytest.mark.parametrize("count", [2, 3, 50])
-def test_class_scores_equal_torchmetrics(count):
+@pytest.mark.filterwarnings("ignore:A single label was found")
+def test_class_scores_equal_those_of_torchmetrics_and_scikit_learn(count):
     for seed in range(40):
         predictions, labels = torch.randint(count, (2, 1 + seed % 9), generator=torch.Generator().manual_seed(seed))
         for ours, theirs in (
             (classes.accuracy, published.multiclass_accuracy(predictions, labels, count, "micro")),
             (classes.macro_f1, published.multiclass_f1_score(predictions, labels, count)),
-            (classes.matthews, published.multiclass_matthews_corrcoef(predictions, labels, count)),
+            (classes.matthews, matthews_corrcoef(labels, predictions)),
         ):
-            if (
-                ours is classes.matthews
-                and count == 2
-                and min(len(each.unique()) for each in (predictions, labels)) == 1
-            ):
-                theirs = theirs * (
-                    abs(theirs) == 1
-                )  # Where it is undefined, torchmetrics gives an artefact of its epsilon.
             assert float(classes.ClassScore(ours, count)(predictions, labels)) == pytest.approx(float(theirs), abs=1e-5)
 
 

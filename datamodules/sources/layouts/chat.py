@@ -1,5 +1,6 @@
 """Conversations: `messages` of a role and a content, and ShareGPT's `conversations` of a sender and a value."""
 
+from collections.abc import Container, Iterator
 from itertools import product
 from typing import Any, ClassVar
 
@@ -10,6 +11,9 @@ from datamodules.template import Filled, Part
 _LISTS = ("messages", "conversations", "conversation")
 _FIELDS = (("role", "content"), ("from", "value"))
 _SPEAKERS = {"human": "user", "developer": "system"} | dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
+_SPARE_WORDS = 8
+_CHARACTERS_A_TOKEN = 16
+
 Turn = tuple[str, str]
 
 
@@ -23,14 +27,37 @@ def _content(content: Any) -> str:
     return "\n".join(cell_text(part["text"] if isinstance(part, dict) else part) for part in content)
 
 
-def _prompt(turns: list[Turn]) -> str:
-    """A lone question is itself. Of a longer conversation, a cut takes the oldest turns."""
-    *earlier, (speaker, last) = turns
-    if not earlier:
-        return last
-    lines, opens = [f"{speaker}: {text}\n" for speaker, text in earlier], earlier[0][0] == "system"
-    before = [Part("".join(lines[:opens]), "field"), Part("".join(lines[opens:]), "history")]
-    return Filled.of([*before, Part(f"{speaker}: ", "words"), Part(last, "question")])
+def _enough(text: str, tokens: int | None, from_end: bool) -> str:
+    """Return one end of a text, with more words, or else far more characters, than the model has room for."""
+    if tokens is None:
+        return text
+    words = tokens + _SPARE_WORDS
+    characters = _CHARACTERS_A_TOKEN * words
+    if from_end:
+        text = text[-characters:]
+        dropped, *kept = text.rsplit(maxsplit=words) or [""]
+        return text[len(dropped) :].lstrip() if len(kept) == words else text
+    text = text[:characters]
+    *kept, dropped = text.split(maxsplit=words) or [""]
+    return text[: len(text) - len(dropped)] if len(kept) == words else text
+
+
+def _prompts(turns: list[Turn], ends: Container[int], tokens: int | None) -> Iterator[str]:
+    """Yield the input that the turns before each of `ends` make.
+
+    A lone question is itself. Of a longer conversation, a cut takes the oldest turns. Each input keeps only enough of
+    them to fill `tokens`, or a conversation would take the square of its length to store.
+    """
+    system = ""
+    history = ""
+    for at, (speaker, text) in enumerate(turns):
+        if at + 1 in ends:
+            parts = [Part(system, "field"), Part(history, "history"), Part(f"{speaker}: ", "words")]
+            yield Filled.of([*parts, Part(text, "question")]) if at else text
+        if at == 0 and speaker == "system":
+            system = _enough(f"{speaker}: {text}", tokens, from_end=False) + "\n"
+        else:
+            history = _enough(f"{history}{speaker}: {text}\n", tokens, from_end=True)
 
 
 class Chat(RecordLayout):
@@ -66,4 +93,5 @@ class Chat(RecordLayout):
             raise BadRowError("the assistant answers nothing in it")
         others = {key: cell for key, cell in cells.items() if key not in self._keys()}
         replies = [*(text for _, text in turns), None]
-        return [others | {"conversation": _prompt(turns[:end]), "reply": replies[end]} for end in ends]
+        prompts = _prompts(turns, set(ends), self.roles[0].most_tokens)
+        return [others | {"conversation": text, "reply": replies[end]} for text, end in zip(prompts, ends, strict=True)]

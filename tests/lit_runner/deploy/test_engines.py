@@ -181,6 +181,10 @@ def test_what_cannot_be_exported_or_checked_is_said(models, monkeypatch, capsys)
     assert "needs --format" in refusal(capsys, *args[:3], "--quantize=int8")
     assert "absent.csv" in refusal(capsys, *args, "--data=absent.csv")
     Path("rows.csv").rename("moved.csv")
+    assert "no data to check it on" in refusal(capsys, *args, "--generation={}", "--quantize=int8")
+    run(*args, "--generation={}", "--quantize=int8", "--max_loss=.inf")
+    predict = "predict", "--config=run/config.yaml", "--model.pretrained=fast", "--data.predict=moved.csv"
+    assert "generates as it was exported to" in refusal(capsys, *predict, "--model.num_beams=3")
     run(*args, "--generation={}")
     assert "is not checked" in capsys.readouterr().err and settings()["check"] is None
     assert "not checked" in Path("fast/README.md").read_text()

@@ -142,8 +142,9 @@ def test_an_export_replaces_only_an_export_and_only_when_it_is_whole(models, cap
         run("export", "run", "out")
     assert not any("lora" in name for name in hf.AutoModelForSeq2SeqLM.from_pretrained("out").state_dict())
     Path("out/notes.txt").write_text("mine")
-    assert "notes.txt would be lost" in refusal(capsys, "export", "run", "out")
-    assert "would be lost" in refusal(capsys, "export", "run", models["t5"])
+    run("export", "run", "out")
+    assert Path("out/notes.txt").read_text() == "mine"
+    assert "would be lost" in refusal(capsys, "export", "run", models["flan"])
     assert "working directory" in refusal(capsys, "export", "run", ".")
     assert "no such checkpoint" in refusal(capsys, "export", "absent.ckpt", "other")
     assert "Give FOLDER" in refusal(capsys, "export", "run")
@@ -169,10 +170,10 @@ def test_a_folder_is_swapped_in_one_step(monkeypatch):
     monkeypatch.setattr(Path, "rename", lambda *_: pytest.fail("a rename leaves a moment with no folder"))
     with atomic.replacing_folder(Path("model")) as partial:
         (partial / "new").touch()
-    assert (os.listdir(), os.listdir("model")) == (["model"], ["new"])
+    assert (os.listdir(), sorted(os.listdir("model"))) == (["model"], [".lit-text-files", "new"])
     with pytest.raises(SaveError), atomic.replacing_folder(Path("model")) as partial:
         (partial / "absent" / "file").touch()
-    assert os.listdir("model") == ["new"]
+    assert sorted(os.listdir("model")) == [".lit-text-files", "new"]
 
 
 def test_an_export_does_not_replace_the_base_of_its_own_adapters(models, capsys):

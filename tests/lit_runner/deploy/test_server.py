@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -15,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from lit_models import BertClassifier
 from lit_runner.deploy import inference, server
 from lit_runner.deploy.server import Limits, build_app
-from tests.support import ROOT, finish, post, refusal, serving, spawn
+from tests.support import ROOT, finish, free_port, post, refusal, serving, spawn
 
 BAD = [
     (b"{", {}, 400, "not valid JSON"),
@@ -173,3 +174,54 @@ def test_an_operator_gets_metrics_and_a_description_with_the_key(folder):
         "truncated_inputs_total",
     )
     assert [found[f"lit_text_{name}",] for name in names] == [3, 4, 2, 0, 1]
+
+
+def metrics_of(port):
+    with urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+        families = text_string_to_metric_families(response.read().decode())
+        return {(sample.name, *sample.labels.values()): sample.value for each in families for sample in each.samples}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_the_texts_of_a_client_that_gives_up_are_not_run(folder):
+    model = Gated(folder)
+    with serving(build_app(model, Limits())) as port, ThreadPoolExecutor(1) as clients:
+        first = clients.submit(post, port, "first")
+        try:
+            wait_until(lambda: model.batches)
+            with socket.create_connection(("127.0.0.1", port)) as impatient:
+                impatient.sendall(b'POST /invocations HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\n"a"')
+                wait_until(lambda: metrics_of(port)["lit_text_queue_requests",] == 1)
+            wait_until(lambda: metrics_of(port).get(("lit_text_requests_total", "499")) == 1)
+        finally:
+            model.gate.set()
+        assert first.result()[0] == post(port, "last")[0] == 200
+        assert model.batches == [1, 1]
+
+
+def test_a_request_that_outlasts_the_shutdown_gets_a_503_in_json(folder):
+    model = Gated(folder)
+    with ThreadPoolExecutor(1) as clients, serving(build_app(model, Limits()), timeout_graceful_shutdown=0.1) as port:
+        waiting = clients.submit(post, port, "a")
+        waiting.add_done_callback(lambda _: model.gate.set())
+        wait_until(lambda: model.batches)
+    status, body = waiting.result()
+    assert (status, "shutting down" in body["error"]) == (503, True)
+
+
+def test_a_port_that_is_taken_while_the_model_loads_is_one_line(folder, capsys, monkeypatch):
+    port = free_port()
+    with ExitStack() as others:
+
+        def load_slowly(path):
+            others.enter_context(socket.create_server(("127.0.0.1", port)))
+            return inference.model_fn(path)
+
+        monkeypatch.setattr("lit_runner.commands.serve.open_folder", load_slowly)
+        assert "Cannot listen" in refusal(capsys, "serve", folder, f"--port={port}")

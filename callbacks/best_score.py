@@ -1,0 +1,46 @@
+"""The score by which checkpoints are ranked."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+STATE_KEY = "BestCheckpoint"
+"""Where `BestCheckpoint` keeps its state, among the callbacks of a checkpoint."""
+
+WITHOUT_VALIDATION = "train_epoch_loss"
+"""The metric that ranks the checkpoints of a run that has no validation data."""
+
+
+def is_better_lower(metric: str) -> bool:
+    """Guess the direction of a metric that nobody has declared: only losses and specialization are better lower."""
+    return "loss" in metric or "specialization" in metric
+
+
+@dataclass(frozen=True)
+class Score:
+    """The result of one validation, or of one epoch where there is no validation data."""
+
+    step: int
+    metric: str
+    value: float
+    loss: float
+
+    def beats(self, other: "Score | None", mode: str | None = None) -> bool:
+        """Return whether this is the better score. Ties go to the lower loss, and NaN beats no number."""
+        if other is None or math.isnan(other.value):
+            return True
+        if self.metric != other.metric:  # Their values cannot be compared, and any validation says more.
+            return other.metric == WITHOUT_VALIDATION
+        is_lower_better = mode == "min" or (mode is None and is_better_lower(self.metric))
+        sign = 1 if is_lower_better else -1
+        return (sign * self.value, self.loss) < (sign * other.value, other.loss)
+
+    def is_same(self, other: "Score | None") -> bool:
+        """Return whether two scores are equal, taking NaN to equal NaN."""
+        return repr(self) == repr(other)
+
+
+def best_score(checkpoint: dict[str, Any]) -> Score | None:
+    """Return the best score that a run had reached when it wrote `checkpoint`."""
+    best = checkpoint.get("callbacks", {}).get(STATE_KEY, {}).get("best")
+    return best and Score(**best)

@@ -1,0 +1,51 @@
+"""The files that lit-text writes. A folder of data may hold a run, and those files are then no part of the data."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+_EVALUATION = r"(validate|test|predict)-(step-\d+-[0-9a-f]{8}|earlier)"
+RUN_FILE = re.compile(
+    r"config\.yaml|metrics\.jsonl|run\.json|(test_)?predictions\.jsonl|report\.html|training-inputs\.npz"
+    r"|checkpoints/(best|last|step-\d+)\.ckpt|checkpoints/compiler-cache\.bin"
+    r"|checkpoints-former/(best|abandoned)-\d+\.ckpt"
+    rf"|samples/(step-\d+|test|later-test|{_EVALUATION})\.(json|parquet)"
+    rf"|specialization/(step-\d+|{_EVALUATION})\.(json|png)"
+    rf"|evaluations/{_EVALUATION}\.jsonl?"
+    r"|tensorboard/events\.out\.tfevents\..+|profile/(fit|validate|test|predict)-profile.+"
+)
+"""Matches the names of a run's files, relative to its folder. Its model folder and W&B's files come on top."""
+
+_KEPT_MARK = re.compile(r"\.kept(-\d+)?(?=\.\w+$)")
+_WANDB_FILE = re.compile(r"wandb/((offline-)?run-\d+_\d+-.+|latest-run/.+|debug[\w.-]*\.log)")
+
+
+def is_of_a_run(name: str) -> bool:
+    """Return whether a name in a run folder is that of a run's file, of one that was moved aside, or of W&B's."""
+    return bool(RUN_FILE.fullmatch(_KEPT_MARK.sub("", name)) or _WANDB_FILE.fullmatch(name))
+
+
+def without_results(files: list[str], root: str) -> list[str]:
+    """Leave out the files of the run folders and model folders that are at or below `root`."""
+
+    @cache
+    def is_run_folder(folder: Path) -> bool:
+        has_record = (folder / "run.json").is_file() and (folder / "config.yaml").is_file()
+        return has_record or (folder / ".lit-text-files").is_file()
+
+    @cache
+    def is_model_folder(folder: Path) -> bool:
+        return (folder / "lit_text.json").is_file()
+
+    def is_result(file: str) -> bool:
+        folder = Path(root)
+        parts = Path(file).relative_to(folder).parts
+        for depth, part in enumerate(parts):
+            if depth and is_model_folder(folder):
+                return True
+            if is_run_folder(folder) and is_of_a_run("/".join(parts[depth:])):
+                return True
+            folder /= part
+        return False
+
+    return [file for file in files if not is_result(file)]

@@ -1,0 +1,82 @@
+"""Which rows of a split are also in the training data. A score over those rows says little of new data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Self
+
+import numpy as np
+
+from datamodules.batch import Example
+from datamodules.batching.examples import Examples
+from datamodules.tokens.cache import Stored, Summary
+from datamodules.tokens.tokenizing import row_hash
+
+
+def _hashes_of(parts: Sequence[Stored]) -> np.ndarray:
+    """Return each row's `row_hash`. Documents to pretrain on are no rows, and have none."""
+    batches = (batch for part in parts for batch in part.batches if "input_hash" in batch.schema.names)
+    return np.concatenate([np.zeros(0, np.uint64), *(batch["input_hash"].to_numpy() for batch in batches)])
+
+
+@dataclass
+class TrainingInputs:
+    """The inputs that a model was trained on, without their texts. With the defaults, there are none.
+
+    Attributes:
+        fingerprint: That of the whole training split.
+        hashes: The `row_hash` of each distinct input, sorted.
+    """
+
+    fingerprint: str = ""
+    hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+
+    @classmethod
+    def of(cls, parts: Sequence[Stored]) -> Self:
+        """Take them from the cached parts of a training split."""
+        return cls(Summary.total(part.summary for part in parts).fingerprint, np.unique(_hashes_of(parts)))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with np.load(path) as stored:
+            return cls(str(stored["fingerprint"]), stored["hashes"])
+
+    def write(self, file: IO[bytes]) -> None:
+        np.savez(file, fingerprint=self.fingerprint, hashes=self.hashes)
+
+    def holds(self, hashes: np.ndarray) -> np.ndarray:
+        """Return whether each hash is that of a training input."""
+        if not len(self.hashes):
+            return np.zeros(len(hashes), dtype=bool)
+        nearest = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
+        return self.hashes[nearest] == hashes
+
+    def shared_rows(self, parts: Sequence[Stored]) -> int | None:
+        """Count the rows of another split that were trained on. None is for a split that is not made of rows."""
+        hashes = _hashes_of(parts)
+        return int(self.holds(hashes).sum()) if len(hashes) else None
+
+
+class MarkedExamples(Examples):
+    """Examples that say whether they were `seen` in training. `all_seen` is for a copy of the training split."""
+
+    def __init__(self, examples: Examples, trained: TrainingInputs, all_seen: bool) -> None:
+        self._examples = examples
+        self._trained = trained
+        self._all_seen = all_seen
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        return self._examples.sizes(indices, epoch)
+
+    def longest(self) -> tuple[int, int]:
+        return self._examples.longest()
+
+    def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
+        examples = self._examples.take(indices, epoch)
+        hashes = np.array([row_hash(example.text, example.pair) for example in examples], dtype=np.uint64)
+        for example, is_trained_on in zip(examples, self._trained.holds(hashes).tolist(), strict=True):
+            example.seen = self._all_seen or is_trained_on
+        return examples

@@ -1,0 +1,58 @@
+"""How far the scores of one evaluation can be believed."""
+
+from dataclasses import dataclass, field
+
+FLATTERS = "This score is optimistic, because the checkpoint was chosen by it."
+
+UNSEEN = "_unseen"
+"""Ends the name of a score's twin, which leaves out the examples that are also in the training data."""
+
+
+@dataclass
+class Verdict:
+    """The scores of one evaluation, each with its interval and baseline. They go by their logged names.
+
+    Attributes:
+        intervals: The low and the high end, at 95%.
+        baseline: A way to answer without a model, in words.
+        baseline_scores: What that gets on the same examples.
+        seen: How many of the examples are also in the training data.
+    """
+
+    step: int
+    examples: int
+    scores: dict[str, float]
+    intervals: dict[str, list[float]] = field(default_factory=dict)
+    baseline: str | None = None
+    baseline_scores: dict[str, float] = field(default_factory=dict)
+    seen: int = 0
+
+    @property
+    def is_of_training_set(self) -> bool:
+        """Whether every example is also in the training data."""
+        return 0 < self.seen == self.examples
+
+    def headline(self, metric: str) -> str:
+        """Return the name of the score to lead with: the metric's unseen twin, where it has one."""
+        whole = metric.removesuffix(UNSEEN)
+        return whole + UNSEEN if whole + UNSEEN in self.scores else whole
+
+    def _examples_of(self, metric: str) -> str:
+        if metric.endswith(UNSEEN):
+            return f"the {self.examples - self.seen:,} examples that are not in the training data."
+        if self.is_of_training_set:
+            return f"{self.examples:,} examples. All are in the training data, so this is a score of the training set."
+        if self.seen:
+            return f"{self.examples:,} examples, of which {self.seen:,} are also in the training data."
+        return f"{self.examples:,} examples."
+
+    def support(self, metric: str) -> str:
+        """Return what has to be said beside a score: its interval, its examples and its baseline."""
+        interval = "No interval"
+        if metric in self.intervals:
+            low, high = self.intervals[metric]
+            interval = f"95% interval {low:.4f} to {high:.4f}"
+        text = f"{interval}, on {self._examples_of(metric)}"
+        if metric in self.baseline_scores:
+            text += f" Baseline, {self.baseline}: {self.baseline_scores[metric]:.4f}."
+        return text

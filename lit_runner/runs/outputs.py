@@ -1,0 +1,157 @@
+"""The one rule for what a command may write over: nothing that a run reads, and nothing that a run consists of."""
+
+import os
+import stat
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from callbacks import atomic
+from datamodules.sources.locate import is_local, would_read
+from datamodules.sources.remote import is_url
+from lit_models.loading import model_folder
+from lit_models.loading.file_list import LIST_NAME
+from lit_runner.errors import UsageError
+from lit_runner.runs.folder import MODEL, SUBFOLDERS, RunFolder, is_own, is_run_folder
+from lit_runner.runs.settings import is_source
+
+_MODEL_OPTIONS = ("model.pretrained", "model.tokenizer")
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file, a folder or a glob that an option names."""
+
+    option: str
+    source: str
+
+    def includes(self, path: Path) -> bool:
+        """Return whether a file is part of this input, or would be once it is written."""
+        if self.option.removeprefix("--") in _MODEL_OPTIONS:
+            return path.exists() and path.resolve().is_relative_to(Path(self.source).resolve())
+        return would_read(self.source, path)
+
+
+def inputs_of(settings: Mapping[str, Any]) -> list[Input]:
+    """Return all that some flat settings read from this machine."""
+    inputs = []
+    for name, given in settings.items():
+        if given and (is_source(name) or name in _MODEL_OPTIONS):
+            sources = given if isinstance(given, list) else [given]
+            local = [str(source).removeprefix("file://") for source in sources]
+            inputs += [Input(f"--{name}", source) for source in local if is_local(source)]
+    return inputs
+
+
+def _places_in_folders(path: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each folder above a path with the path's name in it, both as it is given and through its links."""
+    for place in dict.fromkeys([Path(os.path.abspath(path)), path.resolve()]):
+        for folder in place.parents:
+            yield folder, place.relative_to(folder).as_posix()
+
+
+def _has_run_files(folder: Path) -> bool:
+    is_listed_run = (folder / LIST_NAME).is_file() and not (folder / "tokenizer_config.json").exists()
+    return is_listed_run or is_run_folder(folder)
+
+
+def _owner(path: Path, allowed: Collection[str], run: RunFolder | None) -> str | None:
+    """Name the run or the model that a path is a file of, unless its name there is `allowed`."""
+    for folder, name in _places_in_folders(path):
+        files = model_folder.file_list(folder)
+        is_model = (folder / "tokenizer_config.json").is_file() or (folder / "lit_text.json").is_file()
+        if is_model and (name == LIST_NAME or name in files.names()):
+            return f"the model in {folder}"
+        is_run_name = name in (*SUBFOLDERS, ".lock") or (is_own(name) and not name.startswith(f"{MODEL}/"))
+        if is_run_name and name not in allowed and _has_run_files(folder):
+            return f"the run in {folder}"
+    if run is not None and path.exists():  # The run may reach it by a link.
+        for name in run.files.names().difference(allowed):
+            if (run / name).exists() and path.samefile(run / name):
+                return f"the run in {run.path}"
+    return None
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a place that cannot be written to now, and not after all has been computed."""
+    target = path.resolve()
+    write_bits = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & write_bits):
+        raise UsageError(f"Cannot write {path}: it is read-only.")
+    nearest = next(parent for parent in target.parents if parent.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {nearest} is not a folder that you may write to.")
+
+
+def require_no_harm(
+    path: Path, option: str, inputs: Collection[Input], allowed: Collection[str] = (), run: RunFolder | None = None
+) -> None:
+    """Refuse to write a file or a folder over an input, into one, or over a file of a run or of a model.
+
+    Args:
+        path: What is to be written.
+        option: The option that chooses it.
+        inputs: What this command and its run read.
+        allowed: The names in a run folder that this output may have.
+        run: The command's run folder.
+    """
+    for given in inputs:
+        if given.includes(path):
+            harm = "is also the input, and would be replaced" if path.exists() else "would become part of the input"
+            raise UsageError(f"{path} {harm}: {given.option} reads it. Give another {option}.")
+    if owner := _owner(path, allowed, run):
+        raise UsageError(f"{path} belongs to {owner}. Give another {option}.")
+
+
+def path_of(given: str, option: str) -> Path:
+    """Return the path of the local file that an option names."""
+    if is_url(given):
+        raise UsageError(f"{option} takes a local file. The run folder may be a URL.")
+    if given.endswith("/"):
+        raise UsageError(f"{given} is a folder. Give {option} a file in it.")
+    path = Path(given).expanduser()
+    return path.absolute() if given == "./-" else path
+
+
+def check_file(
+    path: Path, option: str, inputs: Collection[Input], allowed: Collection[str] = (), run: RunFolder | None = None
+) -> None:
+    """Refuse a file that would do harm, or cannot be written. The arguments are those of `require_no_harm`."""
+    try:
+        if atomic.is_stream(path):
+            return
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. Give {option} a file in it.")
+        require_no_harm(path, option, inputs, allowed, run)
+        require_writable(path)
+    except (OSError, RuntimeError) as error:  # Such as a name that is too long, or a loop of links.
+        raise UsageError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def messages_aside_for(*paths: Path | None) -> AbstractContextManager[Any]:
+    """Send all that is printed to standard error, if one of a command's files is standard output."""
+    is_taken = any(path is not None and atomic.is_standard_output(path) for path in paths)
+    return redirect_stdout(sys.stderr) if is_taken else nullcontext()
+
+
+def require_inputs_apart(folder: RunFolder, inputs: Collection[Input]) -> None:
+    """Refuse a run whose data is at the place of one of its own files, or would take them in."""
+    for given in inputs:
+        if given.option.removeprefix("--") in _MODEL_OPTIONS:
+            continue
+        for place, name in _places_in_folders(Path(given.source)):
+            is_run_name = is_own(name) and not name.startswith(f"{MODEL}/")
+            if place.resolve() == folder.path.resolve() and is_run_name:
+                raise UsageError(
+                    f"{given.option} reads {given.source}, and the run writes a file of that name. "
+                    "Copy it elsewhere, or choose another --run_dir."
+                )
+        for name in ("samples/step-1.json", "specialization/step-1.json", "evaluations/test-earlier.jsonl"):
+            subfolder = (folder / name).parent.resolve()
+            if Path(given.source).resolve().is_relative_to(subfolder) and given.includes(folder / name):
+                raise UsageError(
+                    f"{given.option} reads {given.source}, and the run would write there. Choose another --run_dir."
+                )

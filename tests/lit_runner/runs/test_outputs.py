@@ -1,0 +1,160 @@
+"""Every command that writes, aimed at each file of a run and at the user's own."""
+
+import gzip
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from datamodules.sources.run_files import without_results
+from lit_runner.errors import UsageError
+from lit_runner.runs import outputs
+from lit_runner.runs.folder import PREDICTIONS, RunFolder
+from tests.support import contents, exit_status, read_jsonl, refusal, run, sample_part, task
+
+
+def files_of_the_run():
+    return sorted(str(path) for path in Path("run").rglob("*") if path.is_file())
+
+
+def commands_that_write(config, target):
+    return [
+        ("predict", config, "--data.predict=test.csv", f"--output={target}"),
+        ("test", config, f"--output={target}"),
+        ("test", config, f"--wrong_labels={target}"),
+        ("report", "run", f"--output={target}"),
+        ("export", "run/checkpoints/step-4.ckpt", target),
+        ("tokenizer", "train.csv", "--family=bert", "--vocab_size=200", f"--out={target}"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "target", ["train.csv", "link.csv", "run/checkpoints/best.ckpt", "run/model/config.json", "run/model", "run"]
+)
+def test_no_command_writes_over_a_source_or_the_run(finished, capsys, target):
+    Path("link.csv").symlink_to("train.csv")
+    before = contents(".")
+    for command in commands_that_write(finished, target):
+        assert target in refusal(capsys, *command) or target == "link.csv", command
+    assert contents(".") == before
+
+
+def test_each_file_of_a_run_is_guarded_but_for_the_one_that_the_output_is(finished):
+    run("predict", finished, "--data.predict=test.csv")
+    run("test", finished, "--data.test=train.csv")
+    for name in files_of_the_run():
+        if name == "run/predictions.jsonl":
+            outputs.check_file(Path(name), "--output", [], allowed=[PREDICTIONS])
+            continue
+        with pytest.raises(UsageError, match="belongs to"):
+            outputs.check_file(Path(name), "--output", [], allowed=[PREDICTIONS], run=RunFolder(Path("run")))
+    outputs.check_file(Path("run/mine.csv"), "--output", [])
+    assert without_results([name for name in files_of_the_run() if "/." not in name], ".") == []
+
+
+def test_the_sources_that_the_run_began_with_are_guarded_when_a_flag_names_others(finished, capsys):
+    shutil.copy("test.csv", "other.csv")
+    assert "--data.test reads it" in refusal(capsys, "test", finished, "--data.test=other.csv", "--output=test.csv")
+
+
+def test_an_output_does_not_become_part_of_a_source(finished, capsys):
+    os.mkdir("data")
+    for name in ("train.csv", "test.csv"):
+        shutil.copy(name, "data")
+    test = "test", finished, "--data.test=data"
+    assert "would become part of the input" in refusal(capsys, *test, "--output=data/test_predictions.csv")
+    run(*test, "--output=data/answers.csv")  # Beside files that are named for their splits, this one is not read.
+
+
+def test_a_run_folder_inside_its_source_is_no_data(models, capsys):
+    os.mkdir("data")
+    shutil.copy(sample_part("classification", "train"), "data/rows.csv")
+    args = task("classification", models, data__train="data", run_dir="data/run", data__cache_dir="data/cache")
+    run("fit", *args, "--trainer.max_steps=1")
+    run("fit", *args, "--trainer.max_steps=2")
+    assert "Continuing from step 1" in capsys.readouterr().err
+
+
+def test_a_run_does_not_write_where_its_data_is(finished, models, capsys):
+    os.mkdir("samples")
+    shutil.copy("test.csv", "samples/test.json")
+    args = task("classification", models, data__test="samples/test.json", run_dir=".")
+    assert "the run writes a file of that name" in refusal(capsys, "fit", *args)
+    run("predict", finished, "--data.predict=train.csv")
+    before = contents(".")
+    again = "--overwrite=true", "--data.train=run/predictions.jsonl"
+    assert "Copy it elsewhere" in refusal(capsys, "fit", finished, *again)
+    assert contents(".") == before
+
+
+def test_specialization_does_not_replace_its_text(models, capsys):
+    Path("specialization.json").write_text('["the river rose"]')
+    assert "is also the input" in refusal(capsys, "specialization", models["t5"], "--text=specialization.json")
+
+
+def test_standard_output_has_only_the_records(finished, capfd):
+    capfd.readouterr()
+    run("test", finished, "--output=-")
+    printed = capfd.readouterr()
+    assert printed.out == Path("run/test_predictions.jsonl").read_text()
+    assert "test_acc" in printed.err
+    assert not Path("-").exists()
+
+
+def test_a_suffix_for_compression_is_honoured(finished):
+    for name in ("p.csv", "p.csv.gz"):
+        run("predict", finished, "--data.predict=test.csv", f"--output={name}")
+    assert gzip.decompress(Path("p.csv.gz").read_bytes()) == Path("p.csv").read_bytes()
+
+
+def test_a_folder_or_a_read_only_file_is_no_output(finished, capsys):
+    predict = "predict", finished, "--data.predict=test.csv"
+    assert "is a folder" in refusal(capsys, *predict, "--output=new/")
+    assert "is a folder" in refusal(capsys, "report", "run", "--output=.")
+    Path("locked.jsonl").touch(0o444)
+    assert "read-only" in refusal(capsys, *predict, "--output=locked.jsonl")
+    Path("notes.txt").write_text("mine")
+    assert "no HTML file" in refusal(capsys, "report", "run", "--output=notes.txt")
+
+
+def test_an_archive_that_the_user_has_added_to_is_not_replaced(finished, capsys):
+    Path("run/model/NOTES.txt").write_text("mine")
+    with tarfile.open("mine.tar.gz", "w:gz") as archive:
+        archive.add("run/model", ".")
+    assert "NOTES.txt" in refusal(capsys, "export", "run", "mine.tar.gz")
+
+
+def full_disk(*args, **kwargs):
+    raise Exception("No space left on device (os error 28)")  # As the libraries that are written in Rust say it.
+
+
+@pytest.mark.parametrize(
+    ("writer", "command"),
+    [
+        (
+            "lit_models.loading.vocabulary.write_files",
+            ("predict", "--config=run/config.yaml", "--data.predict=test.csv"),
+        ),
+        ("lit_models.loading.vocabulary.to_files", ("export", "run", "out.tar.gz")),
+        ("lit_models.loading.vocabulary.to_files", ("tokenizer", "train.csv", "--family=bert", "--out=words")),
+    ],
+)
+def test_a_full_disk_is_one_line(finished, capsys, monkeypatch, writer, command):
+    monkeypatch.setattr(writer, full_disk)
+    before = contents(".")
+    assert exit_status(*command) == 1
+    assert "error: No space left on device" in capsys.readouterr().err
+    assert contents(".") == before
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_predictions_that_fill_the_disk_leave_the_earlier_ones(finished, capsys, monkeypatch):
+    predict = "predict", finished, "--data.predict=train.csv"
+    run(*predict)
+    earlier = read_jsonl("run/predictions.jsonl")
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: open("/dev/full", "r+b", buffering=200))  # noqa: SIM115
+    assert exit_status(*predict) == 1
+    assert "Cannot write run/predictions.jsonl: No space left" in capsys.readouterr().err
+    assert read_jsonl("run/predictions.jsonl") == earlier
