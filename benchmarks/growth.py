@@ -44,8 +44,12 @@ def write_rows(name: str, rows: list[dict[str, Any]]) -> str:
 def seconds_of_command(*args: str) -> float:
     """Run a command in this process, silently."""
     start = time.perf_counter()
-    with redirect_stdout(io.TextIOWrapper(io.BytesIO())), redirect_stderr(io.StringIO()):
-        lit_runner.main(args)
+    messages = io.StringIO()
+    try:
+        with redirect_stdout(io.TextIOWrapper(io.BytesIO())), redirect_stderr(messages):
+            lit_runner.main(args)
+    except SystemExit:
+        raise SystemExit(messages.getvalue()) from None
     return time.perf_counter() - start
 
 
@@ -67,7 +71,7 @@ def chat(turns: int) -> dict[str, float]:
 
 def tagged_text(words: int) -> dict[str, float]:
     """Test a tagger that makes many mistakes on one text."""
-    tags = random.Random(0).choices(["O", "B-PER", "B-LOC"], k=words)
+    tags = random.Random(0).choices(["O", "B-DATE", "B-PLACE"], k=words)
     source = write_rows(f"tagged-{words}.jsonl", [{"tokens": text(words, 0).split(), "tags": tags}])
     return {"seconds": seconds_of_command("test", "--config=tagging/config.yaml", f"--data.test={source}")}
 
