@@ -24,8 +24,8 @@ from benchmarks.seeds import case_parser, seed_folders
 from benchmarks.workloads import MINILM
 from callbacks.scored_file import ScoredFile
 from lit_models import BertClassifier
-from lit_models.evaluation import Evaluation
 from lit_models.metrics.calibration import calibration_error
+from lit_models.metrics.evaluation import Evaluation
 from lit_models.metrics.scored import Scorekeeper
 from lit_runner import main as lit_text
 

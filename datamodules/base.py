@@ -18,6 +18,7 @@ from datamodules.batching.loader import StepLoader
 from datamodules.batching.loaders import Loaders
 from datamodules.batching.plan import Epochs
 from datamodules.contract import Model
+from datamodules.encoding.template import Template
 from datamodules.entries import cached_entry, empty_error, is_by_row, keeping_reader, reread_training_inputs
 from datamodules.errors import ColumnError, DataError
 from datamodules.labels.base import Labels
@@ -27,7 +28,6 @@ from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
-from datamodules.template import Template
 from datamodules.tokens.building import EncodeRecords
 from datamodules.tokens.cache import Encoded, Entry, Stored, default_cache_dir
 from datamodules.tokens.origins import WithOrigins

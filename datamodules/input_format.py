@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from datamodules.batch import Needs
+from datamodules.encoding.text import markup_ids
 from datamodules.sources.table import ReadOptions
-from datamodules.tokens.encoding import markup_ids
 
 _READING = ("special_as_text", "input_template", "stratified", "rows_version")
 

@@ -16,15 +16,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from datamodules.batch import IGNORE, Batch, Example, Needs, send
-from lit_models import inputs
 from lit_models.architectures import Architecture
-from lit_models.checkpointing import Checkpointing
 from lit_models.errors import ModelError
-from lit_models.evaluation import Evaluation
 from lit_models.loading import model_folder, weights
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoints import KEY, read_checkpoint
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
+from lit_models.metrics.evaluation import Evaluation
 from lit_models.metrics.scored import Scored, Scorekeeper
 from lit_models.metrics.scorer import Scorer
 from lit_models.metrics.specialization import SpecializationMeter
@@ -32,7 +30,8 @@ from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_models.panels import Panel
 from lit_models.speed.device import Execution, recompute_activations, seed_dropout
 from lit_models.task import Prediction, Task, records
-from lit_models.training import habits, lightning_internals, position
+from lit_models.training import habits, inputs, lightning_internals, position
+from lit_models.training.checkpointing import Checkpointing
 from lit_models.training.layerdrop import run_dropped_layers
 from lit_models.training.losses import LossTally
 from lit_models.training.optimization import Optimization, OptimizerName, Schedule, ScheduleName

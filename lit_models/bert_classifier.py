@@ -13,7 +13,6 @@ from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.classes import ClassHandler, class_records
-from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
 from lit_models.loading.head_scale import rescaled, temporarily_rescaled
 from lit_models.metrics.calibration import fit_temperature
@@ -22,6 +21,7 @@ from lit_models.metrics.scored import EvenSample, Scored
 from lit_models.panels.confusion import ConfusionPanel
 from lit_models.task import Prediction, Task
 from lit_models.training.class_weights import ClassWeights
+from lit_models.training.inputs import as_array
 
 _MOST_LOGITS = 2**21
 """The temperature is fitted on an evenly spaced part of a validation that has more."""

@@ -16,12 +16,12 @@ from lit_models.architectures.encoder import at_labelled
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.masks import MaskHandler
-from lit_models.inputs import token_labels
 from lit_models.metrics import Ratio
 from lit_models.metrics.scored import loss_columns
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
 from lit_models.task import Prediction, Task
 from lit_models.training.habits import overrides
+from lit_models.training.inputs import token_labels
 
 log = logging.getLogger(__name__)
 

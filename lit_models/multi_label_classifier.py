@@ -11,13 +11,13 @@ from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.label_sets import LabelSetHandler
-from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
 from lit_models.metrics.label_sets import LabelSetScorer, LabelSetScores
 from lit_models.panels import Panel
 from lit_models.panels.labels import LabelPanel
 from lit_models.task import Prediction, Task
 from lit_models.training.class_weights import ClassWeights
+from lit_models.training.inputs import as_array
 
 
 class MultiLabelClassifier(EncoderModule):

@@ -12,12 +12,12 @@ from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.numbers import NumberHandler
-from lit_models.inputs import as_array
 from lit_models.loading.checkpoints import KEY
 from lit_models.loading.head_scale import rescaled, temporarily_rescaled
 from lit_models.metrics.numbers import SCORES, NumberScore, NumberScorer
 from lit_models.panels.scatter import ScatterPanel
 from lit_models.task import Prediction, Task
+from lit_models.training.inputs import as_array
 
 
 class Regressor(EncoderModule):

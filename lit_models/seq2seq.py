@@ -12,7 +12,7 @@ from transformers import AutoModelForSeq2SeqLM, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from datamodules.batch import IGNORE, Batch, Example
-from datamodules.tokens.encoding import markup_ids
+from datamodules.encoding.text import markup_ids
 from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
@@ -20,7 +20,6 @@ from lit_models.handlers import Handler
 from lit_models.handlers.confidence import LogProbabilities
 from lit_models.handlers.sampling import seeded
 from lit_models.handlers.text import TextHandler
-from lit_models.inputs import as_array
 from lit_models.loading import generation_options, transformers_internals
 from lit_models.loading.checkpoints import KEY
 from lit_models.loading.generation import FORBIDS, review_settings
@@ -31,6 +30,7 @@ from lit_models.speed.greedy import can_shrink, shrinking_greedy
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
 from lit_models.task import Prediction, Task
 from lit_models.training.habits import overrides
+from lit_models.training.inputs import as_array
 from lit_models.training.sharding import is_sharded
 
 _DEFAULT_NEW_TOKENS = 128

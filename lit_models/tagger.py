@@ -13,12 +13,11 @@ from torch import Tensor
 from transformers import AutoModelForTokenClassification
 
 from datamodules.batch import IGNORE, Batch, Example
-from datamodules.tokens.words import WordEncoder, split_words
+from datamodules.encoding.words import WordEncoder, split_words
 from lit_models.architectures.encoder import at_labelled
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.tags import TagHandler, TagScheme
-from lit_models.inputs import token_labels
 from lit_models.loading import vocabulary
 from lit_models.metrics.entities import EntityScorer, EntityScores
 from lit_models.metrics.scored import loss_columns
@@ -26,6 +25,7 @@ from lit_models.panels.entities import EntityPanel
 from lit_models.task import Prediction, Task
 from lit_models.training.class_weights import ClassWeights
 from lit_models.training.habits import overrides
+from lit_models.training.inputs import token_labels
 from lit_models.training.ranks import from_all_ranks
 from lit_models.training.sharding import is_sharded
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import transformers as hf
 
-from datamodules.template import Template
-from datamodules.tokens.encoding import TextEncoder
+from datamodules.encoding.template import Template
+from datamodules.encoding.text import TextEncoder
 from lit_models import TextModule
 from lit_runner.cli import TextCLI
 from lit_runner.deploy import inference, server

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from datamodules.batch import Example
+from datamodules.encoding.words import split_words
 from datamodules.errors import DataError
 from datamodules.labels.named import NamedLabels
 from datamodules.labels.spans import tags_of
@@ -14,7 +15,6 @@ from datamodules.sources.reader import Record
 from datamodules.sources.roles import listed
 from datamodules.tokens.cache import Summary
 from datamodules.tokens.split import Split, percentiles
-from datamodules.tokens.words import split_words
 
 _PREFIX = re.compile(r"[BIESLU]-(?=.)")
 _OTHER_PREFIX = re.compile(r"(?i)^[BI][-_].|.[-_][BI]$")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
+from datamodules.encoding.template import Template
 from datamodules.errors import DataError, RowError
 from datamodules.sources.cells import BadRowError, CellMap, cell_text, find_cells, is_empty, running_text
 from datamodules.sources.class_folders import class_files, class_of
@@ -15,7 +16,6 @@ from datamodules.sources.roles import Role, with_fields
 from datamodules.sources.spans import with_spans_whole
 from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile
-from datamodules.template import Template
 
 _SAMPLE_ROWS = 200
 

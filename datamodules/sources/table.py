@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from datamodules.encoding.template import Template
 from datamodules.errors import DataError
 from datamodules.sources.checksums import file_digest
-from datamodules.template import Template
 
 MAX_CELL = 16 * 2**20
 """The most characters in one cell, or in one line of plain text."""

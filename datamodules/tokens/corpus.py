@@ -10,10 +10,10 @@ import pyarrow as pa
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed
+from datamodules.encoding.text import spelled_out
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.tokens.corruption import SpanCorruption
-from datamodules.tokens.encoding import spelled_out
 from datamodules.tokens.tokenizing import ThreadLocalTokenizer, content_of
 
 _SPELLED_OUT = "document(s) hold the text of a sentinel, pad or end token, which is read as ordinary text"

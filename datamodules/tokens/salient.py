@@ -13,9 +13,9 @@ import pyarrow as pa
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed
+from datamodules.encoding.text import TextEncoder
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
-from datamodules.tokens.encoding import TextEncoder
 from datamodules.tokens.rows import OPEN_BATCHES, ListColumn
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 

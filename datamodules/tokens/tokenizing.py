@@ -14,9 +14,9 @@ from typing import Any, cast
 
 import pyarrow as pa
 
+from datamodules.encoding.text import Encoding, TextEncoder
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Summary
-from datamodules.tokens.encoding import Encoding, TextEncoder
 
 _RUN_RECORDS = 2048
 _RUN_CHARACTERS = 2**19

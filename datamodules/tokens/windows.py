@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from datamodules.batch import IGNORE, Example
 from datamodules.batching.examples import Examples
+from datamodules.encoding.words import WordEncoder, split_words
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.tokens.rows import OPEN_BATCHES, ListColumn
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, content_of, input_hash
-from datamodules.tokens.words import WordEncoder, split_words
 
 _NUMBERS = pa.list_(pa.int32())
 _SCHEMA = pa.schema(

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from datamodules.tokens.encoding import TextEncoder
+from datamodules.encoding.text import TextEncoder
 
 
 @dataclass

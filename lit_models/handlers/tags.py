@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from datamodules.tokens.words import Window, WordEncoder, split_words
+from datamodules.encoding.words import Window, WordEncoder, split_words
 from lit_models.handlers.base import INTEGER, TEXT, Handler, Result, list_of, object_of
 
 _WINDOWS_AT_ONCE = 16

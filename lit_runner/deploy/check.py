@@ -11,7 +11,7 @@ import torch
 
 from datamodules import TextDataModule
 from datamodules.batching.loader import StepLoader
-from datamodules.tokens.words import Worded
+from datamodules.encoding.words import Worded
 from lit_models import TextModule
 from lit_models.task import Prediction, records
 from lit_runner.deploy.inference import Predictor

@@ -7,8 +7,8 @@ from typing import Any
 from callbacks.record_files import RecordFile
 from datamodules import TextDataModule
 from datamodules.batch import text_fields
+from datamodules.encoding.words import Worded
 from datamodules.tokens.tokenizing import in_runs
-from datamodules.tokens.words import Worded
 from lit_models import TextModule
 from lit_runner.deploy.folders import open_folder
 from lit_runner.errors import UsageError

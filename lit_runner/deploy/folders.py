@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lit_models.texts import all_sides
+from lit_models.loading.texts import all_sides
 from lit_runner.deploy import inference
 from lit_runner.errors import UsageError
 

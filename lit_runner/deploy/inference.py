@@ -15,7 +15,7 @@ from email.message import Message
 from pathlib import Path
 from typing import Any
 
-from datamodules.template import Filled, Template
+from datamodules.encoding.template import Filled, Template
 from lit_models.handlers.base import Handler, Result
 from lit_models.handlers.engines import load_engine
 

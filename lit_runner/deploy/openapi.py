@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from datamodules.template import Template
+from datamodules.encoding.template import Template
 from lit_models.handlers.base import NUMBER, TEXT, list_of, object_of
 from lit_runner.deploy.inference import Predictor
 

@@ -12,9 +12,9 @@ from lit_runner.deploy import inference
 _OURS = ("callbacks", "datamodules", "lit_models", "lit_runner")
 _STAND_ALONE = (
     "lit_models.handlers",
-    "datamodules.template",
-    "datamodules.tokens.encoding",
-    "datamodules.tokens.words",
+    "datamodules.encoding.template",
+    "datamodules.encoding.text",
+    "datamodules.encoding.words",
 )
 
 

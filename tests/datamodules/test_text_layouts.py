@@ -11,7 +11,7 @@ import torch
 import transformers as hf
 
 from datamodules import DataError, QnADataModule, TranslationDataModule
-from datamodules.tokens.encoding import TextEncoder
+from datamodules.encoding.text import TextEncoder
 from lit_models import T5QnA
 from lit_models.metrics import answer_scores
 from tests.support import Interrupt, assert_same_run, exit_status, run, task, trainer, with_callback

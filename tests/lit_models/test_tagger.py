@@ -13,7 +13,7 @@ import transformers as hf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from datamodules.tokens.words import WordEncoder, split_words
+from datamodules.encoding.words import WordEncoder, split_words
 from lit_models import BertClassifier, Tagger, TextModule
 from lit_models.handlers.tags import TagScheme
 from lit_models.metrics.entities import EntityScorer, EntityScores

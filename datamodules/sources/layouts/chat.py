@@ -4,9 +4,9 @@ from collections.abc import Container, Iterator
 from itertools import product
 from typing import Any, ClassVar
 
+from datamodules.encoding.template import Filled, Part
 from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.layouts.base import RecordLayout
-from datamodules.template import Filled, Part
 
 _LISTS = ("messages", "conversations", "conversation")
 _FIELDS = (("role", "content"), ("from", "value"))

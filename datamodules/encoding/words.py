@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from datamodules.tokens.encoding import TextEncoder
+from datamodules.encoding.text import TextEncoder
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTERS = rf"[^\W{_UNSPACED}]"

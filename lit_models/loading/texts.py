@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from datamodules.template import Template
+from datamodules.encoding.template import Template
 from lit_models.errors import ModelError
 
 

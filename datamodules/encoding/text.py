@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
-from datamodules.template import Filled
+from datamodules.encoding.template import Filled
 
 _CHARACTERS_A_TOKEN = 16
 _MOST_COUNTED_CHARACTERS = 500_000

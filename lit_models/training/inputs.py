@@ -12,10 +12,10 @@ from lightning import Trainer
 
 from datamodules.batch import IGNORE, Batch, Example
 from datamodules.batching.pack import pack, weight_of
-from datamodules.tokens.encoding import TextEncoder
+from datamodules.encoding.text import TextEncoder
 from lit_models.errors import ModelError
+from lit_models.loading.texts import all_sides
 from lit_models.task import Prediction, Task, records
-from lit_models.texts import all_sides
 
 log = logging.getLogger(__name__)
 
