@@ -78,7 +78,7 @@ bench: install
 	$(BIN)/python -m benchmarks.against_trainer --data $(DATA) $(OPTIONS)
 
 # A GPU machine often has the packages already, in versions that suit its driver. They are then used as they are.
-NEEDED := accelerate, chardet, xopen, datasets, fastapi, jsonargparse, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, wandb
+NEEDED := accelerate, chardet, xopen, datasets, fastapi, jsonargparse, lazy_loader, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, wandb
 HAS_PACKAGES = $(shell $(PYTHON) -c 'import $(NEEDED)' 2>/dev/null && echo yes)
 GPU_PARTS := test test-compiled test-compiled-encoders short qna-compiled classification-compiled long pretraining
 FIGURES ?= runs/gpu-check.md

@@ -11,6 +11,7 @@ from datamodules.hold_out import HoldOut
 from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.reader import Reader
 from datamodules.sources.table import Shard
+from datamodules.subclasses import subclasses
 from datamodules.tokens.building import encoded_runs, own_code
 from datamodules.tokens.cache import Entry, cached
 from datamodules.tokens.overlap import TrainingInputs
@@ -53,7 +54,7 @@ def cached_entry(data: "TextDataModule", split: str, shards: list[Shard], hold_o
         return runs, reader.account
 
     content = [(shard.name, shard.digest(data.cache_dir)) for shard in shards]
-    layouts = *Layout.kinds(), *RecordLayout.__subclasses__()
+    layouts = *subclasses(Layout), *subclasses(RecordLayout)
     code = type(data).__qualname__, own_code([*type(data).__mro__, *type(data.labels).__mro__, *layouts])
     reading = [code, reader.roles, reader.blank_inputs, reader.options, reader.keep, split == "train", hold_out]
     try:

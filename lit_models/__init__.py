@@ -1,35 +1,8 @@
-"""LightningModules: a batch in; loss, metrics and predictions out."""
+"""LightningModules: a batch in; loss, metrics and predictions out.
 
-from typing import TYPE_CHECKING, Any
+`__init__.pyi` lists the public names. Each is imported on first use, since `--help` and the engines need no torch.
+"""
 
-if TYPE_CHECKING:
-    from lit_models.exports import *  # noqa: F403
+import lazy_loader
 
-__all__ = [  # noqa: F405
-    "T5MLM",
-    "BertClassifier",
-    "BertMLM",
-    "DivergedError",
-    "EncoderModule",
-    "ModelError",
-    "MultiLabelClassifier",
-    "Regressor",
-    "Seq2SeqModule",
-    "Summarizer",
-    "T5QnA",
-    "Tagger",
-    "Task",
-    "TextModule",
-    "Translator",
-    "specialization_metric",
-]
-
-
-def __getattr__(name: str) -> Any:
-    """These need torch, which serving an engine's folder does without."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from lit_models import exports
-
-    globals().update({each: getattr(exports, each) for each in __all__})
-    return globals()[name]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,5 @@
 """What the modules of all tasks share: the options, the model, the steps, and a resume that is exact."""
 
-import importlib
 import logging
 import math
 import os
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from datamodules.batch import IGNORE, Batch, Example, Needs, send
+from datamodules.subclasses import import_modules, subclasses
 from lit_models.architectures import Architecture
 from lit_models.errors import ModelError
 from lit_models.loading import model_folder, weights
@@ -87,12 +87,6 @@ class TextModule(LightningModule):
         if "spec" in (own := vars(cls)):
             cls.task = own.get("task", cls.spec.name)
             cls.monitor = own.get("monitor", f"eval_{next(iter(cls.spec.scores), 'loss')}")
-
-    @classmethod
-    def subclasses(cls) -> list[type[Self]]:
-        """This class, and all below it that have been imported."""
-        importlib.import_module("lit_models.exports")
-        return [cls, *(each for child in cls.__subclasses__() for each in child.subclasses())]
 
     def __init__(
         self,
@@ -649,7 +643,8 @@ class TextModule(LightningModule):
         """
         checkpoint = read_checkpoint(checkpoint_path)
         name = checkpoint[KEY]["class"]
-        found = [each for each in cls.subclasses() if each.__qualname__ == name]
+        import_modules("lit_models")
+        found = [each for each in (cls, *subclasses(cls)) if each.__qualname__ == name]
         if not found:
             raise ModelError(
                 f"{checkpoint_path} is of a {name}, which is not a {cls.__name__}, or has not been imported."

@@ -1,16 +1,8 @@
-"""The application: command line, run folder, loggers and hardware."""
+"""The application: command line, run folder, loggers and hardware.
 
-import importlib
-from typing import Any
+`__init__.pyi` lists the public names. Each is imported on first use, since `--help` and the engines need no torch.
+"""
 
-from lit_runner.entry import main
+import lazy_loader
 
-__all__ = ["Report", "load", "main"]
-_HOMES = {"Report": "lit_runner.report.callback", "load": "lit_runner.deploy.folders"}
-
-
-def __getattr__(name: str) -> Any:
-    """These need libraries that `lit-text --help` does without."""
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(_HOMES[name]), name)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

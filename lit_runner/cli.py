@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from callbacks import BestCheckpoint
 from datamodules import TextDataModule
+from datamodules.subclasses import import_modules
 from lit_models import TextModule
 from lit_models.training.torch_optimizers import TorchOptimizers
 from lit_runner import arguments
@@ -63,6 +64,10 @@ _TORCH_CLASSES: dict[str, tuple[Any, str, str]] = {
     "optimizer": (Optimizer, "params", "Any torch optimiser, in place of the module's own and its schedule."),
     "lr_scheduler": (LRSchedulerTypeTuple, "optimizer", "Any torch scheduler, in place of --model.schedule."),
 }
+
+# A config may give a bare class name, which the parser looks for among the classes that are imported.
+import_modules("lit_models")
+import_modules("datamodules")
 
 
 def _instantiate(init: dict[str, Any], argument: Any) -> Any:

@@ -12,6 +12,7 @@ import transformers as hf
 from openapi_spec_validator import validate
 
 import lit_runner
+from datamodules.subclasses import subclasses
 from lit_models import TextModule
 from lit_runner.deploy.openapi import description
 from tests.support import (
@@ -90,7 +91,7 @@ def test_with_lora_it_resumes_exactly_and_its_folder_answers_as_its_test_did(mod
 
 
 def test_neither_the_runner_nor_a_callback_names_it(name):
-    (cls,) = (each for each in TextModule.subclasses() if each.task == name and each.__module__.startswith("lit_m"))
+    (cls,) = (each for each in subclasses(TextModule) if each.task == name and each.__module__.startswith("lit_m"))
     data = re.search(r"class_path: (\w+DataModule)", (ROOT / f"configs/{name}.yaml").read_text())[1]
     for path in (*(ROOT / "lit_runner").rglob("*.*"), *(ROOT / "callbacks").rglob("*.py")):
         if path.suffix in (".py", ".html"):

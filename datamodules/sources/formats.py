@@ -18,6 +18,7 @@ from datamodules.sources.memory import rows_table
 from datamodules.sources.roles import Role
 from datamodules.sources.table import ReadOptions, Row, Shard, Table, TrainingFile
 from datamodules.sources.text import CutOffError, TextFile, open_bytes
+from datamodules.subclasses import subclasses
 
 _MOST_FAULTS = 200
 _DELIMITER_SAMPLE = 5
@@ -141,7 +142,7 @@ def _with_record_layout(table: Table, roles: Sequence[Role]) -> Table:
     while head and head[-1].fault and len(head) < _MOST_FAULTS and (row := next(table.rows, None)):
         head.append(row)
     table.rows = chain(head, table.rows)
-    for kind in RecordLayout.__subclasses__() if head and isinstance(head[-1].cells, dict) else ():
+    for kind in subclasses(RecordLayout, children_first=True) if head and isinstance(head[-1].cells, dict) else ():
         if name := (layout := kind(head[-1].cells, roles)).recognised():  # type: ignore[arg-type]
             return replace(
                 table, rows=_laid_out(table.rows, layout), form=f"{table.form}, {name}", columns=kind.columns
@@ -170,7 +171,7 @@ def _open(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> tuple[Ta
     if _has_training_delimiter(head, options.like, roles):
         options = replace(options, delimiter=options.like.delimiter)
     is_table = options.delimiter is not None and "json" not in shard.suffix
-    for kind in Layout.kinds() if head.strip() and not is_table else ():
+    for kind in subclasses(Layout, children_first=True) if head.strip() and not is_table else ():
         if form := (layout := kind(file, head, shard.suffix, roles)).recognised():
             return Table(layout.rows(), form, placed=layout.placed(), template=layout.template), file
     named_table = shard.suffix in _TABLE_SUFFIXES or bool(options.header)

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, Self
 
+from datamodules.subclasses import subclasses
+
 
 class Architecture:
     """Stands for the `model_types` that it names. A model of any other type runs as `transformers` runs it, padded."""
@@ -15,19 +17,14 @@ class Architecture:
         self.config = config
 
     @classmethod
-    def families(cls) -> list[type[Self]]:
-        """All subclasses, a user's own last."""
-        return [each for child in cls.__subclasses__() for each in (child, *child.families())]
-
-    @classmethod
     def of(cls, config: Any) -> Self:
         """The family of a `transformers` config."""
-        named = [each for each in cls.families() if config.model_type in each.model_types]
+        named = [each for each in subclasses(cls) if config.model_type in each.model_types]
         return (named[-1] if named else cls)(config)
 
     @classmethod
     def packed_types(cls) -> tuple[str, ...]:
-        return tuple(name for each in cls.families() if each.packs for name in each.model_types)
+        return tuple(name for each in subclasses(cls) if each.packs for name in each.model_types)
 
     @property
     def keeps_examples_apart(self) -> bool:

@@ -4,12 +4,9 @@ A handler's file may import the standard library, NumPy, torch, transformers, an
 import torch only where they use it, since an engine's folder runs without.
 """
 
-import importlib
-import pkgutil
-
+from datamodules.subclasses import import_modules
 from lit_models.handlers.base import Handler, Result
 
 __all__ = ["Handler", "Result"]
 
-for _file in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_file.name}")
+import_modules(__name__)

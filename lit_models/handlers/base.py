@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from datamodules.encoding.text import TextEncoder
+from datamodules.subclasses import subclasses
 
 
 @dataclass
@@ -64,15 +65,11 @@ class Handler:
         return repr(text)
 
     @classmethod
-    def kinds(cls) -> list[type["Handler"]]:
-        return [each for child in cls.__subclasses__() for each in (child, *child.kinds())]
-
-    @classmethod
     def named_by(cls, settings: dict[str, Any]) -> type["Handler"]:
         """The handler of a folder."""
-        by_task = [each.__name__ for each in cls.kinds() if settings["task"] in each.tasks]
+        by_task = [each.__name__ for each in subclasses(cls) if settings["task"] in each.tasks]
         name = settings.get("handler") or [*by_task, "TextHandler"][0]
-        if found := [each for each in cls.kinds() if each.__name__ == name]:
+        if found := [each for each in subclasses(cls) if each.__name__ == name]:
             return found[-1]
         raise ValueError(f"its handler {name} has not been imported; give its Python module as --module")
 

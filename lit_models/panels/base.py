@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from datamodules.subclasses import subclasses
+
 _LONGEST_NAME = 48
 
 
@@ -55,10 +57,7 @@ class Panel:
     @classmethod
     def stored_in(cls, content: dict[str, Any]) -> list["Panel"]:
         """Build the panels that have rows in the content of a file of samples."""
-        kinds = Panel.__subclasses__()
-        for kind in kinds:
-            kinds += kind.__subclasses__()
-        by_key = {kind.key: kind for kind in kinds if hasattr(kind, "key")}
+        by_key = {kind.key: kind for kind in subclasses(Panel) if hasattr(kind, "key")}
         return [kind(content[key]) for key, kind in by_key.items() if content.get(key)]
 
     @classmethod

@@ -12,6 +12,7 @@ from lit_runner.deploy import inference
 _OURS = ("callbacks", "datamodules", "lit_models", "lit_runner")
 _STAND_ALONE = (
     "lit_models.handlers",
+    "datamodules.subclasses",
     "datamodules.encoding.template",
     "datamodules.encoding.text",
     "datamodules.encoding.words",

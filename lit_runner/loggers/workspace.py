@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from datamodules.subclasses import import_modules, subclasses
 from lit_models import Task, TextModule
 
 STEP = "trainer/global_step"
@@ -10,7 +11,8 @@ _SPEED = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_
 
 def task_specs() -> dict[str, Task]:
     """The tasks that have been imported, by name."""
-    return {each.spec.name: each.spec for each in TextModule.subclasses() if each.spec.scores}
+    import_modules("lit_models")
+    return {each.spec.name: each.spec for each in subclasses(TextModule) if each.spec.scores}
 
 
 def build_workspace(task: str, entity: str, project: str, name: str) -> Any:

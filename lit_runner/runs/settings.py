@@ -14,6 +14,7 @@ from jsonargparse import Namespace
 from datamodules import TextDataModule
 from datamodules.sources.locate import bundled_configs, is_local
 from datamodules.sources.remote import without_secrets
+from datamodules.subclasses import import_modules, subclasses
 from lit_models import TextModule
 
 _SOURCE = re.compile(r"data\.(train|val|test|predict)(_target)?")
@@ -48,10 +49,11 @@ def is_source(name: str) -> bool:
 
 def option_classes() -> list[tuple[str, Any]]:
     """Each module and data module that has been imported, after the section that its options are in."""
-    found: list[tuple[str, Any]] = [("model", TextModule), ("data", TextDataModule)]
-    for section, cls in found:
-        found += [(section, child) for child in cls.__subclasses__()]
-    return found
+    import_modules("lit_models")
+    import_modules("datamodules")
+    modules = [("model", cls) for cls in (TextModule, *subclasses(TextModule))]
+    data_modules = [("data", cls) for cls in (TextDataModule, *subclasses(TextDataModule))]
+    return [*modules, *data_modules]
 
 
 def option_defaults(cls: type) -> dict[str, Any]:

@@ -27,10 +27,6 @@ class Layout:
     template: ClassVar[str | None] = None
     """Builds the input of a task that writes text, unless the user says how."""
 
-    @classmethod
-    def kinds(cls) -> list[type["Layout"]]:
-        return [each for child in cls.__subclasses__() for each in (*child.kinds(), child)]
-
     @property
     def target(self) -> Role | None:
         """The target's role, if the task has one."""

@@ -1,0 +1,13 @@
+from .base import TextDataModule as TextDataModule
+from .classification import ClassificationDataModule as ClassificationDataModule
+from .errors import DataError as DataError
+from .labelled_text import LabelledTextDataModule as LabelledTextDataModule
+from .masked_text import MaskedTextDataModule as MaskedTextDataModule
+from .multi_label import MultiLabelDataModule as MultiLabelDataModule
+from .qna import QnADataModule as QnADataModule
+from .regression import RegressionDataModule as RegressionDataModule
+from .span_corruption import SpanCorruptionDataModule as SpanCorruptionDataModule
+from .summarization import SummarizationDataModule as SummarizationDataModule
+from .tagging import TaggingDataModule as TaggingDataModule
+from .text_to_text import TextToTextDataModule as TextToTextDataModule
+from .translation import TranslationDataModule as TranslationDataModule

@@ -1,0 +1,16 @@
+from .base import TextModule as TextModule
+from .bert_classifier import BertClassifier as BertClassifier
+from .bert_mlm import BertMLM as BertMLM
+from .encoder import EncoderModule as EncoderModule
+from .errors import DivergedError as DivergedError
+from .errors import ModelError as ModelError
+from .metrics.specialization import specialization_metric as specialization_metric
+from .multi_label_classifier import MultiLabelClassifier as MultiLabelClassifier
+from .regressor import Regressor as Regressor
+from .seq2seq import Seq2SeqModule as Seq2SeqModule
+from .summarizer import Summarizer as Summarizer
+from .t5_mlm import T5MLM as T5MLM
+from .t5_qna import T5QnA as T5QnA
+from .tagger import Tagger as Tagger
+from .task import Task as Task
+from .translator import Translator as Translator
