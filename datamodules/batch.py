@@ -159,8 +159,8 @@ class Batch:
         packed: False if each row holds one example, for models that cannot keep examples apart.
         static: Whether its shape is one of a few, so that the model should make no others.
         examples: The real examples, in segment order. Empty where the batch is only filler.
-        places: Where each example stands in its step (training) or in its split (evaluation).
-        step_places: The places of the whole step, on all devices.
+        indices: Where each example stands in its step (training) or in its split (evaluation).
+        step_indices: The indices of the whole step, on all devices.
         seed: Seeds dropout for this batch, so that no random state has to be saved.
         tokens: Real tokens, inputs and targets together.
         slots: The size of the rows, padding included.
@@ -178,8 +178,8 @@ class Batch:
     packed: bool
     static: bool
     examples: list[Example]
-    places: list[int]
-    step_places: list[int]
+    indices: list[int]
+    step_indices: list[int]
     seed: int
     tokens: int
     slots: int

@@ -110,7 +110,7 @@ class BertClassifier(EncoderModule):
     def example_columns(self, batch: Batch, logits: Tensor) -> dict[str, Any]:
         labels, logits = [each.label for each in batch.examples], logits[: len(batch.examples)]
         if self._trainer and self.validation_chooses:
-            for index, label, row in zip(batch.places, labels, logits.numpy(), strict=False):
+            for index, label, row in zip(batch.indices, labels, logits.numpy(), strict=False):
                 self._validation_logits.add(index, (label, row.copy()))
         own = torch.arange(len(labels)), torch.tensor(labels, dtype=torch.long)
         shares = (logits / self.fitted_temperature).softmax(dim=-1)

@@ -280,12 +280,12 @@ class Seq2SeqModule(TextModule):
         """Add those examples of a batch that are among the first of their step or split."""
         assert self.head_meter is not None
         limit = self.head_meter.examples
-        chosen = [each.input_ids for place, each in zip(batch.places, batch.examples, strict=True) if place < limit]
+        chosen = [each.input_ids for place, each in zip(batch.indices, batch.examples, strict=True) if place < limit]
         width = batch.inputs.longest if batch.static else None
         self.head_meter.update([head_distances(self.model, torch.tensor(ids).long(), width) for ids in chosen])
         if is_sharded(self.model):
             # Each run of the encoder gathers weights, so every device has to make as many.
-            for _ in range(len(chosen), sum(place < limit for place in batch.step_places)):
+            for _ in range(len(chosen), sum(place < limit for place in batch.step_indices)):
                 head_distances(self.model, batch.inputs.ids[0, :1])
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:

@@ -16,7 +16,7 @@ Prediction = dict[str, Any]
 def records(batch: Batch, predictions: list[Prediction], blank: Mapping[str, Any]) -> list[Prediction]:
     """Put each prediction beside its input and target. Those for filler fall away."""
     found = []
-    for place, example, prediction in zip(batch.places, batch.examples, predictions, strict=False):
+    for place, example, prediction in zip(batch.indices, batch.examples, predictions, strict=False):
         has_input = prediction.get("input", example.text).strip()
         found.append({"index": place} | example.as_text() | (prediction if has_input else copy.deepcopy(dict(blank))))
     return found

@@ -86,7 +86,7 @@ class StepLoader:
         sample = []
         for step in np.linspace(0, self.plan.steps_per_epoch - 1, steps).astype(np.int64).tolist():
             lengths = self.dataset.sizes(self.plan.examples(0, step), 0)[:, :2]
-            sample += [lengths[places] for places in self._split(lengths) if places]
+            sample += [lengths[indices] for indices in self._split(lengths) if indices]
         return choose_shapes(sample, worst, self.packing, self.hidden_size)
 
     def heaviest_steps(self, steps: int) -> set[tuple[int, int]]:
@@ -112,7 +112,7 @@ class StepLoader:
         sizes = self.dataset.sizes(indices, data_epoch)
         lengths = sizes[:, :2]
         parts = self._split(lengths, count)
-        step_places = indices.tolist() if self.plan.seed is None else list(range(len(indices)))
+        step_indices = indices.tolist() if self.plan.seed is None else list(range(len(indices)))
         step_targets: float = int(sizes[:, 2].sum())
         if self.class_weights:  # As torch takes a weighted mean.
             step_targets = weight_of(self.dataset.take(indices, data_epoch), self.class_weights)
@@ -126,8 +126,8 @@ class StepLoader:
                 shapes=self.shapes,
                 filler=not parts[part],
                 step_targets=step_targets or 1,
-                places=[step_places[at] for at in parts[part]],
-                step_places=step_places,
+                indices=[step_indices[at] for at in parts[part]],
+                step_indices=step_indices,
                 seed=derive_seed(self.plan.seed or 0, "dropout", epoch, step, part),
             )
             batches.append(batch)

@@ -96,8 +96,8 @@ def pack(
     shapes: Shapes | None = None,
     filler: bool = False,
     step_targets: float | None = None,
-    places: Sequence[int] | None = None,
-    step_places: Sequence[int] | None = None,
+    indices: Sequence[int] | None = None,
+    step_indices: Sequence[int] | None = None,
     seed: int = 0,
 ) -> Batch:
     """Build a batch. By default the examples are a whole step.
@@ -146,8 +146,8 @@ def pack(
         packed=packing,
         static=shapes is not None,
         examples=[] if filler else list(examples),
-        places=list(range(len(examples)) if places is None else places),
-        step_places=list(step_places or range(len(examples))),
+        indices=list(range(len(examples)) if indices is None else indices),
+        step_indices=list(step_indices or range(len(examples))),
         seed=seed,
         tokens=0 if filler else int(lengths.sum()),
         slots=inputs.ids.numel() + (0 if targets is None else targets.ids.numel()),

@@ -123,7 +123,7 @@ class Scorekeeper:
             return
         part = {name: np.asarray(values, dtype=np.float32)[: len(examples)] for name, values in known.items()}
         by_example = zip(examples, records if scorer else [None] * len(examples), strict=False)
-        part["index"] = np.array(batch.places[: len(examples)])
+        part["index"] = np.array(batch.indices[: len(examples)])
         part["seen"] = np.array([example.seen for example in examples])
         part["key"] = np.array([_key(*each) for each in by_example])
         part["length"] = np.array([sum(len(each.input_ids) for each in (one, *one.overflow)) for one in examples])
@@ -136,7 +136,7 @@ class Scorekeeper:
         doubts = part["label_probability"].tolist() if "label_probability" in part else [None] * len(examples)
         self.latest = {
             index: {"place": example.place, "label_probability": doubt}
-            for index, example, doubt in zip(batch.places, examples, doubts, strict=False)
+            for index, example, doubt in zip(batch.indices, examples, doubts, strict=False)
         }
 
     def _numbers(self, scorer: Scorer, records: Sequence[Any], stage: str) -> dict[str, np.ndarray]:

@@ -50,12 +50,12 @@ class Module(Protocol):
     def predict(self, batch: Batch) -> list[Prediction]: ...
 
 
-def _packed(module: Module, examples: list[Example], places: list[int], parts: int = 1) -> Batch:
+def _packed(module: Module, examples: list[Example], indices: list[int], parts: int = 1) -> Batch:
     """A batch whose loss is its own mean, as one of `parts` in a step."""
-    batch = pack(examples, module.tokenizer.pad_token_id or 0, packing=module.supports_packing, places=places)
+    batch = pack(examples, module.tokenizer.pad_token_id or 0, packing=module.supports_packing, indices=indices)
     weights = module.loss_weights if batch.labels is not None else None
     targets = weight_of(examples, weights) if weights else batch.step_targets
-    return replace(batch, planned=False, step_targets=(targets or 1) * parts, step_places=places)
+    return replace(batch, planned=False, step_targets=(targets or 1) * parts, step_indices=indices)
 
 
 def as_array(values: Any) -> Any:
@@ -126,9 +126,9 @@ class PaddedBatches:
         rank, devices = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         first = 0 if trains else self._rows
         self._rows = first + len(examples)
-        places = [row * devices + rank for row in range(first, self._rows)]  # As DistributedSampler deals them.
+        indices = [row * devices + rank for row in range(first, self._rows)]  # As DistributedSampler deals them.
         parts = trainer.accumulate_grad_batches * devices if trainer and trains else 1
-        return _packed(module, examples, places, parts).to(torch.as_tensor(batch["input_ids"]).device)
+        return _packed(module, examples, indices, parts).to(torch.as_tensor(batch["input_ids"]).device)
 
 
 def encoded(module: Module, sides: list[tuple[str, str | None]]) -> list[Example]:
@@ -156,8 +156,8 @@ def predict_texts(module: Module, texts: Iterable[Any], batch_size: int) -> list
     modes, found = {each: each.training for each in module.modules()}, dict[int, Prediction]()
     try:
         module.eval()
-        for places in (order[start : start + batch_size] for start in range(0, len(order), batch_size)):
-            batch = _packed(module, [examples[place] for place in places], places).to(module.model.device)
+        for indices in (order[start : start + batch_size] for start in range(0, len(order), batch_size)):
+            batch = _packed(module, [examples[place] for place in indices], indices).to(module.model.device)
             found |= {
                 record.pop("index"): record for record in records(batch, module.predict(batch), module.spec.blank)
             }

@@ -22,7 +22,7 @@ class Places(lightning.Callback):
         Places.seen = []
 
     def on_test_batch_start(self, trainer, module, batch, index):
-        Places.seen += sorted(batch.places)
+        Places.seen += sorted(batch.indices)
 
     on_predict_batch_start = on_test_batch_start
 
@@ -51,7 +51,7 @@ def test_predictions_that_the_trainer_returns_keep_their_order(models):
 def test_a_loader_that_the_user_takes_from_a_used_data_module_is_in_order(models):
     module, data = T5QnA(models["t5"], max_new_tokens=2), QnADataModule(**QUESTIONS)
     trainer().test(module, data, verbose=False)
-    places = [place for batch in data.test_dataloader() for place in sorted(batch.places)]
+    places = [place for batch in data.test_dataloader() for place in sorted(batch.indices)]
     assert places == list(range(len(data.splits["test"].examples)))
 
 
