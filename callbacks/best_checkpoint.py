@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, StochasticWeightAveraging
+from lightning.pytorch.callbacks import Checkpoint as LightningCheckpoint
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 
-from callbacks.best_score import STATE_KEY, WITHOUT_VALIDATION, Score, best_score, is_better_lower
+from callbacks.best_score import STATE_KEY, WITHOUT_VALIDATION, Score, best_in_state, is_better_lower
 from callbacks.checkpoint_files import CheckpointFiles
 from callbacks.errors import SaveError
 from lit_models import ModelError, TextModule
-from lit_models.loading.checkpoints import KEY
+from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import lightning_internals, position
 
@@ -32,7 +33,7 @@ _ERROR_NAME = re.compile(
 )
 
 
-class BestCheckpoint(Checkpoint):
+class BestCheckpoint(LightningCheckpoint):
     """Keeps `last.ckpt` current and `best.ckpt` at the best validation, and stops a run that has stalled.
 
     A step is saved only once all that belongs to it is done: its log, and its validation if it has
@@ -293,9 +294,10 @@ class BestCheckpoint(Checkpoint):
         ends_unjudged = planned and self._judged_step < self._step == position.total_steps(trainer)
         self._validation_due = state.get("validation_due", False) or ends_unjudged
         source = Path(str(trainer.ckpt_path))
-        recorded = best_score(checkpoint)
+        recorded = best_in_state(state)
         self.best = self._on_rank_zero(trainer, lambda: self._files.continue_from(source, self._step, recorded))
-        if self.best is None and checkpoint.get(KEY, {}).get("scores"):
+        is_validated = isinstance(pl_module, TextModule) and Checkpoint.from_stored(checkpoint).module.scores
+        if self.best is None and is_validated:
             self._validation_due = True  # The best is lost, so these validated weights get the chance to be it.
         if self._validation_due:
             lightning_internals.validate_before_training(trainer, True)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from lit_models.loading.checkpoint_content import Checkpoint
+
 STATE_KEY = "BestCheckpoint"
 """Where `BestCheckpoint` keeps its state, among the callbacks of a checkpoint."""
 
@@ -40,7 +42,12 @@ class Score:
         return repr(self) == repr(other)
 
 
-def best_score(checkpoint: dict[str, Any]) -> Score | None:
+def best_in_state(state: dict[str, Any]) -> Score | None:
+    """Return the best score in a saved state of `BestCheckpoint`, if it has one."""
+    best = state.get("best")
+    return Score(**best) if best else None
+
+
+def best_score(checkpoint: Checkpoint) -> Score | None:
     """Return the best score that a run had reached when it wrote `checkpoint`."""
-    best = checkpoint.get("callbacks", {}).get(STATE_KEY, {}).get("best")
-    return best and Score(**best)
+    return best_in_state(checkpoint.callback_state(STATE_KEY))

@@ -39,7 +39,7 @@ def _own_score(path: Path) -> Score | None:
     except ModelError:
         return None
     best = best_score(checkpoint)
-    return best if best and best.step == checkpoint["global_step"] else None
+    return best if best and best.step == checkpoint.step else None
 
 
 def _former_folder(folder: Path) -> Path:

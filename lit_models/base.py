@@ -20,7 +20,8 @@ from lit_models.architectures import Architecture
 from lit_models.errors import ModelError
 from lit_models.loading import model_folder, weights
 from lit_models.loading.backbone import Backbone
-from lit_models.loading.checkpoints import KEY, read_checkpoint
+from lit_models.loading.checkpoint_content import MODULE_KEY
+from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
 from lit_models.metrics.evaluation import Evaluation
 from lit_models.metrics.scored import Scored, Scorekeeper
@@ -641,8 +642,8 @@ class TextModule(LightningModule):
             weights_only: Accepted as in Lightning. No code in the file is run either way.
             **overrides: Options to change, such as `num_beams`.
         """
-        checkpoint = read_checkpoint(checkpoint_path)
-        name = checkpoint[KEY]["class"]
+        checkpoint = read_checkpoint(checkpoint_path).stored
+        name = checkpoint[MODULE_KEY]["class"]
         import_modules("lit_models")
         found = [each for each in (cls, *subclasses(cls)) if each.__qualname__ == name]
         if not found:

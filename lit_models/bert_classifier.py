@@ -13,7 +13,7 @@ from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.classes import ClassHandler, class_records
-from lit_models.loading.checkpoints import KEY
+from lit_models.loading.checkpoint_content import MODULE_KEY
 from lit_models.loading.head_scale import rescaled, temporarily_rescaled
 from lit_models.metrics.calibration import fit_temperature
 from lit_models.metrics.classes import ClassScore, ClassScorer, accuracy, macro_f1, matthews
@@ -169,4 +169,4 @@ class BertClassifier(EncoderModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._fitted_temperature = checkpoint[KEY]["task"].get("temperature", 1.0)
+        self._fitted_temperature = checkpoint[MODULE_KEY]["task"].get("temperature", 1.0)

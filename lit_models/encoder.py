@@ -13,7 +13,7 @@ from datamodules.batch import IGNORE, Batch, Example
 from lit_models.architectures import Encoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
-from lit_models.loading.checkpoints import KEY
+from lit_models.loading.checkpoint_content import MODULE_KEY
 from lit_models.training import class_weights as weighting
 
 
@@ -261,7 +261,7 @@ class EncoderModule(TextModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Refuse a head whose labels are not the ones that this module was built for."""
-        if checkpoint[KEY]["task"].get("label_names", self.label_names) != self.label_names:
+        if checkpoint[MODULE_KEY]["task"].get("label_names", self.label_names) != self.label_names:
             raise ModelError(
                 f"The checkpoint has other classes than this module. Build it with {self._class_name}"
                 ".load_from_checkpoint."

@@ -11,7 +11,7 @@ from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.label_sets import LabelSetHandler
-from lit_models.loading.checkpoints import KEY
+from lit_models.loading.checkpoint_content import MODULE_KEY
 from lit_models.metrics.label_sets import LabelSetScorer, LabelSetScores
 from lit_models.panels import Panel
 from lit_models.panels.labels import LabelPanel
@@ -159,4 +159,4 @@ class MultiLabelClassifier(EncoderModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._chosen_threshold = checkpoint[KEY]["task"]["threshold"]
+        self._chosen_threshold = checkpoint[MODULE_KEY]["task"]["threshold"]

@@ -12,7 +12,7 @@ from datamodules.batch import Batch, Example
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.numbers import NumberHandler
-from lit_models.loading.checkpoints import KEY
+from lit_models.loading.checkpoint_content import MODULE_KEY
 from lit_models.loading.head_scale import rescaled, temporarily_rescaled
 from lit_models.metrics.numbers import SCORES, NumberScore, NumberScorer
 from lit_models.panels.scatter import ScatterPanel
@@ -137,7 +137,7 @@ class Regressor(EncoderModule):
         self._head_scale = self._scale
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.load_task_state(checkpoint[KEY]["task"])
+        self.load_task_state(checkpoint[MODULE_KEY]["task"])
         super().on_load_checkpoint(checkpoint)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:

@@ -21,7 +21,7 @@ from lit_models.handlers.confidence import LogProbabilities
 from lit_models.handlers.sampling import seeded
 from lit_models.handlers.text import TextHandler
 from lit_models.loading import generation_options, transformers_internals
-from lit_models.loading.checkpoints import KEY
+from lit_models.loading.checkpoint_content import MODULE_KEY
 from lit_models.loading.generation import FORBIDS, review_settings
 from lit_models.metrics.scored import loss_columns
 from lit_models.metrics.specialization import HeadSummary, SpecializationMeter, head_distances
@@ -149,7 +149,7 @@ class Seq2SeqModule(TextModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """What its run dropped of the pretrained model's generation settings stays dropped."""
         super().on_load_checkpoint(checkpoint)
-        saved = json.loads(checkpoint[KEY]["backbone"]["generation_config"])
+        saved = json.loads(checkpoint[MODULE_KEY]["backbone"]["generation_config"])
         given = {*(self.generation or ()), *(checkpoint["hyper_parameters"].get("generation") or ())}
         vars(self.model.generation_config).update({name: saved.get(name) for name in FORBIDS.keys() - given})
 

@@ -21,7 +21,6 @@ from lit_runner.loggers.wandb import sweep_trial
 from lit_runner.progress import StepProgress
 from lit_runner.runs.evaluations import EvaluationRecord
 from lit_runner.runs.folder import PROFILE, SPECIALIZATION, RunFolder
-from lit_runner.runs.resume import RUN_KEY
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +73,10 @@ def describe_evaluation(cli: TextCLI, command: str, checkpoint_path: Path | None
         chosen = [setting for setting in settings if setting.startswith(("--model.", "--data."))]
         return EvaluationRecord(command, 0, cli.model.backbone.pretrained, source, fingerprint, chosen)
     checkpoint = read_checkpoint(checkpoint_path)
-    changes = cli.settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {}))
+    changes = cli.settings.changes_since(checkpoint.run.settings)
     return EvaluationRecord(
         command,
-        step=checkpoint["global_step"],
+        step=checkpoint.step,
         weights=weights_id(checkpoint_path),
         data=source,
         fingerprint=fingerprint,

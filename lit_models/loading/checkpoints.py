@@ -8,16 +8,12 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from lit_models.errors import ModelError, first_line
+from lit_models.loading.checkpoint_content import FORMAT, MODULE_KEY, Checkpoint
 
-KEY = "lit_text"
-"""Where a module keeps its own part of a Lightning checkpoint."""
-FORMAT = 1
-"""Raise it, and migrate in `read_checkpoint`, when a stored field changes its meaning."""
 _REMEMBER_FROM = 64 * 2**20
 _verified: set[tuple[int, ...]] = set()
 
@@ -56,21 +52,21 @@ def weights_id(path: str | os.PathLike[str]) -> str:
     return hashlib.sha256(repr(checksums).encode()).hexdigest()[:12]
 
 
-def read_checkpoint(path: str | os.PathLike[str], verify: bool = True) -> dict[str, Any]:
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """Open a checkpoint without running code from it. Tensors are mapped, and read only when used."""
     if not Path(path).is_file():
         raise ModelError(f"{path}: no such checkpoint file.")
-    if verify:
-        verify_checkpoint(path)
+    verify_checkpoint(path)
     with _reading(path):
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    if not isinstance(checkpoint, dict) or KEY not in checkpoint:
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    if not isinstance(stored, dict) or MODULE_KEY not in stored:
         raise ModelError(
             f"{path} was not written by a lit-text module. A transformers model goes in --model.pretrained."
         )
-    if checkpoint[KEY]["format"] > FORMAT:
-        raise ModelError(f"{path} has format {checkpoint[KEY]['format']}, from a later lit-text. Upgrade to read it.")
-    return checkpoint
+    version = stored[MODULE_KEY]["format"]
+    if version > FORMAT:
+        raise ModelError(f"{path} has format {version}, from a later lit-text. Upgrade to read it.")
+    return Checkpoint.from_stored(stored)
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from lightning import Trainer
 
 from lit_models.errors import DivergedError, ModelError
 from lit_models.loading import weights
-from lit_models.loading.checkpoints import FORMAT, KEY, verify_checkpoint
+from lit_models.loading.checkpoint_content import FORMAT, MODULE_KEY
+from lit_models.loading.checkpoints import verify_checkpoint
 from lit_models.training import lightning_internals, position
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Checkpointing:
 
     def own_part(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
         """What `save` added, if a module of this class wrote it."""
-        saved = checkpoint[KEY]
+        saved = checkpoint[MODULE_KEY]
         if saved["class"] != self.class_name:
             raise ModelError(
                 f"The checkpoint is of a {saved['class']}, not a {self.class_name}. "
@@ -43,7 +44,7 @@ class Checkpointing:
         # A bad gradient spoils the weights one step before it shows in the loss.
         if not strategy.reduce_boolean_decision(weights.are_finite(module)):
             raise DivergedError(f"The weights are not finite (NaN or infinite) after step {step}.")
-        checkpoint[KEY] = {
+        checkpoint[MODULE_KEY] = {
             "format": FORMAT,
             "class": self.class_name,
             "backbone": module.backbone.snapshot(module.model),
@@ -61,7 +62,7 @@ class Checkpointing:
         """Put a LoRA run's frozen base back beside what was trained, and in `fit` take up the checkpoint's step."""
         if trainer is not None and os.path.isfile(path := trainer.ckpt_path or ""):
             verify_checkpoint(path)  # Lightning has read it, without its checksums.
-        module.checkpoint_step, saved = checkpoint["global_step"], checkpoint[KEY]["backbone"]
+        module.checkpoint_step, saved = checkpoint["global_step"], checkpoint[MODULE_KEY]["backbone"]
         if saved["lora_rank"] and "state_dict" in checkpoint:
             module.backbone.require_base(saved)
             weights.put_back(checkpoint, module, self.lora_base)
@@ -75,8 +76,8 @@ def _continue_from(checkpoint: dict[str, Any], module: "TextModule") -> None:
     trainer, step = module.trainer, checkpoint["global_step"]
     if module.validates_first and step:
         lightning_internals.validate_before_training(trainer, False)
-    module.evaluation.load_state_dict(checkpoint[KEY], step)
-    module.losses.load_state_dict(checkpoint[KEY]["losses"], trainer.global_rank, trainer.world_size)
+    module.evaluation.load_state_dict(checkpoint[MODULE_KEY], step)
+    module.losses.load_state_dict(checkpoint[MODULE_KEY]["losses"], trainer.global_rank, trainer.world_size)
     if (optimizer := checkpoint["hyper_parameters"]["optimizer"]) != module.optimization.optimizer:
         raise ModelError(
             f"The checkpoint holds the state of --model.optimizer {optimizer}, so it cannot continue with another."

@@ -14,7 +14,7 @@ from callbacks import PredictionWriter, Samples, Specialization, WrongLabelWrite
 from datamodules import DataError
 from datamodules.base import training_fingerprint
 from datamodules.tokens.overlap import TrainingInputs
-from lit_models.loading.checkpoints import KEY, held_open, read_checkpoint
+from lit_models.loading.checkpoints import held_open, read_checkpoint
 from lit_models.loading.engine_files import engine_files
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
@@ -70,7 +70,7 @@ def _inputs(cli: TextCLI, folder: RunFolder, checkpoint_path: Path | None) -> li
     inputs = outputs.inputs_of(cli.settings.flat) + outputs.inputs_of(Settings(folder.read_settings()).flat)
     inputs += [outputs.Input("--config", str(path)) for path in cli.arguments.configs]
     if checkpoint_path is not None:
-        inputs += outputs.inputs_of(resume.first_settings(read_checkpoint(checkpoint_path)))
+        inputs += outputs.inputs_of(read_checkpoint(checkpoint_path).run.first_settings)
         if cli.config.ckpt_path:
             inputs.append(outputs.Input("--ckpt_path", cli.config.ckpt_path))
     for split in _SPLITS:  # A source may bring a file from beside it, as line-aligned files do.
@@ -170,13 +170,13 @@ def _prepare(cli: TextCLI, path: Path | None, trained: TrainingInputs | None) ->
         _require_trained_inputs(cli, model.backbone.input_format)
     else:
         checkpoint = read_checkpoint(path)
-        model.adopt(checkpoint)
+        model.adopt(checkpoint.stored)
         resume.check_departures(checkpoint, cli.settings, cli.arguments.flags)
-        session.mark_later_files(cli, resume.first_settings(checkpoint), _SPLITS[1:])
-        if state := checkpoint.get(type(data).__qualname__):
+        session.mark_later_files(cli, checkpoint.run.first_settings, _SPLITS[1:])
+        if state := checkpoint.data_state(type(data)):
             data.load_state_dict(state)
         data.prepare(model, cli.command)
-        _require_trained_inputs(cli, checkpoint[KEY]["input_format"])
+        _require_trained_inputs(cli, checkpoint.module.input_format)
         if cli.command == "validate":
             resume.warn_of_another_hold_out(checkpoint, data)
     for name, split in data.splits.items():
@@ -195,8 +195,8 @@ def _open_checkpoint(cli: TextCLI, folder: RunFolder, closing: ExitStack) -> tup
         return None, of_its_run or TrainingInputs()
     held = closing.enter_context(held_open(path))
     checkpoint = read_checkpoint(held)
-    log.info("Using step %s of %s", f"{checkpoint['global_step']:,}", path)
-    state = checkpoint.get(type(cli.datamodule).__qualname__)
+    log.info("Using step %s of %s", f"{checkpoint.step:,}", path)
+    state = checkpoint.data_state(type(cli.datamodule))
     if cli.command == "predict" or not state:
         return held, TrainingInputs()
     for run_path in (folder.path, path.parent.parent):

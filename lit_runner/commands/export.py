@@ -11,7 +11,8 @@ from datamodules.sources.remote import fetch, is_url
 from datamodules.tokens.cache import default_cache_dir
 from datamodules.tokens.overlap import TrainingInputs
 from lit_models import TextModule
-from lit_models.loading.checkpoints import KEY, held_open, read_checkpoint
+from lit_models.loading.checkpoint_content import Checkpoint
+from lit_models.loading.checkpoints import held_open, read_checkpoint
 from lit_runner import console
 from lit_runner.commands.parser import CommandParser, import_own_module
 from lit_runner.deploy.check import Check
@@ -21,7 +22,7 @@ from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
 from lit_runner.runs import outputs
 from lit_runner.runs.folder import BEST, MODEL, RunFolder, RunRecord, is_run_folder
-from lit_runner.runs.resume import RUN_KEY, warn_of_another_hold_out
+from lit_runner.runs.resume import warn_of_another_hold_out
 from lit_runner.runs.settings import option_classes
 
 log = logging.getLogger(__name__)
@@ -29,13 +30,13 @@ log = logging.getLogger(__name__)
 _OF_ENGINES = {"quantize": None, "max_loss": 1.0, "data": None, "check_examples": 1000}
 
 
-def _data_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    return next((each for each in checkpoint.values() if isinstance(each, dict) and "column_names" in each), {})
+def _data_state(checkpoint: Checkpoint) -> dict[str, Any]:
+    return checkpoint.data_state() or {}
 
 
-def _data_module(checkpoint: dict[str, Any], options: Any) -> TextDataModule:
+def _data_module(checkpoint: Checkpoint, options: Any) -> TextDataModule:
     """As the checkpoint's run had it, with `--data` for its validation source."""
-    settings = checkpoint.get(RUN_KEY, {}).get("settings", {})
+    settings = checkpoint.run.settings
     kinds = [cls for section, cls in option_classes() if section == "data" and cls.__name__ == settings.get("data")]
     if not kinds:
         raise UsageError(
@@ -54,7 +55,7 @@ def _data_module(checkpoint: dict[str, Any], options: Any) -> TextDataModule:
     return data
 
 
-def _check(module: TextModule, checkpoint: dict[str, Any], options: Any) -> Check | None:
+def _check(module: TextModule, checkpoint: Checkpoint, options: Any) -> Check | None:
     """On `--data`, or else on the validation data of the checkpoint's run, if that is still there."""
     trained = module.input_format
     try:
@@ -106,14 +107,14 @@ def _parse(command: str, args: list[str]) -> Any:
     return options
 
 
-def _check_target(target: Path, given: str, checkpoint: dict[str, Any], own_model: Path | None) -> None:
+def _check_target(target: Path, given: str, checkpoint: Checkpoint, own_model: Path | None) -> None:
     """Refuse a target that would do harm. `own_model` is the run's model folder, if this export is the same model."""
-    base = checkpoint[KEY]["backbone"]["pretrained"]
+    base = checkpoint.module.backbone["pretrained"]
     if Path(base).exists() and Path(base).resolve().is_relative_to(target):
         raise UsageError(f"{given} is the base that this checkpoint was trained from. Export to another folder.")
     require_replaceable(target)
     if own_model is None or own_model.resolve() != target:
-        inputs = outputs.inputs_of(checkpoint.get(RUN_KEY, {}).get("settings", {}))
+        inputs = outputs.inputs_of(checkpoint.run.settings)
         # A source passes over a model folder inside it, so only an archive could become data.
         outputs.require_no_harm(Path(given).expanduser(), "FOLDER", inputs if is_archive(target) else [])
     outputs.require_writable(target)
@@ -147,7 +148,7 @@ def _export(options: Any, path: Path, held: Path) -> None:
     if finished is not None:  # As the run's own model folder has them: they may have changed since the best step.
         changes |= finished.answering_options
     if options.generation is not None:
-        if "generation" not in checkpoint["hyper_parameters"] and "num_beams" not in checkpoint["hyper_parameters"]:
+        if "generation" not in checkpoint.options and "num_beams" not in checkpoint.options:
             raise UsageError("--generation is for a model that generates text.")
         changes["generation"] = options.generation
         finished = None  # Its test was of other settings.
@@ -165,4 +166,4 @@ def _export(options: Any, path: Path, held: Path) -> None:
         engine = EngineExport(module, options.format, bool(options.quantize), check, options.max_loss, columns)
         fill = partial(engine.fill)
     export(partial(fill, model_card(module, checkpoint, finished)), Path(options.folder).expanduser())
-    console.say(f"Wrote step {checkpoint['global_step']:,} to {options.folder}")
+    console.say(f"Wrote step {checkpoint.step:,} to {options.folder}")

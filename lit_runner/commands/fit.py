@@ -108,7 +108,7 @@ def _fit(cli: TextCLI, trainer: Trainer, folder: RunFolder, ranks: Ranks, closin
         )
         ranks.first(partial(results.say, best_score(checkpoint)))
         return
-    first_settings = resume.first_settings(checkpoint) if checkpoint else cli.settings.flat
+    first_settings = checkpoint.run.first_settings if checkpoint else cli.settings.flat
     del checkpoint
     ranks.each(lambda: preflight.load_model(cli, trainer, start))
     if cli.config.fit_memory:

@@ -10,10 +10,9 @@ import yaml
 from datamodules.sources.remote import is_url
 from lit_models import TextModule
 from lit_models.handlers import Handler
-from lit_models.loading.checkpoints import KEY
+from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.metrics.verdict import FLATTERS, UNSEEN, Verdict
 from lit_runner.runs.folder import RunRecord
-from lit_runner.runs.resume import RUN_KEY
 from lit_runner.runs.settings import answering_options, defines_the_run, is_source
 
 _SHOWN_TRAINER_SETTINGS = ("trainer.max_epochs", "trainer.max_steps", "trainer.precision")
@@ -87,9 +86,8 @@ def _usage(handler: type[Handler], settings: dict[str, Any], mask: str) -> str:
     return f"{fields * bool(settings.get('input_template'))}{loading}print({handler.example_output})"
 
 
-def _scores(scores: dict[str, float], stored: dict[str, Any] | None, remark: str) -> list[str]:
+def _scores(scores: dict[str, float], verdict: Verdict | None, remark: str) -> list[str]:
     """Those of one split, each with its interval."""
-    verdict = Verdict(**stored) if stored else None
     lines = [
         yaml.safe_dump({name: round(float(value), 4)}).rstrip()
         + (f"  # {verdict.support(name)}" if verdict and name in verdict.intervals else "")
@@ -98,15 +96,15 @@ def _scores(scores: dict[str, float], stored: dict[str, Any] | None, remark: str
     return [remark, _block("\n".join(lines), "yaml")] if lines else []
 
 
-def model_card(module: TextModule, checkpoint: dict[str, Any], record: RunRecord | None = None) -> str:
+def model_card(module: TextModule, checkpoint: Checkpoint, record: RunRecord | None = None) -> str:
     """The base model, data, settings and scores of a checkpoint, and how to use its weights."""
-    run, served = checkpoint.get(RUN_KEY, {}), module.serving_settings()
-    options = {f"model.{name}": value for name, value in checkpoint["hyper_parameters"].items()}
-    base = checkpoint[KEY]["backbone"]["pretrained"]
+    run, served = checkpoint.run, module.serving_settings()
+    options = {f"model.{name}": value for name, value in checkpoint.options.items()}
+    base = checkpoint.module.backbone["pretrained"]
     # The oldest checkpoints have no commit, which only a model from the hub has.
-    is_from_hub = bool(checkpoint[KEY]["backbone"].get("commit", _is_hub_name(base)))
+    is_from_hub = bool(checkpoint.module.backbone.get("commit", _is_hub_name(base)))
     answering = {f"model.{name}": module.hparams.get(name) for name in answering_options(type(module))}
-    as_trained = options | run.get("settings", {})
+    as_trained = options | run.settings
     settings = _public_settings(as_trained | answering, is_from_hub)
     from_scratch = settings.get("model.from_scratch")
     is_hub_name = is_from_hub and "/" in base and not from_scratch
@@ -115,17 +113,20 @@ def model_card(module: TextModule, checkpoint: dict[str, Any], record: RunRecord
         header["language"] = languages
     origin = {
         "architecture of" if from_scratch else "base model": base if is_from_hub else _last_name(base),
-        "steps": checkpoint["global_step"],
-    } | ({"revision": commit} if (commit := checkpoint[KEY]["backbone"].get("commit")) else {})
+        "steps": checkpoint.step,
+    } | ({"revision": commit} if (commit := checkpoint.module.backbone.get("commit")) else {})
     data = {
         split: {"source": settings.get(f"data.{split}") or "part of the train source", "examples": count}
-        for split, count in run.get("examples", {}).items()
+        for split, count in run.examples.items()
     }
-    scores = _scores(record.test_scores, record.verdicts.get("test"), "On the test data:") if record else []
+    scores = []
+    if record:
+        test_verdict = Verdict(**record.verdicts["test"]) if "test" in record.verdicts else None
+        scores = _scores(record.test_scores, test_verdict, "On the test data:")
     remark = f"On the validation data. {FLATTERS}"
     if changed := [name for name, value in answering.items() if value != as_trained.get(name, value)]:
         remark += f" It is from before a change of {', '.join(changed)}."
-    scores += _scores(checkpoint[KEY].get("scores", {}), checkpoint[KEY].get("verdict"), remark)
+    scores += _scores(checkpoint.module.scores, checkpoint.module.verdict, remark)
     shown = {
         name: value
         for name, value in settings.items()

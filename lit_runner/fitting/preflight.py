@@ -9,6 +9,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 
 from callbacks.best_score import STATE_KEY
+from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import habits, position
@@ -28,8 +29,8 @@ def load_data(cli: TextCLI, trainer: Trainer, folder: RunFolder, start: resume.S
     checkpoint = None if path is None else read_checkpoint(path)
     if checkpoint:
         resume.require_same_settings(checkpoint, cli.settings, start, folder)
-        cli.model.adopt(checkpoint)
-        session.mark_later_files(cli, resume.first_settings(checkpoint), ["test"])
+        cli.model.adopt(checkpoint.stored)
+        session.mark_later_files(cli, checkpoint.run.first_settings, ["test"])
     cli.datamodule.prepare(cli.model, "fit")
     if checkpoint:
         resume.require_same_data(checkpoint, cli.datamodule, folder)
@@ -95,17 +96,18 @@ def time_left(trainer: Trainer) -> float | None:
     return next((each.time_remaining() for each in trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
 
 
-def limit_reached(cli: TextCLI, trainer: Trainer, checkpoint: dict[str, Any], start: resume.Start) -> str | None:
+def limit_reached(cli: TextCLI, trainer: Trainer, checkpoint: Checkpoint, start: resume.Start) -> str | None:
     """The option that has ended the run, if it has ended."""
-    step, states, allowed = checkpoint["global_step"], checkpoint["callbacks"], time_left(trainer)
+    step = checkpoint.step
+    allowed = time_left(trainer)
     if step >= position.total_steps(trainer):
         return "--trainer.max_steps" if 0 <= trainer.max_steps <= step else "--trainer.max_epochs"
-    if cli.checkpoint.has_stalled(states.get(STATE_KEY, {})):
+    if cli.checkpoint.has_stalled(checkpoint.callback_state(STATE_KEY)):
         return "--checkpoint.patience"
     same_end = start.record.finished and start.record.total_steps in (None, position.total_steps(trainer))
     if same_end and session.has_callback(cli, EarlyStopping):
         return "--trainer.max_epochs, or leave out EarlyStopping"
-    trained_for = states.get("Timer", {}).get("time_elapsed", {}).get("train", 0)
+    trained_for = checkpoint.callback_state("Timer").get("time_elapsed", {}).get("train", 0)
     return "--trainer.max_time" if allowed is not None and trained_for >= allowed else None
 
 

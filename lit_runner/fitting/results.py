@@ -12,7 +12,7 @@ from lightning import Trainer
 from callbacks import atomic
 from callbacks.best_score import Score
 from lit_models import TextModule
-from lit_models.loading.checkpoints import KEY, DamagedCheckpointError, read_checkpoint, weights_id
+from lit_models.loading.checkpoints import DamagedCheckpointError, read_checkpoint, weights_id
 from lit_models.metrics.verdict import FLATTERS, Verdict
 from lit_runner import console, session
 from lit_runner.cli import TextCLI
@@ -98,7 +98,10 @@ class Results:
             return asdict(latest)
         if recorded.get("step") == step and "interval" in recorded:
             return self.record.verdicts.get("val")
-        return read_checkpoint(self.folder / BEST)[KEY].get("verdict") if (self.folder / BEST).exists() else None
+        if not (self.folder / BEST).exists():
+            return None
+        verdict = read_checkpoint(self.folder / BEST).module.verdict
+        return asdict(verdict) if verdict else None
 
     def _write_record(self) -> None:
         best = self.cli.checkpoint.best

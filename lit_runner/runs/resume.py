@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
 from lit_models import ModelError
 from lit_models.loading import model_folder
-from lit_models.loading.checkpoints import KEY, DamagedCheckpointError, read_checkpoint
+from lit_models.loading.checkpoint_content import RUN_KEY, Checkpoint, RunStamp
+from lit_models.loading.checkpoints import DamagedCheckpointError, read_checkpoint
 from lit_runner.errors import UsageError
 from lit_runner.runs.folder import (
     BEST,
@@ -39,8 +40,6 @@ from lit_runner.runs.settings import TUNABLE, Settings, is_source
 
 log = logging.getLogger(__name__)
 
-RUN_KEY = "lit_text_run"
-"""Where the program keeps its own part of a checkpoint."""
 _INPUT_SETTING = re.compile(r"data\.(max_\w+_length|pair_column|\w+_lang)")
 _START_ANEW = "or start anew with another --run_dir or with --overwrite true."
 
@@ -50,21 +49,10 @@ class StampRun(Callback):
 
     def __init__(self, record: RunRecord, settings: Settings, first_settings: dict[str, Any]) -> None:
         first_sources = {name: value for name, value in first_settings.items() if is_source(name)}
-        self._stamp = {
-            "id": record.id,
-            "settings": settings.flat,
-            "examples": record.examples,
-            "first_sources": first_sources,
-        }
+        self._stamp = RunStamp(record.id, settings.flat, record.examples, first_sources)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint[RUN_KEY] = self._stamp
-
-
-def first_settings(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Return the flat settings of a checkpoint's run, with the sources that the run began with."""
-    stamp = checkpoint.get(RUN_KEY, {})
-    return stamp.get("settings", {}) | stamp.get("first_sources", {})
+        checkpoint[RUN_KEY] = asdict(self._stamp)
 
 
 @dataclass
@@ -122,14 +110,14 @@ def _newest_whole(folder: RunFolder) -> str | None:
     for name in folder.own_files():
         if name.endswith(".ckpt") and name.startswith("checkpoints/") and is_listed_name(name):
             try:
-                steps[name] = read_checkpoint(folder / name)["global_step"]
+                steps[name] = read_checkpoint(folder / name).step
             except ModelError:
                 continue
     newest = max(steps, key=steps.__getitem__, default=None)
     return newest and f"--ckpt_path {folder.shown(newest)} (step {steps[newest]:,})"
 
 
-def _read_last(folder: RunFolder) -> dict[str, Any]:
+def _read_last(folder: RunFolder) -> Checkpoint:
     try:
         return read_checkpoint(folder / LAST)
     except DamagedCheckpointError:
@@ -195,11 +183,11 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
 
     if given is not None and not inside:
         other = read_checkpoint(given)
-        origin = f"{other.get(RUN_KEY, {}).get('id')}@{other['global_step']}"
+        origin = f"{other.run.id}@{other.step}"
         if not has_last:
             if not overwrite and (record is None or record.origin != origin):
                 _require_nothing_to_lose(folder)
-            return Start(RunRecord(origin=origin), given, other["global_step"], clears=overwrite, branches=True)
+            return Start(RunRecord(origin=origin), given, other.step, clears=overwrite, branches=True)
         # The same command again, after the branch has saved, continues the branch.
         if record is None or record.origin != origin:
             raise UsageError(
@@ -213,11 +201,11 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
 
     is_last = given is None or (given.name == Path(LAST).name and given.exists())
     own = read_checkpoint(given) if given and not is_last else _read_last(folder)
-    stamped = own.get(RUN_KEY, {}).get("id")
+    stamped = own.run.id
     record = record or (RunRecord(stamped) if stamped else RunRecord())
     # Until a branch first saves, its last.ckpt is a copy of the other run's.
-    branches = record.origin == f"{stamped}@{own['global_step']}"
-    return Start(record, given or (folder / LAST).absolute(), own["global_step"], branches=branches)
+    branches = record.origin == f"{stamped}@{own.step}"
+    return Start(record, given or (folder / LAST).absolute(), own.step, branches=branches)
 
 
 def copy_history(other: Path, folder: RunFolder) -> None:
@@ -236,9 +224,9 @@ def drop_history_after(step: int, folder: RunFolder) -> None:
             folder.remove(name)
 
 
-def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start: Start, folder: RunFolder) -> None:
+def require_same_settings(checkpoint: Checkpoint, settings: Settings, start: Start, folder: RunFolder) -> None:
     """Refuse settings that would make this another run, and announce the other changes."""
-    changes = settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {}))
+    changes = settings.changes_since(checkpoint.run.settings)
     # The monitor may change for as long as it has judged nothing.
     allowed = (TUNABLE if start.branches else set()) | (
         set() if best_score(checkpoint) else {"checkpoint.monitor", "checkpoint.mode"}
@@ -260,10 +248,10 @@ def require_same_settings(checkpoint: dict[str, Any], settings: Settings, start:
         log.info("Changed: %s.", change)
 
 
-def check_departures(checkpoint: dict[str, Any], settings: Settings, given: Collection[str]) -> None:
+def check_departures(checkpoint: Checkpoint, settings: Settings, given: Collection[str]) -> None:
     """Outside `fit`, say where the settings are not the checkpoint's. `given` has the flags of this command line."""
-    for change in settings.changes_since(checkpoint.get(RUN_KEY, {}).get("settings", {})):
-        if change.name in ("model.pretrained", "model.tokenizer") and not checkpoint[KEY]["backbone"]["lora_rank"]:
+    for change in settings.changes_since(checkpoint.run.settings):
+        if change.name in ("model.pretrained", "model.tokenizer") and not checkpoint.module.backbone["lora_rank"]:
             if change.name in given:
                 raise UsageError(
                     f"--{change.name} names one model, and the run's checkpoint is another. Leave it out to use the "
@@ -273,16 +261,16 @@ def check_departures(checkpoint: dict[str, Any], settings: Settings, given: Coll
             log.warning("The checkpoint was trained with other settings: this changes %s.", change)
 
 
-def warn_of_another_hold_out(checkpoint: dict[str, Any], data: TextDataModule) -> None:
+def warn_of_another_hold_out(checkpoint: Checkpoint, data: TextDataModule) -> None:
     """It moves with the training file and with `val_fraction`."""
-    saved = checkpoint.get(type(data).__qualname__, {})
+    saved = checkpoint.data_state(type(data))
     if saved and data.holds_out and saved["val"] != data.splits["val"].summary.fingerprint:
         log.warning("These are not the rows that the run held out, so their scores differ from the run's.")
 
 
-def require_same_data(checkpoint: dict[str, Any], data: TextDataModule, folder: RunFolder) -> None:
+def require_same_data(checkpoint: Checkpoint, data: TextDataModule, folder: RunFolder) -> None:
     """Refuse rows that are not the ones that the checkpoint was trained and judged on."""
-    saved = checkpoint.get(type(data).__qualname__)
+    saved = checkpoint.data_state(type(data))
     if saved is None:
         raise UsageError(
             f"The checkpoint was not trained with a {type(data).__name__}. "

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from callbacks import BestCheckpoint, SaveError, atomic
-from callbacks.best_checkpoint import Score, best_score
+from callbacks.best_score import Score, best_score
 from datamodules import ClassificationDataModule
 from lit_models import BertClassifier, DivergedError, ModelError, T5QnA
+from lit_models.loading.checkpoints import read_checkpoint
 from tests.support import Crash, Interrupt, Recorder, checkpoint, contents, sample_part, trainer
 
 
@@ -91,7 +92,7 @@ def test_a_kill_between_last_and_best_is_mended(fit, monkeypatch):
     assert steps() == {"best": 10, "last": 20}
     fit(3, (0.5, 0.9, 0.1), "run/checkpoints/last.ckpt")
     assert steps() == {"best": 20, "last": 30}
-    assert best_score(checkpoint("run", "best")).value == pytest.approx(0.9)
+    assert best_score(read_checkpoint("run/checkpoints/best.ckpt")).value == pytest.approx(0.9)
 
 
 def test_patience_counts_across_a_resume(fit):

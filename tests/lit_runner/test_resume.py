@@ -8,8 +8,9 @@ import pytest
 import torch
 import yaml
 
-from callbacks.best_checkpoint import best_score
+from callbacks.best_score import best_score
 from datamodules.batching.loader import StepLoader
+from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner.loggers import jsonl
 from lit_runner.runs.folder import RunFolder
 from tests.support import (
@@ -108,7 +109,7 @@ def test_validating_the_best_file_gives_its_recorded_score(models):
     args = task("classification", models, val_every_n_steps=5, checkpoint__every_n_steps=5)
     stop(args, 5)
     run("fit", *args)
-    best = best_score(checkpoint("run", "best"))
+    best = best_score(read_checkpoint("run/checkpoints/best.ckpt"))
     run("validate", "--config=run/config.yaml")
     row = logged("run")[-1]
     assert (row["step"], row["eval_acc"], row["eval_loss"]) == (best.step, best.value, best.loss)
