@@ -4,13 +4,18 @@ from typing import Any, ClassVar, Self
 
 from datamodules.subclasses import subclasses
 
+_NO_LIMIT = 2**31
+
 
 class Architecture:
-    """Stands for the `model_types` that it names. A model of any other type runs as `transformers` runs it, padded."""
+    """Describes the models whose type is in `model_types`.
+
+    A model whose type no subclass names runs as `transformers` runs it, on padded batches.
+    """
 
     model_types: ClassVar[tuple[str, ...]] = ()
     packs: ClassVar[bool] = False
-    """Whether packed rows have a test against plain transformers."""
+    """Whether the family runs on packed rows. Set it only where a test compares those with plain transformers."""
     overflows_in_fp16: ClassVar[bool] = False
 
     def __init__(self, config: Any) -> None:
@@ -18,28 +23,38 @@ class Architecture:
 
     @classmethod
     def of(cls, config: Any) -> Self:
-        """The family of a `transformers` config."""
-        named = [each for each in subclasses(cls) if config.model_type in each.model_types]
-        return (named[-1] if named else cls)(config)
+        """Return the family of a `transformers` config. If several subclasses name its type, the last one wins."""
+        for family in reversed(subclasses(cls)):
+            if config.model_type in family.model_types:
+                return family(config)
+        return cls(config)
 
     @classmethod
     def packed_types(cls) -> tuple[str, ...]:
-        return tuple(name for each in subclasses(cls) if each.packs for name in each.model_types)
+        """Return the model types that run on packed rows."""
+        model_types: list[str] = []
+        for family in subclasses(cls):
+            if family.packs:
+                model_types.extend(family.model_types)
+        return tuple(model_types)
 
     @property
     def keeps_examples_apart(self) -> bool:
-        """False for a config of this family in which a mask is not enough for that."""
+        """Whether, with this config, an attention mask is enough to keep the examples of a packed row apart."""
         return True
 
     @property
     def first_position(self) -> int:
-        """The row of the position table that an example's first token has."""
+        """The row of the position table that an example's first token uses."""
         return 0
 
     @property
     def max_positions(self) -> int:
-        positions = getattr(self.config, "max_position_embeddings", None) or -1
-        return positions - self.first_position if positions > 0 else 2**31
+        """The length of the longest sequence that the model has positions for."""
+        table_size = getattr(self.config, "max_position_embeddings", None)
+        if table_size is None or table_size <= 0:
+            return _NO_LIMIT
+        return table_size - self.first_position
 
     def prepare(self, model: Any) -> None:
         """Adjust a model that has just been built, without changing what it computes."""

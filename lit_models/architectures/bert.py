@@ -8,13 +8,14 @@ from lit_models.architectures.encoder import Encoder
 
 
 class Bert(Encoder):
-    """The head sits on a pooler."""
+    """Runs BERT, whose sequence head sits on a pooler."""
 
     model_types = ("bert",)
     packs = True
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
-        return model.classifier(model.dropout(model.bert.pooler(first)))
+        pooled = model.bert.pooler(first)
+        return model.classifier(model.dropout(pooled))
 
     def lm_transform(self, model: Any, states: Tensor) -> Tensor:
         return model.cls.predictions.transform(states)

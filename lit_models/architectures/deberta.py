@@ -9,23 +9,29 @@ from lit_models.architectures.encoder import Encoder
 
 
 class DebertaV2(Encoder):
-    """Attention by distance, which packing leaves as it is within an example. Its masks are boolean."""
+    """Runs DeBERTa, whose masks are boolean.
+
+    Its attention depends on the distance between tokens, which packing does not change within an example.
+    """
 
     model_types = ("deberta-v2",)
     packs = True
 
     @property
     def keeps_examples_apart(self) -> bool:
-        """The largest v2 models have a convolution, which would reach into the next example."""
+        """False for the largest v2 models, whose convolution would reach into the next example."""
         return not getattr(self.config, "conv_kernel_size", 0)
 
     def token_states(self, model: Any, batch: Batch) -> Tensor:
-        body, rows = model.base_model, batch.inputs
+        body = model.base_model
+        rows = batch.inputs
         embedded = body.embeddings(input_ids=rows.ids, token_type_ids=batch.token_types, position_ids=rows.positions)
-        return body.encoder(embedded, rows.segments[:, :, None] == rows.segments[:, None, :])[0]
+        same_example = rows.segments[:, :, None] == rows.segments[:, None, :]
+        return body.encoder(embedded, same_example)[0]
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
-        return model.classifier(model.dropout(model.pooler(first)))
+        pooled = model.pooler(first)
+        return model.classifier(model.dropout(pooled))
 
     @property
     def has_plain_lm_head(self) -> bool:

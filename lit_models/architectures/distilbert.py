@@ -9,13 +9,15 @@ from lit_models.architectures.encoder import Encoder
 
 
 class DistilBert(Encoder):
-    """It has no token types, and layers of its own kind."""
+    """Runs DistilBERT, which has no token types, and whose layers have other names than BERT's."""
 
     model_types = ("distilbert",)
     packs = True
 
     def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
-        return {name: value for name, value in super().body_inputs(model, batch).items() if name != "token_type_ids"}
+        inputs = super().body_inputs(model, batch)
+        del inputs["token_type_ids"]
+        return inputs
 
     def last_layer(self, model: Any) -> Any:
         return model.base_model.transformer.layer[-1]
@@ -27,7 +29,9 @@ class DistilBert(Encoder):
         return layer.sa_layer_norm
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
-        return model.classifier(model.dropout(model.pre_classifier(first[:, 0]).relu()))
+        pooled = model.pre_classifier(first[:, 0]).relu()
+        return model.classifier(model.dropout(pooled))
 
     def lm_transform(self, model: Any, states: Tensor) -> Tensor:
-        return model.vocab_layer_norm(model.activation(model.vocab_transform(states)))
+        hidden = model.activation(model.vocab_transform(states))
+        return model.vocab_layer_norm(hidden)

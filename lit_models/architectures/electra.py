@@ -8,7 +8,7 @@ from lit_models.architectures.encoder import Encoder
 
 
 class Electra(Encoder):
-    """BERT's body, with heads of its own. The masked-LM is its generator."""
+    """Runs ELECTRA, which has BERT's body and heads of its own. Its masked-LM is the generator."""
 
     model_types = ("electra",)
     packs = True

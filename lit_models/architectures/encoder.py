@@ -1,4 +1,10 @@
-"""Encoders: a state for each token, and a head on each example's first one."""
+"""Encoders, which give a state for each token. A sequence classifier's head reads each example's first state.
+
+A slot is one cell of a batch's `[rows, width]` grid, and its index counts through the flattened rows.
+
+Where the head reads only some slots, the last layer is narrowed: hooks drop the other slots after its attention,
+so that its feed-forward part does not compute them.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,24 +19,34 @@ from lit_models.architectures.masks import segment_mask
 
 
 def at_slots(values: Tensor, slots: Tensor) -> Tensor:
-    """`[slots, 1, ...]`, from `[rows, width, ...]`."""
+    """Pick some slots from `[rows, width, ...]` values, and return them as `[slots, 1, ...]`."""
     return values.flatten(0, 1).index_select(0, slots.to(values.device))[:, None]
 
 
 def at_labelled(values: Tensor | None, batch: Batch) -> Tensor:
-    """`[slots, ...]`, for those of the batch that have a label."""
+    """Pick the slots that have a label from `[rows, width, ...]` values, and return them as `[slots, ...]`."""
     assert values is not None and batch.labelled is not None
     return at_slots(values, batch.labelled)[:, 0]
 
 
-def _narrow(part: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
-    return part.register_forward_pre_hook(lambda _, args: tuple(at_slots(each, slots) for each in args))
+def _narrow(module: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
+    """Return a context in which the module is given only these slots of its arguments."""
+
+    def pick_slots(_module: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(at_slots(argument, slots) for argument in args)
+
+    return module.register_forward_pre_hook(pick_slots)
+
+
+def _keep_first_column(_module: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(argument[:, :1] for argument in args)
 
 
 @contextmanager
 def _without_recomputation(layer: Any) -> Iterator[None]:
-    """A narrowed layer would run again without its hooks."""
-    if recomputes := layer.gradient_checkpointing:
+    """Turn gradient checkpointing off for a narrowed layer. The backward pass would run it again without its hooks."""
+    recomputes = layer.gradient_checkpointing
+    if recomputes:
         layer.gradient_checkpointing = False
     yield
     if recomputes:
@@ -39,21 +55,22 @@ def _without_recomputation(layer: Any) -> Iterator[None]:
 
 @contextmanager
 def _only_first_queries(query: nn.Module, rows: Rows) -> Iterator[None]:
-    """Each example's first query stands for all of its own."""
+    """Compute the query of each example's first token only, and copy it to all the slots of that example."""
 
-    def widen(_: Any, args: Any, queries: Tensor) -> Tensor:
-        owners = (rows.segments - 1).clamp(min=0)
-        return queries[:, 0].index_select(0, owners.flatten()).unflatten(0, owners.shape)
+    def copy_to_all_slots(_module: nn.Module, _args: Any, first_queries: Tensor) -> Tensor:
+        example_of_slot = (rows.segments - 1).clamp(min=0)
+        queries = first_queries[:, 0].index_select(0, example_of_slot.flatten())
+        return queries.unflatten(0, example_of_slot.shape)
 
-    with _narrow(query, rows.starts), query.register_forward_hook(widen):
+    with _narrow(query, rows.starts), query.register_forward_hook(copy_to_all_slots):
         yield
 
 
 class Encoder(Architecture):
-    """The methods run packed rows through a body that is laid out like BERT's."""
+    """Runs packed rows through a body that is laid out like BERT's. A family overrides what differs."""
 
     def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
-        """The arguments of the body that keep the examples of a row apart."""
+        """Return the body's keyword arguments, with a mask and positions that keep the examples of a row apart."""
         inputs = batch.inputs
         return {
             "input_ids": inputs.ids,
@@ -64,69 +81,85 @@ class Encoder(Architecture):
 
     @staticmethod
     def padded_logits(model: Any, batch: Batch) -> Tensor:
-        """A head's logits for each slot, from a model that cannot pack. Each row then holds one example."""
+        """Return the head's logits for each slot, from a model that cannot pack. Each row then holds one example."""
         rows = batch.inputs
-        # A row that is only there for the shape sees its first slot: one that saw nothing could give NaN.
+        # An empty row, which only fills the shape, attends to its first slot. Attending to nothing could give NaN.
         is_first = torch.arange(rows.ids.shape[1], device=rows.ids.device) == 0
-        return model(input_ids=rows.ids, attention_mask=((rows.segments > 0) | is_first).long()).logits
+        attention_mask = ((rows.segments > 0) | is_first).long()
+        return model(input_ids=rows.ids, attention_mask=attention_mask).logits
 
     def token_states(self, model: Any, batch: Batch) -> Tensor:
-        """The body's output, `[rows, width, hidden]`."""
+        """Return the body's output, `[rows, width, hidden]`."""
         return model.base_model(**self.body_inputs(model, batch)).last_hidden_state
 
     def states_at(self, model: Any, batch: Batch, slots: Tensor) -> Tensor:
-        """The same for some flattened slots, `[slots, 1, hidden]`. The last layer's feed-forward skips the others."""
-        if (layer := self._layer_to_narrow(model)) is None:
+        """Return the body's output at some slots, `[slots, 1, hidden]`. The last feed-forward skips the others."""
+        layer = self._layer_to_narrow(model)
+        if layer is None:
             return at_slots(self.token_states(model, batch), slots)
         with _without_recomputation(layer), _narrow(self.after_attention(layer), slots):
             return self.token_states(model, batch)
 
     def _layer_to_narrow(self, model: Any) -> Any:
-        # Compiled code takes no hook, be it the whole step or the layer alone. Chunks are cut from whole rows.
-        if torch.compiler.is_compiling() or getattr(self.config, "chunk_size_feed_forward", None):
+        """Return the last layer, or None if it cannot be narrowed."""
+        if torch.compiler.is_compiling():  # A compiled step takes no hook.
+            return None
+        if getattr(self.config, "chunk_size_feed_forward", None):  # The chunks are cut from whole rows.
             return None
         try:
             layer = self.last_layer(model)
-            _ = self.query(layer), self.after_attention(layer)
-        except AttributeError:  # This family's layers are laid out otherwise.
+            self.query(layer)
+            self.after_attention(layer)
+        except AttributeError:  # One of the three parts is missing: this family's layers are laid out otherwise.
             return None
-        return None if "forward" in vars(layer) else layer
+        if "forward" in vars(layer):  # The layer is compiled on its own, and takes no hook either.
+            return None
+        return layer
 
     def last_layer(self, model: Any) -> Any:
         return model.base_model.encoder.layer[-1]
 
     def query(self, layer: Any) -> nn.Module:
+        """Return the module that projects a layer's input to its attention queries."""
         return layer.attention.self.query
 
     def after_attention(self, layer: Any) -> nn.Module:
-        """The part of a layer from whose arguments on each token is on its own."""
+        """Return a layer's first module after attention. From its arguments on, no token depends on another."""
         return layer.attention.output
 
     def sequence_head(self, model: Any, first: Tensor) -> Tensor:
-        """The logits of a sequence classifier, from the `[examples, 1, hidden]` states of the first tokens."""
+        """Return a sequence classifier's logits, from the `[examples, 1, hidden]` states of the first tokens."""
         return model.classifier(first)
 
     def token_head(self, model: Any, states: Tensor) -> Tensor:
-        """The logits of a token classifier."""
+        """Return a token classifier's logits."""
         return model.classifier(model.dropout(states))
 
     @property
     def has_plain_lm_head(self) -> bool:
-        """Whether a masked-LM's logits are its output embeddings on what `lm_transform` gives."""
+        """Whether a masked-LM's logits are its output embeddings, applied to what `lm_transform` returns."""
         return True
 
     def lm_transform(self, model: Any, states: Tensor) -> Tensor:
-        """A masked-LM's head but for its last layer. This one is RoBERTa's."""
-        return model.lm_head.layer_norm(torch.nn.functional.gelu(model.lm_head.dense(states)))
+        """Apply a masked-LM's head, all but its last layer. The default is RoBERTa's."""
+        hidden = nn.functional.gelu(model.lm_head.dense(states))
+        return model.lm_head.layer_norm(hidden)
 
     def first_token_only(self, model: Any) -> AbstractContextManager[Any]:
-        """For a sequence classifier's padded batches: its last layer then gives only what the head reads."""
-        reads_first = self.packs and type(self).sequence_logits is Encoder.sequence_logits
-        if not reads_first or (layer := self._layer_to_narrow(model)) is None:
+        """Return a context in which a sequence classifier's last layer gives only the first token of a padded row."""
+        head_reads_first_token = self.packs and type(self).sequence_logits is Encoder.sequence_logits
+        if not head_reads_first_token:
             return nullcontext()
-        return self.after_attention(layer).register_forward_pre_hook(lambda _, args: tuple(x[:, :1] for x in args))
+        layer = self._layer_to_narrow(model)
+        if layer is None:
+            return nullcontext()
+        return self.after_attention(layer).register_forward_pre_hook(_keep_first_column)
 
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
-        layer, rows = self._layer_to_narrow(model), batch.inputs
-        with nullcontext() if layer is None else _only_first_queries(self.query(layer), rows):
-            return self.sequence_head(model, self.states_at(model, batch, rows.starts))
+        """Return a sequence classifier's logits for each example of a packed batch."""
+        rows = batch.inputs
+        layer = self._layer_to_narrow(model)
+        fewer_queries = nullcontext() if layer is None else _only_first_queries(self.query(layer), rows)
+        with fewer_queries:
+            first_states = self.states_at(model, batch, rows.starts)
+            return self.sequence_head(model, first_states)

@@ -9,17 +9,21 @@ from lit_models.architectures.encoder import Encoder
 
 
 class MPNet(Encoder):
-    """RoBERTa's positions, and a bias by distance, which packing leaves as it is within an example."""
+    """Runs MPNet, which has RoBERTa's positions and an attention bias.
+
+    The bias depends on the distance between tokens, which packing does not change within an example.
+    """
 
     model_types = ("mpnet",)
     packs = True
 
     @property
     def first_position(self) -> int:
-        """Whatever the config's pad token is."""
+        """MPNet counts from 2, whatever the id of the config's pad token is."""
         return 2
 
     def token_states(self, model: Any, batch: Batch) -> Tensor:
-        body, inputs = model.base_model, self.body_inputs(model, batch)
+        body = model.base_model
+        inputs = self.body_inputs(model, batch)
         embedded = body.embeddings(input_ids=inputs["input_ids"], position_ids=inputs["position_ids"])
         return body.encoder(embedded, attention_mask=inputs["attention_mask"])[0]

@@ -4,19 +4,19 @@ from lit_models.architectures.encoder import Encoder
 
 
 class Roberta(Encoder):
-    """Positions count from the one after the pad token's id."""
+    """Runs RoBERTa and XLM-RoBERTa."""
 
     model_types = ("roberta", "xlm-roberta")
     packs = True
 
     @property
     def first_position(self) -> int:
-        """2, with the usual pad token."""
+        """Positions begin after the pad token's id, which is usually 1."""
         return self.config.pad_token_id + 1
 
 
 class PaddedRoberta(Encoder):
-    """Relatives with the same positions, which run padded."""
+    """Describes the relatives that have RoBERTa's positions and run on padded batches."""
 
     model_types = ("camembert", "longformer")
     first_position = Roberta.first_position

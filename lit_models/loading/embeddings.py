@@ -14,16 +14,17 @@ from lit_models.loading.vocabulary import T5_FAMILY
 
 
 def has_separate_head(model: Any) -> bool:
-    """Whether the output head is a parameter of its own."""
+    """Return whether the output head is a parameter of its own, and not tied to an embedding."""
     head = model.get_output_embeddings()
-    tables = (
-        each.weight for each in model.modules() if isinstance(each, nn.Embedding)
-    )  # T5Gemma's stacks have one each.
-    return head is not None and all(head.weight is not table for table in tables)
+    if head is None:
+        return False
+    # There can be several embeddings: each of T5Gemma's stacks has one.
+    embeddings = [module for module in model.modules() if isinstance(module, nn.Embedding)]
+    return all(head.weight is not embedding.weight for embedding in embeddings)
 
 
 def wants_separate_head(config: Any) -> bool:
-    """Whether this is a v1.1-style T5. transformers keeps that only as "do not scale the output"."""
+    """Return whether this is a v1.1-style T5. transformers records that only as "do not scale the output"."""
     return config.model_type in T5_FAMILY and not getattr(config, "scale_decoder_outputs", False)
 
 
@@ -33,14 +34,15 @@ def separate_head(model: Any, weight: Tensor | None = None) -> None:
     if weight is None:
         weight = torch.randn_like(head.weight) * head.in_features**-0.5
     head.weight = nn.Parameter(weight)
-    # Or save_pretrained would leave the head out, as a copy.
+    # Otherwise `save_pretrained` would take the head for a copy of the embedding, and leave it out.
     model.all_tied_weights_keys.pop("lm_head.weight", None)
 
 
 def _grown(weight: Tensor, size: int) -> Tensor:
-    """New rows lie near the mean, so that they take little probability from the old ones."""
+    """Extend a table to `size` rows. New rows lie near the mean, so they take little probability from the old ones."""
     noise = torch.randn(size - len(weight), weight.shape[1], dtype=weight.dtype)
-    return torch.cat([weight, weight.mean(dim=0) + 0.1 * weight.std(dim=0) * noise])
+    new_rows = weight.mean(dim=0) + 0.1 * weight.std(dim=0) * noise
+    return torch.cat([weight, new_rows])
 
 
 @torch.no_grad()

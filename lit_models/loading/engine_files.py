@@ -3,15 +3,28 @@
 import json
 from pathlib import Path
 
-_USUAL = ["model.onnx", "model.onnx.data", "engine/model.bin", "engine/config.json", "engine/shared_vocabulary.json"]
+_USUAL_FILES = [
+    "model.onnx",
+    "model.onnx.data",
+    "engine/model.bin",
+    "engine/config.json",
+    "engine/shared_vocabulary.json",
+]
 
 
 def engine_files(folder: Path) -> list[str]:
-    """By the folder's own list, unless that is damaged. A file of a user's that has such a name is none."""
-    if not (path := folder / "lit_text.json").is_file():
+    """Return the names of the engine's files that the folder has.
+
+    They are those that `lit_text.json` lists, so a user's own `model.onnx` does not count. If that file is damaged,
+    they are those with the usual names.
+    """
+    settings_file = folder / "lit_text.json"
+    if not settings_file.is_file():
         return []
     try:
-        listed = json.loads(path.read_bytes()).get("engine", {}).get("files", ())
+        settings = json.loads(settings_file.read_bytes())
+        listed = settings.get("engine", {}).get("files", ())
     except (ValueError, AttributeError):
-        listed = _USUAL
-    return sorted(set(listed) & {each.relative_to(folder).as_posix() for each in folder.rglob("*")})
+        listed = _USUAL_FILES
+    present = {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+    return sorted(present.intersection(listed))

@@ -37,7 +37,7 @@ class FileList:
 
     Args:
         folder: The folder that the list is in.
-        without_list: Names our files in a folder that was stored without a list.
+        without_list: Returns the names of our files in a folder that was stored without a list.
     """
 
     def __init__(self, folder: Path, without_list: Callable[[], Iterable[str]] = tuple) -> None:
@@ -46,6 +46,7 @@ class FileList:
         self._without_list = without_list
 
     def _hashes(self) -> dict[str, set[str | None]]:
+        """Return the hashes that are listed for each name. A hash of None matches any content."""
         if not self.path.exists():
             return {name: {None} for name in self._without_list()}
         hashes: dict[str, set[str | None]] = {}
@@ -56,7 +57,7 @@ class FileList:
                 if not name.is_absolute() and ".." not in name.parts:
                     hashes.setdefault(entry["name"], set()).add(entry["sha256"])
             except (ValueError, TypeError, KeyError):
-                continue  # A kill has torn this line.
+                continue  # A kill has left this line incomplete.
         return hashes
 
     def names(self) -> set[str]:
@@ -85,24 +86,27 @@ class FileList:
             listed = self.path.read_text(errors="replace")
         else:
             listed = ""
-            lines = [self._line(stored, self.folder / stored) for stored in self._without_list()]
+            lines = [self._line(old_name, self.folder / old_name) for old_name in self._without_list()]
         line = self._line(name, content or self.folder / name)
         if line in listed:
             return
-        if listed and not listed.endswith("\n"):
+        if listed and not listed.endswith("\n"):  # A kill has left the last line incomplete.
             lines.append("\n")
+        lines.append(line)
         with self.path.open("a") as file:
-            file.write("".join([*lines, line]))
+            file.write("".join(lines))
 
     def place_aside(self, name: str, taken: Container[str] = ()) -> str:
-        """Choose a free name for a file of the user's that is in the way, and say where it goes."""
+        """Return a free name for a file of the user's that is in the way, and tell the user. The caller moves it."""
         path = PurePosixPath(name)
-        marks = (f"kept-{number}" if number > 1 else "kept" for number in count(1))
-        names = (str(path.with_name(f"{path.stem}.{mark}{path.suffix}")) for mark in marks)
-        free = next(new for new in names if new not in taken and not (self.folder / new).exists())
+        for number in count(1):
+            infix = "kept" if number == 1 else f"kept-{number}"
+            new_name = str(path.with_name(f"{path.stem}.{infix}{path.suffix}"))
+            if new_name not in taken and not (self.folder / new_name).exists():
+                break
         reason = "has been edited" if name in self.names() else "was not written by lit-text"
-        log.info("%s %s, so it is kept as %s.", self.folder / name, reason, self.folder / free)
-        return free
+        log.info("%s %s, so it is kept as %s.", self.folder / name, reason, self.folder / new_name)
+        return new_name
 
     def latest_lines(self) -> str:
         """Return the text of the list with only the last line for each file."""

@@ -11,62 +11,113 @@ from transformers import GenerationConfig
 from lit_models.errors import ModelError, first_line
 
 _ONE_TEXT = "a prediction is one text"
-_REFUSED = {
-    **dict.fromkeys(("num_return_sequences", "return_dict_in_generate", "output_scores", "output_logits"), _ONE_TEXT),
-    **dict.fromkeys(("output_attentions", "output_hidden_states"), _ONE_TEXT),
-    "token_healing": "it is for a prompt that the output goes on from",
+_REASONS_TO_REFUSE = {
+    "num_return_sequences": _ONE_TEXT,
+    "return_dict_in_generate": _ONE_TEXT,
+    "output_scores": _ONE_TEXT,
+    "output_logits": _ONE_TEXT,
+    "output_attentions": _ONE_TEXT,
+    "output_hidden_states": _ONE_TEXT,
+    "token_healing": "it is for models whose output continues their prompt",
 }
-_MODES = ("greedy_search", "sample", "beam_search", "beam_sample")
+_LEAST_VALUES = {"num_beams": 1, "max_new_tokens": 1, "max_length": 2}  # `max_length` counts the start token.
+_SUPPORTED_MODES = ("greedy_search", "sample", "beam_search", "beam_sample")
 _FOR_BEAMS = ("early_stopping", "length_penalty")
 _FOR_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
 
 
+def _require_field(name: str, fields: list[str]) -> None:
+    """Raise if there is no such field. `GenerationConfig` would keep its value, and never read it."""
+    if name in fields:
+        return
+    similar = difflib.get_close_matches(str(name), fields, n=1)
+    hint = f" Did you mean {similar[0]}?" if similar else ""
+    raise ModelError(f"--model.generation: GenerationConfig has no field {name!r}.{hint}")
+
+
+def _require_usable_value(name: str, value: Any) -> None:
+    asks_for_one_sequence = name == "num_return_sequences" and value == 1
+    if name in _REASONS_TO_REFUSE and value and not asks_for_one_sequence:
+        raise ModelError(f"--model.generation cannot set {name}, since {_REASONS_TO_REFUSE[name]}.")
+    if name in _LEAST_VALUES and (type(value) is not int or value < _LEAST_VALUES[name]):
+        raise ModelError(
+            f"--model.generation: {name} must be a whole number of at least {_LEAST_VALUES[name]}, not {value!r}."
+        )
+
+
 def require_known(options: dict[str, Any]) -> None:
-    """Refuse a name that `GenerationConfig` would keep and never read, and what no prediction could show."""
-    known = [name for name in GenerationConfig().to_dict() if name[0] != "_" and name != "transformers_version"]
+    """Raise if an option is no field of `GenerationConfig`, or asks for something that a prediction cannot hold."""
+    fields = [
+        name for name in GenerationConfig().to_dict() if not name.startswith("_") and name != "transformers_version"
+    ]
     for name, value in options.items():
-        if name not in known:
-            hint = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(str(name), known, 1))
-            raise ModelError(f"--model.generation: GenerationConfig has no field {name!r}.{hint}")
-        if name in _REFUSED and value and (name, value) != ("num_return_sequences", 1):
-            raise ModelError(f"--model.generation cannot set {name}, since {_REFUSED[name]}.")
-        if name in ("num_beams", "max_new_tokens", "max_length") and (
-            type(value) is not int or value < 1 + (name == "max_length")
-        ):
-            raise ModelError(
-                f"--model.generation: {name} must be a whole number that leaves room for a token, not {value!r}."
-            )
-    if options.keys() >= {"max_length", "max_new_tokens"}:
+        _require_field(name, fields)
+        _require_usable_value(name, value)
+    if "max_length" in options and "max_new_tokens" in options:
         raise ModelError("--model.generation: give max_length or max_new_tokens, and not both.")
 
 
+def _must_be_float(name: str) -> bool:
+    return name == "temperature" or name.endswith(("repetition_penalty", "_p"))
+
+
 def apply(settings: Any, options: dict[str, Any], most_tokens: int) -> None:
-    """Set the options, and unset what the search then has no use for: saving would refuse it."""
+    """Set the options on a `GenerationConfig`, and limit the output to `most_tokens`.
+
+    The settings that the search then has no use for are unset, because saving the config would refuse them.
+    """
     for name, value in options.items():
-        # A command line gives 2 for 2.0, which transformers refuses.
-        is_real = type(value) is int and (name.endswith(("repetition_penalty", "_p")) or name == "temperature")
-        setattr(settings, name, float(value) if is_real else value)
-    limit = options["max_length"] - 1 if "max_length" in options else settings.max_new_tokens  # It counts the start.
-    settings.max_new_tokens, settings.max_length = min(limit, most_tokens), None
-    for name in {*_FOR_BEAMS * (settings.num_beams == 1), *_FOR_SAMPLING * (not settings.do_sample)} - options.keys():
-        setattr(settings, name, None)
+        if type(value) is int and _must_be_float(name):
+            value = float(value)  # A command line gives 2 for 2.0, which transformers refuses.
+        setattr(settings, name, value)
+
+    if "max_length" in options:
+        settings.max_new_tokens = options["max_length"] - 1  # `max_length` counts the start token.
+    settings.max_new_tokens = min(settings.max_new_tokens, most_tokens)
+    settings.max_length = None
+
+    unused: list[str] = []
+    if settings.num_beams == 1:
+        unused += _FOR_BEAMS
+    if not settings.do_sample:
+        unused += _FOR_SAMPLING
+    for name in unused:
+        if name not in options:
+            setattr(settings, name, None)
+
+
+def _tiny_model(vocab_size: int) -> Any:
+    config = transformers.T5Config(
+        vocab_size=vocab_size, d_model=4, d_kv=4, d_ff=4, num_layers=1, num_heads=1, decoder_start_token_id=0
+    )
+    return transformers.T5ForConditionalGeneration(config).eval()
+
+
+def _first_cause(error: Exception) -> str:
+    """Return the first item of the list that a failed validation gives, or else the error's first line."""
+    for line in str(error).splitlines():
+        if line.startswith("- "):
+            return line.strip("- ")
+    return first_line(error)
 
 
 def try_out(options: dict[str, Any], num_beams: int, tokenizer: Any) -> None:
-    """Generate with a tiny model, since transformers checks most values only then: after an epoch of training."""
-    sizes = {"d_model": 4, "d_kv": 4, "d_ff": 4, "num_layers": 1, "num_heads": 1, "decoder_start_token_id": 0}
+    """Raise if a tiny model cannot generate with these options.
+
+    transformers checks most values only when it generates, which would be after an epoch of training.
+    """
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-        model = transformers.T5ForConditionalGeneration(
-            transformers.T5Config(vocab_size=len(tokenizer), **sizes)
-        ).eval()
+        model = _tiny_model(len(tokenizer))
         settings = model.generation_config
-        settings.num_beams, settings.max_new_tokens = num_beams, 2
+        settings.num_beams = num_beams
+        settings.max_new_tokens = 2
         try:
-            apply(settings, options, 2)
+            apply(settings, options, most_tokens=2)
             settings.validate(strict=True)
-            if (mode := settings.get_generation_mode().value) not in _MODES:
+            mode = settings.get_generation_mode().value
+            if mode not in _SUPPORTED_MODES:
                 raise ValueError(f"these settings ask for {mode}. There are greedy decoding, beams and sampling.")
-            model.generate(torch.tensor([[2, 1]]), **{"tokenizer": tokenizer} if settings.stop_strings else {})
-        except Exception as error:  # Each of its processors raises its own.
-            causes = [line.strip("- ") for line in str(error).splitlines() if line.startswith("- ")]
-            raise ModelError(f"--model.generation: {causes[0] if causes else first_line(error)}") from None
+            for_stop_strings = {"tokenizer": tokenizer} if settings.stop_strings else {}
+            model.generate(torch.tensor([[2, 1]]), **for_stop_strings)
+        except Exception as error:  # Each of transformers' logits processors raises its own kind.
+            raise ModelError(f"--model.generation: {_first_cause(error)}") from None

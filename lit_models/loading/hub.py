@@ -9,13 +9,17 @@ from lit_models.errors import ModelError, first_line
 
 
 def cached_commit(name: str, revision: str | None) -> str | None:
-    """The commit that a hub model's config was last fetched from, or None for a model on this machine."""
-    path = None if Path(name).exists() else try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(path).parent.name if isinstance(path, str) else None
+    """Return the commit that a hub model's config was last fetched from, or None for a model on this machine."""
+    if Path(name).exists():
+        return None
+    cached_config = try_to_load_from_cache(name, "config.json", revision=revision)
+    if not isinstance(cached_config, str):
+        return None
+    return Path(cached_config).parent.name  # The cache names each snapshot's folder after its commit.
 
 
 def refusal(name: str, revision: str | None, error: BaseException | None) -> ModelError | None:
-    """The hub's own reason, which transformers wraps in a general error."""
+    """Return an error with the hub's own reason, if it gave one. transformers wraps that reason in a general error."""
     while error is not None:
         if isinstance(error, GatedRepoError):
             return ModelError(
@@ -33,10 +37,15 @@ def refusal(name: str, revision: str | None, error: BaseException | None) -> Mod
 
 
 def loading_error(name: str, revision: str | None, error: Exception) -> ModelError:
-    """The error for a config that did not load."""
-    cause = (
-        "it has no readable config.json" if Path(name).is_dir() else "it is no folder, and the hub does not serve it"
-    )
-    cause = first_line(error) if Path(name).is_file() or isinstance(error, ValueError) else cause
-    options = "--model.pretrained" + " and --model.revision" * bool(revision)
-    return refusal(name, revision, error) or ModelError(f"Cannot load the model {name}: {cause}. Check {options}.")
+    """Return the error to show for a model whose config did not load."""
+    hub_error = refusal(name, revision, error)
+    if hub_error is not None:
+        return hub_error
+    if Path(name).is_file() or isinstance(error, ValueError):
+        cause = first_line(error)
+    elif Path(name).is_dir():
+        cause = "it has no readable config.json"
+    else:
+        cause = "it is no folder, and the hub does not serve it"
+    options = "--model.pretrained and --model.revision" if revision else "--model.pretrained"
+    return ModelError(f"Cannot load the model {name}: {cause}. Check {options}.")

@@ -8,6 +8,14 @@ import torch
 from torch import nn
 
 
+def _linear_layers_in_blocks(model: Any) -> list[str]:
+    """Return the names of the linear layers inside the transformer blocks, which a model keeps in `ModuleList`s."""
+    modules = dict(model.named_modules())
+    block_prefixes = tuple(f"{name}." for name, module in modules.items() if isinstance(module, nn.ModuleList))
+    linear_layers = [name for name, module in modules.items() if isinstance(module, nn.Linear)]
+    return [name for name in linear_layers if name.startswith(block_prefixes)]
+
+
 def add_adapters(model: Any, rank: int, alpha: float, also_train: Collection[str]) -> None:
     """Freeze the model but for the parameters in `also_train`, and adapt its blocks.
 
@@ -16,22 +24,20 @@ def add_adapters(model: Any, rank: int, alpha: float, also_train: Collection[str
     """
     from peft import LoraConfig, inject_adapter_in_model
 
-    stacks = tuple(f"{name}." for name, module in model.named_modules() if isinstance(module, nn.ModuleList))
-    targets = [
-        name for name, module in model.named_modules() if isinstance(module, nn.Linear) and name.startswith(stacks)
-    ]
+    targets = _linear_layers_in_blocks(model) or "all-linear"
     trained = [parameter for name, parameter in model.named_parameters(remove_duplicate=False) if name in also_train]
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets or "all-linear"), model)
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets), model)
     for parameter in trained:
         parameter.requires_grad_(True)
 
 
 def frozen_digest(model: nn.Module) -> str:
-    """A hash of the weights that a LoRA checkpoint leaves out."""
+    """Return a hash of the weights that a LoRA checkpoint leaves out."""
     digest = hashlib.sha256()
     for parameter in model.parameters():
         if not parameter.requires_grad:
-            digest.update(parameter.detach().to("cpu", torch.float32).contiguous().numpy().data)
+            values = parameter.detach().to("cpu", torch.float32).contiguous()
+            digest.update(values.numpy().data)
     return digest.hexdigest()
 
 

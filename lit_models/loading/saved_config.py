@@ -25,7 +25,7 @@ def _add_older_attention_pattern(config: dict[str, Any]) -> None:
 
 
 def for_publishing(path: Path, has_separate_head: bool) -> None:
-    """Rewrite a saved config, also leaving out where its model came from."""
+    """Rewrite a saved config so that transformers 4 reads it too, and leave out where its model came from."""
     config = json.loads(path.read_bytes())
     stacks = [config[name] for name in ("encoder", "decoder") if isinstance(config.get(name), dict)]
     for part in (config, *stacks):

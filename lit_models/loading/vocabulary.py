@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, MBart50Tokenizer, MBartTokenizer, PreTra
 from lit_models.errors import ModelError, first_line
 
 T5_FAMILY = ("t5", "mt5", "umt5")
+_TOKENS_THAT_MBART50_ADDS = 54  # They are its 52 language codes, the pad token and the mask token.
 
 
 def _from_files(tokenizer_class: Any, files: dict[str, bytes], **options: Any) -> Any:
@@ -23,41 +24,58 @@ def _from_files(tokenizer_class: Any, files: dict[str, bytes], **options: Any) -
     return tokenizer
 
 
+def _mbart_tokenizer_class(config: Any, piece_count: int) -> Any:
+    """Tell mBART-50 from mBART-25. The two share one file and one config class, and differ in their language codes."""
+    named_class = getattr(config, "tokenizer_class", None) or ""
+    if "50" in named_class or config.vocab_size == piece_count + _TOKENS_THAT_MBART50_ADDS:
+        return MBart50Tokenizer
+    return MBartTokenizer
+
+
+def _has_sentinels(pieces: Any) -> bool:
+    """Return whether a SentencePiece vocabulary has T5's first sentinel, with or without a space before it."""
+    ids = [pieces.piece_to_id(piece) for piece in ("<extra_id_0>", "▁<extra_id_0>")]
+    return any(not pieces.is_unknown(piece_id) for piece_id in ids)
+
+
 def from_sentencepiece(path: Path, config: Any) -> Any:
-    """A T5 tokenizer with sentinels, or an mBART one with language codes, around a `.model` file."""
+    """Build a T5 tokenizer with sentinels, or an mBART one with language codes, around a `.model` file."""
     from sentencepiece import SentencePieceProcessor
 
-    pieces, model_type = SentencePieceProcessor(model_file=str(path)), config.model_type
-    ids = {"pad_id": pieces.pad_id(), "eos_id": pieces.eos_id(), "unk_id": pieces.unk_id(), "bos_id": pieces.bos_id()}
-    # transformers finds the file under one name only, and takes these ids for granted.
+    pieces = SentencePieceProcessor(model_file=str(path))
+    model_type = config.model_type
+    # transformers finds the file under one name only, and takes the ids of the special tokens for granted.
     if model_type in T5_FAMILY:
         tokenizer_class: Any = T5Tokenizer
-        name, expected = "spiece.model", {"pad_id": 0, "eos_id": 1, "unk_id": 2}
+        file_name = "spiece.model"
+        expected_ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2}
     elif model_type == "mbart":
-        # The two mBARTs share one file and one config class, and differ in their language codes.
-        is_fifty = "50" in (getattr(config, "tokenizer_class", None) or "") or config.vocab_size == len(pieces) + 54
-        tokenizer_class = MBart50Tokenizer if is_fifty else MBartTokenizer
-        name, expected = "sentencepiece.bpe.model", {"unk_id": 0, "bos_id": 1, "eos_id": 2}
+        tokenizer_class = _mbart_tokenizer_class(config, piece_count=len(pieces))
+        file_name = "sentencepiece.bpe.model"
+        expected_ids = {"unk_id": 0, "bos_id": 1, "eos_id": 2}
     else:
         raise ModelError(
             f"A bare SentencePiece file serves T5 and mBART, not {model_type}. "
             "Give --model.tokenizer a tokenizer folder."
         )
-    if any(ids[key] != value for key, value in expected.items()):
-        wanted = ", ".join(f"{key}={value}" for key, value in expected.items())
+    ids = {"pad_id": pieces.pad_id(), "eos_id": pieces.eos_id(), "unk_id": pieces.unk_id(), "bos_id": pieces.bos_id()}
+    if any(ids[name] != expected_id for name, expected_id in expected_ids.items()):
+        expected = ", ".join(f"{name}={expected_id}" for name, expected_id in expected_ids.items())
         raise ModelError(
-            f"{path} does not fit {model_type}, which needs a vocabulary trained with {wanted}. "
+            f"{path} does not fit {model_type}, which needs a vocabulary trained with {expected}. "
             "The tokenizer command makes one."
         )
-    has_sentinels = any(not pieces.is_unknown(pieces.piece_to_id(mark + "<extra_id_0>")) for mark in ("", "▁"))
-    return _from_files(tokenizer_class, {name: path.read_bytes()}, **({"extra_ids": 0} if has_sentinels else {}))
+    options = {"extra_ids": 0} if _has_sentinels(pieces) else {}
+    return _from_files(tokenizer_class, {file_name: path.read_bytes()}, **options)
 
 
 def load_tokenizer(source: str, config: Any, revision: str | None = None) -> Any:
-    """The tokenizer of a hub name, a folder or a SentencePiece file."""
+    """Load the tokenizer of a hub name, a folder or a SentencePiece file."""
     path = Path(source)
-    if path.is_dir() and not (path / "tokenizer_config.json").exists() and not (path / "tokenizer.json").exists():
-        path = next(path.glob("*.model"), path)
+    if path.is_dir():
+        has_saved_tokenizer = (path / "tokenizer_config.json").exists() or (path / "tokenizer.json").exists()
+        if not has_saved_tokenizer:
+            path = next(path.glob("*.model"), path)
     try:
         if path.is_file():
             return from_sentencepiece(path, config)
@@ -69,13 +87,14 @@ def load_tokenizer(source: str, config: Any, revision: str | None = None) -> Any
             f"Cannot load a tokenizer from {source} ({first_line(error)}). Give one with --model.tokenizer."
         ) from None
     # Where the files are missing, transformers builds a stub that spells every word as unknown.
-    if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())) < 2:
+    ordinary_tokens = set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())
+    if len(ordinary_tokens) < 2:
         raise ModelError(f"{source} holds no vocabulary. Give one with --model.tokenizer.")
     return tokenizer
 
 
 def to_files(tokenizer: Any) -> dict[str, bytes]:
-    """The files that `save_pretrained` writes, in a form that transformers 4 reads too."""
+    """Return the files that `save_pretrained` writes, in a form that transformers 4 reads too."""
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
         files = {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
@@ -110,26 +129,30 @@ def _byte_level_steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
 
 def add_prefix_space(folder: Path) -> None:
     """Have a saved byte-level tokenizer put a space before each text, and so before each word of a list."""
-    path = folder / "tokenizer.json"
-    backend = json.loads(path.read_bytes()) if path.is_file() else {}
+    backend_file = folder / "tokenizer.json"
+    if not backend_file.is_file():
+        return
+    backend = json.loads(backend_file.read_bytes())
     byte_level = _byte_level_steps(backend.get("pre_tokenizer"))
     if not byte_level:
         return
     # The steps that trim offsets have to know of the space, or they cut off the text's first character.
     for step in byte_level + _byte_level_steps(backend.get("post_processor")):
         step["add_prefix_space"] = True
-    path.write_text(json.dumps(backend, ensure_ascii=False), encoding="utf-8")
+    backend_file.write_text(json.dumps(backend, ensure_ascii=False), encoding="utf-8")
     # Some classes build that step anew from their settings.
-    path = folder / "tokenizer_config.json"
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"add_prefix_space": True}, indent=2))
+    settings_file = folder / "tokenizer_config.json"
+    settings = json.loads(settings_file.read_bytes())
+    settings["add_prefix_space"] = True
+    settings_file.write_text(json.dumps(settings, indent=2))
 
 
 def write_files(files: dict[str, bytes], folder: Path) -> None:
-    """Write what `to_files` gave."""
+    """Write the files that `to_files` returned into a folder."""
     for name, content in files.items():
         (folder / Path(name).name).write_bytes(content)
 
 
 def from_files(files: dict[str, bytes]) -> Any:
-    """The tokenizer that `to_files` was given."""
+    """Load a tokenizer from the files that `to_files` returned."""
     return _from_files(AutoTokenizer, files)

@@ -1,5 +1,6 @@
-"""What a panel has to say."""
+"""The base class of the panels, and the tables that they give."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -8,8 +9,8 @@ from datamodules.subclasses import subclasses
 _LONGEST_NAME = 48
 
 
-class Marked(str):
-    """A cell in which the report marks some parts. Elsewhere it reads `[Paris](LOC)`.
+class MarkedText(str):
+    """A table cell in which the report highlights some parts. As a plain string it reads `[Paris](LOC)`.
 
     Attributes:
         parts: Each piece of the text, its label or None, and whether that label is right.
@@ -18,22 +19,28 @@ class Marked(str):
     parts: list[tuple[str, str | None, bool]]
 
     def __new__(cls, parts: list[tuple[str, str | None, bool]]) -> Self:
-        cell = super().__new__(
-            cls, "".join(text if label is None else f"[{text}]({label})" for text, label, _ in parts)
-        )
+        pieces = [text if label is None else f"[{text}]({label})" for text, label, _ in parts]
+        cell = super().__new__(cls, "".join(pieces))
         cell.parts = parts
         return cell
 
 
 def printable(name: str) -> str:
-    """A label's name, for a figure."""
-    shown = "".join(character if character.isprintable() else "?" for character in name)
-    return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
+    """Return a label's name as a figure can show it: without control characters, and not too long."""
+    name = "".join(character if character.isprintable() else "?" for character in name)
+    if len(name) > _LONGEST_NAME:
+        return name[: _LONGEST_NAME - 1] + "…"
+    return name
+
+
+def sampling_key(index: int) -> int:
+    """Hash an example's index. The examples with the lowest hashes are a random sample that is the same each time."""
+    return zlib.crc32(index.to_bytes(8))
 
 
 @dataclass
 class Table:
-    """Rows of text and numbers. One that has a `name` is logged under it, and folded away in the report."""
+    """Rows of text and numbers. A table that has a `name` is logged under it, and is folded away in the report."""
 
     title: str
     columns: list[str]
@@ -42,14 +49,15 @@ class Table:
 
 
 class Panel:
-    """Made from rows of plain values, which a run keeps for each validation."""
+    """A figure and some tables about one validation. They are made from rows of plain values, which the run stores."""
 
     key: ClassVar[str]
-    """Where those rows are in `samples/step-N.json`."""
+    """The key of the panel's rows in `samples/step-N.json`."""
     title: ClassVar[str]
     image: ClassVar[str]
-    """The name that its figure is logged under."""
+    """The name that the figure is logged under."""
     table_names: ClassVar[tuple[str, ...]] = ()
+    """The names that the tables are logged under."""
 
     def __init__(self, rows: list[list[Any]]) -> None:
         self.rows = rows
@@ -57,21 +65,21 @@ class Panel:
     @classmethod
     def stored_in(cls, content: dict[str, Any]) -> list["Panel"]:
         """Build the panels that have rows in the content of a file of samples."""
-        by_key = {kind.key: kind for kind in subclasses(Panel) if hasattr(kind, "key")}
-        return [kind(content[key]) for key, kind in by_key.items() if content.get(key)]
+        classes = {panel_class.key: panel_class for panel_class in subclasses(Panel) if hasattr(panel_class, "key")}
+        return [panel_class(content[key]) for key, panel_class in classes.items() if content.get(key)]
 
     @classmethod
     def row(cls, record: dict[str, Any]) -> list[Any]:
-        """What to keep of a validation record."""
+        """Return what the panel keeps of one validation record."""
         raise NotImplementedError
 
     @classmethod
     def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
-        """Rows in a bounded form that does not depend on their order. It may be merged again."""
+        """Condense rows to a bounded number, whatever their order. The result may be merged again with more rows."""
         raise NotImplementedError
 
     def figure(self) -> Any:
-        """A matplotlib figure."""
+        """Draw a matplotlib figure."""
         raise NotImplementedError
 
     def tables(self) -> list[Table]:

@@ -1,73 +1,137 @@
 """A tagger's mistakes, marked in their sentences, and its scores by label."""
 
-import zlib
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from lit_models.panels.base import Marked, Panel, Table
-from lit_models.panels.labels import label_scores, score_bars
+from lit_models.panels.base import MarkedText, Panel, Table, sampling_key
+from lit_models.panels.labels import LabelScore, label_scores, score_bars
 
 _MOST_TEXTS = 16
 _CONTEXT = 160
-"""The characters that are shown on each side of a text's first mistake."""
+"""The number of characters that are shown on each side of a text's first mistake."""
+
+Span = tuple[int, int, str]
+"""An entity's start, end and label."""
 
 
-def _excerpt(index: int, text: str, ours: list[list[Any]], theirs: list[list[Any]]) -> list[Any]:
-    right = set(map(tuple, ours)) & set(map(tuple, theirs))
-    start, end, _ = min(span for span in ours + theirs if tuple(span) not in right)
-    first = max(0, start - _CONTEXT)
-    last = min(len(text), end + _CONTEXT)
+class _TaggedText(NamedTuple):
+    """One validation example, with the entities that were predicted and those that should have been."""
 
-    def parts(spans: list[list[Any]]) -> list[list[Any]]:
-        found: list[list[Any]] = [["…" if first else "", None, True]]
-        at = first
-        for span in (span for span in spans if span[1] > first and span[0] < last):
-            found += [[text[at : span[0]], None, True], [text[span[0] : span[1]], span[2], tuple(span) in right]]
-            at = span[1]
-        return [*found, [text[at:last] + ("…" if last < len(text) else ""), None, True]]
+    example_index: int
+    text: str
+    predicted: list[Span]
+    actual: list[Span]
 
-    return ["mistake", index, parts(theirs), parts(ours)]
+    @property
+    def right(self) -> set[Span]:
+        return set(self.predicted) & set(self.actual)
+
+
+def _spans(entities: list[dict[str, Any]]) -> list[Span]:
+    return [(entity["start"], entity["end"], entity["label"]) for entity in entities]
+
+
+def _marked_parts(text: str, spans: list[Span], right: set[Span], excerpt: slice) -> list[list[Any]]:
+    """Cut an excerpt of the text at its entities, into the parts that `MarkedText` takes."""
+    opening = "…" if excerpt.start > 0 else ""
+    closing = "…" if excerpt.stop < len(text) else ""
+    parts: list[list[Any]] = [[opening, None, True]]
+    position = excerpt.start
+    for span in spans:
+        start, end, label = span
+        if end > excerpt.start and start < excerpt.stop:
+            parts.append([text[position:start], None, True])
+            parts.append([text[start:end], label, span in right])
+            position = end
+    parts.append([text[position : excerpt.stop] + closing, None, True])
+    return parts
+
+
+def _mistake_row(tagged: _TaggedText) -> list[Any]:
+    """Return the row that shows the text around its first wrong or missing entity."""
+    right = tagged.right
+    start, end, _ = min(span for span in tagged.predicted + tagged.actual if span not in right)
+    excerpt = slice(max(0, start - _CONTEXT), min(len(tagged.text), end + _CONTEXT))
+    target_parts = _marked_parts(tagged.text, tagged.actual, right=right, excerpt=excerpt)
+    predicted_parts = _marked_parts(tagged.text, tagged.predicted, right=right, excerpt=excerpt)
+    return ["mistake", tagged.example_index, target_parts, predicted_parts]
 
 
 class EntityPanel(Panel):
-    """Merged, a row is a "label" with its three counts, or a "mistake" with its index and both its markings."""
+    """Shows a tagger's scores by label, and some of its mistakes.
 
-    key, title, image, table_names = "entities", "Entities", "scores_by_entity", ("entity_scores",)
+    The first cell of a row names its kind. Merging turns the first kind into the other two, which are stored:
+
+    - `["text", tagged text]`
+    - `["label", name, right, predicted, actual]`, with counts of entities
+    - `["mistake", example's index, parts of the target, parts of the prediction]`
+    """
+
+    key = "entities"
+    title = "Entities"
+    image = "scores_by_entity"
+    table_names = ("entity_scores",)
 
     @classmethod
     def row(cls, record: dict[str, Any]) -> list[Any]:
-        sides = (record.get(name, []) for name in ("entities", "target_entities"))
-        spans = ([[each["start"], each["end"], each["label"]] for each in side] for side in sides)
-        return ["text", record["index"], record["input"], *spans]
+        tagged = _TaggedText(
+            example_index=record["index"],
+            text=record["input"],
+            predicted=_spans(record.get("entities", [])),
+            actual=_spans(record.get("target_entities", [])),
+        )
+        return ["text", tagged]
 
     @classmethod
     def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
-        counts, mistakes = Counter[tuple[str, int]](), [row for row in rows if row[0] == "mistake"]
-        for kind, *cells in rows:
-            if kind == "label":
-                counts.update({(cells[0], at): count for at, count in enumerate(cells[1:])})
+        right = Counter[str]()
+        predicted = Counter[str]()
+        actual = Counter[str]()
+        mistakes = []
+        for row in rows:
+            kind = row[0]
+            if kind == "mistake":
+                mistakes.append(row)
+            elif kind == "label":
+                _, name, right_count, predicted_count, actual_count = row
+                right[name] += right_count
+                predicted[name] += predicted_count
+                actual[name] += actual_count
             elif kind == "text":
-                ours, theirs = cells[2:]
-                right = {tuple(each) for each in ours} & {tuple(each) for each in theirs}
-                counts.update((each[2], at) for at, side in enumerate((right, ours, theirs)) for each in side)
-                mistakes += [_excerpt(*cells)] if ours != theirs else []
-        names = sorted({name for name, _ in counts})
-        scattered = sorted(mistakes, key=lambda row: zlib.crc32(row[1].to_bytes(8)))[:_MOST_TEXTS]
-        return [["label", name, *(counts[name, at] for at in range(3))] for name in names] + sorted(scattered)
+                tagged = row[1]
+                right.update(label for _, _, label in tagged.right)
+                predicted.update(label for _, _, label in tagged.predicted)
+                actual.update(label for _, _, label in tagged.actual)
+                if tagged.predicted != tagged.actual:
+                    mistakes.append(_mistake_row(tagged))
+        names = sorted(predicted.keys() | actual.keys())
+        label_rows = [["label", name, right[name], predicted[name], actual[name]] for name in names]
+        mistakes.sort(key=lambda row: sampling_key(index=row[1]))
+        return label_rows + sorted(mistakes[:_MOST_TEXTS])
 
-    @property
-    def _scores(self) -> list[list[Any]]:
-        return label_scores([row[1:] for row in self.rows if row[0] == "label"])
+    def _cells_of(self, kind: str) -> list[list[Any]]:
+        """Return the rows of one kind, without their first cell."""
+        return [row[1:] for row in self.rows if row[0] == kind]
+
+    def _scores(self) -> list[LabelScore]:
+        return label_scores(self._cells_of("label"))
 
     def figure(self) -> Any:
-        return score_bars(self._scores, "Labels (entities)")
+        return score_bars(self._scores(), title="Labels (entities)")
 
     def tables(self) -> list[Table]:
-        marked = [[Marked(row[2]), Marked(row[3])] for row in self.rows if row[0] == "mistake"]
-        columns = ["label", "entities", "precision", "recall", "f1"]
+        mistakes = [[MarkedText(target), MarkedText(prediction)] for _, target, prediction in self._cells_of("mistake")]
+        scores = self._scores()
         return [
             Table(
-                "Some texts with a mistake. Red entities are not on the other side", ["target", "prediction"], marked
+                title="Some texts with a mistake. Red entities are not on the other side",
+                columns=["target", "prediction"],
+                rows=mistakes,
             ),
-            Table(f"Scores of the {len(self._scores):,} labels, worst first", columns, self._scores, "entity_scores"),
+            Table(
+                title=f"Scores of the {len(scores):,} labels, worst first",
+                columns=["label", "entities", "precision", "recall", "f1"],
+                rows=[list(score) for score in scores],
+                name="entity_scores",
+            ),
         ]

@@ -1,35 +1,67 @@
 """Precision, recall and F1 by label."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from lit_models.panels.base import Panel, Table, printable
 
 _MOST_DRAWN = 60
 
 
-def label_scores(counts: list[list[Any]]) -> list[list[Any]]:
-    """From a name and its right, predicted and actual counts: its examples, precision, recall and F1, worst first."""
-    rows = [
-        [name, actual, right / max(predicted, 1), right / max(actual, 1), 2 * right / (predicted + actual), *more]
-        for name, right, predicted, actual, *more in counts
-        if predicted or actual
-    ]
-    return sorted(rows, key=lambda row: (row[4], row[0]))
+class LabelScore(NamedTuple):
+    """The scores of one label, in the order of a table's columns."""
+
+    name: str
+    examples: int
+    precision: float
+    recall: float
+    f1: float
 
 
-def score_bars(scores: list[list[Any]], title: str) -> Any:
-    """A figure of `label_scores`. Of very many labels it shows the worst."""
+def label_score(name: str, right: int, predicted: int, actual: int) -> LabelScore:
+    """Score a label from how often it was predicted rightly, was predicted at all, and was the target."""
+    return LabelScore(
+        name=name,
+        examples=actual,
+        precision=right / max(predicted, 1),
+        recall=right / max(actual, 1),
+        f1=2 * right / (predicted + actual),
+    )
+
+
+def worst_first(score: LabelScore) -> tuple[float, str]:
+    """Return the key that sorts scores by their F1, and then by their name."""
+    return score.f1, score.name
+
+
+def label_scores(counts: list[list[Any]]) -> list[LabelScore]:
+    """Score rows of `[name, right, predicted, actual]`, worst first. Labels that never occur are left out."""
+    scores = []
+    for name, right, predicted, actual in counts:
+        if predicted or actual:
+            scores.append(label_score(name, right=right, predicted=predicted, actual=actual))
+    return sorted(scores, key=worst_first)
+
+
+def score_bars(scores: list[LabelScore], title: str) -> Any:
+    """Draw a bar for each label's F1, with its precision and recall. If there are very many, draw the first."""
     from matplotlib.figure import Figure
 
-    shown, places = scores[:_MOST_DRAWN], range(min(len(scores), _MOST_DRAWN))
-    figure = Figure(figsize=(6.3, 1.4 + 0.24 * len(shown)), dpi=110, layout="constrained")
+    drawn = scores[:_MOST_DRAWN]
+    if len(scores) > len(drawn):
+        title += f": the {len(drawn)} worst of {len(scores):,}"
+    positions = range(len(drawn))
+    precisions = [score.precision for score in drawn]
+    recalls = [score.recall for score in drawn]
+    labels = [f"{printable(score.name)} ({score.examples:,})" for score in drawn]
+
+    figure = Figure(figsize=(6.3, 1.4 + 0.24 * len(drawn)), dpi=110, layout="constrained")
     axes = figure.subplots()
-    axes.barh(places, [row[4] for row in shown], height=0.7, color="#9ecae9", label="F1")
-    for at, name, marker, colour in ((2, "precision", "o", "#0b3c5d"), (3, "recall", "x", "#d55e00")):
-        axes.plot([row[at] for row in shown], places, marker, color=colour, markersize=5, label=name, clip_on=False)
-    axes.set_yticks(places, [f"{printable(row[0])} ({row[1]:,})" for row in shown], size=9, parse_math=False)
-    axes.set(xlim=(0, 1), ylim=(max(len(shown), 1) - 0.4, -0.6))
-    axes.set_title(title + f": the {len(shown)} worst of {len(scores):,}" * (len(scores) > len(shown)), size=10)
+    axes.barh(positions, [score.f1 for score in drawn], height=0.7, color="#9ecae9", label="F1")
+    axes.plot(precisions, positions, "o", color="#0b3c5d", markersize=5, label="precision", clip_on=False)
+    axes.plot(recalls, positions, "x", color="#d55e00", markersize=5, label="recall", clip_on=False)
+    axes.set_yticks(positions, labels, size=9, parse_math=False)
+    axes.set(xlim=(0, 1), ylim=(max(len(drawn), 1) - 0.4, -0.6))
+    axes.set_title(title, size=10)
     axes.grid(axis="x", color="#ececec")
     axes.set_axisbelow(True)
     axes.spines[:].set_visible(False)
@@ -38,23 +70,39 @@ def score_bars(scores: list[list[Any]], title: str) -> Any:
 
 
 class LabelPanel(Panel):
-    """Its rows come from the module: a label, its three counts, its average precision, and the threshold."""
+    """Shows a multi-label classifier's scores by label.
 
-    key, title, image, table_names = "labels", "Labels", "scores_by_label", ("label_scores",)
+    The module gives the rows. Each is `[label, right, predicted, actual, average precision, threshold]`.
+    """
+
+    key = "labels"
+    title = "Labels"
+    image = "scores_by_label"
+    table_names = ("label_scores",)
 
     @classmethod
     def row(cls, record: dict[str, Any]) -> list[Any]:
-        """Nothing: the counts depend on a threshold that is chosen after the last record."""
+        """Keep nothing, because the counts depend on a threshold that is chosen after the last record."""
         return []
 
     @classmethod
     def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
-        return list(filter(None, rows))
+        return [row for row in rows if row]
+
+    def _scores(self) -> list[LabelScore]:
+        return label_scores([row[:4] for row in self.rows])
 
     def figure(self) -> Any:
-        return score_bars(label_scores(self.rows), f"Labels (rows), at a threshold of {self.rows[0][-1]:g}")
+        threshold = self.rows[0][-1]
+        return score_bars(self._scores(), title=f"Labels (rows), at a threshold of {threshold:g}")
 
     def tables(self) -> list[Table]:
-        columns = ["label", "examples", "precision", "recall", "f1", "average precision"]
-        scores = [row[:-1] for row in label_scores(self.rows)]
-        return [Table(f"Scores of the {len(scores):,} labels, worst first", columns, scores, "label_scores")]
+        average_precisions = {name: average_precision for name, _, _, _, average_precision, _ in self.rows}
+        rows = [[*score, average_precisions[score.name]] for score in self._scores()]
+        table = Table(
+            title=f"Scores of the {len(rows):,} labels, worst first",
+            columns=["label", "examples", "precision", "recall", "f1", "average precision"],
+            rows=rows,
+            name="label_scores",
+        )
+        return [table]

@@ -1,17 +1,18 @@
 """Predicted numbers against their targets."""
 
-import zlib
 from typing import Any
 
-from lit_models.panels.base import Panel
+from lit_models.panels.base import Panel, sampling_key
 
 _MOST_POINTS = 2000
 
 
 class ScatterPanel(Panel):
-    """Its rows are an example's index, its target and its prediction."""
+    """Plots a regressor's predictions against their targets. A row is `[example's index, target, prediction]`."""
 
-    key, title, image = "scatter", "Predictions against targets", "scatter_plot"
+    key = "scatter"
+    title = "Predictions against targets"
+    image = "scatter_plot"
 
     @classmethod
     def row(cls, record: dict[str, Any]) -> list[Any]:
@@ -19,20 +20,21 @@ class ScatterPanel(Panel):
 
     @classmethod
     def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
-        """Of a large split, the same scattered examples at each validation."""
-        return sorted(sorted(rows, key=lambda row: zlib.crc32(row[0].to_bytes(8)))[:_MOST_POINTS])
+        """Sample a large split, so that each validation plots the same examples."""
+        shuffled = sorted(rows, key=lambda row: sampling_key(index=row[0]))
+        return sorted(shuffled[:_MOST_POINTS])
 
     def figure(self) -> Any:
         from matplotlib.figure import Figure
 
-        _, targets, predictions = zip(*self.rows, strict=True)
+        targets = [target for _, target, _ in self.rows]
+        predictions = [prediction for _, _, prediction in self.rows]
         figure = Figure(figsize=(5, 5), dpi=110, layout="constrained")
         axes = figure.subplots()
-        axes.scatter(
-            targets, predictions, s=14, alpha=min(0.8, 10 / len(targets) ** 0.5), linewidths=0, color="#0072b2"
-        )
-        ends = [min(*targets, *predictions), max(*targets, *predictions)]
-        axes.plot(ends, ends, "--", color="grey", linewidth=1, label="exactly right")
+        opacity = min(0.8, 10 / len(targets) ** 0.5)
+        axes.scatter(targets, predictions, s=14, alpha=opacity, linewidths=0, color="#0072b2")
+        diagonal = [min(targets + predictions), max(targets + predictions)]
+        axes.plot(diagonal, diagonal, "--", color="grey", linewidth=1, label="exactly right")
         axes.set(xlabel="target", ylabel="predicted", title=f"{len(targets):,} examples")
         axes.legend(frameon=False, loc="upper left")
         axes.grid(color="#ececec")

@@ -1,7 +1,7 @@
 """A key-value cache whose shape is the same at every token.
 
 The newest token is always in the last slot, and the slots before the first token are masked. So relative positions
-are right as they are, and no number of the step gets into a compiled graph.
+are right as they are, and the number of the step never gets into a compiled graph.
 """
 
 from typing import Any
@@ -19,44 +19,71 @@ class FixedCache:
     """Scores the next token of one batch, in two graphs: one for the first token, and one for all others.
 
     Args:
-        family: That of the model.
-        model: On its device.
+        family: The model's architecture.
+        model: The model, on its device.
         states: The encoder's output, with a row for each beam.
-        mask: Its additive mask.
-        beams: How many rows in turn belong to one example.
+        mask: The additive mask of those states.
+        beams: How many consecutive rows belong to one example.
     """
 
     def __init__(self, family: EncoderDecoder, model: Any, states: Tensor, mask: Tensor, beams: int) -> None:
-        self._family, self._model, self._states, self._mask, self._beams = family, model, states, mask, beams
+        self._family = family
+        self._model = model
+        self._encoder_states = states
+        self._encoder_mask = mask
+        self._beams = beams
         self._width = model.generation_config.max_new_tokens
         self._cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
-        self._written = torch.empty(0)
+        self._previous_ids = torch.empty(0)
 
-    def _parents(self, ids: Tensor) -> Tensor:
-        """The row of the last step that each row goes on from. The search does not say, and equal beams are alike."""
-        now, before = (each.unflatten(0, (-1, self._beams)) for each in (ids[:, :-1], self._written))
-        within_example = (now[:, :, None] == before[:, None]).all(dim=-1).byte().argmax(dim=-1)
-        return (within_example + self._beams * torch.arange(len(now))[:, None]).flatten()
+    def _parent_rows(self, ids: Tensor) -> Tensor:
+        """Return, for each row, the row of the previous step that it continues.
+
+        The beam search does not tell us, so the tokens are compared. Beams with equal tokens have equal caches, so
+        any match will do.
+        """
+        prefixes = ids[:, :-1].unflatten(0, (-1, self._beams))
+        previous = self._previous_ids.unflatten(0, (-1, self._beams))
+        matches = (prefixes[:, :, None] == previous[:, None]).all(dim=-1)
+        parent_beams = matches.byte().argmax(dim=-1)
+        first_rows = self._beams * torch.arange(len(prefixes))[:, None]
+        return (parent_beams + first_rows).flatten()
+
+    def _leave_one_slot_free(self, cached: Tensor, is_first_token: bool) -> Tensor:
+        """Bring cached keys or values to one slot less than the full width. The next token then takes the last."""
+        if is_first_token:
+            return nn.functional.pad(cached, (0, 0, self._width - 2, 0))
+        return cached[:, :, 1:].contiguous()  # The slot that is dropped is an empty one.
 
     def next_logits(self, ids: Tensor) -> Tensor:
-        """For all that has been written so far, which is on the host, as the result is."""
-        model, length, own = self._model, ids.shape[1], self._cache.self_attention_cache
-        if length > 1 and self._beams > 1:
-            own.batch_select_indices(self._parents(ids).to(model.device))
-        self._written, slots = ids, self._width if length > 1 else 1
-        real = (torch.arange(slots) >= slots - length).expand(len(ids), -1)
-        newest, positions = ids[:, -1:].contiguous(), torch.full((len(ids), 1), length - 1)
-        newest, positions, mask = (
-            each.to(model.device) for each in (newest, positions, padding_mask(real, model.dtype))
-        )
+        """Return the logits of the token that follows `ids`. Both the ids and the logits are on the host."""
+        model = self._model
+        self_attention_cache = self._cache.self_attention_cache
+        row_count, length = ids.shape
+        is_first_token = length == 1
+        if not is_first_token and self._beams > 1:
+            self_attention_cache.batch_select_indices(self._parent_rows(ids).to(model.device))
+        self._previous_ids = ids
+
+        slots = 1 if is_first_token else self._width
+        is_filled = (torch.arange(slots) >= slots - length).expand(row_count, -1)
+        newest_ids = ids[:, -1:].contiguous()
+        positions = torch.full((row_count, 1), length - 1)
+        self_mask = padding_mask(is_filled, model.dtype)
         cache = {transformers_internals.cache_argument(model): self._cache}
-        states = self._family.run_decoder(model, newest, positions, (mask, self._mask), self._states, **cache)
+        states = self._family.run_decoder(
+            model,
+            ids=newest_ids.to(model.device),
+            positions=positions.to(model.device),
+            masks=(self_mask.to(model.device), self._encoder_mask),
+            states=self._encoder_states,
+            **cache,
+        )
         logits = self._family.head(model, states)
-        for layer in own.layers:  # Pad the first token's, and later drop an empty slot: the next token takes the last.
-            layer.keys, layer.values = (
-                nn.functional.pad(each, (0, 0, self._width - 2, 0)) if length == 1 else each[:, :, 1:].contiguous()
-                for each in (layer.keys, layer.values)
-            )
+
+        for layer in self_attention_cache.layers:
+            layer.keys = self._leave_one_slot_free(layer.keys, is_first_token)
+            layer.values = self._leave_one_slot_free(layer.values, is_first_token)
         if model.device.type == "xla":
             import torch_xla
 

@@ -20,58 +20,74 @@ from lit_models.architectures.masks import padding_mask
 from lit_models.loading import transformers_internals
 from lit_models.speed.fixed_cache import FixedCache
 
-_NARROWEST, _GROWTH = 16, 4
+_FIRST_WIDTH = 16
+_GROWTH = 4
 
 
 def buffer_widths(max_new_tokens: int) -> list[int]:
-    """The widths that the buffer goes through, so that short answers do not pay for the longest."""
-    widths = [min(_NARROWEST, max_new_tokens)]
+    """Return the widths that the buffer grows through, so that short answers do not pay for the longest."""
+    widths = [min(_FIRST_WIDTH, max_new_tokens)]
     while widths[-1] < max_new_tokens:
         widths.append(min(_GROWTH * widths[-1], max_new_tokens))
     return widths
 
 
-def _without_cache(model: Any, states: Tensor, mask: Tensor, ids: Tensor) -> Tensor:
+def _next_logits_without_cache(model: Any, states: Tensor, mask: Tensor, ids: Tensor) -> Tensor:
+    """Run the decoder over all of `ids`, padded to the next buffer width, and the head on the newest token alone."""
     length = ids.shape[1]
-    width = next(each for each in buffer_widths(model.generation_config.max_new_tokens) if each >= length)
-    buffer, newest = (
-        nn.functional.pad(ids, (0, width - length)).to(model.device),
-        torch.tensor([length - 1]).to(model.device),
-    )
-    source = {"encoder_outputs": BaseModelOutput(last_hidden_state=states), "attention_mask": mask}
-    with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0].index_select(1, newest)):
-        return model(**source, decoder_input_ids=buffer, use_cache=False).logits.cpu()
+    widths = buffer_widths(model.generation_config.max_new_tokens)
+    buffer_width = next(width for width in widths if width >= length)
+    buffer = nn.functional.pad(ids, (0, buffer_width - length)).to(model.device)
+    newest_slot = torch.tensor([length - 1]).to(model.device)
+
+    def pick_newest_state(_head: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+        return args[0].index_select(1, newest_slot)
+
+    with model.get_output_embeddings().register_forward_pre_hook(pick_newest_state):
+        outputs = model(
+            encoder_outputs=BaseModelOutput(last_hidden_state=states),
+            attention_mask=mask,
+            decoder_input_ids=buffer,
+            use_cache=False,
+        )
+        return outputs.logits.cpu()
+
+
+def _next_logits_function(
+    family: EncoderDecoder, model: Any, encoder_outputs: Any, attention_mask: Tensor
+) -> Callable[[Tensor], Tensor]:
+    """Move the encoder's output to the device, and return a function from the tokens so far to the next logits."""
+    mask = padding_mask(attention_mask, model.dtype) if family.packs else attention_mask
+    mask = mask.to(model.device)
+    states = encoder_outputs.last_hidden_state.to(model.device)
+    if family.steps_with_cache:
+        cache = FixedCache(family, model, states=states, mask=mask, beams=model.generation_config.num_beams)
+        return cache.next_logits
+    return partial(_next_logits_without_cache, model, states, mask)
 
 
 class _HostSearch(PreTrainedModel, GenerationMixin):
-    """Stands for the model in one call of `generate`."""
+    """Stands in for the model on the host, during one call of `generate`."""
 
     def __init__(self, family: EncoderDecoder, model: Any) -> None:
         config = copy.deepcopy(model.config)
         transformers_internals.swap_attention(config, "eager")
         super().__init__(config)
         self.generation_config = model.generation_config
-        self.anchor = nn.Parameter(torch.zeros(()))  # generate works where the first parameter is.
-        self._scorer = family, model  # In a tuple, so that its parameters are not ours.
+        self.anchor = nn.Parameter(torch.zeros(()))  # `generate` works on the device of the first parameter.
+        # As a plain attribute, the model would become a submodule, and its parameters would count as this one's.
+        self._make_next_logits = partial(_next_logits_function, family, model)
         self._next_logits: Callable[[Tensor], Tensor] | None = None
 
     def forward(
         self, decoder_input_ids: Tensor, encoder_outputs: Any, attention_mask: Tensor, input_ids: Any = None, **_: Any
     ) -> Any:
-        family, model = self._scorer
-        if (
-            self._next_logits is None
-        ):  # The beams of an example share these, so their reordering leaves them as they are.
-            mask = (padding_mask(attention_mask, model.dtype) if family.packs else attention_mask).to(model.device)
-            states = encoder_outputs.last_hidden_state.to(model.device)
-            self._next_logits = partial(_without_cache, model, states, mask)
-            if family.steps_with_cache:
-                self._next_logits = FixedCache(
-                    family, model, states, mask, self.generation_config.num_beams
-                ).next_logits
+        if self._next_logits is None:
+            # Once is enough: the beams of an example share the encoder's output, so reordering them does not change it.
+            self._next_logits = self._make_next_logits(encoder_outputs, attention_mask)
         return Seq2SeqLMOutput(logits=self._next_logits(decoder_input_ids))
 
 
 def generate_in_fixed_shapes(family: EncoderDecoder, model: Any, **inputs: Any) -> Tensor:
-    """What `model.generate` gives for the encoder's output and its 2-D mask, both on the host."""
+    """Return what `model.generate` would. The inputs are the encoder's output and its 2-D mask, both on the host."""
     return _HostSearch(family, model).generate(**inputs, use_cache=False, cache_implementation=None)

@@ -14,38 +14,48 @@ import torch
 from torch import Tensor, nn
 
 _LEVELS = 2**16
+"""Each element gets a random 16-bit number, and is dropped if that is below a threshold."""
 
 
 def applies(values: Tensor, rate: float) -> bool:
-    """Whether these masks are the ones to use."""
+    """Return whether the values are on the CPU, and 16 bits can tell the rate from both 0 and 1."""
     return values.device.type == "cpu" and 1 <= rate * _LEVELS < _LEVELS - 1
 
 
-def _keep(seed: Tensor, shape: Sequence[int], dropped: int) -> Tensor:
+def _keep_mask(seed: Tensor, shape: Sequence[int], dropped: int) -> Tensor:
+    """Return a random mask of bytes, in which `dropped` out of `_LEVELS` elements are 0 and the others are 1."""
     count = math.prod(shape)
-    bits = np.random.SFC64(int(seed)).random_raw(-(-count // 4))
-    return torch.from_numpy((bits.view(np.uint16)[:count] >= dropped).view(np.uint8).reshape(shape))
+    draws = np.random.SFC64(int(seed)).random_raw(math.ceil(count / 4))
+    is_kept = draws.view(np.uint16)[:count] >= dropped
+    return torch.from_numpy(is_kept.view(np.uint8).reshape(shape))
 
 
-# As an operator it can stand in a compiled graph, whose own generator is slower still than torch's.
+# As an operator, it can be part of a compiled graph. The compiler's own generator is even slower than torch's.
 torch.library.define("lit_text::keep", "(Tensor seed, SymInt[] shape, int dropped) -> Tensor")
-torch.library.impl("lit_text::keep", "cpu", _keep)
+torch.library.impl("lit_text::keep", "cpu", _keep_mask)
 torch.library.register_fake("lit_text::keep", lambda seed, shape, dropped: seed.new_empty(shape, dtype=torch.uint8))
 
 
 def draw(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
-    """Which elements stay, and the factor that keeps their mean. The rate is rounded to 1/65,536."""
-    dropped, keep = round(rate * _LEVELS), torch.ops.lit_text.keep if torch.compiler.is_compiling() else _keep
-    return keep(torch.randint(2**62, ()), shape, dropped), _LEVELS / (_LEVELS - dropped)
+    """Return a mask of the elements to keep, and the factor that restores the mean. The rate is rounded to 1/65,536."""
+    dropped = round(rate * _LEVELS)
+    keep_mask = torch.ops.lit_text.keep if torch.compiler.is_compiling() else _keep_mask
+    seed = torch.randint(2**62, ())
+    factor = _LEVELS / (_LEVELS - dropped)
+    return keep_mask(seed, shape, dropped), factor
 
 
 def drop(values: Tensor, rate: float) -> Tensor:
-    """As `dropout` in training."""
+    """Apply dropout, as `nn.functional.dropout` does in training."""
     keep, factor = draw(values.shape, rate)
-    return values * keep * factor if torch.compiler.is_compiling() else _Masked.apply(values, keep, factor)
+    if torch.compiler.is_compiling():
+        return values * keep * factor
+    return _Masked.apply(values, keep, factor)
 
 
 class _Masked(torch.autograd.Function):
+    """Multiplies by a mask and a factor, and keeps only the mask's bytes for the backward pass."""
+
     @staticmethod
     def forward(ctx: Any, values: Tensor, keep: Tensor, factor: float) -> Tensor:
         ctx.save_for_backward(keep)
@@ -54,11 +64,12 @@ class _Masked(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _Masked.apply(gradient, *ctx.saved_tensors, ctx.factor), None, None
+        (keep,) = ctx.saved_tensors
+        return _Masked.apply(gradient, keep, ctx.factor), None, None
 
 
 class HostDropout(nn.Dropout):
-    """`nn.Dropout`, with cheaper masks on the CPU."""
+    """Works as `nn.Dropout` does, with cheaper masks on the CPU."""
 
     def forward(self, values: Tensor) -> Tensor:
         if self.training and applies(values, self.p):

@@ -15,19 +15,28 @@ from torch.utils.checkpoint import checkpoint
 from datamodules.batch import IGNORE
 
 _LOGITS_AT_ONCE = 2**24
-# Each chunk rewrites the head's whole gradient, and an accelerator has no cache that a small one would fit.
+# Each chunk rewrites the head's whole gradient, and an accelerator has no cache that a small chunk would fit.
 _LOGITS_AT_ONCE_ON_ACCELERATORS = 2**28
 _HAVE_LINEAR_CROSS_ENTROPY = ("cuda",) if hasattr(torch.nn, "LinearCrossEntropyOptions") else ()
+"""The device types on which torch's own chunked loss is used."""
 _FEWEST_ROWS = 128  # With fewer, the time goes into reading the head's weights.
 
 
+def _divide_rounding_up(dividend: int, divisor: int) -> int:
+    # math.ceil would go through a float, and under the compiler these sizes can be symbolic integers.
+    return -(-dividend // divisor)
+
+
 def _chunk_rows(hidden: Tensor, weight: Tensor) -> int:
-    logits = _LOGITS_AT_ONCE if hidden.device.type == "cpu" else _LOGITS_AT_ONCE_ON_ACCELERATORS
-    chunks = -(-len(hidden) // max(_FEWEST_ROWS, logits // len(weight)))
-    return -(-len(hidden) // chunks)
+    """Return the number of rows in a chunk, such that all chunks are about equally large."""
+    most_logits = _LOGITS_AT_ONCE if hidden.device.type == "cpu" else _LOGITS_AT_ONCE_ON_ACCELERATORS
+    most_rows = max(_FEWEST_ROWS, most_logits // len(weight))
+    chunk_count = _divide_rounding_up(len(hidden), most_rows)
+    return _divide_rounding_up(len(hidden), chunk_count)
 
 
 def _log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
+    """Yield the rows of each chunk, with their log-probabilities in fp32 or better."""
     size = _chunk_rows(hidden, weight)
     for start in range(0, len(hidden), size):
         rows = slice(start, start + size)
@@ -36,11 +45,25 @@ def _log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> I
 
 
 def _in_compute_dtype(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-    device = hidden.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    """Cast the three as autocast would, but never to fp16."""
+    device_type = hidden.device.type
+    dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else weight.dtype
     if dtype == torch.float16:  # The gradients are made before the loss is scaled, and would underflow.
         dtype = torch.float32
-    return hidden.to(dtype), weight.to(dtype), None if bias is None else bias.flatten().to(dtype)
+    hidden = hidden.to(dtype)
+    weight = weight.to(dtype)
+    if bias is not None:
+        bias = bias.flatten().to(dtype)
+    return hidden, weight, bias
+
+
+def _add_product(total: Tensor | None, left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
+    """Add `left @ right` to a running total in place. Without a total, begin one of this `dtype`."""
+    if total is None:
+        return torch.mm(left, right).to(dtype)
+    if total.dtype == left.dtype:
+        return total.addmm_(left, right)
+    return total.add_(torch.mm(left, right))
 
 
 class _SummedCrossEntropy(torch.autograd.Function):
@@ -50,43 +73,52 @@ class _SummedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
     ) -> Tensor:
-        states, table, offsets = _in_compute_dtype(hidden, weight, bias)
-        counted, classes = (labels != IGNORE)[:, None], labels.clamp(min=0)[:, None]
-        losses, for_hidden, for_weight, for_bias = [], [], None, []
+        cast_hidden, cast_weight, cast_bias = _in_compute_dtype(hidden, weight, bias)
+        _, weight_needs_grad, bias_needs_grad = ctx.needs_input_grad[:3]
+        # Rows without a label are multiplied by this mask. Leaving them out would give shapes that vary.
+        label_mask = (labels != IGNORE)[:, None]
+        label_ids = labels.clamp(min=0)[:, None]
+        losses = []
+        hidden_grads = []
+        bias_grads = []
+        grad_weight = None
         with torch.autocast(hidden.device.type, enabled=False):
-            for rows, scores in _log_probabilities(states, table, offsets):
-                loss = -(1 - smoothing) * scores.gather(1, classes[rows])
+            for rows, log_probabilities in _log_probabilities(cast_hidden, cast_weight, cast_bias):
+                loss = -(1 - smoothing) * log_probabilities.gather(1, label_ids[rows])
                 if smoothing:
-                    loss = loss - smoothing * scores.mean(dim=1, keepdim=True)
-                losses.append(loss.masked_fill(~counted[rows], 0).sum())
-                # The gradient by the logits: the probabilities less the smoothed target.
-                grad_logits = scores.exp_().sub_(smoothing / len(table)) if smoothing else scores.exp_()
-                grad_logits.scatter_add_(1, classes[rows], torch.full_like(loss, smoothing - 1))
-                if ctx.needs_input_grad[2]:
-                    for_bias.append(counted[rows, 0].to(grad_logits.dtype) @ grad_logits)
-                grad_logits = grad_logits.to(table.dtype)
-                for_hidden.append((grad_logits @ table) * counted[rows])
-                if not ctx.needs_input_grad[1]:
-                    continue
-                factors = grad_logits.T, states[rows] * counted[rows]
-                if for_weight is None:
-                    for_weight = torch.mm(*factors).to(weight.dtype)
-                elif for_weight.dtype == table.dtype:
-                    for_weight.addmm_(*factors)
-                else:
-                    for_weight.add_(torch.mm(*factors))
-        summed = (
-            torch.stack(for_bias).sum(dim=0).to(bias.dtype).view_as(bias) if for_bias and bias is not None else None
-        )
-        ctx.gradients = torch.cat(for_hidden).to(hidden.dtype), for_weight, summed
+                    loss = loss - smoothing * log_probabilities.mean(dim=1, keepdim=True)
+                losses.append(loss.masked_fill(~label_mask[rows], 0).sum())
+
+                # The gradient of the logits is the probabilities minus the smoothed target.
+                grad_logits = log_probabilities.exp_()
+                if smoothing:
+                    grad_logits.sub_(smoothing / len(cast_weight))
+                grad_logits.scatter_add_(1, label_ids[rows], torch.full_like(loss, smoothing - 1))
+
+                if bias_needs_grad:
+                    bias_grads.append(label_mask[rows, 0].to(grad_logits.dtype) @ grad_logits)
+                grad_logits = grad_logits.to(cast_weight.dtype)
+                hidden_grads.append((grad_logits @ cast_weight) * label_mask[rows])
+                if weight_needs_grad:
+                    grad_weight = _add_product(
+                        grad_weight, left=grad_logits.T, right=cast_hidden[rows] * label_mask[rows], dtype=weight.dtype
+                    )
+        grad_bias = None
+        if bias_grads and bias is not None:
+            grad_bias = torch.stack(bias_grads).sum(dim=0).to(bias.dtype).view_as(bias)
+        grad_hidden = torch.cat(hidden_grads).to(hidden.dtype)
+        ctx.gradients = (grad_hidden, grad_weight, grad_bias)
         return torch.stack(losses).sum()
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = [None if each is None else each.mul_(scale) for each in ctx.gradients]
+    def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
+        for gradient in ctx.gradients:
+            if gradient is not None:
+                gradient.mul_(grad_loss)
+        grad_hidden, grad_weight, grad_bias = ctx.gradients
         del ctx.gradients
-        return *gradients, None, None
+        return grad_hidden, grad_weight, grad_bias, None, None
 
 
 def _plain_loss(hidden: Tensor, labels: Tensor, weight: Tensor, bias: Tensor | None, smoothing: float) -> Tensor:
@@ -95,37 +127,46 @@ def _plain_loss(hidden: Tensor, labels: Tensor, weight: Tensor, bias: Tensor | N
 
 
 def _fusible_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float) -> Tensor:
-    """For the compiler, which fuses the softmax. Where there are several chunks, the backward pass makes each again."""
-    size, head = _chunk_rows(hidden, weight), (weight, None if bias is None else bias.flatten(), smoothing)
+    """Compute the loss with plain operations, for the compiler, which fuses the softmax.
+
+    Where there are several chunks, the backward pass computes the logits of each again.
+    """
+    size = _chunk_rows(hidden, weight)
+    if bias is not None:
+        bias = bias.flatten()
     if size == len(hidden):
-        return _plain_loss(hidden, labels, *head)
-    chunks = zip(hidden.split(size), labels.split(size), strict=True)
-    return torch.stack([checkpoint(_plain_loss, *chunk, *head, use_reentrant=False) for chunk in chunks]).sum()
+        return _plain_loss(hidden, labels, weight=weight, bias=bias, smoothing=smoothing)
+    losses = []
+    for chunk_hidden, chunk_labels in zip(hidden.split(size), labels.split(size), strict=True):
+        losses.append(checkpoint(_plain_loss, chunk_hidden, chunk_labels, weight, bias, smoothing, use_reentrant=False))
+    return torch.stack(losses).sum()
 
 
 def summed_cross_entropy(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float = 0.0
 ) -> Tensor:
-    """The loss of a linear head on `[slots, width]` states, summed over the labels."""
+    """Return the loss of a linear head on `[slots, width]` states, summed over the labels."""
     if torch.compiler.is_compiling():
-        return _fusible_loss(hidden, weight, bias, labels, smoothing)
-    device = hidden.device.type
-    in_fp32 = weight.dtype == torch.float32 and not torch.is_autocast_enabled(device)
+        return _fusible_loss(hidden, weight, bias, labels=labels, smoothing=smoothing)
+    device_type = hidden.device.type
+    in_fp32 = weight.dtype == torch.float32 and not torch.is_autocast_enabled(device_type)
     # torch's own chunks have no label smoothing, and in bf16 round the summed loss to three digits.
-    if device in _HAVE_LINEAR_CROSS_ENTROPY and in_fp32 and not smoothing:
+    if device_type in _HAVE_LINEAR_CROSS_ENTROPY and in_fp32 and not smoothing:
         options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=_chunk_rows(hidden, weight), chunking_method=None)
-        offsets = None if bias is None else bias.flatten()
+        flat_bias = None if bias is None else bias.flatten()
         return torch.nn.functional.linear_cross_entropy(
-            hidden, weight, labels, linear_bias=offsets, reduction="sum", options=options
+            hidden, weight, labels, linear_bias=flat_bias, reduction="sum", options=options
         )
     return _SummedCrossEntropy.apply(hidden, weight, bias, labels, smoothing)
 
 
 def losses_and_predictions(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
-    """`[2, slots]`, without gradients: each slot's loss, and its likeliest token."""
-    classes = labels.clamp(min=0)[:, None]
-    parts = [
-        torch.stack([-scores.gather(1, classes[rows])[:, 0], scores.argmax(dim=1).to(scores.dtype)])
-        for rows, scores in _log_probabilities(*_in_compute_dtype(hidden, weight, bias))
-    ]
-    return torch.cat(parts, dim=1)
+    """Return each slot's loss and its likeliest token, stacked as `[2, slots]`. Call it without gradients."""
+    label_ids = labels.clamp(min=0)[:, None]
+    hidden, weight, bias = _in_compute_dtype(hidden, weight, bias)
+    chunks = []
+    for rows, log_probabilities in _log_probabilities(hidden, weight, bias):
+        losses = -log_probabilities.gather(1, label_ids[rows])[:, 0]
+        predictions = log_probabilities.argmax(dim=1).to(log_probabilities.dtype)
+        chunks.append(torch.stack([losses, predictions]))
+    return torch.cat(chunks, dim=1)

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from datamodules import ClassificationDataModule, QnADataModule, TaggingDataModule, TranslationDataModule
 from lit_models import BertClassifier, T5QnA, Tagger, Translator
-from lit_models.architectures.masks import segment_mask, within
+from lit_models.architectures.masks import segment_mask, sliding_window
 from lit_models.speed import host_attention, host_dropout
 from lit_models.speed.blocks import example_blocks
 from lit_models.speed.greedy import _few_row_products, shrinking_greedy
@@ -167,7 +167,7 @@ def test_attending_by_blocks_changes_no_output_or_gradient(kind):
         output = attend(query, key, value, mask, bias, 0.0)
         results.append([output, *torch.autograd.grad(output.sin().sum(), parts)])
     torch.testing.assert_close(*results)
-    assert not example_blocks(within(mask, 20), query.shape) or kind == "cross"
+    assert not example_blocks(sliding_window(mask, 20), query.shape) or kind == "cross"
 
 
 class OwnLoss(Tagger):
