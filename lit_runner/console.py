@@ -13,8 +13,8 @@ LAUNCHER_VARIABLE = "LIT_TEXT_LAUNCHER"
 """Holds the id of the process that started the other ranks."""
 
 _OUR_PACKAGES = ("lit_runner", "callbacks", "lit_models", "datamodules")
-# Advice that does not apply here, and deprecations inside the libraries themselves.
-_NOISE = (
+# These give advice that does not apply here, or are about deprecations inside the libraries themselves.
+_IGNORED_WARNINGS = (
     "LightningCLI's args parameter is intended",
     "The number of training batches .* is smaller than the logging interval",
     "Total length of .* across ranks is zero",
@@ -29,33 +29,43 @@ _NOISE = (
 
 
 def speaks() -> bool:
-    """Of several processes on a node, only the first prints."""
+    """Return whether this process prints. Of several processes on a node, only the first does."""
     return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
 
 
 def notebook() -> Any:
-    """IPython's shell, if this runs in a notebook."""
-    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    """Return IPython's shell if this runs in a notebook, and else None."""
+    if "IPython" not in sys.modules:
+        return None
+    shell = sys.modules["IPython"].get_ipython()
     return shell if hasattr(shell, "kernel") else None
 
 
 def show_page(page: str) -> None:
-    """In a notebook, show an HTML page under the cell. The frame keeps their styles apart."""
-    if (shell := notebook()) and speaks():
+    """In a notebook, show an HTML page under the cell. A frame keeps its styles apart from the notebook's."""
+    shell = notebook()
+    if shell is not None and speaks():
         frame = f'<iframe sandbox srcdoc="{html.escape(page)}" style="width: 100%; height: 900px; border: 0"></iframe>'
         shell.display_pub.publish({"text/html": frame, "text/plain": "The report."})
 
 
+def _escaped(character: str) -> str:
+    if character.isprintable() or character == "\n":
+        return character
+    return character.encode("unicode_escape").decode()
+
+
 def printable(text: str) -> str:
-    """Users' text may hold control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    """Escape the control characters in a user's text, which a terminal would obey."""
+    return "".join(_escaped(character) for character in text)
 
 
 def say(text: str) -> None:
     """Print a result."""
     if speaks():
         encoding = sys.stdout.encoding or "utf-8"
-        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        encodable = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+        print(encodable, flush=True)
 
 
 def fail(text: str) -> None:
@@ -65,22 +75,30 @@ def fail(text: str) -> None:
 
 
 def scores(metrics: Mapping[str, float]) -> str:
-    """Put metrics on one line. Those that leave out the rows that were trained on come first."""
+    """Put metrics on one line. The scores of unseen rows come first."""
     names = [name for name in metrics if name != "step" and "_head_" not in name]
     names.sort(key=lambda name: not name.endswith("_unseen"))
     return ", ".join(f"{name} {float(metrics[name]):.4f}" for name in names)
 
 
 def support(verdict: Any, metric: str) -> None:
-    """Under a line of scores, print the interval, the examples and the baseline of one, and of its twin."""
+    """Print a metric's interval, number of examples and baseline, to go under a line of scores.
+
+    If there is a score of the unseen rows besides that of the whole split, each of the two gets a line.
+    """
     if verdict is None:
         return
-    for name in dict.fromkeys([verdict.headline(metric), metric.removesuffix("_unseen")]):
+    headline = verdict.headline(metric)
+    whole_split = metric.removesuffix("_unseen")
+    names = [headline] if headline == whole_split else [headline, whole_split]
+    for name in names:
         if name in verdict.scores:
             say(f"  {name}: {verdict.support(name)}")
 
 
 class _Handler(logging.Handler):
+    """Prints log records through tqdm, so that they do not break a progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
@@ -99,7 +117,7 @@ def attached() -> Iterator[None]:
         logger.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            for pattern in _NOISE:
+            for pattern in _IGNORED_WARNINGS:
                 warnings.filterwarnings("ignore", pattern)
             yield
     finally:
@@ -111,20 +129,25 @@ def _is_of_a_library(record: logging.LogRecord) -> bool:
     return record.name.partition(".")[0] not in _OUR_PACKAGES
 
 
+def _disabled_bar(make_bar: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    options = kwargs | {"disable": True}
+    return make_bar(*args, **options)
+
+
 def quieten_libraries() -> None:
-    """Call after they are imported, which is when they set their own levels."""
+    """Turn down the libraries' logging. Call this after importing them, because they set their own levels then."""
     import transformers
 
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    logging.getLogger("lightning.pytorch.callbacks").setLevel(logging.INFO)  # These speak only when asked to.
+    logging.getLogger("lightning.pytorch.callbacks").setLevel(logging.INFO)  # These log only when asked to.
     for handler in logging.root.handlers:
         # torch-xla adds one when it is imported, which would print each of our lines again.
         if type(handler) is logging.StreamHandler:
             handler.addFilter(_is_of_a_library)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
-        # Its load report is checked by the backbone, which turns what matters into an error.
+        # This hides the report on loaded weights. The backbone checks it, and turns what matters into an error.
         transformers.logging.set_verbosity_error()
-        transformers.logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True}))
+        transformers.logging.set_tqdm_hook(_disabled_bar)
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")

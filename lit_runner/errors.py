@@ -5,7 +5,8 @@ import os
 import re
 import traceback
 
-_FULL_DISK = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_FULL_DISK_MESSAGES = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_OUT_OF_MEMORY_MESSAGE = re.compile("out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED|RESOURCE_EXHAUSTED")
 
 
 class UsageError(ValueError):
@@ -13,43 +14,60 @@ class UsageError(ValueError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's has a class of its own."""
-    said = re.search("out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED|RESOURCE_EXHAUSTED", str(error))
-    is_named = type(error).__name__ == "OutOfMemoryError"
-    return is_named or isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))
+    """Return whether a device or the host ran out of memory. Of the devices, only CUDA has an error class for it."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and _OUT_OF_MEMORY_MESSAGE.search(str(error)) is not None
 
 
 def out_of_memory_message(error: BaseException, training: bool) -> str:
-    """One line, with the options that help where it happened."""
-    evaluating = any("evaluation_loop" in each.filename for each in traceback.extract_tb(error.__traceback__))
-    if training and not evaluating:
-        way_out = "Run again with --fit_memory true, or with a higher --trainer.accumulate_grad_batches"
+    """Return one line that names the options which help, given where the memory ran out.
+
+    Args:
+        error: Its traceback tells whether an evaluation was running.
+        training: Whether the command is `fit`.
+    """
+    frames = traceback.extract_tb(error.__traceback__)
+    evaluating = any("evaluation_loop" in frame.filename for frame in frames)
+    if not training:
+        way_out = "a lower --data.eval_batch_size"
+    elif evaluating:
+        way_out = "a lower --data.eval_batch_size, which --fit_memory and --trainer.accumulate_grad_batches lower too"
     else:
-        way_out = "Run again with a lower --data.eval_batch_size"
-        way_out += ", which --fit_memory and --trainer.accumulate_grad_batches lower too" * training
-    return f"Out of memory. {way_out}. The checkpoints are whole."
+        way_out = "--fit_memory true, or with a higher --trainer.accumulate_grad_batches"
+    return f"Out of memory. Run again with {way_out}. The checkpoints are whole."
+
+
+def _with_causes(error: BaseException | None) -> list[BaseException]:
+    """Return an error, its cause, the cause of that, and so on."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:  # An error that is raised again can be its own cause.
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
 
 
 def unreported_full_disk(error: BaseException | None) -> str | None:
     """Return one line if a full disk is behind an error that does not say so plainly, whichever library raised it."""
     if str(error).startswith("Cannot write"):  # Our own errors name their file.
         return None
-    visited: list[BaseException] = []  # An error that is raised again can be its own cause.
-    while error is not None and error not in visited:
-        visited.append(error)
-        # The libraries that are written in Rust give only the system's words.
-        if reason := next((reason for reason in _FULL_DISK if reason in str(error)), None):
-            place = f" at {error.filename}" if isinstance(error, OSError) and error.filename else ""
-            return (
-                f"{reason}{place}. Free some space, also in the temporary folder {os.environ.get('TMPDIR', '/tmp')}, "
-                "and run the same command again. The files from before are whole."
-            )
-        error = error.__cause__ or error.__context__
+    for cause in _with_causes(error):
+        # The libraries that are written in Rust give no error number, only the system's message.
+        reasons = [message for message in _FULL_DISK_MESSAGES if message in str(cause)]
+        if not reasons:
+            continue
+        reason = reasons[0]
+        if isinstance(cause, OSError) and cause.filename:
+            reason += f" at {cause.filename}"
+        return (
+            f"{reason}. Free some space, also in the temporary folder {os.environ.get('TMPDIR', '/tmp')}, "
+            "and run the same command again. The files from before are whole."
+        )
     return None
 
 
 def exit_status(error: BaseException) -> int | None:
-    """2 for a user's mistake, 1 for a run that failed for a known reason, None for a bug."""
+    """Return 2 for a user's mistake, 1 for a run that failed for a known reason, and None for a bug."""
     if isinstance(error, UsageError):
         return 2
     from lightning.fabric.utilities.exceptions import MisconfigurationException

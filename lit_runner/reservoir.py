@@ -5,13 +5,15 @@ from collections.abc import Iterable
 
 
 def reservoir(texts: Iterable[str], most: int) -> tuple[list[str], int]:
-    """At most `most` of the texts, the same ones every time, and how many there were in all."""
-    chance = random.Random(0)
+    """Return at most `most` of the texts, the same ones every time, and the number of texts in all."""
+    generator = random.Random(0)
     sample: list[str] = []
-    seen = 0
-    for seen, text in enumerate(texts, 1):
-        if seen <= most:
+    count = 0
+    for count, text in enumerate(texts, 1):
+        if count <= most:
             sample.append(text)
-        elif (place := chance.randrange(seen)) < most:
-            sample[place] = text
-    return sample, seen
+            continue
+        index = generator.randrange(count)
+        if index < most:
+            sample[index] = text
+    return sample, count

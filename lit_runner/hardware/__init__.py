@@ -3,4 +3,4 @@
 import os
 
 PJRT_DEVICE_IS_GIVEN = "PJRT_DEVICE" in os.environ
-"""Read before the libraries import torch-xla, which sets the variable to CPU where it finds no device."""
+"""Whether the user set it. This is read before torch-xla is imported, which sets it to CPU if it finds no device."""

@@ -1,4 +1,4 @@
-"""`--fit_memory`: the least accumulation at which the heaviest steps fit. It leaves the gradient as it is."""
+"""`--fit_memory` finds the least accumulation at which the heaviest steps fit. The gradient does not change."""
 
 import gc
 import logging
@@ -21,108 +21,135 @@ from lit_runner.hardware.host_memory import failing_when_full
 
 log = logging.getLogger(__name__)
 
-_MOST_SCANNED = 2**23
-"""Examples of the plan whose lengths are looked at."""
+_MOST_SCANNED_EXAMPLES = 2**23
+"""The search for the heaviest steps looks at the lengths of at most this many examples of the plan."""
 _GPU_HEADROOM = 0.08
-"""For fragmentation, NCCL's buffers, and batches a little heavier than those tried."""
+"""The share of a GPU that is left for fragmentation, NCCL's buffers, and batches a little heavier than those tried."""
 
 
 def require_measurable(trainer: Trainer) -> None:
-    """Refuse where a step that does not fit cannot be taken back."""
-    if isinstance(trainer.strategy, ModelParallelStrategy):
-        cause = "with fsdp2, whose ranks hang when one of them runs out of memory"
-    elif (kind := trainer.strategy.root_device.type) in ("xla", "neuron") or "XLA" in type(trainer.strategy).__name__:
-        cause = f"on {kind} devices, which would compile every trial"
-    else:
-        return
-    raise UsageError(f"--fit_memory does not work {cause}. Set --trainer.accumulate_grad_batches yourself.")
+    """Raise if this strategy or device cannot try a step, and carry on when it does not fit."""
+    strategy = trainer.strategy
+    way_out = "Set --trainer.accumulate_grad_batches yourself."
+    if isinstance(strategy, ModelParallelStrategy):
+        raise UsageError(
+            f"--fit_memory does not work with fsdp2, whose ranks hang when one of them runs out of memory. {way_out}"
+        )
+    device_type = strategy.root_device.type
+    if device_type in ("xla", "neuron") or "XLA" in type(strategy).__name__:
+        raise UsageError(
+            f"--fit_memory does not work on {device_type} devices, which would compile every trial. {way_out}"
+        )
 
 
-def least(fits: Callable[[int], bool], low: int, high: int) -> int | None:
-    """The least number from `low` to `high` that `fits`, by doubling and then halving."""
-    failed, trial = low - 1, low
+def least_that_fits(fits: Callable[[int], bool], low: int, high: int) -> int | None:
+    """Return the least number from `low` to `high` that fits, or None. The search doubles, and then bisects."""
+    last_failure = low - 1
+    trial = low
     while not fits(trial):
         if trial >= high:
             return None
-        failed, trial = trial, min(2 * trial, high)
-    return bisect_left(range(trial), True, lo=failed + 1, key=fits)
+        last_failure = trial
+        trial = min(2 * trial, high)
+    return bisect_left(range(trial), True, lo=last_failure + 1, key=fits)
 
 
 def _heaviest(batches: list[Batch]) -> list[Batch]:
-    """Those with the most slots, the most attention and the most labels."""
-    measures: list[Callable[[Batch], int]] = [
-        lambda batch: batch.slots,
-        lambda batch: batch.slots * batch.inputs.ids.shape[1],
-        lambda batch: 0 if batch.labels is None else batch.labels.numel(),
-    ]
-    return list({id(batch): batch for batch in (max(batches, key=measure) for measure in measures)}.values())
+    """Return the batches with the most slots, the most attention weights and the most labels, each only once."""
+    most_slots = max(batches, key=lambda batch: batch.slots)
+    most_attention = max(batches, key=lambda batch: batch.slots * batch.inputs.ids.shape[1])
+    most_labels = max(batches, key=lambda batch: 0 if batch.labels is None else batch.labels.numel())
+    distinct = {id(batch): batch for batch in (most_slots, most_attention, most_labels)}
+    return list(distinct.values())
 
 
 class _Trials:
-    """Forward and backward passes that change no weight, beside as much memory as the run will hold."""
+    """Runs forward and backward passes that change no weight, while holding as much other memory as the run will."""
 
     def __init__(self, trainer: Trainer, module: TextModule, data: TextDataModule) -> None:
-        self._trainer, self._module, self._device = trainer, module, trainer.strategy.root_device
+        self._trainer = trainer
+        self._module = module
+        self._device = trainer.strategy.root_device
         self._loader = data.train_dataloader()
-        total, most = position.total_steps(trainer), max(1, _MOST_SCANNED // data.global_batch_size)
-        self._steps = sorted(self._loader.heaviest_steps(int(min(total, most))))
-        if total > most and len(self._steps) > 1:
-            log.warning("--fit_memory looks at the first %s steps. A later one may be heavier.", f"{most:,}")
+        total_steps = position.total_steps(trainer)
+        most_steps = max(1, _MOST_SCANNED_EXAMPLES // data.global_batch_size)
+        self._steps = sorted(self._loader.heaviest_steps(int(min(total_steps, most_steps))))
+        if total_steps > most_steps and len(self._steps) > 1:
+            log.warning("--fit_memory looks at the first %s steps. A later one may be heavier.", f"{most_steps:,}")
 
-    def _ballast(self, accumulation: int) -> list[torch.Tensor]:
-        """Stands for AdamW's two moments and DDP's buckets. Earlier batches of a step leave gradients too."""
-        trained = [each for each in self._module.parameters() if each.requires_grad]
-        copies = 2 * (self._module.optimization.optimizer == "adamw") + (self._trainer.world_size > 1)
-        held = [torch.empty_like(each) for each in trained * copies]
-        for each in trained if accumulation > 1 else ():
-            each.grad = torch.zeros_like(each)
+    def _reserve_memory(self, accumulation: int) -> list[torch.Tensor]:
+        """Allocate what a real step holds besides its batch. The memory is taken while the result is referred to."""
+        trained = [parameter for parameter in self._module.parameters() if parameter.requires_grad]
+        copies = 0
+        if self._module.optimization.optimizer == "adamw":
+            copies += 2  # AdamW's two moments.
+        if self._trainer.world_size > 1:
+            copies += 1  # DDP's buckets.
+        reserved = [torch.empty_like(parameter) for parameter in trained * copies]
+        if accumulation > 1:  # The earlier batches of a step leave their gradients.
+            for parameter in trained:
+                parameter.grad = torch.zeros_like(parameter)
         if self._device.type == "cuda":
-            spare = int(_GPU_HEADROOM * torch.cuda.mem_get_info(self._device)[1])
-            held.append(torch.empty(spare, dtype=torch.uint8, device=self._device))
-        return held
+            _, total_bytes = torch.cuda.mem_get_info(self._device)
+            reserved.append(torch.empty(int(_GPU_HEADROOM * total_bytes), dtype=torch.uint8, device=self._device))
+        return reserved
 
     def _run(self, batch: Batch, accumulation: int) -> None:
-        ballast = self._ballast(accumulation)
+        reserved = self._reserve_memory(accumulation)
         with self._trainer.precision_plugin.train_step_context():
             loss = self._module.training_loss(batch.to(self._device))
         loss.backward()
-        del ballast
+        del reserved
+
+    def _heaviest_batches(self, accumulation: int) -> list[Batch]:
+        loader = replace(self._loader, accumulation=accumulation)
+        batches = []
+        for epoch, step in self._steps:
+            batches.extend(loader.batches(epoch, step))
+        return _heaviest(batches)
 
     def fits(self, accumulation: int) -> bool:
-        loader, fitted = replace(self._loader, accumulation=accumulation), True
+        """Return whether the heaviest batches fit on all ranks, with this many batches to a step."""
+        fits_here = True
         try:
-            for batch in _heaviest([batch for step in self._steps for batch in loader.batches(*step)]):
+            for batch in self._heaviest_batches(accumulation):
                 self._module.zero_grad()
                 with failing_when_full(self._trainer.num_devices, on=self._device.type == "cpu"):
                     self._run(batch, accumulation)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            fitted = False
+            fits_here = False
         self._module.zero_grad()
         gc.collect()  # The error's frames held the activations.
         torch.cuda.empty_cache()
-        return all(from_all_ranks(fitted, self._trainer))
+        return all(from_all_ranks(fits_here, self._trainer))
 
 
 def fit_memory(trainer: Trainer, module: TextModule, data: TextDataModule) -> None:
-    """Raise the trainer's accumulation as far as is needed. All ranks must call this, and all get the same."""
+    """Raise the trainer's accumulation as far as is needed. All ranks must call this, and all get the same value."""
     trainer.strategy.connect(module)
     module.trainer = trainer
     module.configure_model()
     trainer.precision_plugin.convert_module(module).to(trainer.strategy.root_device)
-    given, epoch_steps = trainer.accumulate_grad_batches, data.steps_per_epoch
-    one_each = math.ceil(min(data.global_batch_size, len(data.splits["train"].examples)) / trainer.world_size)
-    found = least(_Trials(trainer, module, data).fits, given, max(given, one_each))
-    if found is None:
+
+    given = trainer.accumulate_grad_batches
+    steps_per_epoch = data.steps_per_epoch
+    examples_per_step = min(data.global_batch_size, len(data.splits["train"].examples))
+    # With this much accumulation a batch has one example, so that more would not help.
+    examples_per_device = math.ceil(examples_per_step / trainer.world_size)
+    trials = _Trials(trainer, module, data)
+    accumulation = least_that_fits(trials.fits, low=given, high=max(given, examples_per_device))
+    if accumulation is None:
         raise UsageError(
             "--fit_memory: even one example at a time does not fit. Try --model.gradient_checkpointing true, "
             "a lower --data.max_input_length, --model.lora_rank 8 or --model.optimizer adafactor."
         )
-    log.info("--fit_memory: the heaviest step fits with --trainer.accumulate_grad_batches %d.", found)
-    trainer.accumulate_grad_batches = found
-    # Lightning counts these in batches.
+
+    log.info("--fit_memory: the heaviest step fits with --trainer.accumulate_grad_batches %d.", accumulation)
+    trainer.accumulate_grad_batches = accumulation
+    # Lightning counts these two in batches, and not in steps.
     if isinstance(trainer.limit_train_batches, int):
-        trainer.limit_train_batches = epoch_steps * found
+        trainer.limit_train_batches = steps_per_epoch * accumulation
     if isinstance(trainer.val_check_interval, int):
-        trainer.val_check_interval = trainer.val_check_interval // given * found
+        trainer.val_check_interval = trainer.val_check_interval // given * accumulation

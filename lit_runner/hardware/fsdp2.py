@@ -11,14 +11,17 @@ from torch.optim import Optimizer
 
 
 def _sliced_like(whole: Tensor, sharded: Tensor) -> Tensor:
-    if isinstance(whole, DTensor) or not isinstance(sharded, DTensor) or getattr(whole, "shape", ()) != sharded.shape:
+    """Return this rank's slice of a saved tensor, if it belongs to a sharded one of the same shape."""
+    if isinstance(whole, DTensor) or not isinstance(sharded, DTensor):
+        return whole
+    if getattr(whole, "shape", ()) != sharded.shape:  # It may be a step count, for example.
         return whole
     # Every rank has the file mapped, so each cuts its own slice and nothing is sent.
     return distribute_tensor(whole, sharded.device_mesh, sharded.placements, src_data_rank=None)
 
 
 class FSDP2Strategy(ModelParallelStrategy):
-    """Data-parallel over all devices.
+    """Shards the model over all devices, each of which trains on data of its own.
 
     Lightning's own single-file path numbers the optimiser's state by the model's parameters, which
     is wrong with two weight-decay groups or frozen weights, and writes tied weights several times.
@@ -28,7 +31,7 @@ class FSDP2Strategy(ModelParallelStrategy):
         super().__init__(tensor_parallel_size=1, save_distributed_checkpoint=False, **options)
 
     def setup_environment(self) -> None:
-        """Keep the first mesh: the weights stay sharded over it from `fit` to `test`."""
+        """Build the device mesh only once, because the weights stay sharded over it from `fit` to `test`."""
         if self._device_mesh is None:
             self._data_parallel_size = self.num_nodes * self.num_processes
             super().setup_environment()
@@ -38,8 +41,8 @@ class FSDP2Strategy(ModelParallelStrategy):
         """Have Lightning call `load_optimizer_state_dict`."""
         return True
 
-    def _whole(self, value: Any) -> Any:
-        """Gather one tensor at a time, and keep it on the host of rank 0 alone."""
+    def _gather_on_first_host(self, value: Any) -> Any:
+        """Return a sharded tensor whole, on the CPU of rank 0. The other ranks get None, and so keep no copy."""
         if not isinstance(value, DTensor):
             return value
         whole = value.full_tensor().detach()
@@ -48,17 +51,18 @@ class FSDP2Strategy(ModelParallelStrategy):
     def lightning_module_state_dict(self) -> dict[str, Any]:
         assert self.lightning_module is not None
         state = self.lightning_module.state_dict(keep_vars=True)
-        distinct = {id(value): value for value in state.values()}
-        gathered = {key: self._whole(value) for key, value in distinct.items()}
-        return {name: gathered[id(value)] for name, value in state.items()}
+        gathered_by_id: dict[int, Any] = {}  # Tied weights are gathered once, and stay one tensor.
+        for value in state.values():
+            if id(value) not in gathered_by_id:
+                gathered_by_id[id(value)] = self._gather_on_first_host(value)
+        return {name: gathered_by_id[id(value)] for name, value in state.items()}
 
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
         state = optimizer.state_dict()
-        whole = {
-            index: {name: self._whole(value) for name, value in each.items()}
-            for index, each in sorted(state["state"].items())
-        }
-        return state | {"state": whole}
+        gathered = {}
+        for index, parameter_state in sorted(state["state"].items()):
+            gathered[index] = {name: self._gather_on_first_host(value) for name, value in parameter_state.items()}
+        return state | {"state": gathered}
 
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
         """Map the file, so that the ranks of a node share one copy of it."""
@@ -67,16 +71,17 @@ class FSDP2Strategy(ModelParallelStrategy):
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
         """Load this rank's slice of each weight."""
         assert self.lightning_module is not None
-        own = self.lightning_module.state_dict()
-        sliced = {name: _sliced_like(value, own.get(name, value)) for name, value in checkpoint["state_dict"].items()}
+        sharded = self.lightning_module.state_dict()
+        sliced = {}
+        for name, value in checkpoint["state_dict"].items():
+            sliced[name] = _sliced_like(value, sharded[name]) if name in sharded else value
         Strategy.load_model_state_dict(self, {"state_dict": sliced}, strict)
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         """Load this rank's slice of each moment that has the shape of its weight."""
         for optimizer, saved in zip(self.optimizers, checkpoint["optimizer_states"], strict=True):
             parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-            sliced = {
-                index: {name: _sliced_like(value, parameters[index]) for name, value in state.items()}
-                for index, state in saved["state"].items()
-            }
+            sliced = {}
+            for index, state in saved["state"].items():
+                sliced[index] = {name: _sliced_like(value, parameters[index]) for name, value in state.items()}
             optimizer.load_state_dict(saved | {"state": sliced})

@@ -20,10 +20,10 @@ class NativeAccelerator(Accelerator):
     device_type: ClassVar[str]
     package: ClassVar[str]
     backend: ClassVar[str]
-    """The process group's."""
+    """The backend of the process group."""
     how_to_install: ClassVar[str]
     compiles_shapes = True
-    """Turns static shapes on in the data module."""
+    """Whether the device compiles each shape that it meets. The data module then uses static shapes."""
 
     def __init__(self) -> None:
         try:
@@ -37,7 +37,7 @@ class NativeAccelerator(Accelerator):
             raise UsageError(f"{self.package} finds no {self.name()} device. {self.how_to_install}")
 
     def prepare(self) -> None:
-        """What has to come before the first call to the device's module."""
+        """Do whatever has to come before the first call to `torch.<device_type>`."""
 
     @classmethod
     def name(cls) -> str:
@@ -53,16 +53,20 @@ class NativeAccelerator(Accelerator):
 
     @classmethod
     def parse_devices(cls, devices: Any) -> list[int]:
-        """The indices for a count, for -1, or for a list."""
+        """Return the indices of the devices, given a list of them, a count, or -1 for all."""
         present = cls.auto_device_count()
-        if not isinstance(devices, list):
-            if not str(devices).removeprefix("-").isdigit():
-                raise UsageError(f"--trainer.devices takes a count or a list such as [0,2], not {devices}.")
-            devices = list(range(present if int(devices) == -1 else int(devices)))
+        if isinstance(devices, list):
+            indices = devices
+        elif str(devices).removeprefix("-").isdigit():
+            count = present if int(devices) == -1 else int(devices)
+            indices = list(range(count))
+        else:
+            raise UsageError(f"--trainer.devices takes a count or a list such as [0,2], not {devices}.")
         # Under torchrun a process may be shown only its own device.
-        if not devices or (max(devices) >= present and not TorchElasticEnvironment.detect()):
-            raise UsageError(f"--trainer.devices asks for {devices}, and there are {present} {cls.name()} device(s).")
-        return devices
+        sees_all_devices = not TorchElasticEnvironment.detect()
+        if not indices or (sees_all_devices and max(indices) >= present):
+            raise UsageError(f"--trainer.devices asks for {indices}, and there are {present} {cls.name()} device(s).")
+        return indices
 
     @classmethod
     def get_parallel_devices(cls, devices: list[int]) -> list[torch.device]:
@@ -75,28 +79,30 @@ class NativeAccelerator(Accelerator):
         self.select(device)
 
     def select(self, device: torch.device) -> None:
-        """Make `device` this process's own."""
+        """Make `device` the current device of this process."""
         torch.get_device_module(self.device_type).set_device(device.index)
 
     def teardown(self) -> None:
-        """Nothing is held."""
+        """Do nothing, because the accelerator holds nothing to release."""
 
     def strategy(self, devices: Any, num_nodes: int) -> Strategy:
-        chosen = self.get_parallel_devices(self.parse_devices(-1 if devices == "auto" else devices))
-        if len(chosen) * num_nodes == 1:
-            return SingleDeviceStrategy(chosen[0])
+        """Return the strategy for one device, or DDP for several."""
+        indices = self.parse_devices(-1 if devices == "auto" else devices)
+        parallel_devices = self.get_parallel_devices(indices)
+        if len(parallel_devices) * num_nodes == 1:
+            return SingleDeviceStrategy(parallel_devices[0])
         return NativeDDPStrategy(process_group_backend=self.backend)
 
 
 class NativeDDPStrategy(DDPStrategy):
-    """DDP without the CUDA stream that Lightning opens for every device but the CPU."""
+    """Runs DDP without the CUDA stream that Lightning opens for every device but the CPU."""
 
     def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
         return DistributedDataParallel(model, **self._ddp_kwargs)
 
 
 class AscendAccelerator(NativeAccelerator):
-    """Huawei's Ascend."""
+    """Drives Huawei's Ascend NPUs."""
 
     device_type = "npu"
     package = "torch_npu"

@@ -1,4 +1,4 @@
-"""AWS Trainium: TorchNeuron's own device where it is installed, and else XLA."""
+"""AWS Trainium. It runs as TorchNeuron's own device where that is installed, and else through XLA."""
 
 import os
 import shlex
@@ -22,7 +22,7 @@ _HOW_TO_INSTALL = (
 
 
 class NeuronAccelerator(NativeAccelerator):
-    """TorchNeuron, on Trn2 and later."""
+    """Drives TorchNeuron's device, on Trn2 and later."""
 
     device_type = "neuron"
     package = "torch_neuronx"
@@ -30,18 +30,21 @@ class NeuronAccelerator(NativeAccelerator):
     how_to_install = _HOW_TO_INSTALL
 
     def prepare(self) -> None:
-        """The process group gives each process its core, and refuses a runtime that has already started."""
+        """Join the process group first. It gives each process its core, and refuses a runtime that has started."""
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not torch.distributed.is_initialized():
             torch.distributed.init_process_group(self.backend)
 
     def select(self, device: torch.device) -> None:
-        """In a process group the core is chosen already."""
+        """Select the core, unless the process group has chosen it already."""
         if not torch.distributed.is_initialized():
             super().select(device)
 
 
 def is_native() -> bool:
-    """Both stacks are called torch-neuronx. Only the newer one registers a device, when torch is imported."""
+    """Return whether TorchNeuron is installed, and not the older stack that runs through XLA.
+
+    Both are called torch-neuronx. Only the newer one registers a device, which it does when torch is imported.
+    """
     return hasattr(torch, "neuron")
 
 
@@ -54,7 +57,7 @@ def require_device() -> None:
 
 
 def device_count(devices: object, num_nodes: int) -> object:
-    """One core, unless torchrun has started a process for each of several."""
+    """Return the number of cores to use. It is 1, unless torchrun has started a process for each of several."""
     if TorchElasticEnvironment.detect():
         return devices
     if str(devices) not in ("auto", "1") or num_nodes > 1:
@@ -63,31 +66,37 @@ def device_count(devices: object, num_nodes: int) -> object:
 
 
 def keep_compiler_cache(folder: RunFolder) -> None:
-    """Move the cache from its temporary folder to the run's checkpoints, unless the user has placed it."""
-    local = (folder / _CACHE).absolute()
+    """Keep the compiler's cache with the run's checkpoints, and not in a temporary folder. The user's choice stands."""
+    local_cache = (folder / _CACHE).absolute()
     if is_native():
-        os.environ.setdefault("TORCH_NEURONX_NEFF_CACHE_DIR", str(local / "neff"))
-        os.environ.setdefault("TORCH_NEURONX_HLO_CACHE_DIR", str(local / "hlo"))
+        os.environ.setdefault("TORCH_NEURONX_NEFF_CACHE_DIR", str(local_cache / "neff"))
+        os.environ.setdefault("TORCH_NEURONX_HLO_CACHE_DIR", str(local_cache / "hlo"))
         return
     flags = os.environ.get("NEURON_CC_FLAGS", "")
     if "--cache_dir" not in flags:
-        on_s3 = folder.name.startswith("s3://")  # The one remote place that the compiler can use.
-        os.environ.setdefault("NEURON_COMPILE_CACHE_URL", folder.shown(_CACHE) if on_s3 else str(local))
+        is_on_s3 = folder.name.startswith("s3://")  # S3 is the only remote storage that the compiler can use.
+        cache_url = folder.shown(_CACHE) if is_on_s3 else str(local_cache)
+        os.environ.setdefault("NEURON_COMPILE_CACHE_URL", cache_url)
     # A compile that a kill cut short is cached as a failure, and would fail every restart.
     if "--retry_failed_compilation" not in shlex.split(flags):
         os.environ["NEURON_CC_FLAGS"] = f"{flags} --retry_failed_compilation".strip()
 
 
 def clear_stale_locks(folder: RunFolder) -> None:
-    """A kill during a compile leaves its lock, which the next start would wait for. Call this with the folder held."""
+    """Delete the locks in the compiler's cache. Call this only while holding the run folder.
+
+    A kill during a compile leaves its lock behind, and the next start would wait for it.
+    """
     for lock in (folder / _CACHE).rglob("*.lock"):
         lock.unlink(missing_ok=True)
-    if os.environ.get("NEURON_COMPILE_CACHE_URL") == (url := folder.shown(_CACHE)) and url.startswith("s3://"):
-        files, root = fsspec.url_to_fs(url, use_listings_cache=False)
-        for name in (name for name in files.find(root) if name.endswith(".lock")):
-            files.rm_file(name)
+    cache_url = folder.shown(_CACHE)
+    if cache_url.startswith("s3://") and os.environ.get("NEURON_COMPILE_CACHE_URL") == cache_url:
+        filesystem, root = fsspec.url_to_fs(cache_url, use_listings_cache=False)
+        for name in filesystem.find(root):
+            if name.endswith(".lock"):
+                filesystem.rm_file(name)
 
 
 def only_collects_graphs() -> bool:
-    """Whether `neuron_parallel_compile` is running us. Nothing is then computed, and all values are garbage."""
+    """Return whether `neuron_parallel_compile` started this run. It computes nothing, so all values are garbage."""
     return os.environ.get("NEURON_EXTRACT_GRAPHS_ONLY", "0") not in ("", "0")

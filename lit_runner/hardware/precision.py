@@ -1,10 +1,14 @@
-"""The default precision."""
+"""The default precision of each kind of hardware."""
 
 import torch
 
 
 def has_native_bf16(kind: str) -> bool:
-    """Whether a device type, or "xla:" and PJRT's name for one, computes bf16. Emulated, it is slower than fp32."""
+    """Return whether the hardware computes in bf16. Where bf16 is emulated, it is slower than fp32.
+
+    Args:
+        kind: A torch device type, or "xla:" followed by PJRT's name for the device.
+    """
     if kind == "cuda":
         return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     if kind == "cpu":
@@ -15,12 +19,16 @@ def has_native_bf16(kind: str) -> bool:
 
 
 def device_type_of(accelerator: object) -> str:
-    """The torch device type that one of Lightning's own accelerators leads to."""
+    """Return the torch device type that one of Lightning's own accelerators, or its name, leads to."""
     if accelerator in ("auto", "gpu"):
-        return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    return accelerator if isinstance(accelerator, str) else getattr(accelerator, "name", str)()
+        if torch.cuda.is_available():
+            return "cuda"
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    if isinstance(accelerator, str):
+        return accelerator
+    return accelerator.name() if hasattr(accelerator, "name") else ""
 
 
 def default_precision(kind: str) -> str:
-    """Mixed bf16 where the hardware has it, else fp32."""
+    """Return mixed bf16 where the hardware has it, and else fp32."""
     return "bf16-mixed" if has_native_bf16(kind) else "32-true"

@@ -1,4 +1,4 @@
-"""From `--trainer.accelerator`, `.devices`, `.strategy` and `.precision` to the objects that Lightning needs."""
+"""Turns `--trainer.accelerator`, `.devices`, `.strategy` and `.precision` into the objects that Lightning needs."""
 
 import logging
 import os
@@ -17,93 +17,118 @@ from lit_runner.runs.folder import RunFolder
 log = logging.getLogger(__name__)
 
 _UNSUPPORTED_STRATEGIES = ("fsdp", "deepspeed", "ddp_spawn", "ddp_fork", "ddp_notebook")
+_FULL_PRECISION_NAMES = {"16": "16-mixed", "bf16": "bf16-mixed"}
 
 
-def _counts(given: Any) -> dict[str, Any]:
-    counts = {"devices": given.devices, "num_nodes": given.num_nodes}
-    if TorchElasticEnvironment.detect():  # torchrun has already been told both numbers.
-        per_node = int(os.environ["LOCAL_WORLD_SIZE"])
-        if given.num_nodes == 1:
-            counts["num_nodes"] = int(os.environ["WORLD_SIZE"]) // per_node
-        if given.devices == "auto":
-            counts["devices"] = per_node
-    return counts
+def _devices_and_nodes(devices: Any, num_nodes: int) -> tuple[Any, int]:
+    """Replace the defaults of the two numbers by torchrun's, which has been told both already."""
+    if not TorchElasticEnvironment.detect():
+        return devices, num_nodes
+    processes_per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+    if num_nodes == 1:
+        num_nodes = int(os.environ["WORLD_SIZE"]) // processes_per_node
+    if devices == "auto":
+        devices = processes_per_node
+    return devices, num_nodes
 
 
-def _accelerator(name: Any, folder: RunFolder) -> tuple[Any, str]:
-    """Lightning's name or an object of ours, and the kind of hardware behind it."""
+def _xla_accelerator(name: str, folder: RunFolder) -> tuple[XLAAccelerator, str]:
+    device = xla.pjrt_device(name).lower()
+    if device == "neuron":
+        neuron.keep_compiler_cache(folder)
+    if name not in ("xla", device):
+        raise UsageError(
+            f"torch-xla runs on {device.upper()} here, not on a {name.upper()} device. "
+            "Check PJRT_DEVICE, or use --trainer.accelerator xla."
+        )
+    accelerator = XLAAccelerator() if device == "tpu" else xla.PjrtAccelerator()
+    return accelerator, f"xla:{device}"
+
+
+def _accelerator(requested: Any, folder: RunFolder) -> tuple[Any, str]:
+    """Return the accelerator, as a name or an object, and the kind of hardware as `has_native_bf16` takes it."""
     xla.keep_off_cloud_metadata()
-    if name == "auto" and XLAAccelerator.is_available():
-        name = "tpu"
-    if name == "neuron":
+    if requested == "auto" and XLAAccelerator.is_available():
+        requested = "tpu"
+    if requested == "neuron":
         neuron.require_device()
         neuron.keep_compiler_cache(folder)
         if neuron.is_native():
             return neuron.NeuronAccelerator(), "neuron"
-    if name in ("xla", "tpu", "neuron"):
-        kind = xla.pjrt_device(name).lower()
-        if kind == "neuron":
-            neuron.keep_compiler_cache(folder)
-        if name not in ("xla", kind):
-            raise UsageError(
-                f"torch-xla runs on {kind.upper()} here, not on a {name.upper()} device. "
-                "Check PJRT_DEVICE, or use --trainer.accelerator xla."
-            )
-        return XLAAccelerator() if kind == "tpu" else xla.PjrtAccelerator(), f"xla:{kind}"
-    if name in ("auto", "gpu", "cuda"):
+    if requested in ("xla", "tpu", "neuron"):
+        return _xla_accelerator(requested, folder)
+    if requested == "npu":
+        return AscendAccelerator(), "npu"
+    if isinstance(requested, NativeAccelerator):
+        return requested, requested.device_type
+    if requested in ("auto", "gpu", "cuda"):
         cuda.require_usable()
-    if name == "npu":
-        name = AscendAccelerator()
-    return name, name.device_type if isinstance(name, NativeAccelerator) else precision.device_type_of(name)
+    return requested, precision.device_type_of(requested)
 
 
-def _strategy(given: Any, accelerator: Any, devices: Any, num_nodes: int) -> Any:
-    if not isinstance(given, str):
-        return given
+def _xla_strategy(accelerator: XLAAccelerator, devices: Any, num_nodes: int) -> XLAProcessStrategy | str:
+    try:
+        if devices == "auto":
+            devices = accelerator.auto_device_count()
+        parsed_devices = accelerator.parse_devices(devices)
+    except ValueError as error:
+        raise UsageError(f"--trainer.devices: {error}") from None
+    processes = len(accelerator.get_parallel_devices(parsed_devices)) * num_nodes
+    return XLAProcessStrategy() if processes > 1 else "auto"
+
+
+def _strategy(requested: Any, accelerator: Any, devices: Any, num_nodes: int) -> Any:
+    """Return the strategy, as a name or an object. An object of the user's is left as it is."""
+    if not isinstance(requested, str):
+        return requested
     if isinstance(accelerator, XLAAccelerator | NativeAccelerator):
-        if given not in ("auto", "ddp", "xla"):
-            raise UsageError(f"--trainer.strategy {given} does not run on {accelerator.name()} devices. Leave it out.")
+        if requested not in ("auto", "ddp", "xla"):
+            raise UsageError(
+                f"--trainer.strategy {requested} does not run on {accelerator.name()} devices. Leave it out."
+            )
         if isinstance(accelerator, NativeAccelerator):
             return accelerator.strategy(devices, num_nodes)
-        try:
-            parsed = accelerator.parse_devices(accelerator.auto_device_count() if devices == "auto" else devices)
-        except ValueError as error:
-            raise UsageError(f"--trainer.devices: {error}") from None
-        return XLAProcessStrategy() if len(accelerator.get_parallel_devices(parsed)) * num_nodes > 1 else "auto"
-    if given == "fsdp2":
+        return _xla_strategy(accelerator, devices, num_nodes)
+    if requested == "fsdp2":
         from lit_runner.hardware.fsdp2 import FSDP2Strategy
 
         return FSDP2Strategy()
-    if given.startswith(_UNSUPPORTED_STRATEGIES):
+    if requested.startswith(_UNSUPPORTED_STRATEGIES):
         raise UsageError(
-            f"--trainer.strategy {given} is not supported. Use ddp, or fsdp2 for a model that outgrows a device."
+            f"--trainer.strategy {requested} is not supported. Use ddp, or fsdp2 for a model that outgrows a device."
         )
-    return given
+    return requested
 
 
-def _precision_plugin(chosen: str, accelerator: Any, kind: str) -> Any:
-    """None where Lightning's own choice is right."""
+def _precision_plugin(name: str, accelerator: Any, kind: str) -> Any:
+    """Return the plugin for a precision, or None where Lightning's own choice is right."""
     if isinstance(accelerator, XLAAccelerator):
-        return xla.GraphPrecision(chosen)
-    mixed: Any = {"16": "16-mixed", "bf16": "bf16-mixed"}.get(chosen, chosen)
-    # Lightning would autocast CUDA for a device that it does not know, and swap fp16 for bf16 on the CPU.
-    if (isinstance(accelerator, NativeAccelerator) and "mixed" in mixed) or (mixed, kind) == ("16-mixed", "cpu"):
-        return MixedPrecision(mixed, kind)
+        return xla.GraphPrecision(name)
+    full_name: Any = _FULL_PRECISION_NAMES.get(name, name)
+    if isinstance(accelerator, NativeAccelerator) and "mixed" in full_name:
+        return MixedPrecision(full_name, kind)  # For a device that it does not know, Lightning would autocast CUDA.
+    if full_name == "16-mixed" and kind == "cpu":
+        return MixedPrecision(full_name, kind)  # Lightning would swap fp16 for bf16.
     return None
 
 
 def device_options(given: Any, folder: RunFolder) -> dict[str, Any]:
-    """The trainer's options for the hardware, with a "plugin" if one takes the place of the "precision"."""
+    """Return the `Trainer`'s keyword arguments for the hardware, from the options that the user has `given` it.
+
+    There is one more key, "plugin". Unless it is None, that precision plugin takes the place of "precision".
+    """
     accelerator, kind = _accelerator(given.accelerator, folder)
-    counts = _counts(given)
+    devices, num_nodes = _devices_and_nodes(given.devices, given.num_nodes)
     if kind.endswith("neuron"):
-        counts["devices"] = neuron.device_count(**counts)
-    chosen = given.precision or precision.default_precision(kind)
-    if str(chosen).startswith("bf16") and not precision.has_native_bf16(kind):
+        devices = neuron.device_count(devices, num_nodes)
+    precision_name = given.precision or precision.default_precision(kind)
+    if str(precision_name).startswith("bf16") and not precision.has_native_bf16(kind):
         log.warning("This hardware emulates bf16, which is slow. Consider --trainer.precision 32-true.")
-    return counts | {
+    return {
+        "devices": devices,
+        "num_nodes": num_nodes,
         "accelerator": accelerator,
-        "strategy": _strategy(given.strategy, accelerator, **counts),
-        "precision": chosen,
-        "plugin": _precision_plugin(str(chosen), accelerator, kind),
+        "strategy": _strategy(given.strategy, accelerator, devices=devices, num_nodes=num_nodes),
+        "precision": precision_name,
+        "plugin": _precision_plugin(str(precision_name), accelerator, kind),
     }

@@ -1,4 +1,4 @@
-"""Any PJRT device through Lightning's XLA classes, which on their own know only TPUs."""
+"""Runs any PJRT device through Lightning's XLA classes, which on their own know only TPUs."""
 
 import os
 from collections.abc import Iterator
@@ -15,23 +15,29 @@ from lit_models.loading import transformers_internals
 from lit_runner import hardware
 from lit_runner.errors import UsageError
 
-_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed"}
+_FULL_PRECISION_NAMES = {"32": "32-true", "bf16": "bf16-mixed"}
+
+
+def _may_be_tpu() -> bool:
+    device = os.environ.get("PJRT_DEVICE")
+    if device:
+        return device == "TPU"
+    return bool(find_spec("libtpu")) or "TPU_LIBRARY_PATH" in os.environ
 
 
 def keep_off_cloud_metadata() -> None:
-    """Where torch-xla is installed, every `Trainer()` asks Google's metadata service for the TPU's version.
+    """On a machine without a TPU, stop torch-xla from calling Google's metadata service.
 
-    It does so with no timeout, on any accelerator. Told to skip that, it needs some version instead.
+    Where torch-xla is installed, every `Trainer()` asks that service for the TPU's version, with no timeout and on
+    any accelerator. Told to skip the call, torch-xla needs to be given some version instead.
     """
-    device = os.environ.get("PJRT_DEVICE")
-    may_be_tpu = device == "TPU" if device else find_spec("libtpu") or "TPU_LIBRARY_PATH" in os.environ
-    if find_spec("torch_xla") and not may_be_tpu:
+    if find_spec("torch_xla") and not _may_be_tpu():
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
         os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v4-8")
 
 
 def pjrt_device(accelerator: str) -> str:
-    """The kind of device that torch-xla will use, such as TPU, NEURON or CPU. Its runtime is not started."""
+    """Return the kind of device that torch-xla will use, such as TPU, NEURON or CPU, without starting its runtime."""
     if not find_spec("torch_xla"):
         raise UsageError(
             f"--trainer.accelerator {accelerator} needs torch-xla, in the same version as torch: "
@@ -53,7 +59,7 @@ def pjrt_device(accelerator: str) -> str:
 
 
 class PjrtAccelerator(XLAAccelerator):
-    """The device that `PJRT_DEVICE` names. Lightning's own class counts only Google's chips."""
+    """Drives the device that `PJRT_DEVICE` names. Lightning's own class counts only Google's chips."""
 
     @staticmethod
     def name() -> str:
@@ -61,12 +67,12 @@ class PjrtAccelerator(XLAAccelerator):
 
     @staticmethod
     def is_available() -> bool:  # type: ignore[override]
-        """torch-xla sets the variable when it is imported."""
+        """Return whether a device is named. torch-xla sets the variable when it is imported."""
         return "PJRT_DEVICE" in os.environ
 
     @staticmethod
     def auto_device_count() -> int:  # type: ignore[override]
-        """One: more come from torchrun or from `--trainer.devices`."""
+        """Return 1. More devices come from torchrun or from `--trainer.devices`."""
         return 1
 
     @staticmethod
@@ -81,15 +87,19 @@ class PjrtAccelerator(XLAAccelerator):
 
 
 def _recompute(function: Any, *args: Any) -> Any:
+    """Call a layer under torch-xla's activation checkpointing."""
     from torch_xla.utils.checkpoint import checkpoint
 
-    # It passes gradients only through its arguments, which in a LoRA run may all be frozen.
+    def call_without_anchor(_anchor: Tensor, *inputs: Any) -> Any:
+        return function(*inputs)
+
+    # `checkpoint` passes gradients only if an argument needs one, and in a LoRA run the real ones may all be frozen.
     anchor = torch.zeros((), requires_grad=True)
-    return checkpoint(lambda _, *inputs: function(*inputs), anchor, *args)
+    return checkpoint(call_without_anchor, anchor, *args)
 
 
 class GraphPrecision(XLAPrecision):
-    """bf16 by autocast or by casting, and a graph for each batch that depends on nothing but its shape.
+    """Computes in bf16 by autocast or by casting, and gives each batch a graph that depends only on its shape.
 
     Lightning's plugin has no mixed precision, and gets bf16 from the deprecated `XLA_USE_BF16`, under
     which masks turn into NaN. It ends a graph only at the optimiser's step, so that every sequence of
@@ -98,26 +108,30 @@ class GraphPrecision(XLAPrecision):
 
     def __init__(self, precision: str = "32-true") -> None:
         super().__init__("32-true")
-        self.precision: Any = _PRECISIONS.get(precision, precision)
+        self.precision: Any = _FULL_PRECISION_NAMES.get(precision, precision)
         if self.precision not in ("32-true", "bf16-mixed", "bf16-true"):
             raise UsageError(f"On XLA, --trainer.precision is bf16-mixed, bf16-true or 32-true, not {precision}.")
 
     def convert_module(self, module: nn.Module) -> nn.Module:
-        """Cast, and recompute activations torch-xla's way: torch's own is optimised away, with other dropout."""
+        """Cast the module, and have it recompute activations in torch-xla's way.
+
+        With torch's own way, XLA optimises the recomputation away, and the second pass draws other dropout masks.
+        """
         transformers_internals.recompute_with(module, _recompute)
         return module.to(torch.bfloat16) if self.precision == "bf16-true" else module
 
     def connect(self, model: nn.Module, optimizers: list[Any], lr_schedulers: list[Any]) -> Any:
-        """Write to each weight: until then its views trace differently, and the first shape compiles twice."""
+        """Write to each weight once. Until then its views trace differently, so the first shape would compile twice."""
         with torch.no_grad():
-            for group in (group for optimizer in optimizers for group in optimizer.param_groups):
-                for parameter in group["params"]:
-                    parameter.mul_(1)
+            for optimizer in optimizers:
+                for group in optimizer.param_groups:
+                    for parameter in group["params"]:
+                        parameter.mul_(1)
         return super().connect(model, optimizers, lr_schedulers)
 
     @contextmanager
     def forward_context(self) -> Iterator[None]:
-        """Begin a graph, and seed its dropout as the module has seeded torch, which does not reach XLA."""
+        """Begin a graph, and give XLA the seed of dropout. The module has seeded torch, but that does not reach XLA."""
         import torch_xla
 
         torch_xla.sync()
@@ -126,7 +140,7 @@ class GraphPrecision(XLAPrecision):
             yield
 
     def post_backward(self, tensor: Tensor, module: Any) -> Tensor:
-        """End the batch's graph. The optimiser's is then the same for all shapes."""
+        """End the batch's graph. The optimiser's graph is then the same for all shapes."""
         import torch_xla
 
         tensor = super().post_backward(tensor, module)

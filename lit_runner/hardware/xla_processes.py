@@ -14,11 +14,13 @@ from lit_runner.errors import UsageError
 
 
 class XLAProcessStrategy(XLAStrategy):
-    """Lightning's XLA strategy, started as DDP is: by torchrun, or by running the command again.
+    """Starts Lightning's XLA strategy as DDP is started: by torchrun, or by running the command again.
 
-    Its own launcher forks inside `fit`, which torchrun has already done on Trainium, and which hides
-    signals from the children. Only gradients go between devices. Flags, counts and objects go between
-    the hosts over gloo: on the device, each would be a compile and a stall.
+    The stock launcher forks inside `fit`. That hides signals from the children, and on Trainium torchrun has
+    started the processes already.
+
+    Only gradients go between devices. Flags, counts and objects go between the hosts over gloo, because on the
+    device each would cost a compile and a stall.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -38,7 +40,7 @@ class XLAProcessStrategy(XLAStrategy):
 
     @property
     def root_device(self) -> torch.device:
-        """The host until this process has been given its device: a runtime that starts earlier takes them all."""
+        """The CPU, until this process has been given its device. A runtime that starts earlier takes all devices."""
         import torch_xla
 
         return torch_xla.device() if self._joined else torch.device("cpu")
@@ -51,7 +53,7 @@ class XLAProcessStrategy(XLAStrategy):
         if self._joined:
             return
         DDPStrategy.setup_distributed(self)
-        pjrt.initialize_multiprocess(self.local_rank, self.num_processes)  # What torch-xla does under torchrun.
+        pjrt.initialize_multiprocess(self.local_rank, self.num_processes)  # torch-xla does the same under torchrun.
         if runtime.addressable_device_count() != 1 or runtime.world_size() != self.world_size:
             raise UsageError(
                 f"{self.world_size} processes were started, but XLA joins {runtime.world_size()} device(s), "
@@ -69,7 +71,7 @@ class XLAProcessStrategy(XLAStrategy):
         super().setup(trainer)
 
     def process_dataloader(self, dataloader: object) -> Any:
-        """Leave the loader alone: torch-xla's would end graphs at places of its own."""
+        """Leave the loader alone. torch-xla's wrapper would end graphs where it sees fit."""
         return dataloader
 
     def reduce(self, output: Any, group: Any = None, reduce_op: Any = "mean") -> Any:

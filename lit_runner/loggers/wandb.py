@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +21,8 @@ log = logging.getLogger(__name__)
 
 _ONLINE_TIMEOUT_SECONDS = 30
 _UPLOAD_SECONDS = 1800
-_KILLED = 255  # The exit code by which W&B knows that the user has interrupted a run.
+_INTERRUPTED_EXIT_CODE = 255  # By this exit code, W&B knows that the user has interrupted a run.
+_SIGNAL_STATUS_BASE = 128  # A process that a signal stops exits with this plus the signal's number.
 
 
 @dataclass
@@ -47,41 +49,46 @@ class WandbOptions:
 
 
 def has_key() -> bool:
-    """Whether an API key is found, without a prompt and without the network."""
+    """Return whether an API key is found, without a prompt and without the network."""
     import wandb
 
     return bool(wandb.login(prompt=False, verify=False))
 
 
 def sweep_trial() -> tuple[str, str] | None:
-    """The ids of the sweep and of this run, if `wandb agent` has started us."""
-    sweep, run = (os.environ.get(name, "") for name in ("WANDB_SWEEP_ID", "WANDB_RUN_ID"))
-    return (Path(sweep).name, Path(run).name) if sweep and run else None
+    """Return the ids of the sweep and of this run, if `wandb agent` has started the program."""
+    sweep_id = os.environ.get("WANDB_SWEEP_ID")
+    run_id = os.environ.get("WANDB_RUN_ID")
+    if not sweep_id or not run_id:
+        return None
+    return Path(sweep_id).name, Path(run_id).name
 
 
-def _choose_mode(asked: str) -> str:
-    if asked == "auto":
-        asked = os.environ.get("WANDB_MODE", "auto").lower().replace("dryrun", "offline")
-    if asked in ("offline", "disabled"):
-        return asked
+def _choose_mode(requested: str) -> str:
+    """Return "online", "offline" or "disabled"."""
+    if requested == "auto":
+        requested = os.environ.get("WANDB_MODE", "auto").lower().replace("dryrun", "offline")
+    if requested in ("offline", "disabled"):
+        return requested
     if has_key():
         return "online"
-    if asked != "auto":
+    if requested != "auto":
         log.warning("W&B has no API key (see wandb login), so it logs offline.")
     return "offline"
 
 
 class SafeWandbLogger(WandbLogger):
-    """After its first failure it warns once and logs no more."""
+    """Logs to W&B until something fails. It then warns once, and logs no more."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.failed = False
         self._latest_scores: dict[str, float] = {}
-        self._saved_scores: dict[str, float] = {}
+        self._best_scores: dict[str, float] = {}
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
+        """Turn any error into a warning."""
         try:
             yield
         except Exception as error:  # The client, its service process and the network each raise their own.
@@ -90,26 +97,28 @@ class SafeWandbLogger(WandbLogger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if not self.failed:
-            with self._guarded():
-                super().log_metrics(metrics, step)
-                scores = {name: value for name, value in metrics.items() if name.startswith("eval_")}
-                self._latest_scores |= scores
-                if scores and self._saved_scores:  # Logging has just put them into the summary.
-                    self.experiment.summary.update(self._saved_scores)
+        if self.failed:
+            return
+        with self._guarded():
+            super().log_metrics(metrics, step)
+            scores = {name: value for name, value in metrics.items() if name.startswith("eval_")}
+            self._latest_scores |= scores
+            if scores and self._best_scores:
+                # Logging has just put the latest scores into the summary, so put the best checkpoint's back.
+                self.experiment.summary.update(self._best_scores)
 
     def summarise(self, step: int, scores: Mapping[str, float]) -> None:
         """Have the summary, which tables and sweeps read, show the scores of the best checkpoint from now on.
 
         With `define_metric`, each score would have a best step of its own, and be an object under another name.
         """
-        self._saved_scores = {**scores, "best_step": step}
+        self._best_scores = {**scores, "best_step": step}
         if not self.failed:
             with self._guarded():
-                self.experiment.summary.update(self._saved_scores)
+                self.experiment.summary.update(self._best_scores)
 
     def summarise_latest(self, step: int) -> None:
-        """Do the same for the validation that has just been logged."""
+        """Have the summary show the scores of the validation that has just been logged, from now on."""
         self.summarise(step, self._latest_scores)
 
     def log_model_folder(self, folder: Path) -> None:
@@ -123,17 +132,21 @@ class SafeWandbLogger(WandbLogger):
             self.experiment.log_artifact(artifact, aliases=["best"])
 
     def log_hyperparams(self, params: Any) -> None:
-        """The run was started with the full config, of which these are a part."""
+        """Do nothing. The run was started with the full config, of which these are a part."""
 
     def close(self, ending: BaseException | None) -> None:
-        """End the run as the process is ending. Lightning's `finalize` leaves it open, and its file unflushed."""
+        """End the W&B run. Lightning's `finalize` leaves it open, and its file unflushed.
+
+        Args:
+            ending: The exception that is ending the process, or None after a success.
+        """
         status = ending.code if isinstance(ending, SystemExit) else None
         with self._guarded():
             if ending is None:
                 self.experiment.finish(exit_code=0)
-            elif isinstance(ending, KeyboardInterrupt) or status == 128 + signal.SIGINT:
-                self.experiment.finish(exit_code=_KILLED)
-            elif isinstance(status, int) and status > 128:
+            elif isinstance(ending, KeyboardInterrupt) or status == _SIGNAL_STATUS_BASE + signal.SIGINT:
+                self.experiment.finish(exit_code=_INTERRUPTED_EXIT_CODE)
+            elif isinstance(status, int) and status > _SIGNAL_STATUS_BASE:
                 # With this mark and any exit code but 0, W&B shows the run as pre-empted, and a sweep queues it again.
                 self.experiment.mark_preempting()
                 self.experiment.finish(exit_code=status)
@@ -160,29 +173,42 @@ class SummaryMedia:
 
 @contextmanager
 def _command_line_hidden() -> Iterator[None]:
-    """Wandb uploads `sys.argv`, with any password or signature in it. The config has the settings without them."""
-    given, sys.argv = sys.argv, sys.argv[:1]
+    """Hide the arguments in `sys.argv`, which wandb would upload with any password or signature in them.
+
+    The config has the same settings without those secrets.
+    """
+    command_line = sys.argv
+    sys.argv = command_line[:1]
     try:
         yield
     finally:
-        sys.argv = given
+        sys.argv = command_line
+
+
+def _run_name(options: WandbOptions, default: str) -> str | None:
+    """Return the name of the W&B run. Without a name from the user, W&B names a sweep's trials itself."""
+    if options.name:
+        return options.name
+    if "WANDB_NAME" in os.environ:
+        return os.environ["WANDB_NAME"]
+    return None if sweep_trial() else default
 
 
 @_command_line_hidden()
 def _start_run(mode: str, options: WandbOptions, folder: Path, name: str, run_id: str, config: dict[str, Any]) -> Any:
     import wandb
 
-    # On SageMaker wandb would replace the run's id with a random one, and so split it at a restart.
     settings: dict[str, Any] = {
+        # On SageMaker wandb would replace the run's id with a random one, and so split the run at a restart.
         "sagemaker_disable": True,
         "silent": True,
         "console": "off",
         "init_timeout": _ONLINE_TIMEOUT_SECONDS,
-        # By default it waits for ever for a server that has gone. wandb sync sends what is left.
+        # By default wandb waits for ever for a server that has gone. `wandb sync` sends what is left.
         "finish_timeout": _UPLOAD_SECONDS if options.log_model else 2 * _ONLINE_TIMEOUT_SECONDS,
     }
     if mode == "offline":
-        # Its probes of the machine can ask a cloud's metadata service, and offline means no network.
+        # wandb's probes of the machine can ask a cloud's metadata service, and offline means no network.
         settings |= {"x_disable_stats": True, "x_disable_meta": True, "x_disable_machine_info": True}
     run = wandb.init(
         mode=mode,  # type: ignore[arg-type]
@@ -192,7 +218,7 @@ def _start_run(mode: str, options: WandbOptions, folder: Path, name: str, run_id
         reinit="create_new",
         project=options.project or os.environ.get("WANDB_PROJECT", "lit-text"),
         entity=options.entity,
-        name=options.name or os.environ.get("WANDB_NAME", None if sweep_trial() else name),
+        name=_run_name(options, default=name),
         tags=options.tags,
         config=config,
         allow_val_change=True,
@@ -206,19 +232,22 @@ def _start_run(mode: str, options: WandbOptions, folder: Path, name: str, run_id
 def start_wandb(
     options: WandbOptions, folder: Path, name: str, run_id: str, config: dict[str, Any]
 ) -> SafeWandbLogger | None:
-    """The logger of a started run: online if it can be, else offline, else none."""
+    """Start a W&B run, online if possible and else offline, and return its logger. Return None if there is no run."""
     os.environ.setdefault("WANDB_SILENT", "true")
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    start_run = partial(_start_run, options=options, folder=folder, name=name, run_id=run_id, config=config)
     try:
-        if (mode := _choose_mode(options.mode)) == "disabled":
+        mode = _choose_mode(options.mode)
+        if mode == "disabled":
             return None
         try:
-            run = _start_run(mode, options, folder, name, run_id, config)
+            run = start_run(mode)
         except Exception as error:
             if mode == "offline":
                 raise
             log.warning("W&B cannot be reached (%s), so it logs offline.", str(error).partition("\n")[0])
-            run = _start_run(mode := "offline", options, folder, name, run_id, config)
+            mode = "offline"
+            run = start_run(mode)
     except Exception as error:  # The client, its service process and the network each raise their own.
         log.warning("W&B did not start (%s). The run goes on without it; metrics.jsonl has the metrics.", error)
         return None

@@ -5,42 +5,51 @@ from typing import Any
 from datamodules.subclasses import import_modules, subclasses
 from lit_models import Task, TextModule
 
-STEP = "trainer/global_step"
-_SPEED = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib"]
+_STEP = "trainer/global_step"
+_SPEED_METRICS = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib"]
 
 
 def task_specs() -> dict[str, Task]:
-    """The tasks that have been imported, by name."""
+    """Return the bundled tasks and any others that have been imported, by name."""
     import_modules("lit_models")
-    return {each.spec.name: each.spec for each in subclasses(TextModule) if each.spec.scores}
+    specs = [module_class.spec for module_class in subclasses(TextModule)]
+    return {spec.name: spec for spec in specs if spec.scores}
 
 
 def build_workspace(task: str, entity: str, project: str, name: str) -> Any:
-    """The workspace, not yet saved."""
+    """Return the task's workspace, without saving it."""
     from wandb_workspaces import workspaces
-    from wandb_workspaces.reports import v2 as panels
+    from wandb_workspaces.reports import v2 as wandb_panels
 
-    def lines(*metrics: str) -> Any:
-        return panels.LinePlot(title=", ".join(metrics), x=STEP, y=list(metrics), title_x="step")
+    def line_plot(*metrics: str) -> Any:
+        return wandb_panels.LinePlot(title=", ".join(metrics), x=_STEP, y=list(metrics), title_x="step")
 
     spec = task_specs()[task]
-    scores = [f"eval_{name}" for name in spec.scores if name != "loss"]
-    scores += ["eval_specialization_metric", "train_specialization_metric"] * spec.measures_heads
-    tables = ["samples", *(name for panel in spec.panels for name in panel.table_names)]
-    images = [panel.image for panel in spec.panels] + ["specialization_heat_map"] * spec.measures_heads
-    sections = {
-        "Progress": [lines("train_loss", "eval_loss"), lines("learning_rate"), lines("grad_norm")],
-        "Quality": [lines(metric) for metric in scores],
-        "Speed": [lines(metric) for metric in _SPEED],
-        "Samples": [
-            *(panels.WeavePanelSummaryTable(table_name=table) for table in tables),
-            *(panels.MediaBrowser(title=image, media_keys=[image]) for image in images),
-        ],
+    scores = [f"eval_{score}" for score in spec.scores if score != "loss"]
+    tables = ["samples"]
+    images = []
+    for panel in spec.panels:
+        tables.extend(panel.table_names)
+        images.append(panel.image)
+    if spec.measures_heads:
+        scores += ["eval_specialization_metric", "train_specialization_metric"]
+        images.append("specialization_heat_map")
+
+    table_panels = [wandb_panels.WeavePanelSummaryTable(table_name=table) for table in tables]
+    image_panels = [wandb_panels.MediaBrowser(title=image, media_keys=[image]) for image in images]
+    panels_by_section = {
+        "Progress": [line_plot("train_loss", "eval_loss"), line_plot("learning_rate"), line_plot("grad_norm")],
+        "Quality": [line_plot(metric) for metric in scores],
+        "Speed": [line_plot(metric) for metric in _SPEED_METRICS],
+        "Samples": table_panels + image_panels,
     }
+    sections = [
+        workspaces.Section(name=title, panels=panels, is_open=True) for title, panels in panels_by_section.items()
+    ]
     return workspaces.Workspace(
         entity=entity,
         project=project,
         name=name,
-        sections=[workspaces.Section(name=title, panels=each, is_open=True) for title, each in sections.items()],
-        settings=workspaces.WorkspaceSettings(x_axis=STEP),
+        sections=sections,
+        settings=workspaces.WorkspaceSettings(x_axis=_STEP),
     )

@@ -75,11 +75,11 @@ def test_one_id_lasts_across_a_crash_and_a_fresh_fit_gets_another(models, monkey
 def test_with_a_key_it_goes_online_and_falls_back_when_that_fails(models, capsys, monkeypatch):
     modes, start = [], ours._start_run
 
-    def unreachable(mode, *rest):
+    def unreachable(mode, **options):
         modes.append(mode)
         if mode == "online":
             raise wandb.errors.CommError("timed out")
-        return start(mode, *rest)
+        return start(mode, **options)
 
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)

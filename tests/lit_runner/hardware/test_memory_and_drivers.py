@@ -5,13 +5,13 @@ import torch
 
 from lit_models import T5QnA
 from lit_runner.hardware import host_memory
-from lit_runner.hardware.fit_memory import least
+from lit_runner.hardware.fit_memory import least_that_fits
 from tests.support import logged, refusal, run, task
 
 
 @pytest.mark.parametrize("needed", range(1, 14))
 def test_the_search_finds_the_least_that_fits(needed):
-    assert least(lambda trial: trial >= needed, 2, 12) == (max(2, needed) if needed <= 12 else None)
+    assert least_that_fits(lambda trial: trial >= needed, 2, 12) == (max(2, needed) if needed <= 12 else None)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the limit.")
