@@ -227,6 +227,18 @@ def test_channels_become_options(job, models, caplog):
     assert "--trainer.num_nodes=2" not in sagemaker.job_arguments()
 
 
+def test_a_job_whose_only_channel_has_an_unknown_name_stops(job, capsys):
+    """It would otherwise train on the config's bundled sample."""
+    job({"config": "qna"}, tickets="/in/tickets")
+    message = "The channel tickets is not used, and none is named train. Rename it, or give data.train."
+    assert message in refusal(capsys)
+    assert Path("output/failure").read_text() == message
+    assert not Path("checkpoints").exists()
+
+    job({"config": "qna", "data.train": "/in/tickets/rows.csv"}, tickets="/in/tickets")
+    assert "--data.train=/in/tickets/rows.csv" in sagemaker.job_arguments()
+
+
 def test_a_file_that_its_name_keeps_out_of_a_channel_is_reported():
     for name in ("train/tickets.csv", "train/dev_tickets.csv", "val/more.csv", "val/test.csv"):
         write_csv(name, [("a", "b")])
