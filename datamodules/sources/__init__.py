@@ -1,1 +1,1 @@
-"""From a source, as the user names it, to records of text."""
+"""Reads the sources that the user names, and turns them into records of text."""

@@ -1,4 +1,4 @@
-"""Hashes of files: to name a source by its content, and to notice damage in the cache."""
+"""Hashes files, to name a source by its content and to notice damage in the cache."""
 
 import hashlib
 import json
@@ -6,7 +6,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-_REMEMBER_FROM = 64 * 2**20
+_LARGE_FILE_BYTES = 64 * 2**20
+_DIGEST_LENGTH = 64
 
 
 def _sha256(path: Path) -> str:
@@ -18,29 +19,36 @@ def file_digest(path: Path, cache_dir: Path) -> str:
     """Hash a file. A large one is read again only when the file system shows a change."""
     stat = path.stat()
     stamp = repr((path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    memo = cache_dir / "digests" / hashlib.sha256(stamp.encode()).hexdigest()
-    if memo.exists() and len(digest := memo.read_text(errors="replace")) == 64 and digest.isalnum():
-        return digest
+    digest_file = cache_dir / "digests" / hashlib.sha256(stamp.encode()).hexdigest()
+    if digest_file.exists():
+        digest = digest_file.read_text(errors="replace")
+        if len(digest) == _DIGEST_LENGTH and digest.isalnum():
+            return digest
+
     digest = _sha256(path)
-    if stat.st_size >= _REMEMBER_FROM:
-        with suppress(OSError):  # The cache may be one that others have built.
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            memo.write_text(digest)
+    if stat.st_size >= _LARGE_FILE_BYTES:
+        with suppress(OSError):  # The cache may be a read-only one that others have built.
+            digest_file.parent.mkdir(parents=True, exist_ok=True)
+            digest_file.write_text(digest)
     return digest
 
 
 def record(files: list[Path], listing: Path) -> None:
-    """Write down the hashes of files beside `listing`, once they are on the disk and a power cut cannot undo them."""
+    """Write the hashes of `files` into `listing`, which lies in the same folder.
+
+    The files are flushed to the disk first, so that a power cut cannot undo what the listing says.
+    """
     for path in files:
         with path.open("rb") as file:
             os.fsync(file.fileno())
-    listing.write_text(json.dumps({path.name: _sha256(path) for path in files}))
+    digests = {path.name: _sha256(path) for path in files}
+    listing.write_text(json.dumps(digests))
 
 
 def hold(listing: Path, cache_dir: Path) -> bool:
-    """Whether the files that `record` listed are as they were."""
+    """Return whether the files that `record` wrote into `listing` still have their hashes."""
     try:
-        recorded = json.loads(listing.read_bytes())
-        return all(file_digest(listing.with_name(name), cache_dir) == digest for name, digest in recorded.items())
+        digests = json.loads(listing.read_bytes())
+        return all(file_digest(listing.with_name(name), cache_dir) == digest for name, digest in digests.items())
     except (OSError, ValueError):
         return False

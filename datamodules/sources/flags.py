@@ -1,51 +1,85 @@
-"""A set of labels as one column of 0 or 1 for each."""
+"""Finds a set of labels that is written as flags: one column of 0 or 1 for each label."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from datamodules.sources.columns import Columns
+from datamodules.sources.column import Column
+from datamodules.sources.column_chooser import ColumnChooser
 from datamodules.sources.roles import Role, is_id_name, normal_name
 
-_YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
+_YES = {"1", "1.0", "true", "yes", "y", "x"}
+_NO = {"0", "0.0", "false", "no", "n", ""}
 
 
 def flag(cell: Any) -> bool | None:
-    """None for a cell that says neither yes nor no."""
+    """Return whether a cell says yes or no, or None if it says neither."""
     text = "" if cell is None else str(cell).strip().casefold()
-    return text in _YES if text in _YES or text in _NO else None
+    if text in _YES:
+        return True
+    if text in _NO:
+        return False
+    return None
 
 
-def _inferred(columns: Columns, role: Role, others: list[Role]) -> list[int]:
-    names = columns.names or [""] * len(columns.values)
-    if role.given is not None:
+def _holds_flags(column: Column, has_names: bool) -> bool:
+    if has_names and is_id_name(column.name):
+        return False
+    if not has_names and not any(column.values):
+        return False
+    # A majority is enough: a stray value must make a bad row, and not lose its column.
+    flag_count = sum(flag(value) is not None for value in column.values)
+    return flag_count > len(column.values) / 2
+
+
+def _inferred_columns(chooser: ColumnChooser, target: Role, other_roles: Sequence[Role]) -> list[Column]:
+    """Return the columns that look like flags, unless the table has one column that holds all the labels."""
+    if target.given is not None:
         return []
-    found = [
-        at
-        for at, (name, values) in enumerate(zip(names, columns.values, strict=False))
-        # A stray value must make a bad row, and not lose its column.
-        if 2 * sum(flag(value) is not None for value in values) > len(values)
-        and not (is_id_name(name) if columns.names else not any(values))
-        and not any(other.answers_to(name) or other.given == at for other in others)
-    ]
-    named = [at for at, name in enumerate(names) if role.answers_to(name)]
-    # Among flags, a general name such as "quality" or "response" is one more label.
-    if any(at not in found or role.is_told(names[at]) or normal_name(names[at]) in role.usual[0] for at in named):
-        return []
-    return found if sum(any(columns.values[at]) for at in found) > 1 else []
+    candidates = []
+    for column in chooser.columns:
+        has_other_role = any(role.answers_to(column.name) or role.given == column.position for role in other_roles)
+        if _holds_flags(column, chooser.has_names) and not has_other_role:
+            candidates.append(column)
+
+    for column in chooser.columns:
+        if not target.answers_to(column.name):
+            continue
+        # Among flags, a general name such as "quality" or "response" is one more label.
+        if column not in candidates or target.is_told(column.name) or normal_name(column.name) in target.usual[0]:
+            return []
+
+    filled_count = sum(any(column.values) for column in candidates)
+    return candidates if filled_count > 1 else []
 
 
-def flag_columns(columns: Columns, roles: list[Role]) -> dict[str, int]:
-    """The position of each label's column, if the last role is a set that has such columns. They are then taken."""
-    *others, role = roles
-    if role.holds != "set":
-        return {}
-    given = [columns.position(role, each) for each in role.flags]
-    found = [at for at in given if at is not None] if given else _inferred(columns, role, others)
-    columns.chosen |= {f"flag {at}": at for at in found}
-    if not columns.names:
-        return {str(number): at for number, at in enumerate(found)}
-    names = [columns.names[at].strip() for at in found]
-    if len({name.rpartition(".")[0] for name in names}) == 1:  # The fields of one JSON object.
+def _given_columns(chooser: ColumnChooser, target: Role) -> list[Column]:
+    columns = [chooser.given_column(target, given) for given in target.flags]
+    return [column for column in columns if column is not None]
+
+
+def _label_names(chooser: ColumnChooser, columns: list[Column], target: Role) -> list[str]:
+    if not chooser.has_names:
+        return [str(number) for number in range(len(columns))]
+    names = [column.name.strip() for column in columns]
+    parents = {name.rpartition(".")[0] for name in names}
+    if len(parents) == 1:  # They are the fields of one JSON object.
         names = [name.rpartition(".")[2] for name in names]
     if len(set(names)) < len(names):
-        raise columns.error("two columns of labels have one name", role)
-    return dict(zip(names, found, strict=True))
+        raise chooser.error("two columns of labels have one name", target)
+    return names
+
+
+def take_flag_columns(chooser: ColumnChooser, roles: Sequence[Role]) -> dict[str, Column]:
+    """Return the column of each label, and mark those as taken.
+
+    The result is empty unless the last role is a set of labels, and the table has flags for it.
+    """
+    target = roles[-1]
+    if target.holds != "set":
+        return {}
+    if target.flags:
+        columns = _given_columns(chooser, target)
+    else:
+        columns = _inferred_columns(chooser, target, other_roles=roles[:-1])
+    chooser.flag_columns = columns
+    return dict(zip(_label_names(chooser, columns, target), columns, strict=True))

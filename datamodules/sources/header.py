@@ -1,141 +1,231 @@
-"""Whether a table has a header, and which row it is."""
+"""Decides whether a table has a header, and which row it is."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from datamodules.errors import DataError
-from datamodules.sources.delimited import TITLE_ROWS
 from datamodules.sources.roles import NUMBER, Role, is_id_name, listed, normal_name, repeats
+
+TITLE_ROWS = 10
+"""A header is looked for in this many rows."""
 
 Cells = list[str]
 
 
 class Header(NamedTuple):
-    """The header's place among the non-empty rows. `is_guess` asks for a warning."""
+    """Says which row is the header.
 
-    at: int
+    Attributes:
+        title_rows: The number of non-empty rows above it.
+        is_guess: The user should be warned that the row may be data.
+    """
+
+    title_rows: int
     is_guess: bool
 
 
-def _name_like(cell: str, words: int = 4) -> bool:
+def _looks_like_name(cell: str, max_words: int = 4) -> bool:
     cell = cell.strip()
-    has_stop = cell.endswith(("?", "!")) or (cell.endswith(".") and not is_id_name(cell))
-    return len(cell) <= 40 and len(cell.split()) <= words and not has_stop and not NUMBER.fullmatch(cell)
+    if len(cell) > 40 or len(cell.split()) > max_words or NUMBER.fullmatch(cell):
+        return False
+    if cell.endswith("."):
+        return is_id_name(cell)  # Such as "No."
+    return not cell.endswith(("?", "!"))
+
+
+def _are_short_names(row: Cells) -> bool:
+    return all(_looks_like_name(cell, max_words=2) for cell in row)
 
 
 def _is_sentence(cell: str) -> bool:
-    return not _name_like(cell, 2) and not NUMBER.fullmatch(cell)
+    return not _looks_like_name(cell, max_words=2) and not NUMBER.fullmatch(cell)
 
 
-def _names_two_roles(cells: Sequence[str], roles: Sequence[Role]) -> bool:
-    named = [{normal_name(cell) for cell in cells if role.answers_to(cell)} for role in roles]
-    return (sum(map(bool, named)) >= 2 and len(set().union(*named)) >= 2) or [*map(normal_name, cells)] == ["q", "a"]
+def _has_digit(cell: str) -> bool:
+    return re.search(r"\d", cell) is not None
 
 
-def is_usual_header(cells: Sequence[str], roles: Sequence[Role]) -> bool:
-    """Whether a row looks like a header on the strength of its names alone."""
-    named = [cell for cell in cells if any(role.answers_to(cell) for role in roles)]
-    return _names_two_roles(cells, roles) or (bool(named) and all(cell in named or _name_like(cell) for cell in cells))
+def _filled_count(row: Cells) -> int:
+    return sum(1 for cell in row if cell.strip())
 
 
-def _filled(row: Cells) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
-def _recurs(row: Cells, below: list[Cells]) -> bool:
-    """A header's cells do not come again in their columns. A label does."""
-    return any(
-        cell.strip() and cell in other[column : column + 1]
-        for other in below
-        if other != row
-        for column, cell in enumerate(row)
-    )
-
-
-def _by_contrast(first: Cells, body: list[Cells]) -> bool | None:
-    """Judge a row of unknown names by the rows below it. None if they do not tell."""
-    if len(first) > 1 and [cell for cell in first if cell] == [str(at) for at in range(_filled(first))]:
-        return True  # pandas numbers columns that have no names.
-    if not body or len(first) == 1 or _recurs(first, body) or any(NUMBER.fullmatch(cell.strip()) for cell in first):
-        return False
-    columns = [[row[at].strip() for row in body if at < len(row) and row[at].strip()] for at in range(len(first))]
-    pairs = [(cell.strip(), column) for cell, column in zip(first, columns, strict=True) if column]
-    short = all(_name_like(cell, 2) for cell in first)
-    for position, (cell, column) in enumerate(pairs):
-        if all(map(NUMBER.fullmatch, column)) and (position == 0 or repeats(column) or short):
-            return True
-        coded = all(re.search(r"\d", value) for value in column) and not re.search(r"\d", cell)
-        if coded and _name_like(cell) and (position == 0 or short) and all(_name_like(each, 3) for each in column):
-            return True
-    # A label that is longer than all others, and occurs nowhere else, may be a survey's question.
-    if any(
-        repeats(column) and len(cell.split()) > max(len(each.split()) for each in column) + 1 for cell, column in pairs
-    ):
-        return None
-    if not all(map(_name_like, first)):
-        return False
-    above_sentences = any(
-        _name_like(cell, 1) and sum(map(_is_sentence, column)) >= 0.9 * len(column) for cell, column in pairs
-    )
-    if above_sentences or (len(first) > 2 and is_id_name(first[0])):
+def _names_two_roles(row: Sequence[str], roles: Sequence[Role]) -> bool:
+    """Return whether a row has two different names, for two different roles."""
+    if [normal_name(cell) for cell in row] == ["q", "a"]:
         return True
-    return None if short or any(repeats(column) for _, column in pairs) else False
+    named_roles = 0
+    names: set[str] = set()
+    for role in roles:
+        names_of_role = {normal_name(cell) for cell in row if role.answers_to(cell)}
+        if names_of_role:
+            named_roles += 1
+            names |= names_of_role
+    return named_roles >= 2 and len(names) >= 2
 
 
-def _title_length(rows: list[Cells]) -> int:
-    """How many rows at the top are a lone cell, or a phrase that was cut at its comma."""
-    if sum(_filled(row) > 1 for row in rows) <= len(rows) / 2 and not any(_filled(row) > 1 for row in rows[-1:]):
+def is_usual_header(row: Sequence[str], roles: Sequence[Role]) -> bool:
+    """Return whether a row looks like a header on the strength of its names alone."""
+    if _names_two_roles(row, roles):
+        return True
+    usual_names = [cell for cell in row if any(role.answers_to(cell) for role in roles)]
+    if not usual_names:
+        return False
+    return all(cell in usual_names or _looks_like_name(cell) for cell in row)
+
+
+def _recurs(row: Cells, rows_below: list[Cells]) -> bool:
+    """Return whether a cell of the row comes again in its column. A label does, and a column's name does not."""
+    for other_row in rows_below:
+        if other_row == row:
+            continue
+        for cell, other_cell in zip(row, other_row, strict=False):
+            if cell == other_cell and cell.strip():
+                return True
+    return False
+
+
+def _is_pandas_numbering(row: Cells) -> bool:
+    """Return whether a row is 0, 1, 2 and so on, which is how pandas names columns that have no names."""
+    numbers = [str(number) for number in range(_filled_count(row))]
+    return len(row) > 1 and [cell for cell in row if cell] == numbers
+
+
+def _filled_columns(row: Cells, rows_below: list[Cells]) -> list[tuple[str, Cells]]:
+    """Return each cell of the row that has values below it, with those values."""
+    columns = []
+    for position, cell in enumerate(row):
+        values = [below[position].strip() for below in rows_below if position < len(below)]
+        values = [value for value in values if value]
+        if values:
+            columns.append((cell.strip(), values))
+    return columns
+
+
+def _is_name_above_codes(cell: str, values: Cells) -> bool:
+    if _has_digit(cell) or not _looks_like_name(cell):
+        return False
+    return all(_has_digit(value) and _looks_like_name(value, max_words=3) for value in values)
+
+
+def _is_word_above_sentences(cell: str, values: Cells) -> bool:
+    sentence_count = sum(_is_sentence(value) for value in values)
+    return _looks_like_name(cell, max_words=1) and sentence_count >= 0.9 * len(values)
+
+
+def _is_long_cell_above_labels(cell: str, values: Cells) -> bool:
+    longest_label = max(len(value.split()) for value in values)
+    return repeats(values) and len(cell.split()) > longest_label + 1
+
+
+def _differs_from_rows_below(row: Cells, rows_below: list[Cells]) -> bool | None:
+    """Return whether a row of unknown names stands out from the data as a header does, or None if that is unclear."""
+    if _is_pandas_numbering(row):
+        return True
+    if not rows_below or len(row) == 1 or _recurs(row, rows_below):
+        return False
+    if any(NUMBER.fullmatch(cell.strip()) for cell in row):
+        return False
+
+    columns = _filled_columns(row, rows_below)
+    has_short_names = _are_short_names(row)
+    for index, (cell, values) in enumerate(columns):
+        # A word above numbers may be an answer. It is a name if the numbers may be ids or are labels.
+        is_likely_name = index == 0 or has_short_names
+        are_numbers = all(NUMBER.fullmatch(value) for value in values)
+        if are_numbers and (is_likely_name or repeats(values)):
+            return True
+        if is_likely_name and _is_name_above_codes(cell, values):
+            return True
+
+    # A label that is longer than all others, and occurs nowhere else, may be a survey's question.
+    if any(_is_long_cell_above_labels(cell, values) for cell, values in columns):
+        return None
+    if not all(_looks_like_name(cell) for cell in row):
+        return False
+    if any(_is_word_above_sentences(cell, values) for cell, values in columns):
+        return True
+    if len(row) > 2 and is_id_name(row[0]):
+        return True
+    if has_short_names or any(repeats(values) for _, values in columns):
+        return None
+    return False
+
+
+def _is_cut_phrase(row: Cells) -> bool:
+    """Return whether each cell after the first begins with a space, as in a phrase that was cut at its commas."""
+    return all(cell.startswith(" ") for cell in row[1:] if cell)
+
+
+def _count_title_rows(rows: list[Cells]) -> int:
+    """Return how many rows at the top are a lone cell, or a phrase that was cut at its commas."""
+    last_row = rows[-1]
+    wide_rows = sum(_filled_count(row) > 1 for row in rows)
+    has_several_columns = wide_rows > len(rows) / 2 or _filled_count(last_row) > 1
+    if not has_several_columns:
         return 0
+    for index, row in enumerate(rows[:TITLE_ROWS]):
+        is_title = _filled_count(row) == 1 or (_is_cut_phrase(row) and not _is_cut_phrase(last_row))
+        if not is_title:
+            return index
+    return 0
 
-    def spaced(row: Cells) -> bool:
-        return all(cell.startswith(" ") for cell in row[1:] if cell)
 
-    titles = (_filled(row) == 1 or (spaced(row) and not spaced(rows[-1])) for row in rows[:TITLE_ROWS])
-    return next((at for at, is_title in enumerate(titles) if not is_title), 0)
-
-
-def _undecided(name: str, row: Cells) -> DataError:
+def _undecided_error(file_name: str, row: Cells) -> DataError:
     return DataError(
-        f"{name}: cannot tell whether the row {listed(row)} is a header. "
+        f"{file_name}: cannot tell whether the row {listed(row)} is a header. "
         "Pass --data.header true or --data.header false."
     )
 
 
+def _header_naming_two_roles(rows: list[Cells], roles: Sequence[Role], file_name: str) -> Header | None:
+    for index, row in enumerate(rows[:TITLE_ROWS]):
+        if not _names_two_roles(row, roles):
+            continue
+        rows_below = rows[index + 1 :]
+        if any(_filled_count(above) > 1 and _recurs(above, rows_below) for above in rows[:index]):
+            raise DataError(
+                f"{file_name}: the row {listed(row)} looks like a header, but the rows above it look like data. "
+                "Move it to the top, or pass --data.header false."
+            )
+        return Header(title_rows=index, is_guess=index > 0)
+    return None
+
+
 def find_header(
-    name: str, rows: list[Cells], roles: Sequence[Role], given: bool | None, follows_header: bool
+    rows: list[Cells], roles: Sequence[Role], *, file_name: str, has_header: bool | None, follows_header: bool
 ) -> Header | None:
-    """The header among a file's first non-empty rows. Those above it are a title.
+    """Return the header among a file's first rows, or None if it has none. The rows above it are a title.
 
     Args:
-        name: The file, for messages.
-        rows: Its first non-empty rows.
+        rows: The first non-empty rows.
         roles: The columns that the task needs.
-        given: `--data.header`.
+        file_name: The file's name, for messages.
+        has_header: The value of `--data.header`.
         follows_header: An earlier shard had a header, so this one has the same names or none.
     """
-    if given is False or not rows:
+    if has_header is False or not rows:
         return None
-    for at, row in enumerate(rows[:TITLE_ROWS]):
-        if _names_two_roles(row, roles):
-            if any(_filled(above) > 1 and _recurs(above, rows[at + 1 :]) for above in rows[:at]):
-                raise DataError(
-                    f"{name}: the row {listed(row)} looks like a header, but the rows above it look like data. "
-                    "Move it to the top, or pass --data.header false."
-                )
-            return Header(at, is_guess=at > 0)
-    at = _title_length(rows)
-    row, below = rows[at], rows[at + 1 :]
-    if given or any(role.is_told(cell) for role in roles for cell in row):
-        return Header(at, is_guess=at > 0)
-    verdict = _by_contrast(row, below)
-    if is_usual_header(row, roles) and not _recurs(row, below):
+    header = _header_naming_two_roles(rows, roles, file_name)
+    if header is not None:
+        return header
+
+    title_rows = _count_title_rows(rows)
+    has_title = title_rows > 0
+    row = rows[title_rows]
+    rows_below = rows[title_rows + 1 :]
+    if has_header or any(role.is_told(cell) for role in roles for cell in row):
+        return Header(title_rows, is_guess=has_title)
+
+    stands_out = _differs_from_rows_below(row, rows_below)
+    if is_usual_header(row, roles) and not _recurs(row, rows_below):
         # One usual name may be chance: "how are you,question" is a row of a classifier's data.
-        if not verdict and not all(_name_like(cell, 2) for cell in row):
-            raise _undecided(name, row)
-        return Header(at, is_guess=at > 0 or sum(not role.optional for role in roles) > 1)
-    if follows_header or verdict is False:
+        if not stands_out and not _are_short_names(row):
+            raise _undecided_error(file_name, row)
+        required_count = sum(not role.optional for role in roles)
+        return Header(title_rows, is_guess=has_title or required_count > 1)
+    if follows_header or stands_out is False:
         return None
-    if verdict is None:
-        raise _undecided(name, row)
-    return Header(at, is_guess=True)
+    if stands_out is None:
+        raise _undecided_error(file_name, row)
+    return Header(title_rows, is_guess=True)

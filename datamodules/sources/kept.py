@@ -1,7 +1,8 @@
-"""The columns that `keep_columns` copies into predictions."""
+"""Names and converts the columns that `keep_columns` copies into predictions."""
 
 import json
 import logging
+import math
 from decimal import Decimal
 from typing import Any
 
@@ -20,29 +21,37 @@ class Number(str):
 
 
 def kept_names(given: list[str | int] | str | int | None) -> dict[str, str | int]:
-    """Each column, by its name in a prediction."""
-    names = {}
-    for column in given if isinstance(given, list) else [] if given is None else [given]:
-        name = f"kept_{column}" if column in _FIELDS_OF_A_PREDICTION else str(column)
-        if name != str(column):
+    """Return the columns that the user gave, each under the name that it has in a prediction."""
+    if given is None:
+        return {}
+    columns = given if isinstance(given, list) else [given]
+    by_name = {}
+    for column in columns:
+        name = str(column)
+        if name in _FIELDS_OF_A_PREDICTION:
+            name = f"kept_{column}"
             log.warning("A prediction has a field %r of its own, so that column is kept as %r.", column, name)
-        names[name] = column
-    return names
+        by_name[name] = column
+    return by_name
 
 
 def keeping_role(given: str | int) -> Role:
-    """For finding one such column."""
+    """Return the role by which a column to keep is found."""
     return Role("kept", given=given, general=False, flag="--data.keep_columns")
 
 
-def as_typed(cell: Any) -> Any:
-    """A cell as a JSON value. What JSON has no type for, or would round, is text."""
+def as_json_value(cell: Any) -> Any:
+    """Return a cell as a JSON value. What JSON has no type for, or would round, becomes text."""
     if isinstance(cell, Number):
-        return number if Decimal(repr(number := json.loads(cell))) == Decimal(cell) else str(cell)
+        number = json.loads(cell)
+        is_exact = Decimal(repr(number)) == Decimal(cell)
+        return number if is_exact else str(cell)
     if isinstance(cell, list):
-        return list(map(as_typed, cell))
+        return [as_json_value(item) for item in cell]
     if isinstance(cell, dict):
-        return {str(name): as_typed(each) for name, each in cell.items()}
+        return {str(key): as_json_value(value) for key, value in cell.items()}
     if isinstance(cell, float):
-        return None if cell != cell else cell
-    return cell if cell is None or isinstance(cell, str | int) else str(cell)
+        return None if math.isnan(cell) else cell
+    if cell is None or isinstance(cell, str | int):
+        return cell
+    return str(cell)

@@ -1,4 +1,4 @@
-"""A list in a cell, also as pandas and NumPy print one into a CSV file."""
+"""Reads a list in a cell, also in the form in which pandas and NumPy print one into a CSV file."""
 
 import ast
 import re
@@ -7,20 +7,30 @@ from typing import Any
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = rf"{_QUOTED}|-?\d+(?:\.\d*)?"
-_FLAT = re.compile(rf"\s*[\[{{(]\s*(?:(?>{_ITEM})\s*,?\s*)*+[\]}})]\s*")
+# Strings or numbers in any kind of brackets, with or without commas between them.
+_FLAT_LIST = re.compile(rf"\s*[\[{{(]\s*(?:(?>{_ITEM})\s*,?\s*)*+[\]}})]\s*")
+_START_OF_NESTED_LIST = re.compile(r"\s*\[\s*[\[{(]")
 
 
 def as_list(cell: Any) -> list[Any] | None:
-    """None where the cell is no list, and spells none."""
+    """Return the list that a cell holds or spells out, or None if it does neither."""
+    if isinstance(cell, list):
+        return cell
     if not isinstance(cell, str):
-        return cell if isinstance(cell, list) else None
-    # NumPy prints no commas, and Python would join its strings into one.
-    is_flat = _FLAT.fullmatch(cell)
-    if not is_flat and not re.match(r"\s*\[\s*[\[{(]", cell):
         return None
+
+    if _FLAT_LIST.fullmatch(cell):
+        # NumPy prints no commas, and without them Python would join the strings into one.
+        items = re.findall(_ITEM, cell)
+        literal = "[" + ",".join(items) + "]"
+    elif _START_OF_NESTED_LIST.match(cell):
+        literal = cell.strip()
+    else:
+        return None
+
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of escapes that only JSON has.
-            value = ast.literal_eval(f"[{','.join(re.findall(_ITEM, cell))}]" if is_flat else cell.strip())
+        with warnings.catch_warnings(action="ignore"):  # Python warns of escapes that only JSON has.
+            value = ast.literal_eval(literal)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return None
     return value if isinstance(value, list) else None

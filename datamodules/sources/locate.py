@@ -1,4 +1,4 @@
-"""From a source to its shards: a file, folder, glob, URL, bundled sample or hub data set."""
+"""Finds the shards of a source: a file, folder, glob, URL, bundled sample or hub data set."""
 
 import glob
 import os
@@ -11,94 +11,79 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from datamodules.errors import DataError
+from datamodules.sources.hub_datasets import SAVED_DATASET_FILES, dataset_groups, load_from_hub, load_saved
 from datamodules.sources.memory import is_dataset, plain_rows
-from datamodules.sources.remote import fetch, is_url, list_remote, without_secrets
+from datamodules.sources.remote import WILDCARD, fetch, is_url, list_remote, without_secrets
 from datamodules.sources.run_files import without_results
+from datamodules.sources.split_names import NO_SPLIT, group_by_split, may_be_data
 from datamodules.sources.table import Shard
 
-_SPLIT_WORDS = {
-    "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validation": "val", "dev": "val", "eval": "val",
-    "test": "test", "testing": "test",
-}  # fmt: skip
-_SPLIT_WORD = re.compile(rf"(?:news)?({'|'.join(_SPLIT_WORDS)})(?:set|data)?")
-_NOT_DATA = re.compile(
-    r"[._].*|~\$.*|(?i:readme|licen[cs]e)(\.(md|txt|rst))?|(COPYING|NOTICE|CITATION|SOURCE|SHA\d*SUMS|MD5SUMS)(\.\w+)?"
-    r"|CC-BY[\w.-]*\.(md|txt)|dataset_infos?\.json|Thumbs\.db|desktop\.ini"
-)
-_GLUE_EXTRAS = re.compile(r"dev_ids\.tsv|msr_paraphrase_\w+\.txt|original/.*|diagnostic(-full)?\.tsv")
-_UNNAMED = ""
-_WILDCARD = re.compile(r"[*?\[]")
+Groups = dict[str, list[Any]]
+"""The members of each split. A member is a path, a URL, or a `Shard` that needs no fetching."""
 
 
 def bundled_configs() -> Path:
-    """The `configs` folder: inside `lit_runner` in a wheel, beside it in a checkout."""
+    """Return the `configs` folder, which is inside `lit_runner` in a wheel and beside it in a checkout."""
     root = Path(__file__).resolve().parents[2]
     installed = root / "lit_runner" / "configs"
     return installed if installed.is_dir() else root / "configs"
 
 
 def is_local(source: str) -> bool:
-    """Whether a source is a path on this machine."""
+    """Return whether a source is a path on this machine."""
     return not is_url(source) and not source.startswith(("sample:", "hf:"))
-
-
-def split_of(relative: str) -> str:
-    """The split that a file's name, or else one of its folders, puts it in."""
-    for part in reversed(PurePosixPath(relative).parts):
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part)
-        splits = {_SPLIT_WORDS[found[1]] for word in words if (found := _SPLIT_WORD.fullmatch(word.lower()))}
-        if len(splits) == 1:
-            return splits.pop()
-    return _UNNAMED
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 @dataclass
 class Located:
-    """A source's files or data sets, by the split that their names give."""
+    """Holds the files or data sets of one source, grouped by the split that their names give."""
 
     source: str
     cache_dir: Path
-    groups: dict[str, list[Any]] = field(default_factory=dict)
-    _opened: dict[str, list[Shard]] = field(default_factory=dict)
+    groups: Groups
+    _shards: dict[str, list[Shard]] = field(default_factory=dict)
 
     def group_for(self, split: str) -> str:
-        """The group to read when the source is given for `split`."""
+        """Return the group to read when the source is given for `split`."""
         if len(self.groups) == 1:
             return next(iter(self.groups))
-        for group in ("test" if split == "predict" else split, _UNNAMED):
-            if group in self.groups:
-                return group
+        named_group = "test" if split == "predict" else split
+        if named_group in self.groups:
+            return named_group
+        if NO_SPLIT in self.groups:
+            return NO_SPLIT
         raise DataError(
             f"{without_secrets(self.source)} holds the splits {' and '.join(self.groups)}, but no {split} split. "
             f"Give --data.{split} the files themselves."
         )
 
+    def files(self, group: str) -> list[str]:
+        """Return the paths and URLs in a group."""
+        return [member for member in self.groups.get(group, []) if isinstance(member, str)]
+
     def shards(self, group: str) -> list[Shard]:
-        """A group's shards, fetched if they are remote."""
-        if group not in self._opened:  # A link that is fetched anew each time must not change within a run.
-            self._opened[group] = [self._shard(member) for member in self.groups.get(group, [])]
-        return self._opened[group]
+        """Return a group's shards, and fetch those that are remote."""
+        if group not in self._shards:  # A link that is fetched anew each time must not change within a run.
+            self._shards[group] = [self._as_shard(member) for member in self.groups.get(group, [])]
+        return self._shards[group]
 
     def left_out(self, split: str) -> list[str]:
-        """The files that belong to no split, where others are named for this one."""
-        unnamed = self.groups.get(_UNNAMED, []) if self.group_for(split) != _UNNAMED else []
-        return [without_secrets(member) for member in unnamed]
+        """Return the files that are not read because they belong to no split, while others are named for this one."""
+        if self.group_for(split) == NO_SPLIT:
+            return []
+        return [without_secrets(file) for file in self.files(NO_SPLIT)]
 
     def take_aside(self, names: Sequence[str]) -> Shard | None:
-        """A file of one of these names that lies beside the splits. It then does not count as left out."""
-        files = self.groups.get(_UNNAMED, []) if "train" in self.groups else []
-        file = next((each for each in files if isinstance(each, str) and PurePosixPath(each).name in names), None)
-        if file is None:
+        """Return a file of one of these names that lies beside the splits. It then does not count as left out."""
+        if "train" not in self.groups:
             return None
-        files.remove(file)
-        return self._shard(file)
+        for file in self.files(NO_SPLIT):
+            if PurePosixPath(file).name in names:
+                self.groups[NO_SPLIT].remove(file)
+                return self._as_shard(file)
+        return None
 
-    def _shard(self, member: str | Shard) -> Shard:
+    def _as_shard(self, member: str | Shard) -> Shard:
         if isinstance(member, Shard):
             return member
         if is_url(member):
@@ -108,59 +93,18 @@ class Located:
         return Shard(member, Path(member))
 
 
-def _grouped(files: Sequence[str], root: str) -> dict[str, list[Any]]:
-    groups: dict[str, list[Any]] = {}
-    paths = {file: file.removeprefix(root).lstrip("/") for file in sorted(files, key=_natural)}
-    is_like_glue = "train.tsv" in paths.values()
-    for file, relative in paths.items():
-        if not any(_NOT_DATA.fullmatch(part) for part in PurePosixPath(relative).parts):
-            split = _UNNAMED if is_like_glue and _GLUE_EXTRAS.fullmatch(relative) else split_of(relative)
-            groups.setdefault(split, []).append(file)
-    return groups
-
-
-def _dataset_groups(loaded: Any, name: str, is_stored: bool = True) -> dict[str, list[Any]]:
-    if not isinstance(loaded, dict):
-        return {_UNNAMED: [Shard(name, dataset=loaded, is_stored=is_stored)]}
-    groups: dict[str, list[Any]] = {}
-    for split, dataset in loaded.items():
-        group = _SPLIT_WORDS.get(str(split), str(split))
-        classes = [column for column, feature in dataset.features.items() if hasattr(feature, "names")]
-        # Benchmarks such as GLUE publish their test rows with the label -1.
-        if group == "test" and len(loaded) > 1 and len(dataset) and any(dataset[0][column] == -1 for column in classes):
-            group = "unlabelled test"
-        groups.setdefault(group, []).append(Shard(f"{name}, split {split}", dataset=dataset, is_stored=is_stored))
-    return groups
-
-
-def _load_dataset(source: str) -> Any:
-    import datasets
-
-    name, *settings = source.removeprefix("hf:").split(",")
-    chosen = dict(setting.partition("=")[::2] for setting in settings)
-    if set(chosen) - {"config", "split", "revision"}:
-        raise DataError(f"{source}: write a data set as hf:NAME[,config=C][,split=S][,revision=R].")
-    try:
-        return datasets.load_dataset(name, chosen.pop("config", None), **chosen)
-    except Exception as error:  # The hub, the file system and each builder raise their own.
-        raise DataError(f"{source} cannot be loaded: {str(error).strip().partition(chr(10))[0]}") from None
-
-
-def _load_saved(folder: str) -> Any:
-    import datasets
-
-    try:
-        return datasets.load_from_disk(folder)
-    except Exception as error:
-        raise DataError(f"{folder} is not a whole save_to_disk folder: {error}") from None
-
-
-def _sample(source: str) -> Shard:
+def _sample_shard(source: str) -> Shard:
     paths = sorted((bundled_configs() / "samples").iterdir())
-    samples = {path.name.split(".")[0]: path for path in paths if not _NOT_DATA.fullmatch(path.name)}
-    if (path := samples.get(source.removeprefix("sample:"))) is None:
+    samples = {path.name.split(".")[0]: path for path in paths if may_be_data(path.name)}
+    name = source.removeprefix("sample:")
+    if name not in samples:
         raise DataError(f"There is no {source}. The bundled samples are: {', '.join(samples)}.")
+    path = samples[name]
     return Shard(source + "".join(path.suffixes), path)
+
+
+def _as_path(source: str) -> str:
+    return os.path.expanduser(source.removeprefix("file://"))
 
 
 def _root_and_pattern(path: str) -> tuple[str, str]:
@@ -177,73 +121,97 @@ def _root_and_pattern(path: str) -> tuple[str, str]:
 
 
 def _matching_files(root: str, pattern: str) -> list[str]:
-    found = glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)
-    return [file for file in found if os.path.isfile(file)]
+    paths = glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)
+    return [path for path in paths if os.path.isfile(path)]
 
 
-def _data_files(files: list[str], root: str, pattern: str) -> list[str]:
-    """Leave out the files of runs, unless the pattern names them, as `runs/*/predictions.jsonl` does."""
-    return without_results(files, root) if _WILDCARD.search(os.path.basename(pattern)) else files
+def _group_matches(files: list[str], root: str, pattern: str) -> Groups:
+    """Group files by split. Those of runs are left out unless the pattern names them: `runs/*/predictions.jsonl`."""
+    if WILDCARD.search(os.path.basename(pattern)):
+        files = without_results(files, root)
+    return group_by_split(files, root)
 
 
-def _local_files(path: str, cache_dir: Path) -> tuple[list[str], str]:
+def _folder_groups(path: str, cache_dir: Path) -> Groups:
+    """Return the files of a local folder or glob. A cache that lies below it is left out."""
     if os.path.exists(path) and not os.path.isdir(path):
         raise DataError(f"{path} is not a regular file. Save the data to a file first.")
     root, pattern = _root_and_pattern(path)
     files = _matching_files(root, pattern)
     cache_prefix = os.path.join(os.path.abspath(cache_dir), "")
-    if not os.path.join(os.path.abspath(root), "").startswith(cache_prefix):
+    root_prefix = os.path.join(os.path.abspath(root), "")
+    if not root_prefix.startswith(cache_prefix):
         files = [file for file in files if not os.path.abspath(file).startswith(cache_prefix)]
-    return _data_files(files, root, pattern), root
+    return _group_matches(files, root, pattern)
 
 
-def would_read(source: str, file: Path) -> bool:
-    """Return whether a local source reads a file, or would read it once it is written."""
-    path = os.path.expanduser(source.removeprefix("file://"))
+def _remote_groups(url: str) -> Groups:
+    files, root = list_remote(url)
+    files = [file for file in files if file.rpartition("/")[2] not in SAVED_DATASET_FILES]
+    if files == [url]:
+        return {NO_SPLIT: files}
+    return group_by_split(files, root)
+
+
+def _find_groups(source: str, cache_dir: Path) -> Groups:
+    if source.startswith("sample:"):
+        return {NO_SPLIT: [_sample_shard(source)]}
+    if source.startswith("hf:") and not is_url(source):
+        return dataset_groups(load_from_hub(source), source)
+    path = _as_path(source)
+    if is_url(path):
+        return _remote_groups(source)
     if os.path.isfile(path):
-        return file.exists() and file.samefile(path)
-    root, pattern = _root_and_pattern(path)
-    files = _matching_files(root, pattern)
-    as_named = file.parent.resolve() / file.name
-    for place in (as_named, file.resolve()):
-        relative = os.path.relpath(place, Path(root).resolve())
-        if not relative.startswith("../") and re.match(glob_translate(pattern), relative):
-            files.append(os.path.join(root, relative))
-    groups = _grouped(_data_files(files, root, pattern), root)
-    if "train" in groups and not file.exists():  # Files of no split are then left out.
-        groups.pop(_UNNAMED, None)
-    return any(Path(member).resolve() == file.resolve() for group in groups.values() for member in group)
+        return {NO_SPLIT: [path]}
+    if any(os.path.isfile(os.path.join(path, name)) for name in SAVED_DATASET_FILES):
+        return dataset_groups(load_saved(path), path)
+    return _folder_groups(path, cache_dir)
 
 
-def in_memory(data: Any, name: str, cache_dir: Path) -> Located:
-    """Rows that a program holds. A `DatasetDict` has its splits, as a folder does."""
-    parts = data.values() if isinstance(data, dict) and data else [data]
-    if all(map(is_dataset, parts)):
-        return Located(name, cache_dir, _dataset_groups(data, name, is_stored=False))
-    return Located(name, cache_dir, {_UNNAMED: [Shard(name, rows=plain_rows(data, name))]})
+def _nothing_found_error(source: str) -> DataError:
+    path = _as_path(source)
+    pattern = path if is_url(path) else _root_and_pattern(path)[1]
+    if WILDCARD.search(pattern):
+        return DataError(f"{without_secrets(source)} holds no data files.")
+    message = f"{without_secrets(source)}: no such file or folder."
+    if re.fullmatch(r"[\w-]+(/[\w-]+)?", source):
+        message += f" For a hub data set, write hf:{source}."
+    return DataError(message)
 
 
 def locate(source: str, cache_dir: Path) -> Located:
     """List what a source holds. Nothing is fetched until its shards are asked for."""
-    located = Located(source, cache_dir)
-    path = os.path.expanduser(source.removeprefix("file://"))
-    if source.startswith("sample:"):
-        located.groups = {_UNNAMED: [_sample(source)]}
-    elif source.startswith("hf:") and not is_url(source):
-        located.groups = _dataset_groups(_load_dataset(source), source)
-    elif is_url(path):
-        files, root = list_remote(source)
-        files = [file for file in files if not file.endswith(("/state.json", "/dataset_dict.json"))]
-        located.groups = {_UNNAMED: files} if files == [source] else _grouped(files, root)
-    elif os.path.isfile(path):
-        located.groups = {_UNNAMED: [path]}
-    elif any(os.path.isfile(os.path.join(path, marker)) for marker in ("dataset_dict.json", "state.json")):
-        located.groups = _dataset_groups(_load_saved(path), path)
-    else:
-        located.groups = _grouped(*_local_files(path, cache_dir))
-    if not located.groups:
-        if _WILDCARD.search(path if is_url(path) else _root_and_pattern(path)[1]):
-            raise DataError(f"{without_secrets(source)} holds no data files.")
-        hub = f" For a hub data set, write hf:{source}." if re.fullmatch(r"[\w-]+(/[\w-]+)?", source) else ""
-        raise DataError(f"{without_secrets(source)}: no such file or folder.{hub}")
-    return located
+    groups = _find_groups(source, cache_dir)
+    if not groups:
+        raise _nothing_found_error(source)
+    return Located(source, cache_dir, groups)
+
+
+def locate_in_memory(data: Any, name: str, cache_dir: Path) -> Located:
+    """Make a source of rows that a program holds. A `DatasetDict` has its splits, as a folder does."""
+    parts = data.values() if isinstance(data, dict) and data else [data]
+    if all(is_dataset(part) for part in parts):
+        return Located(name, cache_dir, dataset_groups(data, name, is_stored=False))
+    shard = Shard(name, rows=plain_rows(data, name))
+    return Located(name, cache_dir, {NO_SPLIT: [shard]})
+
+
+def would_read(source: str, file: Path) -> bool:
+    """Return whether a local source reads a file, or would read it once it is written."""
+    path = _as_path(source)
+    if os.path.isfile(path):
+        return file.exists() and file.samefile(path)
+
+    root, pattern = _root_and_pattern(path)
+    files = _matching_files(root, pattern)
+    # If the file is a link, the source may match the link or what it points to.
+    for candidate in (file.parent.resolve() / file.name, file.resolve()):
+        relative_path = os.path.relpath(candidate, Path(root).resolve())
+        if not relative_path.startswith("../") and re.match(glob_translate(pattern), relative_path):
+            files.append(os.path.join(root, relative_path))
+
+    groups = _group_matches(files, root, pattern)
+    if "train" in groups and not file.exists():  # Files of no split are then left out.
+        groups.pop(NO_SPLIT, None)
+    members = [member for group in groups.values() for member in group]
+    return any(Path(member).resolve() == file.resolve() for member in members)

@@ -1,7 +1,8 @@
-"""Finding line-aligned files by their names, such as `train.en` and `train.ro`."""
+"""Finds line-aligned files by their names, such as `train.en` and `train.ro`."""
 
 import posixpath
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.errors import DataError
@@ -10,55 +11,90 @@ from datamodules.sources.splits import files_beside
 from datamodules.sources.table import Shard, without_compression
 
 Pair = tuple[Shard, Shard | None]
-_ROLE_TAGS = (("src", "source"), ("tgt", "trg", "target"))
+"""A source file and its translation. A file to predict for may have none."""
+
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".xlsx")
+_TAG_AFTER_DOT = re.compile(r"(?P<stem>.*\.|)(?P<tag>[^.]+)")
+_TAG_AFTER_DASH = re.compile(r"(?P<stem>.*[_-])(?P<tag>[^._-]+)")
 
 
-def _stem(name: str, language: Language, tags: tuple[str, ...]) -> str | None:
-    """`corpus/train.` for `corpus/train.en.gz`, if the last tag before an optional `.txt` is this side's."""
-    folder, base = posixpath.split(without_compression(name))
-    for pattern in (r"(.*\.|)([^.]+)", r"(.*[_-])([^._-]+)"):
-        parts = re.fullmatch(pattern, base.removesuffix(".txt"))
-        if parts and (language.is_called(parts[2]) or parts[2] in tags):
-            return posixpath.join(folder, parts[1])
-    return None
+@dataclass(frozen=True)
+class _Side:
+    """The source or the target of a pair. Its files are named for its `language`, or by one of the other `tags`."""
+
+    language: Language
+    tags: tuple[str, ...]
+
+    def stem_of(self, name: str) -> str | None:
+        """Return what comes before this side's tag in a file's name, or None if the name does not end in that tag.
+
+        For `corpus/train.en.gz` or `corpus/train.en.txt`, it is `corpus/train.`.
+        """
+        folder, file_name = posixpath.split(without_compression(name))
+        for pattern in (_TAG_AFTER_DOT, _TAG_AFTER_DASH):
+            match = pattern.fullmatch(file_name.removesuffix(".txt"))
+            if match and (self.language.is_called(match["tag"]) or match["tag"] in self.tags):
+                return posixpath.join(folder, match["stem"])
+        return None
+
+    def find_file(self, stem: str, shards: list[Shard], neighbour: Shard, cache_dir: Path) -> Shard | None:
+        """Return this side's file for `stem`: one of `shards`, or else a file in the folder of `neighbour`."""
+
+        def has_stem(name: str) -> bool:
+            return self.stem_of(name) == stem
+
+        candidates = [shard for shard in shards if has_stem(shard.name)]
+        if not candidates:
+            candidates = files_beside(neighbour, has_stem, cache_dir)
+        return min(candidates, key=lambda shard: len(shard.name), default=None)
+
+
+def _stem_of_either_side(shard: Shard, source_side: _Side, target_side: _Side) -> str | None:
+    if shard.path is None:
+        return None
+    stem = source_side.stem_of(shard.name)
+    return target_side.stem_of(shard.name) if stem is None else stem
+
+
+def _belongs_to_a_pair(shard: Shard, pairs: dict[str, Pair]) -> bool:
+    """Return whether a file is a further part of a parallel corpus, as `train.de` or `train.ids` is, and no table."""
+    if shard.suffix in _TABLE_SUFFIXES:
+        return False
+    name = without_compression(shard.name).removesuffix(".txt")
+    stem = name.rpartition(".")[0] + "."
+    return stem in pairs
 
 
 def pair_by_name(
     split: str, shards: list[Shard], languages: tuple[Language, Language], has_columns: bool, cache_dir: Path
 ) -> tuple[list[Shard], list[Pair]]:
-    """Sort shards into tables and pairs. A side that is not among them is looked for beside them."""
-    sides = list(zip(languages, _ROLE_TAGS, strict=True))
-
-    def find(like: Shard, stem: str, side: int) -> Shard | None:
-        def matches(name: str) -> bool:
-            return _stem(name, *sides[side]) == stem
-
-        found = [shard for shard in shards if matches(shard.name)] or files_beside(like, matches, cache_dir)
-        return min(found, key=lambda shard: len(shard.name), default=None)
+    """Sort shards into tables and pairs. A side that is not among the shards is looked for in their folder."""
+    source_language, target_language = languages
+    source_side = _Side(source_language, tags=("src", "source"))
+    target_side = _Side(target_language, tags=("tgt", "trg", "target"))
 
     pairs: dict[str, Pair] = {}
-    others = []
+    unpaired = []
     for shard in shards:
-        stems = [stem for side in sides if shard.path and (stem := _stem(shard.name, *side)) is not None]
-        source, target = (find(shard, stems[0], side) if stems else None for side in (0, 1))
+        stem = _stem_of_either_side(shard, source_side, target_side)
+        if stem is None:
+            unpaired.append(shard)
+            continue
+        source = source_side.find_file(stem, shards, neighbour=shard, cache_dir=cache_dir)
+        target = target_side.find_file(stem, shards, neighbour=shard, cache_dir=cache_dir)
         # Tatoeba's ron.txt is a table, and only named like one side of a pair.
-        surely_one_side = bool(stems) and stems[0].endswith(".") and not has_columns
-        if source and (target or (surely_one_side and split == "predict")):
-            pairs[stems[0]] = (source, target)
-        elif surely_one_side:
-            missing = languages[source is not None]
+        is_surely_one_side = stem.endswith(".") and not has_columns
+        may_lack_target = is_surely_one_side and split == "predict"
+        if source and (target or may_lack_target):
+            pairs[stem] = (source, target)
+        elif is_surely_one_side:
+            missing = target_language if source else source_language
             raise DataError(
-                f"{shard.name} has no {missing.given} file beside it, such as {stems[0]}{missing.short}. "
+                f"{shard.name} has no {missing.given} file beside it, such as {stem}{missing.short}. "
                 f"Name the two as --data.{split} and --data.{split}_target."
             )
         else:
-            others.append(shard)
-    # train.de or train.ids, beside train.en and train.ro, belongs to that corpus and is no table.
-    tables = [
-        shard
-        for shard in others
-        if shard.suffix in _TABLE_SUFFIXES
-        or without_compression(shard.name).removesuffix(".txt").rpartition(".")[0] + "." not in pairs
-    ]
+            unpaired.append(shard)
+
+    tables = [shard for shard in unpaired if not _belongs_to_a_pair(shard, pairs)]
     return tables, list(pairs.values())

@@ -1,33 +1,38 @@
-"""The one reader: shards in, records of text out, with a report of what was understood."""
+"""Reads shards of any format into records of text, and reports what it has understood."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, NamedTuple
 
 from datamodules.encoding.template import Template
 from datamodules.errors import DataError, RowError
-from datamodules.sources.cells import BadRowError, CellMap, cell_text, find_cells, is_empty, running_text
+from datamodules.sources.cell_map import CellFinder, CellMap
+from datamodules.sources.cells import BadRowError, cell_text, is_empty, running_text
 from datamodules.sources.class_folders import class_files, class_of
+from datamodules.sources.first_rows import split_off_head
 from datamodules.sources.formats import open_table
 from datamodules.sources.lists import as_list
 from datamodules.sources.roles import Role, with_fields
 from datamodules.sources.spans import with_spans_whole
-from datamodules.sources.table import MAX_CELL, ReadOptions, Row, Shard, Table
+from datamodules.sources.table import ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile
 
-_SAMPLE_ROWS = 200
+_SHOWN_BAD_ROWS = 3
 
 
 class Record(NamedTuple):
-    """One row's text.
+    """The text of one row.
 
     Attributes:
-        input: A list where the row holds token ids.
-        cell: A target that is no plain text, as it was read, for its kind of label to parse.
+        place: The file and the line, for messages.
+        input: The text, or a list where the row holds token ids.
+        pair: The second text, for a task on pairs.
+        targets: The texts to write, or the class.
+        cell: A target that is no plain text, as it was read. Its kind of label parses it.
         words: Where each word of the input begins and ends, if the row says so.
-        kept: The cells that go with its prediction.
+        kept: The cells that are copied into its prediction.
     """
 
     place: str
@@ -41,7 +46,7 @@ class Record(NamedTuple):
 
 @dataclass
 class ReadReport:
-    """What reading found, for `inspect` and for the warnings of `fit`.
+    """Holds what reading found, for `inspect` and for the warnings of `fit`.
 
     Attributes:
         files: For each file, its format and the columns chosen, in words.
@@ -49,11 +54,11 @@ class ReadReport:
         columns: The name of each role's column in the first file that has names.
         column_count: How many columns the first file has.
         class_names: The order of classes, where the data declares one.
-        skipped: Bad rows that were left out.
+        skipped: How many bad rows were left out.
         first_skipped: The first few of them, each with its fault.
-        blank: Rows with no input, where those are allowed.
-        template: The one that a layout has brought.
-        empty_fields: For each field of a template, the rows that have nothing in it.
+        blank: How many rows have no input, where that is allowed.
+        template: The template that a layout has brought.
+        empty_fields: For each field of a template, how many rows have nothing in it.
     """
 
     files: list[str] = field(default_factory=list)
@@ -68,10 +73,16 @@ class ReadReport:
     empty_fields: dict[str, int] = field(default_factory=dict)
 
 
-def _joined(cells: list[Any]) -> tuple[str, list[tuple[int, int]]]:
-    words = list(map(cell_text, cells))
-    ends = accumulate(len(word) + 1 for word in words)
-    return " ".join(words), [(end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)]
+def _join_words(cells: list[Any]) -> tuple[str, list[tuple[int, int]]]:
+    """Join words with spaces. Return the text, and where each word begins and ends in it."""
+    words = [cell_text(cell) for cell in cells]
+    spans = []
+    start = 0
+    for word in words:
+        end = start + len(word)
+        spans.append((start, end))
+        start = end + 1
+    return " ".join(words), spans
 
 
 class Reader:
@@ -79,11 +90,12 @@ class Reader:
 
     Args:
         roles: The columns that the task needs, the input first.
-        options: What the user has settled.
-        blank_inputs: Whether a row without input is "bad", is passed over ("skip") or is kept.
+        options: The user's options for reading.
+        blank_inputs: What a row without input is: a "bad" row, one to "skip", or one to "keep".
 
     Attributes:
         keep: The columns to copy into predictions, by their names there.
+        account: What reading has found so far.
     """
 
     def __init__(self, roles: Sequence[Role], options: ReadOptions, blank_inputs: str = "bad") -> None:
@@ -92,186 +104,233 @@ class Reader:
         self.blank_inputs = blank_inputs
         self.keep: dict[str, str | int] = {}
         self.account = ReadReport()
-        self._last_with_header: CellMap | None = None
-        self._holds = self.roles[-1].holds
+        self._last_map_with_header: CellMap | None = None
+        self._target_kind = self.roles[-1].holds
         self._template: Template | None = None
         if options.template:
-            self._use(options.template)
-
-    def _use(self, template: str) -> None:
-        self._template = Template(template)
-        self.roles = with_fields(self.roles, self._template.fields)
-
-    def filled(self, place: str, cells: dict[str, Any]) -> str:
-        """The input, from the cells of a row by their role."""
-        if self._template is None:
-            return running_text(cells["input"])
-        fields, empty = dict(zip(self._template.fields, self.roles, strict=False)), self.account.empty_fields
-        if any(role.name not in cells for role in fields.values()):
-            raise DataError(f"{place} has one text, and --data.input_template needs {', '.join(fields)}.")
-        texts = {name: running_text(cells[role.name], any_list=True) for name, role in fields.items()}
-        if text := self._template.fill(texts):
-            empty.update({name: empty.get(name, 0) + 1 for name, each in texts.items() if not each.strip()})
-        return text
+            self._use_template(options.template)
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
-        if files := class_files(shards, self.options, self.roles):
-            yield from self._file_records(files, shards)
+        """Yield the records of the shards, in order."""
+        files = class_files(shards, self.options, self.roles)
+        if files:
+            yield from self._class_folder_records(files)
+            self._note_class_folders(files, shards)
             return
         for shard in shards:
             try:
-                yield from self._shard_records(shard)
+                yield from self._table_records(shard)
             except CutOffError as error:
                 if not self.options.skip_bad_rows:
                     raise
                 self.account.warnings.append(f"{error} The rest of it is left out.")
                 self.account.skipped += 1
 
+    def filled(self, place: str, cells: dict[str, Any]) -> str:
+        """Return the input of a row, given its cells by role. If there is a template, this fills it."""
+        if self._template is None:
+            return running_text(cells["input"])
+        fields = self._template.fields
+        field_roles = self.roles[: len(fields)]
+        if any(role.name not in cells for role in field_roles):
+            raise DataError(f"{place} has one text, and --data.input_template needs {', '.join(fields)}.")
+        texts = {}
+        for name, role in zip(fields, field_roles, strict=False):
+            texts[name] = running_text(cells[role.name], allow_words=True)
+        filled_text = self._template.fill(texts)
+        if filled_text:
+            for name, text in texts.items():
+                if not text.strip():
+                    self.account.empty_fields[name] = self.account.empty_fields.get(name, 0) + 1
+        return filled_text
+
     def bad_row(self, place: str, fault: object) -> None:
-        """Stop at a bad row, or count it."""
+        """Raise for a bad row, or count it if the user asked to skip those."""
+        problem = f"{place}: {fault}"
         if not self.options.skip_bad_rows:
-            error = RowError(f"{place}: {fault}. Mend the row, or pass --data.skip_bad_rows true.")
-            error.fault = f"{place}: {fault}"
+            error = RowError(f"{problem}. Mend the row, or pass --data.skip_bad_rows true.")
+            error.fault = problem
             raise error
         self.account.skipped += 1
-        if len(self.account.first_skipped) < 3:
-            self.account.first_skipped.append(f"{place}: {fault}")
+        if len(self.account.first_skipped) < _SHOWN_BAD_ROWS:
+            self.account.first_skipped.append(problem)
 
     def require_kept(self, record: Record) -> Record:
-        """Refuse to keep columns of a source that has none."""
+        """Return the record. Raise if columns are to be kept and its source has none."""
         if self.keep and record.kept is None:
             raise DataError(f"{record.place} is no row of a table with columns. Leave out --data.keep_columns.")
         return record
 
     def note_encoding(self, file: TextFile) -> None:
+        """Add a warning if the file's encoding is a guess."""
         if file.guessed:
             self.account.warnings.append(
                 f"{file.name} is not UTF-8; guessed the encoding {file.encoding}. "
                 "If that is wrong, give --data.encoding."
             )
 
-    def _file_records(self, files: list[Shard], shards: Sequence[Shard]) -> Iterator[Record]:
-        guessed = False
+    def _use_template(self, template: str) -> None:
+        self._template = Template(template)
+        self.roles = with_fields(self.roles, self._template.fields)
+
+    def _class_folder_records(self, files: list[Shard]) -> Iterator[Record]:
+        has_noted_encoding = False
         for shard in files:
             assert shard.path is not None
-            file = TextFile(shard.path, shard.name, self.options.encoding, self.options.like.encoding)
-            if file.guessed and not guessed:
-                guessed = True
+            file = TextFile(shard.path, shard.name, encoding=self.options.encoding, expected=self.options.like.encoding)
+            if file.guessed and not has_noted_encoding:
                 self.note_encoding(file)
+                has_noted_encoding = True
+            text = "".join(file.chunks()).replace("\r\n", "\n").strip()
             try:
-                cells = {"input": "".join(file.chunks()).replace("\r\n", "\n").strip(), "target": [class_of(shard)]}
-                yield from filter(None, [self._record(shard.name, cells)])
+                record = self._record(shard.name, {"input": text, "target": [class_of(shard)]})
             except BadRowError as fault:
                 self.bad_row(shard.name, fault)
-        folder = os.path.dirname(os.path.dirname(files[0].name)) or "."
-        self.account.files.append(f"{folder} (a folder for each class): {len(files):,} files of one text each")
-        if others := sorted({each.name for each in shards} - {each.name for each in files}):
-            self.account.warnings.append(f"Left out {len(others):,} file(s) in no class's folder, such as {others[0]}.")
-
-    def _shard_records(self, shard: Shard) -> Iterator[Record]:
-        table, file = open_table(shard, self.options, self.roles)
-        head, rest = _peek(map(with_spans_whole, table.rows) if self._holds == "tags" else table.rows)
-        if all(map(is_empty, head)) and not (head and self.blank_inputs == "keep"):
-            self.account.warnings.append(f"{shard.name} is empty.")
-            return
-        if all(row.fault or is_empty(row) for row in head) and any(row.fault for row in head):
-            broken = next(row for row in head if row.fault)
-            raise DataError(
-                f"{shard.name}, {table.unit} {broken.line}: {broken.fault}. No row of the file can be read."
-            )
-        if table.template and self.roles[0].given is None and self.roles[0].learned is None:
-            self.account.template = table.template
-            self._use(table.template)
-        cell_map, body = self._cell_map(shard.name, table, head)
-        for row in chain(body, rest):
-            # An empty line between rows of several cells is no row. An empty record is one.
-            counts_as_row = cell_map.width == 1 or isinstance(row.cells, dict)
-            if is_empty(row) and not (counts_as_row and self.blank_inputs != "bad"):
-                continue
-            place = f"{shard.name}, {table.unit} {row.line}"
-            try:
-                record = self._record(place, cell_map.cells(row))
-                if record is not None and cell_map.kept:
-                    record = record._replace(kept=cell_map.kept_cells(row))
-            except BadRowError as fault:
-                if self.blank_inputs == "keep" and self.options.skip_bad_rows:
-                    yield Record(
-                        place, "", kept=cell_map.kept_cells(row)
-                    )  # Predictions must stay in line with the rows.
-                self.bad_row(place, fault)
                 continue
             if record is not None:
                 yield record
-        encoding = f", {file.encoding}" if file else ""
-        built = f"input is {self._template.text!r}, " if self._template else ""
-        choice = (built + cell_map.description).replace(", ;", ";").removesuffix(", ")
-        self.account.files.append(f"{shard.name} ({table.form}{encoding}): {choice}")
-        if file:
-            self.note_encoding(file)
 
-    def _cell_map(self, name: str, table: Table, head: list[Row]) -> tuple[CellMap, list[Row]]:
-        """Work out where the cells are. Later shards and splits follow the names of the first."""
-        roles = [replace(r, given=table.columns.get(r.name)) if r.given is None else r for r in self.roles]
-        cell_map, body = find_cells(name, table, head, roles, self.options, self._last_with_header, self.keep)
-        self.account.warnings += cell_map.warnings
-        self.account.column_count = self.account.column_count or cell_map.width
+    def _note_class_folders(self, files: list[Shard], shards: Sequence[Shard]) -> None:
+        folder = os.path.dirname(os.path.dirname(files[0].name)) or "."
+        self.account.files.append(f"{folder} (a folder for each class): {len(files):,} files of one text each")
+        unread = {shard.name for shard in shards} - {file.name for file in files}
+        if unread:
+            self.account.warnings.append(
+                f"Left out {len(unread):,} file(s) in no class's folder, such as {min(unread)}."
+            )
+
+    def _table_records(self, shard: Shard) -> Iterator[Record]:
+        table = open_table(shard, self.options, self.roles)
+        rows = map(with_spans_whole, table.rows) if self._target_kind == "tags" else table.rows
+        head, rest = split_off_head(rows)
+        filled_rows = [row for row in head if not is_empty(row)]
+        keeps_empty_rows = self.blank_inputs == "keep"
+        if not head or (not filled_rows and not keeps_empty_rows):
+            self.account.warnings.append(f"{shard.name} is empty.")
+            return
+        if filled_rows and all(row.fault for row in filled_rows):
+            first = filled_rows[0]
+            raise DataError(f"{shard.name}, {table.unit} {first.line}: {first.fault}. No row of the file can be read.")
+
+        input_role = self.roles[0]
+        if table.template and input_role.given is None and input_role.learned is None:
+            self.account.template = table.template
+            self._use_template(table.template)
+        cell_map, body = self._find_cells(shard.name, table, head)
+        self._remember_columns(cell_map, table)
+
+        yield from self._row_records(chain(body, rest), cell_map, place_prefix=f"{shard.name}, {table.unit}")
+        self._note_table(shard.name, table, cell_map)
+
+    def _find_cells(self, file_name: str, table: Table, head: list[Row]) -> tuple[CellMap, list[Row]]:
+        roles = []
+        for role in self.roles:
+            given = table.layout_columns.get(role.name) if role.given is None else role.given
+            roles.append(replace(role, given=given))
+        finder = CellFinder(
+            file_name=file_name,
+            table=table,
+            roles=roles,
+            options=self.options,
+            keep=self.keep,
+            earlier=self._last_map_with_header,
+        )
+        return finder.find(head)
+
+    def _remember_columns(self, cell_map: CellMap, table: Table) -> None:
+        """Report a file's columns. Later shards and splits follow the names of the first file that has any."""
+        account = self.account
+        account.warnings += cell_map.warnings
+        if not account.column_count:
+            account.column_count = cell_map.width
         if cell_map.header:
-            self._last_with_header = cell_map
-        if cell_map.names and not self.account.columns:
-            self.account.columns = cell_map.names
-            self.roles = [replace(role, learned=cell_map.names.get(role.name, role.learned)) for role in self.roles]
-            self.account.class_names = table.class_names.get(cell_map.names.get("target", ""), [])
-        self.account.class_names = self.account.class_names or list(cell_map.flags)
-        return cell_map, body
+            self._last_map_with_header = cell_map
+        names = cell_map.column_names
+        if names and not account.columns:
+            account.columns = names
+            account.class_names = table.class_names.get(names.get("target", ""), [])
+            self.roles = [replace(role, learned=names.get(role.name, role.learned)) for role in self.roles]
+        if not account.class_names:
+            account.class_names = list(cell_map.flag_keys)
+
+    def _note_table(self, file_name: str, table: Table, cell_map: CellMap) -> None:
+        format_name = table.format_name
+        if table.text_file:
+            format_name += f", {table.text_file.encoding}"
+            self.note_encoding(table.text_file)
+        choice = cell_map.description
+        if self._template:
+            choice = f"input is {self._template.text!r}, {choice}"
+        # With a template and no target, no column follows that comma.
+        choice = choice.replace(", ;", ";").removesuffix(", ")
+        self.account.files.append(f"{file_name} ({format_name}): {choice}")
+
+    def _row_records(self, rows: Iterable[Row], cell_map: CellMap, place_prefix: str) -> Iterator[Record]:
+        for row in rows:
+            if is_empty(row):
+                # An empty line between rows of several cells is no row. An empty record is one.
+                counts_as_row = cell_map.width == 1 or isinstance(row.cells, dict)
+                if not counts_as_row or self.blank_inputs == "bad":
+                    continue
+            place = f"{place_prefix} {row.line}"
+            try:
+                record = self._record(place, cell_map.cells(row))
+            except BadRowError as fault:
+                if self.blank_inputs == "keep" and self.options.skip_bad_rows:
+                    # Predictions must stay in line with the rows.
+                    yield Record(place, "", kept=cell_map.kept_cells(row))
+                self.bad_row(place, fault)
+                continue
+            if record is None:
+                continue
+            if cell_map.kept_keys:
+                record = record._replace(kept=cell_map.kept_cells(row))
+            yield record
 
     def _record(self, place: str, cells: dict[str, Any]) -> Record | None:
-        value = cells["input"]
-        is_list = isinstance(value, list) and self.blank_inputs == "skip" and self._template is None
-        if is_list and not any(isinstance(each, str) and " " in each for each in value):
-            return Record(place, [cell_text(each) for each in value])
-        words = as_list(value) if self._holds == "tags" else None
-        text, spans = (self.filled(place, cells), None) if words is None else _joined(words)
+        """Make the record of a row, given its cells by role. Return None for a blank row that is skipped."""
+        input_cell = cells["input"]
+        if isinstance(input_cell, list) and self._are_token_ids(input_cell):
+            return Record(place, [cell_text(token_id) for token_id in input_cell])
+
+        words = as_list(input_cell) if self._target_kind == "tags" else None
+        if words is None:
+            text = self.filled(place, cells)
+            word_spans = None
+        else:
+            text, word_spans = _join_words(words)
         pair = cell_text(cells["pair"]) if "pair" in cells else None
-        if not text.strip() or (pair is not None and not pair.strip() and self.blank_inputs == "bad"):
+
+        if not text.strip():
             if self.blank_inputs == "bad":
-                raise BadRowError(f"the {'pair' if text.strip() else 'input'} is empty")
+                raise BadRowError("the input is empty")
             self.account.blank += 1
             if self.blank_inputs == "skip":
                 return None
-        if self._holds != "text":
-            return Record(place, text, pair, cell=cells.get("target"), words=spans)
+        if pair is not None and not pair.strip() and self.blank_inputs == "bad":
+            raise BadRowError("the pair is empty")
+
+        if self._target_kind != "text":
+            return Record(place, text, pair, cell=cells.get("target"), words=word_spans)
         if "target" not in cells:
             return Record(place, text, pair)
-        if cells["target"] == [] and self.roles[-1].unanswerable and self._template:
-            return Record(place, text, pair, ("",))
-        listed = cells["target"] if isinstance(cells["target"], list) else [cells["target"]]
-        targets = tuple(target for target in map(cell_text, listed) if target.strip())
+        return Record(place, text, pair, self._targets(cells["target"]))
+
+    def _are_token_ids(self, cell: list[Any]) -> bool:
+        """Return whether a list is to be taken for token ids. Only a corpus, whose blank rows are skipped, has them."""
+        if self.blank_inputs != "skip" or self._template is not None:
+            return False
+        return not any(isinstance(item, str) and " " in item for item in cell)
+
+    def _targets(self, cell: Any) -> tuple[str, ...]:
+        """Return the texts of a target's cell, which holds one or a list of them."""
+        if not isinstance(cell, list):
+            texts = [cell_text(cell)]
+        elif not cell and self.roles[-1].unanswerable and self._template:
+            return ("",)
+        else:
+            texts = [cell_text(item) for item in cell]
+        targets = [text for text in texts if text.strip()]
         if not targets and self.blank_inputs == "bad":
             raise BadRowError("the target is empty")
-        return Record(place, text, pair, targets)
-
-
-def _peek(rows: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:
-    """The first rows, and the others. A break among the first is raised after them."""
-    head: list[Row] = []
-    filled = size = 0
-
-    def broken(error: CutOffError) -> Iterator[Row]:
-        yield from ()
-        raise error
-
-    try:
-        for row in rows:
-            if not is_empty(row):
-                filled += 1
-                size += len(str(row.cells))
-            elif len(head) >= 2**20:
-                continue
-            head.append(row)
-            if filled >= _SAMPLE_ROWS or size > MAX_CELL:
-                break
-    except CutOffError as error:
-        if filled < 2:
-            raise
-        return head, broken(error)
-    return head, rows
+        return tuple(targets)

@@ -1,7 +1,7 @@
-"""The columns that a task needs, and the names that they go by."""
+"""Describes the columns that a task needs, and the names that they go by."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -10,31 +10,39 @@ GENERAL_NAMES = {
     "target": ("target", "targets", "target_text", "tgt", "output", "response", "completion", "label"),
 }
 DOCUMENT_NAMES = (("text",), ("input_ids",), ("content", "document", "body", "article", "sentence"))
-"""Those of a column of running text."""
+"""The usual names of a column of running text, in groups as in `Role.usual`."""
 TEMPLATE_OPTION = "--data.input_template"
 _ID_NAME = re.compile(r"|#|no|nr|idx|index|key|row|unnamed:?_0|__index_level_0__|(\w+_|[a-z]|g?uu?)?id")
+_CAMEL_CASE_ID = re.compile(r"[a-z]I[dD]$")
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
 def normal_name(name: str) -> str:
-    """Names match in any case, with spaces around or between their words, and with a mark after them."""
-    return re.sub(r"[\s-]+", "_", name.replace("\ufeff", "").strip().casefold()).rstrip("?.:")
+    """Return the form in which names are compared: ` Input Text: ` and `input-text` both become `input_text`."""
+    name = name.replace("\ufeff", "").strip().casefold()
+    name = re.sub(r"[\s-]+", "_", name)
+    return name.rstrip("?.:")
 
 
 def is_id_name(name: str) -> bool:
-    """Whether a column's name marks it as an id."""
-    return bool(_ID_NAME.fullmatch(normal_name(name)) or re.search(r"[a-z]I[dD]$", name.strip()))
+    """Return whether a column's name marks it as an id."""
+    return bool(_ID_NAME.fullmatch(normal_name(name)) or _CAMEL_CASE_ID.search(name.strip()))
 
 
 def repeats(values: Sequence[str]) -> bool:
-    """Whether a column holds a few values many times over, as labels do."""
+    """Return whether a column holds a few values many times over, as labels do."""
     return len(values) >= 4 and len(set(values)) <= len(values) / 2
 
 
 def listed(names: Sequence[str]) -> str:
-    """Cells for a message."""
-    shown = [repr(name if len(name) <= 40 else name[:37] + "...") for name in names[:12]]
-    return ", ".join(shown) + (", ..." if len(names) > 12 else "")
+    """Join names or cells for a message. Only the first few are shown, and long ones are shortened."""
+    shown = []
+    for name in names[:12]:
+        short_name = name if len(name) <= 40 else name[:37] + "..."
+        shown.append(repr(short_name))
+    if len(names) > 12:
+        shown.append("...")
+    return ", ".join(shown)
 
 
 @dataclass(frozen=True)
@@ -51,13 +59,13 @@ class Role:
         general: The names that any task goes by count too, after `usual`.
         words: Any name with one of these words in it is this column, such as `text_en`.
         foreign: Names that show that a column is not this one, such as another language's.
-        partners: Names of columns that seem to be part of this one, and what to do about them.
+        partners: Names of columns that seem to be part of this one, and the advice to give if one is not read.
         holds: What a target's cell is: "text", a "set" of labels, or the "tags" of words.
         flags: For a set, the columns that the user gave as one for each label.
-        flag: Its option, where that has another name.
+        flag: Its command-line option, where that is not `--data.<name>_column`.
         unanswerable: An empty list of targets says that the passage has no answer.
         inherited_position: The position that the user gave for the training file, where this is a later one.
-        most_tokens: How much of it the model can see. A layout whose rows repeat a history need keep no more.
+        most_tokens: How many of its tokens the model sees. A layout whose rows repeat a history need keep no more.
     """
 
     name: str
@@ -78,37 +86,68 @@ class Role:
     most_tokens: int | None = None
 
     def for_later_file(self, inherited: Collection[str]) -> Self:
-        """Take back a position that is among the `inherited` options. A name is as true of one file as of another."""
-        if self.flag is None and f"{self.name}_column" in inherited and str(self.given).isdecimal():
-            return replace(self, given=None, inherited_position=int(str(self.given)))
+        """Return the role for a file other than the training file, from which the `inherited` options come.
+
+        An inherited position becomes a mere hint. An inherited name stays, since it is as true of one file as of
+        another.
+        """
+        is_inherited = self.flag is None and f"{self.name}_column" in inherited
+        given = str(self.given)
+        if is_inherited and given.isdecimal():
+            return replace(self, given=None, inherited_position=int(given))
         return self
 
     @property
     def option(self) -> str:
+        """The command-line option that chooses this column."""
         return self.flag or f"--data.{self.name}_column"
 
-    def is_told(self, cell: str) -> bool:
-        """Whether the user or the training data gave this name."""
-        told = [normal_name(each) for each in (self.given, self.learned) if isinstance(each, str)]
-        return normal_name(cell) in told and bool(normal_name(cell)) and not cell.strip().isdigit()
+    def is_told(self, column_name: str) -> bool:
+        """Return whether the user or the training data gave this name for the column."""
+        name = normal_name(column_name)
+        if not name or column_name.strip().isdigit():
+            return False
+        return any(isinstance(told, str) and normal_name(told) == name for told in (self.given, self.learned))
 
-    def rank(self, cell: str) -> int | None:
-        """How well a name fits: lower is better, and None is not at all."""
-        name = normal_name(cell)
-        words = re.split(r"[_.]", name)
-        # In a longer name the word has to stand beside one that only columns are given.
-        by_word = any(word in self.words for word in words) and (
-            len(words) == 1 or (len(words) <= 3 and " " not in cell.strip()) or words[-1] in ("text", "sentence")
-        )
-        groups = (*self.usual, GENERAL_NAMES.get(self.name, ()) if self.general else ())
-        fits = [self.is_told(cell), by_word, *(name in group for group in groups)]
-        return fits.index(True) if any(fits) else None
+    def rank(self, column_name: str) -> int | None:
+        """Return how well a column's name fits the role: lower is better, and None is not at all."""
+        if self.is_told(column_name):
+            return 0
+        if self._fits_by_word(column_name):
+            return 1
+        groups = list(self.usual)
+        if self.general:
+            groups.append(GENERAL_NAMES.get(self.name, ()))
+        name = normal_name(column_name)
+        for rank, group in enumerate(groups, start=2):
+            if name in group:
+                return rank
+        return None
 
-    def answers_to(self, cell: str) -> bool:
-        return self.rank(cell) is not None
+    def answers_to(self, column_name: str) -> bool:
+        """Return whether a column of this name may have the role."""
+        return self.rank(column_name) is not None
+
+    def answers_to_any(self, column_names: Iterable[str]) -> bool:
+        return any(self.answers_to(name) for name in column_names)
+
+    def _fits_by_word(self, column_name: str) -> bool:
+        """Return whether the name has one of `words` in it, and looks like a column's name rather than a phrase."""
+        words = re.split(r"[_.]", normal_name(column_name))
+        if not any(word in self.words for word in words):
+            return False
+        if len(words) == 1 or words[-1] in ("text", "sentence"):
+            return True
+        return len(words) <= 3 and " " not in column_name.strip()
+
+
+def needs_one_column(roles: Sequence[Role]) -> bool:
+    """Return whether a task can do with its input alone, as in pretraining or predicting."""
+    return sum(not role.optional for role in roles) == 1
 
 
 def with_fields(roles: Sequence[Role], fields: Sequence[str]) -> list[Role]:
-    """The roles, with one for each field of a template in place of the input. The first field keeps its name."""
-    others = [Role(f"{{{name}}}", given=name, flag=TEMPLATE_OPTION) for name in fields[1:]]
-    return [replace(roles[0], given=fields[0], learned=None, flag=TEMPLATE_OPTION), *others, *roles[1:]]
+    """Replace the input's role by one for each field of a template. That of the first field is still named "input"."""
+    first_field = replace(roles[0], given=fields[0], learned=None, flag=TEMPLATE_OPTION)
+    other_fields = [Role("{" + field + "}", given=field, flag=TEMPLATE_OPTION) for field in fields[1:]]
+    return [first_field, *other_fields, *roles[1:]]

@@ -1,4 +1,4 @@
-"""The files that lit-text writes. A folder of data may hold a run, and those files are then no part of the data."""
+"""Recognises the files that lit-text writes. A folder of data may hold a run, whose files are no part of the data."""
 
 import re
 from functools import cache
@@ -14,15 +14,17 @@ RUN_FILE = re.compile(
     rf"|evaluations/{_EVALUATION}\.jsonl?"
     r"|tensorboard/events\.out\.tfevents\..+|profile/(fit|validate|test|predict)-profile.+"
 )
-"""Matches the names of a run's files, relative to its folder. Its model folder and W&B's files come on top."""
+"""Matches the names of a run's files, relative to its folder. It leaves out the model folder and W&B's files."""
 
-_KEPT_MARK = re.compile(r"\.kept(-\d+)?(?=\.\w+$)")
+# A file that was moved aside has this before its suffix.
+_KEPT_INFIX = re.compile(r"\.kept(-\d+)?(?=\.\w+$)")
 _WANDB_FILE = re.compile(r"wandb/((offline-)?run-\d+_\d+-.+|latest-run/.+|debug[\w.-]*\.log)")
 
 
 def is_of_a_run(name: str) -> bool:
     """Return whether a name in a run folder is that of a run's file, of one that was moved aside, or of W&B's."""
-    return bool(RUN_FILE.fullmatch(_KEPT_MARK.sub("", name)) or _WANDB_FILE.fullmatch(name))
+    original_name = _KEPT_INFIX.sub("", name)
+    return bool(RUN_FILE.fullmatch(original_name) or _WANDB_FILE.fullmatch(name))
 
 
 def without_results(files: list[str], root: str) -> list[str]:
@@ -41,7 +43,7 @@ def without_results(files: list[str], root: str) -> list[str]:
         folder = Path(root)
         parts = Path(file).relative_to(folder).parts
         for depth, part in enumerate(parts):
-            if depth and is_model_folder(folder):
+            if depth > 0 and is_model_folder(folder):
                 return True
             if is_run_folder(folder) and is_of_a_run("/".join(parts[depth:])):
                 return True

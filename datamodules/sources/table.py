@@ -1,4 +1,4 @@
-"""The shapes that every file format is read into."""
+"""Defines what every format is read from, with which options, and into what."""
 
 import codecs
 import hashlib
@@ -11,21 +11,26 @@ from typing import Any, NamedTuple, Self
 from datamodules.encoding.template import Template
 from datamodules.errors import DataError
 from datamodules.sources.checksums import file_digest
+from datamodules.sources.text import TextFile
 
-MAX_CELL = 16 * 2**20
-"""The most characters in one cell, or in one line of plain text."""
-MAX_ROW = 2 * MAX_CELL
-"""The most characters in one line of a table, or in one JSON record."""
+_DELIMITERS_BY_NAME = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 
 
 def without_compression(name: str) -> str:
-    """A file's name without a suffix such as `.gz`, and without a link's query."""
-    name = name.partition("?")[0] if name.startswith(("http://", "https://")) else name
+    """Return a file's name without a suffix such as `.gz`, and without a link's query."""
+    if name.startswith(("http://", "https://")):
+        name = name.partition("?")[0]
     return re.sub(r"\.(gz|gzip|bz2|xz|zst|zstd)$", "", name, flags=re.IGNORECASE)
 
 
 class Row(NamedTuple):
-    """Cells by position, or by key for JSON objects. A row with a `fault` could not be parsed."""
+    """One row of a file.
+
+    Attributes:
+        line: The number of the line or the row where it begins, from 1.
+        cells: Its cells by position, or by key for JSON objects.
+        fault: Why it could not be parsed, if it could not.
+    """
 
     line: int
     cells: list[Any] | dict[str, Any]
@@ -37,29 +42,31 @@ class Table:
     """An open file.
 
     Attributes:
-        rows: All of them. Where cells go by position, a title and a header may be among the first.
-        form: The format in words, such as "comma-separated, UTF-8".
+        rows: All of its rows. Where cells go by position, a title and a header may be among the first.
+        format_name: The format in words, such as "comma-separated".
         unit: What `Row.line` counts.
-        plain: Each row is one text, and there are no columns to choose from.
+        is_plain_text: Each row is one text, and there are no columns to choose from.
         class_names: The declared order of classes, by column.
-        placed: Where a layout has found the cells itself, and keys them by role: its choice, in words.
-        columns: The column of each role, by its layout. The user's own choice goes first.
-        template: The one that builds its input, likewise.
+        column_choice: Describes the cells that a layout has chosen itself, and has keyed by role.
+        layout_columns: The column that a layout names for each role. The user's own choice goes first.
+        template: The template that a layout brings for the input. The user's own goes first.
+        text_file: The text that the rows are read from, unless the format is a binary one.
     """
 
     rows: Iterator[Row]
-    form: str
+    format_name: str
     unit: str = "line"
-    plain: bool = False
+    is_plain_text: bool = False
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    placed: str | None = None
-    columns: dict[str, str] = field(default_factory=dict)
+    column_choice: str | None = None
+    layout_columns: dict[str, str] = field(default_factory=dict)
     template: str | None = None
+    text_file: TextFile | None = None
 
 
 @dataclass(frozen=True)
 class TrainingFile:
-    """What the user has said of the training file. A later file may be like it, or not."""
+    """Holds what is known of the training file. A later file may be like it, or not."""
 
     encoding: str | None = None
     delimiter: str | None = None
@@ -67,14 +74,35 @@ class TrainingFile:
     column_count: int | None = None
 
 
+def _check_encoding(encoding: str) -> None:
+    try:
+        "".encode(codecs.lookup(encoding).name)  # `lookup` alone accepts codecs such as base64, which are not for text.
+    except LookupError:
+        raise DataError(f"--data.encoding {encoding} is not a text encoding. Try utf-16 or cp1252.") from None
+
+
+def _parse_delimiter(given: str) -> str:
+    delimiter = _DELIMITERS_BY_NAME.get(given, given)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise DataError(f"--data.delimiter takes one character, or tab, comma, semicolon or bar; not {delimiter!r}.")
+    return delimiter
+
+
+def _check_template(template: str) -> None:
+    try:
+        Template(template)
+    except ValueError as error:
+        raise DataError(f"--data.input_template {error}.") from None
+
+
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user has settled, and so need not be inferred.
+    """Holds the user's options for reading. What is None is inferred from the file.
 
     Attributes:
-        record_layouts: False for a model that was trained before they were read, whose rows must stay as they were.
+        record_layouts: Whether `RecordLayout`s apply. A model that was trained before they did must keep its rows.
         history_tokens: How many tokens of a conversation the model can see. None keeps all of it with each turn.
-        like: For a later file: what to try where its own content does not tell.
+        like: For a later file, what to try where its own content does not tell.
     """
 
     encoding: str | None = None
@@ -89,45 +117,48 @@ class ReadOptions:
     like: TrainingFile = TrainingFile()
 
     def for_later_file(self, inherited: Collection[str], column_count: int | None) -> Self:
-        """Take back the `inherited` options, which were given for the training file."""
-        hints = {name: getattr(self, name) for name in ("encoding", "delimiter", "sheet") if name in inherited}
-        unset: dict[str, Any] = dict.fromkeys(hints)
+        """Return the options for a file other than the training file, for which the `inherited` ones were given.
+
+        Those are unset. An encoding, a delimiter and a sheet stay as hints in `like`.
+        """
+        changes: dict[str, Any] = {}
+        hints = {}
+        for name in ("encoding", "delimiter", "sheet"):
+            if name in inherited:
+                hints[name] = getattr(self, name)
+                changes[name] = None
         if "header" in inherited:
-            unset["header"] = None
+            changes["header"] = None
         if "trust_pickle" in inherited:
-            unset["trust_pickle"] = False
-        return replace(self, like=TrainingFile(column_count=column_count, **hints), **unset)
+            changes["trust_pickle"] = False
+        return replace(self, like=TrainingFile(column_count=column_count, **hints), **changes)
 
     @classmethod
     def checked(cls, encoding: str | None, delimiter: str | None, **others: Any) -> Self:
-        """The options as a user may write them."""
-        try:
-            "".encode(codecs.lookup("utf-8" if encoding is None else encoding).name)
-        except LookupError:
-            raise DataError(f"--data.encoding {encoding} is not a text encoding. Try utf-16 or cp1252.") from None
-        by_name = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
-        delimiter = by_name.get(delimiter or "", delimiter)
-        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-            raise DataError(
-                f"--data.delimiter takes one character, or tab, comma, semicolon or bar; not {delimiter!r}."
-            )
-        try:
-            _ = others.get("template") is None or Template(others["template"])
-        except ValueError as error:
-            raise DataError(f"--data.input_template {error}.") from None
-        return cls(encoding, delimiter, **others)
+        """Make the options from what a user wrote, and raise if one cannot be used."""
+        if encoding is not None:
+            _check_encoding(encoding)
+        if delimiter is not None:
+            delimiter = _parse_delimiter(delimiter)
+        if others.get("template") is not None:
+            _check_template(others["template"])
+        return cls(encoding=encoding, delimiter=delimiter, **others)
 
 
 @dataclass
 class Shard:
-    """A file on this machine, a split of a `datasets` data set, or plain rows, with its name for messages."""
+    """One part of a source: a file on this machine, a split of a `datasets` data set, or plain rows.
+
+    Attributes:
+        name: What messages call it.
+        is_stored: Whether the data set is as its files hold it, so that their hashes stand for its content.
+    """
 
     name: str
     path: Path | None = None
     dataset: Any = None
     rows: list[Any] | None = None
     is_stored: bool = False
-    """Whether the data set is as its files hold it."""
 
     @property
     def suffix(self) -> str:
@@ -135,20 +166,35 @@ class Shard:
         return Path(without_compression(self.name)).suffix.lower()
 
     def digest(self, cache_dir: Path) -> str:
+        """Return a hash of the content."""
         if self.path is not None:
             return file_digest(self.path, cache_dir)
+        if self.rows is not None:
+            return _rows_digest(self.rows)
         if self.is_stored:
-            files = [file_digest(Path(each["filename"]), cache_dir) for each in self.dataset.cache_files]
-            # A slice such as train[:10%] has the files of the whole split.
-            ends = [self.dataset[0], self.dataset[-1]] if len(self.dataset) else []
-            return hashlib.sha256(repr((files, len(self.dataset), ends)).encode()).hexdigest()
+            return _stored_dataset_digest(self.dataset, cache_dir)
         # The files of a program's data set do not show what it has selected or shuffled, and there may be none.
-        parts = self.rows if self.rows is not None else self.dataset.with_format("arrow").iter(4096)
-        digest = hashlib.sha256(repr(self.dataset is not None and self.dataset.features).encode())
-        for part in parts:
-            digest.update(ascii(part).encode() if self.rows is not None else _content(part))
-        return digest.hexdigest()
+        return _dataset_content_digest(self.dataset)
 
 
-def _content(table: Any) -> bytes:
-    return b"".join(batch.serialize() for batch in table.combine_chunks().to_batches())
+def _rows_digest(rows: list[Any]) -> str:
+    digest = hashlib.sha256(b"False")  # The hashes of rows have always begun so, and caches are named by them.
+    for row in rows:
+        digest.update(ascii(row).encode())
+    return digest.hexdigest()
+
+
+def _stored_dataset_digest(dataset: Any, cache_dir: Path) -> str:
+    file_digests = [file_digest(Path(file["filename"]), cache_dir) for file in dataset.cache_files]
+    # A slice such as train[:10%] has the files of the whole split.
+    first_and_last = [dataset[0], dataset[-1]] if len(dataset) else []
+    identity = repr((file_digests, len(dataset), first_and_last))
+    return hashlib.sha256(identity.encode()).hexdigest()
+
+
+def _dataset_content_digest(dataset: Any) -> str:
+    digest = hashlib.sha256(repr(dataset.features).encode())
+    for table in dataset.with_format("arrow").iter(4096):
+        for batch in table.combine_chunks().to_batches():
+            digest.update(batch.serialize())
+    return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""From a file's bytes to its lines. xopen unpacks it, and chardet names its encoding."""
+"""Turns a file's bytes into lines. xopen unpacks the file, and chardet names its encoding."""
 
 import codecs
 import io
@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +13,11 @@ import chardet
 from xopen import xopen
 
 from datamodules.errors import DataError
-from datamodules.sources.table import MAX_ROW
+
+MAX_CELL = 16 * 2**20
+"""The most characters in one cell, or in one line of plain text."""
+MAX_ROW = 2 * MAX_CELL
+"""The most characters in one line of a table, or in one JSON record."""
 
 _CHUNK = 2**16
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -23,6 +26,7 @@ _MOJIBAKE = re.compile(
     rb"[\xc2-\xc5\xc8][\x80-\x91\x95-\x9f\xa1-\xbf]|[\xe2-\xef][\x80-\xbf]{2}|[\xc0-\xff]{5}|[\x80-\xff]{8}"
 )
 
+# Bytes that cannot be decoded become NUL, which no text has. `TextFile` then reports them with their line.
 codecs.register_error("nul", lambda error: ("\0", error.end))
 
 
@@ -31,44 +35,70 @@ class CutOffError(DataError):
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    """Open a file, compressed or not. It is given as a descriptor, so that its content decides and not its suffix."""
-    return xopen(io.FileIO(os.open(path, os.O_RDONLY)), "rb", threads=0)
+    """Open a file, compressed or not."""
+    # xopen is given a descriptor and no name, so that the file's content decides and not its suffix.
+    nameless_file = io.FileIO(os.open(path, os.O_RDONLY))
+    return xopen(nameless_file, "rb", threads=0)
 
 
-def _sample(path: Path) -> bytes:
-    """The first part that is not plain ASCII, which tells nothing."""
+def _first_telling_block(path: Path) -> bytes:
+    """Return the first block of a file that is not plain ASCII, since ASCII says nothing about the encoding."""
     with suppress(Exception), open_bytes(path) as file:
-        for block in iter(partial(file.read, _CHUNK), b""):
-            if not block.isascii() or 0 in block:
-                return block + file.read(16)
+        while block := file.read(_CHUNK):
+            if not block.isascii() or b"\0" in block:
+                return block + file.read(16)  # The block may end inside a character.
     return b""
 
 
-class TextFile:
-    """A file's text. Each pass starts from the top. The user should hear of an `encoding` that is `guessed`.
+def _detect_encoding(path: Path) -> str:
+    result = chardet.detect(_first_telling_block(path), include_encodings=_ENCODINGS)
+    return result["encoding"] or "utf-8"
 
-    A file that does not show itself to be Unicode is taken to have the `expected` encoding, if there is one.
+
+def _is_legacy_encoding(encoding: str) -> bool:
+    return not codecs.lookup(encoding).name.startswith(("utf", "ascii"))
+
+
+class TextFile:
+    """Reads a file's text. Each pass starts from the top.
+
+    Args:
+        path: The file, which may be compressed.
+        name: What messages call it.
+        encoding: The encoding, if the user gave one.
+        expected: The encoding to assume for a file that does not show itself to be Unicode.
+
+    Attributes:
+        guessed: Whether the encoding is a guess, of which the user should be told.
     """
 
     def __init__(self, path: Path, name: str, encoding: str | None = None, expected: str | None = None) -> None:
         self.path = path
         self.name = name
-        found = encoding or chardet.detect(_sample(path), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-        self.encoding = found.lower().removesuffix("-sig")
+        full_name = encoding or _detect_encoding(path)
+        self.encoding = full_name.lower().removesuffix("-sig")
         self.guessed = encoding is None and self.encoding not in ("utf-8", "utf-16", "utf-32")
-        if self.guessed and expected and not codecs.lookup(expected).name.startswith(("utf", "ascii")):
+        if self.guessed and expected and _is_legacy_encoding(expected):
             self.encoding = expected
 
-    def _read(self, how: Callable[[io.TextIOWrapper], str]) -> Iterator[str]:
+    def chunks(self) -> Iterator[str]:
+        """Yield the decoded text in pieces, without a byte-order mark."""
+        return self._read(lambda file: file.read(_CHUNK))
+
+    def lines(self, longest: int = MAX_ROW + 2) -> Iterator[str]:
+        """Yield the lines with their ends. Only LF, CRLF and CR end one: U+2028 and its like do not."""
+        return self._read(lambda file: file.readline(longest))
+
+    def _read(self, read_piece: Callable[[io.TextIOWrapper], str]) -> Iterator[str]:
         line = 1
         try:
             with io.TextIOWrapper(open_bytes(self.path), self.encoding, errors="nul", newline="") as file:
-                text = how(file).removeprefix("\ufeff")
+                text = read_piece(file).removeprefix("\ufeff")
                 while text:
                     self._check(text, line)
                     line += text.count("\n") or text.count("\r")
                     yield text
-                    text = how(file)
+                    text = read_piece(file)
         except UnicodeError as error:
             raise DataError(f"{self.name} is not {self.encoding} text: {error}.") from None
         except DataError:
@@ -79,22 +109,21 @@ class TextFile:
             ) from None
 
     def _check(self, text: str, line: int) -> None:
-        garbled = _MOJIBAKE.search(text.encode("cp1252")) if self.guessed and "1252" in self.encoding else None
-        if (at := garbled.start() if garbled else text.find("\0")) >= 0:
-            raise DataError(
-                f"{self.name}, line {line + text.count(chr(10), 0, at)}: this is not {self.encoding} text. "
-                "Name the encoding with --data.encoding, or save the file as UTF-8."
-            )
+        """Raise if a piece of text that begins on `line` was decoded wrongly, or is too long."""
+        if self.guessed and "1252" in self.encoding:
+            garbled = _MOJIBAKE.search(text.encode("cp1252"))
+            if garbled:
+                raise self._encoding_error(line + text.count("\n", 0, garbled.start()))
+        if "\0" in text:
+            raise self._encoding_error(line + text.count("\n", 0, text.index("\0")))
         if len(text) > MAX_ROW:
             raise DataError(
                 f"{self.name}, line {line}: longer than {MAX_ROW // 2**20} million characters, "
                 "the limit for one line. Split it."
             )
 
-    def chunks(self) -> Iterator[str]:
-        """The decoded text, without a byte-order mark."""
-        return self._read(lambda file: file.read(_CHUNK))
-
-    def lines(self, longest: int = MAX_ROW + 2) -> Iterator[str]:
-        """The lines with their ends. Only LF, CRLF and CR end one: U+2028 and its like do not."""
-        return self._read(lambda file: file.readline(longest))
+    def _encoding_error(self, line: int) -> DataError:
+        return DataError(
+            f"{self.name}, line {line}: this is not {self.encoding} text. "
+            "Name the encoding with --data.encoding, or save the file as UTF-8."
+        )

@@ -1,4 +1,4 @@
-"""A file for each named layout: recognising it, and turning it into rows."""
+"""Each file here recognises one named layout, and turns it into rows."""
 
 from datamodules.sources.layouts.base import Layout, RecordLayout
 from datamodules.subclasses import import_modules

@@ -1,26 +1,36 @@
-"""Alpaca's instructions, each with an input that may be empty. Dolly calls that its context."""
+"""Reads Alpaca's instructions, each with an input that may be empty. Dolly calls that input its context."""
 
 from typing import Any, ClassVar
 
 from datamodules.sources.cells import cell_text
 from datamodules.sources.layouts.base import RecordLayout
 
-_JOINED = "instruction and input"
+_JOINED_COLUMN = "instruction and input"
+_FIELDS = ("instruction", "input", "context")
 
 
 class Alpaca(RecordLayout):
-    """The input follows the instruction after an empty line, so it is what a cut takes from."""
+    """Joins the instruction and the input with an empty line. The input comes last, so truncation takes from it."""
 
-    columns: ClassVar[dict[str, str]] = {"input": _JOINED}
+    columns: ClassVar[dict[str, str]] = {"input": _JOINED_COLUMN}
 
     def recognised(self) -> str | None:
-        source = self.roles[0]
-        own = {"input", "text"} if "input" in self.names else {"context"}  # Its "text" is a whole prompt.
-        chosen = source.given is not None or any(map(source.is_told, self.names))
-        has_other = any(map(source.answers_to, self.names.keys() - own - {"instruction"}))
-        return "Alpaca" if "instruction" in self.names and not chosen and not has_other else None
+        if "instruction" not in self.names:
+            return None
+        input_role = self.roles[0]
+        if input_role.given is not None or any(input_role.is_told(name) for name in self.names):
+            return None
+        # Alpaca's "text" is a whole prompt, built of the other fields.
+        layout_fields = {"instruction", "input", "text"} if "input" in self.names else {"instruction", "context"}
+        if input_role.answers_to_any(self.names.keys() - layout_fields):
+            return None
+        return "Alpaca"
 
     def records(self, cells: dict[str, Any]) -> list[dict[str, Any]]:
-        keys = [self.names.get(name, name) for name in ("instruction", "input", "context")]
-        others = {key: cell for key, cell in cells.items() if key not in (*keys, "text")}
-        return [{_JOINED: "\n\n".join(text for key in keys if (text := cell_text(cells.get(key))).strip())} | others]
+        keys = [self.names.get(field, field) for field in _FIELDS]
+        texts = [cell_text(cells.get(key)) for key in keys]
+        record = {_JOINED_COLUMN: "\n\n".join(text for text in texts if text.strip())}
+        for key, cell in cells.items():
+            if key not in keys and key != "text":
+                record[key] = cell
+        return [record]

@@ -1,4 +1,4 @@
-"""What a layout has to say."""
+"""The base classes of layouts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ from datamodules.sources.text import TextFile
 
 @dataclass
 class Layout:
-    """Each subclass is asked about each text file, before its parent. One that none recognises is a table, or prose.
+    """Recognises one kind of text file, and reads its rows.
+
+    Each subclass is asked about each text file, before its parent is. A file that none recognises is read as a table
+    or as prose.
 
     Attributes:
         file: The text.
         head: Its first 256 Ki characters.
-        suffix: That of its name, such as `.json`, without one for compression.
+        suffix: The suffix of the file's name, such as `.json`, without one for compression.
         roles: The columns that the task needs.
     """
 
@@ -25,28 +28,31 @@ class Layout:
     suffix: str
     roles: Sequence[Role]
     template: ClassVar[str | None] = None
-    """Builds the input of a task that writes text, unless the user says how."""
+    """Builds the input of a task that writes text, unless the user gives a template or a column."""
 
     @property
     def target(self) -> Role | None:
         """The target's role, if the task has one."""
         return next((role for role in self.roles if role.name == "target"), None)
 
-    def placed(self) -> str | None:
-        """If `rows` has chosen the cells itself, and keys them "input" and "target": that choice, in words."""
+    def column_choice(self) -> str | None:
+        """Describe which cells `rows` takes, if it chooses them itself and keys them "input" and "target".
+
+        With None, the reader chooses among the columns as it does in any table.
+        """
         return None
 
     def recognised(self) -> str | None:
-        """The layout's name, for messages, if the file has it."""
+        """Return the layout's name, for messages, if the file has this layout. Otherwise return None."""
         raise NotImplementedError
 
     def rows(self) -> Iterator[Row]:
-        """The rows, streamed. Cells under the keys "input" and "target" suit every task."""
+        """Yield the rows, one at a time. Cells under the keys "input" and "target" suit every task."""
         raise NotImplementedError
 
 
 class RecordLayout:
-    """A layout of named fields, be they in JSON, Parquet or memory. It is for the tasks that write a text.
+    """Recognises records by their fields, be they in JSON, Parquet or memory, for the tasks that write a text.
 
     Args:
         first: The first record, whose nested fields have dotted names.
@@ -57,15 +63,16 @@ class RecordLayout:
     """
 
     columns: ClassVar[dict[str, str]] = {}
-    """For each role, a column that `records` adds."""
+    """The columns that `records` adds, by the name of the role that each is for."""
 
     def __init__(self, first: dict[str, Any], roles: Sequence[Role]) -> None:
-        self.names, self.roles = {normal_name(key): key for key in first}, roles
+        self.names = {normal_name(key): key for key in first}
+        self.roles = roles
 
     def recognised(self) -> str | None:
-        """The layout's name, for messages, if the records have it."""
+        """Return the layout's name, for messages, if the records have this layout. Otherwise return None."""
         raise NotImplementedError
 
     def records(self, cells: dict[str, Any]) -> list[dict[str, Any]]:
-        """The records that one stands for. A `BadRowError` makes it a bad row."""
+        """Turn one record of the file into any number of records. Raise `BadRowError` if it cannot be used."""
         raise NotImplementedError

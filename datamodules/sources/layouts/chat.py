@@ -1,97 +1,158 @@
-"""Conversations: `messages` of a role and a content, and ShareGPT's `conversations` of a sender and a value."""
+"""Reads conversations: `messages` with a role and a content, and ShareGPT's `conversations` with "from" and "value"."""
 
 from collections.abc import Container, Iterator
+from functools import cached_property
 from itertools import product
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from datamodules.encoding.template import Filled, Part
 from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.layouts.base import RecordLayout
 
-_LISTS = ("messages", "conversations", "conversation")
-_FIELDS = (("role", "content"), ("from", "value"))
-_SPEAKERS = {"human": "user", "developer": "system"} | dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
+_LIST_NAMES = ("messages", "conversations", "conversation")
+_SPEAKER_AND_CONTENT_FIELDS = (("role", "content"), ("from", "value"))
+_USUAL_SPEAKER_NAMES = {
+    "human": "user",
+    "developer": "system",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "model": "assistant",
+    "bot": "assistant",
+}
 _SPARE_WORDS = 8
-_CHARACTERS_A_TOKEN = 16
-
-Turn = tuple[str, str]
+_MAX_CHARACTERS_PER_TOKEN = 16
 
 
-def _content(content: Any) -> str:
-    """A text, or a list of typed parts."""
+class Turn(NamedTuple):
+    """One message of a conversation."""
+
+    speaker: str
+    text: str
+
+
+def _content_text(content: Any) -> str:
+    """Return the text of a message, whose content is a text or a list of typed parts."""
     if not isinstance(content, list):
         return cell_text(content)
+    texts = []
     for part in content:
-        if isinstance(part, dict) and not isinstance(part.get("text"), str):
+        if not isinstance(part, dict):
+            texts.append(part)
+        elif isinstance(part.get("text"), str):
+            texts.append(part["text"])
+        else:
             raise BadRowError(f"a message has a part of the type {part.get('type')!r:.40}, which is no text")
-    return "\n".join(cell_text(part["text"] if isinstance(part, dict) else part) for part in content)
+    return "\n".join(cell_text(text) for text in texts)
 
 
-def _enough(text: str, tokens: int | None, from_end: bool) -> str:
-    """Return one end of a text, with more words, or else far more characters, than the model has room for."""
-    if tokens is None:
+def _visible_start(text: str, max_tokens: int | None) -> str:
+    """Return a start of the text that has more words, or else far more characters, than fit into `max_tokens`."""
+    if max_tokens is None:
         return text
-    words = tokens + _SPARE_WORDS
-    characters = _CHARACTERS_A_TOKEN * words
-    if from_end:
-        text = text[-characters:]
-        dropped, *kept = text.rsplit(maxsplit=words) or [""]
-        return text[len(dropped) :].lstrip() if len(kept) == words else text
-    text = text[:characters]
-    *kept, dropped = text.split(maxsplit=words) or [""]
-    return text[: len(text) - len(dropped)] if len(kept) == words else text
+    max_words = max_tokens + _SPARE_WORDS
+    text = text[: _MAX_CHARACTERS_PER_TOKEN * max_words]
+    pieces = text.split(maxsplit=max_words)
+    if len(pieces) <= max_words:
+        return text
+    return text.removesuffix(pieces[-1])
 
 
-def _prompts(turns: list[Turn], ends: Container[int], tokens: int | None) -> Iterator[str]:
-    """Yield the input that the turns before each of `ends` make.
+def _visible_end(text: str, max_tokens: int | None) -> str:
+    """Return an end of the text that has more words, or else far more characters, than fit into `max_tokens`."""
+    if max_tokens is None:
+        return text
+    max_words = max_tokens + _SPARE_WORDS
+    text = text[-_MAX_CHARACTERS_PER_TOKEN * max_words :]
+    pieces = text.rsplit(maxsplit=max_words)
+    if len(pieces) <= max_words:
+        return text
+    return text.removeprefix(pieces[0]).lstrip()
 
-    A lone question is itself. Of a longer conversation, a cut takes the oldest turns. Each input keeps only enough of
-    them to fill `tokens`, or a conversation would take the square of its length to store.
+
+def _prompts(turns: list[Turn], reply_indices: Container[int], max_tokens: int | None) -> Iterator[str]:
+    """Yield the input for each reply, which is made of the turns before it.
+
+    A lone question stays as it is. In a longer conversation, truncation takes the oldest turns. Each input keeps only
+    enough of them to fill `max_tokens`, or a conversation would take the square of its length to store.
     """
     system = ""
     history = ""
-    for at, (speaker, text) in enumerate(turns):
-        if at + 1 in ends:
-            parts = [Part(system, "field"), Part(history, "history"), Part(f"{speaker}: ", "words")]
-            yield Filled.of([*parts, Part(text, "question")]) if at else text
-        if at == 0 and speaker == "system":
-            system = _enough(f"{speaker}: {text}", tokens, from_end=False) + "\n"
+    for index, (speaker, text) in enumerate(turns):
+        is_answered = index + 1 in reply_indices
+        if is_answered and index == 0:
+            yield text
+        elif is_answered:
+            yield Filled.of(
+                [Part(system, "field"), Part(history, "history"), Part(f"{speaker}: ", "words"), Part(text, "question")]
+            )
+
+        if index == 0 and speaker == "system":
+            system = _visible_start(f"{speaker}: {text}", max_tokens) + "\n"
         else:
-            history = _enough(f"{history}{speaker}: {text}\n", tokens, from_end=True)
+            history = _visible_end(f"{history}{speaker}: {text}\n", max_tokens)
 
 
 class Chat(RecordLayout):
-    """Each turn of the assistant is a target, and all before it the input. Only the last is predicted."""
+    """Makes each turn of the assistant a target, and all before it the input. Only the last reply is predicted."""
 
     columns: ClassVar[dict[str, str]] = {"input": "conversation", "target": "reply"}
 
-    def _keys(self) -> list[str]:
-        pairs = ([f"{name}.{field}" for field in fields] for name, fields in product(_LISTS, _FIELDS))
-        return next(([self.names[key] for key in pair] for pair in pairs if set(pair) <= self.names.keys()), [])
+    @cached_property
+    def _message_keys(self) -> list[str]:
+        """The keys of the list of speakers and the list of contents. It is empty if the records have no messages."""
+        for list_name, fields in product(_LIST_NAMES, _SPEAKER_AND_CONTENT_FIELDS):
+            names = [f"{list_name}.{field}" for field in fields]
+            if all(name in self.names for name in names):
+                return [self.names[name] for name in names]
+        return []
 
     def recognised(self) -> str | None:
-        source, target = self.roles[0], self.roles[-1]
-        has_own = all(any(map(role.answers_to, self.names)) for role in (source, target))
-        is_chosen = any(map(source.is_told, self.names)) and not source.flag
-        return "chat" if self._keys() and not has_own and not is_chosen else None
+        if not self._message_keys:
+            return None
+        input_role = self.roles[0]
+        target_role = self.roles[-1]
+        has_usual_columns = input_role.answers_to_any(self.names) and target_role.answers_to_any(self.names)
+        has_chosen_input = any(input_role.is_told(name) for name in self.names) and not input_role.flag
+        if has_usual_columns or has_chosen_input:
+            return None
+        return "chat"
 
     def _turns(self, cells: dict[str, Any]) -> list[Turn]:
-        speakers, contents = map(cells.get, self._keys())
+        speakers_key, contents_key = self._message_keys
+        speakers = cells.get(speakers_key)
+        contents = cells.get(contents_key)
         if not (isinstance(speakers, list) and isinstance(contents, list) and 0 < len(speakers) == len(contents)):
             raise BadRowError("it has no list of messages")
-        names = [cell_text(each).strip().lower() for each in speakers]
-        turns = [(_SPEAKERS.get(name, name), _content(each)) for name, each in zip(names, contents, strict=True)]
-        system = cell_text(cells.get(self.names.get("system", "system")))
-        return [("system", system)] * (bool(system.strip()) and turns[0][0] != "system") + turns
+
+        names = [cell_text(speaker).strip().lower() for speaker in speakers]
+        turns = []
+        for name, content in zip(names, contents, strict=True):
+            turns.append(Turn(_USUAL_SPEAKER_NAMES.get(name, name), _content_text(content)))
+
+        system_key = self.names.get("system", "system")
+        system_prompt = cell_text(cells.get(system_key))
+        if system_prompt.strip() and turns[0].speaker != "system":
+            turns.insert(0, Turn("system", system_prompt))
+        return turns
+
+    def _reply_indices(self, turns: list[Turn]) -> list[int]:
+        """Return the index of each turn that is a target. For a reply that is still to come, it is `len(turns)`."""
+        indices = [index for index, turn in enumerate(turns) if index > 0 and turn.speaker == "assistant"]
+        is_predicting = self.roles[-1].optional
+        if is_predicting:
+            last_index = len(turns) - 1
+            return [last_index] if last_index in indices else [len(turns)]
+        if not indices:
+            raise BadRowError("the assistant answers nothing in it")
+        return indices
 
     def records(self, cells: dict[str, Any]) -> list[dict[str, Any]]:
         turns = self._turns(cells)
-        ends = [at for at, (speaker, _) in enumerate(turns) if at and speaker == "assistant"]
-        if self.roles[-1].optional:
-            ends = [len(turns) - (len(turns) - 1 in ends)]
-        elif not ends:
-            raise BadRowError("the assistant answers nothing in it")
-        others = {key: cell for key, cell in cells.items() if key not in self._keys()}
-        replies = [*(text for _, text in turns), None]
-        prompts = _prompts(turns, set(ends), self.roles[0].most_tokens)
-        return [others | {"conversation": text, "reply": replies[end]} for text, end in zip(prompts, ends, strict=True)]
+        reply_indices = self._reply_indices(turns)
+        prompts = _prompts(turns, set(reply_indices), max_tokens=self.roles[0].most_tokens)
+        other_cells = {key: cell for key, cell in cells.items() if key not in self._message_keys}
+        records = []
+        for prompt, index in zip(prompts, reply_indices, strict=True):
+            reply = turns[index].text if index < len(turns) else None
+            records.append(other_cells | {"conversation": prompt, "reply": reply})
+        return records

@@ -1,9 +1,9 @@
-"""CoNLL: a word a line, in any number of columns, and an empty line after each sentence. CoNLL-U too."""
+"""Reads CoNLL and CoNLL-U: a word on each line, in any number of columns, and an empty line after each sentence."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from statistics import mode
 
 from datamodules.errors import DataError
 from datamodules.sources.layouts.base import Layout
@@ -13,64 +13,134 @@ from datamodules.sources.table import Row
 _SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 _COMMENT = re.compile(r"# ?(\w[\w.]* ?= |newdoc|newpar)")
-_CONLL_U_COLUMNS = 10
-Sentence = list[tuple[int, list[str]]]
-"""The number and the cells of each line."""
+_SPACED_CELL = re.compile(r"[^ \t\r\n]+")
+_PHRASE_OR_JSON = re.compile(r' |^[\[{]"')
+_FIRST_WORD_NUMBER = re.compile(r"[01]\b")
+_CONLL_U_WIDTH = 10
+_CONLL_U_TAG_COLUMN = 3
+
+Sentence = dict[int, list[str]]
+"""The cells of each line, by the line's number."""
 
 
 def _are_tags(cells: list[str]) -> bool:
-    return sum(bool(_TAG.fullmatch(cell)) for cell in cells) > len(cells) / 2
+    """Return whether most of the cells are BIO tags."""
+    tag_count = sum(1 for cell in cells if _TAG.fullmatch(cell))
+    return tag_count > len(cells) / 2
 
 
 class Conll(Layout):
-    """The word is in the first column, or after a word number. The tag is in the last of BIO tags, if any has them."""
+    """Takes the word from the first column, or from the second after a word number.
+
+    The tag is in the last column of BIO tags or, if no column has those, in the last of all.
+    """
+
+    def recognised(self) -> str | None:
+        if self.target is None or self.target.holds != "tags" or not self._sample_lines:
+            return None
+        if self.suffix in _SUFFIXES:
+            return "CoNLL"
+        if "json" in self.suffix:
+            return None
+        word_lines = [cells for cells in self._sample_lines if self._is_word_line(cells)]
+        if len(word_lines) < 0.7 * len(self._sample_lines):
+            return None
+        is_tagged = _are_tags([cells[-1] for cells in word_lines])
+        # Prose to predict for has empty lines too, and so has JSON Lines.
+        has_sentences = len(self._sample) > 1 and (self._has_tabs or not self.target.optional)
+        return "CoNLL" if is_tagged or has_sentences else None
+
+    def column_choice(self) -> str:
+        return ", ".join(f"{role} is column {position}" for role, position in self._positions.items())
+
+    def rows(self) -> Iterator[Row]:
+        for sentence in self._sentences(self.file.lines()):
+            yield self._row(sentence)
+
+    def _row(self, sentence: Sentence) -> Row:
+        for number, cells in sentence.items():
+            if len(cells) != self._width:
+                return Row(number, [], f"{len(cells)} column(s) where the other lines have {self._width}")
+        word_lines = list(sentence.values())
+        if self._is_numbered:
+            # CoNLL-U numbers a contraction 1-2 before it gives its words, and a word that is left unsaid 8.1.
+            word_lines = [cells for cells in word_lines if cells[0].isdecimal()]
+        columns = {}
+        for role, position in self._positions.items():
+            columns[role] = [cells[position] for cells in word_lines]
+        first_line = next(iter(sentence))
+        return Row(first_line, columns)
+
+    def _sentences(self, lines: Iterable[str]) -> Iterator[Sentence]:
+        sentence: Sentence = {}
+        for number, line in enumerate(lines, 1):
+            cells = self._split(line)
+            if not line.strip() or cells[0] == "-DOCSTART-":
+                if sentence:
+                    yield sentence
+                sentence = {}
+                continue
+            if not sentence and _COMMENT.match(line):
+                continue
+            if number == 1 and self._is_header(cells):
+                continue
+            sentence[number] = cells
+        if sentence:
+            yield sentence
+
+    def _split(self, line: str) -> list[str]:
+        if self._has_tabs and "\t" in line:
+            return [cell.strip(" ") for cell in line.rstrip(" \t\r\n").split("\t")]
+        return _SPACED_CELL.findall(line)
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return all(role.answers_to_any(cells) for role in self.roles) and not _TAG.fullmatch(cells[-1])
+
+    def _is_word_line(self, cells: list[str]) -> bool:
+        return self._width > 1 and len(cells) == self._width and not _PHRASE_OR_JSON.search(cells[0])
 
     @cached_property
     def _has_tabs(self) -> bool:
-        return 2 * self.head.count("\t") > self.head.strip().count("\n") / 2
-
-    def _cells(self, line: str) -> list[str]:
-        if self._has_tabs and "\t" in line:
-            return [cell.strip(" ") for cell in line.rstrip(" \t\r\n").split("\t")]
-        return re.findall(r"[^ \t\r\n]+", line)
-
-    def _sentences(self, lines: Iterable[str]) -> Iterator[Sentence]:
-        sentence: Sentence = []
-        for number, line in enumerate(lines, 1):
-            cells = self._cells(line)
-            if not line.strip() or cells[0] == "-DOCSTART-":
-                yield from [sentence] if sentence else []
-                sentence = []
-            elif not (_COMMENT.match(line) and not sentence) and not (number == 1 and self._is_header(cells)):
-                sentence.append((number, cells))
-        yield from [sentence] if sentence else []
-
-    def _is_header(self, cells: list[str]) -> bool:
-        return all(any(map(role.answers_to, cells)) for role in self.roles) and not _TAG.fullmatch(cells[-1])
+        line_breaks = self.head.strip().count("\n")
+        return self.head.count("\t") > line_breaks / 4
 
     @cached_property
     def _sample(self) -> list[Sentence]:
+        """The sentences at the start of the file."""
         return list(self._sentences(re.split(r"\r\n?|\n", self.head)))
 
     @cached_property
+    def _sample_lines(self) -> list[list[str]]:
+        """The cells of each line of those sentences."""
+        return [cells for sentence in self._sample for cells in sentence.values()]
+
+    @cached_property
     def _width(self) -> int:
-        widths = Counter(len(cells) for sentence in self._sample for _, cells in sentence)
-        return max(widths, key=widths.__getitem__, default=0)
+        """The usual number of cells in a line."""
+        return mode(len(cells) for cells in self._sample_lines)
 
-    def recognised(self) -> str | None:
-        if not (self.target and self.target.holds == "tags" and self._width):
-            return None
-        lines = [cells for sentence in self._sample for _, cells in sentence]
-        words = [cells for cells in lines if len(cells) == self._width > 1 and not re.search(r' |^[\[{]"', cells[0])]
-        is_tagged = _are_tags([cells[-1] for cells in words])
-        # Prose to predict for has empty lines too, and so has JSON Lines.
-        has_sentences = len(self._sample) > 1 and (self._has_tabs or not self.target.optional)
-        fits = len(words) >= 0.7 * len(lines) and (is_tagged or has_sentences) and "json" not in self.suffix
-        return "CoNLL" if fits or self.suffix in _SUFFIXES else None
+    @cached_property
+    def _is_numbered(self) -> bool:
+        """Whether the first column counts the words of each sentence."""
+        first_lines = [next(iter(sentence.values())) for sentence in self._sample]
+        return self._width > 2 and all(_FIRST_WORD_NUMBER.match(cells[0]) for cells in first_lines)
 
-    def _column(self, role: Role, usual: int) -> int:
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """The column of each role."""
+        assert self.target is not None
+        word_column = 1 if self._is_numbered else 0
+        positions = {"input": self._position(self.roles[0], default=word_column)}
+        if self.target.optional:
+            return positions
+        if self._width < 2:
+            raise DataError(f"{self.file.name} has a word a line, and no column of tags.")
+        positions["target"] = self._position(self.target, default=self._tag_column())
+        return positions
+
+    def _position(self, role: Role, default: int) -> int:
         if role.given is None:
-            return usual
+            return default
         if not str(role.given).isdecimal() or int(role.given) >= self._width:
             raise DataError(
                 f"{self.file.name} is CoNLL with {self._width} column(s), so {role.option} takes a position from 0 "
@@ -78,36 +148,12 @@ class Conll(Layout):
             )
         return int(role.given)
 
-    @cached_property
-    def _is_numbered(self) -> bool:
-        return self._width > 2 and all(re.match(r"[01]\b", sentence[0][1][0]) for sentence in self._sample)
-
-    @cached_property
-    def _columns(self) -> dict[str, int]:
-        assert self.target is not None
-        columns = {"input": self._column(self.roles[0], int(self._is_numbered))}
-        if self.target.optional:
-            return columns
-        if self._width < 2:
-            raise DataError(f"{self.file.name} has a word a line, and no column of tags.")
-        is_universal = self._is_numbered and self._width == _CONLL_U_COLUMNS
-        return columns | {"target": self._column(self.target, 3 if is_universal else self._tag_column)}
-
-    @property
     def _tag_column(self) -> int:
-        """Notes may follow the tags, as the annotator does in Universal NER."""
-        lines = [cells for sentence in self._sample for _, cells in sentence if len(cells) == self._width]
-        columns = range(1, self._width)
-        return max((at for at in columns if _are_tags([cells[at] for cells in lines])), default=self._width - 1)
-
-    def placed(self) -> str:
-        return ", ".join(f"{role} is column {at}" for role, at in self._columns.items())
-
-    def rows(self) -> Iterator[Row]:
-        for sentence in self._sentences(self.file.lines()):
-            if odd := next((line for line in sentence if len(line[1]) != self._width), None):
-                yield Row(odd[0], [], f"{len(odd[1])} column(s) where the other lines have {self._width}")
-                continue
-            # CoNLL-U numbers a contraction 1-2 before it gives its words, and a word that is left unsaid 8.1.
-            words = [cells for _, cells in sentence if not self._is_numbered or cells[0].isdecimal()]
-            yield Row(sentence[0][0], {role: [cells[at] for cells in words] for role, at in self._columns.items()})
+        """Return the column of the tags. Notes may follow it, such as the annotator's name in Universal NER."""
+        if self._is_numbered and self._width == _CONLL_U_WIDTH:
+            return _CONLL_U_TAG_COLUMN
+        whole_lines = [cells for cells in self._sample_lines if len(cells) == self._width]
+        for position in reversed(range(1, self._width)):
+            if _are_tags([cells[position] for cells in whole_lines]):
+                return position
+        return self._width - 1

@@ -1,48 +1,83 @@
-"""Label Studio's JSON export: tasks, each with its data and its annotations."""
+"""Reads Label Studio's JSON export: a list of tasks, each with its data and its annotations."""
 
 import re
 from typing import Any
 
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.layouts.json_records import JsonRecords
+from datamodules.sources.roles import Role
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+def _objects_in(value: Any) -> list[dict[str, Any]]:
+    """Return the objects of a JSON list. Any other value has none."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
+
+
+def _labels_of_result(value: dict[str, Any]) -> list[Any]:
+    """Return what the `value` of one result holds: a span, some choices, or a number."""
+    if "start" in value:
+        return [value]
+    if "choices" in value:
+        return value["choices"]
+    return [value[key] for key in ("rating", "number") if key in value]
+
+
+def _labels_of_annotation(annotation: dict[str, Any], target: Role, task_name: str) -> list[Any]:
+    """Return the labels of the kind that the target needs, sorted so that two annotations can be compared."""
+    wants_spans = target.holds == "tags"
+    labels_by_control: dict[str, list[Any]] = {}
+    for result in _objects_in(annotation.get("result")):
+        value = result["value"] if isinstance(result.get("value"), dict) else {}
+        control = result.get("from_name")
+        is_span = "start" in value
+        if is_span == wants_spans and target.given in (None, control):
+            labels_by_control.setdefault(str(control), []).extend(_labels_of_result(value))
+
+    used_controls = [control for control, labels in labels_by_control.items() if labels]
+    if not used_controls:
+        return []
+    if len(used_controls) > 1:
+        controls = " and ".join(used_controls)
+        raise BadRowError(f"{task_name} has labels for {controls} (choose with --data.target_column)")
+    return sorted(labels_by_control[used_controls[0]], key=repr)
+
+
+def _agreed_labels(task: dict[str, Any], target: Role) -> list[Any]:
+    """Return the labels on which a task's annotations agree. If some are marked as ground truth, only those count."""
+    task_name = f"task {task.get('id', '')}".strip()
+    annotations = _objects_in(task.get("annotations"))
+    finished = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
+    if not finished:
+        raise BadRowError(f"{task_name} has not been annotated")
+    ground_truth = [annotation for annotation in finished if annotation.get("ground_truth")]
+    answers = [_labels_of_annotation(annotation, target, task_name) for annotation in ground_truth or finished]
+    if any(answer != answers[0] for answer in answers):
+        raise BadRowError(f"the annotations of {task_name} disagree, and none is marked as the ground truth")
+    return answers[0]
 
 
 class LabelStudio(JsonRecords):
-    """A row is a task's data, with a column for its labels. `--data.target_column` names one of several controls."""
+    """Makes a row of each task's data, with a column for its labels.
+
+    Where a project has several controls, `--data.target_column` names the one to read.
+    """
 
     def recognised(self) -> str | None:
+        if self.target is None or not self.target.classes:
+            return None
         is_export = all(re.search(rf'"{key}"\s*:', self.head) for key in ("annotations", "data", "from_name"))
-        return "Label Studio" if is_export and self.target and self.target.classes and super().recognised() else None
-
-    def _labels(self, annotation: dict[str, Any], task: str) -> list[Any]:
-        assert self.target is not None
-        wants_spans, by_control = self.target.holds == "tags", dict[str, list[Any]]()
-        for result in _objects(annotation.get("result")):
-            value = result["value"] if isinstance(result.get("value"), dict) else {}
-            if ("start" in value) == wants_spans and self.target.given in (None, result.get("from_name")):
-                scalar = [value[key] for key in ("rating", "number") if key in value]
-                found = [value] if wants_spans else value.get("choices", scalar)
-                by_control.setdefault(str(result.get("from_name")), []).extend(found)
-        if len(used := [name for name, found in by_control.items() if found]) > 1:
-            raise BadRowError(f"{task} has labels for {' and '.join(used)} (choose with --data.target_column)")
-        return sorted(by_control[used[0]], key=repr) if used else []
+        return "Label Studio" if is_export and super().recognised() else None
 
     def records(self, value: Any, is_whole_file: bool) -> list[Any]:
-        assert self.target is not None
+        target = self.target
+        assert target is not None
         if not isinstance(value, dict) or not isinstance(value.get("data"), dict):
             raise BadRowError("this is no Label Studio task")
-        if self.target.optional:
+        if target.optional:
             return [value["data"]]
-        task = f"task {value.get('id', '')}".strip()
-        done = [each for each in _objects(value.get("annotations")) if not each.get("was_cancelled")]
-        answers = [self._labels(each, task) for each in [each for each in done if each.get("ground_truth")] or done]
-        if not answers:
-            raise BadRowError(f"{task} has not been annotated")
-        if any(answer != answers[0] for answer in answers):
-            raise BadRowError(f"the annotations of {task} disagree, and none is marked as the ground truth")
-        data = {key: cell for key, cell in value["data"].items() if not self.target.answers_to(key)}
-        return [data | {str(self.target.given or "label"): answers[0]}]
+        record = {key: cell for key, cell in value["data"].items() if not target.answers_to(key)}
+        label_column = str(target.given or "label")
+        record[label_column] = _agreed_labels(value, target)
+        return [record]

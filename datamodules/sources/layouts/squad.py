@@ -1,4 +1,4 @@
-"""SQuAD 1 and 2: articles of paragraphs, each with its questions."""
+"""Reads SQuAD 1 and 2: articles of paragraphs, each paragraph with its questions."""
 
 import re
 from typing import Any
@@ -7,15 +7,40 @@ from datamodules.sources.cells import BadRowError
 from datamodules.sources.layouts.json_records import JsonRecords
 
 
-def _record(title: Any, context: Any, asked: dict[str, Any]) -> dict[str, Any]:
-    """An empty list of answers says that there is none, and None that they are not known."""
-    answers = list(dict.fromkeys(answer["text"] for answer in asked.get("answers") or ()))
-    known = [] if asked.get("is_impossible") is True else answers or None
-    return {"id": asked.get("id"), "title": title, "question": asked["question"], "context": context, "answers": known}
+def _answers(question: dict[str, Any]) -> list[Any] | None:
+    """Return the distinct answers. An empty list says that there is no answer, and None that they are not known."""
+    texts = [answer["text"] for answer in question.get("answers") or ()]
+    distinct_texts = list(dict.fromkeys(texts))
+    if question.get("is_impossible") is True:
+        return []
+    return distinct_texts or None
+
+
+def _article_records(article: Any) -> list[dict[str, Any]]:
+    records = []
+    try:
+        for paragraph in article["paragraphs"]:
+            for question in paragraph["qas"]:
+                context = paragraph["context"]
+                answers = _answers(question)
+                records.append(
+                    {
+                        "id": question.get("id"),
+                        "title": article.get("title"),
+                        "question": question["question"],
+                        "context": context,
+                        "answers": answers,
+                    }
+                )
+    except KeyError as missing_key:
+        raise BadRowError(f"the article that begins here lacks {missing_key}") from None
+    except (TypeError, AttributeError):
+        raise BadRowError("the article that begins here is not laid out as SQuAD's are") from None
+    return records
 
 
 class Squad(JsonRecords):
-    """A row for each question, with its `id`, `title`, `context` and `answers`."""
+    """Makes a row of each question, with its `id`, `title`, `context` and `answers`."""
 
     template = "question: {question} context: {context}"
 
@@ -24,11 +49,7 @@ class Squad(JsonRecords):
         return "SQuAD" if is_squad and super().recognised() == "JSON" else None
 
     def records(self, value: Any, is_whole_file: bool) -> list[Any]:
-        if is_whole_file:
-            return [record for article in super().records(value, True) for record in self.records(article, False)]
-        try:
-            paragraphs = value["paragraphs"]
-            return [_record(value.get("title"), each["context"], asked) for each in paragraphs for asked in each["qas"]]
-        except (KeyError, TypeError, AttributeError) as error:
-            lacks = f"lacks {error}" if isinstance(error, KeyError) else "is not laid out as SQuAD's are"
-            raise BadRowError(f"the article that begins here {lacks}") from None
+        records = []
+        for article in super().records(value, is_whole_file):
+            records += _article_records(article)
+        return records

@@ -1,66 +1,86 @@
-"""TMX, the format of translation memories."""
+"""Reads TMX, the format of translation memories."""
 
 import re
 from collections.abc import Iterator
-from itertools import chain
 from xml.parsers import expat
 
 from datamodules.errors import DataError
 from datamodules.sources.layouts.base import Layout
-from datamodules.sources.table import MAX_ROW, Row
+from datamodules.sources.table import Row
+from datamodules.sources.text import MAX_ROW
 
-_MARKUP = {"bpt", "ept", "it", "ph", "ut"}  # These hold codes of the document's own format.
+_MARKUP_TAGS = {"bpt", "ept", "it", "ph", "ut"}  # These hold codes of the document's own format.
 
 
-class _Units:
-    """Collects rows from a parser's events."""
+class _UnitParser:
+    """Parses TMX piece by piece, and makes a row of each translation unit (`<tu>`)."""
 
-    def __init__(self) -> None:
-        self.parser = expat.ParserCreate()
-        self.parser.StartElementHandler, self.parser.EndElementHandler = self._start, self._end
-        self.parser.CharacterDataHandler = self._text
-        self.done: list[Row] = []
-        self._open: list[str] = []
-        self._line, self._language, self._segments = 0, "", dict[str, list[str]]()
+    def __init__(self, file_name: str) -> None:
+        self._file_name = file_name
+        self._parser = expat.ParserCreate()
+        self._parser.StartElementHandler = self._on_start
+        self._parser.EndElementHandler = self._on_end
+        self._parser.CharacterDataHandler = self._on_text
+        self._open_tags: list[str] = []
+        self._rows: list[Row] = []
+
+        # The unit that is being read.
+        self._line = 0
+        self._language = ""
+        self._texts_by_language: dict[str, list[str]] = {}
         self._fault: str | None = None
 
-    def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._open.append(tag)
+    def feed(self, text: str, is_last: bool = False) -> list[Row]:
+        """Parse the next piece of the file, and return the units that end in it."""
+        self._rows = []
+        try:
+            self._parser.Parse(text, is_last)
+        except expat.ExpatError as error:
+            fault = expat.ErrorString(error.code)
+            raise DataError(f"{self._file_name}, line {error.lineno}: broken XML ({fault}). Mend the file.") from None
+        return self._rows
+
+    def _on_start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._open_tags.append(tag)
         if tag == "tu":
-            self._line, self._segments, self._fault = self.parser.CurrentLineNumber, {}, None
+            self._line = self._parser.CurrentLineNumber
+            self._texts_by_language = {}
+            self._fault = None
         elif tag == "tuv":
             self._language = attributes.get("xml:lang") or attributes.get("lang", "")
-            if self._language in self._segments:
+            if self._language in self._texts_by_language:
                 self._fault = f"the unit has two segments in {self._language}"
 
-    def _text(self, text: str) -> None:
-        if "seg" in self._open and _MARKUP.isdisjoint(self._open):
-            self._segments.setdefault(self._language, []).append(text)
+    def _on_text(self, text: str) -> None:
+        if "seg" in self._open_tags and _MARKUP_TAGS.isdisjoint(self._open_tags):
+            self._texts_by_language.setdefault(self._language, []).append(text)
 
-    def _end(self, tag: str) -> None:
-        self._open.pop()
+    def _on_end(self, tag: str) -> None:
+        self._open_tags.pop()
         if tag == "tu":
-            cells = {language: "".join(texts).strip() for language, texts in self._segments.items()}
-            self.done.append(Row(self._line, cells, self._fault))
+            cells = {language: "".join(texts).strip() for language, texts in self._texts_by_language.items()}
+            self._rows.append(Row(self._line, cells, self._fault))
 
 
 class Tmx(Layout):
-    """A row for each unit, with a column for each language."""
+    """Makes a row of each translation unit, with a column for each language."""
 
     def recognised(self) -> str | None:
-        return "TMX" if self.head.lstrip().startswith("<") and re.search(r"<tmx[\s>]", self.head[:4096]) else None
+        is_xml = self.head.lstrip().startswith("<")
+        return "TMX" if is_xml and re.search(r"<tmx[\s>]", self.head[:4096]) else None
 
     def rows(self) -> Iterator[Row]:
-        units, read = _Units(), 0
-        for chunk in chain(self.file.chunks(), [None]):
-            try:
-                units.parser.Parse(chunk or "", chunk is None)
-            except expat.ExpatError as error:
-                fault = f"line {error.lineno}: broken XML ({expat.ErrorString(error.code)})"
-                raise DataError(f"{self.file.name}, {fault}. Mend the file.") from None
-            if (read := 0 if units.done else read + len(chunk or "")) > MAX_ROW:
+        parser = _UnitParser(self.file.name)
+        read_since_last_unit = 0
+        for chunk in self.file.chunks():
+            rows = parser.feed(chunk)
+            if rows:
+                read_since_last_unit = 0
+            else:
+                read_since_last_unit += len(chunk)
+            if read_since_last_unit > MAX_ROW:
                 raise DataError(
                     f"{self.file.name} has a unit of over {MAX_ROW // 2**20} million characters, the limit."
                 )
-            yield from units.done
-            units.done = []
+            yield from rows
+        yield from parser.feed("", is_last=True)

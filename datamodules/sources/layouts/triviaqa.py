@@ -1,20 +1,28 @@
-"""TriviaQA's answers, each with its aliases."""
+"""Reads TriviaQA's answers, each with its aliases."""
 
 from typing import Any
 
 from datamodules.sources.layouts.base import RecordLayout
 
+_ANSWER = "answer.value"
+_ALIASES = "answer.aliases"
+
 
 class TriviaQA(RecordLayout):
-    """The answer is trained on, and any alias counts as right."""
+    """Puts the answer and its aliases into one list. The answer is trained on, and any alias counts as right."""
 
     def recognised(self) -> str | None:
-        is_meant = self.roles[-1].given is None or self.roles[-1].is_told("answer.value")
-        return "TriviaQA" if is_meant and {"answer.value", "answer.aliases"} <= self.names.keys() else None
+        if _ANSWER not in self.names or _ALIASES not in self.names:
+            return None
+        target = self.roles[-1]
+        return "TriviaQA" if target.given is None or target.is_told(_ANSWER) else None
 
     def records(self, cells: dict[str, Any]) -> list[dict[str, Any]]:
-        others, key = dict(cells), self.names["answer.value"]
-        answer, aliases = others.get(key), others.pop(self.names["answer.aliases"], None)
-        if isinstance(aliases, list) and answer:
-            others[key] = [answer, *(alias for alias in aliases if alias != answer)]
-        return [others]
+        record = dict(cells)
+        answer_key = self.names[_ANSWER]
+        answer = record.get(answer_key)
+        aliases = record.pop(self.names[_ALIASES], None)
+        if answer and isinstance(aliases, list):
+            other_answers = [alias for alias in aliases if alias != answer]
+            record[answer_key] = [answer, *other_answers]
+        return [record]

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from datamodules import ClassificationDataModule, DataError, QnADataModule, SpanCorruptionDataModule
 from datamodules.sources import text
 from datamodules.sources.delimited import Dialect, split_rows
-from datamodules.sources.table import MAX_CELL, MAX_ROW
+from datamodules.sources.text import MAX_CELL, MAX_ROW
 from tests.support import slow
 
 HEADER = ("question", "answer")
