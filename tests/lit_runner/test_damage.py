@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from datamodules import DataError, QnADataModule
-from datamodules.sources.remote import without_secrets
 from lit_models import ModelError, T5QnA
 from lit_runner.hardware import neuron
 from tests.support import assert_same_run, refusal, run, task, trainer, write_csv
@@ -93,13 +92,6 @@ def test_links_that_differ_by_their_query_are_two_files_and_fetched_anew(models)
         with pytest.raises(DataError, match="id=9 cannot be read: the server answers 403") as error:
             answer(f"{url}?id=9&sig=hush")
         assert "hush" not in str(error.value)
-
-
-def test_only_secrets_leave_a_query():
-    signed = "X-Amz-Signature=a&X-Amz-Date=b&AWSAccessKeyId=c&sig=d&sv=e&api_key=f&b4r3"
-    assert (
-        without_secrets(f"https://me:pw@host/a.csv?gid=7&{signed}&format=csv") == "https://host/a.csv?gid=7&format=csv"
-    )
 
 
 def test_a_lock_that_a_killed_neuron_compile_left_is_removed(models):

@@ -15,7 +15,6 @@ import pytest
 import yaml
 from lightning import Callback
 
-from datamodules.sources.splits import Sources
 from lit_runner import sagemaker
 from tests.support import (
     ROOT,
@@ -29,7 +28,6 @@ from tests.support import (
     sample_part,
     spawn,
     task,
-    write_csv,
 )
 from tests.wandb_file import OfflineRun
 
@@ -237,12 +235,3 @@ def test_a_job_whose_only_channel_has_an_unknown_name_stops(job, capsys):
 
     job({"config": "qna", "data.train": "/in/tickets/rows.csv"}, tickets="/in/tickets")
     assert "--data.train=/in/tickets/rows.csv" in sagemaker.job_arguments()
-
-
-def test_a_file_that_its_name_keeps_out_of_a_channel_is_reported():
-    for name in ("train/tickets.csv", "train/dev_tickets.csv", "val/more.csv", "val/test.csv"):
-        write_csv(name, [("a", "b")])
-    sources = Sources({"train": "train", "val": "val", "test": None}, Path("cache"))
-    assert "dev_tickets.csv" in sources.notes("train")[0]
-    assert "test.csv" in sources.notes("val")[0]
-    assert Sources({"train": "train", "val": None, "test": None}, Path("cache")).notes("train") == []

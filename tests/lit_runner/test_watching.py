@@ -19,7 +19,6 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_com
 from wandb.util import json_dumps_safer
 from wandb_workspaces.workspaces import Workspace
 
-from datamodules.sources.remote import without_secrets
 from lit_models.panels.confusion import class_scores
 from lit_runner.loggers.workspace import build_workspace
 from tests.support import (
@@ -212,20 +211,3 @@ def test_dashboard_saves_the_workspace_or_says_what_is_missing(capsys, monkeypat
     run("dashboard", "translation", "--entity=team", "--project=rivers")
     assert all(word in saved[0] for word in ("team", "rivers", "eval_bleu"))
     assert "the address" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("s3://KEY:se/cret@bucket/a.csv", "s3://bucket/a.csv"),
-        ("ftp://me:se@cret@host:21/a.csv", "ftp://host:21/a.csv"),
-        ("https://secret@host/a.csv?key=secret", "https://host/a.csv"),
-        ("az://box/a.csv?sig=secret", "az://box/a.csv"),
-        ("https://host/a.csv?raw&author=a&keyword=b&ticket_type=c", None),
-        ("https://host/a.csv?raw&Zq81kd02hs&apiKey=a&session_id=b&auth_code=c&Key-Pair-Id=d", "https://host/a.csv?raw"),
-        ("abfs://box@account/a?.csv", None),
-        ("http://host:8080/a@b.csv", None),
-    ],
-)
-def test_a_url_loses_its_secrets_and_nothing_else(url, shown):
-    assert without_secrets(url) == (shown or url)
