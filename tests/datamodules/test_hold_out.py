@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 
 from datamodules import hold_out
 from datamodules.tokens.tokenizing import input_hash
+from tests.datamodules.helpers import HEADER, QUESTIONS, texts
 from tests.support import Interrupt, checkpoint, exit_status, flags, refusal, run, task, with_callback, write_csv
 
 SIZES = {"a": 180, "b": 60, "c": 25, "d": 4, "e": 2, "f": 1}
+
+
 ROWS = [(f"the river {label} {n}", label) for label, size in SIZES.items() for n in range(size)]
 
 
@@ -82,3 +85,12 @@ def test_a_run_from_before_keeps_its_split_and_its_folder(models, monkeypatch, c
     assert f"on {by_hash} examples" in capsys.readouterr().out
     run("validate", f"--config={folder}/config.yaml", "--data.val_fraction=0.3")
     assert "not the rows that the run held out" in capsys.readouterr().err
+
+
+def test_repeats_never_straddle_the_held_out_split(qna):
+    write_csv("rows.csv", [HEADER, *QUESTIONS, *([question.upper(), "other"] for question, _ in QUESTIONS)])
+    data = qna(val_fraction=0.2)
+    train, val = ({text.lower() for text in texts(data, split)} for split in ("train", "val"))
+    assert not train & val
+    assert len(train | val) == 200
+    assert 25 < len(val) < 55

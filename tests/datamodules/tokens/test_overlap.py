@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from datamodules import ClassificationDataModule
-from datamodules.tokens.tokenizing import row_hash
 from lit_models import BertClassifier
+from tests.datamodules.helpers import (
+    HEADER,
+    QUESTIONS,
+)
 from tests.support import (
     Interrupt,
     checkpoint,
@@ -62,11 +65,6 @@ def test_each_twin_is_the_score_of_the_other_rows_and_picks_the_best(models, nam
     assert "_unseen: 95% interval" in headline and "that are not in the training data" in headline
 
 
-def test_an_input_is_the_same_whatever_its_case_and_spacing_and_a_pair_has_both_texts():
-    assert row_hash("The  River", "rose ") == row_hash("the river", "Rose")
-    assert len({row_hash("a b", "c"), row_hash("a", "b c"), row_hash("a b", "d"), row_hash("a b c", None)}) == 4
-
-
 @pytest.mark.parametrize("has_kept_inputs", [True, False])
 def test_a_later_test_knows_the_training_rows(finished, has_kept_inputs, capsys):
     rows = list(csv.reader(Path("train.csv").read_text().splitlines()))
@@ -110,3 +108,8 @@ def test_a_script_gets_the_twins_of_a_model_that_it_has_loaded(finished):
     (scores,) = trainer().test(model, ClassificationDataModule(train="train.csv", test="train.csv"), verbose=False)
     assert model.verdict.seen == 32
     assert scores["test_acc_unseen"] == pytest.approx(record()["best"]["value"])
+
+
+def test_rows_shared_with_train_are_counted(qna):
+    write_csv("val.csv", [HEADER, QUESTIONS[0], QUESTIONS[0], QUESTIONS[9], ["A new one?", "yes"]])
+    assert "val: 3 of 4 rows have an input that is also in train." in qna(val="val.csv").warnings

@@ -1,0 +1,82 @@
+import pytest
+
+from datamodules import ClassificationDataModule, DataError
+from lit_models import BertClassifier
+from tests.datamodules.helpers import class_warnings, examples
+from tests.support import write_csv
+
+
+def test_integer_labels_keep_their_numeric_order(classes):
+    data = classes(["10", " 2", "1 ", "-1", "2"])
+    assert data.label_names == ["-1", "1", "2", "10"]
+    assert [example.label for example in examples(data, "train")] == [3, 2, 1, 0, 2]
+
+
+def test_both_encodings_of_an_accent_are_one_label(classes):
+    assert classes(["caf\u00e9", "cafe\u0301", "tea"]).label_names == ["caf\u00e9", "tea"]
+
+
+def test_words_for_missing_values_are_labels_like_any_other(classes):
+    labels = ["NA", "null", "None", "nan", "007", "1.0"]
+    assert classes(labels).label_names == sorted(labels)
+
+
+@pytest.mark.parametrize("twins", [("spam", "Spam"), ("1", "1.0"), ("07", "7"), ("a b", "a  b"), ("ok", "ok.")])
+def test_two_spellings_of_a_label_are_never_two_classes(classes, twins):
+    with pytest.raises(
+        DataError, match=rf"line 4: the label '{twins[1]}' looks like '{twins[0]}' \(train.csv, line 2\)"
+    ):
+        classes([twins[0], "other", twins[1]])
+
+
+def test_listing_the_classes_allows_labels_that_look_alike(models):
+    write_csv("train.csv", [["text", "label"], ["one", "a"], ["two", "A"]])
+    data = ClassificationDataModule(train="train.csv", val_fraction=0)
+    data.connect(BertClassifier(models["bert"], label_names=["a", "A"]), "fit")
+    data.load("fit")
+    assert [example.label for example in examples(data, "train")] == [0, 1]
+
+
+def test_a_label_unseen_in_training_is_named_with_its_place(classes):
+    write_csv("test.csv", [["text", "label"], ["one", "a"], ["two", "c"]])
+    with pytest.raises(DataError, match=r"test.csv, line 3: the label 'c' was not seen"):
+        classes(["a", "b"], test="test.csv")
+
+
+def test_one_class_is_refused(classes):
+    with pytest.raises(DataError, match="needs two"):
+        classes(["a", "a"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "said"),
+    [
+        ([f"Someone says that it is {n}." for n in range(60)], "sentences.*--data.pair_column"),
+        ([f"{n / 13:.2f}" for n in range(60)], "regression"),
+        ([f"{n / 13:.2f}".replace(".", ",") for n in range(60)], "regression"),
+    ],
+)
+def test_labels_that_cannot_be_classes_are_a_stop_unless_they_are_listed(models, labels, said):
+    with pytest.raises(DataError, match=f"rows.csv, line .*{said}"):
+        class_warnings(models, labels)
+    class_warnings(models, labels, label_names=labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "said"),
+    [
+        (["1", "2", "1,2", "3", "2,3"] * 12, "'1,2' looks like several labels"),
+        (["['a']", "['b']", "['a', 'b']"] * 20, "several labels"),
+        (["O", "B-THING", "O"] * 20, "a tag for each word"),
+        ([str(n % 10 / 2) for n in range(10)] * 3 + ["5.5", "6.5"] * 15, "look like a score"),
+        (["0", "1"] * 28 + ["-1"] * 3, "'-1' is the label of 3 of 59 rows"),
+        ([f"c{n}" for n in range(60)], "60 classes in 60 rows"),
+    ],
+)
+def test_doubtful_classes_get_a_warning(models, labels, said):
+    assert said in class_warnings(models, labels)
+
+
+@pytest.mark.parametrize("labels", [["-1", "0", "1"], ["-1", "1"], ["Sport, local", "News"], ["1.0", "2.0", "3.0"]])
+def test_ordinary_classes_get_none(models, labels):
+    assert class_warnings(models, labels * 30) == ""
