@@ -1,76 +1,91 @@
-"""What all data modules share: from sources, through the token cache, to splits."""
+"""The base class of all data modules: from sources, through the token cache, to batches."""
 
 import inspect
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
 import numpy as np
 from lightning import LightningDataModule
 
-from datamodules import hold_out, input_format
+from datamodules import input_format, state
 from datamodules.batch import Example, Needs
-from datamodules.batching.examples import Examples, FixedLengths
+from datamodules.batching.examples import Examples
 from datamodules.batching.loader import StepLoader
-from datamodules.batching.loaders import Loaders
+from datamodules.batching.loaders import BatchOptions, Loaders
 from datamodules.batching.plan import Epochs
 from datamodules.contract import Model
 from datamodules.encoding.template import Template
-from datamodules.entries import cached_entry, empty_error, is_by_row, keeping_reader, reread_training_inputs
-from datamodules.errors import ColumnError, DataError
+from datamodules.entries import Entries, Pipeline
+from datamodules.errors import ColumnError, DataError, require_at_least
+from datamodules.hold_out import HoldOut
+from datamodules.input_format import Reading
 from datamodules.labels.base import Labels
+from datamodules.read_settings import ReadSettings
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.kept import kept_names
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions, Shard
-from datamodules.tokens.building import EncodeRecords
-from datamodules.tokens.cache import Encoded, Entry, Stored, default_cache_dir
+from datamodules.state import DataState
+from datamodules.tokens.building import RecordEncoder
+from datamodules.tokens.cache import Encoded, Stored, default_cache_dir
 from datamodules.tokens.origins import WithOrigins
-from datamodules.tokens.overlap import MarkedExamples, TrainingInputs
+from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split, split_warnings
-from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows, input_hash
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows
 from datamodules.tokens.views import StridedSubset
 
 log = logging.getLogger(__name__)
 
 _REVIEWED_EXAMPLES = 20_000
-_TRAINING_CONTENT = "the content of --data.train"
-_SETTLED_WITH_A_MODEL = ("tokenizer", "packing", "max_input_length", "max_target_length", "prefix", "options")
+_REVIEWED_PARTS = 20
 _SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
+"""A stage needs the first of its splits, and loads the others if they exist."""
 
 
-def training_fingerprint(state: dict[str, Any]) -> str:
-    """Return the fingerprint of the training split, from a data module's state in a checkpoint."""
-    return state["plan"][_TRAINING_CONTENT]
+@dataclass(frozen=True)
+class _UserSettings:
+    """The settings that `connect` adapts to a model, as they were before any model."""
 
-
-def require_at_least(minimum: int, **options: int | None) -> None:
-    """Refuse a count that is too small, by its option's name."""
-    for name, value in options.items():
-        if value is not None and value < minimum:
-            raise DataError(f"--data.{name} must be at least {minimum}, not {value}.")
+    tokenizer: Any
+    max_input_length: int
+    max_target_length: int | None
+    prefix: str
+    packing: bool
+    read_options: ReadOptions
 
 
 class TextDataModule(LightningDataModule):
-    """Reads, tokenises, plans and packs text. A task says which columns it needs, and what its labels are.
+    """Reads, tokenises, plans and packs text.
+
+    A task sets `labels` and overrides `roles`. The other hooks have defaults for a table with one example in each
+    row. The data goes through them in this order:
+
+        shard_groups -> reader (roles) -> records -> encoder (encode, reserved_token_ids) -> examples
+
+    Two more hooks, `connect` and `input_format`, are for what the data and the model have to agree on.
 
     Attributes:
+        sources: The files, or the data in memory, of each split.
+        read_settings: How those are read, and the columns that the training data had.
+        hold_out: Which training rows validate, where there is no validation source.
+        entries: The tokenised sources, in the cache.
+        batching: The options that shape batches and change no result of training.
         splits: The splits that have been loaded, by name.
-        column_names: The name of each role's column in the training data.
-        column_count: How many columns the training data has, where that is known.
         training_inputs: What the model was trained on. Until it is set, the training source stands for it.
-        later_files: For each split whose files came after the training, the `file_options` that were not given for it.
+        warnings: All that has been logged about the data.
+        prefix: The text that is put before every input.
+        max_target_length: The limit of a target, in tokens. It is None where targets are not tokenised.
     """
 
     labels: Any = Labels()
-    generates: ClassVar[bool] = False
-    """Whether evaluation generates text."""
+    """The kind of label, a subclass of `Labels`. It parses and checks targets, and gives examples their labels."""
     free_options: ClassVar[tuple[str, ...]] = (
         "packing",
         "static_shapes",
@@ -94,8 +109,9 @@ class TextDataModule(LightningDataModule):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        # A subclass's own option of this name may mean another size, so it must not set `global_batch_size`.
         if "batch_size" in inspect.signature(cls.__init__).parameters and "batch_size" not in vars(cls):
-            cls.batch_size = None  # type: ignore[assignment]  # A subclass's own option may mean another size.
+            cls.batch_size = None  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -169,43 +185,58 @@ class TextDataModule(LightningDataModule):
         )
         require_at_least(3, max_input_length=max_input_length)
         require_at_least(0, num_workers=num_workers)
-        if not 0 <= (val_fraction or 0) < 1:
-            raise DataError(f"--data.val_fraction must be at least 0 and below 1, not {val_fraction}.")
-        self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
-        self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
         if input_template is not None and input_column is not None:
             raise DataError("--data.input_template names the input's columns. Leave out --data.input_column.")
-        reading = {"header": header, "sheet": sheet, "skip_bad_rows": skip_bad_rows, "trust_pickle": trust_pickle}
-        self.options = ReadOptions.checked(encoding, delimiter, template=input_template, **reading)
-        self.global_batch_size, self.eval_batch_size = global_batch_size, eval_batch_size
-        self.packing, self.static_shapes, self.num_workers = packing, static_shapes, num_workers
+
+        self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
         self.tokenizer = tokenizer
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
-        self.val_fraction = hold_out.DEFAULT_FRACTION if val_fraction is None else val_fraction
-        self.keep_columns = kept_names(keep_columns)
+        self.global_batch_size = global_batch_size
         self.input_column = input_column
-        self.max_val_examples = max_val_examples
         self.max_input_length = max_input_length
-        self.prefix = ""
         self.max_target_length: int | None = None
-        self.warnings: list[str] = []
+        self.prefix = ""
+
+        self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
+        self.hold_out = HoldOut(val_fraction, self.sources)
+        read_options = ReadOptions.checked(
+            encoding,
+            delimiter,
+            template=input_template,
+            header=header,
+            sheet=sheet,
+            skip_bad_rows=skip_bad_rows,
+            trust_pickle=trust_pickle,
+        )
+        self.read_settings = ReadSettings(read_options, keep_columns=kept_names(keep_columns))
+        self.entries = Entries(
+            pipeline=self._pipeline,
+            sources=self.sources,
+            read_settings=self.read_settings,
+            hold_out=self.hold_out,
+            cache_dir=self.cache_dir,
+            workers=num_workers or 0,
+        )
+        self.batching = BatchOptions(
+            eval_batch_size=eval_batch_size,
+            max_val_examples=max_val_examples,
+            packing=packing,
+            static_shapes=static_shapes,
+            num_workers=num_workers,
+        )
+
         self.splits: dict[str, Split] = {}
-        self.column_names: dict[str, str] = {}
-        self.column_count: int | None = None
         self.training_inputs: TrainingInputs | None = None
-        self.later_files: dict[str, frozenset[str]] = {}
-        self._trained_fingerprint: str | None = None
-        self._fraction_was_given = val_fraction is not None
-        self._held_out: Callable[[int], bool] | None = None
+        self.warnings: list[str] = []
+        self._sought_splits: set[str] = set()
+        self._checkpoint_fingerprint: str | None = None
         self._needs = Needs()
-        self._loaded: set[str] = set()
-        self._entries: dict[str, list[Entry]] = {}
-        self._before_models: dict[str, Any] = {}
+        self._user_settings: _UserSettings | None = None
         self._model_tokenizer: Any = None
 
     @property
     def batch_size(self) -> int:
-        """`global_batch_size`, by the name that Lightning's tuner looks for."""
+        """This is `global_batch_size`, under the name that Lightning's tuner looks for."""
         return self.global_batch_size
 
     @batch_size.setter
@@ -213,322 +244,391 @@ class TextDataModule(LightningDataModule):
         require_at_least(1, global_batch_size=size)
         self.global_batch_size = size
 
-    # What a task decides.
-
-    def roles(self, split: str) -> list[Role]:
-        """The columns that `split` needs."""
-        raise NotImplementedError
-
-    def reader(self, split: str) -> Reader:
-        """A reader that prefers the column names of the training data."""
-        roles = [replace(role, learned=self.column_names.get(role.name)) for role in self.roles(split)]
-        return Reader(roles, self.options, "keep" if split == "predict" else "bad")
+    # The hooks of a task. In each, `split` is "train", "val", "test" or "predict".
 
     def shard_groups(self, split: str) -> list[list[Shard]]:
-        """The shards of `split`. Each group is cached as a whole."""
+        """Return the files of `split` in groups, each of which becomes one entry of the cache.
+
+        By default all files are one group. Override it to keep sources apart, or to put files in pairs.
+        """
         shards = [shard for source in self.sources.shards(split) for shard in source]
         return [shards] if shards else []
 
+    def roles(self, split: str) -> list[Role]:
+        """Return the columns that `split` needs: the input first, and the target last.
+
+        Every task overrides it. Make the target optional for "predict", whose rows may have none.
+        """
+        raise NotImplementedError
+
+    def reader(self, split: str) -> Reader:
+        """Return a new reader for the `roles` of `split`.
+
+        By default it prefers the column names of the training data, and a row without input is a bad row unless it is
+        to be predicted for. Override it to change either.
+        """
+        column_names = self.read_settings.column_names
+        roles = [replace(role, learned=column_names.get(role.name)) for role in self.roles(split)]
+        return Reader(roles, self.read_settings.options, blank_inputs="keep" if split == "predict" else "bad")
+
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
-        """The text of one group of shards."""
+        """Yield the rows of one group of shards as text, with their targets parsed by `labels`.
+
+        Override it to clean, drop or add rows. Report a row that cannot be used with `reader.bad_row`.
+        """
+        records = reader.records(shards)
         if split == "predict":
-            yield from reader.records(shards)
+            yield from records
             return
-        for record in self.labels.settle(reader.records(shards), reader.account):
+        for record in self.labels.preprocess(records, reader.account):
             try:
                 yield self.labels.parse(record)
             except BadRowError as fault:
                 reader.bad_row(record.place, fault)
 
-    def encoder(self, split: str) -> tuple[EncodeRecords, object]:
-        """What tokenises records, and all settings that its result depends on."""
-        tokenizers, target_limit = ThreadLocalTokenizer(self.tokenizer), self.max_target_length
-        as_text = tuple(self._special_as_text())
-        form = RowFormat(self.prefix, self.max_input_length, None if split == "predict" else target_limit, as_text)
+    def encoder(self, split: str) -> RecordEncoder:
+        """Return the function that tokenises records, and the settings that its result depends on.
 
-        def encode(records: Sequence[Record]) -> Encoded:
-            encoded = self.encode(split, records, tokenizers, form)
-            for record in records if split != "predict" else ():
-                self.labels.count(record, encoded.summary)
+        By default the function calls `encode` and counts the labels. Override it if your tokens depend on an option
+        of your own, and add that to the settings: they are the part of the cache's key that notices a change.
+        """
+        tokenizers = ThreadLocalTokenizer(self.tokenizer)
+        row_format = RowFormat(
+            prefix=self.prefix,
+            input_limit=self.max_input_length,
+            target_limit=None if split == "predict" else self.max_target_length,
+            as_text=tuple(self._special_as_text()),
+        )
+
+        def encode_and_count(records: Sequence[Record]) -> Encoded:
+            encoded = self.encode(split, records, tokenizers, row_format)
+            if split != "predict":
+                for record in records:
+                    self.labels.count(record, encoded.summary)
             return encoded
 
-        return encode, form
+        return RecordEncoder(encode_and_count, settings=row_format)
 
     def encode(
-        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat
+        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat
     ) -> Encoded:
-        """A run of records, as the cache keeps it."""
-        return encode_rows(records, tokenizers, form)
+        """Tokenise some records into the Arrow columns that the cache keeps.
 
-    def listed_labels(self) -> list[str]:
-        """The names of the labels, where a file beside the training data lists them."""
-        return []
+        Override it, together with `examples`, if an example is not one tokenised row. It may run in several threads
+        at once, so take the tokenizer from `tokenizers.get()`.
+        """
+        return encode_rows(records, tokenizers, row_format)
+
+    def reserved_token_ids(self) -> set[int]:
+        """Return the special tokens that stay tokens where a text spells them. All others are then ordinary text.
+
+        Extend the set with any token that users write on purpose, such as the mask token.
+        """
+        fixed_ids = self.tokenizer(self._fixed_text(), add_special_tokens=False)["input_ids"]
+        return {self.tokenizer.unk_token_id, *fixed_ids, *self._needs.extra_token_ids}
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
-        """The examples in the cached parts of `split`."""
-        return RowExamples(stored[0]) if split == "predict" else self.labels.examples(stored[0])
+        """Return the examples of `split`. `stored` has what `encode` made, one part for each group of shards.
 
-    @property
-    def _own_words(self) -> str:
-        return self.prefix + (Template(self.options.template).words if self.options.template else "")
-
-    def marks(self) -> set[int]:
-        """The special tokens that stay tokens where a text spells them. All others are then ordinary text."""
-        in_prefix = self.tokenizer(self._own_words, add_special_tokens=False)["input_ids"]
-        return {self.tokenizer.unk_token_id, *in_prefix, *self._needs.extra_token_ids}
-
-    def _special_as_text(self) -> list[int]:
-        return input_format.special_as_text(self._needs, self.tokenizer, self.marks())
-
-    def input_format(self) -> dict[str, Any]:
-        """How texts become inputs, as plain values. The model keeps it, and its folder is served by it."""
-        limits = {"max_input_length": self.max_input_length, "max_target_length": self.max_target_length}
-        return {"prefix": self.prefix, **limits, **self._reading()} | ({"seed": self.seed} if self.generates else {})
-
-    def _reading(self) -> dict[str, Any]:
-        return input_format.reading(self._special_as_text(), self.options, self._hold_out.stratifies)
-
-    @property
-    def _hold_out(self) -> hold_out.HoldOut:
-        is_given = self._fraction_was_given or self.val_fraction != hold_out.DEFAULT_FRACTION
-        stratifies = self.labels.by_row and input_format.may_stratify(self._needs)
-        return hold_out.HoldOut(self.val_fraction if is_given else None, stratifies)
-
-    # From sources to splits.
+        Override it to read columns of your own, or to add noise that changes with the epoch.
+        """
+        if split == "predict":
+            return RowExamples(stored[0])
+        return self.labels.examples(stored[0])
 
     def connect(self, model: Model, stage: str) -> None:
-        """Settle with a `lit_models` module what each depends on. Its weights are not needed."""
-        if self.labels.kind not in (None, *model.label_kinds):
-            names = f"--model {type(model).__name__} does not go with --data {type(self).__name__}"
-            raise DataError(f"{names}. Start from the task's own config.")
-        needs = self._needs = input_format.for_stage(own := model.needs(), stage)
+        """Adapt the settings to a `lit_models` module, and give it the input format and the labels.
+
+        This runs before the module's weights are loaded, and may run more than once. Override it to choose a setting
+        by the model's tokenizer, such as a prefix, and then call `super().connect`.
+        """
+        if self.labels.kind is not None and self.labels.kind not in model.label_kinds:
+            raise DataError(
+                f"--model {type(model).__name__} does not go with --data {type(self).__name__}. "
+                "Start from the task's own config."
+            )
+        needs = model.needs()
+        self._needs = input_format.for_stage(needs, stage)
         if self.tokenizer is None:
             self.tokenizer = model.tokenizer
-        if self.packing and needs.unpacked_type:
-            log.warning("This run is unpacked: packing has no parity test for %s in this task.", needs.unpacked_type)
-            self.packing = False
-        self.max_input_length = min(self.max_input_length, needs.max_positions)
-        if self.max_target_length is not None:
-            self.max_target_length = min(self.max_target_length, needs.max_positions)
-        self.options = input_format.with_template(self.options, needs, stage != "fit" and self.input_column is None)
-        self.options = input_format.with_history_limit(self.options, needs, self.max_input_length)
-        self._warn(input_format.changes(own, self.prefix, template := self.options.template, stage))
-        if template and (size := len(self.tokenizer(self._own_words)["input_ids"])) >= self.max_input_length:
-            raise DataError(f"The words of --data.input_template take {size} tokens. Raise --data.max_input_length.")
+        self._adapt_settings(self._needs, stage)
+        self._warn(input_format.mismatch_warnings(needs, self.prefix, self.read_settings.options.template, stage))
+        self._require_room_beside_template()
         model.take_input_format(self.input_format())
         self.labels.connect(model, stage)
 
+    def input_format(self) -> dict[str, Any]:
+        """Return how texts become inputs. The model stores it, and its folder is served by it.
+
+        Extend it with whatever your task's handler needs to know. The values have to be plain enough for JSON.
+        """
+        fields: dict[str, Any] = {
+            "prefix": self.prefix,
+            "max_input_length": self.max_input_length,
+            "max_target_length": self.max_target_length,
+            **self._reading(),
+        }
+        if self.labels.generates:
+            fields["seed"] = self.seed
+        return fields
+
+    # Agreeing with a model.
+
+    def setup(self, stage: str) -> None:
+        """Load the splits of `stage`. Every process does so, and the cache's lock lets one on each node tokenise."""
+        stage = getattr(stage, "value", stage)  # Lightning passes an enum.
+        if self.trainer is None:
+            self.load(stage)
+        else:
+            self.prepare(cast(Model, self.trainer.lightning_module), stage)
+
     def prepare(self, model: Model, stage: str) -> None:
-        """Connect and load, and have the model check what it has brought against the training examples."""
-        self._forget_other_model(model)
+        """Connect to `model`, load the splits of `stage`, and have the model check the training examples."""
+        self._switch_to(model)
         self.connect(model, stage)
         self.load(stage)
         model.take_input_format(self.input_format())  # The data's layout may have brought a template.
-        self._warn(model.review(self._sample() if stage == "fit" else None))
+        examples = self._sample_training_examples() if stage == "fit" else None
+        self._warn(model.review(examples))
 
-    def _forget_other_model(self, model: Model) -> None:
-        """A script may give one data module to several models, each with its own tokens, limits and classes."""
-        if self._model_tokenizer is None:
-            self._before_models = {name: getattr(self, name) for name in _SETTLED_WITH_A_MODEL}
+    def _switch_to(self, model: Model) -> None:
+        """Undo what another model has settled. A script may give one data module to several models."""
+        if self._user_settings is None or self._model_tokenizer is None:
+            self._user_settings = _UserSettings(
+                tokenizer=self.tokenizer,
+                max_input_length=self.max_input_length,
+                max_target_length=self.max_target_length,
+                prefix=self.prefix,
+                packing=self.batching.packing,
+                read_options=self.read_settings.options,
+            )
         elif self._model_tokenizer is not model.tokenizer:
-            vars(self).update(self._before_models)
+            self._restore(self._user_settings)
             self.warnings = []
-            self.unload()
-        ours, theirs = self.tokenizer, model.tokenizer
-        if ours is not None and ours is not theirs and not ours.get_vocab().items() <= theirs.get_vocab().items():
+            self._unload()
+        if self.tokenizer is not None and not _fits_vocabulary(self.tokenizer, model.tokenizer):
             raise DataError("The data module has another tokenizer than the model. Leave out its tokenizer=.")
-        self._model_tokenizer = theirs
+        self._model_tokenizer = model.tokenizer
 
-    def unload(self) -> None:
-        """Forget all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
-        self.splits, self._entries, self._loaded, self._held_out = {}, {}, set(), None
+    def _restore(self, settings: _UserSettings) -> None:
+        self.tokenizer = settings.tokenizer
+        self.max_input_length = settings.max_input_length
+        self.max_target_length = settings.max_target_length
+        self.prefix = settings.prefix
+        self.batching.packing = settings.packing
+        self.read_settings.options = settings.read_options
 
-    def _sample(self) -> Iterator[Example]:
+    def _adapt_settings(self, needs: Needs, stage: str) -> None:
+        """Keep within the model's limits, and read rows as it was trained to."""
+        if self.batching.packing and needs.unpacked_type:
+            log.warning("This run is unpacked: packing has no parity test for %s in this task.", needs.unpacked_type)
+            self.batching.packing = False
+        self.max_input_length = min(self.max_input_length, needs.max_positions)
+        if self.max_target_length is not None:
+            self.max_target_length = min(self.max_target_length, needs.max_positions)
+        inherits_template = stage != "fit" and self.input_column is None
+        options = input_format.with_template(self.read_settings.options, needs, inherits=inherits_template)
+        self.read_settings.options = input_format.with_history_limit(options, needs, self.max_input_length)
+        self.hold_out.follow(needs)
+
+    def _require_room_beside_template(self) -> None:
+        if not self.read_settings.options.template:
+            return
+        length = len(self.tokenizer(self._fixed_text())["input_ids"])
+        if length >= self.max_input_length:
+            raise DataError(f"The words of --data.input_template take {length} tokens. Raise --data.max_input_length.")
+
+    def _fixed_text(self) -> str:
+        """Return the text that every input has: the prefix, and the words of the template."""
+        template = self.read_settings.options.template
+        if not template:
+            return self.prefix
+        return self.prefix + Template(template).words
+
+    def _special_as_text(self) -> list[int]:
+        return input_format.special_as_text(self._needs, self.tokenizer, self.reserved_token_ids())
+
+    def _reading(self) -> Reading:
+        stratified = self.hold_out.stratifies(self.labels)
+        return input_format.reading(self._special_as_text(), self.read_settings.options, stratified)
+
+    def _sample_training_examples(self) -> Iterator[Example]:
+        """Yield evenly spaced training examples. They are made in parts, so that few are in memory at once."""
         examples = StridedSubset(self.splits["train"].examples, _REVIEWED_EXAMPLES)
-        for indices in np.array_split(np.arange(len(examples)), 20):
-            yield from examples.take(indices, 0)
+        for indices in np.array_split(np.arange(len(examples)), _REVIEWED_PARTS):
+            yield from examples.take(indices, epoch=0)
+
+    # From sources to splits.
 
     def load(self, stage: str) -> None:
-        """Read and tokenise the splits of `stage`, or find them in the cache."""
+        """Read and tokenise the splits of `stage`, or find them in the cache. It needs a tokenizer, and no model."""
         if self.tokenizer is None:
             raise DataError("The data module has no tokenizer: pass it tokenizer=model.tokenizer.")
-        needed, *optional = _SPLITS_OF_STAGE[stage]
-        for name in (needed, *optional):
-            if name not in self._loaded:
+        names = _SPLITS_OF_STAGE[stage]
+        for name in names:
+            if name not in self._sought_splits:
                 self._load_split(name)
-                self._loaded.add(name)
+                self._sought_splits.add(name)
+        needed = names[0]
         if needed not in self.splits:
             raise DataError(f"There is no {needed} data. Give --data.{needed}.")
 
-    @property
-    def holds_out(self) -> bool:
-        """Whether validation rows come out of the training source."""
-        return self.val_fraction > 0 and not self.sources.has("val")
+    def _unload(self) -> None:
+        """Forget all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
+        self.splits = {}
+        self._sought_splits = set()
+        self.entries.forget()
 
-    def is_held_out(self, record: Record) -> bool:
-        """Whether a training row validates instead. Repeats of an input all fall on one side."""
-        if self._held_out is None:
-            rows = ((input_hash(each.input), self.labels.classes(each)) for each in self.read_rows("train"))
-            self._held_out = self._hold_out.choose(rows)
-        return self._held_out(input_hash(record.input))
-
-    def entries(self, split: str) -> list[Entry]:
-        """The cache entries of the sources of `split`."""
-        if split not in self._entries:
-            holding = self._hold_out if split == "train" and self.holds_out else None
-            self._entries[split] = [cached_entry(self, split, shards, holding) for shards in self.shard_groups(split)]
-            if split == "train" and self._entries[split]:
-                account = self._entries[split][0].account
-                self.column_names = account.columns
-                self.column_count = account.column_count
-                self.options = replace(self.options, template=self.options.template or account.template)
-        return self._entries[split]
-
-    def read_rows(self, split: str) -> Iterator[Record]:
-        """The text of a whole source, from its files."""
-        for shards in self.shard_groups(split):
-            yield from self.records(split, shards, keeping_reader(self, split))
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(
+            shard_groups=self.shard_groups,
+            reader=self.reader,
+            records=self.records,
+            encoder=self.encoder,
+            labels=self.labels,
+            tokenizer=self.tokenizer,
+            task_class=type(self),
+        )
 
     def _load_split(self, name: str) -> None:
-        accounts = []
-        if name == "val" and self.holds_out:
-            stored = [entry.held_out for entry in self.entries("train") if len(entry.held_out)]
-        else:
-            try:
-                entries = self.filled_entries(name)
-            except ColumnError as error:  # Benchmarks such as GLUE publish their test rows without labels.
-                if name != "test" or self.sources.given[name]:
-                    raise
-                self._warn([f"test: left out {str(error).partition('. It')[0]}. It can be given to predict."])
-                return
-            stored, accounts = [entry.kept for entry in entries], [entry.account for entry in entries]
+        """Add a split to `splits` if it has any data, and warn of what is doubtful in it."""
+        try:
+            stored, reports = self.entries.parts(name)
+        except ColumnError as error:
+            # Benchmarks such as GLUE publish their test rows without labels, beside the training file.
+            if name != "test" or self.sources.given[name]:
+                raise
+            fault = str(error).partition(". It")[0]
+            self._warn([f"test: left out {fault}. It can be given to predict."])
+            return
         if not stored:
             if name == "val" and "train" in self.splits:
                 self._warn(
                     ["There is no validation data, so the epoch's mean training loss picks the best checkpoint."]
                 )
             return
-        examples = self.examples(name, stored)
-        examples = examples if isinstance(examples, Examples) else FixedLengths(examples)
-        if name != "train" and is_by_row(self, name) and [len(examples)] == list(map(len, stored)):
-            examples = WithOrigins(examples, stored[0])
-        if name == "val" and self.max_val_examples is not None:
-            examples = StridedSubset(examples, self.max_val_examples)
-        split = self.splits[name] = Split(examples, stored, accounts)
+
+        split = Split(self._served_examples(name, stored), stored, reports)
+        self.splits[name] = split
         self._warn(self.sources.notes(name) + split_warnings(name, split, self.max_input_length))
         if name == "train":
             self.training_inputs = TrainingInputs.of(stored)
-            self._warn(self.labels.warnings(split))
+            self._warn(self.labels.training_warnings(split))
         elif name != "predict":
-            self._warn(self.labels.unscored(name, split))
+            self._warn(self.labels.evaluation_warnings(name, split))
             if self.training_inputs is not None:
-                self._warn_of_overlap(name, self.training_inputs)
+                self._warn(self.training_inputs.overlap_warnings(name, split))
 
-    def _warn_of_overlap(self, name: str, trained: TrainingInputs) -> None:
-        rows = self.splits[name].summary.rows
-        shared = trained.shared_rows(self.splits[name].stored)
-        if shared:
-            self._warn([f"{name}: {shared:,} of {rows:,} rows have an input that is also in train."])
+    def _served_examples(self, name: str, stored: list[Stored]) -> Examples:
+        """Return the task's examples, with the origin of each evaluated row, and within `max_val_examples`."""
+        examples = self.examples(name, stored)
+        has_one_example_a_row = len(stored) == 1 and len(stored[0]) == len(examples)
+        if name != "train" and self.entries.is_by_row(name) and has_one_example_a_row:
+            examples = WithOrigins(examples, stored[0])
+        if name == "val" and self.batching.max_val_examples is not None:
+            examples = StridedSubset(examples, self.batching.max_val_examples)
+        return examples
 
-    def _marked(self, name: str) -> Examples:
-        """Return the examples of a split that is scored, each of which says whether it was trained on."""
+    def _examples_to_score(self, name: str) -> Examples:
+        """Return the examples of val or test, each of which says whether the model was trained on it."""
         split = self.splits[name]
-        if name == "val" and self.holds_out and self.training_inputs is None:
-            return split.examples
         if self.training_inputs is None:
-            self.training_inputs = reread_training_inputs(self, self._trained_fingerprint)
-            self._warn_of_overlap(name, self.training_inputs)
-        trained = self.training_inputs
-        all_seen = trained.fingerprint == split.summary.fingerprint
-        if all_seen or trained.shared_rows(split.stored):
-            return MarkedExamples(split.examples, trained, all_seen)
-        return split.examples
-
-    def filled_entries(self, split: str) -> list[Entry]:
-        """The entries of `split`, none of which may be empty."""
-        for entry in self.entries(split):
-            if not len(entry.kept):
-                raise empty_error(entry, split, self.sources.describe(split))
-        return self.entries(split)
+            if name == "val" and self.hold_out.is_active:
+                return split.examples
+            self.training_inputs = self.entries.recover_training_inputs(self._checkpoint_fingerprint)
+            self._warn(self.training_inputs.overlap_warnings(name, split))
+        return self.training_inputs.mark_seen(split)
 
     def _warn(self, messages: list[str]) -> None:
-        for message in (message for message in messages if message not in self.warnings):
-            self.warnings.append(message)
-            log.warning("%s", message)
-
-    def setup(self, stage: str) -> None:
-        """Every process comes here; the cache's lock lets one on each node do the tokenising."""
-        stage = getattr(stage, "value", stage)
-        if self.trainer is None:
-            self.load(stage)
-        else:
-            self.prepare(cast(Model, self.trainer.lightning_module), stage)
+        """Log the messages that have not been logged before."""
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
+                log.warning("%s", message)
 
     # From splits to batches.
 
     @property
-    def _loaders(self) -> Loaders:
-        options = self.global_batch_size, self.packing, self.static_shapes, self.num_workers
-        return Loaders(self.trainer, self._needs, self.tokenizer.pad_token_id or 0, *options)
-
-    @property
     def steps_per_epoch(self) -> int:
-        """Optimiser steps in an epoch, which `limit_train_batches` may shorten."""
-        return self._loaders.steps_per_epoch(self.splits["train"].examples)
+        """The number of optimiser steps in an epoch, which `limit_train_batches` may shorten."""
+        return self._loaders().steps_per_epoch(self.splits["train"].examples)
 
     def epoch_plan(self) -> Epochs:
-        """How the run's steps fall into epochs."""
-        return self._loaders.epochs(self.splits["train"].examples)
-
-    def _eval_loader(self, name: str) -> StepLoader | list[StepLoader]:
-        if name not in self.splits:
-            return []
-        examples = self.splits[name].examples if name == "predict" else self._marked(name)
-        return self._loaders.for_evaluation(name, examples, self.eval_batch_size, self.generates)
+        """Return how the run's steps fall into epochs."""
+        return self._loaders().epochs(self.splits["train"].examples)
 
     def train_dataloader(self) -> StepLoader:
-        return self._loaders.for_training(self.splits["train"].examples, self.seed, self.labels.loss_weights)
+        examples = self.splits["train"].examples
+        return self._loaders().for_training(examples, seed=self.seed, class_weights=self.labels.loss_weights)
 
     def val_dataloader(self) -> StepLoader | list[StepLoader]:
-        return self._eval_loader("val")
+        return self._evaluation_loader("val")
 
     def test_dataloader(self) -> StepLoader | list[StepLoader]:
-        return self._eval_loader("test")
+        return self._evaluation_loader("test")
 
     def predict_dataloader(self) -> StepLoader | list[StepLoader]:
-        return self._eval_loader("predict")
+        return self._evaluation_loader("predict")
 
-    def state_dict(self) -> dict[str, Any]:
-        """What the plan is a function of. The position in it is the trainer's step."""
+    def _evaluation_loader(self, name: str) -> StepLoader | list[StepLoader]:
+        if name not in self.splits:
+            return []  # Lightning then skips that loop.
+        examples = self.splits[name].examples if name == "predict" else self._examples_to_score(name)
+        return self._loaders().for_evaluation(name, examples, generates=self.labels.generates)
+
+    def _loaders(self) -> Loaders:
+        return Loaders(
+            trainer=self.trainer,
+            needs=self._needs,
+            pad_id=self.tokenizer.pad_token_id or 0,
+            global_batch_size=self.global_batch_size,
+            options=self.batching,
+        )
+
+    # Checkpoints. Lightning types a state as a plain dict, which a TypedDict is only when the program runs.
+
+    def state_dict(self) -> DataState:  # type: ignore[override]
+        """Return what a run needs to continue on the same examples."""
         if "train" not in self.splits:
             return {}
-        plan = {
-            _TRAINING_CONTENT: self.splits["train"].summary.fingerprint,
-            "--seed_everything": self.seed,
-            "--data.global_batch_size": self.global_batch_size,
-            "the length of an epoch": self.steps_per_epoch,
+        return {
+            "plan": state.plan_state(
+                fingerprint=self.splits["train"].summary.fingerprint,
+                seed=self.seed,
+                global_batch_size=self.global_batch_size,
+                steps_per_epoch=self.steps_per_epoch,
+            ),
+            "val": self.splits["val"].summary.fingerprint if "val" in self.splits else None,
+            "begun": self.trainer is None or self.trainer.global_step > 0,
+            "column_names": self.read_settings.column_names,
+            "column_count": self.read_settings.column_count,
+            **self._reading(),
         }
-        val = self.splits["val"].summary.fingerprint if "val" in self.splits else None
-        reading = {"column_names": self.column_names, "column_count": self.column_count} | self._reading()
-        return {"plan": plan, "val": val, "begun": self.trainer is None or self.trainer.global_step > 0} | reading
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: DataState) -> None:  # type: ignore[override]
         """Tokenise as the checkpoint's run did, and refuse to continue it on another plan."""
-        self.column_names = self.column_names or state_dict["column_names"]
-        self.column_count = self.column_count or state_dict.get("column_count")
-        self._trained_fingerprint = training_fingerprint(state_dict)
-        if self.trainer is None or not (stage := self.trainer.state.fn):
+        settings = self.read_settings
+        settings.column_names = settings.column_names or state_dict["column_names"]
+        settings.column_count = settings.column_count or state_dict.get("column_count")
+        self._checkpoint_fingerprint = state.training_fingerprint(state_dict)
+        if self.trainer is None or not self.trainer.state.fn:
             return
-        # Lightning reads a checkpoint after `setup`, and its model may have had other tokens.
-        if (theirs := input_format.stored_reading(state_dict)) != self._reading():
-            cast(Model, self.trainer.lightning_module).take_input_format(theirs)
-            self.unload()
+        stage = self.trainer.state.fn
+        # Lightning reads a checkpoint after `setup`, and the checkpoint's model may have had other tokens.
+        stored_reading = state.stored_reading(state_dict)
+        if stored_reading != self._reading():
+            cast(Model, self.trainer.lightning_module).take_input_format(dict(stored_reading))
+            self._unload()
             self.setup(stage)
-        if stage == "fit" and state_dict.get("begun", True):  # The tuner changes the plan, and goes back to step 0.
+        # Lightning's tuner changes the plan and then goes back to step 0, which has to be allowed.
+        if stage == "fit" and state_dict.get("begun", True):
             self.require_same_plan(state_dict)
 
-    def require_same_plan(self, state_dict: dict[str, Any]) -> None:
+    def require_same_plan(self, state_dict: DataState) -> None:
         """Raise unless the steps hold the same examples as when `state_dict` was taken."""
-        for name, value in self.state_dict()["plan"].items():
-            if state_dict["plan"][name] != value:
-                raise DataError(f"{name} has changed since the checkpoint. Put it back, or start a new run.")
+        state.require_same_plan(stored=state_dict, current=self.state_dict())
+
+
+def _fits_vocabulary(tokenizer: Any, model_tokenizer: Any) -> bool:
+    """Return whether every token of `tokenizer` has the same id in the model's tokenizer."""
+    return tokenizer is model_tokenizer or tokenizer.get_vocab().items() <= model_tokenizer.get_vocab().items()

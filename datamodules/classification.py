@@ -13,9 +13,9 @@ class ClassificationDataModule(LabelledTextDataModule):
 
     @cached_property
     def labels(self) -> ClassLabels:
-        return ClassLabels(self)
+        return ClassLabels(self.entries, self.listed_labels)
 
     @property
     def label_names(self) -> list[str]:
-        """The classes, by id: the model's where it has them, else those in the training data."""
+        """The names of the classes by id: the model's if it has them, or else those in the training data."""
         return self.labels.names

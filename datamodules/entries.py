@@ -1,108 +1,230 @@
 """A data module's sources as entries of the token cache: what their key holds, and why one may fail."""
 
 import logging
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from datamodules.errors import DataError, RowError
 from datamodules.hold_out import HoldOut
+from datamodules.labels.base import Labels
+from datamodules.read_settings import ReadSettings
 from datamodules.sources.layouts import Layout, RecordLayout
-from datamodules.sources.reader import Reader
+from datamodules.sources.reader import Reader, ReadReport, Record
+from datamodules.sources.splits import Sources
 from datamodules.sources.table import Shard
 from datamodules.subclasses import subclasses
-from datamodules.tokens.building import encoded_runs, own_code
-from datamodules.tokens.cache import Entry, cached
+from datamodules.tokens.building import RecordEncoder, encoded_runs, user_code
+from datamodules.tokens.cache import EncodedRun, Entry, Stored, cached
 from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.tokenizing import tokenizer_digest
-
-if TYPE_CHECKING:
-    from datamodules.base import TextDataModule
 
 log = logging.getLogger(__name__)
 
 _PROBED_ROWS = 200
 
 
-def is_by_row(data: "TextDataModule", split: str) -> bool:
-    """Whether each example is one row, which a prediction can be traced to."""
-    return split == "predict" or data.labels.by_row
+@dataclass(frozen=True)
+class Pipeline:
+    """The steps by which a task turns files into tokens. The first four are the hooks of `TextDataModule`.
 
-
-def keeping_reader(data: "TextDataModule", split: str) -> Reader:
-    """The reader of `split`, with the columns that go into its predictions."""
-    reader = data.reader(split)
-    reader.keep = data.keep_columns if is_by_row(data, split) and split in ("test", "predict") else {}
-    if inherited := data.later_files.get(split):
-        reader.options = reader.options.for_later_file(inherited, data.column_count)
-        reader.roles = [role.for_later_file(inherited) for role in reader.roles]
-    if split != "predict":  # There a conversation is one row, which is shown whole.
-        reader.roles[0] = replace(reader.roles[0], most_tokens=reader.options.history_tokens)
-    return reader
-
-
-def cached_entry(data: "TextDataModule", split: str, shards: list[Shard], hold_out: HoldOut | None) -> Entry:
-    """The entry of one group of shards. With a `hold_out`, the rows that validate are stored apart."""
-    reader = keeping_reader(data, split)
-    encode, settings = data.encoder(split)
-
-    def build() -> Any:
-        records = map(reader.require_kept, data.records(split, shards, reader))
-        is_held_out = data.is_held_out if hold_out else lambda _: False
-        runs = encoded_runs(split, records, encode, is_held_out, data.num_workers or 0, is_by_row(data, split))
-        return runs, reader.account
-
-    content = [(shard.name, shard.digest(data.cache_dir)) for shard in shards]
-    layouts = *subclasses(Layout), *subclasses(RecordLayout)
-    code = type(data).__qualname__, own_code([*type(data).__mro__, *type(data.labels).__mro__, *layouts])
-    reading = [code, reader.roles, reader.blank_inputs, reader.options, reader.keep, split == "train", hold_out]
-    try:
-        return cached(data.cache_dir, [content, reading, settings, tokenizer_digest(data.tokenizer)], build)
-    except RowError as error:
-        if not _is_mostly_bad(data, split, shards):
-            raise
-        raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
-
-
-def _is_mostly_bad(data: "TextDataModule", split: str, shards: list[Shard]) -> bool:
-    """Skipping is then no way out."""
-    reader = keeping_reader(data, split)
-    good = 0
-    reader.options = replace(reader.options, skip_bad_rows=True)
-    with suppress(DataError):
-        good = sum(1 for _ in islice(data.records(split, shards, reader), _PROBED_ROWS))
-    return reader.account.skipped > max(good, 2)
-
-
-def reread_training_inputs(data: "TextDataModule", fingerprint: str | None) -> TrainingInputs:
-    """Read the training source, to find the inputs of a model whose run has not kept them.
-
-    `fingerprint` is that of the rows that the model was trained on, if its checkpoint has told.
+    Attributes:
+        labels: The task's kind of label.
+        tokenizer: The tokenizer that `encoder` uses.
+        task_class: The class that defines the hooks. Its name, and a user's code, are part of the cache's key.
     """
-    if not data.labels.by_row or not data.sources.given["train"]:
-        return TrainingInputs(fingerprint or "")
-    settled = data.column_names, data.column_count, data.options
-    try:
-        found = TrainingInputs.of([entry.kept for entry in data.entries("train")])
-    except DataError:
-        found = TrainingInputs()
-    finally:
-        data.column_names, data.column_count, data.options = settled
-    if not found.fingerprint or fingerprint not in (None, found.fingerprint):
+
+    shard_groups: Callable[[str], list[list[Shard]]]
+    reader: Callable[[str], Reader]
+    records: Callable[[str, list[Shard], Reader], Iterator[Record]]
+    encoder: Callable[[str], RecordEncoder]
+    labels: Labels
+    tokenizer: Any
+    task_class: type
+
+
+class Entries:
+    """Finds the cache entries of each split, and builds those that are missing.
+
+    Args:
+        pipeline: Returns the task's pipeline as it is now. The labels and the tokenizer come after this object is made.
+        sources: The sources of all splits.
+        read_settings: How to read them. It learns the columns of the training data when that is loaded.
+        hold_out: Which training rows are stored apart, to validate on.
+        cache_dir: The folder of the cache.
+        workers: The number of threads that tokenise.
+    """
+
+    def __init__(
+        self,
+        pipeline: Callable[[], Pipeline],
+        sources: Sources,
+        read_settings: ReadSettings,
+        hold_out: HoldOut,
+        cache_dir: Path,
+        workers: int,
+    ) -> None:
+        self._pipeline = pipeline
+        self._sources = sources
+        self._read_settings = read_settings
+        self._hold_out = hold_out
+        self._cache_dir = cache_dir
+        self._workers = workers
+        self._by_split: dict[str, list[Entry]] = {}
+
+    def of(self, split: str) -> list[Entry]:
+        """Return an entry for each group of shards of `split`."""
+        if split not in self._by_split:
+            entries = [self._entry(split, shards) for shards in self._pipeline().shard_groups(split)]
+            self._by_split[split] = entries
+            if split == "train" and entries:
+                self._read_settings.learn_from(entries[0].account)
+        return self._by_split[split]
+
+    def filled(self, split: str) -> list[Entry]:
+        """Return the entries of `split`, and raise if one of them has no example."""
+        entries = self.of(split)
+        for entry in entries:
+            if len(entry.kept) == 0:
+                raise self._empty_error(entry, split)
+        return entries
+
+    def parts(self, split: str) -> tuple[list[Stored], list[ReadReport]]:
+        """Return the cached parts of `split`, and the reports of reading their files. Held-out rows have no report."""
+        if split == "val" and self._hold_out.is_active:
+            return [entry.held_out for entry in self.of("train") if len(entry.held_out)], []
+        entries = self.filled(split)
+        return [entry.kept for entry in entries], [entry.account for entry in entries]
+
+    def source_split(self, split: str) -> str:
+        """Return the split whose files hold the rows of `split`. For held-out rows, that is train."""
+        return "train" if split == "val" and self._hold_out.is_active else split
+
+    def is_by_row(self, split: str) -> bool:
+        """Return whether each example of `split` is one row, to which a prediction can be traced."""
+        return split == "predict" or self._pipeline().labels.by_row
+
+    def forget(self) -> None:
+        """Drop the entries, so that the next call looks them up by the settings of that time."""
+        self._by_split = {}
+        self._hold_out.forget()
+
+    def read_rows(self, split: str) -> Iterator[Record]:
+        """Yield all rows of the sources of `split` as text, from the files and not from the cache."""
+        pipeline = self._pipeline()
+        for shards in pipeline.shard_groups(split):
+            yield from pipeline.records(split, shards, self._reader(split))
+
+    def read_training_rows(self) -> Iterator[Record]:
+        """Yield the rows that a model trains on as text, without those that are held out."""
+        is_held_out = self._held_out_test("train")
+        for row in self.read_rows("train"):
+            if not is_held_out(row):
+                yield row
+
+    def recover_training_inputs(self, fingerprint: str | None) -> TrainingInputs:
+        """Read the training source, to find the inputs of a model whose run has not kept them.
+
+        Args:
+            fingerprint: That of the rows that the model was trained on, or None if no checkpoint has told it.
+        """
+        unknown = TrainingInputs(fingerprint or "")
+        if not self._pipeline().labels.by_row or not self._sources.given["train"]:
+            return unknown
+        # The source may be another file by now, so the other splits must not learn its columns.
+        before = replace(self._read_settings)
+        try:
+            recovered = TrainingInputs.of([entry.kept for entry in self.of("train")])
+        except DataError:
+            recovered = TrainingInputs()
+        finally:
+            self._read_settings.column_names = before.column_names
+            self._read_settings.column_count = before.column_count
+            self._read_settings.options = before.options
+        if recovered.fingerprint and fingerprint in (None, recovered.fingerprint):
+            return recovered
         log.warning(
             "--data.train does not have the rows that the model was trained on, so these scores may count some of "
             "them. Give that file as --data.train."
         )
-        return TrainingInputs(fingerprint or "")
-    return found
+        return unknown
 
+    def _reader(self, split: str) -> Reader:
+        reader = self._pipeline().reader(split)
+        self._read_settings.configure(reader, split, by_row=self.is_by_row(split))
+        return reader
 
-def empty_error(entry: Entry, split: str, source: str) -> DataError:
-    """For an entry that has kept no row."""
-    if len(entry.held_out):
-        return DataError(
-            f"All rows of {source} were held out for validation. Pass --data.val_fraction 0, or give --data.val."
-        )
-    skipped = f" ({entry.account.skipped:,} bad rows were skipped)" if entry.account.skipped else ""
-    return DataError(f"{source} is empty: it holds no examples{skipped}. Check --data.{split}.")
+    def _holds_out_of(self, split: str) -> bool:
+        return split == "train" and self._hold_out.is_active
+
+    def _held_out_test(self, split: str) -> Callable[[Record], bool]:
+        """Return a function that says whether a row of `split` is held out. This may read the whole source."""
+        if not self._holds_out_of(split):
+            return lambda row: False
+        return self._hold_out.choose(self.read_rows("train"), self._pipeline().labels)
+
+    def _entry(self, split: str, shards: list[Shard]) -> Entry:
+        """Return the entry of one group of shards, from the cache if it is there."""
+        pipeline = self._pipeline()
+        reader = self._reader(split)
+        encoder = pipeline.encoder(split)
+
+        def build() -> tuple[Iterable[EncodedRun], ReadReport]:
+            runs = encoded_runs(
+                split,
+                records=map(reader.require_kept, pipeline.records(split, shards, reader)),
+                encode=encoder.encode,
+                is_held_out=self._held_out_test(split),
+                workers=self._workers,
+                by_row=self.is_by_row(split),
+            )
+            return runs, reader.account
+
+        key = self._key(split, shards, reader, encoder)
+        try:
+            return cached(self._cache_dir, key, build)
+        except RowError as error:
+            if not self._is_mostly_bad(split, shards):
+                raise
+            raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
+
+    def _key(self, split: str, shards: list[Shard], reader: Reader, encoder: RecordEncoder) -> list[object]:
+        """Return all that an entry depends on: the files, how they are read, and how they are tokenised."""
+        pipeline = self._pipeline()
+        content = [(shard.name, shard.digest(self._cache_dir)) for shard in shards]
+        classes = [
+            *pipeline.task_class.__mro__,
+            *type(pipeline.labels).__mro__,
+            *subclasses(Layout),
+            *subclasses(RecordLayout),
+        ]
+        code = (pipeline.task_class.__qualname__, user_code(classes))
+        hold_out = self._hold_out.cache_key(pipeline.labels) if self._holds_out_of(split) else None
+        reading = [code, reader.roles, reader.blank_inputs, reader.options, reader.keep, split == "train", hold_out]
+        return [content, reading, encoder.settings, tokenizer_digest(pipeline.tokenizer)]
+
+    def _is_mostly_bad(self, split: str, shards: list[Shard]) -> bool:
+        """Return whether most of the first rows are bad, so that skipping them is no way out."""
+        reader = self._reader(split)
+        reader.options = replace(reader.options, skip_bad_rows=True)
+        good_rows = 0
+        with suppress(DataError):
+            records = self._pipeline().records(split, shards, reader)
+            good_rows = sum(1 for _ in islice(records, _PROBED_ROWS))
+        return reader.account.skipped > max(good_rows, 2)
+
+    def _empty_error(self, entry: Entry, split: str) -> DataError:
+        """Return the error that says why an entry has no example."""
+        source = self._sources.describe(split)
+        lack = self._pipeline().labels.lack_of_examples
+        if lack and split != "predict" and entry.kept.summary.rows:
+            return DataError(f"{source} {lack}.")
+        if len(entry.held_out):
+            return DataError(
+                f"All rows of {source} were held out for validation. Pass --data.val_fraction 0, or give --data.val."
+            )
+        skipped = f" ({entry.account.skipped:,} bad rows were skipped)" if entry.account.skipped else ""
+        return DataError(f"{source} is empty: it holds no examples{skipped}. Check --data.{split}.")

@@ -1,4 +1,4 @@
-"""The error for a mistake in the user's data."""
+"""The errors for a mistake in the user's data."""
 
 
 class DataError(ValueError):
@@ -13,3 +13,10 @@ class RowError(DataError):
     """Reading stopped at a bad row. `fault` says where and why, without the advice."""
 
     fault = ""
+
+
+def require_at_least(minimum: int, **options: int | None) -> None:
+    """Raise if one of the data options is below `minimum`. An option that is None passes."""
+    for name, value in options.items():
+        if value is not None and value < minimum:
+            raise DataError(f"--data.{name} must be at least {minimum}, not {value}.")

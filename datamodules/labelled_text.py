@@ -1,29 +1,35 @@
 """Rows of a text, or a pair of texts, and a label that an encoder's head gives."""
 
-from functools import cached_property
 from typing import Any, ClassVar
 
 from datamodules.base import TextDataModule
 from datamodules.errors import DataError
+from datamodules.labels.listed import ListedLabels
 from datamodules.sources.roles import GENERAL_NAMES, Role
-from datamodules.sources.text import TextFile
 
+# The usual names of a column come in groups, and an earlier group wins over a later one.
 _INPUT_NAMES = (
     ("text", "sentence"),
     ("sentence1", "premise", "review", "content", "message", "utterance", "tweet", "question"),
+    GENERAL_NAMES["input"],
+    ("#1_string", "question1", "comment_text"),
 )
-_PAIR_NAMES = (
-    ("sentence2", "hypothesis", "text_pair", "text2", "question", "question2", "#2_string"),
-    "For sentence pairs, give --data.pair_column.",
-)
+_RARE_TARGET_NAMES = ("gold_label", "is_duplicate", "quality")
+_PAIR_NAMES = ("sentence2", "hypothesis", "text_pair", "text2", "question", "question2", "#2_string")
+_PAIR_ADVICE = "For sentence pairs, give --data.pair_column."
 
 
 class LabelledTextDataModule(TextDataModule):
-    """A task gives its `labels`, and the usual names of their column."""
+    """The base class for an encoder's labelled data. A task sets `labels` and `target_names`.
+
+    Attributes:
+        listed_labels: The label names that one of the `label_files` lists, for the task's `labels` to use.
+    """
 
     target_names: ClassVar[tuple[str, ...]] = ()
+    """The names that the column of the labels usually has."""
     label_files: ClassVar[tuple[str, ...]] = ()
-    """The names of a file in a training folder that has a label's name on each line."""
+    """The names under which a training folder may have a file with a label's name on each line."""
 
     def __init__(
         self, target_column: int | str | None = None, pair_column: int | str | None = None, **kwargs: Any
@@ -36,31 +42,25 @@ class LabelledTextDataModule(TextDataModule):
             **kwargs: The options of `TextDataModule`.
         """
         super().__init__(**kwargs)
-        if pair_column is not None and self.options.template:
+        if pair_column is not None and self.read_settings.options.template:
             raise DataError("--data.input_template builds one text. Put both in it, and leave out --data.pair_column.")
         self.target_column = target_column
         self.pair_column = pair_column
+        self.listed_labels = ListedLabels(self.sources, self.label_files, self.read_settings.options.encoding)
 
     def input_format(self) -> dict[str, Any]:
         return super().input_format() | {"pairs": self.pair_column is not None}
 
     def roles(self, split: str) -> list[Role]:
-        """A text, the second text if there are pairs, and a label, which prediction does without."""
-        pair = [] if self.pair_column is None else [Role("pair", given=self.pair_column)]
-        names = (self.target_names, GENERAL_NAMES["target"], ("gold_label", "is_duplicate", "quality"))
-        label = Role("target", names, self.target_column, optional=split == "predict", classes=True)
-        texts = (*_INPUT_NAMES, GENERAL_NAMES["input"], ("#1_string", "question1", "comment_text"))
-        return [Role("input", texts, self.input_column, partners=_PAIR_NAMES), *pair, label]
-
-    @cached_property
-    def _listed_labels(self) -> list[str]:
-        file = self.sources.take_aside(self.label_files) if self.label_files else None
-        if file is None or file.path is None:
-            return []
-        names = [line.strip() for line in TextFile(file.path, file.name, self.options.encoding).lines() if line.strip()]
-        if len(set(names)) < max(len(names), 2):
-            raise DataError(f"{file.name} names the labels, so it needs at least two lines, and each only once.")
-        return names
-
-    def listed_labels(self) -> list[str]:
-        return self._listed_labels
+        """Return a text, a second text if there are pairs, and a label, which prediction does without."""
+        text = Role("input", usual=_INPUT_NAMES, given=self.input_column, partners=(_PAIR_NAMES, _PAIR_ADVICE))
+        label = Role(
+            "target",
+            usual=(self.target_names, GENERAL_NAMES["target"], _RARE_TARGET_NAMES),
+            given=self.target_column,
+            optional=split == "predict",
+            classes=True,
+        )
+        if self.pair_column is None:
+            return [text, label]
+        return [text, Role("pair", given=self.pair_column), label]

@@ -1,6 +1,5 @@
 """Data for masked-LM."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,20 +33,23 @@ class MaskedTextDataModule(TextDataModule):
         super().__init__(**kwargs)
         if not 0 < mask_probability < 1:
             raise DataError(f"--data.mask_probability must lie between 0 and 1, not {mask_probability}.")
-        self.mask_probability, self.whole_words = mask_probability, whole_words
+        self.mask_probability = mask_probability
+        self.whole_words = whole_words
 
-    def marks(self) -> set[int]:
-        """A text to predict for marks its gaps with the mask token."""
+    def reserved_token_ids(self) -> set[int]:
+        """Reserve the mask token too, with which a text to predict for marks its gaps."""
         if self.tokenizer.mask_token_id is None:
             raise DataError("The tokenizer has no mask token. Use an encoder such as BERT; for T5, use --config mlm.")
-        return super().marks() | {self.tokenizer.mask_token_id}
+        return super().reserved_token_ids() | {self.tokenizer.mask_token_id}
 
     def roles(self, split: str) -> list[Role]:
-        names = tuple(group for group in DOCUMENT_NAMES if "input_ids" not in group)
-        return [Role("input", names, self.input_column, general=split == "predict")]
+        text_names = tuple(group for group in DOCUMENT_NAMES if "input_ids" not in group)
+        return [Role("input", usual=text_names, given=self.input_column, general=split == "predict")]
 
     def reader(self, split: str) -> Reader:
-        return Reader(self.roles(split), self.options, "keep" if split == "predict" else "skip")
+        """Return a reader that passes over blank documents."""
+        blank_inputs = "keep" if split == "predict" else "skip"
+        return Reader(self.roles(split), self.read_settings.options, blank_inputs=blank_inputs)
 
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
         for record in reader.records(shards):
@@ -57,20 +59,23 @@ class MaskedTextDataModule(TextDataModule):
                 reader.bad_row(record.place, "the cell holds a list where text is needed")
 
     def encode(
-        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat
+        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat
     ) -> Encoded:
-        """In a document, the mask token's text is ordinary text."""
+        """Cut documents into passages. A text to predict for stays one row, and should have a mask token."""
         if split != "predict":
-            as_text = (*form.as_text, self.tokenizer.mask_token_id)
-            return encode_passages(records, tokenizers, replace(form, as_text=as_text))
-        encoded, mask = super().encode(split, records, tokenizers, form), self.tokenizer.mask_token
-        lacking = sum(mask not in record.input for record in records if str(record.input).strip())
-        encoded.summary.notes += Counter({f"input(s) have no {mask}, and so nothing to predict": lacking})
+            # In a document, the mask token's text is ordinary text.
+            as_text = (*row_format.as_text, self.tokenizer.mask_token_id)
+            return encode_passages(records, tokenizers, replace(row_format, as_text=as_text))
+        encoded = super().encode(split, records, tokenizers, row_format)
+        mask = self.tokenizer.mask_token
+        without_mask = sum(mask not in record.input for record in records if str(record.input).strip())
+        encoded.summary.note(f"input(s) have no {mask}, and so nothing to predict", without_mask)
         return encoded
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
-        """Evaluation has the same masks in every run, so that its losses can be compared."""
+        """Return masked passages. Evaluation has the same masks in every run, so that its losses can be compared."""
         if split == "predict":
             return super().examples(split, stored)
         masking = Masking.of(self.tokenizer, self.mask_probability, self.whole_words)
-        return MaskedPassages(stored[0], masking, derive_seed(self.seed if split == "train" else split))
+        seed = derive_seed(self.seed if split == "train" else split)
+        return MaskedPassages(stored[0], masking, seed)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from datamodules.base import EncodeRecords
 from datamodules.labelled_text import LabelledTextDataModule
 from datamodules.labels.label_sets import LabelSets
 from datamodules.sources.roles import Role
+from datamodules.tokens.building import RecordEncoder
 
 
 class MultiLabelDataModule(LabelledTextDataModule):
@@ -30,14 +30,19 @@ class MultiLabelDataModule(LabelledTextDataModule):
                 Inferred when absent.
             **kwargs: The options of `LabelledTextDataModule`.
         """
-        super().__init__(None if isinstance(target_column, list) else target_column, **kwargs)
-        self.flag_columns = tuple(target_column) if isinstance(target_column, list) else ()
-        self.labels = LabelSets(self, label_separator)
+        flag_columns: tuple[int | str, ...] = ()
+        if isinstance(target_column, list):
+            flag_columns = tuple(target_column)
+            target_column = None
+        super().__init__(target_column, **kwargs)
+        self.flag_columns = flag_columns
+        self.labels = LabelSets(self.entries, self.listed_labels, label_separator)
 
     def roles(self, split: str) -> list[Role]:
         *texts, label = super().roles(split)
         return [*texts, replace(label, holds="set", flags=self.flag_columns)]
 
-    def encoder(self, split: str) -> tuple[EncodeRecords, object]:
-        encode, settings = super().encoder(split)
-        return encode, (settings, self.labels.separator)
+    def encoder(self, split: str) -> RecordEncoder:
+        """Add the separator to the cache's key, since the cache keeps labels already split."""
+        encoder = super().encoder(split)
+        return replace(encoder, settings=(encoder.settings, self.labels.separator))

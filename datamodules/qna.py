@@ -13,6 +13,6 @@ class QnADataModule(TextToTextDataModule):
     target_names = ("answer", "answers", "answers.text", "answer.value", "answer_text")
 
     def roles(self, split: str) -> list[Role]:
-        """SQuAD's titles are not meant to be read."""
+        """Return the question and the answer. A column of titles, as SQuAD has, is not taken for the question."""
         question, answer = super().roles(split)
         return [replace(question, foreign=("title",)), replace(answer, unanswerable=True)]

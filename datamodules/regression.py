@@ -20,10 +20,13 @@ class RegressionDataModule(LabelledTextDataModule):
             **kwargs: The options of `LabelledTextDataModule`.
         """
         super().__init__(**kwargs)
-        self.labels = NumberLabels(self, decimal_mark)
+        self.labels = NumberLabels(self.entries, decimal_mark)
 
     def load(self, stage: str) -> None:
-        """A later file shows its own decimal mark. Where it does not, the model knows that of its training data."""
-        if any("decimal_mark" in inherited for inherited in self.later_files.values()):
+        """Load the splits, without a decimal mark that was given for an earlier file.
+
+        A later file shows its own mark. Where it does not, the model knows the mark of its training data.
+        """
+        if any("decimal_mark" in inherited for inherited in self.read_settings.later_files.values()):
             self.labels.given_mark = None
         super().load(stage)

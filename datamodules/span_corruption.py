@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, Literal
 
-from datamodules.base import EncodeRecords, TextDataModule
+from datamodules.base import TextDataModule
 from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed
 from datamodules.errors import DataError
@@ -14,16 +14,24 @@ from datamodules.labels.text import SalientLabels, SpanLabels
 from datamodules.sources.reader import Reader, Record
 from datamodules.sources.roles import DOCUMENT_NAMES, Role, normal_name
 from datamodules.sources.table import Shard
-from datamodules.tokens.cache import Entry, Stored
+from datamodules.tokens.building import RecordEncoder
+from datamodules.tokens.cache import Stored
 from datamodules.tokens.corpus import Chunks, encode_documents
 from datamodules.tokens.corruption import SpanCorruption, sentinel_ids
 from datamodules.tokens.salient import LONGEST_SPAN, SalientSentences, encode_sentences
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 from datamodules.tokens.views import Mixture
 
+_TOKEN_ID_IN_TEXT = re.compile(r"[^\s,\[\]]+")
+_MOST_ID_DIGITS = 9
+
 
 class SpanCorruptionDataModule(TextDataModule):
-    """Documents, joined and cut into chunks whose corrupted input is exactly `max_input_length`; or sentences."""
+    """Documents with spans masked out of them.
+
+    For random spans, documents are joined and cut into chunks whose corrupted input is exactly `max_input_length`.
+    For salient spans, each sentence is an example.
+    """
 
     labels: Any = SpanLabels()
 
@@ -49,123 +57,180 @@ class SpanCorruptionDataModule(TextDataModule):
             **kwargs: The options of `TextDataModule`.
         """
         super().__init__(**kwargs)
-        if not 0 < noise_density < 1:
-            raise DataError(f"--data.noise_density must lie between 0 and 1, not {noise_density}.")
-        if not 1 <= mean_span_length < math.inf:
-            raise DataError(f"--data.mean_span_length must be at least 1, not {mean_span_length}.")
-        sources = len(self.sources.given["train"])
-        if weights is not None and (len(weights) != sources or not all(0 < each < math.inf for each in weights)):
-            raise DataError(
-                f"--data.weights needs one positive number for each of the {sources} source(s) of --data.train, "
-                f"not {weights}."
-            )
-        if objective not in ("random_spans", "salient_spans"):
-            raise DataError(f"--data.objective is random_spans or salient_spans, not {objective!r}.")
-        self.objective, self.spans_column, self._is_salient = objective, spans_column, objective == "salient_spans"
-        if self._is_salient and ((noise_density, mean_span_length) != (0.15, 3.0) or self.options.template):
-            unused = "--data.noise_density, .mean_span_length and .input_template"
-            raise DataError(f"salient_spans masks one span of one column's text. Leave out {unused}.")
-        if spans_column is not None and not self._is_salient:
-            raise DataError("--data.spans_column needs --data.objective salient_spans.")
-        self.labels = SalientLabels() if self._is_salient else self.labels
         self.noise_density = noise_density
         self.mean_span_length = mean_span_length
         self.weights = weights
+        self.objective = objective
+        self.spans_column = spans_column
+        self._is_salient = objective == "salient_spans"
+        self._check_options()
+        if self._is_salient:
+            self.labels = SalientLabels()
+        self._corruption: SpanCorruption | None = None
+        self._corruption_tokenizer: Any = None
 
-    @cached_property
-    def corruption(self) -> SpanCorruption:
-        """The corruption, with this tokenizer's sentinels."""
-        if not (sentinels := sentinel_ids(self.tokenizer)):
+    def _check_options(self) -> None:
+        if not 0 < self.noise_density < 1:
+            raise DataError(f"--data.noise_density must lie between 0 and 1, not {self.noise_density}.")
+        if not 1 <= self.mean_span_length < math.inf:
+            raise DataError(f"--data.mean_span_length must be at least 1, not {self.mean_span_length}.")
+        if self.weights is not None:
+            source_count = len(self.sources.given["train"])
+            if len(self.weights) != source_count or not all(0 < weight < math.inf for weight in self.weights):
+                raise DataError(
+                    f"--data.weights needs one positive number for each of the {source_count} source(s) of "
+                    f"--data.train, not {self.weights}."
+                )
+        if self.objective not in ("random_spans", "salient_spans"):
+            raise DataError(f"--data.objective is random_spans or salient_spans, not {self.objective!r}.")
+        has_default_noise = self.noise_density == 0.15 and self.mean_span_length == 3.0
+        if self._is_salient and (not has_default_noise or self.read_settings.options.template):
             raise DataError(
-                "The tokenizer has no sentinels (<extra_id_0> and so on), which span corruption needs. "
-                "Use a T5 tokenizer, or make one with the tokenizer command."
+                "salient_spans masks one span of one column's text. "
+                "Leave out --data.noise_density, .mean_span_length and .input_template."
             )
-        return SpanCorruption(self.noise_density, self.mean_span_length, sentinels, self.tokenizer.eos_token_id)
+        if self.spans_column is not None and not self._is_salient:
+            raise DataError("--data.spans_column needs --data.objective salient_spans.")
 
-    @cached_property
+    @property
+    def corruption(self) -> SpanCorruption:
+        """The noise, with the sentinels of the present tokenizer. It is kept, since finding those is slow."""
+        if self._corruption is None or self._corruption_tokenizer is not self.tokenizer:
+            sentinels = sentinel_ids(self.tokenizer)
+            if not sentinels:
+                raise DataError(
+                    "The tokenizer has no sentinels (<extra_id_0> and so on), which span corruption needs. "
+                    "Use a T5 tokenizer, or make one with the tokenizer command."
+                )
+            self._corruption = SpanCorruption(
+                noise_density=self.noise_density,
+                mean_span_length=self.mean_span_length,
+                sentinels=sentinels,
+                eos_id=self.tokenizer.eos_token_id,
+            )
+            self._corruption_tokenizer = self.tokenizer
+        return self._corruption
+
+    @property
     def chunk_length(self) -> int:
+        """The number of tokens in a chunk before it is corrupted."""
         return self.corruption.raw_length(self.max_input_length)
 
-    def unload(self) -> None:
-        super().unload()
-        for name in ("corruption", "chunk_length"):
-            vars(self).pop(name, None)
-
     def input_format(self) -> dict[str, Any]:
-        """With the length of a target, so that the model can generate a whole one."""
-        length = LONGEST_SPAN + 2 if self._is_salient else self.corruption.lengths(self.chunk_length)[1]
-        return super().input_format() | {"max_target_length": length, "seed": self.seed}
+        """Add the length of a target, so that the model can generate a whole one."""
+        if self._is_salient:
+            target_length = LONGEST_SPAN + 2  # With its sentinel and the end token.
+        else:
+            _, target_length = self.corruption.lengths(self.chunk_length)
+        return super().input_format() | {"max_target_length": target_length, "seed": self.seed}
 
-    def marks(self) -> set[int]:
-        """A text to predict for marks its gaps with sentinels."""
-        return super().marks() | set(self.corruption.sentinels)
+    def reserved_token_ids(self) -> set[int]:
+        """Reserve the sentinels too, with which a text to predict for marks its gaps."""
+        return super().reserved_token_ids() | set(self.corruption.sentinels)
 
     def roles(self, split: str) -> list[Role]:
-        if self._is_salient and split != "predict":
-            text = Role("input", DOCUMENT_NAMES[::2], self.input_column, foreign=("words", "prediction"))
-            spans = {"optional": self.spans_column is None, "general": False, "classes": True}
-            names, flag = (("entities", "spans"),), "--data.spans_column"
-            return [text, Role("target", names, self.spans_column, **spans, holds="tags", flag=flag)]  # type: ignore[arg-type]
-        return [Role("input", DOCUMENT_NAMES, self.input_column, general=split == "predict")]
+        if split == "predict" or not self._is_salient:
+            return [Role("input", usual=DOCUMENT_NAMES, given=self.input_column, general=split == "predict")]
+        # A tagger's predictions are such a corpus, and their "words" and "prediction" are not the text.
+        text_names = tuple(group for group in DOCUMENT_NAMES if "input_ids" not in group)
+        text = Role("input", usual=text_names, given=self.input_column, foreign=("words", "prediction"))
+        spans = Role(
+            "target",
+            usual=(("entities", "spans"),),
+            given=self.spans_column,
+            optional=self.spans_column is None,
+            general=False,
+            classes=True,
+            holds="tags",
+            flag="--data.spans_column",
+        )
+        return [text, spans]
 
     def reader(self, split: str) -> Reader:
-        return Reader(self.roles(split), self.options, "keep" if split == "predict" else "skip")
+        """Return a reader that passes over blank documents."""
+        blank_inputs = "keep" if split == "predict" else "skip"
+        return Reader(self.roles(split), self.read_settings.options, blank_inputs=blank_inputs)
 
     def shard_groups(self, split: str) -> list[list[Shard]]:
-        """Weighted sources are kept apart."""
-        return self.sources.shards(split) if split == "train" and self.weights else super().shard_groups(split)
+        """Keep weighted sources apart, so that each can be drawn from in its share."""
+        if split == "train" and self.weights:
+            return self.sources.shards(split)
+        return super().shard_groups(split)
 
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
-        """Documents as text, or as token ids that fit the tokenizer."""
+        """Yield documents as text, or as token ids that fit the tokenizer."""
         if self._is_salient:
             yield from super().records(split, shards, reader)
             return
-        size, sentinels = len(self.tokenizer), set(self.corruption.sentinels)
+        vocabulary_size = len(self.tokenizer)
+        sentinels = set(self.corruption.sentinels)
         for record in reader.records(shards):
-            if isinstance(record.input, str) and normal_name(reader.account.columns.get("input", "")) == "input_ids":
-                record = record._replace(input=re.findall(r"[^\s,\[\]]+", record.input))
-            ids = record.input if isinstance(record.input, list) else ()
-            if odd := [t for t in ids if not (t.isdecimal() and len(t) < 10 and int(t) < size) or int(t) in sentinels]:
-                reader.bad_row(
-                    record.place, f"{odd[0][:20]!r} is a sentinel, or no token id of a vocabulary of {size:,}"
-                )
-            else:
+            if isinstance(record.input, str):
+                if normal_name(reader.account.columns.get("input", "")) != "input_ids":
+                    yield record
+                    continue
+                # A table holds a list of ids as text, such as "[5, 6]".
+                record = record._replace(input=_TOKEN_ID_IN_TEXT.findall(record.input))
+            bad_id = _first_bad_id(record.input, vocabulary_size, sentinels)
+            if bad_id is None:
                 yield record
+            else:
+                fault = f"{bad_id[:20]!r} is a sentinel, or no token id of a vocabulary of {vocabulary_size:,}"
+                reader.bad_row(record.place, fault)
 
-    def encoder(self, split: str) -> tuple[EncodeRecords, object]:
-        """The cached stream does not depend on the chunk length or the noise."""
+    def encoder(self, split: str) -> RecordEncoder:
+        """Tokenise documents into sentences, or into one stream that serves any chunk length and any noise."""
         if split == "predict":
             return super().encoder(split)
         tokenizers = ThreadLocalTokenizer(self.tokenizer)
+        sentinels = self.corruption.sentinels
         if self._is_salient:
-            reserved = (*self.corruption.sentinels, self.tokenizer.eos_token_id, self.tokenizer.pad_token_id)
-            form = RowFormat("", self.max_input_length, None, reserved)
-            return lambda records: encode_sentences(records, tokenizers, form), form
-        _ = self.chunk_length  # Settings that cannot work are refused before hours of tokenising.
-        return lambda records: encode_documents(records, tokenizers, self.corruption.sentinels), "stream"
-
-    def filled_entries(self, split: str) -> list[Entry]:
-        for entry in self.entries(split) if self._is_salient and split != "predict" else ():
-            if entry.kept.summary.rows and not len(entry.kept):
-                raise DataError(f"{self.sources.describe(split)} has no sentence with a name, a date or a number.")
-        return super().filled_entries(split)
+            as_text = (*sentinels, self.tokenizer.eos_token_id, self.tokenizer.pad_token_id)
+            row_format = RowFormat(prefix="", input_limit=self.max_input_length, target_limit=None, as_text=as_text)
+            encode = partial(encode_sentences, tokenizers=tokenizers, row_format=row_format)
+            return RecordEncoder(encode, settings=row_format)
+        # Settings that cannot work are refused now, and not after hours of tokenising.
+        self.corruption.require_sentinels_for(self.max_input_length)
+        encode = partial(encode_documents, tokenizers=tokenizers, sentinels=sentinels)
+        return RecordEncoder(encode, settings="stream")
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
-        """Chunks. Evaluation has the same noise in every run, so that its losses can be compared."""
+        """Return corrupted examples. Evaluation has the same noise in every run, so that its losses can be compared."""
         if split == "predict":
             return super().examples(split, stored)
-        parts: list[Examples] = []
-        for number, stream in enumerate(stored):
-            seed = derive_seed(self.seed if split == "train" else split, number)
-            if self._is_salient:
-                marks = self.corruption.sentinels[0], self.corruption.eos_id
-                parts.append(SalientSentences(stream, self.max_input_length, *marks, seed))
-                continue
-            if len(stream) < (self.chunk_length if split == "train" else 2):
-                source = self.sources.given["train"][number] if self.weights else self.sources.describe(split)
-                raise DataError(
-                    f"{source} gives {len(stream):,} {split} tokens, and one chunk takes {self.chunk_length:,}. "
-                    "Add text, or lower --data.max_input_length."
-                )
-            parts.append(Chunks(stream, min(self.chunk_length, len(stream)), self.corruption, seed))
-        return parts[0] if len(parts) == 1 else Mixture(parts, self.weights if split == "train" else None, self.seed)
+        sources = [self._examples_of_source(split, number, part) for number, part in enumerate(stored)]
+        if len(sources) == 1:
+            return sources[0]
+        return Mixture(sources, weights=self.weights if split == "train" else None, seed=self.seed)
+
+    def _examples_of_source(self, split: str, number: int, stored: Stored) -> Examples:
+        seed = derive_seed(self.seed if split == "train" else split, number)
+        if self._is_salient:
+            return SalientSentences(
+                stored,
+                input_limit=self.max_input_length,
+                sentinel=self.corruption.sentinels[0],
+                eos_id=self.corruption.eos_id,
+                seed=seed,
+            )
+        chunk_length = self.chunk_length
+        # A split to evaluate on may be one short chunk, of a token to keep and a token to mask.
+        fewest_tokens = chunk_length if split == "train" else 2
+        if len(stored) < fewest_tokens:
+            source = self.sources.given["train"][number] if self.weights else self.sources.describe(split)
+            raise DataError(
+                f"{source} gives {len(stored):,} {split} tokens, and one chunk takes {chunk_length:,}. "
+                "Add text, or lower --data.max_input_length."
+            )
+        return Chunks(stored, length=min(chunk_length, len(stored)), corruption=self.corruption, seed=seed)
+
+
+def _first_bad_id(tokens: Iterable[str], vocabulary_size: int, sentinels: set[int]) -> str | None:
+    """Return the first of a row's token ids that is no number, lies outside the vocabulary, or is a sentinel."""
+    for token in tokens:
+        if not token.isdecimal() or len(token) > _MOST_ID_DIGITS:
+            return token
+        token_id = int(token)
+        if token_id >= vocabulary_size or token_id in sentinels:
+            return token
+    return None

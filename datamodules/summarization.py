@@ -24,11 +24,11 @@ class SummarizationDataModule(TextToTextDataModule):
         super().__init__(**kwargs)
 
     def connect(self, model: Model, stage: str) -> None:
-        if not self._has_own_words and sentinel_ids(model.tokenizer):
+        if not self._has_prefix_or_template and sentinel_ids(model.tokenizer):
             self.prefix = "summarize: "
         super().connect(model, stage)
 
     def roles(self, split: str) -> list[Role]:
-        """A title beside a summary is seldom meant to be read."""
+        """Return the document and the summary. A column of titles is not taken for the document."""
         document, summary = super().roles(split)
         return [replace(document, foreign=("title",)), summary]

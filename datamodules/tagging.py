@@ -35,21 +35,27 @@ class TaggingDataModule(LabelledTextDataModule):
         super().__init__(**kwargs)
         if self.pair_column is not None:
             raise DataError("Tagging takes single texts. Leave out --data.pair_column.")
-        if self.options.template:
+        if self.read_settings.options.template:
             raise DataError("Tags and offsets belong to one column's text. Leave out --data.input_template.")
-        self.labels = TagLabels(self)
+        self.labels = TagLabels(self.entries, self.listed_labels)
 
     def roles(self, split: str) -> list[Role]:
+        words = Role("input", usual=_INPUT_NAMES, given=self.input_column)
         tags = Role(
-            "target", _TARGET_NAMES, self.target_column, optional=split == "predict", classes=True, holds="tags"
+            "target",
+            usual=_TARGET_NAMES,
+            given=self.target_column,
+            optional=split == "predict",
+            classes=True,
+            holds="tags",
         )
-        return [Role("input", _INPUT_NAMES, self.input_column), tags]
+        return [words, tags]
 
     def encode(
-        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat
+        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat
     ) -> Encoded:
-        return encode_words(records, tokenizers, form)
+        return encode_words(records, tokenizers, row_format)
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
-        ids = None if split == "predict" else self.labels.ids(stored[0].summary.label_places)
-        return WindowExamples(stored[0], ids, by_window=split == "train")
+        tag_ids = None if split == "predict" else self.labels.ids(stored[0].summary.label_places)
+        return WindowExamples(stored[0], tag_ids, by_window=split == "train")

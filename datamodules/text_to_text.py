@@ -3,11 +3,13 @@
 from typing import Any, ClassVar
 
 from datamodules import input_format
-from datamodules.base import TextDataModule, require_at_least
+from datamodules.base import TextDataModule
 from datamodules.contract import Model
+from datamodules.errors import require_at_least
 from datamodules.labels.text import TextLabels
 from datamodules.sources.roles import Role
 
+# Columns that seem to belong with the one that is read, and the advice to give if a file has them.
 _MORE_INPUT = (("instruction", "input", "context", "passage"), "To train on both, give --data.input_template.")
 _MORE_TARGETS = (("aliases", "answers", "references"), "To score against all, make the target a list.")
 
@@ -16,10 +18,10 @@ class TextToTextDataModule(TextDataModule):
     """Trains on the first target of a row, and keeps all of them to score against."""
 
     labels = TextLabels()
-    generates = True
     input_names: ClassVar[tuple[str, ...]] = ()
     """Column names that this task prefers to the general ones, such as `input` and `text`."""
     target_names: ClassVar[tuple[str, ...]] = ()
+    """The same for the column of the targets."""
 
     def __init__(
         self,
@@ -42,24 +44,27 @@ class TextToTextDataModule(TextDataModule):
         self.target_column = target_column
         self.max_target_length = max_target_length
         self.prefix = prefix or ""
-        self._has_own_words = prefix is not None or self.options.template is not None
+        self._has_prefix_or_template = prefix is not None or self.read_settings.options.template is not None
 
     def connect(self, model: Model, stage: str) -> None:
-        """Outside `fit`, a trained model gets the prefix that it was trained with, unless another is given."""
+        """Outside `fit`, use the prefix that the model was trained with, unless the user has given another."""
         if stage != "fit" and self.labels.kind in model.label_kinds:
             needs = input_format.for_stage(model.needs(), stage)
-            trained = needs.input_format
-            if trained.get("task") in (None, needs.task) and self._takes_prefix_of(trained):
-                self.prefix = trained.get("prefix", self.prefix)
+            is_for_this_task = needs.input_format.get("task") in (None, needs.task)
+            if is_for_this_task and not self._has_prefix_or_template:
+                self._inherit_prefix(needs.input_format)
         super().connect(model, stage)
 
-    def _takes_prefix_of(self, trained: dict[str, Any]) -> bool:
-        return not self._has_own_words
+    def _inherit_prefix(self, trained_format: dict[str, Any]) -> None:
+        self.prefix = trained_format.get("prefix", self.prefix)
 
     def roles(self, split: str) -> list[Role]:
-        return [
-            Role("input", (self.input_names,), self.input_column, partners=_MORE_INPUT),
-            Role(
-                "target", (self.target_names,), self.target_column, optional=split == "predict", partners=_MORE_TARGETS
-            ),
-        ]
+        text = Role("input", usual=(self.input_names,), given=self.input_column, partners=_MORE_INPUT)
+        target = Role(
+            "target",
+            usual=(self.target_names,),
+            given=self.target_column,
+            optional=split == "predict",
+            partners=_MORE_TARGETS,
+        )
+        return [text, target]

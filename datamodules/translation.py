@@ -18,7 +18,8 @@ from datamodules.tokens.corruption import sentinel_ids
 
 log = logging.getLogger(__name__)
 
-_CEDILLA, _COMMA_BELOW = set("şţŞŢ"), set("șțȘȚ")
+_CEDILLA = set("şţŞŢ")
+_COMMA_BELOW = set("șțȘȚ")
 
 
 class TranslationDataModule(TextToTextDataModule):
@@ -49,39 +50,51 @@ class TranslationDataModule(TextToTextDataModule):
         self.target = Language("--data.target_lang", target_lang)
         self.targets = Sources({"train": train_target, "val": val_target, "test": test_target}, self.cache_dir)
         self._has_trained_prefix = False
+        # For each line-aligned file, by its split and its name: the file of its translations, if it has one.
         self._translations: dict[tuple[str, str], Shard | None] = {}
-
-    def _set_languages(self, tokenizer: Any) -> None:
-        if hasattr(tokenizer, "src_lang"):
-            codes = language_codes(tokenizer)
-            languages = {"src_lang": self.source.code_among(codes), "tgt_lang": self.target.code_among(codes)}
-            tokenizer.tgt_lang, tokenizer.src_lang = languages["tgt_lang"], languages["src_lang"]
-            tokenizer.init_kwargs.update(languages)  # What save_pretrained writes.
-        elif not (self._has_own_words or self._has_trained_prefix) and (
-            "T5" in type(tokenizer).__name__ or sentinel_ids(tokenizer)
-        ):
-            self.prefix = f"translate {self.source.english_name()} to {self.target.english_name()}: "
 
     def connect(self, model: Model, stage: str) -> None:
         """Give the model's tokenizer the languages, from which the model takes its decoder's start."""
         self._has_trained_prefix = False
         self._set_languages(model.tokenizer)
-        for language, own in ((self.source, "source_lang"), (self.target, "target_lang")):
-            # A Marian model is made for its languages, and takes no codes.
-            if (made_for := getattr(model.tokenizer, own, None)) and made_for not in language.spellings:
-                log.warning(
-                    "The model is made for the %s %s, and %s is %s.", own, made_for, language.option, language.given
-                )
+        self._warn_of_other_languages(model.tokenizer)
         super().connect(model, stage)
 
-    def _takes_prefix_of(self, trained: dict[str, Any]) -> bool:
-        """A prefix names its languages, so it is no use for others."""
-        languages = trained.get("source_lang"), trained.get("target_lang")
-        self._has_trained_prefix = super()._takes_prefix_of(trained) and languages == (
-            self.source.short,
-            self.target.short,
-        )
-        return self._has_trained_prefix
+    def _set_languages(self, tokenizer: Any) -> None:
+        """Name the languages in the way of the tokenizer's family: by its codes, or for T5 in a prefix."""
+        if hasattr(tokenizer, "src_lang"):
+            codes = language_codes(tokenizer)
+            source_code = self.source.code_among(codes)
+            target_code = self.target.code_among(codes)
+            tokenizer.tgt_lang = target_code
+            tokenizer.src_lang = source_code
+            tokenizer.init_kwargs.update(src_lang=source_code, tgt_lang=target_code)  # `save_pretrained` writes these.
+            return
+        if self._has_prefix_or_template or self._has_trained_prefix:
+            return
+        if "T5" in type(tokenizer).__name__ or sentinel_ids(tokenizer):
+            self.prefix = f"translate {self.source.english_name()} to {self.target.english_name()}: "
+
+    def _warn_of_other_languages(self, tokenizer: Any) -> None:
+        """Warn if the model is made for other languages. A Marian model is made for one pair, and takes no codes."""
+        for attribute, language in (("source_lang", self.source), ("target_lang", self.target)):
+            made_for = getattr(tokenizer, attribute, None)
+            if made_for and made_for not in language.spellings:
+                log.warning(
+                    "The model is made for the %s %s, and %s is %s.",
+                    attribute,
+                    made_for,
+                    language.option,
+                    language.given,
+                )
+
+    def _inherit_prefix(self, trained_format: dict[str, Any]) -> None:
+        """Take the model's prefix only for the languages that it was trained on, since the prefix names them."""
+        has_same_source = trained_format.get("source_lang") == self.source.short
+        has_same_target = trained_format.get("target_lang") == self.target.short
+        if has_same_source and has_same_target:
+            self._has_trained_prefix = True
+            super()._inherit_prefix(trained_format)
 
     def input_format(self) -> dict[str, Any]:
         return super().input_format() | {"source_lang": self.source.short, "target_lang": self.target.short}
@@ -92,12 +105,12 @@ class TranslationDataModule(TextToTextDataModule):
         super().load(stage)
 
     def roles(self, split: str) -> list[Role]:
-        """Columns that are named for the languages come first."""
+        """Return the source and the target. Columns that are named for the languages are preferred."""
         source = Role("input", given=self.input_column, words=self.source.spellings, foreign=self.source.others)
         target = Role(
             "target",
-            (("translation", "reference"),),
-            self.target_column,
+            usual=(("translation", "reference"),),
+            given=self.target_column,
             optional=split == "predict",
             words=self.target.spellings,
             foreign=self.target.others,
@@ -105,29 +118,36 @@ class TranslationDataModule(TextToTextDataModule):
         return [source, target]
 
     def shard_groups(self, split: str) -> list[list[Shard]]:
-        """Tables as they are, and each line-aligned source followed by its translation."""
+        """Return one group: the tables, and then each line-aligned file followed by its translation."""
         shards = [shard for group in super().shard_groups(split) for shard in group]
-        tables: list[Shard] = []
-        if self.targets.given.get(split):
-            translations = [shard for source in self.targets.shards(split) for shard in source]
-            if len(translations) != len(shards):
-                raise DataError(
-                    f"--data.{split} has {len(shards)} file(s) and --data.{split}_target has {len(translations)}. "
-                    "Give one for each."
-                )
-            pairs: list[Pair] = list(zip(shards, translations, strict=True))
-        else:
-            languages, has_columns = (self.source, self.target), self.input_column is not None
-            tables, pairs = pair_by_name(split, shards, languages, has_columns, self.cache_dir)
-        self._translations |= {(split, source.name): target for source, target in pairs}
-        group = tables + [shard for pair in pairs for shard in pair if shard is not None]
+        tables, pairs = self._pair_files(split, shards)
+        group = list(tables)
+        for source, translation in pairs:
+            self._translations[split, source.name] = translation
+            group.append(source)
+            if translation is not None:
+                group.append(translation)
         return [group] if group else []
 
+    def _pair_files(self, split: str, shards: list[Shard]) -> tuple[list[Shard], list[Pair]]:
+        """Return the files that are tables, and the line-aligned files with their translations."""
+        if not self.targets.given.get(split):
+            has_columns = self.input_column is not None
+            return pair_by_name(split, shards, (self.source, self.target), has_columns, self.cache_dir)
+        translations = [shard for source in self.targets.shards(split) for shard in source]
+        if len(translations) != len(shards):
+            raise DataError(
+                f"--data.{split} has {len(shards)} file(s) and --data.{split}_target has {len(translations)}. "
+                "Give one for each."
+            )
+        return [], list(zip(shards, translations, strict=True))
+
     def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
-        """The pairs. Romanian that mixes two spellings is reported, and left as it is."""
+        """Yield the sentence pairs. Romanian that mixes two spellings is reported, and left as it is."""
+        has_romanian = "ro" in (self.source.short, self.target.short)
         letters: set[str] = set()
-        for record in self._pairs(split, shards, reader):
-            if "ro" in (self.source.short, self.target.short):
+        for record in self._sentence_pairs(split, shards, reader):
+            if has_romanian:
                 letters.update(record.input, *record.targets)
             yield record
         if letters & _CEDILLA and letters & _COMMA_BELOW:
@@ -136,10 +156,12 @@ class TranslationDataModule(TextToTextDataModule):
                 "Tokenizers and BLEU take them for different letters; consider one spelling."
             )
 
-    def _pairs(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
+    def _sentence_pairs(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
         remaining = iter(shards)
         for shard in remaining:
             if (split, shard.name) not in self._translations:
                 yield from reader.records([shard])
-            else:
-                yield from aligned_records(shard, self._translations[split, shard.name] and next(remaining), reader)
+                continue
+            has_translation = self._translations[split, shard.name] is not None
+            translation = next(remaining) if has_translation else None
+            yield from aligned_records(shard, translation, reader)

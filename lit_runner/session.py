@@ -58,7 +58,7 @@ def mark_later_files(cli: TextCLI, run_settings: dict[str, Any], splits: Iterabl
     )
     for split in splits:
         if settings.get(f"data.{split}") != run_settings.get(f"data.{split}"):
-            cli.datamodule.later_files[split] = inherited
+            cli.datamodule.read_settings.later_files[split] = inherited
 
 
 def describe_evaluation(cli: TextCLI, command: str, checkpoint_path: Path | None) -> EvaluationRecord:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+import numpy as np
 from lightning import Trainer
 from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
@@ -24,82 +25,57 @@ class CompilesShapes(Protocol):
 
 
 @dataclass
+class BatchOptions:
+    """The options of these names that `TextDataModule` takes. Its constructor describes them."""
+
+    eval_batch_size: int | None
+    max_val_examples: int | None
+    packing: bool
+    static_shapes: bool | None
+    num_workers: int | None
+
+
+def _is_unlimited(limit: int | float) -> bool:
+    """Return whether one of Lightning's limits on batches allows all. The integer 1 allows only one."""
+    return isinstance(limit, float) and limit == 1.0
+
+
+@dataclass
 class Loaders:
-    """The fields after the first three are the options of the same names of `TextDataModule`."""
+    """Makes the loaders of a data module.
+
+    Attributes:
+        trainer: The trainer that will read them. Without one, they are for one device and no accumulation.
+        needs: What the model's batches depend on.
+        pad_id: The token that fills the rows.
+        global_batch_size: The number of examples in one optimiser step.
+        options: The data module's other options for batches.
+    """
 
     trainer: Trainer | None
     needs: Needs
     pad_id: int
     global_batch_size: int
-    packing: bool
-    static_shapes: bool | None
-    num_workers: int | None
-
-    @property
-    def _merged(self) -> Callable[[int], int] | None:
-        """Lightning's scheduler is there to grow the batch, so it joins steps, where plain accumulation splits one."""
-        callbacks = self.trainer.callbacks if self.trainer else ()  # type: ignore[attr-defined]
-        found = (each for each in callbacks if isinstance(each, GradientAccumulationScheduler))
-        return next((each.get_accumulate_grad_batches for each in found), None)
-
-    @property
-    def _accumulation(self) -> int:
-        return self.trainer.accumulate_grad_batches if self.trainer and not self._merged else 1
-
-    def epochs(self, examples: Examples) -> Epochs:
-        return Epochs(self.steps_per_epoch(examples), self._merged)
+    options: BatchOptions
 
     def steps_per_epoch(self, examples: Examples) -> int:
+        """Return the steps in an epoch of training, within the trainer's `limit_train_batches`."""
         steps = Plan(len(examples), self.global_batch_size).steps_per_epoch
         limit = self.trainer.limit_train_batches if self.trainer else 1.0
+        # An integer limit counts microbatches, and a float is a share of the epoch.
         allowed = math.ceil(limit / self._accumulation) if isinstance(limit, int) else int(steps * limit)
         return max(1, min(steps, allowed))
 
-    def _has_static_shapes(self, trains: bool) -> bool:
-        """As asked; else on a device that compiles each shape, and for the training of a compiled module."""
-        if self.static_shapes is not None or self.trainer is None:
-            return bool(self.static_shapes)
-        device = self.trainer.accelerator
-        compiles = device.compiles_shapes if isinstance(device, CompilesShapes) else isinstance(device, XLAAccelerator)
-        return compiles or (trains and self.needs.static_training)
-
-    def _loader(self, examples: Examples, plan: Plan) -> StepLoader:
-        static = self._has_static_shapes(trains=plan.seed is not None)
-        loader = StepLoader(examples, plan, plan.steps_per_epoch, self.pad_id, self.packing, static)
-        loader.workers, loader.hidden_size = self.num_workers or 0, self.needs.hidden_size
-        if self.trainer is not None:
-            loader.rank, loader.world_size = self.trainer.global_rank, self.trainer.world_size
-            if self.num_workers is None:  # On the CPU a worker would only take a core from the model.
-                loader.workers = int(self.trainer.strategy.root_device.type != "cpu")
-        return loader
-
-    def _may_sort(self, name: str) -> bool:
-        """Not where the order shows: in a loader that the user holds, in returned predictions, or in a part."""
-        trainer = self.trainer
-        if trainer is None or trainer.state.status != "running" or self._has_static_shapes(False):
-            return False
-        if trainer.state.fn == "predict" and trainer.predict_loop.return_predictions:
-            return False
-        limit = getattr(trainer, f"limit_{name}_batches")
-        return isinstance(limit, float) and limit == 1 and not (name == "val" and self.needs.ordered_validation)
-
-    def for_evaluation(self, name: str, examples: Examples, batch_size: int | None, generates: bool) -> StepLoader:
-        """A split in order. Generation takes as long for a batch as for its longest example, so it sorts if it may."""
-        batch_size = batch_size or math.ceil(self.global_batch_size / self._accumulation)
-        if generates and self._may_sort(name):
-            return self._loader(
-                examples, LongestFirst(len(examples), batch_size, lambda at: examples.lengths(at)[:, 0])
-            )
-        return self._loader(examples, Plan(len(examples), batch_size))
+    def epochs(self, examples: Examples) -> Epochs:
+        return Epochs(self.steps_per_epoch(examples), self._steps_to_merge)
 
     def for_training(self, examples: Examples, seed: int, class_weights: Sequence[float] | None = None) -> StepLoader:
-        """The batches of the epoch that the trainer is in, from the step that it has reached."""
+        """Return a loader for the epoch that the trainer is in, which starts at the step that it has reached."""
         loader = self._loader(examples, Plan(len(examples), self.global_batch_size, seed))
         loader.class_weights = class_weights
-        if (trainer := self.trainer) is None:
+        trainer = self.trainer
+        if trainer is None:
             return loader
-        loader.steps_per_epoch, loader.accumulation = self.steps_per_epoch(examples), self._accumulation
-        loader.merged, loader.overfits = self._merged, bool(trainer.overfit_batches)  # type: ignore[attr-defined]
 
         def steps_done() -> int:
             if self._accumulation != loader.accumulation:
@@ -107,7 +83,93 @@ class Loaders:
             return trainer.global_step
 
         loader.steps_done = steps_done
-        if trainer.limit_train_batches != 1.0 or isinstance(trainer.limit_train_batches, int):
+        loader.steps_per_epoch = self.steps_per_epoch(examples)
+        loader.accumulation = self._accumulation
+        loader.steps_to_merge = self._steps_to_merge
+        loader.overfits = bool(trainer.overfit_batches)  # type: ignore[attr-defined]
+        if not _is_unlimited(trainer.limit_train_batches):
             # Lightning would cut the shortened epoch again, and in the middle of a step.
             trainer.limit_train_batches = len(loader)
         return loader
+
+    def for_evaluation(self, split: str, examples: Examples, generates: bool) -> StepLoader:
+        """Return a loader that goes through a split once.
+
+        Generation takes as long for a batch as for its longest example, so it sorts the examples where it may.
+        """
+        batch_size = self.options.eval_batch_size or math.ceil(self.global_batch_size / self._accumulation)
+        if not generates or not self._may_sort(split):
+            return self._loader(examples, Plan(len(examples), batch_size))
+
+        def input_lengths(indices: np.ndarray) -> np.ndarray:
+            return examples.sizes(indices, epoch=0)[:, 0]
+
+        return self._loader(examples, LongestFirst(len(examples), batch_size, input_lengths))
+
+    @property
+    def _steps_to_merge(self) -> Callable[[int], int] | None:
+        """The schedule of the trainer's `GradientAccumulationScheduler`, if it has one.
+
+        That callback is there to grow the batch, so it merges steps, where plain accumulation splits one.
+        """
+        if self.trainer is None:
+            return None
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, GradientAccumulationScheduler):
+                return callback.get_accumulate_grad_batches
+        return None
+
+    @property
+    def _accumulation(self) -> int:
+        """The number of microbatches into which each device splits its share of a step."""
+        if self.trainer is None or self._steps_to_merge is not None:
+            return 1
+        return self.trainer.accumulate_grad_batches
+
+    def _loader(self, examples: Examples, plan: Plan) -> StepLoader:
+        return StepLoader(
+            dataset=examples,
+            plan=plan,
+            steps_per_epoch=plan.steps_per_epoch,
+            pad_id=self.pad_id,
+            packing=self.options.packing,
+            static_shapes=self._has_static_shapes(is_training=plan.seed is not None),
+            rank=self.trainer.global_rank if self.trainer else 0,
+            world_size=self.trainer.world_size if self.trainer else 1,
+            workers=self._worker_count(),
+            hidden_size=self.needs.hidden_size,
+        )
+
+    def _worker_count(self) -> int:
+        if self.options.num_workers is not None:
+            return self.options.num_workers
+        if self.trainer is None or self.trainer.strategy.root_device.type == "cpu":
+            return 0  # On the CPU a worker would only take a core from the model.
+        return 1
+
+    def _has_static_shapes(self, is_training: bool) -> bool:
+        """Return what the user chose, or else whether the device or the module compiles each shape."""
+        if self.options.static_shapes is not None:
+            return self.options.static_shapes
+        if self.trainer is None:
+            return False
+        if is_training and self.needs.static_training:
+            return True
+        accelerator = self.trainer.accelerator
+        if isinstance(accelerator, CompilesShapes):
+            return accelerator.compiles_shapes
+        return isinstance(accelerator, XLAAccelerator)
+
+    def _may_sort(self, split: str) -> bool:
+        """Return whether a split may come in another order than its own, because nobody would see that."""
+        trainer = self.trainer
+        if trainer is None or trainer.state.status != "running":
+            return False  # The user has asked for the loader, and will read it.
+        if self._has_static_shapes(is_training=False):
+            return False
+        if trainer.state.fn == "predict" and trainer.predict_loop.return_predictions:
+            return False
+        if split == "val" and self.needs.ordered_validation:
+            return False
+        # With a limit, sorting would change which examples are evaluated.
+        return _is_unlimited(getattr(trainer, f"limit_{split}_batches"))

@@ -5,19 +5,24 @@ import heapq
 import numpy as np
 
 
-def split_microbatches(tokens: np.ndarray, parts: int, most: int | None = None) -> list[list[int]]:
-    """Split the places `range(len(tokens))` into `parts` lists with near-equal token counts.
+def split_microbatches(tokens: np.ndarray, count: int, most_examples: int | None = None) -> list[list[int]]:
+    """Split the positions of a step's examples into `count` microbatches with near-equal numbers of tokens.
 
-    The longest example goes first, each to the lightest part. Parts stay empty where there are
-    fewer examples than parts. With `most`, a part takes no more examples than that.
+    The examples go in order of length, the longest first, each to the lightest microbatch. Microbatches stay empty if
+    there are too few examples.
+
+    Args:
+        tokens: The number of tokens of each example.
+        count: The number of microbatches.
+        most_examples: The most examples that one microbatch takes, if there is a limit.
     """
-    if parts == 1:
+    if count == 1:
         return [list(range(len(tokens)))]
-    microbatches: list[list[int]] = [[] for _ in range(parts)]
-    loads = [(0, part) for part in range(parts)]
-    for place in np.argsort(-tokens, kind="stable").tolist():
-        load, part = heapq.heappop(loads)
-        microbatches[part].append(place)
-        if len(microbatches[part]) != most:
-            heapq.heappush(loads, (load + int(tokens[place]), part))
-    return [sorted(places) for places in microbatches]
+    microbatches: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0, number) for number in range(count)]  # A heap of the microbatches that have room, by their tokens.
+    for position in np.argsort(-tokens, kind="stable").tolist():
+        load, number = heapq.heappop(loads)
+        microbatches[number].append(position)
+        if len(microbatches[number]) != most_examples:
+            heapq.heappush(loads, (load + int(tokens[position]), number))
+    return [sorted(positions) for positions in microbatches]

@@ -1,4 +1,7 @@
-"""Packing: a microbatch laid into a few rows, several examples to a row."""
+"""Packing: a microbatch laid into a few rows, several examples to a row.
+
+A slot is the place of one token in the flattened rows.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,77 +18,12 @@ _WINDOWS_AT_ONCE = 8
 
 
 class _Frame(NamedTuple):
-    """The fixed sizes of one side of a batch."""
+    """The sizes of one side of a batch: its rows, their width, its sequences, and the most tokens of one."""
 
     rows: int
     width: int
     sequences: int
     longest: int
-
-
-def lay_out(sequences: Sequence[np.ndarray], rows: np.ndarray, fill: int, frame: _Frame | None = None) -> Rows:
-    """Write each sequence into its row, after those that are already there.
-
-    A `frame` pads all sizes. Its spare sequences are the first slot over again.
-    """
-    ends, columns = [0] * (int(rows.max()) + 1), []
-    for row, sequence in zip(rows.tolist(), sequences, strict=True):
-        columns.append(ends[row])
-        ends[row] += len(sequence)
-    lengths = np.array(list(map(len, sequences)))
-    frame = frame or _Frame(len(ends), max(ends), len(sequences), int(lengths.max()))
-    shape, spare = (frame.rows, frame.width), np.zeros(frame.sequences - len(sequences), dtype=np.int64)
-    starts = rows * shape[1] + columns
-    positions = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
-    slots = np.repeat(starts, lengths) + positions
-
-    def spread(values: np.ndarray, padding: int) -> torch.Tensor:
-        flat = np.full(shape[0] * shape[1], padding, dtype=np.int64)
-        flat[slots] = values
-        return torch.from_numpy(flat.reshape(shape))
-
-    return Rows(
-        ids=spread(np.concatenate(sequences), fill),
-        segments=spread(np.repeat(np.arange(1, len(lengths) + 1), lengths), 0),
-        positions=spread(positions, 0),
-        starts=torch.from_numpy(np.concatenate([starts, spare])),
-        lengths=torch.from_numpy(np.concatenate([lengths, spare + 1])),
-        longest=frame.longest,
-    )
-
-
-def _like(rows: Rows, sequences: Sequence[np.ndarray], fill: int = 0) -> torch.Tensor:
-    """Sequences of the lengths of those in `rows`, laid out alike."""
-    segments, firsts = rows.segments.numpy(), np.cumsum([0, 0, *map(len, sequences)])
-    values = np.concatenate(sequences)[firsts[segments] + rows.positions.numpy()]
-    return torch.from_numpy(np.where(segments, values.astype(np.int64), fill))
-
-
-def _stacked(labels: list[Any], count: int) -> torch.Tensor:
-    """One label an example, and filler up to `count`. No real number could stand for filler."""
-    values = np.array(labels)
-    fill, dtype = (np.nan, np.float32) if values.dtype.kind == "f" else (IGNORE, np.int64)
-    return torch.from_numpy(
-        np.concatenate([values, np.full((count - len(values), *values.shape[1:]), fill)]).astype(dtype)
-    )
-
-
-def _labelled_slots(inputs: Rows, labels: torch.Tensor, share: float | None) -> torch.Tensor:
-    """With a `share`, their number depends only on the batch's shape, but for a rare batch that has more."""
-    has_label = labels.numpy().ravel() != IGNORE
-    slots = np.flatnonzero(has_label)
-    slots = slots[inputs.segments.numpy().ravel()[slots].argsort(kind="stable")]
-    size = max(1, len(slots))
-    if share is not None:
-        usual = min(len(has_label), math.ceil(share * len(has_label)) + len(inputs.starts))
-        size = usual if size <= usual else len(has_label)
-    return torch.from_numpy(np.pad(slots, (0, size - len(slots)), constant_values=has_label.argmin()))
-
-
-def weight_of(examples: Sequence[Example], class_weights: Sequence[float]) -> float:
-    """The sum of the weights of the examples' classes or tags."""
-    labels = np.concatenate([[each.label] if each.token_labels is None else each.token_labels for each in examples])
-    return float(np.asarray(class_weights)[labels[labels != IGNORE]].sum())
 
 
 def pack(
@@ -102,45 +40,49 @@ def pack(
 ) -> Batch:
     """Build a batch. By default the examples are a whole step.
 
-    With `filler` they only give the model something to run on and have no weight: a device with
-    an empty microbatch must still take part in the collectives of the others.
+    Args:
+        examples: The examples, which all have the same kind of label or none.
+        pad_id: The token that fills the rows.
+        packing: Whether a row may hold several examples.
+        shapes: The shapes that the batch may have, if they are static.
+        filler: Whether the examples only give the model something to run on, and have no weight. A device with an
+            empty microbatch must still take part in the collectives of the others.
+        step_targets: This and the remaining arguments are the fields of `Batch` of the same names.
     """
-    target_ids = [each.target_ids for each in examples if each.target_ids is not None]
-    token_types = [each.token_types for each in examples if each.token_types is not None]
-    classes = [each.label for each in examples if each.label is not None]
+    input_ids = [example.input_ids for example in examples]
+    target_ids = [example.target_ids for example in examples if example.target_ids is not None]
+    token_types = [example.token_types for example in examples if example.token_types is not None]
+    token_labels = [example.token_labels for example in examples if example.token_labels is not None]
+    example_labels = [example.label for example in examples if example.label is not None]
     lengths = np.zeros((len(examples), 2), dtype=np.int64)
-    lengths[:, 0] = [len(each.input_ids) for each in examples]
-    lengths[:, 1] = [len(ids) for ids in target_ids] or 0
-    frames: list[_Frame | None] = [None, None]
-    if shapes is None:
-        rows = assign_rows(lengths) if packing else np.arange(len(examples))
-    else:
-        rows, shape = shapes.fit(lengths)
-        frames = [
-            _Frame(shape.rows, shape[side], shapes.worst.rows, min(shape[side], shapes.worst[side])) for side in (1, 2)
-        ]
+    lengths[:, 0] = [len(ids) for ids in input_ids]
+    if target_ids:
+        lengths[:, 1] = [len(ids) for ids in target_ids]
 
-    inputs = lay_out([each.input_ids for each in examples], rows, pad_id, frames[0])
-    targets = lay_out(target_ids, rows, pad_id, frames[1]) if target_ids else None
-    labels = _stacked(classes, len(inputs.starts)) if classes else None
+    rows, input_frame, target_frame = _arrange(lengths, packing, shapes)
+    inputs = _lay_out(input_ids, rows, pad_id, input_frame)
+    targets = _lay_out(target_ids, rows, pad_id, target_frame) if target_ids else None
+    slots = inputs.ids.numel()
+
+    labels = None
     labelled = None
-    if token_labels := [each.token_labels for each in examples if each.token_labels is not None]:
-        labels = _like(inputs, token_labels, IGNORE)
-        labelled = _labelled_slots(inputs, labels, examples[0].label_share if shapes else None)
+    if example_labels:
+        labels = _stack_labels(example_labels, count=len(inputs.starts))
+    if token_labels:
+        labels = _lay_out_like(inputs, token_labels, fill=IGNORE)
+        labelled = _labelled_slots(inputs, labels, label_share=examples[0].label_share if shapes else None)
     if targets is not None:
         labels = torch.from_numpy(np.where(targets.segments.numpy(), targets.ids.numpy(), IGNORE))
-    windows = [] if filler else [window for each in examples for window in each.overflow]
-    size = shapes.worst.rows if shapes else max(len(examples), _WINDOWS_AT_ONCE)
+        slots += targets.ids.numel()
     if filler and labels is not None:
         labels = torch.full_like(labels, np.nan if labels.is_floating_point() else IGNORE)
     if step_targets is None:
-        step_targets = (
-            int(lengths[:, 1].sum()) or len(classes) or sum(int((each != IGNORE).sum()) for each in token_labels)
-        )
+        step_targets = _count_labels(target_ids, example_labels, token_labels)
+
     return Batch(
         inputs=inputs,
         targets=targets,
-        token_types=_like(inputs, token_types) if token_types else None,
+        token_types=_lay_out_like(inputs, token_types, fill=0) if token_types else None,
         labels=labels,
         step_targets=step_targets,
         packed=packing,
@@ -150,9 +92,136 @@ def pack(
         step_indices=list(step_indices or range(len(examples))),
         seed=seed,
         tokens=0 if filler else int(lengths.sum()),
-        slots=inputs.ids.numel() + (0 if targets is None else targets.ids.numel()),
+        slots=slots,
         labelled=labelled,
-        overflow=[
-            pack(windows[at : at + size], pad_id, packing=packing, shapes=shapes) for at in range(0, len(windows), size)
-        ],
+        overflow=[] if filler else _pack_overflow(examples, pad_id, packing, shapes),
     )
+
+
+def weight_of(examples: Sequence[Example], class_weights: Sequence[float]) -> float:
+    """Return the sum of the weights of the examples' classes or tags."""
+    labels = np.concatenate(
+        [[example.label] if example.token_labels is None else example.token_labels for example in examples]
+    )
+    class_ids = labels[labels != IGNORE]
+    return float(np.asarray(class_weights)[class_ids].sum())
+
+
+def _arrange(
+    lengths: np.ndarray, packing: bool, shapes: Shapes | None
+) -> tuple[np.ndarray, _Frame | None, _Frame | None]:
+    """Return the row of each example, and for static shapes the frames of the inputs and of the targets."""
+    if shapes is None:
+        rows = assign_rows(lengths) if packing else np.arange(len(lengths))
+        return rows, None, None
+    rows, shape = shapes.fit(lengths)
+    worst = shapes.worst  # It has a row for each example, so its rows are the most sequences of any batch.
+    input_frame = _Frame(
+        rows=shape.rows,
+        width=shape.input_width,
+        sequences=worst.rows,
+        longest=min(shape.input_width, worst.input_width),
+    )
+    target_frame = _Frame(
+        rows=shape.rows,
+        width=shape.target_width,
+        sequences=worst.rows,
+        longest=min(shape.target_width, worst.target_width),
+    )
+    return rows, input_frame, target_frame
+
+
+def _lay_out(sequences: Sequence[np.ndarray], rows: np.ndarray, pad_id: int, frame: _Frame | None) -> Rows:
+    """Write each sequence into its row, after those that are already there.
+
+    With a `frame`, all sizes are padded to it. Each of its spare sequences is then the first slot over again.
+    """
+    row_ends = [0] * (int(rows.max()) + 1)
+    columns = []
+    for row, sequence in zip(rows.tolist(), sequences, strict=True):
+        columns.append(row_ends[row])
+        row_ends[row] += len(sequence)
+    lengths = np.array(list(map(len, sequences)))
+    if frame is None:
+        frame = _Frame(rows=len(row_ends), width=max(row_ends), sequences=len(sequences), longest=int(lengths.max()))
+    starts = rows * frame.width + columns
+
+    # For each token of the joined sequences: its position in its sequence, its segment, and its slot.
+    tokens_before = lengths.cumsum() - lengths
+    positions = np.arange(lengths.sum()) - np.repeat(tokens_before, lengths)
+    segments = np.repeat(np.arange(1, len(lengths) + 1), lengths)
+    slots = np.repeat(starts, lengths) + positions
+
+    def scatter(values: np.ndarray, padding: int) -> torch.Tensor:
+        flat = np.full(frame.rows * frame.width, padding, dtype=np.int64)
+        flat[slots] = values
+        return torch.from_numpy(flat.reshape(frame.rows, frame.width))
+
+    spare_starts = np.zeros(frame.sequences - len(sequences), dtype=np.int64)
+    spare_lengths = spare_starts + 1
+    return Rows(
+        ids=scatter(np.concatenate(sequences), padding=pad_id),
+        segments=scatter(segments, padding=0),
+        positions=scatter(positions, padding=0),
+        starts=torch.from_numpy(np.concatenate([starts, spare_starts])),
+        lengths=torch.from_numpy(np.concatenate([lengths, spare_lengths])),
+        longest=frame.longest,
+    )
+
+
+def _lay_out_like(rows: Rows, sequences: Sequence[np.ndarray], fill: int) -> torch.Tensor:
+    """Lay out sequences in the same slots as those of `rows`, which have the same lengths."""
+    segments = rows.segments.numpy()
+    # Where each segment begins in the joined sequences. The first 0 is for padding, which is segment 0.
+    segment_starts = np.cumsum([0, 0, *map(len, sequences)])
+    values = np.concatenate(sequences)[segment_starts[segments] + rows.positions.numpy()]
+    return torch.from_numpy(np.where(segments, values.astype(np.int64), fill))
+
+
+def _stack_labels(labels: list[Any], count: int) -> torch.Tensor:
+    """Stack one label for each example, and pad them to `count`."""
+    values = np.array(labels)
+    is_float = values.dtype.kind == "f"
+    fill = np.nan if is_float else IGNORE  # Any real number could be a true label.
+    padding = np.full((count - len(values), *values.shape[1:]), fill)
+    stacked = np.concatenate([values, padding])
+    return torch.from_numpy(stacked.astype(np.float32 if is_float else np.int64))
+
+
+def _labelled_slots(inputs: Rows, labels: torch.Tensor, label_share: float | None) -> torch.Tensor:
+    """Return the slots that have a label, example by example, padded with a slot that has none.
+
+    With a `label_share`, the padded size depends only on the batch's shape, but for a rare batch with more labels.
+    """
+    has_label = labels.numpy().ravel() != IGNORE
+    slots = np.flatnonzero(has_label)
+    segments = inputs.segments.numpy().ravel()[slots]
+    slots = slots[segments.argsort(kind="stable")]
+    size = max(1, len(slots))
+    if label_share is not None:
+        slot_count = len(has_label)
+        # Each sequence may round its number of labels up by one.
+        usual_size = min(slot_count, math.ceil(label_share * slot_count) + len(inputs.starts))
+        size = usual_size if size <= usual_size else slot_count
+    unlabelled_slot = has_label.argmin()
+    return torch.from_numpy(np.pad(slots, (0, size - len(slots)), constant_values=unlabelled_slot))
+
+
+def _count_labels(target_ids: list[np.ndarray], example_labels: list[Any], token_labels: list[np.ndarray]) -> int:
+    """Return the number of labels that count in the loss, whichever kind the examples have."""
+    target_tokens = sum(map(len, target_ids))
+    if target_tokens:
+        return target_tokens
+    if example_labels:
+        return len(example_labels)
+    return sum(int((labels != IGNORE).sum()) for labels in token_labels)
+
+
+def _pack_overflow(examples: Sequence[Example], pad_id: int, packing: bool, shapes: Shapes | None) -> list[Batch]:
+    """Pack the further windows of long examples into batches of about the size of the first."""
+    windows = [window for example in examples for window in example.overflow]
+    size = shapes.worst.rows if shapes else max(len(examples), _WINDOWS_AT_ONCE)
+    batches = []
+    for start in range(0, len(windows), size):
+        batches.append(pack(windows[start : start + size], pad_id, packing=packing, shapes=shapes))
+    return batches

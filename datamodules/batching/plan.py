@@ -18,30 +18,32 @@ _STEPS_SORTED_TOGETHER = 64
 
 
 def derive_seed(*parts: int | str) -> int:
-    """A 63-bit seed that is unrelated to the seed of any other `parts`."""
+    """Return a 63-bit seed that is unrelated to the seed of any other `parts`."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
 
 def random_bits(values: np.ndarray, key: int) -> np.ndarray:
-    """64 pseudo-random bits for each value (the SplitMix64 mix)."""
+    """Return 64 pseudo-random bits for each value, by the SplitMix64 mix."""
     bits = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
 
 
-def shuffled(places: np.ndarray, size: int, key: int) -> np.ndarray:
-    """The entries at `places` of the permutation of `range(size)` that `key` selects."""
+def shuffled(positions: np.ndarray, size: int, key: int) -> np.ndarray:
+    """Return the entries at `positions` of the permutation of `range(size)` that `key` selects."""
     side = np.uint64(math.isqrt(size - 1) + 1)
-    round_keys = [derive_seed(key, turn) for turn in range(_FEISTEL_ROUNDS)]
-    values = places.astype(np.uint64)
+    round_keys = [derive_seed(key, number) for number in range(_FEISTEL_ROUNDS)]
+    values = positions.astype(np.uint64)
     pending = np.ones(len(values), dtype=bool)
     # A Feistel network permutes side * side values; those that land past `size` go round again.
     while pending.any():
         left, right = np.divmod(values[pending], side)
         for round_key in round_keys:
-            left, right = right, (left + random_bits(right, round_key) % side) % side
+            mixed = (left + random_bits(right, round_key) % side) % side
+            left = right
+            right = mixed
         values[pending] = left * side + right
         pending = values >= size
     return values.astype(np.int64)
@@ -57,35 +59,39 @@ class Plan:
 
     @property
     def steps_per_epoch(self) -> int:
-        """The short last step counts."""
+        """The number of steps, among which is a short last one."""
         return math.ceil(self.size / self.batch_size)
 
     def examples(self, epoch: int, step: int) -> np.ndarray:
-        """The indices of the examples in step `step` of `epoch`."""
-        places = np.arange(step * self.batch_size, min((step + 1) * self.batch_size, self.size))
+        """Return the indices of the examples in step `step` of `epoch`."""
+        start = step * self.batch_size
+        positions = np.arange(start, min(start + self.batch_size, self.size))
         if self.seed is None:
-            return places
-        return shuffled(places, self.size, derive_seed(self.seed, "order", epoch))
+            return positions
+        return shuffled(positions, self.size, derive_seed(self.seed, "order", epoch))
 
 
 class LongestFirst(Plan):
-    """Steps of examples of like length. Only so many are sorted together, so that results can be written as they come.
+    """Puts examples of like length into one step.
 
-    `lengths` gives the length of each of some indices.
+    Only a group of steps is sorted together, so that results can be written as they come. `lengths` returns the
+    length of the example at each of some indices.
     """
 
     def __init__(self, size: int, batch_size: int, lengths: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__(size, batch_size)
         self._lengths = lengths
-        self._order = lru_cache(maxsize=2)(self._sorted)
+        self._group_order = lru_cache(maxsize=2)(self._sort_group)
 
-    def _sorted(self, group: int) -> np.ndarray:
-        indices = Plan(self.size, self.batch_size * _STEPS_SORTED_TOGETHER).examples(0, group)
+    def _sort_group(self, group: int) -> np.ndarray:
+        groups = Plan(self.size, self.batch_size * _STEPS_SORTED_TOGETHER)
+        indices = groups.examples(epoch=0, step=group)
         return indices[np.argsort(-self._lengths(indices), kind="stable")]
 
     def examples(self, epoch: int, step: int) -> np.ndarray:
-        group, within = divmod(step, _STEPS_SORTED_TOGETHER)
-        return self._order(group)[within * self.batch_size : (within + 1) * self.batch_size]
+        group, step_in_group = divmod(step, _STEPS_SORTED_TOGETHER)
+        start = step_in_group * self.batch_size
+        return self._group_order(group)[start : start + self.batch_size]
 
 
 @dataclass(frozen=True)
@@ -94,22 +100,27 @@ class Epochs:
 
     Attributes:
         length: The steps of the plan in an epoch.
-        merged: For an epoch, how many of them make one optimiser step. Without it, one does.
+        steps_to_merge: Returns for an epoch how many of those make one optimiser step. Without it, one does.
     """
 
     length: int
-    merged: Callable[[int], int] | None = None
+    steps_to_merge: Callable[[int], int] | None = None
 
     def steps_before(self, epoch: int) -> int:
-        if self.merged is None:
+        """Return the number of optimiser steps in the epochs before `epoch`."""
+        if self.steps_to_merge is None:
             return epoch * self.length
-        return sum(math.ceil(self.length / self.merged(earlier)) for earlier in range(epoch))
+        return sum(math.ceil(self.length / self.steps_to_merge(earlier)) for earlier in range(epoch))
 
     def locate(self, step: int) -> tuple[int, int]:
-        """The epoch, and the step of its plan, that follow `step` optimiser steps."""
-        if self.merged is None:
+        """Return the epoch, and the step of its plan, that follow `step` optimiser steps."""
+        if self.steps_to_merge is None:
             return divmod(step, self.length)
         epoch = 0
-        while step >= (steps := math.ceil(self.length / self.merged(epoch))):
-            epoch, step = epoch + 1, step - steps
-        return epoch, step * self.merged(epoch)
+        while True:
+            merged = self.steps_to_merge(epoch)
+            steps_in_epoch = math.ceil(self.length / merged)
+            if step < steps_in_epoch:
+                return epoch, step * merged
+            step -= steps_in_epoch
+            epoch += 1

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """Like `map`, with at most two items a worker under way."""
+    """Yield `function(item)` for each item, in order. Each worker has at most two items under way."""
     if workers == 0:
         yield from map(function, items)
         return

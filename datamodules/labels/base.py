@@ -1,4 +1,4 @@
-"""What a kind of label decides. As it stands, a row's targets are kept as they are."""
+"""The base class of the kinds of label. By itself, it keeps a row's targets as they are."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
@@ -11,68 +11,85 @@ from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split, percentiles
 
 
-class Splits(Protocol):
-    """What a kind of label may ask of its data module."""
+class CachedSplits(Protocol):
+    """What a kind of label may ask about the tokenised data. A data module's `entries` is one."""
 
-    @property
-    def holds_out(self) -> bool: ...
+    def filled(self, split: str) -> list[Entry]:
+        """Return the cache entries of `split`, and raise if one of them has no example."""
 
-    def filled_entries(self, split: str) -> list[Entry]: ...
-
-    def listed_labels(self) -> list[str]: ...
+    def source_split(self, split: str) -> str:
+        """Return the split whose files hold the rows of `split`."""
 
 
 class Labels:
-    """One for each data module."""
+    """Parses, counts and checks the targets of a task, and turns them into the labels of its examples."""
 
     kind: ClassVar[str | None] = None
     """The name that a task's `label_kinds` has for it. None goes with every task."""
     by_row: ClassVar[bool] = True
-    """Whether a row is one example to score. A document is not."""
+    """Whether a row is one example to score. A document to pretrain on is not."""
+    generates: ClassVar[bool] = False
+    """Whether evaluation generates text."""
+    lack_of_examples: ClassVar[str] = ""
+    """Where rows may give no example, the end of the sentence that says so after a source's name."""
     loss_weights: Sequence[float] | None = None
     """What each class counts for in the divisor of the training loss, if not 1."""
 
-    def settle(self, records: Iterable[Record], report: ReadReport) -> Iterable[Record]:
-        """The rows of one source, before they are parsed. Whatever is inferred from them goes into its report."""
+    def preprocess(self, records: Iterable[Record], report: ReadReport) -> Iterable[Record]:
+        """Return the rows of one source, ready for `parse`.
+
+        Override it to infer something from many rows, such as a separator, and say what you inferred in `report`.
+        """
         return records
 
     def parse(self, record: Record) -> Record:
-        """A row with its targets as the cache keeps them. Raises `BadRowError`. Rows to predict for are not parsed."""
+        """Return a row with its targets as the cache keeps them, or raise `BadRowError`.
+
+        Rows to predict for are not parsed.
+        """
         return record
 
     def classes(self, record: Record) -> Sequence[str]:
-        """Those of a parsed row that a hold-out is stratified by."""
+        """Return the classes of a parsed row, by which a hold-out is stratified."""
         return ()
 
     def count(self, record: Record, summary: Summary) -> None:
         """Add a parsed row to the counts of its split."""
 
     def connect(self, model: Any, stage: str) -> None:
-        """Settle with the module what its head depends on, before that is built."""
+        """Agree with the module on what its head depends on, before the head is built."""
 
     def examples(self, stored: Stored) -> Examples:
+        """Return the cached rows as examples with their labels."""
         return RowExamples(stored)
 
+    def training_warnings(self, train: Split) -> list[str]:
+        """Return what a user should know about the labels of the training data."""
+        return []
+
+    def evaluation_warnings(self, name: str, split: Split) -> list[str]:
+        """Return warnings about what the scores of a split cannot show."""
+        return []
+
+    # What `inspect` prints.
+
     def shown(self, example: Example, tokenizer: Any) -> str:
-        """For `inspect`: the target of a training example that has no `target_ids`."""
+        """Return as text the target of a training example that has no `target_ids`."""
         return example.references[0]
 
-    def warnings(self, train: Split) -> list[str]:
-        """What a user should know about the labels of the training data."""
-        return []
-
-    def unscored(self, name: str, split: Split) -> list[str]:
-        """Warnings of what the scores of a split cannot show."""
-        return []
-
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
-        """For `inspect`: the size of a split, and then its lengths."""
-        summary, used = split.summary, len(split.examples)
-        yield f"{summary.rows:,} rows" + f", of which {used:,} are used" * (used != summary.rows)
+        """Yield a line on the size of a split, and then lines on its lengths."""
+        summary = split.summary
+        used = len(split.examples)
+        if used == summary.rows:
+            yield f"{summary.rows:,} rows"
+        else:
+            yield f"{summary.rows:,} rows, of which {used:,} are used"
         yield f"input tokens: {percentiles(summary.input_lengths)}; {summary.cut_inputs:,} truncated at {input_limit:,}"
-        if lengths := summary.target_lengths:
-            yield f"target tokens: {percentiles(lengths)}; {summary.cut_targets:,} truncated at {target_limit:,}"
+        if summary.target_lengths:
+            lengths = percentiles(summary.target_lengths)
+            yield f"target tokens: {lengths}; {summary.cut_targets:,} truncated at {target_limit:,}"
 
     def lines(self, splits: dict[str, Split]) -> Iterator[str]:
-        """For `inspect`: the labels of all splits."""
+        """Yield lines on the labels of all splits."""
         return iter(())

@@ -1,8 +1,11 @@
-"""Class names: their order, the spellings that would split one class in two, and labels that are no classes."""
+"""Class names: their order, the spellings that would split one class in two, and labels that are no classes.
+
+Throughout, `places` gives for each label the file and the line where it first stands, and `counts` its number of rows.
+"""
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from datamodules.errors import DataError
@@ -10,111 +13,167 @@ from datamodules.errors import DataError
 _NO_LABEL = {"-1", "-1.0", "-100", "-", "?", "na", "n/a", "nan", "null", "none", "unlabeled", "unlabelled"}
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e-?\d+)?")
-_MOST_RATINGS = 20
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
+_MOST_RATINGS = 20
+_MOST_LISTED = 8
 
 
 def clean_label(label: str) -> str:
-    """Without the spaces around it, and with accents in one of Unicode's two equal encodings."""
+    """Return a label without the spaces around it, and with its accents in one of Unicode's two equal encodings."""
     return unicodedata.normalize("NFC", label.strip())
 
 
+def are_numbers_for(labels: Iterable[str], names: Sequence[str]) -> bool:
+    """Return whether the labels are all numbers and no name is one, so that the numbers may stand for the names."""
+    return all(label.isdecimal() for label in labels) and not any(name.isdecimal() for name in names)
+
+
 def _meaning(label: str) -> Decimal | str:
+    """Return a value that is equal for labels that differ only in spelling, such as `1` and `1.0`, or `A` and `a.`."""
     if _NUMBER.fullmatch(label):
         return Decimal(label)
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+    words = unicodedata.normalize("NFKC", label).casefold().rstrip(".").split()
+    return " ".join(words)
 
 
 def class_order(places: Mapping[str, str], declared: Sequence[str]) -> list[str]:
-    """The names by id, from where each label first stands, and the list that a data set may have `declared`."""
-    seen: dict[Decimal | str, str] = {}
-    for label, place in places.items():
-        if (twin := seen.setdefault(_meaning(label), label)) != label and label not in declared:
-            raise DataError(
-                f"{place}: the label {label!r} looks like {twin!r} ({places[twin]}). Spell them alike, "
-                "or list every class in --model.label_names if they do differ."
-            )
+    """Return the names of the classes by id. `declared` is the data set's own list of them, which may be empty."""
+    _require_one_spelling(places, declared)
     if declared and set(places) <= set(declared):
         return list(declared)
     if not places:
         raise DataError("No training row has a label. Check --data.target_column.")
-    if len(places) < 2:
-        ((label, place),) = places.items()
+    if len(places) == 1:
+        label, place = next(iter(places.items()))
         raise DataError(
             f"{place}: every row has the label {label!r}, and a classifier needs two. Check --data.target_column."
         )
-    return sorted(places, key=Decimal) if all(map(_NUMBER.fullmatch, places)) else sorted(places)
+    if all(_NUMBER.fullmatch(label) for label in places):
+        return sorted(places, key=Decimal)
+    return sorted(places)
+
+
+def _require_one_spelling(places: Mapping[str, str], declared: Sequence[str]) -> None:
+    first_spellings: dict[Decimal | str, str] = {}
+    for label, place in places.items():
+        first = first_spellings.setdefault(_meaning(label), label)
+        if label != first and label not in declared:
+            raise DataError(
+                f"{place}: the label {label!r} looks like {first!r} ({places[first]}). Spell them alike, "
+                "or list every class in --model.label_names if they do differ."
+            )
 
 
 def require_known(places: Mapping[str, str], names: Sequence[str]) -> None:
-    """Refuse a label that the model has no class for."""
+    """Raise if the model, whose classes are `names`, has no class for one of the labels."""
     known = set(names)
     for label, place in places.items():
         if label not in known:
-            twins = [name for name in names if _meaning(name) == _meaning(label)]
-            listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-            advice = f"Use one of the model's classes ({listed}), or add it to the training data."
-            if twins:
-                advice = f"Spell it {twins[0]!r}."
-            elif label.isdecimal() and not any(map(str.isdecimal, names)) and names[0] != "LABEL_0":
-                advice = f"If numbers stand for the model's classes ({listed}), give those as --model.label_names."
-            elif names[0] == "LABEL_0":
-                advice = f"Give --model.label_names the names of the model's classes ({listed}), in that order."
-            raise DataError(f"{place}: the label {label!r} was not seen in training. {advice}")
+            raise DataError(f"{place}: the label {label!r} was not seen in training. {_advice_for(label, names)}")
+
+
+def _advice_for(unknown_label: str, names: Sequence[str]) -> str:
+    for name in names:
+        if _meaning(name) == _meaning(unknown_label):
+            return f"Spell it {name!r}."
+    listed = ", ".join(names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        listed += ", ..."
+    if names[0] == "LABEL_0":  # That is how `transformers` names the outputs of a head that has no names.
+        return f"Give --model.label_names the names of the model's classes ({listed}), in that order."
+    if are_numbers_for([unknown_label], names):
+        return f"If numbers stand for the model's classes ({listed}), give those as --model.label_names."
+    return f"Use one of the model's classes ({listed}), or add it to the training data."
 
 
 def _combinations(counts: Mapping[str, int]) -> list[str]:
-    """The labels that are lists of others, such as `1,2` beside `1` and `2`."""
-    parts = {label: [part.strip(" '\"") for part in re.split(r"[,;|]", label.strip("[]"))] for label in counts}
-    single = {each[0] for each in parts.values() if len(each) == 1}
-    joined = [label for label, each in parts.items() if len(each) > 1]
-    found = [label for label in joined if single.issuperset(parts[label])]
-    return found if len(found) > 0.7 * len(joined) else []
+    """Return the labels that are lists of others, such as `1,2` beside `1` and `2`.
+
+    A name may have a comma of its own, so there are none unless most labels with a separator are such lists.
+    """
+    single_labels = set()
+    parts_of_label = {}
+    for label in counts:
+        parts = [part.strip(" '\"") for part in re.split(r"[,;|]", label.strip("[]"))]
+        if len(parts) == 1:
+            single_labels.add(parts[0])
+        else:
+            parts_of_label[label] = parts
+    combinations = [label for label, parts in parts_of_label.items() if single_labels.issuperset(parts)]
+    return combinations if len(combinations) > 0.7 * len(parts_of_label) else []
+
+
+def _fractions(counts: Mapping[str, int]) -> list[str]:
+    return [label for label in counts if _FRACTION.fullmatch(label)]
+
+
+def _seldom_repeat(counts: Mapping[str, int]) -> bool:
+    """Return whether nearly every row has a label of its own."""
+    rows = sum(counts.values())
+    return rows >= 10 and len(counts) > 0.8 * rows
 
 
 def require_classes(counts: Mapping[str, int], places: Mapping[str, str]) -> None:
-    """Refuse labels that cannot be classes: sentences, or measurements."""
-    rows, first = sum(counts.values()), next(iter(counts))
-    sentences = sum(len(label.split()) > 3 for label in counts)
-    own_way = "If they are classes, list them in --model.label_names."
-    if rows >= 10 and len(counts) > 0.8 * rows and sentences > len(counts) / 2:
+    """Raise if the labels cannot be classes, because they are sentences or measurements."""
+    way_out = "If they are classes, list them in --model.label_names."
+    sentence_count = sum(len(label.split()) > 3 for label in counts)
+    if _seldom_repeat(counts) and sentence_count > len(counts) / 2:
+        first = next(iter(counts))
+        rows = sum(counts.values())
         raise DataError(
             f"{places[first]}: the labels are sentences, such as {first[:60]!r}: {len(counts):,} in {rows:,} rows. "
-            f"For pairs, give --data.pair_column and --data.target_column; to write text, use --config qna. {own_way}"
+            f"For pairs, give --data.pair_column and --data.target_column; to write text, use --config qna. {way_out}"
         )
-    fractions = [label for label in counts if _FRACTION.fullmatch(label)]
+    fractions = _fractions(counts)
     if len(fractions) > max(_MOST_RATINGS, len(counts) / 2) and not _combinations(counts):
         raise DataError(
             f"{places[fractions[0]]}: the labels are {len(counts):,} different numbers, such as {fractions[0]}. "
-            f"That looks like a score to predict, which is for --config regression. {own_way}"
+            f"That looks like a score to predict, which is for --config regression. {way_out}"
         )
 
 
 def class_warnings(counts: Mapping[str, int], places: Mapping[str, str]) -> list[str]:
-    """What makes these labels doubtful as classes."""
-    rows, found = sum(counts.values()), []
-    fractions = [label for label in counts if _FRACTION.fullmatch(label)]
-    if combinations := _combinations(counts):
-        found.append(
+    """Return the reasons to doubt that the labels are classes."""
+    warnings = _missing_label_warnings(counts, places)
+    other_task = _other_task_warning(counts, places)
+    return warnings if other_task is None else [other_task, *warnings]
+
+
+def _other_task_warning(counts: Mapping[str, int], places: Mapping[str, str]) -> str | None:
+    """Return a warning if the labels look like those of another task, or like another column."""
+    combinations = _combinations(counts)
+    if combinations:
+        return (
             f"{places[combinations[0]]}: {combinations[0]!r} looks like several labels in one cell, which is for "
             f"--config multi-label. Each of the {len(combinations):,} combinations is a class of its own here."
         )
-    elif len(counts) > 1 and "O" in counts and all(map(_TAG.fullmatch, counts)):
-        found.append(
+    if len(counts) > 1 and "O" in counts and all(_TAG.fullmatch(label) for label in counts):
+        return (
             f"{places['O']}: the labels look like a tag for each word, which is for --config tagging. "
             "Each word is an example of its own here, without its sentence."
         )
-    elif len(fractions) > 5 and len(fractions) >= len(counts) / 2:
-        found.append(
+    fractions = _fractions(counts)
+    if len(fractions) > 5 and len(fractions) >= len(counts) / 2:
+        return (
             f"{places[fractions[0]]}: labels such as {fractions[0]} look like a score, for --config regression. "
             "As classes they have no order."
         )
-    elif rows >= 10 and len(counts) > 0.8 * rows:
-        found.append(f"train has {len(counts):,} classes in {rows:,} rows. Check --data.target_column.")
-    for label in (label for label in counts if label.casefold() in _NO_LABEL and len(counts) > 2):
-        if counts[label] < (rows - counts[label]) / (len(counts) - 1) / 3:
-            found.append(
-                f"{places[label]}: {label!r} is the label of {counts[label]:,} of {rows:,} rows, and is taken as a "
+    if _seldom_repeat(counts):
+        return f"train has {len(counts):,} classes in {sum(counts.values()):,} rows. Check --data.target_column."
+    return None
+
+
+def _missing_label_warnings(counts: Mapping[str, int], places: Mapping[str, str]) -> list[str]:
+    """Return a warning for each rare label, such as `-1` or `N/A`, that may mean that a row has none."""
+    if len(counts) <= 2:
+        return []
+    rows = sum(counts.values())
+    warnings = []
+    for label, count in counts.items():
+        mean_of_others = (rows - count) / (len(counts) - 1)
+        if label.casefold() in _NO_LABEL and count < mean_of_others / 3:
+            warnings.append(
+                f"{places[label]}: {label!r} is the label of {count:,} of {rows:,} rows, and is taken as a "
                 "class. If it means that a row has no label, remove those rows."
             )
-    return found
+    return warnings

@@ -6,7 +6,7 @@ from functools import partial
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.labels.class_checks import class_warnings, require_classes
-from datamodules.labels.named import NamedLabels, counts_of
+from datamodules.labels.named import NamedLabels
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Stored, Summary
@@ -14,7 +14,8 @@ from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split
 
 
-def _label(ids: dict[str, int], names: list[str], example: Example) -> None:
+def _set_label(ids: dict[str, int], names: list[str], example: Example) -> None:
+    """Give an example the id of its class. Its reference becomes the class's name, even if the file has a number."""
     example.label = ids[example.references[0]]
     example.references = [names[example.label]]
 
@@ -24,19 +25,20 @@ class ClassLabels(NamedLabels):
 
     kind = "class"
 
-    def ordered(self, found: Summary, declared: Sequence[str]) -> list[str]:
+    def order_names(self, summary: Summary, declared: Sequence[str]) -> list[str]:
         if not declared:
-            require_classes(found.labels, found.label_places)
-        return super().ordered(found, declared)
+            require_classes(summary.labels, summary.label_places)
+        return super().order_names(summary, declared)
 
     def parse(self, record: Record) -> Record:
         if len(record.targets) > 1:
             raise BadRowError(f"{len(record.targets)} labels where one is needed (for several, --config multi-label)")
-        return record._replace(targets=self.cleaned(record.targets, record.place))
+        return record._replace(targets=self.clean(record.targets, record.place))
 
     def examples(self, stored: Stored) -> Examples:
-        return RowExamples(stored, partial(_label, self.ids(stored.summary.label_places), self.names))
+        ids = self.ids(stored.summary.label_places)
+        return RowExamples(stored, set_label=partial(_set_label, ids, self.names))
 
-    def warnings(self, train: Split) -> list[str]:
-        found = counts_of(self._data.filled_entries("train"))
-        return class_warnings(found.labels, found.label_places) + super().warnings(train)
+    def training_warnings(self, train: Split) -> list[str]:
+        summary = self.source_summary("train")
+        return class_warnings(summary.labels, summary.label_places) + super().training_warnings(train)

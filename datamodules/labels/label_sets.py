@@ -10,105 +10,145 @@ import numpy as np
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.errors import DataError
-from datamodules.labels.base import Splits
+from datamodules.labels.base import CachedSplits
+from datamodules.labels.listed import ListedLabels
 from datamodules.labels.named import NamedLabels
 from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.flags import flag
 from datamodules.sources.lists import as_list
 from datamodules.sources.reader import ReadReport, Record
 from datamodules.tokens.cache import Stored, Summary
+from datamodules.tokens.columns import longest_list
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split
 
 _SEPARATORS = "|;,"
+"""In the order of preference. The comma is last, because a name may have one of its own."""
+_NAMED_SEPARATORS = {"space": " ", "comma": ",", "semicolon": ";", "bar": "|"}
 _ROWS_TO_INFER_FROM = 1000
 _ABSENT = "row(s) lack the field of the labels or have null in it, and are taken to have no label"
 
 
-def _label(ids: dict[str, int], count: int, example: Example) -> None:
-    example.label = np.zeros(count, dtype=np.float32)
+def _set_label(ids: dict[str, int], label_count: int, example: Example) -> None:
+    example.label = np.zeros(label_count, dtype=np.float32)
     example.label[[ids[name] for name in example.references]] = 1
     example.references = []
 
 
-def _flagged(cells: dict[str, Any]) -> list[str]:
+def _is_plain_text(cell: Any) -> bool:
+    """Return whether a cell is text that does not spell a list."""
+    return isinstance(cell, str) and as_list(cell) is None
+
+
+def _separator_in(text: str) -> str | None:
+    for separator in _SEPARATORS:
+        if separator in text:
+            return separator
+    return None
+
+
+def _flagged_columns(cells: dict[str, Any]) -> list[str]:
+    """Return the names of the label columns in which a row has a 1."""
+    names = []
     for name, cell in cells.items():
-        if flag(cell) is None:
+        is_set = flag(cell)
+        if is_set is None:
             raise BadRowError(
                 f"the label column {name!r} holds {cell!r:.40}, not 0 or 1 (--data.target_column lists the columns)"
             )
-    return [name for name, cell in cells.items() if flag(cell)]
+        if is_set:
+            names.append(name)
+    return names
 
 
 def _are_flags(items: list[str]) -> bool:
-    """A list that repeats 0 or 1, or has them with a point, is a flag for each numbered label."""
-    if set(items) <= {"0", "1"} and len(items) == 2 and items[0] == items[1]:
-        raise BadRowError(f"[{', '.join(items)}] could be label numbers or flags (write flags as 0.0 and 1.0)")
-    return (set(items) <= {"0.0", "1.0"} and len(items) > 1) or (set(items) <= {"0", "1"} and len(items) > 2)
+    """Return whether a list has a flag for each numbered label, rather than the numbers of some labels.
+
+    It has flags if it repeats 0 or 1, or writes them with a point.
+    """
+    distinct = set(items)
+    if distinct <= {"0", "1"}:
+        if len(items) == 2 and items[0] == items[1]:
+            raise BadRowError(f"[{', '.join(items)}] could be label numbers or flags (write flags as 0.0 and 1.0)")
+        return len(items) > 2
+    return distinct <= {"0.0", "1.0"} and len(items) > 1
 
 
 class LabelSets(NamedLabels):
     """An example's label is a 0 or 1 for each name. A parsed record's `cell` says whether its labels were absent."""
 
-    kind, plural = "set", "labels"
+    kind = "set"
+    plural = "labels"
 
-    def __init__(self, data: Splits, separator: str | None) -> None:
+    def __init__(self, entries: CachedSplits, listed_labels: ListedLabels, separator: str | None) -> None:
         if separator == "":
             raise DataError("--data.label_separator is empty. Give the text that stands between two labels.")
-        super().__init__(data)
-        self.separator = {"space": " ", "comma": ",", "semicolon": ";", "bar": "|"}.get(separator or "", separator)
-        self._flags_in_a_row = 0
+        super().__init__(entries, listed_labels)
+        self.separator = None if separator is None else _NAMED_SEPARATORS.get(separator, separator)
+        self._flags_per_row: int | None = None
 
-    def settle(self, records: Iterable[Record], report: ReadReport) -> Iterator[Record]:
-        """Split the cells that are text. A bar wins over a semicolon and that over a comma, which names may hold."""
-        separator, rest, self._flags_in_a_row = self.separator, iter(records), 0
-        head = list(islice(rest, _ROWS_TO_INFER_FROM))
-        seen = "".join(each.cell for each in head if isinstance(each.cell, str) and as_list(each.cell) is None)
-        for record in chain(head, rest):
-            if isinstance(cell := record.cell, str) and as_list(cell) is None:
-                separator = separator or next((each for each in _SEPARATORS if each in seen or each in cell), None)
-                cell, seen = cell.strip().removeprefix("[").removesuffix("]") if cell[:1] == "[" else cell, ""
-                record = record._replace(cell=cell.split(separator) if separator else [cell])
+    def preprocess(self, records: Iterable[Record], report: ReadReport) -> Iterator[Record]:
+        """Split the cells that are plain text into lists.
+
+        Unless the separator is given, it is inferred from the first rows, or else from the first later row with one.
+        """
+        self._flags_per_row = None
+        remaining = iter(records)
+        first_records = list(islice(remaining, _ROWS_TO_INFER_FROM))
+        first_cells = "".join(record.cell for record in first_records if _is_plain_text(record.cell))
+        separator = self.separator or _separator_in(first_cells)
+        for record in chain(first_records, remaining):
+            if _is_plain_text(record.cell):
+                text = record.cell
+                separator = separator or _separator_in(text)
+                if text.startswith("["):
+                    text = text.strip().removeprefix("[").removesuffix("]")
+                record = record._replace(cell=text.split(separator) if separator else [text])
             yield record
         if separator:
             report.files[:] = [f"{line}; labels are split at {separator!r}" for line in report.files]
 
     def parse(self, record: Record) -> Record:
-        if isinstance(record.cell, dict):
-            names = _flagged(record.cell)
-        else:
-            items = as_list(record.cell)
-            names = (
-                [cell_text(record.cell)] if items is None else self._listed([cell_text(each).strip() for each in items])
-            )
-        targets = tuple(dict.fromkeys(filter(None, self.cleaned(names, record.place))))
-        return record._replace(targets=targets, cell=record.cell is None)
+        names = self.clean(self._names_in(record.cell), record.place)
+        distinct_names = dict.fromkeys(filter(None, names))
+        return record._replace(targets=tuple(distinct_names), cell=record.cell is None)
 
-    def _listed(self, items: list[str]) -> list[str]:
-        if not _are_flags(items):
-            return items
-        self._flags_in_a_row = self._flags_in_a_row or len(items)
-        if len(items) != self._flags_in_a_row:
-            raise BadRowError(f"{len(items)} flags where the rows before it have {self._flags_in_a_row}")
-        return [str(at) for at, item in enumerate(items) if flag(item)]
+    def _names_in(self, cell: Any) -> list[str]:
+        if isinstance(cell, dict):
+            return _flagged_columns(cell)
+        items = as_list(cell)
+        if items is None:
+            return [cell_text(cell)]
+        texts = [cell_text(item).strip() for item in items]
+        return self._flagged_numbers(texts) if _are_flags(texts) else texts
+
+    def _flagged_numbers(self, flags: list[str]) -> list[str]:
+        """Return the numbers of the labels whose flag is set. All rows of a source need equally many flags."""
+        if self._flags_per_row is None:
+            self._flags_per_row = len(flags)
+        if len(flags) != self._flags_per_row:
+            raise BadRowError(f"{len(flags)} flags where the rows before it have {self._flags_per_row}")
+        return [str(number) for number, text in enumerate(flags) if flag(text)]
 
     def count(self, record: Record, summary: Summary) -> None:
         super().count(record, summary)
         if record.cell:
-            summary.notes[_ABSENT] += 1
+            summary.note(_ABSENT)
 
     def examples(self, stored: Stored) -> Examples:
-        return RowExamples(stored, partial(_label, self.ids(stored.summary.label_places), len(self.names)))
+        ids = self.ids(stored.summary.label_places)
+        return RowExamples(stored, set_label=partial(_set_label, ids, len(self.names)))
 
     def shown(self, example: Example, tokenizer: Any) -> str:
-        return ", ".join(self.names[at] for at in np.flatnonzero(example.label)) or "(no label)"
+        return ", ".join(self.names[index] for index in np.flatnonzero(example.label)) or "(no label)"
 
-    def warnings(self, train: Split) -> list[str]:
-        most = max(np.diff(batch["targets"].offsets).max() for batch in train.stored[0].batches)
-        if most > 1 or train.summary.labels.total() < train.summary.rows:
-            return super().warnings(train)
+    def training_warnings(self, train: Split) -> list[str]:
+        warnings = super().training_warnings(train)
+        most_labels = max(longest_list(batch["targets"]) for batch in train.stored[0].batches)
+        if most_labels > 1 or train.summary.labels.total() < train.summary.rows:
+            return warnings
         return [
             "Every training row has exactly one label. If its cell holds several, give --data.label_separator; "
             "if not, --config classification fits better.",
-            *super().warnings(train),
+            *warnings,
         ]

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, Protocol
 
 from datamodules.errors import DataError
-from datamodules.labels.base import Labels, Splits
-from datamodules.labels.class_checks import class_order, clean_label, require_known
+from datamodules.labels.base import CachedSplits, Labels
+from datamodules.labels.class_checks import are_numbers_for, class_order, clean_label, require_known
+from datamodules.labels.listed import ListedLabels
 from datamodules.sources.reader import Record
 from datamodules.sources.roles import listed
-from datamodules.tokens.cache import Entry, Summary
+from datamodules.tokens.cache import Summary
 from datamodules.tokens.split import Split
 
 MAX_CLASSES = 100_000
@@ -38,69 +39,91 @@ class NamedHead(Protocol):
     def weigh_labels(self, counts: Sequence[int], rows: int) -> Sequence[float] | None: ...
 
 
-def counts_of(entries: list[Entry]) -> Summary:
-    """With the rows that are held out."""
-    return Summary.total(part.summary for entry in entries for part in (entry.kept, entry.held_out))
-
-
-def _are_numbers_of(labels: Iterable[str], names: Sequence[str]) -> bool:
-    return all(map(str.isdecimal, labels)) and not any(map(str.isdecimal, names))
-
-
 class NamedLabels(Labels):
-    """Names go from the data to a new head, and from a trained head to the data."""
+    """Labels with names. The names go from the data to a new head, and from a trained head to the data.
+
+    Args:
+        entries: The data module's `entries`, in which the labels of the training data are counted.
+        listed_labels: The data module's `listed_labels`.
+    """
 
     plural: ClassVar[str] = "classes"
+    """What `inspect` calls them."""
 
-    def __init__(self, data: Splits) -> None:
-        self._data = data
+    def __init__(self, entries: CachedSplits, listed_labels: ListedLabels) -> None:
+        self._entries = entries
+        self._listed_labels = listed_labels
         self._names: list[str] | None = None
-        self._were_given = False
-        self._seen: set[str] = set()
-
-    def ordered(self, found: Summary, declared: Sequence[str]) -> list[str]:
-        """The names by id, from the training data. Raises where they cannot be labels of this kind."""
-        return class_order(found.label_places, declared)
+        self._user_gave_names = False
+        self._distinct_labels: set[str] = set()
 
     @property
     def names(self) -> list[str]:
-        """By id: the model's where it has them, else those in the training data."""
+        """The names by id: the model's if it has them, or else those in the training data."""
         if self._names is None:
-            if not (entries := self._data.filled_entries("train")):
-                raise DataError(
-                    "The model has no label names, and there is no data to take them from. Give --data.train."
-                )
-            found, in_file = counts_of(entries), self._data.listed_labels()
-            is_numbered = in_file and _are_numbers_of(found.label_places, in_file)
-            self._names = in_file if is_numbered else self.ordered(found, entries[0].account.class_names or in_file)
+            self._names = self._names_in_training_data()
         return self._names
 
+    def _names_in_training_data(self) -> list[str]:
+        entries = self._entries.filled("train")
+        if not entries:
+            raise DataError("The model has no label names, and there is no data to take them from. Give --data.train.")
+        summary = self.source_summary("train")
+        listed_names = self._listed_labels.names
+        if listed_names and are_numbers_for(summary.label_places, listed_names):
+            return listed_names
+        return self.order_names(summary, declared=entries[0].account.class_names or listed_names)
+
+    def order_names(self, summary: Summary, declared: Sequence[str]) -> list[str]:
+        """Return the training data's labels by id, or raise if they cannot be labels of this kind.
+
+        Args:
+            summary: The counts of the training source.
+            declared: The names that the data set itself lists, in order. It may be empty.
+        """
+        return class_order(summary.label_places, declared)
+
+    def source_summary(self, split: str) -> Summary:
+        """Return the counts of all rows in the sources of `split`, with those that are held out."""
+        return Summary.total(entry.source_summary for entry in self._entries.filled(split))
+
     def ids(self, places: Mapping[str, str]) -> dict[str, int]:
-        """The id of each label of some rows. Numbers stand for the names that a user has listed."""
-        ids = {name: index for index, name in enumerate(self.names)}
-        is_numbered = places and _are_numbers_of(places, self.names)
-        names = [] if not is_numbered else self.names if self._were_given else self._data.listed_labels()
-        if set(names) != set(ids):
+        """Return the id of each label of some rows. `places` has their labels, each with where it first stands."""
+        id_of_name = {name: index for index, name in enumerate(self.names)}
+        numbered_names = self._numbered_names(places)
+        if set(numbered_names) != set(id_of_name):
             require_known(places, self.names)
-            return ids
+            return id_of_name
+        ids = {}
         for label, place in places.items():
-            if int(label) >= len(names):
-                raise DataError(f"{place}: the label {label} has no name: the {len(names)} names stand for 0 and up.")
-        return {label: ids[names[int(label)]] for label in places}
+            if int(label) >= len(numbered_names):
+                raise DataError(
+                    f"{place}: the label {label} has no name: the {len(numbered_names)} names stand for 0 and up."
+                )
+            ids[label] = id_of_name[numbered_names[int(label)]]
+        return ids
+
+    def _numbered_names(self, labels: Mapping[str, str]) -> list[str]:
+        """Return the names that the user has listed for labels that are numbers. For other labels there are none."""
+        if not labels or not are_numbers_for(labels, self.names):
+            return []
+        return self.names if self._user_gave_names else self._listed_labels.names
 
     def counts(self, summary: Summary) -> Counter[str]:
-        """By name."""
-        ids, counts = self.ids(summary.label_places), Counter[str]()
+        """Return how often each name occurs, whether the rows spell it or give its number."""
+        ids = self.ids(summary.label_places)
+        counts = Counter[str]()
         for label, count in summary.labels.items():
             counts[self.names[ids[label]]] += count
         return counts
 
-    def cleaned(self, labels: Iterable[str], place: str) -> tuple[str, ...]:
-        """A row's labels, as the cache keeps them."""
-        self._seen.update(labels := tuple(map(clean_label, labels)))
-        if len(self._seen) > MAX_CLASSES:
+    def clean(self, labels: Iterable[str], place: str) -> tuple[str, ...]:
+        """Return a row's labels as the cache keeps them. Raise once there are too many different ones."""
+        cleaned = tuple(map(clean_label, labels))
+        self._distinct_labels.update(cleaned)
+        if len(self._distinct_labels) > MAX_CLASSES:
             raise DataError(f"{place}: over {MAX_CLASSES:,} different labels. Check --data.target_column.")
-        return labels
+        return cleaned
 
     def classes(self, record: Record) -> Sequence[str]:
         return record.targets
@@ -111,46 +134,64 @@ class NamedLabels(Labels):
             summary.label_places.setdefault(label, record.place)
 
     def connect(self, model: NamedHead, stage: str) -> None:
-        self._were_given = model.labels_were_given
+        """Name the model's outputs unless it knows their names, and for a fit have it weigh the classes."""
+        self._user_gave_names = model.labels_were_given
         if model.labels_are_open:
             self._names = None
-            head = None if stage == "fit" else model.head_labels
-            if head and head[0] == "LABEL_0" and stage != "predict":
-                # A head without names is scored against numbered labels by their numbers.
-                split = "test" if stage == "test" else "train" if self._data.holds_out else "val"
-                numbers = [str(index) for index in range(len(head))]
-                if (found := set(counts_of(self._data.filled_entries(split)).labels)) <= set(numbers):
-                    head = numbers
-                elif found - set(head) and found <= set(counts_of(self._data.filled_entries("train")).labels):
-                    head = None
-            model.name_labels(head or self.names)
+            head_names = None if stage == "fit" else model.head_labels
+            if head_names and head_names[0] == "LABEL_0" and stage != "predict":
+                head_names = self._names_for_unnamed_head(head_names, stage)
+            model.name_labels(head_names or self.names)
         self._names = model.label_names
-        if stage == "fit" and (entries := self._data.filled_entries("train")):
-            counts = self.counts(trained := entries[0].kept.summary)
-            self.loss_weights = model.weigh_labels([counts[name] for name in self.names], trained.rows)
 
-    def untrained(self, train: Split) -> list[str]:
-        """The names that the model will learn nothing of."""
-        counts = self.counts(train.summary)
+        entries = self._entries.filled("train") if stage == "fit" else []
+        if entries:
+            summary = entries[0].kept.summary
+            counts = self.counts(summary)
+            self.loss_weights = model.weigh_labels([counts[name] for name in self.names], summary.rows)
+
+    def _names_for_unnamed_head(self, placeholders: list[str], stage: str) -> list[str] | None:
+        """Return the names by which to score a head whose outputs are only called `LABEL_0` and so on.
+
+        Against numbered labels it is scored by their numbers. None stands for the names in the training data.
+        """
+        split = self._entries.source_split("test" if stage == "test" else "val")
+        labels = set(self.source_summary(split).labels)
+        numbers = [str(index) for index in range(len(placeholders))]
+        if labels <= set(numbers):
+            return numbers
+        if not labels <= set(placeholders) and labels <= set(self.source_summary("train").labels):
+            return None
+        return placeholders
+
+    def absent_names(self, split: Split) -> list[str]:
+        """Return the names of which a split has no example."""
+        counts = self.counts(split.summary)
         return [name for name in self.names if name not in counts]
 
-    def warnings(self, train: Split) -> list[str]:
-        if not (untrained := self.untrained(train)):
+    def training_warnings(self, train: Split) -> list[str]:
+        absent = self.absent_names(train)
+        if not absent:
             return []
-        held_out = untrained[0] in self.counts(counts_of(self._data.filled_entries("train")))
-        cause = " All their rows were held out: add rows, or give --data.val." * held_out
-        return [f"train has no row of {len(untrained):,} class(es): {listed(untrained)}.{cause}"]
+        warning = f"train has no row of {len(absent):,} class(es): {listed(absent)}."
+        if absent[0] in self.counts(self.source_summary("train")):
+            warning += " All their rows were held out: add rows, or give --data.val."
+        return [warning]
 
-    def unscored(self, name: str, split: Split) -> list[str]:
-        if not (absent := self.untrained(split)):
+    def evaluation_warnings(self, name: str, split: Split) -> list[str]:
+        absent = self.absent_names(split)
+        if not absent:
             return []
         return [f"{name} has no row of {len(absent):,} class(es), so its scores say nothing of them: {listed(absent)}."]
 
     def lines(self, splits: dict[str, Split]) -> Iterator[str]:
-        counts = {name: self.counts(split.summary) for name, split in splits.items() if split.summary.labels}
+        """Yield a table of each label's id, its count in each split, and its name."""
+        counts_of_split = {name: self.counts(split.summary) for name, split in splits.items() if split.summary.labels}
         yield f"{len(self.names):,} {self.plural}:"
-        yield f"  {'id':>5}" + "".join(f"{name:>9}" for name in counts) + "  name"
+        headings = "".join(f"{name:>9}" for name in counts_of_split)
+        yield f"  {'id':>5}{headings}  name"
         for index, label in enumerate(self.names[:_MOST_LISTED]):
-            yield f"  {index:>5}" + "".join(f"{labels[label]:>9,}" for labels in counts.values()) + f"  {label}"
+            cells = "".join(f"{counts[label]:>9,}" for counts in counts_of_split.values())
+            yield f"  {index:>5}{cells}  {label}"
         if len(self.names) > _MOST_LISTED:
             yield f"  and {len(self.names) - _MOST_LISTED:,} more"

@@ -10,22 +10,32 @@ import numpy as np
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.errors import DataError
-from datamodules.labels.base import Labels, Splits
+from datamodules.labels.base import CachedSplits, Labels
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Stored, Summary
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import Split
 
-_CELL = re.compile(r"([-+]?)([$€£¥₹]?) ?([-+]?[0-9.,][0-9.,' ]*?(?:[eE][-+]?[0-9]+)?) ?([$€£¥₹%]?)")
-_SPELLINGS = {
-    mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}([{group}' ]\d{{3}})+|\d+)(\{point}\d*)?|\{point}\d+)([eE][-+]?\d+)?")
-    for mark, point, group in (("point", ".", ","), ("comma", ",", "."))
-}
-_PLAIN = {"point": str.maketrans("", "", ",' "), "comma": str.maketrans(",", ".", ".' ")}
-_TWINS = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}’", "-  '")
-_FAR = 20
-"""Standard deviations from the mean, at which a target is likelier a mark for "unknown" or a slip."""
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    """Return the pattern of a number with these marks. A space or an apostrophe may also separate thousands."""
+    whole = rf"([1-9]\d{{0,2}}([{thousands}' ]\d{{3}})+|\d+)"
+    return re.compile(rf"[-+]?({whole}(\{decimal}\d*)?|\{decimal}\d+)([eE][-+]?\d+)?")
+
+
+_CELL = re.compile(
+    r"(?P<sign>[-+]?)(?P<currency>[$€£¥₹]?) ?"
+    r"(?P<digits>[-+]?[0-9.,][0-9.,' ]*?(?:[eE][-+]?[0-9]+)?)"
+    r" ?(?P<unit>[$€£¥₹%]?)"
+)
+_PATTERNS = {"point": _number_pattern(decimal=".", thousands=","), "comma": _number_pattern(decimal=",", thousands=".")}
+"""The spelling of a number, by its decimal mark."""
+_TO_PYTHON = {"point": str.maketrans("", "", ",' "), "comma": str.maketrans(",", ".", ".' ")}
+"""What turns that spelling into one that `float` reads."""
+_TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}’", "-  '")
+_OUTLIER_DEVIATIONS = 20
+"""This many standard deviations from the mean, a target is likelier a code for "unknown" or a slip."""
 
 
 class NumberModel(Protocol):
@@ -35,118 +45,173 @@ class NumberModel(Protocol):
     """The "mean" and "std" that its head's outputs are standardised by, and the "decimal_mark" of its data."""
 
 
-def _readings(cell: str) -> tuple[dict[str, float], str]:
-    """A cell's value by each decimal mark that it can be read with, and its unit."""
-    if not (parts := _CELL.fullmatch(cell.strip().translate(_TWINS))):
+def _read_cell(cell: str) -> tuple[dict[str, float], str]:
+    """Return a cell's value under each decimal mark that it can be read with, and its unit."""
+    match = _CELL.fullmatch(cell.strip().translate(_TO_ASCII))
+    if match is None:
         return {}, ""
-    digits = parts[1] + parts[3]
-    values = {mark: float(digits.translate(_PLAIN[mark])) for mark in _PLAIN if _SPELLINGS[mark].fullmatch(digits)}
-    return {mark: value for mark, value in values.items() if math.isfinite(value)}, parts[2] + parts[4]
+    digits = match["sign"] + match["digits"]
+    values = {}
+    for mark, pattern in _PATTERNS.items():
+        if pattern.fullmatch(digits):
+            value = float(digits.translate(_TO_PYTHON[mark]))
+            if math.isfinite(value):
+                values[mark] = value
+    return values, match["currency"] + match["unit"]
 
 
-def _values(stored: Stored, mark: str) -> np.ndarray:
+def _value(cell: str, decimal_mark: str) -> float:
+    values, _ = _read_cell(cell)
+    return values[decimal_mark]
+
+
+def _all_values(stored: Stored, decimal_mark: str) -> np.ndarray:
     cells = (cell for batch in stored.batches for cell in batch["targets"].values.to_pylist())
-    return np.fromiter((_readings(cell)[0][mark] for cell in cells), float)
+    return np.fromiter((_value(cell, decimal_mark) for cell in cells), float)
 
 
-class _Numbers(RowExamples):
+def _shown_marks(summary: Summary) -> list[str]:
+    """Return the decimal marks for which some row can be read with that mark alone."""
+    return [mark for mark in _PATTERNS if mark in summary.label_places]
+
+
+class _NumberExamples(RowExamples):
     """A label is standardised, so that half precision can hold it. The reference is the number itself."""
 
-    def __init__(self, stored: Stored, mark: str, target_format: dict[str, Any]) -> None:
+    def __init__(self, stored: Stored, decimal_mark: str, target_format: dict[str, Any]) -> None:
         super().__init__(stored)
-        self.mark, self._format = mark, target_format
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Numbers, (self._stored, self.mark, self._format)
+        self._decimal_mark = decimal_mark
+        self._target_format = target_format
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         examples = super().take(indices, epoch)
+        mean = self._target_format.get("mean", 0)
+        std = self._target_format.get("std", 1)
         for example in examples:
-            value = _readings(example.references[0])[0][self.mark]
+            value = _value(example.references[0], self._decimal_mark)
             example.references = [repr(value)]
-            example.label = (value - self._format.get("mean", 0)) / self._format.get("std", 1)
+            example.label = (value - mean) / std
         return examples
 
 
 class NumberLabels(Labels):
-    """A new run is standardised by its training data. Whatever has a checkpoint keeps that one's scale."""
+    """A new run is standardised by its training data. A model that has a checkpoint keeps the scale stored there.
+
+    A split's `label_places` holds no labels here, but the first row that has each of these traits:
+
+    - "unit €", and likewise for any other unit or none.
+    - "point" or "comma": the cell can be read only with that decimal mark.
+    - "either point" or "either comma": the cell has that character, and two readings, such as 1.250 has.
+    """
 
     kind = "number"
 
-    def __init__(self, data: Splits, decimal_mark: str | None) -> None:
-        if decimal_mark not in (None, *_SPELLINGS):
+    def __init__(self, entries: CachedSplits, decimal_mark: str | None) -> None:
+        if decimal_mark is not None and decimal_mark not in _PATTERNS:
             raise DataError(f"--data.decimal_mark must be point or comma, not {decimal_mark!r}.")
-        self._data = data
+        self._entries = entries
         self.given_mark = decimal_mark
-        self._format: dict[str, Any] = {}
+        self._target_format: dict[str, Any] = {}
 
     def parse(self, record: Record) -> Record:
         if len(record.targets) > 1:
             raise BadRowError(f"{len(record.targets)} targets where one number is needed")
-        if not _readings(cell := record.targets[0])[0]:
+        cell = record.targets[0]
+        values, _ = _read_cell(cell)
+        if not values:
             raise BadRowError(f"the target {cell[:40]!r} is not a number (for classes, use --config classification)")
         return record._replace(targets=(cell.strip(),))
 
     def count(self, record: Record, summary: Summary) -> None:
-        """Note the first row with each unit, and the first of each spelling that bears on the decimal mark."""
-        values, unit = _readings(cell := record.targets[0])
-        doubtful = "either " + ("comma" if "," in cell else "point")
-        spelling = next(iter(values)) if len(values) == 1 else doubtful * (len(set(values.values())) > 1)
-        for trait in filter(None, (f"unit {unit}", spelling)):
-            summary.label_places.setdefault(trait, f"{record.place}: {cell!r}")
+        """Note the row if it is the first with its unit, or the first with a spelling that bears on the mark."""
+        cell = record.targets[0]
+        values, unit = _read_cell(cell)
+        traits = [f"unit {unit}"]
+        if len(values) == 1:
+            traits.extend(values.keys())
+        elif len(set(values.values())) > 1:
+            traits.append("either comma" if "," in cell else "either point")
+        for trait in traits:
+            if trait not in summary.label_places:
+                summary.label_places[trait] = f"{record.place}: {cell!r}"
 
-    def _mark(self, summary: Summary) -> str:
-        """The decimal mark of some rows: as given, as they show, or else as the training data had it."""
+    def _decimal_mark(self, summary: Summary) -> str:
+        """Return the decimal mark of some rows: as it was given, as they show it, or as the training data had it."""
         places = summary.label_places
-        if len(units := [place for trait, place in places.items() if trait.startswith("unit")]) > 1:
-            raise DataError(f"The targets have different units ({units[0]}; {units[1]}). Write them all alike.")
-        shown = [mark for mark in _SPELLINGS if mark in places]
-        if len(shown) > 1:
+        unit_places = [place for trait, place in places.items() if trait.startswith("unit")]
+        if len(unit_places) > 1:
+            raise DataError(
+                f"The targets have different units ({unit_places[0]}; {unit_places[1]}). Write them all alike."
+            )
+        shown_marks = _shown_marks(summary)
+        if len(shown_marks) > 1:
             raise DataError(f"The targets have two decimal marks ({places['point']}; {places['comma']}). Use one.")
-        if self.given_mark and shown and shown != [self.given_mark]:
-            raise DataError(f"{places[shown[0]]} is not a number with --data.decimal_mark {self.given_mark}.")
-        mark = self.given_mark or next(iter(shown), self._format.get("decimal_mark"))
-        if mark is None and "either comma" in places:
+        if shown_marks:
+            mark = shown_marks[0]
+            if self.given_mark and self.given_mark != mark:
+                raise DataError(f"{places[mark]} is not a number with --data.decimal_mark {self.given_mark}.")
+            return mark
+        known_mark = self.given_mark or self._target_format.get("decimal_mark")
+        if known_mark is None and "either comma" in places:
             raise DataError(
                 f"{places['either comma']} may have decimals or thousands. "
                 "Give --data.decimal_mark comma if it has decimals, and else point."
             )
-        return mark or "point"
+        return known_mark or "point"
 
     def connect(self, model: NumberModel, stage: str) -> None:
-        self._format = model.target_format
-        if stage != "fit" or self._format or not (entries := self._data.filled_entries("train")):
+        """Share the model's `target_format`, and fill it from the training data if a new fit finds it empty."""
+        self._target_format = model.target_format
+        if stage != "fit" or self._target_format:
             return
-        kept, held_out = entries[0].kept, entries[0].held_out
-        whole = Summary.total([kept.summary, held_out.summary])
-        values = _values(kept, mark := self._mark(whole))
+        entries = self._entries.filled("train")
+        if not entries:
+            return
+        summary = entries[0].source_summary
+        mark = self._decimal_mark(summary)
+        values = _all_values(entries[0].kept, mark)
         if values.min() == values.max():
             raise DataError(f"Every training row has the target {values[0]:g}. Check --data.target_column.")
-        self._format.update(mean=float(values.mean()), std=float(values.std()))
-        if self.given_mark or whole.label_places.keys() & {*_SPELLINGS, "either point"}:
-            self._format["decimal_mark"] = mark
+        self._target_format.update(mean=float(values.mean()), std=float(values.std()))
+        # Whole numbers say nothing about the mark, so a later file must not be read by a guess from them.
+        if self.given_mark or _shown_marks(summary) or "either point" in summary.label_places:
+            self._target_format["decimal_mark"] = mark
 
     def examples(self, stored: Stored) -> Examples:
-        return _Numbers(stored, self._mark(stored.summary), self._format)
+        return _NumberExamples(stored, self._decimal_mark(stored.summary), self._target_format)
 
-    def _of(self, split: Split) -> np.ndarray:
-        return _values(split.stored[0], self._mark(split.summary))
+    def _values_of(self, split: Split) -> np.ndarray:
+        return _all_values(split.stored[0], self._decimal_mark(split.summary))
 
-    def warnings(self, train: Split) -> list[str]:
-        values, places, found = self._of(train), train.summary.label_places, []
-        if "either point" in places and not (self.given_mark or places.keys() & _SPELLINGS.keys()):
-            advice = "If the point separates thousands, give --data.decimal_mark comma."
-            found.append(f"{places['either point']} is read with a decimal point. {advice}")
-        others = np.delete(values, farthest := np.abs(values - np.median(values)).argmax())
-        if len(values) >= 20 and abs(values[farthest] - others.mean()) > _FAR * others.std() > 0:
-            usual = f"the others lie from {others.min():g} to {others.max():g}"
-            found.append(f"train has the target {values[farthest]:g}, and {usual}. It will dominate the loss.")
-        return found
+    def training_warnings(self, train: Split) -> list[str]:
+        warnings = []
+        places = train.summary.label_places
+        if "either point" in places and not self.given_mark and not _shown_marks(train.summary):
+            warnings.append(
+                f"{places['either point']} is read with a decimal point. "
+                "If the point separates thousands, give --data.decimal_mark comma."
+            )
+        return warnings + _outlier_warnings(self._values_of(train))
 
     def lines(self, splits: dict[str, Split]) -> Iterator[str]:
         yield "Targets:"
         for name, split in splits.items():
             if name != "predict":
-                values = self._of(split)
+                values = self._values_of(split)
                 spread = f"mean {values.mean():,.6g}, standard deviation {values.std():,.6g}"
                 yield f"  {name}: from {values.min():,.6g} to {values.max():,.6g}; {spread}"
+
+
+def _outlier_warnings(values: np.ndarray) -> list[str]:
+    """Return a warning if one training target lies very far from all others."""
+    if len(values) < 20:
+        return []
+    farthest = np.abs(values - np.median(values)).argmax()
+    others = np.delete(values, farthest)
+    distance = abs(values[farthest] - others.mean())
+    if others.std() > 0 and distance > _OUTLIER_DEVIATIONS * others.std():
+        return [
+            f"train has the target {values[farthest]:g}, and the others lie from {others.min():g} to "
+            f"{others.max():g}. It will dominate the loss."
+        ]
+    return []

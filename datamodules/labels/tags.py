@@ -8,7 +8,7 @@ from datamodules.batch import Example
 from datamodules.encoding.words import split_words
 from datamodules.errors import DataError
 from datamodules.labels.named import NamedLabels
-from datamodules.labels.spans import tags_of
+from datamodules.labels.spans import spans_to_tags
 from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.lists import as_list
 from datamodules.sources.reader import Record
@@ -17,44 +17,66 @@ from datamodules.tokens.cache import Summary
 from datamodules.tokens.split import Split, percentiles
 
 _PREFIX = re.compile(r"[BIESLU]-(?=.)")
-_OTHER_PREFIX = re.compile(r"(?i)^[BI][-_].|.[-_][BI]$")
+_MISSPELT_PREFIX = re.compile(r"(?i)^[BI][-_].|.[-_][BI]$")
 _WIDENED = "span(s) begin or end inside a word, and are widened to whole words"
 
 
-def _kind(tag: str) -> str:
+def _entity_type(tag: str) -> str:
+    """Return a tag without its prefix: `PER` for `B-PER`."""
     return tag[2:] if _PREFIX.match(tag) else tag
 
 
+def _sort_key(tag: str) -> tuple[bool, str, str]:
+    """Put `O` first, and the tags of one entity type together."""
+    return tag != "O", _entity_type(tag), tag
+
+
+def _are_spans(items: list[Any], has_words: bool) -> bool:
+    """Return whether a cell lists spans rather than tags. Beside a running text, an empty list has no spans."""
+    if not items:
+        return not has_words
+    return any(isinstance(item, list | tuple | dict) for item in items)
+
+
 class TagLabels(NamedLabels):
-    """A parsed record's `cell` is None where it had tags, and else the number of its spans that were widened."""
+    """A parsed record's `cell` is None if it had tags, and otherwise the number of its spans that were widened."""
 
-    kind, plural = "tags", "tags"
+    kind = "tags"
+    plural = "tags"
 
-    def ordered(self, found: Summary, declared: Sequence[str]) -> list[str]:
-        if not declared and len(found.label_places) > 1 and all(map(str.isdecimal, found.label_places)):
+    def order_names(self, summary: Summary, declared: Sequence[str]) -> list[str]:
+        places = summary.label_places
+        if not declared and len(places) > 1 and all(tag.isdecimal() for tag in places):
+            first_place = next(iter(places.values()))
             raise DataError(
-                f"{next(iter(found.label_places.values()))}: the tags are numbers, which do not say where an entity "
+                f"{first_place}: the tags are numbers, which do not say where an entity "
                 "begins. Give their names in order, as in --model.label_names '[O, B-PER, I-PER]'."
             )
-        names = super().ordered(found, declared)
-        return names if names == declared else sorted(names, key=lambda tag: (tag != "O", _kind(tag), tag))
+        names = super().order_names(summary, declared)
+        return names if names == declared else sorted(names, key=_sort_key)
 
     def parse(self, record: Record) -> Record:
-        text, words, widened = str(record.input), record.words, None
         if record.cell is None:
             raise BadRowError("it has no tags (a text without entities has an empty list)")
-        if (items := as_list(record.cell)) is None:
+        items = as_list(record.cell)
+        if items is None:
             items = cell_text(record.cell).split()
-        if any(isinstance(each, list | tuple | dict) for each in items) or (not items and words is None):
+        text = str(record.input)
+        words = record.words
+        widened = None
+        if _are_spans(items, has_words=words is not None):
             if words is not None:
                 raise BadRowError("spans need a text, and the input is a list of words (see --data.input_column)")
-            tags, widened = tags_of(items, text, words := split_words(text))
+            words = split_words(text)
+            tags, widened = spans_to_tags(items, text, words)
         else:
             tags = list(map(cell_text, items))
-            words = [match.span() for match in re.finditer(r"\S+", text)] if words is None else words
+            if words is None:
+                words = [match.span() for match in re.finditer(r"\S+", text)]
         if len(tags) != len(words):
             raise BadRowError(f"{len(tags):,} tag(s) for {len(words):,} word(s)")
-        if "" in (targets := self.cleaned(tags, record.place)):
+        targets = self.clean(tags, record.place)
+        if "" in targets:
             raise BadRowError(f"word {targets.index('') + 1} has no tag")
         return record._replace(targets=targets, words=words, cell=widened)
 
@@ -62,30 +84,43 @@ class TagLabels(NamedLabels):
         super().count(record, summary)
         if record.cell is None:
             return
-        if record.cell:
-            summary.notes[_WIDENED] += record.cell
-        for tag in record.targets:  # The next span of a label may be longer than all so far.
-            summary.label_places.setdefault(tag.replace("B-", "I-", 1) if tag[0] == "B" else tag, record.place)
+        summary.note(_WIDENED, record.cell)
+        # Spans of one word give no I- tag. The head needs one all the same, since a later span may be longer.
+        for tag in record.targets:
+            if tag.startswith("B-"):
+                summary.label_places.setdefault(f"I-{tag[2:]}", record.place)
 
-    def untrained(self, train: Split) -> list[str]:
-        trained = set(map(_kind, self.counts(train.summary)))
-        return [name for name in self.names if _kind(name) not in trained]
+    def absent_names(self, split: Split) -> list[str]:
+        """Return the tags of the entity types that a split lacks. One tag of a type stands for all of them."""
+        present_types = {_entity_type(tag) for tag in self.counts(split.summary)}
+        return [tag for tag in self.names if _entity_type(tag) not in present_types]
 
-    def warnings(self, train: Split) -> list[str]:
-        found, plain = super().warnings(train), [name for name in self.names if name == _kind(name) != "O"]
-        if misspelt := list(filter(_OTHER_PREFIX.search, plain)):
-            found.append(f"The tags {listed(misspelt)} are taken whole, so entities fall apart. Write B-PER and I-PER.")
-        elif plain and len(plain) < len(set(self.names) - {"O"}):
-            found.append(f"Some tags have a prefix such as B-, and {listed(plain)} have none. Check for a slip.")
+    def training_warnings(self, train: Split) -> list[str]:
+        warnings = super().training_warnings(train)
+        entity_tags = [tag for tag in self.names if tag != "O"]
+        unprefixed = [tag for tag in entity_tags if not _PREFIX.match(tag)]
+        misspelt = [tag for tag in unprefixed if _MISSPELT_PREFIX.search(tag)]
+        if misspelt:
+            warnings.append(
+                f"The tags {listed(misspelt)} are taken whole, so entities fall apart. Write B-PER and I-PER."
+            )
+        elif unprefixed and len(unprefixed) < len(set(entity_tags)):
+            warnings.append(
+                f"Some tags have a prefix such as B-, and {listed(unprefixed)} have none. Check for a slip."
+            )
         if train.summary.labels.total() == train.summary.rows:
-            found.append("Every training text is one word. Give whole sentences: as CoNLL, or as lists of words.")
-        return found
+            warnings.append("Every training text is one word. Give whole sentences: as CoNLL, or as lists of words.")
+        return warnings
 
     def shown(self, example: Example, tokenizer: Any) -> str:
         assert example.first_tokens is not None and example.token_labels is not None
-        tokens, tags = example.input_ids[example.first_tokens], example.token_labels[example.first_tokens]
-        pairs = zip(tokens.tolist(), tags.tolist(), strict=True)
-        return " ".join(f"{tokenizer.decode([token]).strip()}/{self.names[tag]}" for token, tag in pairs)
+        token_ids = example.input_ids[example.first_tokens].tolist()
+        tag_ids = example.token_labels[example.first_tokens].tolist()
+        tagged_tokens = []
+        for token_id, tag_id in zip(token_ids, tag_ids, strict=True):
+            token = tokenizer.decode([token_id]).strip()
+            tagged_tokens.append(f"{token}/{self.names[tag_id]}")
+        return " ".join(tagged_tokens)
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         summary = split.summary

@@ -5,53 +5,73 @@ from typing import Any
 
 from datamodules.batch import IGNORE, Example
 from datamodules.labels.base import Labels
-from datamodules.labels.spans import span_of
+from datamodules.labels.spans import parse_span
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.lists import as_list
 from datamodules.sources.reader import ReadReport, Record
 from datamodules.tokens.split import Split, percentiles
 
 
+def _document_length_line(split: Split) -> str:
+    return f"document tokens: {percentiles(split.summary.input_lengths)}; none is truncated"
+
+
+def _blank_document_lines(split: Split) -> list[str]:
+    blank = sum(report.blank for report in split.accounts)
+    return [f"blank documents skipped: {blank:,}"] if blank else []
+
+
 class TextLabels(Labels):
     """A row's first target is tokenised, and all are kept to score against."""
 
     kind = "text"
+    generates = True
 
 
 class SpanLabels(Labels):
-    """Documents have no labels: each chunk's are cut out of it."""
+    """Documents have no labels of their own: the target of each chunk is cut out of it."""
 
-    kind, by_row = "spans", False
+    kind = "spans"
+    by_row = False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
-        summary, (inputs, targets) = split.summary, split.examples.longest()
-        yield f"{summary.rows:,} documents, {sum(map(len, split.stored)):,} tokens, {len(split.examples):,} chunks"
-        yield f"document tokens: {percentiles(summary.input_lengths)}; none is truncated"
-        yield f"each chunk: {inputs:,} input and {targets:,} target tokens"
-        if blank := sum(report.blank for report in split.accounts):
-            yield f"blank documents skipped: {blank:,}"
+        tokens = sum(len(stream) for stream in split.stored)
+        input_length, target_length = split.examples.longest()
+        yield f"{split.summary.rows:,} documents, {tokens:,} tokens, {len(split.examples):,} chunks"
+        yield _document_length_line(split)
+        yield f"each chunk: {input_length:,} input and {target_length:,} target tokens"
+        yield from _blank_document_lines(split)
 
 
 class SalientLabels(Labels):
-    """A document may list its names, as a tagger predicts them. Dates and numbers are found without."""
+    """A document may list the spans of its names, as a tagger predicts them. Dates and numbers need no list."""
 
-    kind, by_row = "spans", False
+    kind = "spans"
+    by_row = False
+    lack_of_examples = "has no sentence with a name, a date or a number"
 
-    def settle(self, records: Iterable[Record], report: ReadReport) -> Iterator[Record]:
-        listed = False
+    def preprocess(self, records: Iterable[Record], report: ReadReport) -> Iterator[Record]:
+        """Pass the rows on, and warn if none of them lists its names."""
+        has_names = False
         for record in records:
-            listed |= record.cell is not None
+            if record.cell is not None:
+                has_names = True
             yield record
-        if not listed:
-            advice = "To mask names too, give a corpus with a column of entities, or name it with --data.spans_column."
-            report.warnings.append(f"Only dates and numbers are masked. {advice}")
+        if not has_names:
+            report.warnings.append(
+                "Only dates and numbers are masked. "
+                "To mask names too, give a corpus with a column of entities, or name it with --data.spans_column."
+            )
 
     def parse(self, record: Record) -> Record:
+        """Return the row with the start and the end of each name as its `cell`."""
         if not isinstance(record.input, str):
             raise BadRowError("the cell holds a list where text is needed")
-        if (items := as_list(record.cell or [])) is None:
+        items = as_list(record.cell or [])
+        if items is None:
             raise BadRowError(f"{record.cell!r:.60} is no list of spans")
-        return record._replace(cell=sorted(span_of(item, record.input)[:2] for item in items))
+        spans = [parse_span(item, record.input) for item in items]
+        return record._replace(cell=sorted((span.start, span.end) for span in spans))
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         summary = split.summary
@@ -60,16 +80,17 @@ class SalientLabels(Labels):
 
 
 class MaskLabels(Labels):
-    """Documents have no labels: each passage's are the tokens that are masked in it."""
+    """Documents have no labels of their own: those of each passage are the tokens that are masked in it."""
 
-    kind, by_row = "masks", False
+    kind = "masks"
+    by_row = False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         yield f"{split.summary.rows:,} documents, in {len(split.examples):,} passages of up to {input_limit:,} tokens"
-        yield f"document tokens: {percentiles(split.summary.input_lengths)}; none is truncated"
-        if blank := sum(report.blank for report in split.accounts):
-            yield f"blank documents skipped: {blank:,}"
+        yield _document_length_line(split)
+        yield from _blank_document_lines(split)
 
     def shown(self, example: Example, tokenizer: Any) -> str:
         assert example.token_labels is not None
-        return " ".join(tokenizer.decode([each]).strip() for each in example.token_labels.tolist() if each != IGNORE)
+        masked_ids = example.token_labels[example.token_labels != IGNORE].tolist()
+        return " ".join(tokenizer.decode([token_id]).strip() for token_id in masked_ids)

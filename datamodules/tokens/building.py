@@ -4,51 +4,89 @@ import inspect
 import marshal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from tqdm import tqdm
 
 from datamodules.batching.workers import ordered_map
 from datamodules.sources.reader import Record
-from datamodules.tokens.cache import Encoded
+from datamodules.tokens.cache import Encoded, EncodedRun
 from datamodules.tokens.origins import with_origins
 from datamodules.tokens.tokenizing import in_runs
 
-EncodeRecords = Callable[[Sequence[Record]], Encoded]
+_LIBRARY_MODULES = ("datamodules.", "lightning.", "builtins")
 
 
-def own_code(classes: Iterable[type]) -> list[str]:
-    """For the cache's key: the code of a user's classes, whose reading may change under one name."""
-    theirs = [each for each in classes if not each.__module__.startswith(("datamodules.", "lightning.", "builtins"))]
+@dataclass(frozen=True)
+class RecordEncoder:
+    """How a task tokenises its records.
+
+    Attributes:
+        encode: Tokenises a run of records. It may be called from several threads at once.
+        settings: All that its result depends on, apart from the records and the tokenizer. This goes into the
+            cache's key as JSON, or by its `repr` where JSON cannot hold it.
+    """
+
+    encode: Callable[[Sequence[Record]], Encoded]
+    settings: object
+
+
+def user_code(classes: Iterable[type]) -> list[str]:
+    """Return the code of those classes that a user wrote, so that the cache's key changes when they are edited."""
+    user_classes = [cls for cls in classes if not cls.__module__.startswith(_LIBRARY_MODULES)]
     try:
-        return [inspect.getsource(each) for each in theirs]
-    except (OSError, TypeError):  # A class from a notebook or a prompt has no file.
-        methods = (value for each in theirs for value in vars(each).values() if inspect.isfunction(value))
-        return [marshal.dumps(method.__code__, 2).hex() for method in methods]
+        return [inspect.getsource(cls) for cls in user_classes]
+    except (OSError, TypeError):  # A class from a notebook or a prompt has no file, so its bytecode stands in.
+        members = [member for cls in user_classes for member in vars(cls).values()]
+        return [marshal.dumps(member.__code__, 2).hex() for member in members if inspect.isfunction(member)]
 
 
 def encoded_runs(
     split: str,
     records: Iterable[Record],
-    encode: EncodeRecords,
+    encode: Callable[[Sequence[Record]], Encoded],
     is_held_out: Callable[[Record], bool],
     workers: int,
-    origins: bool,
-) -> Iterator[tuple[Encoded | None, ...]]:
-    """Runs of records, tokenised: those that are kept, and those that are held out. Training needs no `origins`."""
+    by_row: bool,
+) -> Iterator[EncodedRun]:
+    """Tokenise records run by run, with a progress bar.
 
-    def sort_out(run: list[Record]) -> tuple[list[Record], ...]:
-        """Not for a worker: the first call of `is_held_out` may read the whole source."""
-        sides: tuple[list[Record], ...] = ([], [])
+    Args:
+        split: The split that the records are of.
+        records: The records of one group of shards.
+        encode: Tokenises a run.
+        is_held_out: Says whether a record validates instead.
+        workers: The number of threads. With 0, the caller's thread does the work.
+        by_row: Whether each example is one row. Rows that are evaluated then keep where they came from.
+    """
+
+    def encode_part(part: list[Record], is_evaluated: bool) -> Encoded | None:
+        if not part:
+            return None
+        encoded = encode(part)
+        return with_origins(encoded, part) if by_row and is_evaluated else encoded
+
+    def encode_run(run: list[Record]) -> EncodedRun:
+        kept = []
+        held_out = []
         for record in run:
-            sides[is_held_out(record)].append(record)
-        return sides
+            if is_held_out(record):
+                held_out.append(record)
+            else:
+                kept.append(record)
+        return EncodedRun(
+            kept=encode_part(kept, is_evaluated=split != "train"),
+            held_out=encode_part(held_out, is_evaluated=True),
+        )
 
-    def encode_both(sides: tuple[list[Record], ...]) -> tuple[Encoded | None, ...]:
-        return tuple(encode_side(side, origins and (side is sides[1] or split != "train")) for side in sides)
-
-    def encode_side(side: list[Record], traced: bool) -> Encoded | None:
-        return None if not side else with_origins(encode(side), side) if traced else encode(side)
-
-    pause = 0.1 if sys.stderr.isatty() else 30  # A log file gets every redrawing.
-    shown = tqdm(records, f"Tokenising {split}", unit=" rows", unit_scale=True, delay=2, leave=False, mininterval=pause)
-    return ordered_map(encode_both, map(sort_out, in_runs(shown)), workers)
+    redraw_seconds = 0.1 if sys.stderr.isatty() else 30  # A log file keeps every redrawing.
+    records = tqdm(
+        records,
+        desc=f"Tokenising {split}",
+        unit=" rows",
+        unit_scale=True,
+        delay=2,
+        leave=False,
+        mininterval=redraw_seconds,
+    )
+    return ordered_map(encode_run, in_runs(records), workers)

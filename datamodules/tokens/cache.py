@@ -1,4 +1,7 @@
-"""The token cache: Arrow files that are written once and read through a memory map."""
+"""The token cache: Arrow files that are written once and read through a memory map.
+
+An entry is a folder with `kept.arrow`, `held_out.arrow`, their counts in `summary.json`, and checksums of those.
+"""
 
 import hashlib
 import json
@@ -7,9 +10,10 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, fields
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,17 +27,36 @@ log = logging.getLogger(__name__)
 
 _LAYOUT_VERSION = 5
 """Part of every key. Raise it when reading or tokenising gives another result for the same file."""
+_SUMMARY = "summary.json"
+_CHECKSUMS = "checksums.json"
 
 
 def default_cache_dir() -> Path:
-    """`$LIT_TEXT_CACHE`, or `lit-text` in the user's cache folder."""
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("LIT_TEXT_CACHE") or Path(home) / "lit-text")
+    """Return `$LIT_TEXT_CACHE`, or else `lit-text` in the user's cache folder."""
+    if chosen := os.environ.get("LIT_TEXT_CACHE"):
+        return Path(chosen)
+    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache_home) / "lit-text"
 
 
 @dataclass
 class Summary:
-    """Counts over a split. Lengths are before truncation, and keys are text so that JSON keeps them."""
+    """Counts over the rows of a split. The names of the fields are stored in the cache.
+
+    Attributes:
+        rows: The number of records.
+        input_lengths: How many inputs have each length before truncation. The keys are text, as JSON needs them.
+        target_lengths: The same for targets.
+        cut_inputs: The number of inputs that were truncated.
+        cut_targets: The same for targets.
+        altered_targets: The number of targets whose tokens decode to another text.
+        first_altered: The first of those, in words.
+        labels: How often each label occurs.
+        unknown_chars: For each character that the tokenizer cannot spell, the number of texts that hold it.
+        notes: Whatever else the user should hear of. Each key goes after its count, as in "3 row(s) have ...".
+        label_places: The file and the line where each label first stands.
+        fingerprint: A hash of the rows' text.
+    """
 
     rows: int = 0
     input_lengths: Counter[str] = field(default_factory=Counter)
@@ -48,17 +71,26 @@ class Summary:
     label_places: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
 
-    def add(self, other: "Summary") -> None:
-        for each in fields(self):
-            mine, theirs = getattr(self, each.name), getattr(other, each.name)
-            if isinstance(mine, Counter):
-                mine.update(theirs)
-            elif isinstance(mine, dict):
-                mine.update({key: value for key, value in theirs.items() if key not in mine})
-            elif each.name == "first_altered":
-                self.first_altered = mine or theirs
-            else:
-                setattr(self, each.name, mine + theirs)
+    def note(self, message: str, count: int = 1) -> None:
+        """Add to the count of one of the `notes`. A count of 0 leaves no note."""
+        if count:
+            self.notes[message] += count
+
+    def add(self, later: "Summary") -> None:
+        """Add the counts of rows that come after these."""
+        self.rows += later.rows
+        self.input_lengths.update(later.input_lengths)
+        self.target_lengths.update(later.target_lengths)
+        self.cut_inputs += later.cut_inputs
+        self.cut_targets += later.cut_targets
+        self.altered_targets += later.altered_targets
+        self.first_altered = self.first_altered or later.first_altered
+        self.labels.update(later.labels)
+        self.unknown_chars.update(later.unknown_chars)
+        self.notes.update(later.notes)
+        for label, place in later.label_places.items():
+            self.label_places.setdefault(label, place)
+        self.fingerprint += later.fingerprint
 
     @classmethod
     def total(cls, summaries: Iterable["Summary"]) -> Self:
@@ -70,11 +102,24 @@ class Summary:
 
 @dataclass
 class Encoded:
-    """A run of records, tokenised. `content` is their text, in a form that is the same however the file was saved."""
+    """A run of records, tokenised.
+
+    Attributes:
+        batch: The columns to store.
+        summary: The counts of these records.
+        content: Their text, in a form that is the same however the file was saved. The fingerprint is its hash.
+    """
 
     batch: pa.RecordBatch
     summary: Summary
     content: bytes = b""
+
+
+class EncodedRun(NamedTuple):
+    """The records of one run that are kept, and those that are held out. A side without records is None."""
+
+    kept: Encoded | None
+    held_out: Encoded | None
 
 
 class Stored:
@@ -93,89 +138,117 @@ class Stored:
         return int(self._starts[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned process maps the file itself, where pickle would send it a copy."""
+        """Have a spawned process map the file itself, where pickle would send it a copy."""
         return Stored, (self.path, self.summary)
 
     def locate(self, indices: Any) -> tuple[Any, Any]:
-        """The number of the batch that holds each row, and the row's place in it."""
-        batches = self._starts.searchsorted(indices, side="right") - 1
-        return batches, indices - self._starts[batches]
+        """Return the number of the record batch that holds each index, and its row in that batch."""
+        batch_numbers = self._starts.searchsorted(indices, side="right") - 1
+        return batch_numbers, indices - self._starts[batch_numbers]
 
 
 @dataclass
 class Entry:
-    """One source in the cache: the rows that are kept, and those held out for validation."""
+    """One source in the cache: the rows that are kept, those held out for validation, and the report of reading it."""
 
     kept: Stored
     held_out: Stored
     account: ReadReport
 
-
-_PARTS = ("kept", "held_out")
-_CHECKSUMS = "checksums.json"
-
-
-def _write(folder: Path, pieces: Iterable[tuple[Encoded | None, ...]], account: ReadReport) -> None:
-    writers: dict[str, pa.RecordBatchFileWriter] = {}
-    summaries = {part: Summary() for part in _PARTS}
-    digests = {part: hashlib.sha256() for part in _PARTS}
-    try:
-        for piece in pieces:
-            for part, encoded in zip(_PARTS, piece, strict=True):
-                if encoded is not None:
-                    if part not in writers:
-                        writers[part] = pa.ipc.new_file(str(folder / f"{part}.arrow"), encoded.batch.schema)
-                    writers[part].write_batch(encoded.batch)
-                    summaries[part].add(encoded.summary)
-                    digests[part].update(encoded.content)
-    finally:
-        for writer in writers.values():
-            writer.close()
-    for part in _PARTS:
-        summaries[part].fingerprint = digests[part].hexdigest()
-    described = {part: vars(summary) for part, summary in summaries.items()} | {"account": asdict(account)}
-    (folder / "summary.json").write_text(json.dumps(described))
-    checksums.record(sorted(folder.iterdir()), folder / _CHECKSUMS)
+    @property
+    def source_summary(self) -> Summary:
+        """The counts of all rows of the source, on both sides of the hold-out."""
+        return Summary.total([self.kept.summary, self.held_out.summary])
 
 
-def _open(folder: Path) -> Entry | None:
-    """The entry in `folder`, or None where it is absent or damaged."""
-    if not checksums.hold(folder / _CHECKSUMS, folder.parents[1]):
-        return None
-    described = json.loads((folder / "summary.json").read_text())
-    # Adding turns JSON's dictionaries back into counters.
-    kept, held_out = (Stored(folder / f"{part}.arrow", Summary.total([Summary(**described[part])])) for part in _PARTS)
-    return Entry(kept, held_out, ReadReport(**described["account"]))
+Build = Callable[[], tuple[Iterable[EncodedRun], ReadReport]]
+"""Starts to read a source. The report is complete only once all runs have been taken."""
 
 
-def cached(
-    cache_dir: Path, key: object, build: Callable[[], tuple[Iterable[tuple[Encoded | None, ...]], ReadReport]]
-) -> Entry:
-    """The entry for `key`, built if it is not there. Of several processes one builds, and the others wait."""
-    name = hashlib.sha256(json.dumps([_LAYOUT_VERSION, key], default=repr).encode()).hexdigest()[:32]
-    folder = cache_dir / "tokens" / name
+def cached(cache_dir: Path, key: object, build: Build) -> Entry:
+    """Return the entry for `key`, and build it if it is not there. Of several processes one builds, and others wait."""
+    key_json = json.dumps([_LAYOUT_VERSION, key], default=repr)
+    folder = cache_dir / "tokens" / hashlib.sha256(key_json.encode()).hexdigest()[:32]
     if entry := _open(folder):
         return entry
-    partial = folder.with_suffix(".partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
-            if entry := _open(folder):
+            if entry := _open(folder):  # Another process has built it while this one waited.
                 return entry
-            if folder.exists():
-                log.warning("The token cache in %s is damaged, and is made again.", folder)
-            for stale in (folder, partial):
-                shutil.rmtree(stale, ignore_errors=True)
-            partial.mkdir()
-            try:
-                _write(partial, *build())
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+            _build_atomically(folder, build)
     except OSError as error:
         raise DataError(
             f"Cannot write the token cache in {cache_dir}: {error}. Choose another --data.cache_dir."
         ) from None
-    if (entry := _open(folder)) is None:
+    entry = _open(folder)
+    if entry is None:
         raise DataError(f"The token cache in {cache_dir} does not read back as it was written. Check that disk.")
     return entry
+
+
+def _build_atomically(folder: Path, build: Build) -> None:
+    """Write an entry under another name and then rename it, so that a kill leaves no half of one."""
+    if folder.exists():
+        log.warning("The token cache in %s is damaged, and is made again.", folder)
+    partial = folder.with_suffix(".partial")
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        runs, report = build()
+        _write(partial, runs, report)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+class _PartWriter:
+    """Writes one side of an entry, and adds up its counts. A side without rows gets no file."""
+
+    def __init__(self, path: Path) -> None:
+        self.summary = Summary()
+        self._path = path
+        self._file: pa.RecordBatchFileWriter | None = None
+        self._digest = hashlib.sha256()
+
+    def write(self, encoded: Encoded | None) -> None:
+        if encoded is None:
+            return
+        if self._file is None:
+            self._file = pa.ipc.new_file(str(self._path), encoded.batch.schema)
+        self._file.write_batch(encoded.batch)
+        self.summary.add(encoded.summary)
+        self._digest.update(encoded.content)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self.summary.fingerprint = self._digest.hexdigest()
+
+
+def _write(folder: Path, runs: Iterable[EncodedRun], report: ReadReport) -> None:
+    kept = _PartWriter(folder / "kept.arrow")
+    held_out = _PartWriter(folder / "held_out.arrow")
+    with closing(kept), closing(held_out):
+        for run in runs:
+            kept.write(run.kept)
+            held_out.write(run.held_out)
+    description = {"kept": vars(kept.summary), "held_out": vars(held_out.summary), "account": asdict(report)}
+    (folder / _SUMMARY).write_text(json.dumps(description))
+    checksums.record(sorted(folder.iterdir()), folder / _CHECKSUMS)
+
+
+def _open(folder: Path) -> Entry | None:
+    """Return the entry in `folder`, or None if it is absent or damaged."""
+    cache_dir = folder.parents[1]
+    if not checksums.hold(folder / _CHECKSUMS, cache_dir):
+        return None
+    description = json.loads((folder / _SUMMARY).read_text())
+
+    def open_part(name: str) -> Stored:
+        summary = Summary()
+        summary.add(Summary(**description[name]))  # Adding turns JSON's dictionaries back into counters.
+        return Stored(folder / f"{name}.arrow", summary)
+
+    return Entry(open_part("kept"), open_part("held_out"), ReadReport(**description["account"]))

@@ -1,8 +1,8 @@
 """A corpus as one stream of tokens, and the chunks that are cut from it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,34 +14,51 @@ from datamodules.encoding.text import spelled_out
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.tokens.corruption import SpanCorruption
-from datamodules.tokens.tokenizing import ThreadLocalTokenizer, content_of
+from datamodules.tokens.tokenizing import ThreadLocalTokenizer, content_of, count_lengths
 
 _SPELLED_OUT = "document(s) hold the text of a sentinel, pad or end token, which is read as ordinary text"
 _PADDING_DROPPED = "pad token(s) are left out of the token ids"
 
 
+def _tokenise_whole(texts: list[str], tokenizer: Any) -> list[list[int]]:
+    """Return all tokens of each text, with no special token added."""
+    if not texts:
+        return []
+    encoded = tokenizer(
+        texts,
+        add_special_tokens=False,
+        return_attention_mask=False,
+        return_token_type_ids=False,
+        verbose=False,  # Or it warns of each text that is longer than the model.
+    )
+    return encoded["input_ids"]
+
+
 def encode_documents(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, sentinels: Sequence[int]) -> Encoded:
-    """Join documents, whole, with an end-of-sequence token after each."""
+    """Join whole documents into one column of tokens, with an end token after each. A record may hold token ids."""
     tokenizer = tokenizers.get()
-    eos_id, pad_id = tokenizer.eos_token_id, tokenizer.pad_token_id
-    reserved = {*sentinels, eos_id, pad_id}
+    eos_id = tokenizer.eos_token_id
+    pad_id = tokenizer.pad_token_id
+    reserved_ids = {*sentinels, eos_id, pad_id}
     texts = [record.input for record in records if isinstance(record.input, str)]
-    bare = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
-    tokenised = tokenizer(texts, verbose=False, **bare)["input_ids"] if texts else []
-    summary = Summary(rows=len(records), unknown_chars=tokenizers.unknown_chars(texts, tokenised))
-    remaining = iter(tokenised)
+    ids_of_texts = _tokenise_whole(texts, tokenizer)
+    summary = Summary(rows=len(records), unknown_chars=tokenizers.unknown_chars(texts, ids_of_texts))
+
+    remaining_texts = iter(ids_of_texts)
     documents = []
     for record in records:
         if isinstance(record.input, str):
-            ids = next(remaining)
-            if not reserved.isdisjoint(ids):
-                ids = spelled_out(ids, reserved, tokenizer)
-                summary.notes[_SPELLED_OUT] += 1
+            ids = next(remaining_texts)
+            if not reserved_ids.isdisjoint(ids):
+                ids = spelled_out(ids, reserved_ids, tokenizer)
+                summary.note(_SPELLED_OUT)
         else:
             ids = [token_id for token_id in map(int, record.input) if token_id != pad_id]
-            summary.notes += Counter({_PADDING_DROPPED: len(record.input) - len(ids)})
-        documents.append(ids if ids[-1:] == [eos_id] else [*ids, eos_id])
-    summary.input_lengths = Counter(str(len(ids)) for ids in documents)
+            summary.note(_PADDING_DROPPED, len(record.input) - len(ids))
+        if not ids or ids[-1] != eos_id:
+            ids = [*ids, eos_id]
+        documents.append(ids)
+    summary.input_lengths = count_lengths(map(len, documents))
     stream = np.fromiter(chain.from_iterable(documents), dtype=np.int32)
     return Encoded(pa.RecordBatch.from_pydict({"ids": stream}), summary, content_of(records))
 
@@ -52,30 +69,37 @@ class Chunks(Examples):
     has_one_size = True
 
     def __init__(self, stream: Stored, length: int, corruption: SpanCorruption, seed: int) -> None:
-        self._stream, self._length, self._corruption, self._seed = stream, length, corruption, seed
+        self._stream = stream
+        self._length = length
+        self._corruption = corruption
+        self._seed = seed
 
     def __len__(self) -> int:
         return len(self._stream) // self._length
 
-    def raw(self, index: int) -> np.ndarray:
-        """A chunk before it is corrupted."""
+    def _raw_tokens(self, index: int) -> np.ndarray:
+        """Return a chunk before it is corrupted. It may lie in several record batches."""
         pieces = []
-        at, end = index * self._length, (index + 1) * self._length
-        while at < end:
-            batch, offset = self._stream.locate(at)
-            pieces.append(self._stream.batches[batch]["ids"].slice(offset, end - at).to_numpy())
-            at += len(pieces[-1])
+        position = index * self._length
+        end = position + self._length
+        while position < end:
+            batch_number, offset = self._stream.locate(position)
+            piece = self._stream.batches[batch_number]["ids"].slice(offset, end - position).to_numpy()
+            pieces.append(piece)
+            position += len(piece)
         return np.concatenate(pieces)
 
     def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        inputs, targets = self.longest()
-        return np.tile([inputs, targets, targets], (len(indices), 1))
+        input_length, target_length = self.longest()
+        return np.tile([input_length, target_length, target_length], (len(indices), 1))
 
     def longest(self) -> tuple[int, int]:
         return self._corruption.lengths(self._length)
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        return [
-            Example(*self._corruption.corrupt(self.raw(index), derive_seed(self._seed, "spans", epoch, index)))
-            for index in indices.tolist()
-        ]
+        examples = []
+        for index in indices.tolist():
+            key = derive_seed(self._seed, "spans", epoch, index)
+            input_ids, target_ids = self._corruption.corrupt(self._raw_tokens(index), key)
+            examples.append(Example(input_ids, target_ids))
+        return examples

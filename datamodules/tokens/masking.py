@@ -1,48 +1,64 @@
 """Documents for masked-LM, in the cache and as examples with BERT's masks (Devlin et al., 2019)."""
 
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from datamodules.batch import IGNORE, Example
-from datamodules.batching.examples import Examples
+from datamodules.batching.examples import Examples, sizes_array
 from datamodules.batching.plan import derive_seed, random_bits
 from datamodules.encoding.text import TextEncoder
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
-from datamodules.tokens.rows import OPEN_BATCHES, ListColumn
-from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, content_of
+from datamodules.tokens.columns import BatchViews, ListColumn, longest_list
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, content_of, count_lengths
 
 _NO_TOKENS = "document(s) have no tokens, and are left out"
+_SCHEMA = pa.schema({"ids": pa.list_(pa.int32())})
 
 
-def encode_passages(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
-    """Cut each document into the fewest passages that fit, of like length and without marks. Nothing is lost."""
-    encoder, texts = TextEncoder(tokenizers.get(), form.input_limit, form.as_text), [str(r.input) for r in records]
-    room, documents = max(1, form.input_limit - sum(map(len, encoder.marks()))), encoder.pieces(texts)
+def encode_passages(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat) -> Encoded:
+    """Cut each document into the fewest passages that fit, of like length. No token is lost.
+
+    A passage is stored without the special tokens around it, but leaves room for them.
+    """
+    encoder = TextEncoder(tokenizers.get(), row_format.input_limit, row_format.as_text)
+    opening_ids, closing_ids = encoder.marks()
+    room = max(1, row_format.input_limit - len(opening_ids) - len(closing_ids))
+    texts = [str(record.input) for record in records]
+    documents = encoder.pieces(texts)
     summary = Summary(
         rows=len(records),
-        input_lengths=Counter(str(len(ids)) for ids in documents),
+        input_lengths=count_lengths(map(len, documents)),
         unknown_chars=tokenizers.unknown_chars(texts, documents),
-        notes=+Counter({_NO_TOKENS: documents.count([])}),
     )
-    passages = [part for ids in filter(None, documents) for part in np.array_split(ids, -(-len(ids) // room))]
-    batch = pa.RecordBatch.from_pydict({"ids": passages}, pa.schema({"ids": pa.list_(pa.int32())}))
-    return Encoded(batch, summary, content_of(records))
+    passages = []
+    for ids in documents:
+        if ids:
+            passages += np.array_split(ids, math.ceil(len(ids) / room))
+        else:
+            summary.note(_NO_TOKENS)
+    return Encoded(pa.RecordBatch.from_pydict({"ids": passages}, _SCHEMA), summary, content_of(records))
 
 
 def _word_starts(vocabulary: dict[str, int]) -> np.ndarray:
-    """For each token id, whether it begins a word. WordPiece marks those that do not, and the others those that do."""
+    """Return for each token id whether it begins a word.
+
+    WordPiece puts `##` before a token that continues a word. The other tokenizers put the sign for a space or a line
+    break before a token that begins one, and there punctuation counts as a word too.
+    """
     starts = np.ones(max(vocabulary.values()) + 1, dtype=bool)
     is_word_piece = any(token.startswith("##") and token[2:].isalpha() for token in vocabulary)
-    for token, index in vocabulary.items():
-        is_rest = token.startswith("##") if is_word_piece else token[0] not in "Ġ▁Ċ" and any(map(str.isalnum, token))
-        starts[index] = not is_rest
+    for token, token_id in vocabulary.items():
+        if is_word_piece:
+            continues_word = token.startswith("##")
+        else:
+            continues_word = token[0] not in "Ġ▁Ċ" and any(map(str.isalnum, token))
+        starts[token_id] = not continues_word
     return starts
 
 
@@ -51,74 +67,105 @@ class Masking:
     """Chooses tokens to predict. Of those, 80% become the mask token, 10% a random token, and 10% stay.
 
     Attributes:
-        marks: The tokens before and after each passage.
-        ordinary: The ids that a random token is drawn from.
-        word_starts: For whole words, whether each token id begins one.
+        probability: The share of tokens to predict.
+        mask_id: The id of the mask token.
+        opening_ids: The special tokens before each passage.
+        closing_ids: The special tokens after each passage.
+        ordinary_ids: The ids that a random token is drawn from.
+        word_starts: To mask whole words, whether each token id begins one. With None, tokens are masked singly.
     """
 
     probability: float
     mask_id: int
-    marks: tuple[list[int], list[int]]
-    ordinary: np.ndarray
+    opening_ids: list[int]
+    closing_ids: list[int]
+    ordinary_ids: np.ndarray
     word_starts: np.ndarray | None
 
     @classmethod
     def of(cls, tokenizer: Any, probability: float, whole_words: bool) -> Self:
         vocabulary = tokenizer.get_vocab()
-        ordinary = np.setdiff1d(list(vocabulary.values()), tokenizer.all_special_ids)
-        starts = _word_starts(vocabulary) if whole_words else None
-        return cls(probability, tokenizer.mask_token_id, TextEncoder(tokenizer, 0).marks(), ordinary, starts)
+        opening_ids, closing_ids = TextEncoder(tokenizer, 0).marks()
+        return cls(
+            probability=probability,
+            mask_id=tokenizer.mask_token_id,
+            opening_ids=opening_ids,
+            closing_ids=closing_ids,
+            ordinary_ids=np.setdiff1d(list(vocabulary.values()), tokenizer.all_special_ids),
+            word_starts=_word_starts(vocabulary) if whole_words else None,
+        )
 
-    def chosen(self, ids: np.ndarray, key: int) -> np.ndarray:
-        """The places to predict, at least one. They depend on `key` and on nothing else that is random."""
+    def choose_positions(self, ids: np.ndarray, key: int) -> np.ndarray:
+        """Return the positions to predict, at least one. They depend on `key`, and on nothing else that is random."""
         bits = random_bits(np.arange(len(ids) + 1), key)
-        # Rounded up by chance, so that short texts too have the share that was asked for.
-        wanted = max(1, int(self.probability * len(ids) + int(bits[-1]) / 2**64))
+        # The count is rounded up by chance, so that short texts too have the share that was asked for.
+        chance = int(bits[-1]) / 2**64
+        wanted = max(1, int(self.probability * len(ids) + chance))
         if self.word_starts is None:
-            return np.sort(bits[:-1].argsort()[:wanted])
-        edges = np.union1d(np.flatnonzero(self.word_starts[ids]), [0, len(ids)]).tolist()
-        order, places = bits[: len(edges) - 1].argsort().tolist(), list[int]()
-        for word in order:
-            if len(places) + edges[word + 1] - edges[word] <= wanted:
-                places += range(edges[word], edges[word + 1])
-        return np.sort(places or range(edges[order[0]], edges[order[0] + 1]))
+            token_order = bits[:-1].argsort()
+            return np.sort(token_order[:wanted])
+
+        # Word n has the tokens from boundaries[n] up to boundaries[n + 1].
+        boundaries = np.union1d(np.flatnonzero(self.word_starts[ids]), [0, len(ids)]).tolist()
+        word_order = bits[: len(boundaries) - 1].argsort().tolist()
+        positions: list[int] = []
+        for word in word_order:
+            if len(positions) + boundaries[word + 1] - boundaries[word] <= wanted:
+                positions += range(boundaries[word], boundaries[word + 1])
+        if not positions:  # Every word has more tokens than are wanted.
+            word = word_order[0]
+            positions += range(boundaries[word], boundaries[word + 1])
+        return np.sort(positions)
 
     def example(self, ids: np.ndarray, key: int) -> Example:
-        places = self.chosen(ids, key) + len(self.marks[0])
-        inputs = np.concatenate([self.marks[0], ids, self.marks[1]]).astype(np.int64)
+        """Return a passage between its special tokens, masked, with a label at each position to predict."""
+        positions = self.choose_positions(ids, key) + len(self.opening_ids)
+        inputs = np.concatenate([self.opening_ids, ids, self.closing_ids]).astype(np.int64)
+        originals = inputs[positions]
         labels = np.full(len(inputs), IGNORE)
-        labels[places] = inputs[places]
-        draws, tenths = np.divmod(random_bits(places, derive_seed(key, "replacement")), np.uint64(10))
-        others = np.where(tenths == 8, self.ordinary[draws % np.uint64(len(self.ordinary))], inputs[places])
-        inputs[places] = np.where(tenths < 8, self.mask_id, others)
+        labels[positions] = originals
+
+        # The last digit of a draw says what happens to the token: 0 to 7 mask it, 8 replaces it, and 9 leaves it.
+        bits = random_bits(positions, derive_seed(key, "replacement"))
+        draws, last_digits = np.divmod(bits, np.uint64(10))
+        random_ids = self.ordinary_ids[draws % np.uint64(len(self.ordinary_ids))]
+        unmasked_ids = np.where(last_digits == 8, random_ids, originals)
+        inputs[positions] = np.where(last_digits < 8, self.mask_id, unmasked_ids)
         return Example(inputs, token_labels=labels, label_share=self.probability)
+
+
+def _passage_column(batch: pa.RecordBatch) -> ListColumn:
+    return ListColumn(batch["ids"])
 
 
 class MaskedPassages(Examples):
     """Cached passages, masked by the seed, the epoch and their index."""
 
     def __init__(self, stored: Stored, masking: Masking, seed: int) -> None:
-        self._stored, self._masking, self._seed = stored, masking, seed
-        self._column = lru_cache(OPEN_BATCHES)(lambda at: ListColumn(stored.batches[at]["ids"]))
-        self._marks = sum(map(len, masking.marks))
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return MaskedPassages, (self._stored, self._masking, self._seed)
+        self._stored = stored
+        self._masking = masking
+        self._seed = seed
+        self._batches = BatchViews(stored, _passage_column)
+        self._special_count = len(masking.opening_ids) + len(masking.closing_ids)
 
     def __len__(self) -> int:
         return len(self._stored)
 
-    def _passages(self, indices: np.ndarray, epoch: int) -> list[tuple[np.ndarray, int]]:
-        places = zip(indices.tolist(), *(each.tolist() for each in self._stored.locate(indices)), strict=True)
-        return [(self._column(at)[row], derive_seed(self._seed, "masks", epoch, index)) for index, at, row in places]
+    def _passages(self, indices: np.ndarray, epoch: int) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield the tokens of each passage, and the key of its masks."""
+        for index, (column, row) in zip(indices.tolist(), self._batches.locate(indices), strict=True):
+            yield column[row], derive_seed(self._seed, "masks", epoch, index)
 
     def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        passages, chosen = self._passages(indices, epoch), self._masking.chosen
-        found = [(len(ids) + self._marks, 0, len(chosen(ids, key))) for ids, key in passages]
-        return np.array(found, dtype=np.int64).reshape(-1, 3)
+        sizes = []
+        for ids, key in self._passages(indices, epoch):
+            label_count = len(self._masking.choose_positions(ids, key))
+            sizes.append((len(ids) + self._special_count, 0, label_count))
+        return sizes_array(sizes)
 
     def longest(self) -> tuple[int, int]:
-        return max(int(np.diff(each["ids"].offsets).max(initial=0)) for each in self._stored.batches) + self._marks, 0
+        longest_passage = max(longest_list(batch["ids"]) for batch in self._stored.batches)
+        return longest_passage + self._special_count, 0
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        return [self._masking.example(*passage) for passage in self._passages(indices, epoch)]
+        return [self._masking.example(ids, key) for ids, key in self._passages(indices, epoch)]

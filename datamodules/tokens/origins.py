@@ -14,20 +14,25 @@ from datamodules.tokens.cache import Encoded, Stored
 
 
 def with_origins(encoded: Encoded, records: Sequence[Record]) -> Encoded:
-    """Two more columns, which are empty where the cached rows are not the records."""
-    origins = [(each.place, json.dumps(each.kept or {})) for each in records]
-    origins = origins if len(origins) == len(encoded.batch) else [("", "{}")] * len(encoded.batch)
-    batch = encoded.batch
-    for at, name in enumerate(("place", "kept")):
-        batch = batch.append_column(name, pa.array([each[at] for each in origins], pa.string()))
+    """Add the columns `place` and `kept`. They are empty if the records have not become one cached row each."""
+    row_count = len(encoded.batch)
+    if row_count == len(records):
+        places = [record.place for record in records]
+        kept_cells = [json.dumps(record.kept or {}) for record in records]
+    else:
+        places = [""] * row_count
+        kept_cells = ["{}"] * row_count
+    batch = encoded.batch.append_column("place", pa.array(places, pa.string()))
+    batch = batch.append_column("kept", pa.array(kept_cells, pa.string()))
     return replace(encoded, batch=batch)
 
 
 class WithOrigins(Examples):
-    """Examples that are the rows of `stored`, each with its `place` and its `kept` cells."""
+    """Gives examples their `place` and their `kept` cells. Example n has to be row n of `stored`."""
 
     def __init__(self, examples: Examples, stored: Stored) -> None:
-        self._examples, self._stored = examples, stored
+        self._examples = examples
+        self._stored = stored
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -40,7 +45,9 @@ class WithOrigins(Examples):
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         examples = self._examples.take(indices, epoch)
-        for example, at, row in zip(examples, *(each.tolist() for each in self._stored.locate(indices)), strict=True):
-            batch = self._stored.batches[at]
-            example.place, example.kept = batch["place"][row].as_py(), json.loads(batch["kept"][row].as_py())
+        batch_numbers, rows = self._stored.locate(indices)
+        for example, batch_number, row in zip(examples, batch_numbers.tolist(), rows.tolist(), strict=True):
+            batch = self._stored.batches[batch_number]
+            example.place = batch["place"][row].as_py()
+            example.kept = json.loads(batch["kept"][row].as_py())
         return examples

@@ -10,13 +10,16 @@ import numpy as np
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.tokens.cache import Stored, Summary
+from datamodules.tokens.split import Split
 from datamodules.tokens.tokenizing import row_hash
 
 
 def _hashes_of(parts: Sequence[Stored]) -> np.ndarray:
     """Return each row's `row_hash`. Documents to pretrain on are no rows, and have none."""
-    batches = (batch for part in parts for batch in part.batches if "input_hash" in batch.schema.names)
-    return np.concatenate([np.zeros(0, np.uint64), *(batch["input_hash"].to_numpy() for batch in batches)])
+    hashes = [np.zeros(0, np.uint64)]
+    for part in parts:
+        hashes += [batch["input_hash"].to_numpy() for batch in part.batches if "input_hash" in batch.schema.names]
+    return np.concatenate(hashes)
 
 
 @dataclass
@@ -24,7 +27,7 @@ class TrainingInputs:
     """The inputs that a model was trained on, without their texts. With the defaults, there are none.
 
     Attributes:
-        fingerprint: That of the whole training split.
+        fingerprint: The fingerprint of the whole training split.
         hashes: The `row_hash` of each distinct input, sorted.
     """
 
@@ -33,8 +36,9 @@ class TrainingInputs:
 
     @classmethod
     def of(cls, parts: Sequence[Stored]) -> Self:
-        """Take them from the cached parts of a training split."""
-        return cls(Summary.total(part.summary for part in parts).fingerprint, np.unique(_hashes_of(parts)))
+        """Return the inputs in the cached parts of a training split."""
+        summary = Summary.total(part.summary for part in parts)
+        return cls(summary.fingerprint, np.unique(_hashes_of(parts)))
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -52,9 +56,23 @@ class TrainingInputs:
         return self.hashes[nearest] == hashes
 
     def shared_rows(self, parts: Sequence[Stored]) -> int | None:
-        """Count the rows of another split that were trained on. None is for a split that is not made of rows."""
+        """Count the rows of another split that were trained on. Return None if it is not made of rows."""
         hashes = _hashes_of(parts)
         return int(self.holds(hashes).sum()) if len(hashes) else None
+
+    def overlap_warnings(self, name: str, split: Split) -> list[str]:
+        """Return a warning if some rows of the split `name` were trained on."""
+        shared = self.shared_rows(split.stored)
+        if not shared:
+            return []
+        return [f"{name}: {shared:,} of {split.summary.rows:,} rows have an input that is also in train."]
+
+    def mark_seen(self, split: Split) -> Examples:
+        """Return the examples of another split, with `seen` set on those that were trained on."""
+        is_training_split = self.fingerprint == split.summary.fingerprint
+        if is_training_split or self.shared_rows(split.stored):
+            return MarkedExamples(split.examples, self, all_seen=is_training_split)
+        return split.examples
 
 
 class MarkedExamples(Examples):

@@ -1,106 +1,80 @@
-"""Cached rows as examples. Arrow's scalars cost a microsecond each, so its buffers are read through NumPy."""
+"""Cached rows as examples."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from datamodules.batch import Example
-from datamodules.batching.examples import Examples
+from datamodules.batching.examples import Examples, sizes_array
 from datamodules.tokens.cache import Stored
-
-OPEN_BATCHES = 4096
-
-
-def _lists(column: pa.ListArray) -> tuple[Any, memoryview]:
-    """The numbers of all cells, and where each cell begins and ends."""
-    return None if column.null_count else column.values.to_numpy(), column.offsets.to_numpy().data
+from datamodules.tokens.columns import BatchViews, list_buffers, longest_list, string_buffers
 
 
-def _strings(column: pa.StringArray) -> tuple[Any, memoryview]:
-    """The bytes of all cells, and where each cell begins and ends."""
-    _, ends, data = column.buffers()
-    return None if column.null_count else memoryview(data or b""), np.frombuffer(ends or b"", np.int32).data
+class _RowBatch:
+    """One record batch that `encode_rows` made. The cells of a column are all null, or none is.
 
-
-class ListColumn:
-    """A column whose cells are lists of numbers."""
-
-    def __init__(self, column: pa.ListArray) -> None:
-        self._values, self._ends = _lists(column)
-
-    def place(self, row: int) -> slice:
-        """Of a cell's numbers among those of all cells."""
-        return slice(self._ends[row], self._ends[row + 1])
-
-    def __getitem__(self, row: int) -> np.ndarray:
-        return self._values[self.place(row)]
-
-
-class _Columns:
-    """One record batch of the cache. A column's cells are all null, or none is."""
+    This runs for every example of every step, so it slices the buffers itself and calls no helper.
+    """
 
     def __init__(self, batch: pa.RecordBatch) -> None:
-        self._ids, self._id_ends = _lists(batch["input_ids"])
-        self._targets, self._target_ends = _lists(batch["target_ids"])
-        self._types, _ = _lists(batch["token_types"])
-        self._text, self._text_ends = _strings(batch["input"])
-        self._pairs, self._pair_ends = _strings(batch["pair"])
-        self._names, self._name_ends = _strings(batch["targets"].values)
-        self._first_names = batch["targets"].offsets.to_numpy().data
+        self._input_ids, self._input_offsets = list_buffers(batch["input_ids"])
+        self._target_ids, self._target_offsets = list_buffers(batch["target_ids"])
+        self._token_types, _ = list_buffers(batch["token_types"])
+        self._texts, self._text_offsets = string_buffers(batch["input"])
+        self._pairs, self._pair_offsets = string_buffers(batch["pair"])
+        self._references, self._reference_offsets = string_buffers(batch["targets"].values)
+        self._first_references = batch["targets"].offsets.to_numpy().data
 
     def sizes(self, row: int) -> tuple[int, int, int]:
-        targets = self._target_ends[row + 1] - self._target_ends[row]
-        return self._id_ends[row + 1] - self._id_ends[row], targets, targets or 1
+        """Return a row's input tokens, target tokens and labels. Without target tokens, it has one label."""
+        input_length = self._input_offsets[row + 1] - self._input_offsets[row]
+        target_length = self._target_offsets[row + 1] - self._target_offsets[row]
+        return input_length, target_length, target_length or 1
 
     def example(self, row: int) -> Example:
-        tokens, ends, references = slice(self._id_ends[row], self._id_ends[row + 1]), self._name_ends, []
-        for at in range(self._first_names[row], self._first_names[row + 1]):
-            references.append(str(self._names[ends[at] : ends[at + 1]], "utf-8"))
-        return Example(
-            self._ids[tokens],
-            None if self._targets is None else self._targets[self._target_ends[row] : self._target_ends[row + 1]],
-            None if self._types is None else self._types[tokens],
-            None,
-            str(self._text[self._text_ends[row] : self._text_ends[row + 1]], "utf-8"),
-            None if self._pairs is None else str(self._pairs[self._pair_ends[row] : self._pair_ends[row + 1]], "utf-8"),
-            references,
-        )
+        tokens = slice(self._input_offsets[row], self._input_offsets[row + 1])
+        example = Example(self._input_ids[tokens])
+        example.text = str(self._texts[self._text_offsets[row] : self._text_offsets[row + 1]], "utf-8")
+        if self._target_ids is not None:
+            example.target_ids = self._target_ids[self._target_offsets[row] : self._target_offsets[row + 1]]
+        if self._token_types is not None:
+            example.token_types = self._token_types[tokens]
+        if self._pairs is not None:
+            example.pair = str(self._pairs[self._pair_offsets[row] : self._pair_offsets[row + 1]], "utf-8")
+        offsets = self._reference_offsets
+        for number in range(self._first_references[row], self._first_references[row + 1]):
+            example.references.append(str(self._references[offsets[number] : offsets[number + 1]], "utf-8"))
+        return example
 
 
 class RowExamples(Examples):
-    """Cached rows as examples. `label` gives an example the label that its references stand for."""
+    """Serves each cached row as one example.
 
-    def __init__(self, stored: Stored, label: Callable[[Example], None] | None = None) -> None:
+    Args:
+        stored: The cached rows.
+        set_label: Gives an example the label that its `references` stand for. It has to be picklable.
+    """
+
+    def __init__(self, stored: Stored, set_label: Callable[[Example], None] | None = None) -> None:
         self._stored = stored
-        self._label = label
-        self._columns = lru_cache(OPEN_BATCHES)(lambda at: _Columns(stored.batches[at]))
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return RowExamples, (self._stored, self._label)
+        self._set_label = set_label
+        self._batches = BatchViews(stored, _RowBatch)
 
     def __len__(self) -> int:
         return len(self._stored)
 
-    def _rows(self, indices: np.ndarray) -> zip:
-        batches, rows = self._stored.locate(indices)
-        return zip(map(self._columns, batches.tolist()), rows.tolist(), strict=True)
-
     def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        found = [columns.sizes(row) for columns, row in self._rows(indices)]
-        return np.array(found, dtype=np.int64).reshape(-1, 3)
+        return sizes_array([batch.sizes(row) for batch, row in self._batches.locate(indices)])
 
     def longest(self) -> tuple[int, int]:
-        def most(column: str) -> int:
-            return max(int(np.diff(batch[column].offsets).max()) for batch in self._stored.batches)
-
-        return most("input_ids"), most("target_ids")
+        longest_input = max(longest_list(batch["input_ids"]) for batch in self._stored.batches)
+        longest_target = max(longest_list(batch["target_ids"]) for batch in self._stored.batches)
+        return longest_input, longest_target
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        examples = [columns.example(row) for columns, row in self._rows(indices)]
-        if self._label is not None:
+        examples = [batch.example(row) for batch, row in self._batches.locate(indices)]
+        if self._set_label is not None:
             for example in examples:
-                self._label(example)
+                self._set_label(example)
         return examples

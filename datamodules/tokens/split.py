@@ -13,7 +13,13 @@ from datamodules.tokens.cache import Stored, Summary
 
 @dataclass
 class Split:
-    """Examples, their parts in the token cache, and what reading their files found unless they are held out."""
+    """A loaded split.
+
+    Attributes:
+        examples: Its examples.
+        stored: Its parts in the token cache, one for each group of shards.
+        accounts: The reports of reading its files. Rows that are held out of train have none.
+    """
 
     examples: Examples
     stored: list[Stored]
@@ -21,7 +27,7 @@ class Split:
 
     @property
     def files(self) -> list[str]:
-        """For each file, its format and the columns chosen, in words."""
+        """A line for each file, with its format and the columns that were chosen."""
         return [line for account in self.accounts for line in account.files]
 
     @cached_property
@@ -29,48 +35,67 @@ class Split:
         return Summary.total(part.summary for part in self.stored)
 
 
-def percentiles(counts: Counter[str]) -> str:
-    """Lengths, in words."""
-    lengths, frequencies = np.array(sorted((int(length), count) for length, count in counts.items())).T
-    at = frequencies.cumsum().searchsorted(np.array([0.5, 0.9, 0.99]) * frequencies.sum())
-    return "50% up to {:,}, 90% up to {:,}, 99% up to {:,}, longest {:,}".format(*lengths[at], lengths[-1])
+def percentiles(length_counts: Counter[str]) -> str:
+    """Describe a distribution of lengths in words."""
+    lengths = sorted(map(int, length_counts))
+    cumulative_counts = np.cumsum([length_counts[str(length)] for length in lengths])
+    phrases = []
+    for share in (0.5, 0.9, 0.99):
+        position = cumulative_counts.searchsorted(share * cumulative_counts[-1])
+        phrases.append(f"{share:.0%} up to {lengths[position]:,}")
+    return f"{', '.join(phrases)}, longest {lengths[-1]:,}"
 
 
 def unknown_characters(summary: Summary, most: int = 20) -> str:
-    """The commonest characters that become the unknown token."""
-    shown = [c if c.isprintable() else f"U+{ord(c):04X}" for c, _ in summary.unknown_chars.most_common(most)]
-    more = len(summary.unknown_chars) - most
-    return " ".join(shown) + (f" and {more} more" if more > 0 else "")
+    """List the commonest characters that become the unknown token."""
+    words = []
+    for character, _ in summary.unknown_chars.most_common(most):
+        words.append(character if character.isprintable() else f"U+{ord(character):04X}")
+    if len(summary.unknown_chars) > most:
+        words.append(f"and {len(summary.unknown_chars) - most} more")
+    return " ".join(words)
 
 
 def reading_warnings(name: str, account: ReadReport) -> list[str]:
-    """What the reader guessed or skipped."""
-    found = list(account.warnings)
+    """Return warnings about what the reader guessed or skipped in the split `name`."""
+    warnings = list(account.warnings)
     if account.skipped:
         first = f" The first: {'; '.join(account.first_skipped)}." if account.first_skipped else ""
-        found.append(f"{name}: skipped {account.skipped:,} bad row(s).{first}")
+        warnings.append(f"{name}: skipped {account.skipped:,} bad row(s).{first}")
     if account.blank and name == "predict":
-        found.append(f"{name}: {account.blank:,} row(s) have an empty input, and get an empty prediction.")
+        warnings.append(f"{name}: {account.blank:,} row(s) have an empty input, and get an empty prediction.")
     for field, count in account.empty_fields.items():
-        found.append(f"{name}: {count:,} row(s) have nothing for {{{field}}} of the input's template.")
-    return found
+        warnings.append(f"{name}: {count:,} row(s) have nothing for {{{field}}} of the input's template.")
+    return warnings
+
+
+def _tokenising_losses(summary: Summary, input_limit: int) -> list[str]:
+    """Return a clause for each way in which tokenising has cut or changed the text."""
+    losses = []
+    if summary.cut_inputs:
+        losses.append(
+            f"{summary.cut_inputs:,} of {summary.input_lengths.total():,} inputs are truncated to "
+            f"{input_limit} tokens (--data.max_input_length)"
+        )
+    if summary.cut_targets:
+        losses.append(f"{summary.cut_targets:,} of {summary.rows:,} targets are truncated (--data.max_target_length)")
+    if summary.unknown_chars:
+        losses.append(f"the tokenizer cannot spell {unknown_characters(summary)} (they become its unknown token)")
+    if summary.altered_targets:
+        losses.append(
+            f"{summary.altered_targets:,} of {summary.rows:,} targets do not come back from the tokenizer as they are, "
+            f"so the model cannot write them. {summary.first_altered}. ByT5 and BART keep every character"
+        )
+    for note, count in summary.notes.items():
+        losses.append(f"{count:,} {note}")
+    return losses
 
 
 def split_warnings(name: str, split: Split, input_limit: int) -> list[str]:
-    """All that was guessed, skipped, cut or lost."""
-    summary, of_all, found = split.summary, f"of {split.summary.rows:,}", []
-    if summary.cut_inputs:
-        limit = f"{input_limit} tokens (--data.max_input_length)"
-        found.append(f"{summary.cut_inputs:,} of {summary.input_lengths.total():,} inputs are truncated to {limit}")
-    if summary.cut_targets:
-        found.append(f"{summary.cut_targets:,} {of_all} targets are truncated (--data.max_target_length)")
-    if summary.unknown_chars:
-        found.append(f"the tokenizer cannot spell {unknown_characters(summary)} (they become its unknown token)")
-    if summary.altered_targets:
-        found.append(
-            f"{summary.altered_targets:,} {of_all} targets do not come back from the tokenizer as they are, so the "
-            f"model cannot write them. {summary.first_altered}. ByT5 and BART keep every character"
-        )
-    found += [f"{count:,} {note}" for note, count in summary.notes.items()]
-    read = [warning for account in split.accounts for warning in reading_warnings(name, account)]
-    return read + [f"{name}: {each}." for each in found]
+    """Return warnings about all that was guessed, skipped, cut or lost in a split."""
+    warnings = []
+    for account in split.accounts:
+        warnings += reading_warnings(name, account)
+    for loss in _tokenising_losses(split.summary, input_limit):
+        warnings.append(f"{name}: {loss}.")
+    return warnings

@@ -1,108 +1,144 @@
-"""Texts with a tag for each word, in the cache and as examples."""
+"""Texts with a tag for each word, in the cache and as examples. A long text is cut into overlapping windows."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from datamodules.batch import IGNORE, Example
-from datamodules.batching.examples import Examples
+from datamodules.batching.examples import Examples, sizes_array
 from datamodules.encoding.words import WordEncoder, split_words
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
-from datamodules.tokens.rows import OPEN_BATCHES, ListColumn
-from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, content_of, input_hash
+from datamodules.tokens.columns import BatchViews, ListColumn, longest_list
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, content_of, count_lengths, input_hash
 
 _NUMBERS = pa.list_(pa.int32())
 _SCHEMA = pa.schema(
     {
         "input": pa.string(),
         "input_hash": pa.uint64(),
-        "word_spans": _NUMBERS,
+        "word_spans": _NUMBERS,  # The start and the end of the first word, then of the second, and so on.
         "tags": pa.list_(pa.string()),
-        "windows": pa.list_(_NUMBERS),
-        "first_tokens": pa.list_(_NUMBERS),
+        "windows": pa.list_(_NUMBERS),  # The token ids of each window.
+        "first_tokens": pa.list_(_NUMBERS),  # For each window, where each word that it tags begins.
     }
 )
 
 
-def encode_words(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, form: RowFormat) -> Encoded:
+def encode_words(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat) -> Encoded:
     """Tokenise each text into its windows. A record's targets are its tags."""
-    texts = [str(record.input) for record in records]
-    spans = [split_words(text) if each.words is None else each.words for text, each in zip(texts, records, strict=True)]
-    words = [[text[start:end] for start, end in found] for text, found in zip(texts, spans, strict=True)]
-    windows = WordEncoder(tokenizers.get(), form.input_limit, form.as_text)(words)
-    ids = [[window.ids for window in each] for each in windows]
+    texts = []
+    words_of_texts = []
+    flat_word_spans = []
+    for record in records:
+        text = str(record.input)
+        spans = split_words(text) if record.words is None else record.words
+        texts.append(text)
+        words_of_texts.append([text[start:end] for start, end in spans])
+        flat_word_spans.append(list(chain.from_iterable(spans)))
+
+    encoder = WordEncoder(tokenizers.get(), row_format.input_limit, row_format.as_text)
+    window_ids = []
+    first_tokens = []
+    for windows in encoder(words_of_texts):
+        window_ids.append([window.ids for window in windows])
+        first_tokens.append([window.first_tokens for window in windows])
+
+    ids_of_texts = (list(chain.from_iterable(ids)) for ids in window_ids)
     summary = Summary(
         rows=len(records),
-        input_lengths=Counter(str(len(each)) for each in chain.from_iterable(ids)),
-        unknown_chars=tokenizers.unknown_chars(texts, (list(chain.from_iterable(each)) for each in ids)),
+        input_lengths=count_lengths(len(ids) for ids in chain.from_iterable(window_ids)),
+        unknown_chars=tokenizers.unknown_chars(texts, ids_of_texts),
     )
     columns = {
         "input": texts,
-        "input_hash": list(map(input_hash, texts)),
-        "word_spans": [list(chain.from_iterable(each)) for each in spans],
+        "input_hash": [input_hash(text) for text in texts],
+        "word_spans": flat_word_spans,
         "tags": [record.targets for record in records],
-        "windows": ids,
-        "first_tokens": [[window.first_tokens for window in each] for each in windows],
+        "windows": window_ids,
+        "first_tokens": first_tokens,
     }
     return Encoded(pa.RecordBatch.from_pydict(columns, _SCHEMA), summary, content_of(records))
 
 
-class _Columns:
-    """One record batch. Its words are in the same order in `first_tokens` and in `tags`."""
+class _WindowBatch:
+    """One record batch that `encode_words` made. Its windows are numbered through all of its rows.
+
+    Each word is tagged in one window, so the words come in the same order in `first_tokens` and in `tags`.
+    """
 
     def __init__(self, batch: pa.RecordBatch, tag_ids: Mapping[str, int] | None) -> None:
-        self.texts, self.word_spans = batch["input"], ListColumn(batch["word_spans"])
-        self.first_windows = batch["windows"].offsets.to_numpy()
-        self.ids, self.first_tokens = ListColumn(batch["windows"].values), ListColumn(batch["first_tokens"].values)
-        tags = batch["tags"].values.dictionary_encode()
-        known = np.array([(tag_ids or {})[tag] for tag in tags.dictionary.to_pylist()], dtype=np.int64)
-        self._tags = None if tag_ids is None else known[tags.indices.to_numpy()]
+        self.texts = batch["input"]
+        self.word_spans = ListColumn(batch["word_spans"])
+        self.first_window_of_row = batch["windows"].offsets.to_numpy()
+        self.ids = ListColumn(batch["windows"].values)
+        self.first_tokens = ListColumn(batch["first_tokens"].values)
+        self._word_labels = None
+        if tag_ids is not None:
+            # Only the distinct tags are looked up, and NumPy spreads their ids over the words.
+            tags = batch["tags"].values.dictionary_encode()
+            distinct_ids = np.array([tag_ids[tag] for tag in tags.dictionary.to_pylist()], dtype=np.int64)
+            self._word_labels = distinct_ids[tags.indices.to_numpy()]
 
-    def window(self, at: int) -> Example:
-        window = Example(self.ids[at], first_tokens=self.first_tokens[at])
-        if self._tags is not None:
-            window.token_labels = np.full(len(window.input_ids), IGNORE)
-            window.token_labels[window.first_tokens] = self._tags[self.first_tokens.place(at)]
-        return window
+    def window(self, number: int) -> Example:
+        example = Example(self.ids[number], first_tokens=self.first_tokens[number])
+        if self._word_labels is not None:
+            example.token_labels = np.full(len(example.input_ids), IGNORE)
+            example.token_labels[example.first_tokens] = self._word_labels[self.first_tokens.extent(number)]
+        return example
+
+    def text(self, row: int) -> Example:
+        """Return a row's first window, with the text, its words, and its other windows as the `overflow`."""
+        first = self.first_window_of_row[row]
+        stop = self.first_window_of_row[row + 1]
+        example = self.window(first)
+        example.text = self.texts[row].as_py()
+        example.word_spans = self.word_spans[row].reshape(-1, 2)
+        example.overflow = [self.window(number) for number in range(first + 1, stop)]
+        return example
 
 
 class WindowExamples(Examples):
-    """To train on, each window is an example. To score or predict, each text is one, with all of its windows."""
+    """Serves cached windows as examples.
+
+    Args:
+        stored: The cached texts.
+        tag_ids: The id of each tag, or None for texts to predict for.
+        by_window: Whether each window is an example, as in training. If not, each text is one, with all its windows.
+    """
 
     def __init__(self, stored: Stored, tag_ids: Mapping[str, int] | None, by_window: bool) -> None:
-        self._stored, self._tag_ids, self._by_window = stored, tag_ids, by_window
-        self._columns = lru_cache(OPEN_BATCHES)(lambda at: _Columns(stored.batches[at], tag_ids))
-        self._starts = np.cumsum([0, *(len(each["windows"].values if by_window else each) for each in stored.batches)])
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return WindowExamples, (self._stored, self._tag_ids, self._by_window)
+        self._stored = stored
+        self._by_window = by_window
+        self._batches = BatchViews(stored, partial(_WindowBatch, tag_ids=tag_ids))
+        counts = [len(batch["windows"].values) if by_window else len(batch) for batch in stored.batches]
+        self._starts = np.cumsum([0, *counts])
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def _locate(self, indices: np.ndarray) -> list[tuple[_Columns, int, int]]:
-        """For each example its record batch, its place there, and that of its first window."""
-        batches = self._starts.searchsorted(indices, side="right") - 1
-        found = zip(map(self._columns, batches.tolist()), (indices - self._starts[batches]).tolist(), strict=True)
-        return [(columns, at, at if self._by_window else columns.first_windows[at]) for columns, at in found]
+    def _locate(self, indices: np.ndarray) -> Iterator[tuple[_WindowBatch, int]]:
+        """Return for each example its record batch, and the number of its window or its row there."""
+        batch_numbers = self._starts.searchsorted(indices, side="right") - 1
+        numbers = indices - self._starts[batch_numbers]
+        batches = map(self._batches.of_batch, batch_numbers.tolist())
+        return zip(batches, numbers.tolist(), strict=True)
 
     def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        found = [(len(each.ids[at]), 0, len(each.first_tokens[at])) for each, _, at in self._locate(indices)]
-        return np.array(found, dtype=np.int64).reshape(-1, 3)
+        """Return the sizes of the windows. A text counts by its first window."""
+        sizes = []
+        for batch, number in self._locate(indices):
+            window = number if self._by_window else batch.first_window_of_row[number]
+            sizes.append((len(batch.ids[window]), 0, len(batch.first_tokens[window])))
+        return sizes_array(sizes)
 
     def longest(self) -> tuple[int, int]:
-        return max(int(np.diff(batch["windows"].values.offsets).max()) for batch in self._stored.batches), 0
+        return max(longest_list(batch["windows"].values) for batch in self._stored.batches), 0
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
-        examples = []
-        for columns, row, at in self._locate(indices):
-            examples.append(example := columns.window(at))
-            if not self._by_window:
-                example.text, example.word_spans = columns.texts[row].as_py(), columns.word_spans[row].reshape(-1, 2)
-                example.overflow = [columns.window(later) for later in range(at + 1, columns.first_windows[row + 1])]
-        return examples
+        if self._by_window:
+            return [batch.window(number) for batch, number in self._locate(indices)]
+        return [batch.text(row) for batch, row in self._locate(indices)]

@@ -12,7 +12,7 @@ from lightning import Callback, Trainer
 
 from callbacks import PredictionWriter, Samples, Specialization, WrongLabelWriter, atomic
 from datamodules import DataError
-from datamodules.base import training_fingerprint
+from datamodules.state import training_fingerprint
 from datamodules.tokens.overlap import TrainingInputs
 from lit_models.loading.checkpoints import held_open, read_checkpoint
 from lit_models.loading.engine_files import engine_files
@@ -259,7 +259,8 @@ def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: _Files, 
         ranks.first(lambda: closing.enter_context(folder.visited()))
         path, trained = ranks.first(lambda: _open_checkpoint(cli, folder, closing))
         ranks.first(lambda: _check_files(cli, folder, files, path))
-        cli.datamodule.later_files = ranks.first(lambda: cli.datamodule.later_files)
+        read_settings = cli.datamodule.read_settings
+        read_settings.later_files = ranks.first(lambda: read_settings.later_files)
         own_path = path and ranks.share_file(path)
         ranks.each(lambda: _prepare(cli, own_path, trained))
         evaluation = ranks.first(lambda: session.describe_evaluation(cli, cli.command, path))

@@ -47,11 +47,12 @@ def _data_module(checkpoint: Checkpoint, options: Any) -> TextDataModule:
     if options.data:
         given |= {"val": options.data} | dict.fromkeys(given.keys() & {"val_target"})
     data = kinds[-1](**given)
-    data.column_names = _data_state(checkpoint).get("column_names", {})
-    data.column_count = _data_state(checkpoint).get("column_count")
+    data.read_settings.column_names = _data_state(checkpoint).get("column_names", {})
+    data.read_settings.column_count = _data_state(checkpoint).get("column_count")
     data.training_inputs = TrainingInputs()  # The check compares two models on the same rows, whichever they are.
     if options.data:
-        data.later_files["val"] = frozenset(name for name in data.file_options if given.get(name) is not None)
+        inherited = frozenset(name for name in data.file_options if given.get(name) is not None)
+        data.read_settings.later_files["val"] = inherited
     return data
 
 

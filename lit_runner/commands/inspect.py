@@ -52,11 +52,10 @@ def _example_lines(split: Split, labels: Labels, tokenizer: Any) -> Iterator[str
 
 def _dump(data: TextDataModule) -> None:
     escapes = (sys.stdout.encoding or "").lower() != "utf-8"
-    for record in data.read_rows("train"):
-        if not (data.holds_out and data.is_held_out(record)):
-            text = record.input if isinstance(record.input, str) else list(map(int, record.input))
-            fields = text_fields(text, record.pair, record.targets)
-            print(one_line(json.dumps(fields | {"target": fields.get("target")}, ensure_ascii=escapes)))
+    for record in data.entries.read_training_rows():
+        text = record.input if isinstance(record.input, str) else list(map(int, record.input))
+        fields = text_fields(text, record.pair, record.targets)
+        print(one_line(json.dumps(fields | {"target": fields.get("target")}, ensure_ascii=escapes)))
 
 
 def run(command: str, args: list[str]) -> None:
@@ -69,7 +68,7 @@ def run(command: str, args: list[str]) -> None:
     if cli.config.dump:
         # Reading through the cache first finds every bad row before any output.
         for warning in (
-            warning for entry in data.filled_entries("train") for warning in reading_warnings("train", entry.account)
+            warning for entry in data.entries.filled("train") for warning in reading_warnings("train", entry.account)
         ):
             logging.getLogger(__name__).warning("%s", warning)
         _dump(data)

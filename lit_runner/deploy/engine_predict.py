@@ -27,7 +27,8 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
     settings = predictor.settings
     if settings["task"] != model.task:
         raise UsageError(f"{model.backbone.pretrained} is for the task {settings['task']}. Use that task's config.")
-    model.backbone.from_scratch, data.column_names = False, settings["engine"]["column_names"]
+    model.backbone.from_scratch = False
+    data.read_settings.column_names = settings["engine"]["column_names"]
     data.connect(model, "predict")
     if settings.get("pairs", False) != model.input_format.get("pairs", False):
         way_out = "pairs. Give" if settings["pairs"] else "single texts. Leave out"
@@ -44,7 +45,7 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
     settings |= {name: model.hparams[name] for name in _OF_THE_HANDLER if model.hparams.get(name)}
     file, count = RecordFile(path), 0
     try:
-        for rows in in_runs(data.read_rows("predict")):
+        for rows in in_runs(data.entries.read_rows("predict")):
             texts = [(Worded.of(row.input, row.words) if row.words else row.input, row.pair) for row in rows]
             for row, record in zip(rows, predictor.records(texts), strict=True):
                 file.add((row.kept or {}) | text_fields(row.input, row.pair, row.targets) | record)

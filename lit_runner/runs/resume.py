@@ -264,7 +264,7 @@ def check_departures(checkpoint: Checkpoint, settings: Settings, given: Collecti
 def warn_of_another_hold_out(checkpoint: Checkpoint, data: TextDataModule) -> None:
     """It moves with the training file and with `val_fraction`."""
     saved = checkpoint.data_state(type(data))
-    if saved and data.holds_out and saved["val"] != data.splits["val"].summary.fingerprint:
+    if saved and data.hold_out.is_active and saved["val"] != data.splits["val"].summary.fingerprint:
         log.warning("These are not the rows that the run held out, so their scores differ from the run's.")
 
 

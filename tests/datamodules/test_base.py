@@ -1,13 +1,22 @@
+import pickle
+
 import pytest
+import transformers
+from lightning import LightningDataModule
 
 from datamodules import (
     ClassificationDataModule,
     DataError,
+    MaskedTextDataModule,
     QnADataModule,
+    RegressionDataModule,
     SpanCorruptionDataModule,
     SummarizationDataModule,
+    TaggingDataModule,
+    TextDataModule,
     TranslationDataModule,
 )
+from datamodules.state import DataState, PlanState
 from lit_models import T5MLM, BertClassifier, Summarizer, T5QnA, Translator
 from tests.datamodules.helpers import warnings_of
 
@@ -39,3 +48,38 @@ def test_the_public_data_sets_raise_no_false_warning(real_data):
         (T5MLM(), SpanCorruptionDataModule(train=real_data / "wikitext2_raw/wiki.valid.raw")),
     ):
         assert [each for each in warnings_of(module, data).splitlines() if not any(map(each.__contains__, true))] == []
+
+
+def public_names(data):
+    return {name for name in dir(data) if not name.startswith("_")}
+
+
+def test_the_base_class_stays_small():
+    """A new job goes to an object that the data module holds."""
+    names = public_names(TextDataModule()) - public_names(LightningDataModule())
+    assert len(names) <= 35, sorted(names)
+
+
+def test_the_state_has_the_keys_that_its_type_lists(qna):
+    state = qna().state_dict()
+    assert state.keys() == DataState.__annotations__.keys() - {"rows_version"}  # Only a model brings that one.
+    assert state["plan"].keys() == PlanState.__annotations__.keys()
+
+
+@pytest.mark.parametrize(
+    ("data_class", "sample", "model", "options"),
+    [
+        (QnADataModule, "qna", "t5", {}),
+        (RegressionDataModule, "regression", "bert", {}),
+        (TaggingDataModule, "tagging", "bert", {}),
+        (MaskedTextDataModule, "mlm", "bert", {}),
+        (SpanCorruptionDataModule, "mlm", "t5", {"max_input_length": 32, "val_fraction": 0.3}),
+    ],
+)
+def test_a_loaded_data_module_can_be_sent_to_a_spawned_process(models, data_class, sample, model, options):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(models[model])
+    data = data_class(train=f"sample:{sample}", tokenizer=tokenizer, cache_dir="cache", **options)
+    data.load("fit")
+    expected = next(iter(data.train_dataloader()))
+    received = pickle.loads(pickle.dumps(data))
+    assert next(iter(received.train_dataloader())).inputs.ids.equal(expected.inputs.ids)

@@ -70,7 +70,7 @@ def test_a_run_from_before_keeps_its_split_and_its_folder(models, monkeypatch, c
     path = write_csv("rows.csv", [("text", "label"), *ROWS])
     args = task("classification", models, data__train=path, trainer__max_steps=4, run_dir=...)
     with monkeypatch.context() as before:
-        before.setattr("datamodules.input_format.may_stratify", lambda needs: False)
+        before.setattr("datamodules.hold_out.may_stratify", lambda needs: False)
         assert exit_status("fit", *args, *flags(data__val_fraction=0.05), with_callback(Interrupt, step=2)) == 143
     (folder,) = Path("runs").iterdir()
     assert "--data.val_fraction from 0.05 to null" in refusal(capsys, "fit", *args)

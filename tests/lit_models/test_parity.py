@@ -76,7 +76,7 @@ def seq2seq_inputs(tokenizer, prefix=""):
 def test_t5_equals_plain_transformers(models, name, switches):
     write_csv("rows.csv", [("question", "answer"), *zip(TEXTS, ANSWERS, strict=True)])
     _, data, loss, gradient = first_step(T5QnA, QnADataModule, models[name], **switches)
-    assert data.packing == switches["packing"]
+    assert data.batching.packing == switches["packing"]
     # With SDPA and no mask, the UMT5 decoder of transformers 5.17 sees the tokens that follow.
     plain = hf.AutoModelForSeq2SeqLM.from_pretrained(models[name], attn_implementation="eager")
     assert_equals_plain(plain, seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name])), loss, gradient)
@@ -87,12 +87,12 @@ def test_t5_equals_plain_transformers(models, name, switches):
 def test_translation_equals_plain_transformers(models, name, switches):
     write_csv("rows.csv", [("en", "ro"), *zip(TEXTS, ANSWERS, strict=True)])
     module, data, loss, gradient = first_step(Translator, TranslationDataModule, models[name], **switches)
-    assert data.packing == (switches["packing"] and name != "pegasus")
+    assert data.batching.packing == (switches["packing"] and name != "pegasus")
     languages = {"src_lang": "en_XX", "tgt_lang": "ro_RO"} if name.startswith("mbart") else {}
     languages = {"src_lang": "eng_Latn", "tgt_lang": "ron_Latn"} if name == "nllb" else languages
     inputs = seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name], **languages))
     assert_equals_plain(hf.AutoModelForSeq2SeqLM.from_pretrained(models[name]), inputs, loss, gradient)
-    if data.packing and not data.static_shapes and name in ("mbart25", "marian"):
+    if data.batching.packing and not data.batching.static_shapes and name in ("mbart25", "marian"):
         assert next(iter(data.train_dataloader())).inputs.ids.shape[1] > module.config.max_position_embeddings
 
 
@@ -105,7 +105,7 @@ def test_classifiers_equal_plain_transformers(models, name, switches, paired, ca
     module, data, loss, gradient = first_step(
         BertClassifier, ClassificationDataModule, models[name], data=options, **switches
     )
-    assert data.packing == (switches["packing"] and name not in PADDED_ENCODERS)
+    assert data.batching.packing == (switches["packing"] and name not in PADDED_ENCODERS)
     assert caplog.text.count("unpacked") == (switches["packing"] and name in PADDED_ENCODERS)
     module.save_pretrained("saved")
     inputs = hf.AutoTokenizer.from_pretrained(models[name])(

@@ -7,7 +7,7 @@ from tests.support import write_csv
 
 
 def test_a_class_whose_rows_an_older_run_held_out_is_named(models, monkeypatch):
-    monkeypatch.setattr("datamodules.input_format.may_stratify", lambda needs: False)
+    monkeypatch.setattr("datamodules.hold_out.may_stratify", lambda needs: False)
     write_csv("rows.csv", [("text", "label"), *zip(SENTENCES, "ab" * 30, strict=True)])
     data = ClassificationDataModule(train="rows.csv")
     data.prepare(BertClassifier(models["bert"]), "fit")

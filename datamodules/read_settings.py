@@ -1,0 +1,48 @@
+"""How a data module reads its files: what the user has said, and what the training data has shown."""
+
+from dataclasses import dataclass, field, replace
+
+from datamodules.sources.reader import Reader, ReadReport
+from datamodules.sources.table import ReadOptions
+
+
+@dataclass
+class ReadSettings:
+    """The settings for the readers of all splits.
+
+    Attributes:
+        options: The encoding, the delimiter, the template and the like.
+        keep_columns: The columns to copy into predictions, by their names there.
+        column_names: The name of each role's column in the training data. Other splits prefer these names.
+        column_count: How many columns the training data has, where that is known.
+        later_files: The splits whose files were given after the training. Each has the names of the `file_options`
+            that were given for the training file, and so need not be true of its own.
+    """
+
+    options: ReadOptions
+    keep_columns: dict[str, str | int] = field(default_factory=dict)
+    column_names: dict[str, str] = field(default_factory=dict)
+    column_count: int | None = None
+    later_files: dict[str, frozenset[str]] = field(default_factory=dict)
+
+    def learn_from(self, training_report: ReadReport) -> None:
+        """Remember the columns of the training data, and the template that its layout has brought."""
+        self.column_names = training_report.columns
+        self.column_count = training_report.column_count
+        self.options = replace(self.options, template=self.options.template or training_report.template)
+
+    def configure(self, reader: Reader, split: str, by_row: bool) -> None:
+        """Apply to a task's reader the settings that depend on the split.
+
+        Args:
+            reader: The reader to change.
+            split: The split that it will read.
+            by_row: Whether each example is one row, so that a prediction can carry that row's cells.
+        """
+        reader.keep = self.keep_columns if by_row and split in ("test", "predict") else {}
+        inherited = self.later_files.get(split)
+        if inherited:
+            reader.options = reader.options.for_later_file(inherited, self.column_count)
+            reader.roles = [role.for_later_file(inherited) for role in reader.roles]
+        if split != "predict":  # To predict for, a conversation is one row, which is shown whole.
+            reader.roles[0] = replace(reader.roles[0], most_tokens=reader.options.history_tokens)

@@ -1,0 +1,71 @@
+"""What a checkpoint stores of a data module. The keys are a stored format, and never change."""
+
+from typing import TypedDict
+
+from datamodules.errors import DataError
+from datamodules.input_format import Reading
+
+# Each key is also the name by which a message tells the user what has changed.
+PlanState = TypedDict(
+    "PlanState",
+    {
+        "the content of --data.train": str,
+        "--seed_everything": int,
+        "--data.global_batch_size": int,
+        "the length of an epoch": int,
+    },
+)
+
+
+class DataState(Reading, total=False):
+    """The `state_dict` of a data module. It is empty while no training split is loaded.
+
+    It has no position, because the trainer's step says how far the run has come.
+
+    Attributes:
+        plan: All that decides which examples each step holds.
+        val: The fingerprint of the validation split, or None if there is none.
+        begun: Whether the run had taken a step. Older checkpoints lack it.
+        column_names: The name of each role's column in the training data.
+        column_count: How many columns the training data has, where that is known. Older checkpoints lack it.
+    """
+
+    plan: PlanState
+    val: str | None
+    begun: bool
+    column_names: dict[str, str]
+    column_count: int | None
+
+
+def plan_state(fingerprint: str, seed: int, global_batch_size: int, steps_per_epoch: int) -> PlanState:
+    """Return the `plan` of a state. `fingerprint` is that of the training split."""
+    return {
+        "the content of --data.train": fingerprint,
+        "--seed_everything": seed,
+        "--data.global_batch_size": global_batch_size,
+        "the length of an epoch": steps_per_epoch,
+    }
+
+
+def training_fingerprint(state: DataState) -> str:
+    """Return the fingerprint of the split that a checkpoint was trained on."""
+    return state["plan"]["the content of --data.train"]
+
+
+def require_same_plan(stored: DataState, current: DataState) -> None:
+    """Raise unless the steps of both states hold the same examples."""
+    for name, value in current["plan"].items():
+        if stored["plan"].get(name) != value:
+            raise DataError(f"{name} has changed since the checkpoint. Put it back, or start a new run.")
+
+
+def stored_reading(state: DataState) -> Reading:
+    """Return the fields of a state that say how its run read text."""
+    reading: Reading = {"special_as_text": state.get("special_as_text", [])}
+    if "input_template" in state:
+        reading["input_template"] = state["input_template"]
+    if "stratified" in state:
+        reading["stratified"] = state["stratified"]
+    if "rows_version" in state:
+        reading["rows_version"] = state["rows_version"]
+    return reading
