@@ -19,11 +19,13 @@ from datamodules.batching.loaders import BatchOptions, Loaders
 from datamodules.batching.plan import Epochs
 from datamodules.contract import Model
 from datamodules.encoding.template import Template
-from datamodules.entries import Entries, Pipeline
-from datamodules.errors import ColumnError, DataError, require_at_least
+from datamodules.entries import Entries
+from datamodules.errors import DataError, require_at_least
 from datamodules.hold_out import HoldOut
 from datamodules.input_format import Reading
 from datamodules.labels.base import Labels
+from datamodules.loaded_splits import LoadedSplits
+from datamodules.pipeline import Pipeline
 from datamodules.read_settings import ReadSettings
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.kept import kept_names
@@ -34,10 +36,8 @@ from datamodules.sources.table import ReadOptions, Shard
 from datamodules.state import DataState
 from datamodules.tokens.building import RecordEncoder
 from datamodules.tokens.cache import Encoded, Stored, default_cache_dir
-from datamodules.tokens.origins import WithOrigins
 from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.rows import RowExamples
-from datamodules.tokens.split import Split, split_warnings
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows
 from datamodules.tokens.views import StridedSubset
 
@@ -45,8 +45,6 @@ log = logging.getLogger(__name__)
 
 _REVIEWED_EXAMPLES = 20_000
 _REVIEWED_PARTS = 20
-_SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
-"""A stage needs the first of its splits, and loads the others if they exist."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,6 @@ class TextDataModule(LightningDataModule):
         entries: The tokenised sources, in the cache.
         batching: The options that shape batches and change no result of training.
         splits: The splits that have been loaded, by name.
-        training_inputs: What the model was trained on. Until it is set, the training source stands for it.
         warnings: All that has been logged about the data.
         prefix: The text that is put before every input.
         max_target_length: The limit of a target, in tokens. It is None where targets are not tokenised.
@@ -217,19 +214,18 @@ class TextDataModule(LightningDataModule):
             cache_dir=self.cache_dir,
             workers=num_workers or 0,
         )
-        self.batching = BatchOptions(
-            eval_batch_size=eval_batch_size,
+        self.splits = LoadedSplits(
+            pipeline=self._pipeline,
+            sources=self.sources,
+            entries=self.entries,
             max_val_examples=max_val_examples,
-            packing=packing,
-            static_shapes=static_shapes,
-            num_workers=num_workers,
+            warn=self._warn,
+        )
+        self.batching = BatchOptions(
+            eval_batch_size=eval_batch_size, packing=packing, static_shapes=static_shapes, num_workers=num_workers
         )
 
-        self.splits: dict[str, Split] = {}
-        self.training_inputs: TrainingInputs | None = None
         self.warnings: list[str] = []
-        self._sought_splits: set[str] = set()
-        self._checkpoint_fingerprint: str | None = None
         self._needs = Needs()
         self._user_settings: _UserSettings | None = None
         self._model_tokenizer: Any = None
@@ -243,6 +239,15 @@ class TextDataModule(LightningDataModule):
     def batch_size(self, size: int) -> None:
         require_at_least(1, global_batch_size=size)
         self.global_batch_size = size
+
+    @property
+    def training_inputs(self) -> TrainingInputs | None:
+        """What the model was trained on. Set it before an evaluation, or the training source stands for it."""
+        return self.splits.training_inputs
+
+    @training_inputs.setter
+    def training_inputs(self, inputs: TrainingInputs | None) -> None:
+        self.splits.training_inputs = inputs
 
     # The hooks of a task. In each, `split` is "train", "val", "test" or "predict".
 
@@ -405,7 +410,7 @@ class TextDataModule(LightningDataModule):
         elif self._model_tokenizer is not model.tokenizer:
             self._restore(self._user_settings)
             self.warnings = []
-            self._unload()
+            self.splits.forget()
         if self.tokenizer is not None and not _fits_vocabulary(self.tokenizer, model.tokenizer):
             raise DataError("The data module has another tokenizer than the model. Leave out its tokenizer=.")
         self._model_tokenizer = model.tokenizer
@@ -464,20 +469,7 @@ class TextDataModule(LightningDataModule):
         """Read and tokenise the splits of `stage`, or find them in the cache. It needs a tokenizer, and no model."""
         if self.tokenizer is None:
             raise DataError("The data module has no tokenizer: pass it tokenizer=model.tokenizer.")
-        names = _SPLITS_OF_STAGE[stage]
-        for name in names:
-            if name not in self._sought_splits:
-                self._load_split(name)
-                self._sought_splits.add(name)
-        needed = names[0]
-        if needed not in self.splits:
-            raise DataError(f"There is no {needed} data. Give --data.{needed}.")
-
-    def _unload(self) -> None:
-        """Forget all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
-        self.splits = {}
-        self._sought_splits = set()
-        self.entries.forget()
+        self.splits.load(stage)
 
     def _pipeline(self) -> Pipeline:
         return Pipeline(
@@ -485,59 +477,12 @@ class TextDataModule(LightningDataModule):
             reader=self.reader,
             records=self.records,
             encoder=self.encoder,
+            examples=self.examples,
             labels=self.labels,
             tokenizer=self.tokenizer,
+            max_input_length=self.max_input_length,
             task_class=type(self),
         )
-
-    def _load_split(self, name: str) -> None:
-        """Add a split to `splits` if it has any data, and warn of what is doubtful in it."""
-        try:
-            stored, reports = self.entries.parts(name)
-        except ColumnError as error:
-            # Benchmarks such as GLUE publish their test rows without labels, beside the training file.
-            if name != "test" or self.sources.given[name]:
-                raise
-            fault = str(error).partition(". It")[0]
-            self._warn([f"test: left out {fault}. It can be given to predict."])
-            return
-        if not stored:
-            if name == "val" and "train" in self.splits:
-                self._warn(
-                    ["There is no validation data, so the epoch's mean training loss picks the best checkpoint."]
-                )
-            return
-
-        split = Split(self._served_examples(name, stored), stored, reports)
-        self.splits[name] = split
-        self._warn(self.sources.notes(name) + split_warnings(name, split, self.max_input_length))
-        if name == "train":
-            self.training_inputs = TrainingInputs.of(stored)
-            self._warn(self.labels.training_warnings(split))
-        elif name != "predict":
-            self._warn(self.labels.evaluation_warnings(name, split))
-            if self.training_inputs is not None:
-                self._warn(self.training_inputs.overlap_warnings(name, split))
-
-    def _served_examples(self, name: str, stored: list[Stored]) -> Examples:
-        """Return the task's examples, with the origin of each evaluated row, and within `max_val_examples`."""
-        examples = self.examples(name, stored)
-        has_one_example_a_row = len(stored) == 1 and len(stored[0]) == len(examples)
-        if name != "train" and self.entries.is_by_row(name) and has_one_example_a_row:
-            examples = WithOrigins(examples, stored[0])
-        if name == "val" and self.batching.max_val_examples is not None:
-            examples = StridedSubset(examples, self.batching.max_val_examples)
-        return examples
-
-    def _examples_to_score(self, name: str) -> Examples:
-        """Return the examples of val or test, each of which says whether the model was trained on it."""
-        split = self.splits[name]
-        if self.training_inputs is None:
-            if name == "val" and self.hold_out.is_active:
-                return split.examples
-            self.training_inputs = self.entries.recover_training_inputs(self._checkpoint_fingerprint)
-            self._warn(self.training_inputs.overlap_warnings(name, split))
-        return self.training_inputs.mark_seen(split)
 
     def _warn(self, messages: list[str]) -> None:
         """Log the messages that have not been logged before."""
@@ -573,7 +518,7 @@ class TextDataModule(LightningDataModule):
     def _evaluation_loader(self, name: str) -> StepLoader | list[StepLoader]:
         if name not in self.splits:
             return []  # Lightning then skips that loop.
-        examples = self.splits[name].examples if name == "predict" else self._examples_to_score(name)
+        examples = self.splits[name].examples if name == "predict" else self.splits.examples_to_score(name)
         return self._loaders().for_evaluation(name, examples, generates=self.labels.generates)
 
     def _loaders(self) -> Loaders:
@@ -610,7 +555,7 @@ class TextDataModule(LightningDataModule):
         settings = self.read_settings
         settings.column_names = settings.column_names or state_dict["column_names"]
         settings.column_count = settings.column_count or state_dict.get("column_count")
-        self._checkpoint_fingerprint = state.training_fingerprint(state_dict)
+        self.splits.checkpoint_fingerprint = state.training_fingerprint(state_dict)
         if self.trainer is None or not self.trainer.state.fn:
             return
         stage = self.trainer.state.fn
@@ -618,7 +563,7 @@ class TextDataModule(LightningDataModule):
         stored_reading = state.stored_reading(state_dict)
         if stored_reading != self._reading():
             cast(Model, self.trainer.lightning_module).take_input_format(dict(stored_reading))
-            self._unload()
+            self.splits.forget()
             self.setup(stage)
         # Lightning's tuner changes the plan and then goes back to step 0, which has to be allowed.
         if stage == "fit" and state_dict.get("begun", True):

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from datamodules.errors import DataError, RowError
 from datamodules.hold_out import HoldOut
-from datamodules.labels.base import Labels
+from datamodules.pipeline import Pipeline
 from datamodules.read_settings import ReadSettings
 from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.reader import Reader, ReadReport, Record
@@ -27,30 +26,11 @@ log = logging.getLogger(__name__)
 _PROBED_ROWS = 200
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    """The steps by which a task turns files into tokens. The first four are the hooks of `TextDataModule`.
-
-    Attributes:
-        labels: The task's kind of label.
-        tokenizer: The tokenizer that `encoder` uses.
-        task_class: The class that defines the hooks. Its name, and a user's code, are part of the cache's key.
-    """
-
-    shard_groups: Callable[[str], list[list[Shard]]]
-    reader: Callable[[str], Reader]
-    records: Callable[[str, list[Shard], Reader], Iterator[Record]]
-    encoder: Callable[[str], RecordEncoder]
-    labels: Labels
-    tokenizer: Any
-    task_class: type
-
-
 class Entries:
     """Finds the cache entries of each split, and builds those that are missing.
 
     Args:
-        pipeline: Returns the task's pipeline as it is now. The labels and the tokenizer come after this object is made.
+        pipeline: Returns the task's pipeline.
         sources: The sources of all splits.
         read_settings: How to read them. It learns the columns of the training data when that is loaded.
         hold_out: Which training rows are stored apart, to validate on.

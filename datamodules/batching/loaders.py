@@ -29,7 +29,6 @@ class BatchOptions:
     """The options of these names that `TextDataModule` takes. Its constructor describes them."""
 
     eval_batch_size: int | None
-    max_val_examples: int | None
     packing: bool
     static_shapes: bool | None
     num_workers: int | None

@@ -1,6 +1,6 @@
 """The base class of the kinds of label. By itself, it keeps a row's targets as they are."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 from datamodules.batch import Example
@@ -90,6 +90,6 @@ class Labels:
             lengths = percentiles(summary.target_lengths)
             yield f"target tokens: {lengths}; {summary.cut_targets:,} truncated at {target_limit:,}"
 
-    def lines(self, splits: dict[str, Split]) -> Iterator[str]:
+    def lines(self, splits: Mapping[str, Split]) -> Iterator[str]:
         """Yield lines on the labels of all splits."""
         return iter(())

@@ -184,7 +184,7 @@ class NamedLabels(Labels):
             return []
         return [f"{name} has no row of {len(absent):,} class(es), so its scores say nothing of them: {listed(absent)}."]
 
-    def lines(self, splits: dict[str, Split]) -> Iterator[str]:
+    def lines(self, splits: Mapping[str, Split]) -> Iterator[str]:
         """Yield a table of each label's id, its count in each split, and its name."""
         counts_of_split = {name: self.counts(split.summary) for name, split in splits.items() if split.summary.labels}
         yield f"{len(self.names):,} {self.plural}:"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -193,7 +193,7 @@ class NumberLabels(Labels):
             )
         return warnings + _outlier_warnings(self._values_of(train))
 
-    def lines(self, splits: dict[str, Split]) -> Iterator[str]:
+    def lines(self, splits: Mapping[str, Split]) -> Iterator[str]:
         yield "Targets:"
         for name, split in splits.items():
             if name != "predict":

@@ -31,7 +31,7 @@ class Places(lightning.Callback):
 def test_sorting_changes_no_score_and_no_line_of_the_predictions(models, monkeypatch, name):
     monkeypatch.setattr(plan, "_STEPS_SORTED_TOGETHER", 3)
     for folder in ("sorted", "plain"):
-        monkeypatch.setattr(TextToTextDataModule, "generates", folder == "sorted")
+        monkeypatch.setattr(TextToTextDataModule.labels, "generates", folder == "sorted")
         args = task(name, models, run_dir=folder, data__test=f"sample:{name}", output=f"{folder}.jsonl")
         run("test", *args, with_callback(Places))
         assert (Places.seen == sorted(Places.seen)) == (folder == "plain")

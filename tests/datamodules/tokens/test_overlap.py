@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from datamodules import ClassificationDataModule
+from datamodules.loaded_splits import LoadedSplits
 from lit_models import BertClassifier
 from tests.datamodules.helpers import (
     HEADER,
@@ -96,7 +97,7 @@ def test_a_run_that_began_without_twins_goes_on_by_the_whole_score(models, monke
     args = task("classification", models, data__train=sample_part("classification", "train"))
     args.append(f"--data.val={with_repeats('classification')[1]}")
     with monkeypatch.context() as older:
-        older.setattr(ClassificationDataModule, "_examples_to_score", lambda self, name: self.splits[name].examples)
+        older.setattr(LoadedSplits, "examples_to_score", lambda self, name: self[name].examples)
         assert exit_status("fit", *args, with_callback(Interrupt, step=12)) == 143
     run("fit", *args)
     assert list(logged("run", "eval_acc_unseen")) == [20]

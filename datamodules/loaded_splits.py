@@ -1,0 +1,126 @@
+"""Makes splits of examples from the entries of the token cache, and warns of what is doubtful in them."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from datamodules.batching.examples import Examples
+from datamodules.entries import Entries
+from datamodules.errors import ColumnError, DataError
+from datamodules.pipeline import Pipeline
+from datamodules.sources.splits import Sources
+from datamodules.tokens.cache import Stored
+from datamodules.tokens.origins import WithOrigins
+from datamodules.tokens.overlap import TrainingInputs
+from datamodules.tokens.split import Split, split_warnings
+from datamodules.tokens.views import StridedSubset
+
+_SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
+"""A stage needs the first of its splits, and loads the others if they exist."""
+_NO_VALIDATION = "There is no validation data, so the epoch's mean training loss picks the best checkpoint."
+
+
+class LoadedSplits(Mapping[str, Split]):
+    """The splits that have been loaded, by name.
+
+    Args:
+        pipeline: Returns the task's pipeline.
+        sources: The sources of all splits.
+        entries: Their tokens.
+        max_val_examples: The most examples to validate on, if there is a limit.
+        warn: Takes the warnings about the data.
+
+    Attributes:
+        training_inputs: What the model was trained on. Until it is set, the training source stands for it.
+        checkpoint_fingerprint: The fingerprint of the split that the model was trained on, if a checkpoint has told it.
+    """
+
+    def __init__(
+        self,
+        pipeline: Callable[[], Pipeline],
+        sources: Sources,
+        entries: Entries,
+        max_val_examples: int | None,
+        warn: Callable[[list[str]], None],
+    ) -> None:
+        self.training_inputs: TrainingInputs | None = None
+        self.checkpoint_fingerprint: str | None = None
+        self._pipeline = pipeline
+        self._sources = sources
+        self._entries = entries
+        self._max_val_examples = max_val_examples
+        self._warn = warn
+        self._splits: dict[str, Split] = {}
+        self._sought_names: set[str] = set()
+
+    def __getitem__(self, name: str) -> Split:
+        return self._splits[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._splits)
+
+    def __len__(self) -> int:
+        return len(self._splits)
+
+    def load(self, stage: str) -> None:
+        """Load the splits of `stage` that have not been looked for yet. Raise if the one that it needs is absent."""
+        names = _SPLITS_OF_STAGE[stage]
+        for name in names:
+            if name not in self._sought_names:
+                self._load_split(name)
+                self._sought_names.add(name)
+        needed = names[0]
+        if needed not in self._splits:
+            raise DataError(f"There is no {needed} data. Give --data.{needed}.")
+
+    def forget(self) -> None:
+        """Drop all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
+        self._splits = {}
+        self._sought_names = set()
+        self._entries.forget()
+
+    def examples_to_score(self, name: str) -> Examples:
+        """Return the examples of val or test, each of which says whether the model was trained on it."""
+        split = self._splits[name]
+        if self.training_inputs is None:
+            if self._entries.source_split(name) == "train":
+                return split.examples  # Rows that were held out share no input with the others.
+            self.training_inputs = self._entries.recover_training_inputs(self.checkpoint_fingerprint)
+            self._warn(self.training_inputs.overlap_warnings(name, split))
+        return self.training_inputs.mark_seen(split)
+
+    def _load_split(self, name: str) -> None:
+        """Add a split, if it has any data."""
+        try:
+            stored, reports = self._entries.parts(name)
+        except ColumnError as error:
+            # Benchmarks such as GLUE publish their test rows without labels, beside the training file.
+            if name != "test" or self._sources.given[name]:
+                raise
+            fault = str(error).partition(". It")[0]
+            self._warn([f"test: left out {fault}. It can be given to predict."])
+            return
+        if not stored:
+            if name == "val" and "train" in self._splits:
+                self._warn([_NO_VALIDATION])
+            return
+
+        split = Split(self._examples(name, stored), stored, reports)
+        self._splits[name] = split
+        pipeline = self._pipeline()
+        self._warn(self._sources.notes(name) + split_warnings(name, split, pipeline.max_input_length))
+        if name == "train":
+            self.training_inputs = TrainingInputs.of(stored)
+            self._warn(pipeline.labels.training_warnings(split))
+        elif name != "predict":
+            self._warn(pipeline.labels.evaluation_warnings(name, split))
+            if self.training_inputs is not None:
+                self._warn(self.training_inputs.overlap_warnings(name, split))
+
+    def _examples(self, name: str, stored: list[Stored]) -> Examples:
+        """Return the task's examples, with the origin of each evaluated row, and within `max_val_examples`."""
+        examples = self._pipeline().examples(name, stored)
+        has_one_example_a_row = len(stored) == 1 and len(stored[0]) == len(examples)
+        if name != "train" and self._entries.is_by_row(name) and has_one_example_a_row:
+            examples = WithOrigins(examples, stored[0])
+        if name == "val" and self._max_val_examples is not None:
+            examples = StridedSubset(examples, self._max_val_examples)
+        return examples
