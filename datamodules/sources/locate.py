@@ -196,6 +196,16 @@ def locate_in_memory(data: Any, name: str, cache_dir: Path) -> Located:
     return Located(name, cache_dir, {NO_SPLIT: [shard]})
 
 
+def files_of(source: str) -> list[str]:
+    """Return the files that a local source stands for now, whichever split they are in."""
+    path = _as_path(source)
+    if os.path.isfile(path):
+        return [path]
+    root, pattern = _root_and_pattern(path)
+    groups = _group_matches(_matching_files(root, pattern), root, pattern)
+    return [member for group in groups.values() for member in group]
+
+
 def would_read(source: str, file: Path) -> bool:
     """Return whether a local source reads a file, or would read it once it is written."""
     path = _as_path(source)

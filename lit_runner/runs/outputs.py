@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from callbacks import atomic
-from datamodules.sources.locate import is_local, would_read
+from datamodules.sources.locate import files_of, is_local, would_read
 from datamodules.sources.remote import is_url
+from datamodules.sources.run_files import is_of_a_run
 from lit_models.loading import model_folder
 from lit_models.loading.file_list import LIST_NAME
 from lit_runner.errors import UsageError
@@ -137,18 +138,40 @@ def messages_aside_for(*paths: Path | None) -> AbstractContextManager[Any]:
     return redirect_stdout(sys.stderr) if is_taken else nullcontext()
 
 
+def _is_written_by_runs(name: str) -> bool:
+    """Return whether a run may write or delete the file that has this name in its folder."""
+    return is_of_a_run(name) or name == LIST_NAME
+
+
+def _run_file_that_is_read(folder: RunFolder, source: Input) -> Path | None:
+    """Return a file of the run that a source reads, or would read once the run has written it."""
+    # A glob that ends in a plain name, such as runs/*/predictions.jsonl, also takes in the files that are to come.
+    file_name = os.path.basename(source.source)
+    for name in (file_name, *(f"{subfolder}/{file_name}" for subfolder in SUBFOLDERS)):
+        if _is_written_by_runs(name) and source.includes(folder / name):
+            return folder / name
+    # Any other source may reach one of the run's files through a link.
+    written = {os.path.realpath(folder / name): name for name in folder.own_files() if _is_written_by_runs(name)}
+    if not written:
+        return None
+    for file in files_of(source.source):
+        name = written.get(os.path.realpath(file))
+        if name is not None:
+            return folder / name
+    return None
+
+
 def require_inputs_apart(folder: RunFolder, inputs: Collection[Input]) -> None:
     """Refuse a run whose data is at the place of one of its own files, or would take them in."""
     for given in inputs:
         if given.option.removeprefix("--") in _MODEL_OPTIONS:
             continue
-        for place, name in _places_in_folders(Path(given.source)):
-            is_run_name = is_own(name) and not name.startswith(f"{MODEL}/")
-            if place.resolve() == folder.path.resolve() and is_run_name:
-                raise UsageError(
-                    f"{given.option} reads {given.source}, and the run writes a file of that name. "
-                    "Copy it elsewhere, or choose another --run_dir."
-                )
+        run_file = _run_file_that_is_read(folder, given)
+        if run_file is not None:
+            raise UsageError(
+                f"{given.option} reads {run_file}, and the run writes a file of that name. "
+                "Copy it elsewhere, or choose another --run_dir."
+            )
         for name in ("samples/step-1.json", "specialization/step-1.json", "evaluations/test-earlier.jsonl"):
             subfolder = (folder / name).parent.resolve()
             if Path(given.source).resolve().is_relative_to(subfolder) and given.includes(folder / name):

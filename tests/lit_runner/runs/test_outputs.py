@@ -158,3 +158,22 @@ def test_predictions_that_fill_the_disk_leave_the_earlier_ones(finished, capsys,
     assert exit_status(*predict) == 1
     assert "Cannot write run/predictions.jsonl: No space left" in capsys.readouterr().err
     assert read_jsonl("run/predictions.jsonl") == earlier
+
+
+@pytest.mark.parametrize("source", ["*/predictions.jsonl", "linked"])
+def test_an_overwrite_spares_a_run_file_that_a_glob_or_a_link_makes_data(finished, capsys, source):
+    run("predict", finished, "--data.predict=train.csv")
+    os.mkdir("linked")
+    os.symlink("../run/predictions.jsonl", "linked/rows.jsonl")
+    before = contents(".")
+    columns = "--data.input_column=input", "--data.target_column=target", "--data.val=null", "--data.test=null"
+    message = refusal(capsys, "fit", finished, "--overwrite=true", f"--data.train={source}", *columns)
+    assert "--data.train reads run/predictions.jsonl" in message
+    assert contents(".") == before
+
+
+def test_a_new_run_does_not_write_into_its_own_glob(finished):
+    sources = [outputs.Input("--data.train", "*/test_predictions.jsonl")]
+    with pytest.raises(UsageError, match="the run writes a file of that name"):
+        outputs.require_inputs_apart(RunFolder(Path("new")), sources)
+    outputs.require_inputs_apart(RunFolder(Path("deeper/new")), sources)
