@@ -4,7 +4,9 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -27,6 +29,47 @@ def files_in(folder: Path) -> list[str]:
     """Return the names of all files and links below a folder, relative to it."""
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """A remote folder, and the local copy that is worked on. The copy may lack some of its files.
+
+    Attributes:
+        has_file: Returns whether the remote folder has a file of this name.
+    """
+
+    url: str
+    local_copy: Path
+    has_file: Callable[[str], bool]
+
+
+_active_mirrors: list[Mirror] = []
+
+
+@contextmanager
+def mirrored(mirror: Mirror) -> Iterator[None]:
+    """Have the files that are moved aside in a local copy get names that are free in the remote folder too."""
+    _active_mirrors.append(mirror)
+    try:
+        yield
+    finally:
+        _active_mirrors.remove(mirror)
+
+
+def _is_free(path: Path) -> bool:
+    for mirror in _active_mirrors:
+        if path.is_relative_to(mirror.local_copy) and mirror.has_file(path.relative_to(mirror.local_copy).as_posix()):
+            return False
+    return not path.exists()
+
+
+def _shown(path: Path) -> str:
+    """Return the name that the user knows a file by. In a local copy that is its URL."""
+    for mirror in _active_mirrors:
+        if path.is_relative_to(mirror.local_copy):
+            return f"{mirror.url}/{path.relative_to(mirror.local_copy).as_posix()}"
+    return str(path)
 
 
 class FileList:
@@ -102,10 +145,10 @@ class FileList:
         for number in count(1):
             infix = "kept" if number == 1 else f"kept-{number}"
             new_name = str(path.with_name(f"{path.stem}.{infix}{path.suffix}"))
-            if new_name not in taken and not (self.folder / new_name).exists():
+            if new_name not in taken and _is_free(self.folder / new_name):
                 break
         reason = "has been edited" if name in self.names() else "was not written by lit-text"
-        log.info("%s %s, so it is kept as %s.", self.folder / name, reason, self.folder / new_name)
+        log.info("%s %s, so it is kept as %s.", _shown(self.folder / name), reason, _shown(self.folder / new_name))
         return new_name
 
     def latest_lines(self) -> str:

@@ -16,7 +16,7 @@ from filelock import FileLock
 from callbacks import SaveError, atomic
 from callbacks.checkpoint_files import surplus_step_files
 from datamodules.sources.remote import without_secrets
-from lit_models.loading.file_list import LIST_NAME
+from lit_models.loading.file_list import LIST_NAME, Mirror, mirrored
 from lit_runner.errors import UsageError
 from lit_runner.runs.folder import (
     BEST,
@@ -106,6 +106,16 @@ class RemoteRunFolder(RunFolder):
             return self._files.cat_file(self._url(relative))
         except FileNotFoundError:
             return None
+
+    def _is_in_store(self, relative: str) -> bool:
+        with self._reaching(SaveError):
+            return self._files.exists(self._url(relative))
+
+    @contextmanager
+    def listing(self) -> Iterator[None]:
+        """Keep the list of files, and let no file that is moved aside replace an earlier one in the store."""
+        with super().listing(), mirrored(Mirror(url=self.name, local_copy=self.path, has_file=self._is_in_store)):
+            yield
 
     def _listing(self) -> list[str]:
         names = (name.removeprefix(self._root).lstrip("/") for name in self._files.find(self._root))

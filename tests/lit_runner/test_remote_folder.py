@@ -189,3 +189,21 @@ def test_what_the_user_has_put_into_the_bucket_outlasts_an_overwrite(models, s3)
         assert s3.cat_file(f"bucket/edited/{name}") == b"mine"
     assert not s3.exists("bucket/edited/predictions.jsonl")
     assert b"model.lr: 0.1" in s3.cat_file("bucket/edited/model/README.md")
+
+
+def test_each_edit_in_the_store_is_kept_under_a_name_of_its_own(models, capsys):
+    url = f"local://{Path.cwd()}/store"
+    args = task("classification", models, run_dir=url, data__cache_dir="cache", trainer__max_steps=1)
+    predict = "predict", *args, f"--data.predict={sample_part('classification', 'val')}"
+    overwrite = "fit", *args, "--overwrite=true"
+    run("fit", *args)
+    run(*predict)
+    Path("store/model/README.md").write_text("my card")
+    for kept, command in {"kept": predict, "kept-2": predict, "kept-3": overwrite}.items():
+        Path("store/predictions.jsonl").write_text(kept)
+        run(*command)
+        messages = capsys.readouterr().err
+        assert f"{url}/predictions.jsonl has been edited, so it is kept as {url}/predictions.{kept}.jsonl" in messages
+    assert f"kept as {url}/model/README.kept.md" in messages
+    for kept in ("kept", "kept-2", "kept-3"):
+        assert Path(f"store/predictions.{kept}.jsonl").read_text() == kept
