@@ -185,11 +185,23 @@ def _prepare(cli: TextCLI, path: Path | None, trained: TrainingInputs | None) ->
     _ = model.model
 
 
+def _settings_of_the_training(cli: TextCLI, folder: RunFolder) -> dict[str, Any]:
+    """Return the settings that describe the training files, where no checkpoint has them.
+
+    They are those of the folder's run. In a new folder they are what the configs give beside a training source.
+    """
+    stored = Settings(folder.read_settings()).flat
+    if stored:
+        return stored
+    for_this_command = cli.arguments.flags | {f"data.{name}" for name in cli.arguments.for_new_files}
+    return {name: value for name, value in cli.settings.flat.items() if name not in for_this_command}
+
+
 def _open_checkpoint(cli: TextCLI, folder: RunFolder, closing: ExitStack) -> tuple[Path | None, TrainingInputs | None]:
     """Return the checkpoint, under a name that a live `fit` cannot replace, and the inputs that it was trained on."""
     path = _find_checkpoint(cli, folder)
     if path is None:
-        session.mark_later_files(cli, Settings(folder.read_settings()).flat, _SPLITS[1:])
+        session.mark_later_files(cli, _settings_of_the_training(cli, folder), _SPLITS[1:])
         base = Path(cli.model.backbone.pretrained)
         of_its_run = _stored_inputs(base.parent) if base.name == MODEL else None
         return None, of_its_run or TrainingInputs()
@@ -211,7 +223,7 @@ def _predict_with_engine(cli: TextCLI, folder: RunFolder, files: _Files) -> None
         raise UsageError("--model.pretrained is an engine's folder, which takes only predict, with no --ckpt_path.")
     with folder.visited():
         _check_files(cli, folder, files, checkpoint_path=None)
-        session.mark_later_files(cli, Settings(folder.read_settings()).flat, ["predict"])
+        session.mark_later_files(cli, _settings_of_the_training(cli, folder), ["predict"])
         count = predict_with_engine(cli.model, cli.datamodule, files.predictions, cli.arguments.flags)
         _record(folder, session.describe_evaluation(cli, "predict", checkpoint_path=None), files)
         folder.publish()

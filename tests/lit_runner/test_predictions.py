@@ -142,3 +142,17 @@ def test_a_confidence_is_the_probability_of_the_generated_text(models, generatio
     assert list(ask("model", {"inputs": texts})) == ["translation"]
     response = ask("model", {"inputs": [*texts, ""], "confidence": True})
     assert response["confidence"] == close_to([*(each["confidence"] for each in records), None])
+
+
+def test_the_header_option_of_a_config_is_not_for_a_later_file_in_a_new_folder(models):
+    rows = [("satz", "klasse"), *((f"the river rose on day {day}", "ab"[day % 2]) for day in range(12))]
+    options = {"data__train": write_csv("train.csv", rows), "data__header": True, "trainer__max_steps": 1}
+    run("fit", *task("classification", models, **options))
+    run("export", "run", "fast", "--format=onnx")
+    Path("new.txt").write_text("the river rose\nthe river fell\nthe bank broke\n")
+    for model in ("run/model", "fast"):
+        predict = "predict", "--config=run/config.yaml", f"--model.pretrained={model}", "--data.predict=new.txt"
+        run(*predict, "--run_dir=other")
+        assert len(read_jsonl("other/predictions.jsonl")) == 3
+    run(*predict, "--run_dir=other", "--data.header=true")
+    assert len(read_jsonl("other/predictions.jsonl")) == 2
