@@ -1,6 +1,7 @@
 """The one rule for what a command may write over: nothing that a run reads, and nothing that a run consists of."""
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -20,6 +21,23 @@ from lit_runner.runs.folder import MODEL, SUBFOLDERS, RunFolder, is_own, is_run_
 from lit_runner.runs.settings import is_source
 
 _MODEL_OPTIONS = ("model.pretrained", "model.tokenizer")
+# The files in a pretrained folder that transformers may read. It looks into no subfolder.
+_MODEL_FILE = re.compile(
+    r".+\.(safetensors|bin|index\.json|model|spm|tiktoken|jinja)"
+    r"|((adapter|generation|tokenizer)_)?config\.json"
+    r"|(tokenizer|vocab|target_vocab|added_tokens|special_tokens_map|lit_text)\.json"
+    r"|(vocab|merges|dict)\.txt|bpe\.codes"
+)
+
+
+def _is_model_file(model: Path, path: Path) -> bool:
+    """Return whether loading a pretrained folder, or a single file that stands for one, reads a file."""
+    if not path.exists() or not model.exists():
+        return False
+    if not model.is_dir():
+        return path.samefile(model)
+    model_files = [file for file in model.iterdir() if _MODEL_FILE.fullmatch(file.name) and file.exists()]
+    return any(path.samefile(file) for file in model_files)
 
 
 @dataclass(frozen=True)
@@ -32,7 +50,7 @@ class Input:
     def includes(self, path: Path) -> bool:
         """Return whether a file is part of this input, or would be once it is written."""
         if self.option.removeprefix("--") in _MODEL_OPTIONS:
-            return path.exists() and path.resolve().is_relative_to(Path(self.source).resolve())
+            return _is_model_file(Path(self.source), path)
         return would_read(self.source, path)
 
 

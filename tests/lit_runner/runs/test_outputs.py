@@ -177,3 +177,18 @@ def test_a_new_run_does_not_write_into_its_own_glob(finished):
     with pytest.raises(UsageError, match="the run writes a file of that name"):
         outputs.require_inputs_apart(RunFolder(Path("new")), sources)
     outputs.require_inputs_apart(RunFolder(Path("deeper/new")), sources)
+
+
+def test_of_a_pretrained_folder_only_the_models_files_are_guarded(models, capsys):
+    shutil.copytree(models["bert"], "base")
+    test_file = sample_part("classification", "val")
+    options = {"model__pretrained": "base", "run_dir": "base/ft", "data__test": test_file, "trainer__max_steps": 1}
+    run("fit", *task("classification", models, **options))
+    config = "--config=base/ft/config.yaml"
+    run("test", config)
+    run("report", "base/ft")
+    Path("base/out.jsonl").write_text("earlier")
+    run("test", config, "--output=base/out.jsonl")
+    base = outputs.Input("--model.pretrained", "base")
+    assert all(base.includes(Path("base", name)) for name in os.listdir(models["bert"]))
+    assert "--model.pretrained reads it" in refusal(capsys, "test", config, "--output=base/config.json")
