@@ -16,6 +16,9 @@ RUN_FILE = re.compile(
 )
 """Matches the names of a run's files, relative to its folder. It leaves out the model folder and W&B's files."""
 
+TOKENIZER_FILES = frozenset({"tokenizer.json", "tokenizer_config.json", "spiece.model", "sentencepiece.bpe.model"})
+"""The names of the files that the `tokenizer` command writes."""
+
 # A file that was moved aside has this before its suffix.
 _KEPT_INFIX = re.compile(r"\.kept(-\d+)?(?=\.\w+$)")
 _WANDB_FILE = re.compile(r"wandb/((offline-)?run-\d+_\d+-.+|latest-run/.+|debug[\w.-]*\.log)")
@@ -27,8 +30,13 @@ def is_of_a_run(name: str) -> bool:
     return bool(RUN_FILE.fullmatch(original_name) or _WANDB_FILE.fullmatch(name))
 
 
+def _is_tokenizer_file(path: Path) -> bool:
+    has_such_a_name = _KEPT_INFIX.sub("", path.name) in TOKENIZER_FILES
+    return has_such_a_name and path.with_name("tokenizer_config.json").is_file()
+
+
 def without_results(files: list[str], root: str) -> list[str]:
-    """Leave out the files of the run folders and model folders that are at or below `root`."""
+    """Leave out the files of the run folders, model folders and tokenizers that are at or below `root`."""
 
     @cache
     def is_run_folder(folder: Path) -> bool:
@@ -50,4 +58,4 @@ def without_results(files: list[str], root: str) -> list[str]:
             folder /= part
         return False
 
-    return [file for file in files if not is_result(file)]
+    return [file for file in files if not is_result(file) and not _is_tokenizer_file(Path(file))]

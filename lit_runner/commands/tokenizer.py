@@ -12,6 +12,8 @@ import sentencepiece
 from transformers import AutoConfig, BertTokenizer
 
 from callbacks import atomic
+from datamodules.sources.locate import is_local
+from datamodules.sources.run_files import TOKENIZER_FILES
 from lit_models.loading import vocabulary
 from lit_models.loading.file_list import LIST_NAME
 from lit_runner import console
@@ -26,7 +28,6 @@ _FAMILIES = {
     "t5": ("spiece.model", {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}),
     "mbart": ("sentencepiece.bpe.model", {}),
 }
-_OWN_FILES = {"tokenizer.json", "tokenizer_config.json", *(name for name, _ in _FAMILIES.values())}
 
 
 def _passages(texts: Iterable[str]) -> Iterator[str]:
@@ -73,16 +74,20 @@ def _word_pieces(passages: list[str], vocab_size: int, coverage: float) -> Any:
 
 def _stored_files(folder: Path) -> list[str]:
     """Name the files that a release wrote into a tokenizer's folder before such folders had a list of them."""
-    return [name for name in sorted(_OWN_FILES) if (folder / name).is_file()]
+    return [name for name in sorted(TOKENIZER_FILES) if (folder / name).is_file()]
 
 
-def _check_folder(out: Path, given: str) -> None:
+def _check_folder(out: Path, given: str, sources: list[str]) -> None:
     """Refuse all but a new folder, an empty one, and one that this command has written."""
     if out.exists():
         names = {path.name for path in out.iterdir()} if out.is_dir() else {""}
-        is_ours = {"tokenizer_config.json", LIST_NAME} <= names or names <= _OWN_FILES
+        is_ours = {"tokenizer_config.json", LIST_NAME} <= names or names <= TOKENIZER_FILES
         if not is_ours or "config.json" in names or Path.cwd().is_relative_to(out):
             raise UsageError(f"--out {given} holds other things than a tokenizer. Give a new folder.")
+    # A folder or a glob passes over a tokenizer's files, so only a source that names one is at risk.
+    inputs = [outputs.Input("TEXT", source) for source in sources if is_local(source)]
+    for name in _stored_files(out):
+        outputs.require_no_input(out / name, "--out", inputs)
     outputs.require_no_harm(out, "--out", inputs=[])
     outputs.require_writable(out)
 
@@ -112,7 +117,7 @@ def run(command: str, args: list[str]) -> None:
             "--vocab_size must be at least 10, --max_passages at least 1, and --character_coverage from 0.98 to 1."
         )
     out = Path(options.out).expanduser().resolve()
-    _check_folder(out, options.out)
+    _check_folder(out, options.out, options.text)
     texts = read_texts(options.text, options.data, both_sides=options.family == "mbart")
     passages, seen = reservoir(_passages(texts), options.max_passages)
     if not passages:

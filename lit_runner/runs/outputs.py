@@ -105,6 +105,14 @@ def require_writable(path: Path) -> None:
         raise UsageError(f"Cannot write {path}: {nearest} is not a folder that you may write to.")
 
 
+def require_no_input(path: Path, option: str, inputs: Collection[Input]) -> None:
+    """Refuse to write a file that one of the inputs reads, or would then read."""
+    for given in inputs:
+        if given.includes(path):
+            harm = "is also the input, and would be replaced" if path.exists() else "would become part of the input"
+            raise UsageError(f"{path} {harm}: {given.option} reads it. Give another {option}.")
+
+
 def require_no_harm(
     path: Path, option: str, inputs: Collection[Input], allowed: Collection[str] = (), run: RunFolder | None = None
 ) -> None:
@@ -117,10 +125,7 @@ def require_no_harm(
         allowed: The names in a run folder that this output may have.
         run: The command's run folder.
     """
-    for given in inputs:
-        if given.includes(path):
-            harm = "is also the input, and would be replaced" if path.exists() else "would become part of the input"
-            raise UsageError(f"{path} {harm}: {given.option} reads it. Give another {option}.")
+    require_no_input(path, option, inputs)
     if owner := _owner(path, allowed, run):
         raise UsageError(f"{path} belongs to {owner}. Give another {option}.")
 

@@ -192,3 +192,18 @@ def test_of_a_pretrained_folder_only_the_models_files_are_guarded(models, capsys
     base = outputs.Input("--model.pretrained", "base")
     assert all(base.includes(Path("base", name)) for name in os.listdir(models["bert"]))
     assert "--model.pretrained reads it" in refusal(capsys, "test", config, "--output=base/config.json")
+
+
+def test_a_tokenizer_inside_a_source_is_no_data(models, capsys):
+    os.mkdir("data")
+    shutil.copy(sample_part("classification", "train"), "data/train.csv")
+    dump = "inspect", *task("classification", models, data__train="data", dump=True)
+    run(*dump)
+    rows = capsys.readouterr().out
+    tokenizer = "tokenizer", "--family=bert", "--vocab_size=200", "--out=data/train_tok"
+    run(*tokenizer, "data")
+    run(*tokenizer, "data")
+    capsys.readouterr()
+    run(*dump)
+    assert capsys.readouterr().out == rows
+    assert "is also the input" in refusal(capsys, *tokenizer, "data/train_tok/tokenizer.json")
