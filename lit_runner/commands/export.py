@@ -154,7 +154,7 @@ def _export(options: Any, path: Path, held: Path) -> None:
         changes["generation"] = options.generation
         finished = None  # Its test was of other settings.
     target = Path(options.folder).expanduser().resolve()
-    is_own_model = finished is not None and not options.format
+    is_own_model = path == path.parent.parent / BEST and options.generation is None and not options.format
     _check_target(target, options.folder, checkpoint, path.parent.parent / MODEL if is_own_model else None)
     import_own_module(options.module)
     module = TextModule.load_from_checkpoint(held, **changes)

@@ -207,3 +207,19 @@ def test_a_tokenizer_inside_a_source_is_no_data(models, capsys):
     run(*dump)
     assert capsys.readouterr().out == rows
     assert "is also the input" in refusal(capsys, *tokenizer, "data/train_tok/tokenizer.json")
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_the_best_checkpoint_is_exported_into_a_run_that_has_not_finished(finished, capsys, has_record):
+    weights = Path("run/model/model.safetensors").read_bytes()
+    shutil.rmtree("run/model")
+    folder = RunFolder(Path("run"))
+    record = folder.read_record()
+    record.finished = None
+    folder.write_record(record)
+    if not has_record:
+        os.remove("run/run.json")
+    assert "belongs to the run" in refusal(capsys, "export", "run/checkpoints/step-4.ckpt", "run/model")
+    run("export", "run", "run/model")
+    run("export", "run", "run/model")
+    assert Path("run/model/model.safetensors").read_bytes() == weights
