@@ -1,11 +1,13 @@
 """`report`: one page about a run, finished or not, or about several."""
 
+import posixpath
 from pathlib import Path
 
 import fsspec
 
 from callbacks import SaveError, atomic
 from datamodules.sources.remote import is_url, without_secrets
+from datamodules.tokens.cache import default_cache_dir
 from lit_runner import console
 from lit_runner.commands.parser import CommandParser
 from lit_runner.errors import UsageError
@@ -13,7 +15,8 @@ from lit_runner.report.comparison import compare
 from lit_runner.report.page import render, shorten_names
 from lit_runner.report.runs import Run, read_run
 from lit_runner.runs import outputs
-from lit_runner.runs.folder import REPORT, RunFolder, is_run_folder
+from lit_runner.runs.folder import RECORD, REPORT, RunFolder, is_run_folder
+from lit_runner.runs.remote_folder import RemoteRunFolder
 
 _COMPARISON = "comparison.html"
 
@@ -49,8 +52,14 @@ def _upload(url: str, page: str) -> None:
     try:
         files, path = fsspec.url_to_fs(url)
         is_harmless = _is_page(url) or not files.exists(path)
-        if is_harmless:
+        folder, name = posixpath.split(path)
+        if name == REPORT and files.exists(f"{folder}/{RECORD}"):
+            run_url = "".join(url.rsplit(f"/{REPORT}", maxsplit=1))
+            RemoteRunFolder(run_url, default_cache_dir(), keep=0, trains=False).replace_report(page)
+        elif is_harmless:
             files.pipe_file(path, page.encode())
+    except SaveError as error:
+        raise SaveError(f"{error} To write the report elsewhere, use --output.") from None
     except Exception as error:  # Each file system raises its own client's errors.
         raise SaveError(f"Cannot write {without_secrets(url)} ({type(error).__name__}). Use --output.") from None
     if not is_harmless:

@@ -223,6 +223,17 @@ class RemoteRunFolder(RunFolder):
             left = ("wandb/", "tensorboard/", *_EARLIER_CHECKPOINTS)
             self._download([name for name in self._listing() if not name.startswith(left)])
 
+    def replace_report(self, page: str) -> None:
+        """Upload a report and put it on the list of files. An edited one is moved aside."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(self / ".lock"):
+            with self._reaching(SaveError):
+                self._empty_copy()
+                self._download([name for name in self._listing() if name in (LIST_NAME, CONFIG, RECORD, REPORT)])
+            with self.listing():
+                atomic.write_text(self / REPORT, page)
+            self.publish()
+
     @contextmanager
     def visited(self) -> Iterator[None]:
         """Fetch what evaluation needs."""
@@ -271,6 +282,19 @@ class RemoteRunFolder(RunFolder):
                 self._upload(name)
                 self._note_mirrored(name, self._stamp(name))
 
+    def _merge_file_lists(self) -> None:
+        """Before the list of files is uploaded, add to it what other commands have listed in the store since."""
+        path = self / LIST_NAME
+        if not path.exists() or self._mirrored.get(LIST_NAME) == self._stamp(LIST_NAME):
+            return
+        local_lines = path.read_bytes().splitlines()
+        known_lines = set(local_lines)
+        remote_lines = (self._read(LIST_NAME) or b"").splitlines()
+        new_lines = [line for line in remote_lines if line not in known_lines]
+        if new_lines:
+            with atomic.replacing(path) as file:
+                file.writelines(line + b"\n" for line in [*local_lines, *new_lines])
+
     def publish(self, step: int | None = None) -> None:
         """Upload what has changed. At a `step`, W&B's files are still growing and are left for the end."""
         with self._reaching(SaveError):
@@ -279,6 +303,7 @@ class RemoteRunFolder(RunFolder):
                 raise SaveError(
                     f"Another run has taken over {self.name}, so this one stops. Its own files are in {self.path}."
                 )
+            self._merge_file_lists()
             left = ("wandb/",) if step is not None else (METRICS,) if holder and not self._trains else ()
             for name in sorted(self.own_files(), key=lambda name: {LAST: 1, BEST: 2, RECORD: 3}.get(name, 0)):
                 if not name.startswith(left) and self._mirrored.get(name) != (stamp := self._stamp(name)):
