@@ -77,7 +77,16 @@ def _has_run_files(folder: Path) -> bool:
     return is_listed_run or is_run_folder(folder)
 
 
-def _owner(path: Path, allowed: Collection[str], run: RunFolder | None) -> str | None:
+def _runs_around(inputs: Collection[Input]) -> list[RunFolder]:
+    """Return the run folders that the inputs lie in, such as that of a checkpoint or of a config."""
+    folders: set[Path] = set()
+    for given in inputs:
+        path = Path(os.path.expanduser(given.source.removeprefix("file://")))
+        folders.update(folder for folder, _ in _places_in_folders(path))
+    return [RunFolder(folder) for folder in sorted(folders) if _has_run_files(folder)]
+
+
+def _owner(path: Path, allowed: Collection[str], runs: Collection[RunFolder]) -> str | None:
     """Name the run or the model that a path is a file of, unless its name there is `allowed`."""
     for folder, name in _places_in_folders(path):
         files = model_folder.file_list(folder)
@@ -87,7 +96,9 @@ def _owner(path: Path, allowed: Collection[str], run: RunFolder | None) -> str |
         is_run_name = name in (*SUBFOLDERS, ".lock") or (is_own(name) and not name.startswith(f"{MODEL}/"))
         if is_run_name and name not in allowed and _has_run_files(folder):
             return f"the run in {folder}"
-    if run is not None and path.exists():  # The run may reach it by a link.
+    if not path.exists():
+        return None
+    for run in runs:  # A run may reach the file by a link.
         for name in run.files.names().difference(allowed):
             if (run / name).exists() and path.samefile(run / name):
                 return f"the run in {run.path}"
@@ -126,7 +137,10 @@ def require_no_harm(
         run: The command's run folder.
     """
     require_no_input(path, option, inputs)
-    if owner := _owner(path, allowed, run):
+    runs = _runs_around(inputs)
+    if run is not None:
+        runs.insert(0, run)
+    if owner := _owner(path, allowed, runs):
         raise UsageError(f"{path} belongs to {owner}. Give another {option}.")
 
 

@@ -223,3 +223,20 @@ def test_the_best_checkpoint_is_exported_into_a_run_that_has_not_finished(finish
     run("export", "run", "run/model")
     run("export", "run", "run/model")
     assert Path("run/model/model.safetensors").read_bytes() == weights
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--config=classification", "--ckpt_path=run/checkpoints/best.ckpt"),
+        ("--config=run/config.yaml", "--model.pretrained=run/model"),
+    ],
+    ids=["checkpoint", "config"],
+)
+def test_a_linked_file_of_the_run_that_a_command_reads_is_guarded_from_another_folder(finished, capsys, flags):
+    shutil.move("run/checkpoints", "big")
+    os.symlink("../big", "run/checkpoints")
+    before = contents("big")
+    predict = "predict", *flags, "--run_dir=other", "--data.predict=test.csv"
+    assert "belongs to the run" in refusal(capsys, *predict, "--output=big/last.ckpt")
+    assert contents("big") == before
