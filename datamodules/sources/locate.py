@@ -206,8 +206,11 @@ def files_of(source: str) -> list[str]:
     return [member for group in groups.values() for member in group]
 
 
-def would_read(source: str, file: Path) -> bool:
-    """Return whether a local source reads a file, or would read it once it is written."""
+def would_read(source: str, file: Path, split: str | None = None) -> bool:
+    """Return whether a local source reads a file, or would read it once it is written.
+
+    `split` is the one that the source is given for. Without it, the files that are named for no split always count.
+    """
     path = _as_path(source)
     if os.path.isfile(path):
         return file.exists() and file.samefile(path)
@@ -221,7 +224,8 @@ def would_read(source: str, file: Path) -> bool:
             files.append(os.path.join(root, relative_path))
 
     groups = _group_matches(files, root, pattern)
-    if "train" in groups and not file.exists():  # Files of no split are then left out.
+    wanted_group = "test" if split == "predict" else split
+    if wanted_group in groups:  # Files of no split are then left out.
         groups.pop(NO_SPLIT, None)
     members = [member for group in groups.values() for member in group]
     return any(Path(member).resolve() == file.resolve() for member in members)

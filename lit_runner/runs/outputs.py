@@ -17,8 +17,8 @@ from datamodules.sources.run_files import is_of_a_run
 from lit_models.loading import model_folder
 from lit_models.loading.file_list import LIST_NAME
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import MODEL, SUBFOLDERS, RunFolder, is_own, is_run_folder
-from lit_runner.runs.settings import is_source
+from lit_runner.runs.folder import MODEL, SUBFOLDERS, WANDB, RunFolder, is_listed_name, is_own, is_run_folder
+from lit_runner.runs.settings import is_source, option_classes
 
 _MODEL_OPTIONS = ("model.pretrained", "model.tokenizer")
 # The files in a pretrained folder that transformers may read. It looks into no subfolder.
@@ -40,6 +40,11 @@ def _is_model_file(model: Path, path: Path) -> bool:
     return any(path.samefile(file) for file in model_files)
 
 
+def _label_file_names() -> set[str]:
+    """Return the names of the files that list a task's labels, such as `labels.txt`."""
+    return {name for _, cls in option_classes() for name in getattr(cls, "label_files", ())}
+
+
 @dataclass(frozen=True)
 class Input:
     """A file, a folder or a glob that an option names."""
@@ -47,11 +52,20 @@ class Input:
     option: str
     source: str
 
+    @property
+    def split(self) -> str:
+        """The split that a source is read for. The commands that take plain text read the training split."""
+        if not self.option.startswith("--data."):
+            return "train"
+        return self.option.removeprefix("--data.").removesuffix("_target")
+
     def includes(self, path: Path) -> bool:
         """Return whether a file is part of this input, or would be once it is written."""
         if self.option.removeprefix("--") in _MODEL_OPTIONS:
             return _is_model_file(Path(self.source), path)
-        return would_read(self.source, path)
+        if path.name in _label_file_names():  # These are read from beside the splits.
+            return would_read(self.source, path)
+        return would_read(self.source, path, self.split)
 
 
 def inputs_of(settings: Mapping[str, Any]) -> list[Input]:
@@ -176,8 +190,12 @@ def messages_aside_for(*paths: Path | None) -> AbstractContextManager[Any]:
 
 
 def _is_written_by_runs(name: str) -> bool:
-    """Return whether a run may write or delete the file that has this name in its folder."""
-    return is_of_a_run(name) or name == LIST_NAME
+    """Return whether a run may write or delete the file that has this name in its folder.
+
+    It never touches a file that it has moved aside, such as `predictions.kept.jsonl`.
+    """
+    is_wandb_file = name.startswith(f"{WANDB}/") and is_of_a_run(name)
+    return is_listed_name(name) or name == LIST_NAME or is_wandb_file
 
 
 def _run_file_that_is_read(folder: RunFolder, source: Input) -> Path | None:

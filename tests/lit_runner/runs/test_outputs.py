@@ -240,3 +240,31 @@ def test_a_linked_file_of_the_run_that_a_command_reads_is_guarded_from_another_f
     predict = "predict", *flags, "--run_dir=other", "--data.predict=test.csv"
     assert "belongs to the run" in refusal(capsys, *predict, "--output=big/last.ckpt")
     assert contents("big") == before
+
+
+def test_a_file_beside_the_splits_is_an_input_only_where_it_is_read(finished, capsys):
+    os.mkdir("data")
+    for name in ("train.csv", "test.csv"):
+        shutil.copy(name, "data")
+    predict = "predict", finished, "--data.predict=data"
+    run(*predict, "--output=data/answers.csv")
+    run(*predict, "--output=data/answers.csv")
+    assert outputs.Input("--data.train", "data").includes(Path("data/labels.txt"))
+    os.remove("data/test.csv")  # The file of no split now takes its place.
+    assert "--data.predict reads it" in refusal(capsys, *predict, "--output=data/answers.csv")
+
+
+def test_a_run_trains_on_the_corrections_that_it_has_moved_aside(finished):
+    run("predict", finished, "--data.predict=train.csv")
+    os.rename("run/predictions.jsonl", "run/predictions.kept.jsonl")
+    corrections = Path("run/predictions.kept.jsonl").read_bytes()
+    columns = "--data.input_column=input", "--data.target_column=target", "--data.val=null", "--data.test=null"
+    run(
+        "fit",
+        finished,
+        "--overwrite=true",
+        "--data.train=run/predictions.kept.jsonl",
+        *columns,
+        "--trainer.max_steps=1",
+    )
+    assert Path("run/predictions.kept.jsonl").read_bytes() == corrections
