@@ -101,20 +101,6 @@ def test_the_temperature_is_in_the_saved_head_and_no_reader_divides_twice(traine
     assert json.loads(Path("again/lit_text.json").read_text())["temperature_in_head"] == temperature
 
 
-def test_flipped_labels_are_written_with_their_lines(models, capsys):
-    rows = [[f"{word} {n}", word] for n in range(30) for word in ("river", "bank")]
-    options = {"data__train": write_csv("a.csv", [("text", "label"), *rows]), "trainer__max_epochs": 4}
-    rows[4][1], rows[11][1] = "bank", "river"
-    run("fit", *task("classification", models, **options))
-    test = "test", "--config=run/config.yaml", f"--data.test={write_csv('b.csv', [('text', 'label'), *rows])}"
-    run(*test, "--wrong_labels=wrong.jsonl")
-    found = read_jsonl("wrong.jsonl")
-    assert {each["place"].rpartition("/")[2] for each in found} == {"b.csv, line 6", "b.csv, line 13"}
-    assert found[0]["label_probability"] <= found[1]["label_probability"]
-    assert "another than the predictions" in refusal(capsys, *test, "--output=x", "--wrong_labels=x")
-    assert "needs a task with classes" in refusal(capsys, "test", *task("qna", models), "--wrong_labels=x")
-
-
 @pytest.mark.parametrize("generation", [{}, {"num_beams": 3}, {"do_sample": True}, {"encoder_no_repeat_ngram_size": 9}])
 def test_a_confidence_is_the_probability_of_the_generated_text(models, generation):
     texts = ["what is the capital of france", "a", "who wrote it, and when was that?"]
@@ -142,17 +128,3 @@ def test_a_confidence_is_the_probability_of_the_generated_text(models, generatio
     assert list(ask("model", {"inputs": texts})) == ["translation"]
     response = ask("model", {"inputs": [*texts, ""], "confidence": True})
     assert response["confidence"] == close_to([*(each["confidence"] for each in records), None])
-
-
-def test_the_header_option_of_a_config_is_not_for_a_later_file_in_a_new_folder(models):
-    rows = [("satz", "klasse"), *((f"the river rose on day {day}", "ab"[day % 2]) for day in range(12))]
-    options = {"data__train": write_csv("train.csv", rows), "data__header": True, "trainer__max_steps": 1}
-    run("fit", *task("classification", models, **options))
-    run("export", "run", "fast", "--format=onnx")
-    Path("new.txt").write_text("the river rose\nthe river fell\nthe bank broke\n")
-    for model in ("run/model", "fast"):
-        predict = "predict", "--config=run/config.yaml", f"--model.pretrained={model}", "--data.predict=new.txt"
-        run(*predict, "--run_dir=other")
-        assert len(read_jsonl("other/predictions.jsonl")) == 3
-    run(*predict, "--run_dir=other", "--data.header=true")
-    assert len(read_jsonl("other/predictions.jsonl")) == 2

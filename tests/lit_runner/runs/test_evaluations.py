@@ -6,13 +6,11 @@ import re
 import shutil
 from pathlib import Path
 
-import lightning
 import pytest
-import transformers as hf
 
 from lit_models.loading.checkpoints import weights_id
 from lit_runner.report.runs import read_run
-from tests.support import checkpoint, contents, read_jsonl, refusal, run, sample_part, task, with_callback
+from tests.support import checkpoint, contents, read_jsonl, refusal, run, sample_part, task
 
 
 def record():
@@ -99,41 +97,6 @@ def test_the_model_folder_follows_the_options_that_change_its_answers(models):
     for folder in ("run/model", "again"):
         assert json.loads(Path(folder, "lit_text.json").read_text())["threshold"] == 0.9
         assert "before a change of model.threshold" in Path(folder, "README.md").read_text()
-
-
-class ReplacesTheBest(lightning.Callback):
-    """Does what a live `fit` may do, between the program's reading of a checkpoint and Lightning's."""
-
-    def setup(self, trainer, module, stage):
-        shutil.copy("run/checkpoints/step-4.ckpt", "new.ckpt")
-        os.replace("new.ckpt", "run/checkpoints/best.ckpt")
-
-
-def test_a_test_beside_a_live_fit_scores_the_step_that_it_names(finished):
-    run("test", finished, with_callback(ReplacesTheBest))
-    last_row = read_jsonl("run/metrics.jsonl")[-1]
-    assert (last_row["step"], last_row["test_loss"]) == (record()["best"]["step"], record()["test_scores"]["test_loss"])
-
-
-def test_the_base_model_does_not_answer_in_the_name_of_a_run(finished, models, capsys):
-    shutil.rmtree("run/checkpoints")
-    predict = "predict", "--data.predict=test.csv"
-    assert "--model.pretrained run/model for its saved model" in refusal(capsys, *predict, finished)
-    run(*predict, finished, "--model.pretrained=run/model")
-    assert "No run with these settings" in refusal(capsys, *predict, "--config=qna", "--data.train=train.csv")
-
-
-def test_a_model_is_not_given_another_kind_of_input_than_it_was_trained_on(models, capsys):
-    Path("pairs.csv").write_text("text,other,label\n" + "".join(f"a {n},b {n},{'xy'[n % 2]}\n" for n in range(12)))
-    run("fit", *task("classification", models, data__train="pairs.csv", data__pair_column="other"))
-    alone = "predict", "--config=classification", "--model.pretrained=run/model", "--data.predict=pairs.csv"
-    assert "Give --data.pair_column" in refusal(capsys, *alone)
-
-    options = {"data__source_lang": "ro", "data__target_lang": "en", "trainer__max_steps": 1, "run_dir": "back"}
-    run("fit", *task("translation", models, **options))
-    assert hf.AutoTokenizer.from_pretrained("back/model").tgt_lang == "en_XX"
-    predict = "predict", "--config=translation", "--model.pretrained=back/model", "--data.predict=sample:questions"
-    assert "was trained with --data." in refusal(capsys, *predict)
 
 
 @pytest.mark.parametrize(

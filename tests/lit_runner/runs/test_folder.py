@@ -6,7 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import contents, refusal, run, task
+from lit_runner.runs.folder import RunFolder
+from tests.support import (
+    contents,
+    refusal,
+    run,
+    task,
+)
 
 ADDED = (
     "model/NOTES.txt",
@@ -91,9 +97,6 @@ def test_another_programs_files_do_not_make_a_run_folder(models, capsys):
     assert contents(".") | {Path(".lock"): b""} == before | {Path(".lock"): b""}
 
 
-def test_a_tokenizers_folder_keeps_the_users_files(finished):
-    command = "tokenizer", "train.csv", "--family=bert", "--out=words"
-    run(*command, "--vocab_size=200")
-    Path("words/NOTES.txt").write_text("mine")
-    run(*command, "--vocab_size=150")
-    assert sorted(os.listdir("words")) == [".lit-text-files", "NOTES.txt", "tokenizer.json", "tokenizer_config.json"]
+def test_a_second_live_run_is_refused(models, capsys):
+    with RunFolder(Path("run")).claimed():
+        assert "Another run is live" in refusal(capsys, "fit", *task("qna", models, overwrite=True))

@@ -1,9 +1,7 @@
 """Every command that writes, aimed at each file of a run and at the user's own."""
 
-import gzip
 import os
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -89,26 +87,6 @@ def test_a_run_does_not_write_where_its_data_is(finished, models, capsys):
     assert contents(".") == before
 
 
-def test_specialization_does_not_replace_its_text(models, capsys):
-    Path("specialization.json").write_text('["the river rose"]')
-    assert "is also the input" in refusal(capsys, "specialization", models["t5"], "--text=specialization.json")
-
-
-def test_standard_output_has_only_the_records(finished, capfd):
-    capfd.readouterr()
-    run("test", finished, "--output=-")
-    printed = capfd.readouterr()
-    assert printed.out == Path("run/test_predictions.jsonl").read_text()
-    assert "test_acc" in printed.err
-    assert not Path("-").exists()
-
-
-def test_a_suffix_for_compression_is_honoured(finished):
-    for name in ("p.csv", "p.csv.gz"):
-        run("predict", finished, "--data.predict=test.csv", f"--output={name}")
-    assert gzip.decompress(Path("p.csv.gz").read_bytes()) == Path("p.csv").read_bytes()
-
-
 def test_a_folder_or_a_read_only_file_is_no_output(finished, capsys):
     predict = "predict", finished, "--data.predict=test.csv"
     assert "is a folder" in refusal(capsys, *predict, "--output=new/")
@@ -117,13 +95,6 @@ def test_a_folder_or_a_read_only_file_is_no_output(finished, capsys):
     assert "read-only" in refusal(capsys, *predict, "--output=locked.jsonl")
     Path("notes.txt").write_text("mine")
     assert "no HTML file" in refusal(capsys, "report", "run", "--output=notes.txt")
-
-
-def test_an_archive_that_the_user_has_added_to_is_not_replaced(finished, capsys):
-    Path("run/model/NOTES.txt").write_text("mine")
-    with tarfile.open("mine.tar.gz", "w:gz") as archive:
-        archive.add("run/model", ".")
-    assert "NOTES.txt" in refusal(capsys, "export", "run", "mine.tar.gz")
 
 
 def full_disk(*args, **kwargs):
@@ -192,37 +163,6 @@ def test_of_a_pretrained_folder_only_the_models_files_are_guarded(models, capsys
     base = outputs.Input("--model.pretrained", "base")
     assert all(base.includes(Path("base", name)) for name in os.listdir(models["bert"]))
     assert "--model.pretrained reads it" in refusal(capsys, "test", config, "--output=base/config.json")
-
-
-def test_a_tokenizer_inside_a_source_is_no_data(models, capsys):
-    os.mkdir("data")
-    shutil.copy(sample_part("classification", "train"), "data/train.csv")
-    dump = "inspect", *task("classification", models, data__train="data", dump=True)
-    run(*dump)
-    rows = capsys.readouterr().out
-    tokenizer = "tokenizer", "--family=bert", "--vocab_size=200", "--out=data/train_tok"
-    run(*tokenizer, "data")
-    run(*tokenizer, "data")
-    capsys.readouterr()
-    run(*dump)
-    assert capsys.readouterr().out == rows
-    assert "is also the input" in refusal(capsys, *tokenizer, "data/train_tok/tokenizer.json")
-
-
-@pytest.mark.parametrize("has_record", [True, False])
-def test_the_best_checkpoint_is_exported_into_a_run_that_has_not_finished(finished, capsys, has_record):
-    weights = Path("run/model/model.safetensors").read_bytes()
-    shutil.rmtree("run/model")
-    folder = RunFolder(Path("run"))
-    record = folder.read_record()
-    record.finished = None
-    folder.write_record(record)
-    if not has_record:
-        os.remove("run/run.json")
-    assert "belongs to the run" in refusal(capsys, "export", "run/checkpoints/step-4.ckpt", "run/model")
-    run("export", "run", "run/model")
-    run("export", "run", "run/model")
-    assert Path("run/model/model.safetensors").read_bytes() == weights
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from callbacks.best_score import best_score
 from datamodules.batching.loader import StepLoader
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner.loggers import jsonl
-from lit_runner.runs.folder import RunFolder
 from tests.support import (
     Crash,
     Interrupt,
@@ -239,11 +238,6 @@ def test_a_damaged_last_is_reported_with_the_newest_whole_one(models, capsys, da
     assert "--ckpt_path run/checkpoints/step-12.ckpt" in refusal(capsys, "fit", *args)
     run("fit", *args, "--ckpt_path=run/checkpoints/step-12.ckpt")
     assert_same_run("run", "unbroken")
-
-
-def test_a_second_live_run_is_refused(models, capsys):
-    with RunFolder(Path("run")).claimed():
-        assert "Another run is live" in refusal(capsys, "fit", *task("qna", models, overwrite=True))
 
 
 def test_slurms_requeue_signal_saves_and_requeues(models, monkeypatch):
