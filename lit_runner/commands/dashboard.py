@@ -24,12 +24,11 @@ def run(command: str, args: list[str]) -> None:
         raise UsageError("dashboard needs a package: pip install wandb-workspaces.")
     if not has_key():
         raise UsageError("A workspace is saved on W&B's server, which needs an API key. Run wandb login.")
+    view_name = options.name or f"lit-text {options.task}"
     try:
-        workspace = build_workspace(
-            options.task, options.entity, options.project, options.name or f"lit-text {options.task}"
-        )
+        workspace = build_workspace(options.task, options.entity, options.project, view_name)
         workspace.save()
-    except Exception as error:  # The client and the network each raise their own.
+    except Exception as error:  # The client and the network each raise their own errors.
         cause = " ".join(str(error).split())[:300]
         raise UsageError(f"W&B did not save the workspace ({cause}). Check --entity and --project.") from None
     console.say(f"Workspace: {workspace.url}")

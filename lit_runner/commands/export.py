@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from jsonargparse import Namespace
+
 from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
 from datamodules.tokens.cache import default_cache_dir
@@ -21,64 +23,16 @@ from lit_runner.deploy.export import export, fill_plain, is_archive, require_rep
 from lit_runner.deploy.model_card import model_card
 from lit_runner.errors import UsageError
 from lit_runner.runs import outputs
+from lit_runner.runs.departures import warn_of_another_hold_out
 from lit_runner.runs.folder import BEST, MODEL, RunFolder, RunRecord, is_run_folder
-from lit_runner.runs.resume import warn_of_another_hold_out
 from lit_runner.runs.settings import option_classes
 
 log = logging.getLogger(__name__)
 
-_OF_ENGINES = {"quantize": None, "max_loss": 1.0, "data": None, "check_examples": 1000}
+_ENGINE_OPTIONS = ("quantize", "max_loss", "data", "check_examples")
 
 
-def _data_state(checkpoint: Checkpoint) -> dict[str, Any]:
-    return checkpoint.data_state() or {}
-
-
-def _data_module(checkpoint: Checkpoint, options: Any) -> TextDataModule:
-    """As the checkpoint's run had it, with `--data` for its validation source."""
-    settings = checkpoint.run.settings
-    kinds = [cls for section, cls in option_classes() if section == "data" and cls.__name__ == settings.get("data")]
-    if not kinds:
-        raise UsageError(
-            "The export cannot be checked: no fit command wrote this checkpoint, or --module lacks its data module."
-        )
-    given = {name.removeprefix("data."): value for name, value in settings.items() if name.startswith("data.")}
-    given |= {"max_val_examples": options.check_examples, "static_shapes": False, "seed": settings["seed_everything"]}
-    if options.data:
-        given |= {"val": options.data} | dict.fromkeys(given.keys() & {"val_target"})
-    data = kinds[-1](**given)
-    data.read_settings.column_names = _data_state(checkpoint).get("column_names", {})
-    data.read_settings.column_count = _data_state(checkpoint).get("column_count")
-    data.training_inputs = TrainingInputs()  # The check compares two models on the same rows, whichever they are.
-    if options.data:
-        inherited = frozenset(name for name in data.file_options if given.get(name) is not None)
-        data.read_settings.later_files["val"] = inherited
-    return data
-
-
-def _check(module: TextModule, checkpoint: Checkpoint, options: Any) -> Check | None:
-    """On `--data`, or else on the validation data of the checkpoint's run, if that is still there."""
-    trained = module.input_format
-    try:
-        (data := _data_module(checkpoint, options)).prepare(module, "validate")
-    except (DataError, UsageError) as error:
-        if options.data:
-            raise
-        if options.quantize and options.max_loss < math.inf:
-            raise UsageError(
-                "int8 can change a model badly, and there is no data to check it on. Give labelled rows as --data, "
-                "or --max_loss .inf to go without the check."
-            ) from None
-        missing = f"The export is not checked, since there is no data for it ({error}) Give a file as --data."
-        log.warning("%s", missing if isinstance(error, DataError) else error)
-        return None
-    finally:
-        module.take_input_format(trained)
-    warn_of_another_hold_out(checkpoint, data)
-    return Check(module, data)
-
-
-def _parse(command: str, args: list[str]) -> Any:
+def _build_parser(command: str) -> CommandParser:
     parser = CommandParser(command, "Write a model that needs neither lit-text nor the hub.")
     parser.add_argument("checkpoint", help="A checkpoint file or URL, or a run folder for its best one.")
     parser.add_argument("folder", help="The folder to write or replace. A name in .tar.gz gives SageMaker's archive.")
@@ -87,84 +41,187 @@ def _parse(command: str, args: list[str]) -> Any:
     parser.add_argument(
         "--generation", type=dict[str, Any] | None, default=None, help="In place of the run's --model.generation."
     )
-    engines = Literal["onnx", "ctranslate2"] | None
     parser.add_argument(
-        "--format", type=engines, default=None, help="A faster engine: for encoders, or for T5 and BART."
+        "--format",
+        type=Literal["onnx", "ctranslate2"] | None,
+        default=None,
+        help="A faster engine: for encoders, or for T5 and BART.",
     )
-    for name, kind, text in (
-        ("quantize", Literal["int8"] | None, "With --format: smaller and faster, and perhaps worse."),
-        ("max_loss", float, "Refuse an export that loses more points of a score. A point is 0.01, or 1 BLEU."),
-        ("data", str | None, "Labelled rows to check on. By default the run's validation data."),
-        ("check_examples", int, "The most rows to check on."),
-    ):
-        parser.add_argument(f"--{name}", type=kind, default=_OF_ENGINES[name], help=text)
+    parser.add_argument(
+        "--quantize",
+        type=Literal["int8"] | None,
+        default=None,
+        help="With --format: smaller and faster, and perhaps worse.",
+    )
+    parser.add_argument(
+        "--max_loss",
+        type=float,
+        default=1.0,
+        help="Refuse an export that loses more points of a score. A point is 0.01, or 1 BLEU.",
+    )
+    parser.add_argument(
+        "--data", type=str | None, default=None, help="Labelled rows to check on. By default the run's validation data."
+    )
+    parser.add_argument("--check_examples", type=int, default=1000, help="The most rows to check on.")
+    return parser
+
+
+def _parse_options(command: str, args: list[str]) -> Namespace:
+    parser = _build_parser(command)
     options = parser.parse_args(args)
     if options.format:
         require_installed(options.format)
-    elif unused := [name for name, default in _OF_ENGINES.items() if options[name] != default]:
-        raise UsageError(f"--{unused[0]} needs --format onnx or --format ctranslate2.")
-    if not options.max_loss >= 0 or options.check_examples < 1:
+    else:
+        for name in _ENGINE_OPTIONS:
+            if options[name] != parser.get_default(name):
+                raise UsageError(f"--{name} needs --format onnx or --format ctranslate2.")
+    if math.isnan(options.max_loss) or options.max_loss < 0 or options.check_examples < 1:
         raise UsageError("--max_loss must be at least 0, and --check_examples at least 1.")
+    if is_url(options.folder):
+        raise UsageError("export writes to this machine. Give a local name, and upload the result.")
     return options
 
 
-def _check_target(target: Path, given: str, checkpoint: Checkpoint, own_model: Path | None) -> None:
-    """Refuse a target that would do harm. `own_model` is the run's model folder, if this export is the same model."""
-    base = checkpoint.module.backbone["pretrained"]
-    if Path(base).exists() and Path(base).resolve().is_relative_to(target):
-        raise UsageError(f"{given} is the base that this checkpoint was trained from. Export to another folder.")
-    require_replaceable(target)
-    if own_model is None or own_model.resolve() != target:
-        inputs = outputs.inputs_of(checkpoint.run.settings)
-        # A source passes over a model folder inside it, so only an archive could become data.
-        outputs.require_no_harm(Path(given).expanduser(), "FOLDER", inputs if is_archive(target) else [])
-    outputs.require_writable(target)
+def _data_class(checkpoint: Checkpoint) -> type[TextDataModule]:
+    """Return the class of the data module that the checkpoint's run had."""
+    class_name = checkpoint.run.settings.get("data")
+    matches = [cls for section, cls in option_classes() if section == "data" and cls.__name__ == class_name]
+    if not matches:
+        raise UsageError(
+            "The export cannot be checked: no fit command wrote this checkpoint, or --module lacks its data module."
+        )
+    return matches[-1]
 
 
-def _finished_run(path: Path) -> RunRecord | None:
-    """Return the record of the finished run whose best checkpoint this is."""
-    run_path = path.parent.parent
-    if path != run_path / BEST or not is_run_folder(run_path):
+def _data_for_check(checkpoint: Checkpoint, options: Namespace) -> TextDataModule:
+    """Build the data module as the checkpoint's run had it, with `--data` as its validation source."""
+    data_class = _data_class(checkpoint)
+    settings = checkpoint.run.settings
+    arguments = {name.removeprefix("data."): value for name, value in settings.items() if name.startswith("data.")}
+    arguments["max_val_examples"] = options.check_examples
+    arguments["static_shapes"] = False
+    arguments["seed"] = settings["seed_everything"]
+    if options.data:
+        arguments["val"] = options.data
+        if "val_target" in arguments:  # It went with the run's own validation source.
+            arguments["val_target"] = None
+
+    data = data_class(**arguments)
+    data_state = checkpoint.data_state() or {}
+    data.read_settings.column_names = data_state.get("column_names", {})
+    data.read_settings.column_count = data_state.get("column_count")
+    data.training_inputs = TrainingInputs()  # The check compares two models on the same rows, whichever they are.
+    if options.data:
+        inherited = frozenset(name for name in data.file_options if arguments.get(name) is not None)
+        data.read_settings.later_files["val"] = inherited
+    return data
+
+
+def _build_check(module: TextModule, checkpoint: Checkpoint, options: Namespace) -> Check | None:
+    """Return the check of an engine on `--data`, or else on the run's validation data if that is still there."""
+    trained_format = module.input_format
+    try:
+        data = _data_for_check(checkpoint, options)
+        data.prepare(module, "validate")
+    except (DataError, UsageError) as error:
+        if options.data:
+            raise
+        if options.quantize and options.max_loss < math.inf:
+            raise UsageError(
+                "int8 can change a model badly, and there is no data to check it on. Give labelled rows as --data, "
+                "or --max_loss .inf to go without the check."
+            ) from None
+        if isinstance(error, DataError):
+            log.warning("The export is not checked, since there is no data for it (%s) Give a file as --data.", error)
+        else:
+            log.warning("%s", error)
+        return None
+    finally:
+        module.take_input_format(trained_format)  # Preparing the data has given the module that data's format.
+    warn_of_another_hold_out(checkpoint, data)
+    return Check(module, data)
+
+
+def _run_of_best_checkpoint(checkpoint_path: Path) -> Path | None:
+    """Return the folder of the run whose best checkpoint this is, or None if it is any other checkpoint."""
+    run_path = checkpoint_path.parent.parent
+    return run_path if checkpoint_path == run_path / BEST else None
+
+
+def _record_if_finished(run_path: Path | None) -> RunRecord | None:
+    if run_path is None or not is_run_folder(run_path):
         return None
     record = RunFolder(run_path).read_record()
-    return record if record and record.finished else None
+    if record is None or not record.finished:
+        return None
+    return record
 
 
-def run(command: str, args: list[str]) -> None:
-    options = _parse(command, args)
-    if is_url(options.folder):
-        raise UsageError("export writes to this machine. Give a local name, and upload the result.")
-    given = options.checkpoint
-    path = fetch(given, default_cache_dir()) if is_url(given) else Path(given).expanduser()
-    if path.is_dir():
-        path /= BEST
-    with held_open(path) as held:
-        _export(options, path, held)
-
-
-def _export(options: Any, path: Path, held: Path) -> None:
-    checkpoint = read_checkpoint(held)
-    finished = _finished_run(path)
-    changes: dict[str, Any] = {"pretrained": options.pretrained} if options.pretrained else {}
-    if finished is not None:  # As the run's own model folder has them: they may have changed since the best step.
-        changes |= finished.answering_options
+def _changed_options(checkpoint: Checkpoint, record: RunRecord | None, options: Namespace) -> dict[str, Any]:
+    """Return the module's options that take the place of the checkpoint's."""
+    changes: dict[str, Any] = {}
+    if options.pretrained:
+        changes["pretrained"] = options.pretrained
+    if record is not None:
+        # These may have changed since the best step. The run's own model folder has the changed ones too.
+        changes |= record.answering_options
     if options.generation is not None:
         if "generation" not in checkpoint.options and "num_beams" not in checkpoint.options:
             raise UsageError("--generation is for a model that generates text.")
         changes["generation"] = options.generation
-        finished = None  # Its test was of other settings.
-    target = Path(options.folder).expanduser().resolve()
-    is_own_model = path == path.parent.parent / BEST and options.generation is None and not options.format
-    _check_target(target, options.folder, checkpoint, path.parent.parent / MODEL if is_own_model else None)
+    return changes
+
+
+def _check_target(options: Namespace, checkpoint: Checkpoint, run_path: Path | None) -> None:
+    """Refuse a target that would do harm. `run_path` is the run whose best checkpoint this is, if any."""
+    path = Path(options.folder).expanduser()
+    target = path.resolve()
+    base = Path(checkpoint.module.backbone["pretrained"])
+    if base.exists() and base.resolve().is_relative_to(target):
+        raise UsageError(
+            f"{options.folder} is the base that this checkpoint was trained from. Export to another folder."
+        )
+    require_replaceable(target)
+    is_runs_model_folder = run_path is not None and target == (run_path / MODEL).resolve()
+    is_plain_export = options.generation is None and not options.format
+    if not (is_runs_model_folder and is_plain_export):
+        # A source passes over a model folder inside it, so only an archive could become data.
+        inputs = outputs.inputs_of(checkpoint.run.settings) if is_archive(target) else []
+        outputs.require_no_harm(path, "FOLDER", inputs)
+    outputs.require_writable(target)
+
+
+def _export(options: Namespace, held_path: Path, run_path: Path | None) -> None:
+    checkpoint = read_checkpoint(held_path)
+    record = _record_if_finished(run_path)
+    changes = _changed_options(checkpoint, record, options)
+    _check_target(options, checkpoint, run_path)
     import_own_module(options.module)
-    module = TextModule.load_from_checkpoint(held, **changes)
-    if module.backbone.lora_rank and Path(module.backbone.pretrained).resolve().is_relative_to(target):
+    module = TextModule.load_from_checkpoint(held_path, **changes)
+    target = Path(options.folder).expanduser()
+    if module.backbone.lora_rank and Path(module.backbone.pretrained).resolve().is_relative_to(target.resolve()):
         raise UsageError(f"{options.folder} is the base that this LoRA checkpoint needs. Export to another folder.")
-    fill = partial(fill_plain, module)
+
+    # The run's test scores do not hold for other generation settings.
+    record_for_card = record if options.generation is None else None
     if options.format:
-        check = _check(module, checkpoint, options)
-        columns = _data_state(checkpoint).get("column_names", {})
-        engine = EngineExport(module, options.format, bool(options.quantize), check, options.max_loss, columns)
-        fill = partial(engine.fill)
-    export(partial(fill, model_card(module, checkpoint, finished)), Path(options.folder).expanduser())
+        check = _build_check(module, checkpoint, options)
+        column_names = (checkpoint.data_state() or {}).get("column_names", {})
+        engine = EngineExport(module, options.format, bool(options.quantize), check, options.max_loss, column_names)
+        fill_folder = partial(engine.fill, model_card(module, checkpoint, record_for_card))
+    else:
+        fill_folder = partial(fill_plain, module, model_card(module, checkpoint, record_for_card))
+    export(fill_folder, target)
     console.say(f"Wrote step {checkpoint.step:,} to {options.folder}")
+
+
+def run(command: str, args: list[str]) -> None:
+    options = _parse_options(command, args)
+    if is_url(options.checkpoint):
+        path = fetch(options.checkpoint, default_cache_dir())
+    else:
+        path = Path(options.checkpoint).expanduser()
+    if path.is_dir():
+        path /= BEST
+    with held_open(path) as held_path:
+        _export(options, held_path, run_path=_run_of_best_checkpoint(path))

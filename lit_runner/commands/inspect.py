@@ -1,4 +1,4 @@
-"""`inspect`: what the data module has understood, with no weights loaded."""
+"""`inspect`: show what the data module has understood, with no weights loaded."""
 
 import json
 import logging
@@ -20,42 +20,78 @@ from lit_runner.cli import TextCLI
 from lit_runner.runs.folder import RunFolder
 from lit_runner.runs.settings import Settings
 
-_EXAMPLES = 3
+log = logging.getLogger(__name__)
+
+_EXAMPLES_SHOWN = 3
 _MOST_FILES = 20
 _MOST_CHARACTERS = 400
 
 
 def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]:
+    """Describe one split: its size, its files, its lengths, and what it shares with the training split."""
     labels = Labels() if name == "predict" else data.labels
-    size, *lengths = labels.split_lines(split, data.max_input_length, data.max_target_length)
-    yield f"{name}: {size}" + ", held out of train (see --data.val_fraction)" * (not split.accounts)
-    more = [f"and {len(split.files) - _MOST_FILES:,} more files"] * (len(split.files) > _MOST_FILES)
-    yield from (f"  {line}" for line in [*split.files[:_MOST_FILES], *more, *lengths])
+    size, *length_lines = labels.split_lines(split, data.max_input_length, data.max_target_length)
+    is_held_out = not split.accounts  # No file was read for it.
+    if is_held_out:
+        size += ", held out of train (see --data.val_fraction)"
+    yield f"{name}: {size}"
+    for description in split.files[:_MOST_FILES]:
+        yield f"  {description}"
+    if len(split.files) > _MOST_FILES:
+        yield f"  and {len(split.files) - _MOST_FILES:,} more files"
+    for line in length_lines:
+        yield f"  {line}"
     yield f"  characters that the tokenizer cannot spell: {unknown_characters(split.summary) or 'none'}"
-    trained = data.training_inputs
-    if name != "train" and trained and (shared := trained.shared_rows(split.stored)) is not None:
-        yield f"  rows whose input is also in train: {shared:,}"
+    if name != "train" and data.training_inputs:
+        shared_count = data.training_inputs.shared_rows(split.stored)
+        if shared_count is not None:
+            yield f"  rows whose input is also in train: {shared_count:,}"
+
+
+def _decode(token_ids: np.ndarray, tokenizer: Any) -> str:
+    """Return the text of some tokens. Of a long text, the middle is left out."""
+    text = tokenizer.decode(token_ids.tolist(), clean_up_tokenization_spaces=False)
+    if len(text) <= _MOST_CHARACTERS:
+        return text
+    return f"{text[: _MOST_CHARACTERS - 80]} [...] {text[-70:]}"
 
 
 def _example_lines(split: Split, labels: Labels, tokenizer: Any) -> Iterator[str]:
-    def shown(ids: np.ndarray) -> str:
-        text = tokenizer.decode(ids.tolist(), clean_up_tokenization_spaces=False)
-        return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 80]} [...] {text[-70:]}"
-
+    """Show a few examples that are spread evenly over a split."""
     yield "As the model sees them:"
-    indices = np.unique(np.linspace(0, len(split.examples) - 1, _EXAMPLES).astype(np.int64))
-    for example in split.examples.take(indices, epoch=0):
-        yield f"  input:  {shown(example.input_ids)}"
-        target = labels.shown(example, tokenizer) if example.target_ids is None else shown(example.target_ids)
-        yield f"  target: {target[:_MOST_CHARACTERS]}" + " [...]" * (len(target) > _MOST_CHARACTERS)
+    indices = np.linspace(0, len(split.examples) - 1, _EXAMPLES_SHOWN).astype(np.int64)
+    for example in split.examples.take(np.unique(indices), epoch=0):
+        if example.target_ids is None:
+            target = labels.shown(example, tokenizer)
+        else:
+            target = _decode(example.target_ids, tokenizer)
+        if len(target) > _MOST_CHARACTERS:
+            target = f"{target[:_MOST_CHARACTERS]} [...]"
+        yield f"  input:  {_decode(example.input_ids, tokenizer)}"
+        yield f"  target: {target}"
 
 
-def _dump(data: TextDataModule) -> None:
-    escapes = (sys.stdout.encoding or "").lower() != "utf-8"
+def _show_summary(data: TextDataModule) -> None:
+    sections = [_split_lines(name, split, data) for name, split in data.splits.items()]
+    sections.append(data.labels.lines(data.splits))
+    sections.append(_example_lines(data.splits["train"], data.labels, data.tokenizer))
+    paragraphs = ["\n".join(lines) for lines in sections]
+    console.say("\n\n".join(paragraph for paragraph in paragraphs if paragraph))
+
+
+def _dump_training_rows(data: TextDataModule) -> None:
+    """Print the rows that a run would train on, as JSON Lines."""
+    # Filling the token cache first finds every bad row before there is any output.
+    for entry in data.entries.filled("train"):
+        for warning in reading_warnings("train", entry.account):
+            log.warning("%s", warning)
+    needs_escapes = (sys.stdout.encoding or "").lower() != "utf-8"
     for record in data.entries.read_training_rows():
-        text = record.input if isinstance(record.input, str) else list(map(int, record.input))
-        fields = text_fields(text, record.pair, record.targets)
-        print(one_line(json.dumps(fields | {"target": fields.get("target")}, ensure_ascii=escapes)))
+        has_token_ids = not isinstance(record.input, str)
+        row_input = [int(token_id) for token_id in record.input] if has_token_ids else record.input
+        fields = text_fields(row_input, record.pair, record.targets)
+        fields.setdefault("target", None)
+        print(one_line(json.dumps(fields, ensure_ascii=needs_escapes)))
 
 
 def run(command: str, args: list[str]) -> None:
@@ -66,17 +102,9 @@ def run(command: str, args: list[str]) -> None:
         session.mark_later_files(cli, run_settings, ["test", "predict"])
     data.connect(cli.model, "fit")
     if cli.config.dump:
-        # Reading through the cache first finds every bad row before any output.
-        for warning in (
-            warning for entry in data.entries.filled("train") for warning in reading_warnings("train", entry.account)
-        ):
-            logging.getLogger(__name__).warning("%s", warning)
-        _dump(data)
+        _dump_training_rows(data)
         return
     data.prepare(cli.model, "fit")
     if data.sources.has("predict"):
         data.load("predict")
-    sections = [_split_lines(name, split, data) for name, split in data.splits.items()]
-    sections.append(data.labels.lines(data.splits))
-    sections.append(_example_lines(data.splits["train"], data.labels, data.tokenizer))
-    console.say("\n\n".join(filter(None, map("\n".join, sections))))
+    _show_summary(data)

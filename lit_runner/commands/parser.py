@@ -10,20 +10,23 @@ from lit_runner.parse_errors import short_error
 
 
 class CommandParser(ArgumentParser):
-    """Reports a mistake in one line."""
+    """A parser that reports a mistake in one line."""
 
     def __init__(self, command: str, description: str) -> None:
         super().__init__(prog=f"lit-text {command}", description=description, allow_abbrev=False)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        """Raise, where argparse would print the whole usage."""
+        """Raise a short error, where argparse would print the whole usage."""
         positionals = [action.dest for action in self._actions if not action.option_strings]
-        raise short_error(message, (action.dest for action in self._actions), positionals)
+        option_names = [action.dest for action in self._actions]
+        raise short_error(message, option_names, positionals)
 
 
 def import_own_module(name: str | None) -> None:
     """Import what `--module` names, so that the classes in it can be found."""
+    if not name:
+        return
     try:
-        _ = name and importlib.import_module(name)
+        importlib.import_module(name)
     except ImportError as error:
         raise UsageError(f"--module: {error}. Put its folder on PYTHONPATH.") from None

@@ -21,49 +21,58 @@ from lit_runner.runs.remote_folder import RemoteRunFolder
 _COMPARISON = "comparison.html"
 
 
-def _is_page(name: str) -> bool:
-    return name.partition("?")[0].lower().endswith((".html", ".htm"))
+def _has_html_suffix(name: str) -> bool:
+    without_query = name.partition("?")[0]
+    return without_query.lower().endswith((".html", ".htm"))
 
 
-def _no_page(output: str) -> UsageError:
+def _not_html_error(output: str) -> UsageError:
     return UsageError(
         f"{without_secrets(output)} is no HTML file, and would be replaced. Write elsewhere with --output."
     )
 
 
 def _checked_path(output: str, runs: list[Run]) -> Path:
+    """Return the local path to write to. Raise if writing there would do harm."""
     path = outputs.path_of(output, "--output")
-    inputs = [given for run in runs for given in outputs.inputs_of(run.settings)]
+    inputs = []
+    for reported_run in runs:
+        inputs += outputs.inputs_of(reported_run.settings)
     outputs.check_file(path, "--output", inputs, allowed=[REPORT])
-    if not atomic.is_stream(path) and path.exists() and path.stat().st_size and not _is_page(path.name):
-        raise _no_page(output)
+    replaces_content = not atomic.is_stream(path) and path.exists() and path.stat().st_size > 0
+    if replaces_content and not _has_html_suffix(path.name):
+        raise _not_html_error(output)
     return path
 
 
 def _write(path: Path, page: str) -> None:
-    if not is_run_folder(path.parent):
-        atomic.write_text(path, page)
-        return
-    with RunFolder(path.parent).listing():
+    """Write the page. In a run folder it goes on the list of files, and an edited one is moved aside."""
+    if is_run_folder(path.parent):
+        with RunFolder(path.parent).listing():
+            atomic.write_text(path, page)
+    else:
         atomic.write_text(path, page)
 
 
 def _upload(url: str, page: str) -> None:
+    """Write the page to a URL, with the same care for a run's list of files as `_write`."""
     try:
-        files, path = fsspec.url_to_fs(url)
-        is_harmless = _is_page(url) or not files.exists(path)
-        folder, name = posixpath.split(path)
-        if name == REPORT and files.exists(f"{folder}/{RECORD}"):
-            run_url = "".join(url.rsplit(f"/{REPORT}", maxsplit=1))
-            RemoteRunFolder(run_url, default_cache_dir(), keep=0, trains=False).replace_report(page)
-        elif is_harmless:
-            files.pipe_file(path, page.encode())
+        file_system, path = fsspec.url_to_fs(url)
+        if not _has_html_suffix(url) and file_system.exists(path):
+            raise _not_html_error(url)
+        parent, name = posixpath.split(path)
+        if name == REPORT and file_system.exists(f"{parent}/{RECORD}"):
+            run_url, _, query = url.rpartition(f"/{REPORT}")
+            folder = RemoteRunFolder(run_url + query, default_cache_dir(), keep=0, trains=False)
+            folder.replace_report(page)
+        else:
+            file_system.pipe_file(path, page.encode())
+    except UsageError:
+        raise
     except SaveError as error:
         raise SaveError(f"{error} To write the report elsewhere, use --output.") from None
     except Exception as error:  # Each file system raises its own client's errors.
         raise SaveError(f"Cannot write {without_secrets(url)} ({type(error).__name__}). Use --output.") from None
-    if not is_harmless:
-        raise _no_page(url)
 
 
 def run(command: str, args: list[str]) -> None:
@@ -77,9 +86,10 @@ def run(command: str, args: list[str]) -> None:
     options = parser.parse_args(args)
     folders = [folder.rstrip("/") or "/" for folder in options.dir]
     runs = [read_run(folder) for folder in folders]
-    output = options.output or (f"{folders[0]}/{REPORT}" if len(folders) == 1 else _COMPARISON)
-    output = output.removeprefix("file://")
+    default_output = f"{folders[0]}/{REPORT}" if len(folders) == 1 else _COMPARISON
+    output = (options.output or default_output).removeprefix("file://")
     path = None if is_url(output) else _checked_path(output, runs)
+
     shorten_names(runs)
     comparisons = [compare(runs[0], other) for other in runs[1:]]
     page = render(runs, comparisons)

@@ -7,6 +7,7 @@ import socket
 from contextlib import suppress
 
 import uvicorn
+from jsonargparse import Namespace
 
 from lit_runner import console
 from lit_runner.commands.parser import CommandParser, import_own_module
@@ -17,26 +18,26 @@ from lit_runner.errors import UsageError
 log = logging.getLogger(__name__)
 
 _KEY_VARIABLE = "LIT_TEXT_API_KEY"
-_SECONDS_TO_FINISH = 25  # SageMaker kills after 30.
+_SECONDS_TO_FINISH = 25  # SageMaker kills a container 30 seconds after it has asked it to stop.
 
 
-def _cannot_listen(host: str, port: int, error: OSError) -> UsageError:
+def _cannot_listen_error(host: str, port: int, error: OSError) -> UsageError:
     return UsageError(f"Cannot listen on {host} port {port}: {error.strerror}. Check --host and --port.")
 
 
-def _bound_socket(host: str, port: int) -> socket.socket:
-    """Taken before the model loads, so that a busy port is known at once. Nothing listens yet."""
+def _bind_socket(host: str, port: int) -> socket.socket:
+    """Take the port without listening on it yet, so that a busy port is reported before the model loads."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        bound = socket.socket(family, kind, protocol)
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        bound.bind(address)
+        family, socket_type, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        server_socket = socket.socket(family, socket_type, protocol)
+        server_socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        server_socket.bind(address)
     except OSError as error:
-        raise _cannot_listen(host, port, error) from None
-    return bound
+        raise _cannot_listen_error(host, port, error) from None
+    return server_socket
 
 
-def run(command: str, args: list[str]) -> None:
+def _parse_options(command: str, args: list[str]) -> Namespace:
     parser = CommandParser(command, "Answer GET /ping and POST /invocations. No code in the folder is run.")
     parser.add_argument("folder", help="An exported model folder, or a run folder.")
     parser.add_argument("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 is every network.")
@@ -51,28 +52,47 @@ def run(command: str, args: list[str]) -> None:
     )
     parser.add_argument("--module", default=None, help="The Python module of a handler of your own, to import first.")
     options = parser.parse_args(args)
-    import_own_module(options.module)
-    limits = Limits(options.batch_size, options.max_inputs, options.max_pending)
-    if min(vars(limits).values()) < 1 or not 0 <= options.port < 2**16:
+    smallest_limit = min(options.batch_size, options.max_inputs, options.max_pending)
+    if smallest_limit < 1 or not 0 <= options.port <= 65535:
         raise UsageError("--batch_size, --max_inputs and --max_pending must be at least 1, and --port from 0 to 65535.")
-    api_key = os.environ.get(_KEY_VARIABLE) if options.api_key is None else options.api_key
+    return options
+
+
+def _api_key(given: str | None) -> str | None:
+    """Return the key that `--api_key` gives, or else the environment's, if there is one."""
+    api_key = os.environ.get(_KEY_VARIABLE) if given is None else given
     if api_key is not None and not api_key.strip():
         raise UsageError(f"The API key is empty. Give one, or leave out --api_key and unset {_KEY_VARIABLE}.")
+    return api_key
+
+
+def _http_url(host: str, port: int) -> str:
+    is_ipv6 = ":" in host
+    return f"http://[{host}]:{port}" if is_ipv6 else f"http://{host}:{port}"
+
+
+def run(command: str, args: list[str]) -> None:
+    options = _parse_options(command, args)
+    import_own_module(options.module)
+    limits = Limits(batch_size=options.batch_size, max_inputs=options.max_inputs, max_pending=options.max_pending)
+    api_key = _api_key(options.api_key)
     folder = model_folder(options.folder)
-    if any(folder.glob("*.safetensors")):  # An engine's folder starts without these libraries.
-        with suppress(ImportError):  # Loading will say which is missing.
+    needs_torch = any(folder.glob("*.safetensors"))  # An engine's folder is served without torch and transformers.
+    if needs_torch:
+        with suppress(ImportError):  # Loading the model will say which library is missing.
             console.quieten_libraries()
-    with _bound_socket(options.host, options.port) as bound:
+
+    with _bind_socket(options.host, options.port) as server_socket:
         app = build_app(open_folder(folder), limits, api_key)
-        host, port = bound.getsockname()[:2]
+        host, port = server_socket.getsockname()[:2]
         if api_key is None and not ipaddress.ip_address(host).is_loopback:
             log.warning("Anyone who can reach %s may use the model. Consider --api_key.", host)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
         try:
-            bound.listen(config.backlog)
+            server_socket.listen(config.backlog)
         except OSError as error:  # Two servers may bind one port while their models load. Only one gets to listen.
-            raise _cannot_listen(host, port, error) from None
-        console.say(f"Serving {folder} on http://{f'[{host}]' if ':' in host else host}:{port}")
-        # Once it has answered what it had accepted, uvicorn raises the signal that stopped it.
+            raise _cannot_listen_error(host, port, error) from None
+        console.say(f"Serving {folder} on {_http_url(host, port)}")
+        # When a signal stops it, uvicorn answers the requests that it has accepted, and then raises that signal.
         with suppress(SystemExit, KeyboardInterrupt):
-            uvicorn.Server(config).run([bound])
+            uvicorn.Server(config).run([server_socket])

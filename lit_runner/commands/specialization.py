@@ -2,8 +2,10 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import torch
+from jsonargparse import Namespace
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from callbacks.specialization import save_summary
@@ -19,7 +21,7 @@ from lit_runner.runs import outputs
 log = logging.getLogger(__name__)
 
 
-def run(command: str, args: list[str]) -> None:
+def _parse_options(command: str, args: list[str]) -> Namespace:
     parser = TextParser(command, "Measure how specialised the encoder heads of a T5 are, and draw the heat map.")
     parser.add_argument("model", help="A hub name, a model folder or a checkpoint.")
     parser.add_argument("--text", required=True, help="A source, as for --data.train. Each line or row is one example.")
@@ -31,26 +33,51 @@ def run(command: str, args: list[str]) -> None:
     options = parser.parse_args(args)
     if options.examples < 1 or options.max_input_length < 2:
         raise UsageError("--examples must be at least 1, and --max_input_length at least 2.")
+    return options
 
-    stem = Path(options.out).expanduser() / "specialization"
+
+def _load_module(name: str) -> TextModule:
+    if Path(name).is_file():
+        return TextModule.load_from_checkpoint(name)
+    return Seq2SeqModule(name)
+
+
+def _tokenize(texts: list[str], tokenizer: Any, max_length: int) -> list[list[int]]:
+    """Return the token ids of the texts, and warn of those that are truncated."""
+    untruncated = tokenizer(texts, verbose=False)["input_ids"]
+    truncated_count = sum(len(token_ids) > max_length for token_ids in untruncated)
+    if truncated_count:
+        log.warning(
+            "%d of %d examples are truncated to %d tokens (--max_input_length).",
+            truncated_count,
+            len(texts),
+            max_length,
+        )
+    return tokenizer(texts, truncation=True, max_length=max_length)["input_ids"]
+
+
+def run(command: str, args: list[str]) -> None:
+    options = _parse_options(command, args)
+    output_stem = Path(options.out).expanduser() / "specialization"
     inputs = [outputs.Input("--text", options.text)] if is_local(options.text) else []
     for suffix in (".json", ".png"):
-        outputs.check_file(stem.with_suffix(suffix), "--out", inputs)
-    texts, seen = reservoir(read_texts([options.text], options.data), options.examples)
+        outputs.check_file(output_stem.with_suffix(suffix), "--out", inputs)
+    texts, text_count = reservoir(read_texts([options.text], options.data), options.examples)
     if not texts:
         raise UsageError(f"{options.text} is empty: it holds no text.")
-    module = (TextModule.load_from_checkpoint if Path(options.model).is_file() else Seq2SeqModule)(options.model)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+    module = _load_module(options.model)
     meter = SpecializationMeter(module.config, len(texts))
-    if cut := sum(len(ids) > options.max_input_length for ids in module.tokenizer(texts, verbose=False)["input_ids"]):
-        limit = f"{options.max_input_length} tokens (--max_input_length)"
-        log.warning("%d of %d examples are truncated to %s.", cut, len(texts), limit)
+    examples = _tokenize(texts, module.tokenizer, options.max_input_length)
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     model = module.model.to(device)
-    for ids in module.tokenizer(texts, truncation=True, max_length=options.max_input_length)["input_ids"]:
-        meter.update([head_distances(model, torch.tensor(ids, device=device))])
+    for token_ids in examples:
+        distances = head_distances(model, torch.tensor(token_ids, device=device))
+        meter.update([distances])
     summary = meter.take(SingleDeviceStrategy())
 
-    picture = save_summary(summary, stem, options.model)
-    console.say(f"specialization_metric {summary.value:.6f}, over {len(texts):,} of {seen:,} examples")
-    console.say("\n".join(f"  head {head:>2}: {value:.4f}" for head, value in enumerate(summary.by_head.tolist())))
+    picture = save_summary(summary, output_stem, options.model)
+    console.say(f"specialization_metric {summary.value:.6f}, over {len(texts):,} of {text_count:,} examples")
+    for head, value in enumerate(summary.by_head.tolist()):
+        console.say(f"  head {head:>2}: {value:.4f}")
     console.say(f"Heat map: {picture}")

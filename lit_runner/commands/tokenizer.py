@@ -1,14 +1,19 @@
-"""`tokenizer`: train a vocabulary: unigram with T5's sentinels or mBART's language codes, or BERT's WordPiece."""
+"""`tokenizer`: train a vocabulary.
+
+For T5 it is a unigram model with sentinels, for mBART one with language codes, and for BERT a WordPiece vocabulary.
+"""
 
 import io
 import os
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import sentencepiece
+from jsonargparse import Namespace
 from transformers import AutoConfig, BertTokenizer
 
 from callbacks import atomic
@@ -24,75 +29,105 @@ from lit_runner.runs import outputs
 
 # SentencePiece silently leaves out a sentence of over 4,192 bytes, so long documents are cut up.
 _PASSAGE_CHARACTERS = 1000
-_FAMILIES = {
-    "t5": ("spiece.model", {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}),
-    "mbart": ("sentencepiece.bpe.model", {}),
-}
+_SENTENCEPIECE_FILES = {"t5": "spiece.model", "mbart": "sentencepiece.bpe.model"}
+# mBART has SentencePiece's default ids.
+_T5_SPECIAL_IDS: dict[str, Any] = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
 
 
 def _passages(texts: Iterable[str]) -> Iterator[str]:
-    for line in (line for text in texts for line in text.splitlines() if line.strip()):
-        yield from [line] if len(line) <= _PASSAGE_CHARACTERS else textwrap.wrap(line, _PASSAGE_CHARACTERS)
+    """Yield the lines of the texts that are not blank, with the long ones cut up."""
+    for text in texts:
+        for line in text.splitlines():
+            if not line.strip():
+                continue
+            if len(line) <= _PASSAGE_CHARACTERS:
+                yield line
+            else:
+                yield from textwrap.wrap(line, _PASSAGE_CHARACTERS)
 
 
-def _train(passages: list[str], vocab_size: int, coverage: float, special_ids: dict[str, Any]) -> bytes:
+def _training_error(message: str, vocab_size: int) -> UsageError:
+    """Return an error that gives SentencePiece's message in the terms of our options."""
+    largest_size = re.search(r"value <= (\d+)", message)
+    if largest_size:
+        return UsageError(
+            f"The text is too short for --vocab_size {vocab_size}. Use at most {largest_size[1]}, or add text."
+        )
+    smallest_size = re.search(r"smaller than required_chars\. \d+ vs (\d+)", message)
+    if smallest_size:
+        return UsageError(
+            f"The text has more characters than --vocab_size {vocab_size}. "
+            f"Use at least {smallest_size[1]}, or lower --character_coverage."
+        )
+    without_source_location = message.rpartition("] ")[2]
+    return UsageError(f"SentencePiece could not train: {without_source_location}")
+
+
+def _train_unigram(passages: list[str], options: Namespace, folder: Path) -> Any:
+    """Train a SentencePiece model, write its file into a folder, and return its tokenizer."""
+    special_ids = _T5_SPECIAL_IDS if options.family == "t5" else {}
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(passages),
             model_writer=model,
             model_type="unigram",
-            vocab_size=vocab_size,
-            character_coverage=coverage,
+            vocab_size=options.vocab_size,
+            character_coverage=options.character_coverage,
             num_threads=os.cpu_count(),
             minloglevel=2,
             **special_ids,
         )
     except (RuntimeError, ValueError) as error:
-        if most := re.search(r"value <= (\d+)", str(error)):
-            raise UsageError(
-                f"The text is too short for --vocab_size {vocab_size}. Use at most {most[1]}, or add text."
-            ) from None
-        if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-            raise UsageError(
-                f"The text has more characters than --vocab_size {vocab_size}. "
-                f"Use at least {least[1]}, or lower --character_coverage."
-            ) from None
-        raise UsageError(f"SentencePiece could not train: {str(error).rpartition('] ')[2]}") from None
-    return model.getvalue()
+        raise _training_error(str(error), options.vocab_size) from None
+    model_path = folder / _SENTENCEPIECE_FILES[options.family]
+    model_path.write_bytes(model.getvalue())
+    return vocabulary.from_sentencepiece(model_path, AutoConfig.for_model(options.family))
 
 
-def _word_pieces(passages: list[str], vocab_size: int, coverage: float) -> Any:
-    """Cased: BERT's lower-casing also strips accents, which most languages need."""
-    if coverage < 1:
+def _train_word_pieces(passages: list[str], options: Namespace) -> Any:
+    """Train a WordPiece tokenizer."""
+    if options.character_coverage < 1:
         raise UsageError("A WordPiece vocabulary spells every character. Leave out --character_coverage.")
-    tokenizer = BertTokenizer(do_lower_case=False).train_new_from_iterator(passages, vocab_size, show_progress=False)
-    if len(tokenizer) > vocab_size:
-        raise UsageError(f"The text has more characters than --vocab_size {vocab_size}. Use at least {len(tokenizer)}.")
+    # It is cased, because BERT's lower-casing also strips accents, which most languages need.
+    untrained = BertTokenizer(do_lower_case=False)
+    tokenizer = untrained.train_new_from_iterator(passages, options.vocab_size, show_progress=False)
+    if len(tokenizer) > options.vocab_size:
+        raise UsageError(
+            f"The text has more characters than --vocab_size {options.vocab_size}. Use at least {len(tokenizer)}."
+        )
     return tokenizer
 
 
-def _stored_files(folder: Path) -> list[str]:
-    """Name the files that a release wrote into a tokenizer's folder before such folders had a list of them."""
+def _tokenizer_files_in(folder: Path) -> list[str]:
+    """Return the files in a folder that have a tokenizer's names. In a folder without a list, those count as ours."""
     return [name for name in sorted(TOKENIZER_FILES) if (folder / name).is_file()]
 
 
-def _check_folder(out: Path, given: str, sources: list[str]) -> None:
-    """Refuse all but a new folder, an empty one, and one that this command has written."""
-    if out.exists():
-        names = {path.name for path in out.iterdir()} if out.is_dir() else {""}
-        is_ours = {"tokenizer_config.json", LIST_NAME} <= names or names <= TOKENIZER_FILES
-        if not is_ours or "config.json" in names or Path.cwd().is_relative_to(out):
-            raise UsageError(f"--out {given} holds other things than a tokenizer. Give a new folder.")
+def _is_replaceable(folder: Path) -> bool:
+    """Return whether a path that exists is an empty folder, or one that this command has written."""
+    if not folder.is_dir() or Path.cwd().is_relative_to(folder):
+        return False
+    names = {path.name for path in folder.iterdir()}
+    if "config.json" in names:  # It is a model's folder.
+        return False
+    is_listed_tokenizer = "tokenizer_config.json" in names and LIST_NAME in names
+    return is_listed_tokenizer or names <= TOKENIZER_FILES
+
+
+def _check_folder(folder: Path, options: Namespace) -> None:
+    """Raise if writing the tokenizer's folder would do harm or fail."""
+    if folder.exists() and not _is_replaceable(folder):
+        raise UsageError(f"--out {options.out} holds other things than a tokenizer. Give a new folder.")
     # A folder or a glob passes over a tokenizer's files, so only a source that names one is at risk.
-    inputs = [outputs.Input("TEXT", source) for source in sources if is_local(source)]
-    for name in _stored_files(out):
-        outputs.require_no_input(out / name, "--out", inputs)
-    outputs.require_no_harm(out, "--out", inputs=[])
-    outputs.require_writable(out)
+    inputs = [outputs.Input("TEXT", source) for source in options.text if is_local(source)]
+    for name in _tokenizer_files_in(folder):
+        outputs.require_no_input(folder / name, "--out", inputs)
+    outputs.require_no_harm(folder, "--out", inputs=[])
+    outputs.require_writable(folder)
 
 
-def run(command: str, args: list[str]) -> None:
+def _parse_options(command: str, args: list[str]) -> Namespace:
     parser = TextParser(command, "Train a vocabulary, and write a folder for --model.tokenizer.")
     parser.add_argument("text", nargs="+", help="Sources, as for --data.train.")
     parser.add_argument("--out", required=True, help="The folder to write.")
@@ -116,22 +151,29 @@ def run(command: str, args: list[str]) -> None:
         raise UsageError(
             "--vocab_size must be at least 10, --max_passages at least 1, and --character_coverage from 0.98 to 1."
         )
-    out = Path(options.out).expanduser().resolve()
-    _check_folder(out, options.out, options.text)
+    return options
+
+
+def run(command: str, args: list[str]) -> None:
+    options = _parse_options(command, args)
+    folder = Path(options.out).expanduser().resolve()
+    _check_folder(folder, options)
     texts = read_texts(options.text, options.data, both_sides=options.family == "mbart")
-    passages, seen = reservoir(_passages(texts), options.max_passages)
+    passages, passage_count = reservoir(_passages(texts), options.max_passages)
     if not passages:
         raise UsageError(f"{', '.join(options.text)} is empty: it holds no text.")
-    with atomic.replacing_folder(out, without_list=lambda: _stored_files(out)) as partial:
+
+    with atomic.replacing_folder(folder, without_list=partial(_tokenizer_files_in, folder)) as new_folder:
         if options.family == "bert":
-            tokenizer = _word_pieces(passages, options.vocab_size, options.character_coverage)
+            tokenizer = _train_word_pieces(passages, options)
         else:
-            name, special_ids = _FAMILIES[options.family]
-            (partial / name).write_bytes(_train(passages, options.vocab_size, options.character_coverage, special_ids))
-            tokenizer = vocabulary.from_sentencepiece(partial / name, AutoConfig.for_model(options.family))
-        vocabulary.write_files(vocabulary.to_files(tokenizer), partial)
-    sampled = f"{len(passages):,} of {seen:,}" if seen > len(passages) else f"{seen:,}"
+            tokenizer = _train_unigram(passages, options, new_folder)
+        vocabulary.write_files(vocabulary.to_files(tokenizer), new_folder)
+
+    learned_from = f"{passage_count:,}"
+    if len(passages) < passage_count:
+        learned_from = f"{len(passages):,} of {passage_count:,}"
     console.say(
-        f"Wrote {len(tokenizer):,} tokens, learned from {sampled} passages. "
+        f"Wrote {len(tokenizer):,} tokens, learned from {learned_from} passages. "
         f"Use them with --model.tokenizer {options.out}"
     )

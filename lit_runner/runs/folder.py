@@ -3,13 +3,14 @@
 import glob
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 from filelock import FileLock, Timeout
@@ -23,6 +24,7 @@ from lit_runner.errors import UsageError
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 RECORD = "run.json"
+LOCK = ".lock"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
 COMPILER_CACHE = "checkpoints/compiler-cache.bin"
@@ -51,7 +53,10 @@ SUBFOLDERS = (
 
 _CONFIG_HEADER = "# Written by lit-text fit. As --config, this file stands for the run folder that it is in.\n"
 _FORMAT = 1
-_OF_THE_TEST = ("step", "test", "keep_columns")
+# The keys of `RunRecord.finished` that are not options of the module.
+_NOT_MODULE_OPTIONS = ("step", "test", "keep_columns")
+# Matches the start of a `metrics.jsonl` that lit-text has written, which may be empty.
+_START_OF_METRICS = re.compile(rb'{"step": \d+, "time": |$')
 
 
 def is_listed_name(name: str) -> bool:
@@ -59,22 +64,29 @@ def is_listed_name(name: str) -> bool:
     return bool(RUN_FILE.fullmatch(name))
 
 
-def is_own(name: str) -> bool:
+def belongs_to_run(name: str) -> bool:
     """Return whether a name in a run folder belongs to the run, and so is mirrored with it."""
     return is_of_a_run(name) or name == LIST_NAME or name.startswith((f"{MODEL}/", f"{WANDB}/"))
 
 
-def _is_record(path: Path) -> bool:
+def _is_run_record(path: Path) -> bool:
     try:
-        return {"id", "format"} <= json.loads(path.read_bytes()).keys()
-    except (OSError, ValueError, AttributeError):
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
         return False
+    return isinstance(content, dict) and "id" in content and "format" in content
 
 
 def is_run_folder(path: Path) -> bool:
     """Return whether a `fit` has used this folder, even if its config has been edited since."""
+    if _is_run_record(path / RECORD):
+        return True
     config = path / CONFIG
-    return _is_record(path / RECORD) or (config.is_file() and config.read_bytes().startswith(_CONFIG_HEADER.encode()))
+    return config.is_file() and config.read_bytes().startswith(_CONFIG_HEADER.encode())
+
+
+def _new_run_id() -> str:
+    return os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
 
 
 @dataclass
@@ -87,18 +99,18 @@ class RunRecord:
         step: The step of `last.ckpt`.
         finished: What the model folder and the test were made from, once they are done.
         total_steps: Where the run is to end, if that is known.
-        best: The "step", "metric", "value" and 95% "interval" of `best.ckpt`.
-        verdicts: For "val" and "test", the intervals and the baseline of all its scores.
-        test_scores: Those of `best.ckpt`, once the run has finished.
+        best: The "step", "metric", "value" and 95% "interval" of the score that `best.ckpt` was chosen by.
+        verdicts: For "val" and "test", the fields of its `Verdict`: the scores with their intervals and baselines.
+        test_scores: The test scores of `best.ckpt`, once the run has finished.
         examples: The size of each split.
-        warnings: What reading the data found.
+        warnings: The warnings from reading the data.
         revision: The commit of the hub model that the run began with.
         best_weights: The `weights_id` of `best.ckpt`.
         test_evaluation: The name, in `evaluations/`, of the test that ended the run.
         model_hashes: The SHA-256 of each file of weights that the run wrote to `model/`.
     """
 
-    id: str = field(default_factory=lambda: os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
+    id: str = field(default_factory=_new_run_id)
     origin: str | None = None
     step: int = 0
     finished: dict[str, Any] | None = None
@@ -117,24 +129,28 @@ class RunRecord:
     @property
     def answering_options(self) -> dict[str, Any]:
         """The module's options, such as `num_beams`, that a finished run's model folder was made with."""
-        options = {name: value for name, value in (self.finished or {}).items() if name not in _OF_THE_TEST}
+        made_from = self.finished or {}
+        options = {name: value for name, value in made_from.items() if name not in _NOT_MODULE_OPTIONS}
         if self.model_hashes:
             return options
-        return {name: value for name, value in options.items() if value}  # Older releases noted any task's as null.
+        # An older release, which stored no hashes, also noted the options of other tasks, as null.
+        return {name: value for name, value in options.items() if value}
 
     @classmethod
-    def parse(cls, text: bytes, name: object) -> "RunRecord":
-        """Read the record in the file called `name`."""
+    def parse(cls, text: bytes, name: object) -> Self:
+        """Read the text of a `run.json`. Messages call the file by `name`."""
         try:
-            fields = json.loads(text)
-            if fields["format"] <= _FORMAT:
-                # A field that a later version adds within one format can be done without.
-                return cls(**{name: value for name, value in fields.items() if name in cls.__dataclass_fields__})
+            stored = json.loads(text)
+            is_from_later_release = stored["format"] > _FORMAT
         except (ValueError, TypeError, KeyError):
             raise UsageError(
                 f"{name} is damaged. Delete it: the run continues from its checkpoints without it."
             ) from None
-        raise UsageError(f"{name} is from a later lit-text. Upgrade to use this run folder.")
+        if is_from_later_release:
+            raise UsageError(f"{name} is from a later lit-text. Upgrade to use this run folder.")
+        # A later release may add fields within one format. This one can do without them.
+        known_keys = {known.name for known in fields(cls)}
+        return cls(**{key: value for key, value in stored.items() if key in known_keys})
 
 
 class RunFolder:
@@ -143,7 +159,7 @@ class RunFolder:
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path = path
         self.name = name or str(path)
-        self.files = FileList(path, without_list=self._stored_files)
+        self.files = FileList(path, without_list=self._files_of_unlisted_run)
         if path.exists() and not path.is_dir():
             raise UsageError(f"--run_dir {self.name} is a file. Give a folder.")
 
@@ -151,23 +167,26 @@ class RunFolder:
         return self.path / relative
 
     def shown(self, relative: str) -> str:
+        """Return the name of one of the run's files for a message. In a remote folder it is a URL."""
         return f"{self.name.rstrip('/')}/{relative}"
 
+    def _busy_error(self) -> UsageError:
+        return UsageError(f"Another run is live in {self.name}. Wait for it or stop it, or choose another --run_dir.")
+
     def unwritable(self, error: OSError) -> UsageError:
+        """Return the error to raise for a folder that cannot be written to."""
         return UsageError(f"Cannot write to the run folder {self.path}: {error.strerror}. Choose another --run_dir.")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder for one `fit`. The system drops the lock when the process dies, however it dies."""
         is_new = not self.path.exists()
-        lock = FileLock(self / ".lock")
+        lock = FileLock(self / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout:
-            raise UsageError(
-                f"Another run is live in {self.name}. Wait for it or stop it, or choose another --run_dir."
-            ) from None
+            raise self._busy_error() from None
         except OSError as error:
             raise self.unwritable(error) from None
         try:
@@ -175,36 +194,51 @@ class RunFolder:
                 yield
         finally:
             if is_new and not self.own_files():  # A mistake leaves no empty folder behind.
-                (self / ".lock").unlink(missing_ok=True)
+                (self / LOCK).unlink(missing_ok=True)
                 with suppress(OSError):
                     self.path.rmdir()
             lock.release()
 
-    @contextmanager
-    def visited(self) -> Iterator[None]:
-        """Use the folder without training in it, also while a run is live."""
-        with self.listing():
-            yield
+    def visited(self) -> AbstractContextManager[None]:
+        """Use the folder without training in it. A run may be live there."""
+        return self.listing()
 
     def listing(self) -> AbstractContextManager[None]:
-        """Have each file of a run's name that is written here go on the list, and replace none of the user's."""
+        """Put each of the run's files on the folder's list as it is written, and replace none of the user's."""
         return atomic.listing(self.files, is_covered=is_listed_name)
 
     def publish(self, step: int | None = None) -> None:
-        """Make what has been written last. For a local folder it already does."""
+        """Save what has been written to its lasting place. A local folder is that place already."""
 
     def fetch_step_files(self) -> None:
-        """Make the `step-N.ckpt` files available. In a local folder they are."""
+        """Make the `step-N.ckpt` files available. A local folder has them already."""
 
     def own_files(self) -> list[str]:
-        """Name the files here that have a run's names, whoever wrote them."""
-        tops = [path for path in self.path.glob("*") if is_own(path.name) or path.name in SUBFOLDERS]
-        paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and not path.is_symlink())
-        return sorted(relative for path in paths if is_own(relative := path.relative_to(self.path).as_posix()))
+        """Return the files here that have a run's names, whoever wrote them. Links are left out."""
+        candidates = []
+        for entry in self.path.glob("*"):
+            if belongs_to_run(entry.name) or entry.name in SUBFOLDERS:
+                candidates += [entry, *entry.rglob("*")]
+        names = []
+        for path in candidates:
+            name = path.relative_to(self.path).as_posix()
+            if path.is_file() and not path.is_symlink() and belongs_to_run(name):
+                names.append(name)
+        return sorted(names)
 
-    def _stored_files(self) -> list[str]:
-        """Name the files of a run that was stored before run folders had a list."""
-        return list(filter(is_listed_name, self.own_files())) if is_run_folder(self.path) else []
+    def _files_of_unlisted_run(self) -> list[str]:
+        """Return the files of a run that was stored before run folders had a list."""
+        if not is_run_folder(self.path):
+            return []
+        return [name for name in self.own_files() if is_listed_name(name)]
+
+    def has_foreign_metrics(self) -> bool:
+        """Return whether another program has written the folder's `metrics.jsonl`."""
+        if not (self / METRICS).is_file() or is_run_folder(self.path):
+            return False
+        # `validate` and `test` also write that file, in folders that no `fit` has used.
+        with (self / METRICS).open("rb") as file:
+            return not _START_OF_METRICS.match(file.readline(100))
 
     def add_to_list(self, name: str) -> None:
         """List a file that is written bit by bit, such as a log."""
@@ -221,12 +255,15 @@ class RunFolder:
                 self.add_to_list(name)
 
     def _run_id(self) -> str | None:
-        return json.loads((self / RECORD).read_bytes())["id"] if _is_record(self / RECORD) else None
+        if not _is_run_record(self / RECORD):
+            return None
+        return json.loads((self / RECORD).read_bytes())["id"]
 
     def _clear_wandb(self) -> None:
-        """Delete the files of this run's id. The folder may also hold the W&B runs of other programs."""
-        for start in (self / WANDB).glob(f"*run-*-{glob.escape(str(self._run_id()))}*"):
-            shutil.rmtree(start, ignore_errors=True)
+        """Delete W&B's files for this run's id. The folder may also hold the W&B runs of other programs."""
+        run_id = glob.escape(str(self._run_id()))
+        for wandb_run in (self / WANDB).glob(f"*run-*-{run_id}*"):
+            shutil.rmtree(wandb_run, ignore_errors=True)
         for link in (self / WANDB).glob("*"):
             if link.is_symlink() and not link.exists():
                 link.unlink()
@@ -253,13 +290,19 @@ class RunFolder:
             settings = yaml.safe_load((self / CONFIG).read_bytes())
         except (OSError, yaml.YAMLError):
             return {}
-        return settings if isinstance(settings, dict) and is_run_folder(self.path) else {}
+        if not isinstance(settings, dict) or not is_run_folder(self.path):
+            return {}
+        return settings
 
     def read_record(self) -> RunRecord | None:
-        return RunRecord.parse((self / RECORD).read_bytes(), self.shown(RECORD)) if (self / RECORD).exists() else None
+        """Return the content of `run.json`, or None if there is no such file."""
+        if not (self / RECORD).exists():
+            return None
+        return RunRecord.parse((self / RECORD).read_bytes(), self.shown(RECORD))
 
     def write_record(self, record: RunRecord) -> None:
         atomic.write_text(self / RECORD, json.dumps(asdict(record), indent=2) + "\n")
 
     def write_config(self, settings: dict[str, Any]) -> None:
-        atomic.write_text(self / CONFIG, _CONFIG_HEADER + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+        text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+        atomic.write_text(self / CONFIG, _CONFIG_HEADER + text)

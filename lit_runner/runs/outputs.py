@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,18 @@ from datamodules.sources.run_files import is_of_a_run
 from lit_models.loading import model_folder
 from lit_models.loading.file_list import LIST_NAME
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import MODEL, SUBFOLDERS, WANDB, RunFolder, is_listed_name, is_own, is_run_folder
-from lit_runner.runs.settings import is_source, option_classes
+from lit_runner.runs.folder import (
+    LOCK,
+    MODEL,
+    SUBFOLDERS,
+    WANDB,
+    RunFolder,
+    belongs_to_run,
+    is_listed_name,
+    is_run_folder,
+)
+from lit_runner.runs.settings import BASE_MODEL_SETTINGS, is_source, option_classes
 
-_MODEL_OPTIONS = ("model.pretrained", "model.tokenizer")
 # The files in a pretrained folder that transformers may read. It looks into no subfolder.
 _MODEL_FILE = re.compile(
     r".+\.(safetensors|bin|index\.json|model|spm|tiktoken|jinja)"
@@ -53,6 +61,11 @@ class Input:
     source: str
 
     @property
+    def is_model(self) -> bool:
+        """Whether this is a pretrained model or a tokenizer, and not data."""
+        return self.option.removeprefix("--") in BASE_MODEL_SETTINGS
+
+    @property
     def split(self) -> str:
         """The split that a source is read for. The commands that take plain text read the training split."""
         if not self.option.startswith("--data."):
@@ -61,7 +74,7 @@ class Input:
 
     def includes(self, path: Path) -> bool:
         """Return whether a file is part of this input, or would be once it is written."""
-        if self.option.removeprefix("--") in _MODEL_OPTIONS:
+        if self.is_model:
             return _is_model_file(Path(self.source), path)
         if path.name in _label_file_names():  # These are read from beside the splits.
             return would_read(self.source, path)
@@ -69,46 +82,68 @@ class Input:
 
 
 def inputs_of(settings: Mapping[str, Any]) -> list[Input]:
-    """Return all that some flat settings read from this machine."""
+    """Return the data and the models on this machine that flat settings name."""
     inputs = []
-    for name, given in settings.items():
-        if given and (is_source(name) or name in _MODEL_OPTIONS):
-            sources = given if isinstance(given, list) else [given]
-            local = [str(source).removeprefix("file://") for source in sources]
-            inputs += [Input(f"--{name}", source) for source in local if is_local(source)]
+    for name, value in settings.items():
+        is_input = is_source(name) or name in BASE_MODEL_SETTINGS
+        if not is_input or not value:
+            continue
+        sources = value if isinstance(value, list) else [value]
+        for source in sources:
+            path = str(source).removeprefix("file://")
+            if is_local(path):
+                inputs.append(Input(f"--{name}", path))
     return inputs
 
 
-def _places_in_folders(path: Path) -> Iterator[tuple[Path, str]]:
-    """Yield each folder above a path with the path's name in it, both as it is given and through its links."""
-    for place in dict.fromkeys([Path(os.path.abspath(path)), path.resolve()]):
-        for folder in place.parents:
-            yield folder, place.relative_to(folder).as_posix()
+def _enclosing_folders(path: Path) -> list[tuple[Path, str]]:
+    """Return each folder above a path, with the path's name in it: first as it is given, and then through its links."""
+    spellings = [Path(os.path.abspath(path))]
+    if path.resolve() not in spellings:
+        spellings.append(path.resolve())
+    pairs = []
+    for spelling in spellings:
+        pairs += [(folder, spelling.relative_to(folder).as_posix()) for folder in spelling.parents]
+    return pairs
 
 
-def _has_run_files(folder: Path) -> bool:
-    is_listed_run = (folder / LIST_NAME).is_file() and not (folder / "tokenizer_config.json").exists()
-    return is_listed_run or is_run_folder(folder)
+def _holds_run_files(folder: Path) -> bool:
+    """Return whether a `fit` has used a folder, or another command has left results in it."""
+    # The folders of models and of tokenizers have a list of files too.
+    has_list_of_results = (folder / LIST_NAME).is_file() and not (folder / "tokenizer_config.json").exists()
+    return has_list_of_results or is_run_folder(folder)
 
 
 def _runs_around(inputs: Collection[Input]) -> list[RunFolder]:
     """Return the run folders that the inputs lie in, such as that of a checkpoint or of a config."""
     folders: set[Path] = set()
-    for given in inputs:
-        path = Path(os.path.expanduser(given.source.removeprefix("file://")))
-        folders.update(folder for folder, _ in _places_in_folders(path))
-    return [RunFolder(folder) for folder in sorted(folders) if _has_run_files(folder)]
+    for command_input in inputs:
+        path = Path(os.path.expanduser(command_input.source.removeprefix("file://")))
+        folders.update(folder for folder, _ in _enclosing_folders(path))
+    return [RunFolder(folder) for folder in sorted(folders) if _holds_run_files(folder)]
 
 
-def _owner(path: Path, allowed: Collection[str], runs: Collection[RunFolder]) -> str | None:
-    """Name the run or the model that a path is a file of, unless its name there is `allowed`."""
-    for folder, name in _places_in_folders(path):
-        files = model_folder.file_list(folder)
-        is_model = (folder / "tokenizer_config.json").is_file() or (folder / "lit_text.json").is_file()
-        if is_model and (name == LIST_NAME or name in files.names()):
+def _is_saved_model_file(folder: Path, name: str) -> bool:
+    """Return whether a folder holds a model or a tokenizer, and lit-text has written a file of this name there."""
+    holds_model = (folder / "tokenizer_config.json").is_file() or (folder / "lit_text.json").is_file()
+    if not holds_model:
+        return False
+    return name == LIST_NAME or name in model_folder.file_list(folder).names()
+
+
+def _is_reserved_by_runs(name: str) -> bool:
+    """Return whether a run keeps a name in its folder for itself. Inside `model/`, that folder's own list decides."""
+    if name in SUBFOLDERS or name == LOCK:
+        return True
+    return belongs_to_run(name) and not name.startswith(f"{MODEL}/")
+
+
+def _describe_owner(path: Path, allowed: Collection[str], runs: Collection[RunFolder]) -> str | None:
+    """Describe the run or the model that a path is a file of, unless its name there is `allowed`."""
+    for folder, name in _enclosing_folders(path):
+        if _is_saved_model_file(folder, name):
             return f"the model in {folder}"
-        is_run_name = name in (*SUBFOLDERS, ".lock") or (is_own(name) and not name.startswith(f"{MODEL}/"))
-        if is_run_name and name not in allowed and _has_run_files(folder):
+        if _is_reserved_by_runs(name) and name not in allowed and _holds_run_files(folder):
             return f"the run in {folder}"
     if not path.exists():
         return None
@@ -120,22 +155,24 @@ def _owner(path: Path, allowed: Collection[str], runs: Collection[RunFolder]) ->
 
 
 def require_writable(path: Path) -> None:
-    """Refuse a place that cannot be written to now, and not after all has been computed."""
+    """Raise if a path cannot be written to, so that the user learns it before anything is computed."""
     target = path.resolve()
-    write_bits = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
-    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & write_bits):
-        raise UsageError(f"Cannot write {path}: it is read-only.")
-    nearest = next(parent for parent in target.parents if parent.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UsageError(f"Cannot write {path}: {nearest} is not a folder that you may write to.")
+    if target.exists():
+        # `os.access` lets root write to any file, so the mode is checked too.
+        has_write_bit = target.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH)
+        if not has_write_bit or not os.access(target, os.W_OK):
+            raise UsageError(f"Cannot write {path}: it is read-only.")
+    nearest_parent = next(parent for parent in target.parents if parent.exists())
+    if not nearest_parent.is_dir() or not os.access(nearest_parent, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {nearest_parent} is not a folder that you may write to.")
 
 
 def require_no_input(path: Path, option: str, inputs: Collection[Input]) -> None:
     """Refuse to write a file that one of the inputs reads, or would then read."""
-    for given in inputs:
-        if given.includes(path):
+    for command_input in inputs:
+        if command_input.includes(path):
             harm = "is also the input, and would be replaced" if path.exists() else "would become part of the input"
-            raise UsageError(f"{path} {harm}: {given.option} reads it. Give another {option}.")
+            raise UsageError(f"{path} {harm}: {command_input.option} reads it. Give another {option}.")
 
 
 def require_no_harm(
@@ -154,7 +191,8 @@ def require_no_harm(
     runs = _runs_around(inputs)
     if run is not None:
         runs.insert(0, run)
-    if owner := _owner(path, allowed, runs):
+    owner = _describe_owner(path, allowed, runs)
+    if owner is not None:
         raise UsageError(f"{path} belongs to {owner}. Give another {option}.")
 
 
@@ -165,7 +203,9 @@ def path_of(given: str, option: str) -> Path:
     if given.endswith("/"):
         raise UsageError(f"{given} is a folder. Give {option} a file in it.")
     path = Path(given).expanduser()
-    return path.absolute() if given == "./-" else path
+    if given == "./-":  # `Path` would shorten it to "-", which is standard output.
+        return path.absolute()
+    return path
 
 
 def check_file(
@@ -177,16 +217,18 @@ def check_file(
             return
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Give {option} a file in it.")
-        require_no_harm(path, option, inputs, allowed, run)
+        require_no_harm(path, option, inputs, allowed=allowed, run=run)
         require_writable(path)
     except (OSError, RuntimeError) as error:  # Such as a name that is too long, or a loop of links.
-        raise UsageError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+        reason = getattr(error, "strerror", error)
+        raise UsageError(f"Cannot write {path}: {reason}.") from None
 
 
 def messages_aside_for(*paths: Path | None) -> AbstractContextManager[Any]:
     """Send all that is printed to standard error, if one of a command's files is standard output."""
-    is_taken = any(path is not None and atomic.is_standard_output(path) for path in paths)
-    return redirect_stdout(sys.stderr) if is_taken else nullcontext()
+    if any(path is not None and atomic.is_standard_output(path) for path in paths):
+        return redirect_stdout(sys.stderr)
+    return nullcontext()
 
 
 def _is_written_by_runs(name: str) -> bool:
@@ -210,26 +252,34 @@ def _run_file_that_is_read(folder: RunFolder, source: Input) -> Path | None:
     if not written:
         return None
     for file in files_of(source.source):
-        name = written.get(os.path.realpath(file))
-        if name is not None:
-            return folder / name
+        real_path = os.path.realpath(file)
+        if real_path in written:
+            return folder / written[real_path]
     return None
 
 
+def _reads_run_subfolder(folder: RunFolder, source: Input) -> bool:
+    """Return whether a source is in one of the run's subfolders, and would take in the files to be written there."""
+    for typical_name in ("samples/step-1.json", "specialization/step-1.json", "evaluations/test-earlier.jsonl"):
+        typical_file = folder / typical_name
+        is_in_subfolder = Path(source.source).resolve().is_relative_to(typical_file.parent.resolve())
+        if is_in_subfolder and source.includes(typical_file):
+            return True
+    return False
+
+
 def require_inputs_apart(folder: RunFolder, inputs: Collection[Input]) -> None:
-    """Refuse a run whose data is at the place of one of its own files, or would take them in."""
-    for given in inputs:
-        if given.option.removeprefix("--") in _MODEL_OPTIONS:
+    """Refuse a run whose data is one of its own files, or would take in the files that it writes."""
+    for source in inputs:
+        if source.is_model:
             continue
-        run_file = _run_file_that_is_read(folder, given)
+        run_file = _run_file_that_is_read(folder, source)
         if run_file is not None:
             raise UsageError(
-                f"{given.option} reads {run_file}, and the run writes a file of that name. "
+                f"{source.option} reads {run_file}, and the run writes a file of that name. "
                 "Copy it elsewhere, or choose another --run_dir."
             )
-        for name in ("samples/step-1.json", "specialization/step-1.json", "evaluations/test-earlier.jsonl"):
-            subfolder = (folder / name).parent.resolve()
-            if Path(given.source).resolve().is_relative_to(subfolder) and given.includes(folder / name):
-                raise UsageError(
-                    f"{given.option} reads {given.source}, and the run would write there. Choose another --run_dir."
-                )
+        if _reads_run_subfolder(folder, source):
+            raise UsageError(
+                f"{source.option} reads {source.source}, and the run would write there. Choose another --run_dir."
+            )

@@ -1,16 +1,12 @@
-"""A run folder behind an fsspec URL: work on a local copy, and mirror it there."""
+"""A run folder behind an fsspec URL. Commands work on a local copy, which is mirrored to the store."""
 
 import hashlib
 import posixpath
-import secrets
 import shutil
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-import fsspec
 from filelock import FileLock
 
 from callbacks import SaveError, atomic
@@ -23,24 +19,35 @@ from lit_runner.runs.folder import (
     CONFIG,
     EVALUATIONS,
     LAST,
+    LOCK,
     METRICS,
     MODEL,
     PREDICTIONS,
     RECORD,
     REPORT,
+    TENSORBOARD,
     TEST_PREDICTIONS,
     TRAINING_INPUTS,
     WANDB,
     RunFolder,
     RunRecord,
+    belongs_to_run,
     is_listed_name,
-    is_own,
 )
+from lit_runner.runs.lease import Lease
+from lit_runner.runs.store import Store, store_errors_as
 
-HEARTBEAT_SECONDS = 5.0
-_MISSED_BEATS = 3
-_LEASE = ".lease"
+_Stamp = tuple[int, int]
+"""A local file's size and modification time."""
+
 _EARLIER_CHECKPOINTS = ("checkpoints/step-", "checkpoints-former/")
+_NOT_NEEDED_TO_CONTINUE = (f"{WANDB}/", f"{TENSORBOARD}/", *_EARLIER_CHECKPOINTS)
+# All other files are uploaded before these. The record comes last, because it says that the rest is there.
+_UPLOAD_ORDER = {LAST: 1, BEST: 2, RECORD: 3}
+
+
+def _is_evaluation_record(name: str) -> bool:
+    return name.startswith(f"{EVALUATIONS}/") and name.endswith(".json")
 
 
 def _may_change_elsewhere(name: str) -> bool:
@@ -50,280 +57,240 @@ def _may_change_elsewhere(name: str) -> bool:
     return name in (LIST_NAME, CONFIG, REPORT, PREDICTIONS, TEST_PREDICTIONS) or _is_evaluation_record(name)
 
 
-def _is_evaluation_record(name: str) -> bool:
-    return name.startswith(f"{EVALUATIONS}/") and name.endswith(".json")
+def _last_checkpoint_first(names: list[str]) -> list[str]:
+    """Order files for deletion. Were it interrupted, what is left must not look like a run to continue."""
+    return sorted(names, key=lambda name: name != LAST)
 
 
-def _receipt(name: str) -> str:
-    return f".mirrored/{name}"
+def _files_for_an_evaluation(remote_names: list[str]) -> list[str]:
+    checkpoint = BEST if BEST in remote_names else LAST
+    needed = (checkpoint, LIST_NAME, CONFIG, RECORD, METRICS, TRAINING_INPUTS, PREDICTIONS, TEST_PREDICTIONS)
+    return [name for name in remote_names if name in needed or _is_evaluation_record(name)]
+
+
+def _files_for_a_report(remote_names: list[str]) -> list[str]:
+    return [name for name in remote_names if name in (LIST_NAME, CONFIG, RECORD, REPORT)]
 
 
 class RemoteRunFolder(RunFolder):
-    """Object stores have no locks, so a live run keeps rewriting a lease. One that stands still is dead.
+    """A run folder in a store. Its `path` is that of the local copy, and its `name` is the URL.
 
     Args:
         url: The run folder.
-        cache_dir: Where the local copy lives.
-        keep: How many step files to keep there.
+        cache_dir: The folder that the local copy is kept in.
+        keep: How many `step-N.ckpt` files to keep in the store.
         trains: Whether this is for `fit`. Other commands use a copy of their own.
     """
 
     def __init__(self, url: str, cache_dir: Path, keep: int, trains: bool) -> None:
         name = without_secrets(url).rstrip("/")
-        key = hashlib.sha256(name.encode()).hexdigest()[:12]
-        super().__init__(cache_dir / "runs" / f"{posixpath.basename(name)}-{key}{'' if trains else '-visit'}", name)
-        with self._reaching(UsageError):
-            self._files, self._root = fsspec.url_to_fs(
-                url.rstrip("/"), skip_instance_cache=True, use_listings_cache=False
-            )
-        self._stores_objects = url.partition("://")[0] in ("s3", "s3a", "gs", "gcs", "abfs", "az")
+        digest = hashlib.sha256(name.encode()).hexdigest()[:12]
+        suffix = "" if trains else "-visit"
+        super().__init__(cache_dir / "runs" / f"{posixpath.basename(name)}-{digest}{suffix}", name)
+        with self._as_usage_error():
+            self._store = Store(url)
+        self._lease = Lease(self._store, self.path)
         self._keep = keep
         self._trains = trains
-        self._mirrored: dict[str, tuple[int, int]] = {}
-        self._owner = secrets.token_hex(8)
+        # The stamp that each local file had when it was last the same as the store's.
+        self._synced: dict[str, _Stamp] = {}
 
-    @contextmanager
-    def _reaching(self, error_class: type[Exception]) -> Iterator[None]:
-        try:
-            yield
-        except (UsageError, SaveError):
-            raise
-        except Exception as error:  # Each file system raises its own client's errors.
-            way_out = (
-                "Check --run_dir and the credentials."
-                if error_class is UsageError
-                else f"The local copy in {self.path} is whole; run the same command again."
-            )
-            raise error_class(
-                f"Cannot reach the run folder {self.name} ({type(error).__name__}: {error}). {way_out}"
-            ) from None
+    def _as_usage_error(self) -> AbstractContextManager[None]:
+        """Report a store that cannot be reached before anything has been computed."""
+        return store_errors_as(UsageError, folder_name=self.name, advice="Check --run_dir and the credentials.")
 
-    def _url(self, relative: str) -> str:
-        return f"{self._root}/{relative}"
+    def _as_save_error(self) -> AbstractContextManager[None]:
+        """Report a store that cannot be reached when there are results to save."""
+        advice = f"The local copy in {self.path} is whole; run the same command again."
+        return store_errors_as(SaveError, folder_name=self.name, advice=advice)
 
-    def _read(self, relative: str) -> bytes | None:
-        try:
-            return self._files.cat_file(self._url(relative))
-        except FileNotFoundError:
-            return None
+    def _remote_names(self) -> list[str]:
+        return [name for name in self._store.names() if belongs_to_run(name)]
 
-    def _is_in_store(self, relative: str) -> bool:
-        with self._reaching(SaveError):
-            return self._files.exists(self._url(relative))
+    def _is_in_store(self, name: str) -> bool:
+        with self._as_save_error():
+            return self._store.exists(name)
+
+    def _files_of_unlisted_run(self) -> list[str]:
+        """Return the files of a run that has no list, with those that were not downloaded."""
+        local_names = super()._files_of_unlisted_run()
+        if not local_names:
+            return []
+        with self._as_save_error():
+            remote_names = [name for name in self._remote_names() if is_listed_name(name)]
+        return sorted({*local_names, *remote_names})
+
+    def _stamp(self, name: str) -> _Stamp:
+        status = (self / name).stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _stamp_file(self, name: str) -> Path:
+        return self / f".mirrored/{name}"
+
+    def _note_synced(self, name: str, stamp: _Stamp) -> None:
+        """Remember that the store has this version of a file.
+
+        The stamp goes to disk too. After a kill, nothing in the store tells two checkpoints of one size apart.
+        """
+        self._synced[name] = stamp
+        atomic.write_text(self._stamp_file(name), repr(stamp))
+
+    def _download(self, names: list[str]) -> None:
+        # The record comes last, because it says that the rest is there.
+        for name in sorted(names, key=lambda name: name == RECORD):
+            partial = atomic.partial_path(self / name)
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            self._store.download(name, partial)
+            partial.replace(self / name)
+            self._note_synced(name, self._stamp(name))
+
+    def _upload(self, name: str) -> None:
+        stamp = self._stamp(name)
+        self._store.upload(name, self / name)
+        self._note_synced(name, stamp)
+
+    def _empty_local_copy(self) -> None:
+        """Empty the local copy. It lies in the cache, and holds nothing of the user's own."""
+        for name in _last_checkpoint_first(self.own_files()):
+            (self / name).unlink()
+        for name in (MODEL, WANDB):
+            shutil.rmtree(self / name, ignore_errors=True)
+        self._synced = {}
 
     @contextmanager
     def listing(self) -> Iterator[None]:
         """Keep the list of files, and let no file that is moved aside replace an earlier one in the store."""
-        with super().listing(), mirrored(Mirror(url=self.name, local_copy=self.path, has_file=self._is_in_store)):
+        mirror = Mirror(url=self.name, local_copy=self.path, has_file=self._is_in_store)
+        with super().listing(), mirrored(mirror):
             yield
-
-    def _listing(self) -> list[str]:
-        names = (name.removeprefix(self._root).lstrip("/") for name in self._files.find(self._root))
-        return [name for name in names if is_own(name) and not name.endswith("/") and ".." not in name.split("/")]
-
-    def _stamp(self, relative: str) -> tuple[int, int]:
-        stat = (self / relative).stat()
-        return stat.st_size, stat.st_mtime_ns
-
-    def _download(self, names: list[str]) -> None:
-        # The record comes last, as it vouches for the rest.
-        for name in sorted(names, key=lambda name: name == RECORD):
-            partial = atomic.partial_path(self / name)
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            self._files.get_file(self._url(name), str(partial))
-            partial.replace(self / name)
-            self._note_mirrored(name, self._stamp(name))
-
-    def _note_mirrored(self, name: str, stamp: tuple[int, int]) -> None:
-        """On disk too: after a kill, nothing in the store tells one checkpoint from the next of the same size."""
-        self._mirrored[name] = stamp
-        atomic.write_text(self / _receipt(name), repr(stamp))
-
-    # The lease.
-
-    def _beat(self) -> None:
-        self._files.pipe_file(self._url(_LEASE), f"{self._owner} {time.time()}".encode())
-
-    def _holder(self) -> str | None:
-        lease = self._read(_LEASE)
-        return None if lease is None else lease.decode().partition(" ")[0]
-
-    def _take_lease(self) -> None:
-        lease = self._read(_LEASE)
-        # We hold this copy's lock, so a lease from the last process that used it is dead for sure.
-        known_dead = (self / _LEASE).exists() and self._holder() == (self / _LEASE).read_text()
-        for _ in range(0 if lease is None or known_dead else 2 * _MISSED_BEATS):
-            time.sleep(HEARTBEAT_SECONDS / 2)
-            if self._read(_LEASE) not in (lease, None):
-                raise UsageError(
-                    f"Another run is live in {self.name}. Wait for it or stop it, or choose another --run_dir."
-                )
-        (self / _LEASE).write_text(self._owner)
-        if not self._stores_objects:  # There it would create a bucket out of a typing mistake.
-            self._files.makedirs(self._root, exist_ok=True)
-        self._beat()
-
-    def _keep_lease(self, done: threading.Event) -> None:
-        while not done.wait(HEARTBEAT_SECONDS):
-            with suppress(Exception):  # An outage that lasts is reported by the next save.
-                if self._holder() in (self._owner, None):
-                    self._beat()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder, and bring the local copy up to date unless it is ahead."""
+        """Hold the folder, and bring the local copy up to date unless it is ahead of the store."""
         with super().claimed():
-            with self._reaching(UsageError):
-                self._take_lease()
-            done = threading.Event()
-            heart = threading.Thread(target=self._keep_lease, args=(done,), daemon=True)
-            heart.start()
-            try:
-                with self._reaching(UsageError):
-                    self._catch_up()
+            with self._as_usage_error():
+                if not self._lease.try_to_take():
+                    raise self._busy_error()
+            with self._lease.kept_alive():
+                with self._as_usage_error():
+                    self._update_local_copy()
                 yield
-            finally:
-                done.set()
-                heart.join()
-                with suppress(Exception):  # A lease that stays behind costs the next start a short wait.
-                    if self._holder() == self._owner:
-                        self._files.rm_file(self._url(_LEASE))
 
-    def _empty_copy(self) -> None:
-        """Empty the local copy, which lies in the cache and holds nothing of the user's own."""
-        for name in sorted(self.own_files(), key=lambda name: name != LAST):
-            (self / name).unlink()
-        for name in (MODEL, WANDB):
-            shutil.rmtree(self / name, ignore_errors=True)
-        self._mirrored = {}
+    def _update_local_copy(self) -> None:
+        remote_text = self._store.read(RECORD)
+        local = self.read_record()
+        remote = RunRecord.parse(remote_text, self.shown(RECORD)) if remote_text else None
+        if local is not None and remote is not None:
+            if local == remote:
+                self._download_changes()
+                return
+            is_local_ahead = local.id == remote.id and local.step >= remote.step and not remote.finished
+            if is_local_ahead:
+                return
+        self._empty_local_copy()
+        self._download([name for name in self._remote_names() if not name.startswith(_NOT_NEEDED_TO_CONTINUE)])
 
-    def _stored_files(self) -> list[str]:
-        """Also name the files that were not downloaded."""
-        stored = super()._stored_files()
-        if not stored:
-            return []
-        with self._reaching(SaveError):
-            return sorted({*stored, *filter(is_listed_name, self._listing())})
+    def _download_changes(self) -> None:
+        """Fetch what may have changed in the store, where the local copy is at the same step of the same run."""
+        remote_names = set(self._remote_names())
+        self._synced = {}
+        for name in remote_names.intersection(self.own_files()):
+            stamp = self._stamp(name)
+            stamp_file = self._stamp_file(name)
+            if stamp_file.is_file() and stamp_file.read_text() == repr(stamp):
+                self._synced[name] = stamp
+        without_local_changes = [name for name in remote_names if name in self._synced or not (self / name).exists()]
+        self._download([name for name in without_local_changes if _may_change_elsewhere(name)])
 
-    def _catch_up(self) -> None:
-        text, ours = self._read(RECORD), self.read_record()
-        theirs = text and RunRecord.parse(text, self.shown(RECORD))
-        if ours and theirs and ours == theirs:
-            there = set(self._listing())
-            self._mirrored = {
-                name: self._stamp(name)
-                for name in self.own_files()
-                if name in there and (self / _receipt(name)).is_file()
-                if (self / _receipt(name)).read_text() == repr(self._stamp(name))
-            }
-            has_no_changes_here = [name for name in there if name in self._mirrored or not (self / name).exists()]
-            self._download(list(filter(_may_change_elsewhere, has_no_changes_here)))
-        elif not (ours and theirs and ours.id == theirs.id and ours.step >= theirs.step and not theirs.finished):
-            self._empty_copy()
-            left = ("wandb/", "tensorboard/", *_EARLIER_CHECKPOINTS)
-            self._download([name for name in self._listing() if not name.startswith(left)])
+    @contextmanager
+    def _fresh_copy(self, choose: Callable[[list[str]], list[str]]) -> Iterator[None]:
+        """Hold a local copy of those files that `choose` picks from the store's."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(self / LOCK):
+            with self._as_usage_error():
+                self._empty_local_copy()
+                self._download(choose(self._remote_names()))
+            with self.listing():
+                yield
+
+    def visited(self) -> AbstractContextManager[None]:
+        """Fetch what an evaluation needs."""
+        return self._fresh_copy(choose=_files_for_an_evaluation)
 
     def replace_report(self, page: str) -> None:
         """Upload a report and put it on the list of files. An edited one is moved aside."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self / ".lock"):
-            with self._reaching(SaveError):
-                self._empty_copy()
-                self._download([name for name in self._listing() if name in (LIST_NAME, CONFIG, RECORD, REPORT)])
-            with self.listing():
-                atomic.write_text(self / REPORT, page)
+        with self._fresh_copy(choose=_files_for_a_report):
+            atomic.write_text(self / REPORT, page)
             self.publish()
 
-    @contextmanager
-    def visited(self) -> Iterator[None]:
-        """Fetch what evaluation needs."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self / ".lock"):
-            with self._reaching(UsageError):
-                self._empty_copy()
-                there = self._listing()
-                checkpoint = BEST if BEST in there else LAST
-                needed = (
-                    checkpoint,
-                    LIST_NAME,
-                    CONFIG,
-                    RECORD,
-                    METRICS,
-                    TRAINING_INPUTS,
-                    PREDICTIONS,
-                    TEST_PREDICTIONS,
-                )
-                self._download([name for name in there if name in needed or _is_evaluation_record(name)])
-            with self.listing():
-                yield
-
     def fetch_step_files(self) -> None:
-        """Download the earlier checkpoints, which are otherwise left where they are."""
-        with self._reaching(UsageError):
-            steps = [name for name in self._listing() if name.startswith(_EARLIER_CHECKPOINTS)]
-            self._download([name for name in steps if not (self / name).exists()])
+        """Download the earlier checkpoints, which are otherwise left in the store."""
+        with self._as_usage_error():
+            checkpoints = [name for name in self._remote_names() if name.startswith(_EARLIER_CHECKPOINTS)]
+            self._download([name for name in checkpoints if not (self / name).exists()])
 
     def clear(self) -> None:
         """Clear the local copy, and delete the same files in the store."""
-        ours = {*self.files.names(), *self.own_files()}
-        of_this_run = f"-{self._run_id()}"
+        run_files = {*self.files.names(), *self.own_files()}
+        run_id = self._run_id()
         super().clear()
-        with self._reaching(UsageError):
-            self._upload_what_was_moved_aside()
-            for name in sorted(self._listing(), key=lambda name: name != LAST):
-                is_ours = name in ours or (name.startswith(f"{WANDB}/") and of_this_run in name)
-                if is_ours and not (self / name).exists():
-                    self._files.rm_file(self._url(name))
-                    self._mirrored.pop(name, None)
+        with self._as_usage_error():
+            for name in self.own_files():
+                if name not in self._synced:  # It has just been moved aside.
+                    self._upload(name)
+            for name in _last_checkpoint_first(self._remote_names()):
+                is_wandb_file_of_run = name.startswith(f"{WANDB}/") and f"-{run_id}" in name
+                if (name in run_files or is_wandb_file_of_run) and not (self / name).exists():
+                    self._store.remove(name)
+                    self._synced.pop(name, None)
 
-    def _upload_what_was_moved_aside(self) -> None:
-        for name in self.own_files():
-            if name not in self._mirrored:
-                self._upload(name)
-                self._note_mirrored(name, self._stamp(name))
+    def publish(self, step: int | None = None) -> None:
+        """Upload what has changed. At a `step`, W&B's files are still growing and are left for the end."""
+        with self._as_save_error():
+            is_claimed_by_another = self._lease.is_held_by_another()
+            if self._trains and is_claimed_by_another:
+                raise SaveError(
+                    f"Another run has taken over {self.name}, so this one stops. Its own files are in {self.path}."
+                )
+            skipped: tuple[str, ...] = ()
+            if step is not None:
+                skipped = (f"{WANDB}/",)
+            elif is_claimed_by_another:
+                skipped = (METRICS,)  # The live run's log is newer than this copy of it.
+            self._merge_file_lists()
+            self._upload_changes(skipped)
+            self._mirror_deletions()
+            if step is not None and self._keep > 0:
+                self._remove_surplus_step_files(step)
 
     def _merge_file_lists(self) -> None:
         """Before the list of files is uploaded, add to it what other commands have listed in the store since."""
         path = self / LIST_NAME
-        if not path.exists() or self._mirrored.get(LIST_NAME) == self._stamp(LIST_NAME):
+        if not path.exists() or self._synced.get(LIST_NAME) == self._stamp(LIST_NAME):
             return
         local_lines = path.read_bytes().splitlines()
         known_lines = set(local_lines)
-        remote_lines = (self._read(LIST_NAME) or b"").splitlines()
+        remote_lines = (self._store.read(LIST_NAME) or b"").splitlines()
         new_lines = [line for line in remote_lines if line not in known_lines]
         if new_lines:
             with atomic.replacing(path) as file:
                 file.writelines(line + b"\n" for line in [*local_lines, *new_lines])
 
-    def publish(self, step: int | None = None) -> None:
-        """Upload what has changed. At a `step`, W&B's files are still growing and are left for the end."""
-        with self._reaching(SaveError):
-            holder = self._holder()
-            if self._trains and holder not in (self._owner, None):
-                raise SaveError(
-                    f"Another run has taken over {self.name}, so this one stops. Its own files are in {self.path}."
-                )
-            self._merge_file_lists()
-            left = ("wandb/",) if step is not None else (METRICS,) if holder and not self._trains else ()
-            for name in sorted(self.own_files(), key=lambda name: {LAST: 1, BEST: 2, RECORD: 3}.get(name, 0)):
-                if not name.startswith(left) and self._mirrored.get(name) != (stamp := self._stamp(name)):
-                    self._upload(name)
-                    self._note_mirrored(name, stamp)
-            for name in [name for name in self._mirrored if not (self / name).exists()]:
-                with suppress(FileNotFoundError):
-                    self._files.rm_file(self._url(name))
-                del self._mirrored[name]
-            if step is not None and self._keep > 0:
-                ours = self.files.names().intersection(self._listing())
-                there = [posixpath.basename(name) for name in ours if name.startswith("checkpoints/")]
-                for name in surplus_step_files(there, step, self._keep):
-                    self._files.rm_file(self._url(f"checkpoints/{name}"))
+    def _upload_changes(self, skipped_prefixes: tuple[str, ...]) -> None:
+        for name in sorted(self.own_files(), key=lambda name: _UPLOAD_ORDER.get(name, 0)):
+            if not name.startswith(skipped_prefixes) and self._synced.get(name) != self._stamp(name):
+                self._upload(name)
 
-    def _upload(self, name: str) -> None:
-        target = self._url(name)
-        if self._stores_objects:
-            self._files.put_file(str(self / name), target)  # An object appears whole or not at all.
-            return
-        self._files.makedirs(posixpath.dirname(target), exist_ok=True)
-        self._files.put_file(str(self / name), f"{target}.partial")
-        self._files.mv(f"{target}.partial", target)
+    def _mirror_deletions(self) -> None:
+        deleted_names = [name for name in self._synced if not (self / name).exists()]
+        for name in deleted_names:
+            with suppress(FileNotFoundError):
+                self._store.remove(name)
+            del self._synced[name]
+
+    def _remove_surplus_step_files(self, step: int) -> None:
+        """Apply `keep` to the store, which also has step files that this copy never had."""
+        listed_names = self.files.names().intersection(self._remote_names())
+        checkpoints = [posixpath.basename(name) for name in listed_names if name.startswith("checkpoints/")]
+        for name in surplus_step_files(checkpoints, step, self._keep):
+            self._store.remove(f"checkpoints/{name}")

@@ -17,23 +17,9 @@ from datamodules.sources.remote import without_secrets
 from datamodules.subclasses import import_modules, subclasses
 from lit_models import TextModule
 
-_SOURCE = re.compile(r"data\.(train|val|test|predict)(_target)?")
-# Such as the key of a logger in --trainer.logger.
-_SECRET_NAME = re.compile(
-    r"(api_?(key|token)|(access|auth|hf)_(key|token)|secret(_key)?|password|^token)$", re.IGNORECASE
-)
-# These, and the sources, decide only where the rows are and how they are read. The rows themselves are compared.
-_READING = {f"data.{name}" for name in ("encoding", "delimiter", "header", "sheet", "skip_bad_rows", "trust_pickle")}
-_OF_THE_TRAINER = {"trainer.gradient_clip_val", "trainer.gradient_clip_algorithm", "trainer.limit_train_batches"}
-_OF_SPEED = {
-    "model.gradient_checkpointing", "model.compile", "data.packing", "data.static_shapes", "data.num_workers",
-    "data.cache_dir", "data.eval_batch_size", "model.specialization_examples",
-}  # fmt: skip
-_TORCH_CLASSES = ("optimizer", "lr_scheduler")
-_ADDED = {"trainer.overfit_batches": 0.0, "model.warmup_fraction": None} | dict.fromkeys(_TORCH_CLASSES)
-"""Settings that define a run, with what they were in the runs from before they did."""
-_FORMER_DEFAULTS = {"data.val_fraction": 0.05}
-"""A run from then has these in its settings, and its command does not. It is known by lacking `keep_columns`."""
+BASE_MODEL_SETTINGS = ("model.pretrained", "model.tokenizer")
+"""These name the model that a run starts from."""
+
 TUNABLE = {
     "model.lr", "model.weight_decay", "model.betas", "model.eps", "model.schedule", "model.warmup_steps",
     "model.dropout", "model.label_smoothing", "model.scale_parameter", "model.warmup_fraction",
@@ -41,14 +27,44 @@ TUNABLE = {
 }  # fmt: skip
 """These define the run, but a checkpoint can be continued with other values into a new folder."""
 
+_SOURCE = re.compile(r"data\.(train|val|test|predict)(_target)?")
+# Matches the names of secrets, such as the key of a logger in --trainer.logger.
+_SECRET_NAME = re.compile(
+    r"(api_?(key|token)|(access|auth|hf)_(key|token)|secret(_key)?|password|^token)$", re.IGNORECASE
+)
+# These and the sources only say where the rows are and how to read them. They may change, because the rows
+# themselves are compared.
+_READING_SETTINGS = {
+    "data.encoding", "data.delimiter", "data.header", "data.sheet", "data.skip_bad_rows", "data.trust_pickle",
+}  # fmt: skip
+_SPEED_SETTINGS = {
+    "model.gradient_checkpointing", "model.compile", "data.packing", "data.static_shapes", "data.num_workers",
+    "data.cache_dir", "data.eval_batch_size", "model.specialization_examples",
+}  # fmt: skip
+_TRAINER_SETTINGS_OF_RESULTS = {"trainer.precision", "trainer.limit_val_batches", "trainer.limit_test_batches"}
+# Outside the sections of the model, the data, the optimiser and the scheduler, only these define a run.
+_OTHER_DEFINING_SETTINGS = {
+    "seed_everything", "checkpoint.monitor", "checkpoint.mode", "trainer.gradient_clip_val",
+    "trainer.gradient_clip_algorithm", "trainer.limit_train_batches", "trainer.overfit_batches",
+}  # fmt: skip
+# Older runs did not store these settings, which define a run. They were trained with these values.
+_IMPLIED_IN_OLDER_RUNS = {
+    "trainer.overfit_batches": 0.0,
+    "model.warmup_fraction": None,
+    "optimizer": None,
+    "lr_scheduler": None,
+}
+# These defaults have since become None. A run from before that stored the old value, though its command gave none.
+_FORMER_DEFAULTS = {"data.val_fraction": 0.05}
+
 
 def is_source(name: str) -> bool:
-    """Whether a setting names data to read."""
+    """Return whether a setting names data to read."""
     return bool(_SOURCE.fullmatch(name))
 
 
 def option_classes() -> list[tuple[str, Any]]:
-    """Each module and data module that has been imported, after the section that its options are in."""
+    """Return each known module and data module class, as a pair of its section ("model" or "data") and the class."""
     import_modules("lit_models")
     import_modules("datamodules")
     modules = [("model", cls) for cls in (TextModule, *subclasses(TextModule))]
@@ -57,52 +73,89 @@ def option_classes() -> list[tuple[str, Any]]:
 
 
 def option_defaults(cls: type) -> dict[str, Any]:
-    """The options of a class and of its bases, with their defaults."""
-    defaults: dict[str, Any] = {}
+    """Return the options of a class and of its bases, with their defaults."""
+    defaults = {}
     for base in reversed(cls.__mro__):
-        if "__init__" in vars(base) and not base.__module__.startswith(("torch", "lightning", "builtins")):
-            parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-            defaults |= {each.name: each.default for each in parameters if each.name not in ("self", "kwargs")}
+        constructor = vars(base).get("__init__")
+        if constructor is None or base.__module__.startswith(("torch", "lightning", "builtins")):
+            continue
+        for name, parameter in inspect.signature(constructor).parameters.items():
+            if name not in ("self", "kwargs"):
+                defaults[name] = parameter.default
     return defaults
 
 
 def answering_options(cls: type) -> list[str]:
-    """Name a module's options that may change after training, and that change its answers or its scores."""
-    free = (name for base in cls.__mro__ for name in vars(base).get("free_options", ()))
-    return [name for name in dict.fromkeys(free) if f"model.{name}" not in _OF_SPEED]
+    """Return a module's options that may change after training, and that change its answers or its scores."""
+    names = []
+    for base in cls.__mro__:
+        for name in vars(base).get("free_options", ()):
+            if name not in names and f"model.{name}" not in _SPEED_SETTINGS:
+                names.append(name)
+    return names
+
+
+def _free_settings() -> set[str]:
+    """Return the settings that a module or a data module allows to change when a run continues."""
+    names: set[str] = set()
+    for section, cls in option_classes():
+        names.update(f"{section}.{option}" for option in cls.free_options)
+    return names
+
+
+def defines_the_run(name: str) -> bool:
+    """Return whether a change of this setting makes another run."""
+    section = name.partition(".")[0]
+    if section in ("optimizer", "lr_scheduler"):
+        return True
+    if section in ("model", "data"):
+        may_change = name in _free_settings() or name in _READING_SETTINGS or is_source(name)
+        return not may_change
+    return name in _OTHER_DEFINING_SETTINGS
 
 
 def _absolute(source: str) -> str:
-    return os.path.abspath(os.path.expanduser(source)) if is_local(source) else source
+    if not is_local(source):
+        return source
+    return os.path.abspath(os.path.expanduser(source))
+
+
+def _absolute_model_path(given: str) -> str:
+    """Return the absolute path of a local model. A name on the hub stays as it is."""
+    if os.path.exists(os.path.expanduser(given)):
+        return _absolute(given)
+    # A recipe may name a bundled architecture by its path in a checkout, and be run outside one.
+    bundled = bundled_configs().parent / given
+    if given.startswith("configs/") and bundled.is_file():
+        return str(bundled)
+    return given
 
 
 def with_absolute_paths(config: Namespace) -> Namespace:
-    """So that `config.yaml` means the same from any working directory."""
+    """Make a config's paths absolute, in place, so that `config.yaml` means the same from any working directory."""
     for name, given in list(config.data.get("init_args", {}).items()):
-        if given and (name == "cache_dir" or _SOURCE.fullmatch(f"data.{name}")):
-            key = f"data.init_args.{name}"
-            config[key] = [_absolute(each) for each in given] if isinstance(given, list) else _absolute(given)
-    for name in ("pretrained", "tokenizer"):
-        if (given := config.get(key := f"model.init_args.{name}")) and os.path.exists(os.path.expanduser(given)):
+        is_path = name == "cache_dir" or is_source(f"data.{name}")
+        if not is_path or not given:
+            continue
+        key = f"data.init_args.{name}"
+        if isinstance(given, list):
+            config[key] = [_absolute(source) for source in given]
+        else:
             config[key] = _absolute(given)
-        elif given and given.startswith("configs/") and (bundled := bundled_configs().parent / given).is_file():
-            config[key] = str(bundled)  # An architecture that a recipe names, outside a checkout.
+    for key in ("model.init_args.pretrained", "model.init_args.tokenizer"):
+        if config.get(key):
+            config[key] = _absolute_model_path(config[key])
     return config
 
 
-def _hide_secrets(value: Any) -> Any:
+def _without_any_secrets(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _hide_secrets(each) for key, each in value.items() if not _SECRET_NAME.search(str(key))}
+        return {key: _without_any_secrets(item) for key, item in value.items() if not _SECRET_NAME.search(str(key))}
     if isinstance(value, list):
-        return [_hide_secrets(each) for each in value]
-    return without_secrets(value) if isinstance(value, str) else value
-
-
-def _same_place(old: Any, new: Any) -> bool:
-    """Whether two model folders are the same one, deleted or moved since. The checkpoint needs neither."""
-    if not isinstance(old, str) or not isinstance(new, str) or not os.path.isabs(old):
-        return False
-    return os.path.basename(old) == os.path.basename(new.rstrip("/")) and not os.path.exists(old)
+        return [_without_any_secrets(item) for item in value]
+    if isinstance(value, str):
+        return without_secrets(value)
+    return value
 
 
 @dataclass
@@ -114,77 +167,95 @@ class Change:
     new: Any
 
     def __str__(self) -> str:
-        old, new = (json.dumps(each, ensure_ascii=False) for each in (self.old, self.new))
+        old = json.dumps(self.old, ensure_ascii=False)
+        new = json.dumps(self.new, ensure_ascii=False)
         return f"--{self.name} from {old} to {new}"
 
     @property
     def defines_the_run(self) -> bool:
+        """Whether this change makes another run. Another column need not, because the rows themselves are compared."""
         return defines_the_run(self.name) and not self.name.endswith("_column")
 
     @property
     def bears_on_results(self) -> bool:
-        """Whether the same weights on the same rows may give other scores or predictions for it."""
-        if self.name in ("trainer.precision", "trainer.limit_val_batches", "trainer.limit_test_batches"):
+        """Whether this change may give other scores or predictions for the same weights on the same rows."""
+        if self.name in _TRAINER_SETTINGS_OF_RESULTS:
             return True
-        is_of_speed = self.name in _OF_SPEED
-        return self.name.startswith(("model.", "data.")) and not is_of_speed and not is_source(self.name)
+        if self.name in _SPEED_SETTINGS or is_source(self.name):
+            return False
+        return self.name.startswith(("model.", "data."))
 
 
-def defines_the_run(name: str) -> bool:
-    """Whether a change of this setting makes another run."""
-    if name.partition(".")[0] in _TORCH_CLASSES:
-        return True
-    if name.partition(".")[0] in ("model", "data"):
-        free = {f"{section}.{option}" for section, cls in option_classes() for option in cls.free_options}
-        return name not in free | _READING and not _SOURCE.fullmatch(name)
-    return name in ("seed_everything", "checkpoint.monitor", "checkpoint.mode", *_OF_THE_TRAINER, *_ADDED)
+def _is_moved_base_model(change: Change) -> bool:
+    """Return whether a change names the same base model, whose folder has been moved or deleted since.
+
+    The checkpoint does not need that folder.
+    """
+    if change.name not in BASE_MODEL_SETTINGS:
+        return False
+    if not isinstance(change.old, str) or not isinstance(change.new, str) or not os.path.isabs(change.old):
+        return False
+    has_same_name = os.path.basename(change.old) == os.path.basename(change.new.rstrip("/"))
+    return has_same_name and not os.path.exists(change.old)
+
+
+def _is_former_default(name: str, value: Any) -> bool:
+    return name in _FORMER_DEFAULTS and value == _FORMER_DEFAULTS[name]
 
 
 class Settings:
-    """The resolved config as plain values, without passwords and keys, also those in URLs."""
+    """The resolved config as plain values. Passwords and keys are left out, also those in URLs."""
 
     def __init__(self, nested: dict[str, Any]) -> None:
-        self.nested: dict[str, Any] = _hide_secrets(nested)
+        self.nested: dict[str, Any] = _without_any_secrets(nested)
 
     @cached_property
     def flat(self) -> dict[str, Any]:
-        """By the name of the flag. "model" and "data" are the names of the classes."""
+        """The settings by the names of their flags. "model" and "data" hold the names of the classes."""
         flat = {}
-        for section, value in self.nested.items():
-            if not isinstance(value, dict):
-                flat[section] = value
+        for section, content in self.nested.items():
+            if not isinstance(content, dict):
+                flat[section] = content
                 continue
-            if "class_path" in value:
-                flat[section], value = value["class_path"].rpartition(".")[2], value.get("init_args", {})
-            flat |= {f"{section}.{name}": each for name, each in value.items()}
+            options = content
+            if "class_path" in content:
+                flat[section] = content["class_path"].rpartition(".")[2]
+                options = content.get("init_args", {})
+            for name, value in options.items():
+                flat[f"{section}.{name}"] = value
         return flat
 
     def changes_since(self, old: dict[str, Any]) -> list[Change]:
-        """How these differ from an earlier `flat`. Options that it did not have yet are no change."""
-        old, now = old and _ADDED | old, _ADDED | self.flat
-        changes = [Change(name, old[name], new) for name, new in now.items() if name in old and old[name] != new]
-        return [
-            each
-            for each in changes
-            if not (each.name in ("model.pretrained", "model.tokenizer") and _same_place(each.old, each.new))
-            if "data.keep_columns" in old or not (each.new is None and each.old == _FORMER_DEFAULTS.get(each.name))
-        ]
+        """Return how these settings differ from an earlier `flat`. An option that it did not have is no change."""
+        if not old:
+            return []
+        # `keep_columns` came with the release that changed those defaults.
+        has_former_defaults = "data.keep_columns" not in old
+        old = _IMPLIED_IN_OLDER_RUNS | old
+        changes = []
+        for name, new_value in (_IMPLIED_IN_OLDER_RUNS | self.flat).items():
+            if name not in old or old[name] == new_value:
+                continue
+            if has_former_defaults and new_value is None and _is_former_default(name, old[name]):
+                continue
+            change = Change(name, old=old[name], new=new_value)
+            if not _is_moved_base_model(change):
+                changes.append(change)
+        return changes
 
     def digest(self, model: type, data: type, content: object) -> str:
-        """A short hash of all that defines the run.
+        """Return a short hash of all that defines the run. `content` identifies its data.
 
         Defaults are left out, so that a later version with more options finds the same folder.
         """
-        defaults = {
-            f"{section}.{name}": value
-            for section, cls in (("model", model), ("data", data))
-            for name, value in option_defaults(cls).items()
-        }
-        plain = _ADDED | json.loads(json.dumps(defaults, default=repr))
-        defining = {
-            name: value
-            for name, value in self.flat.items()
-            if (defines_the_run(name) or name in _READING) and value != plain.get(name)
-            if name not in _FORMER_DEFAULTS or value != _FORMER_DEFAULTS[name]
-        }
-        return hashlib.sha256(json.dumps([defining, content], sort_keys=True).encode()).hexdigest()[:8]
+        defaults = {f"model.{name}": value for name, value in option_defaults(model).items()}
+        defaults |= {f"data.{name}": value for name, value in option_defaults(data).items()}
+        # The settings are plain values, so a default that is a tuple has to become a list to equal one.
+        defaults = _IMPLIED_IN_OLDER_RUNS | json.loads(json.dumps(defaults, default=repr))
+        hashed = {}
+        for name, value in self.flat.items():
+            is_default = value == defaults.get(name) or _is_former_default(name, value)
+            if not is_default and (defines_the_run(name) or name in _READING_SETTINGS):
+                hashed[name] = value
+        text = json.dumps([hashed, content], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -16,7 +16,7 @@ def test_flipped_labels_are_written_with_their_lines(models, capsys):
     found = read_jsonl("wrong.jsonl")
     assert {each["place"].rpartition("/")[2] for each in found} == {"b.csv, line 6", "b.csv, line 13"}
     assert found[0]["label_probability"] <= found[1]["label_probability"]
-    assert "another than the predictions" in refusal(capsys, *test, "--output=x", "--wrong_labels=x")
+    assert "would go to the same place" in refusal(capsys, *test, "--output=x", "--wrong_labels=x")
     assert "needs a task with classes" in refusal(capsys, "test", *task("qna", models), "--wrong_labels=x")
 
 

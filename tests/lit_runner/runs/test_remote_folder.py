@@ -9,7 +9,7 @@ from moto.server import ThreadedMotoServer
 from callbacks import SaveError
 from datamodules import QnADataModule
 from lit_models.loading.file_list import FileList
-from lit_runner.runs import remote_folder
+from lit_runner.runs import lease
 from lit_runner.runs.folder import RunRecord
 from lit_runner.runs.remote_folder import RemoteRunFolder
 from tests.support import (
@@ -38,7 +38,7 @@ def s3():
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
             patch.setenv(name, "testing")
-        patch.setattr(remote_folder, "HEARTBEAT_SECONDS", 0.3)
+        patch.setattr(lease, "HEARTBEAT_SECONDS", 0.3)
         files = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
         files.mkdir("bucket")
         yield files
@@ -121,7 +121,7 @@ def test_a_run_that_is_live_on_another_machine_is_refused(models, s3, capsys):
     other = RemoteRunFolder("s3://bucket/live", Path("other"), keep=0, trains=True)
     with other.claimed():
         assert "Another run is live" in refusal(capsys, "fit", *task("qna", models, run_dir="s3://bucket/live"))
-        other._owner = "no longer the holder"
+        other._lease._id = "no longer the holder"
         with pytest.raises(SaveError, match="taken over"):
             other.publish()
 

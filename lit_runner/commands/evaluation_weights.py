@@ -1,0 +1,175 @@
+"""Which weights `validate`, `test` and `predict` use, and reading the data as those weights were trained to."""
+
+import logging
+import zipfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datamodules.state import training_fingerprint
+from datamodules.tokens.overlap import TrainingInputs
+from lit_models.loading.checkpoints import held_open, read_checkpoint
+from lit_runner import session
+from lit_runner.cli import TextCLI
+from lit_runner.errors import UsageError
+from lit_runner.runs import departures, resume
+from lit_runner.runs.folder import BEST, LAST, MODEL, TRAINING_INPUTS, RunFolder, is_run_folder
+from lit_runner.runs.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_EVALUATED_SPLITS = ("val", "test", "predict")
+_MOST_FILES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The weights that a command uses.
+
+    Attributes:
+        checkpoint_path: The checkpoint, under a name that a live `fit` cannot replace. None stands for
+            `--model.pretrained`.
+        training_inputs: The inputs that the weights were trained on. With None, the data module reads the training
+            source to find them.
+    """
+
+    checkpoint_path: Path | None
+    training_inputs: TrainingInputs | None
+
+
+def _require_pretrained_is_meant(cli: TextCLI, folder: RunFolder) -> None:
+    """Refuse to answer with the untrained base model where the command seems to ask for a trained one."""
+    flags = cli.arguments.flags
+    if "model.pretrained" in flags:
+        return
+    base_flag = f"--model.pretrained {cli.model.backbone.pretrained}"
+    if is_run_folder(folder.path):
+        choices = f"{base_flag} for the untrained one"
+        if (folder / MODEL).exists():
+            choices = f"--model.pretrained {folder.shown(MODEL)} for its saved model, or {choices}"
+        raise UsageError(f"The run in {folder.name} has no checkpoint. Give {choices}.")
+    if "data.train" in flags and cli.command != "validate":
+        raise UsageError(
+            f"No run with these settings is in {folder.name}. Give the run's config.yaml as --config, "
+            f"or {base_flag} for the untrained model."
+        )
+
+
+def _find_checkpoint(cli: TextCLI, folder: RunFolder) -> Path | None:
+    if cli.config.ckpt_path:
+        return resume.checkpoint_file(cli.config.ckpt_path, folder, cli.datamodule.cache_dir)
+    if (folder / BEST).exists():
+        return (folder / BEST).absolute()
+    if (folder / LAST).exists():
+        log.warning("%s has no best checkpoint yet, so its last one is used.", folder.name)
+        return (folder / LAST).absolute()
+    _require_pretrained_is_meant(cli, folder)
+    backbone = cli.model.backbone
+    weights = "random weights" if backbone.from_scratch else f"the pretrained model {backbone.pretrained}"
+    log.warning("%s holds no checkpoint, so this uses %s.", folder.name, weights)
+    return None
+
+
+def _read_training_inputs(run_path: Path) -> TrainingInputs | None:
+    """Return the training inputs that a run folder has stored. Those of older releases have none."""
+    try:
+        return TrainingInputs.read(run_path / TRAINING_INPUTS)
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None
+
+
+def _training_inputs_of_pretrained(pretrained: Path) -> TrainingInputs:
+    """Return the training inputs of a run's `model/` folder. Those of any other model are unknown, and so empty."""
+    if pretrained.name != MODEL:
+        return TrainingInputs()
+    return _read_training_inputs(pretrained.parent) or TrainingInputs()
+
+
+def mark_later_files_without_checkpoint(cli: TextCLI, folder: RunFolder) -> None:
+    """Tell the data module which files came after the training, where no checkpoint has the training's settings.
+
+    The folder's run has them. In a new folder they are what the configs give beside a training source.
+    """
+    training_settings = Settings(folder.read_settings()).flat
+    if not training_settings:
+        for_this_command = cli.arguments.flags | {f"data.{name}" for name in cli.arguments.for_new_files}
+        training_settings = {name: value for name, value in cli.settings.flat.items() if name not in for_this_command}
+    session.mark_later_files(cli, training_settings, _EVALUATED_SPLITS)
+
+
+def open_weights(cli: TextCLI, folder: RunFolder, cleanup: ExitStack) -> Weights:
+    """Choose the weights. A checkpoint is held open until `cleanup` closes."""
+    path = _find_checkpoint(cli, folder)
+    if path is None:
+        mark_later_files_without_checkpoint(cli, folder)
+        training_inputs = _training_inputs_of_pretrained(Path(cli.model.backbone.pretrained))
+        return Weights(checkpoint_path=None, training_inputs=training_inputs)
+
+    held_path = cleanup.enter_context(held_open(path))
+    checkpoint = read_checkpoint(held_path)
+    log.info("Using step %s of %s", f"{checkpoint.step:,}", path)
+    data_state = checkpoint.data_state(type(cli.datamodule))
+    if cli.command == "predict" or not data_state:
+        return Weights(held_path, training_inputs=TrainingInputs())
+    for run_path in (folder.path, path.parent.parent):
+        stored_inputs = _read_training_inputs(run_path)
+        if stored_inputs is not None and stored_inputs.fingerprint == training_fingerprint(data_state):
+            return Weights(held_path, training_inputs=stored_inputs)
+    return Weights(held_path, training_inputs=None)
+
+
+def _require_inputs_as_trained(cli: TextCLI, trained_format: dict[str, Any]) -> None:
+    """Refuse inputs of another kind than the model was trained on, unless a flag asks for them."""
+    if trained_format.get("task") not in (None, cli.model.task):
+        return
+    current_format = cli.model.input_format
+    if "pairs" in trained_format and trained_format["pairs"] != current_format.get("pairs"):
+        if trained_format["pairs"]:
+            raise UsageError("The model was trained on pairs. Give --data.pair_column.")
+        raise UsageError("The model was trained on single texts. Leave out --data.pair_column.")
+    for name, language in current_format.items():
+        if not name.endswith("_lang") or name not in trained_format:
+            continue
+        if language != trained_format[name] and f"data.{name}" not in cli.arguments.flags:
+            raise UsageError(
+                f"The model was trained with --data.{name} {trained_format[name]}, and the config has {language}. "
+                "Give the one that you mean as a flag."
+            )
+
+
+def _prepare_for_pretrained(cli: TextCLI) -> None:
+    model = cli.model
+    model.require_trained_head()
+    cli.datamodule.prepare(model, cli.command)
+    model.require_trained_head()  # The data may have named other classes.
+    _require_inputs_as_trained(cli, model.backbone.input_format)
+
+
+def _prepare_for_checkpoint(cli: TextCLI, checkpoint_path: Path) -> None:
+    model = cli.model
+    data = cli.datamodule
+    checkpoint = read_checkpoint(checkpoint_path)
+    model.adopt(checkpoint.stored)
+    departures.check_departures(checkpoint, cli.settings, cli.arguments.flags)
+    session.mark_later_files(cli, checkpoint.run.first_settings, _EVALUATED_SPLITS)
+    data_state = checkpoint.data_state(type(data))
+    if data_state:
+        data.load_state_dict(data_state)
+    data.prepare(model, cli.command)
+    _require_inputs_as_trained(cli, checkpoint.module.input_format)
+    if cli.command == "validate":
+        departures.warn_of_another_hold_out(checkpoint, data)
+
+
+def load_data_and_model(cli: TextCLI, weights: Weights) -> None:
+    """Load the data as the weights need it, and then build the model."""
+    cli.datamodule.training_inputs = weights.training_inputs
+    if weights.checkpoint_path is None:
+        _prepare_for_pretrained(cli)
+    else:
+        _prepare_for_checkpoint(cli, weights.checkpoint_path)
+    for split_name, split in cli.datamodule.splits.items():
+        for description in split.files[:_MOST_FILES_SHOWN]:
+            log.info("%s: %s", split_name, description)
+    _ = cli.model.model  # The first use loads it.
