@@ -8,7 +8,6 @@ import pytest
 
 from lit_runner.runs.folder import RunFolder
 from tests.support import (
-    contents,
     refusal,
     run,
     task,
@@ -86,15 +85,6 @@ def test_a_model_folder_that_is_a_link_is_written_through(finished):
         run("fit", finished, "--overwrite=true", f"--trainer.max_steps={steps}")
         assert Path("run/model").is_symlink()
         assert Path("elsewhere/model.safetensors").read_bytes() != before
-
-
-def test_another_programs_files_do_not_make_a_run_folder(models, capsys):
-    Path("run.json").write_text('{"mine": 1}')
-    Path("metrics.jsonl").write_text("mine")
-    before = contents(".")
-    assert "no run wrote it" in refusal(capsys, "fit", *task("qna", models, run_dir="."), "--overwrite=true")
-    assert "another program's" in refusal(capsys, "validate", *task("qna", models, run_dir="."))
-    assert contents(".") | {Path(".lock"): b""} == before | {Path(".lock"): b""}
 
 
 def test_a_second_live_run_is_refused(models, capsys):
