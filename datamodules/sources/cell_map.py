@@ -214,6 +214,7 @@ class CellFinder:
             file_name=self.file_name,
             has_header=self.options.header,
             follows_header=follows_header,
+            expects_header=bool(self.options.like.header),
         )
 
     def _map_with_header(self, sample: list[list[str]], header: Header, line: int) -> CellMap:

@@ -193,7 +193,13 @@ def _header_naming_two_roles(rows: list[Cells], roles: Sequence[Role], file_name
 
 
 def find_header(
-    rows: list[Cells], roles: Sequence[Role], *, file_name: str, has_header: bool | None, follows_header: bool
+    rows: list[Cells],
+    roles: Sequence[Role],
+    *,
+    file_name: str,
+    has_header: bool | None,
+    follows_header: bool,
+    expects_header: bool,
 ) -> Header | None:
     """Return the header among a file's first rows, or None if it has none. The rows above it are a title.
 
@@ -203,6 +209,7 @@ def find_header(
         file_name: The file's name, for messages.
         has_header: The value of `--data.header`.
         follows_header: An earlier shard had a header, so this one has the same names or none.
+        expects_header: This is a later file, and the training file was read with `--data.header true`.
     """
     if has_header is False or not rows:
         return None
@@ -224,6 +231,10 @@ def find_header(
             raise _undecided_error(file_name, row)
         required_count = sum(not role.optional for role in roles)
         return Header(title_rows, is_guess=has_title or required_count > 1)
+    if expects_header and stands_out is False:
+        may_be_names = all(_looks_like_name(cell) for cell in row) and not _recurs(row, rows_below)
+        if may_be_names:  # Nothing shows that the row is data, as in a table of one column.
+            stands_out = None
     if follows_header or stands_out is False:
         return None
     if stands_out is None:

@@ -72,6 +72,7 @@ class TrainingFile:
     delimiter: str | None = None
     sheet: str | None = None
     column_count: int | None = None
+    header: bool | None = None
 
 
 def _check_encoding(encoding: str) -> None:
@@ -119,16 +120,14 @@ class ReadOptions:
     def for_later_file(self, inherited: Collection[str], column_count: int | None) -> Self:
         """Return the options for a file other than the training file, for which the `inherited` ones were given.
 
-        Those are unset. An encoding, a delimiter and a sheet stay as hints in `like`.
+        Those are unset. An encoding, a delimiter, a sheet and a header stay as hints in `like`.
         """
         changes: dict[str, Any] = {}
         hints = {}
-        for name in ("encoding", "delimiter", "sheet"):
+        for name in ("encoding", "delimiter", "sheet", "header"):
             if name in inherited:
                 hints[name] = getattr(self, name)
                 changes[name] = None
-        if "header" in inherited:
-            changes["header"] = None
         if "trust_pickle" in inherited:
             changes["trust_pickle"] = False
         return replace(self, like=TrainingFile(column_count=column_count, **hints), **changes)

@@ -69,3 +69,22 @@ def test_a_model_is_not_given_another_kind_of_input_than_it_was_trained_on(model
     assert hf.AutoTokenizer.from_pretrained("back/model").tgt_lang == "en_XX"
     predict = "predict", "--config=translation", "--model.pretrained=back/model", "--data.predict=sample:questions"
     assert "was trained with --data." in refusal(capsys, *predict)
+
+
+def test_a_later_table_whose_first_row_may_be_a_header_is_refused(models, capsys):
+    rows = [("Beschreibung", "Fach"), *((f"the river rose on day {day}", "ab"[day % 2]) for day in range(12))]
+    options = {"data__train": write_csv("train.csv", rows), "data__header": True, "trainer__max_steps": 1}
+    run("fit", *task("classification", models, **options))
+
+    def count_predictions(name, first_line, *flags):
+        Path(name).write_text(f"{first_line}\nthe river rose in the night\nthe bank broke in the morning\n")
+        run("predict", "--config=run/config.yaml", f"--data.predict={name}", *flags)
+        return len(read_jsonl("run/predictions.jsonl"))
+
+    assert count_predictions("new.txt", "Frage") == 3
+    assert count_predictions("new.csv", "Beschreibung") == 2
+    assert count_predictions("new.csv", "the ferry left at noon today") == 3
+    assert count_predictions("new.csv", "Frage", "--data.header=false") == 3
+    assert count_predictions("new.csv", "Frage", "--data.header=true") == 2
+    message = refusal(capsys, "predict", "--config=run/config.yaml", "--data.predict=new.csv")
+    assert "--data.header true or --data.header false" in message
