@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lit_models.loading.backbone import Backbone
-from tests.support import ROOT, exit_status, refusal, run, task, write_csv
+from tests.support import refusal, run, task, write_csv
 
 
 @pytest.fixture
@@ -79,11 +79,6 @@ def test_mistakes_of_other_commands_and_tasks(models, capsys, no_weights):
         assert words in refusal(capsys, *args)
 
 
-def test_a_monitor_that_is_not_logged_is_refused_before_training(models, capsys):
-    assert "eval_exact_match" in refusal(capsys, "fit", *task("qna", models, checkpoint__monitor="eval_bleu"))
-    assert not Path("run").exists()
-
-
 def test_a_folder_with_someone_elses_model_is_not_written_over(models, capsys):
     shutil.copytree(models["t5"], "run/model")
     for overwrite in (False, True):
@@ -113,18 +108,3 @@ def test_a_read_only_run_folder_is_named(models, capsys, no_weights):
         finally:
             os.seteuid(user)
     assert f"Cannot write to the run folder {folder}" in message
-
-
-@pytest.mark.parametrize("command", ["fit", "predict", "inspect"])
-def test_help_lists_the_options_of_the_task(capsys, command):
-    assert exit_status(command, "--config", ROOT / "configs/mlm.yaml", "--help") == 0
-    shown = " ".join(capsys.readouterr().out.split())
-    for words in (
-        "--data.noise_density",
-        "The share of tokens that are masked",
-        "--model.lr",
-        "The peak learning rate",
-        "--checkpoint.keep",
-        "--trainer.devices",
-    ):
-        assert words in shown

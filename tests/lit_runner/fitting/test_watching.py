@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import threading
-from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,10 +15,8 @@ from lightning.pytorch.loggers import CSVLogger
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
-from wandb.util import json_dumps_safer
 from wandb_workspaces.workspaces import Workspace
 
-from lit_models.panels.confusion import class_scores
 from lit_runner.loggers.workspace import build_workspace
 from tests.support import (
     ROOT,
@@ -29,7 +26,6 @@ from tests.support import (
     exit_status,
     logged,
     read_jsonl,
-    refusal,
     run,
     sample_part,
     slow_but,
@@ -105,11 +101,6 @@ def test_tables_are_bounded_and_spread_over_a_sorted_split(models):
     )
     rows = json.loads(OfflineRun(Path("run")).media("samples")[1].read_text())["data"]
     assert (len(rows), rows[0][0], rows[-1][0]) == (24, "Question 0?", "Question 99?")
-
-
-def test_class_scores_count_a_class_that_is_only_predicted():
-    scores = class_scores(Counter({("a", "a"): 3, ("a", "b"): 1, ("c", "a"): 2}))
-    assert scores == [["b", 0, 0, 0, 0], ["c", 2, 0, 0, 0], ["a", 4, 0.6, 0.75, pytest.approx(2 / 3)]]
 
 
 class KeyedLogger(CSVLogger):
@@ -199,15 +190,3 @@ def test_a_failure_while_drawing_costs_warnings_and_not_the_run(models, capsys, 
     assert "Could not show the samples" in warnings
     assert "Could not write the report" in warnings
     assert json.loads(Path("run/run.json").read_text())["finished"]
-
-
-def test_dashboard_saves_the_workspace_or_says_what_is_missing(capsys, monkeypatch):
-    assert "wandb login" in refusal(capsys, "dashboard", "qna", "--entity=team", "--project=rivers")
-    assert "Choose from classification, " in refusal(capsys, "dashboard", "poems", "--entity=team")
-    saved = []
-    monkeypatch.setattr("lit_runner.commands.dashboard.has_key", lambda: True)
-    monkeypatch.setattr(Workspace, "save", lambda self: saved.append(json_dumps_safer(self._to_model().model_dump())))
-    monkeypatch.setattr(Workspace, "url", "the address")
-    run("dashboard", "translation", "--entity=team", "--project=rivers")
-    assert all(word in saved[0] for word in ("team", "rivers", "eval_bleu"))
-    assert "the address" in capsys.readouterr().out

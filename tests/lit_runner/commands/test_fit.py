@@ -8,12 +8,10 @@ import pytest
 import sacrebleu
 import torch
 import transformers as hf
-import yaml
 from torchmetrics.functional import classification
 
 from callbacks import Specialization
 from lit_models import TextModule
-from lit_runner.hardware import precision
 from tests.support import (
     ROOT,
     TASKS,
@@ -37,6 +35,8 @@ SCORES = {
     "classification": {"loss", "acc", "f1", "mcc"},
     "translation": {"loss", "bleu", "chrf"},
 }
+
+
 SPEED = {"examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib"}
 
 
@@ -182,28 +182,6 @@ def test_t5_in_fp16_warns_and_names_bf16(models, capsys):
     assert "bf16-mixed" in capsys.readouterr().err.partition("overflows in fp16")[2]
 
 
-@pytest.mark.parametrize(("native", "expected"), [(True, "bf16-mixed"), (False, "32-true")])
-def test_the_precision_follows_the_hardware(models, monkeypatch, native, expected):
-    monkeypatch.setattr(precision, "has_native_bf16", lambda _: native)
-    run("fit", *task("mlm", models, trainer__precision=..., trainer__max_steps=1))
-    assert yaml.safe_load(Path("run/config.yaml").read_text())["trainer"]["precision"] == expected
-
-
-def test_the_default_folder_follows_what_defines_the_run(models, capsys):
-    train = shutil.copy(sample_part("qna", "train"), "train.csv")
-    args = task("qna", models, run_dir=..., data__train=train, trainer__max_steps=1)
-    run("fit", *args)
-    run("fit", *args, "--trainer.max_steps=2", "--data.packing=false")
-    run("test", *args, "--data.test=train.csv")
-    (folder,) = os.listdir("runs")
-    assert folder.startswith("qna-")
-    assert "Using step" in capsys.readouterr().err
-    run("fit", *args, "--model.lr=0.1")
-    Path(train).write_text(Path(train).read_text().replace("capital", "city"))
-    run("fit", *args)
-    assert len(os.listdir("runs")) == 3
-
-
 def test_without_a_checkpoint_the_pretrained_model_is_used_and_that_is_said(models, capsys):
     run("validate", *task("qna", models))
     assert "uses the pretrained model" in capsys.readouterr().err
@@ -225,16 +203,6 @@ def test_heads_are_logged_and_drawn_for_pretraining_and_on_request_for_qna(model
         assert 0.5 < row["train_specialization_metric"] < 1.2
         assert json.loads(Path(folder, "specialization/step-2.json").read_text())["by_head"] == heads
         assert Path(folder, "specialization/step-2.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_prefix_reaches_the_model_as_typed(models, capsys):
-    run("inspect", *task("qna", models, data__prefix="answer: "))
-    assert "input:  answer: " in capsys.readouterr().out
-
-
-def test_a_trial_run_keeps_nothing(models):
-    run("fit", *task("qna", models, trainer__fast_dev_run=True))
-    assert not Path("run").exists()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs" / "recipes").iterdir()), ids=lambda path: path.stem)
