@@ -12,6 +12,9 @@ STATE_KEY = "BestCheckpoint"
 WITHOUT_VALIDATION = "train_epoch_loss"
 """The metric that ranks the checkpoints of a run that has no validation data."""
 
+# Stored runs hold scores in float32. The same score in float64 differs from those in about the eighth digit.
+_TIE_TOLERANCE = 1e-6
+
 
 def is_better_lower(metric: str) -> bool:
     """Guess the direction of a metric that nobody has declared: only losses and specialization are better lower."""
@@ -28,14 +31,18 @@ class Score:
     loss: float
 
     def beats(self, other: "Score | None", mode: str | None = None) -> bool:
-        """Return whether this is the better score. Ties go to the lower loss, and NaN beats no number."""
+        """Return whether this is the better score. NaN beats no number.
+
+        Values that differ only by rounding are a tie, which goes to the lower loss.
+        """
         if other is None or math.isnan(other.value):
             return True
         if self.metric != other.metric:  # Their values cannot be compared, and any validation says more.
             return other.metric == WITHOUT_VALIDATION
+        if math.isclose(self.value, other.value, rel_tol=_TIE_TOLERANCE):
+            return self.loss < other.loss
         is_lower_better = mode == "min" or (mode is None and is_better_lower(self.metric))
-        sign = 1 if is_lower_better else -1
-        return (sign * self.value, self.loss) < (sign * other.value, other.loss)
+        return self.value < other.value if is_lower_better else self.value > other.value
 
     def is_same(self, other: "Score | None") -> bool:
         """Return whether two scores are equal, taking NaN to equal NaN."""
