@@ -17,14 +17,18 @@ from lit_models.loading.file_list import LIST_NAME, FileList, files_in
 
 STANDARD_OUTPUT = Path("-")
 
+# From Linux's fcntl.h and fs.h.
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
 _active_lists: list[tuple[FileList, Callable[[str], bool]]] = []
 
 
 @contextmanager
 def listing(files: FileList, is_covered: Callable[[str], bool]) -> Iterator[None]:
-    """Keep a folder's list while its callbacks write: they then replace and remove only files that are on it.
+    """Keep a folder's list of files up to date, for what this module writes there while the context lasts.
 
-    `is_covered` says which names in the folder this holds for.
+    Only files that are on the list are then replaced or removed. `is_covered` says which names this holds for.
     """
     _active_lists.append((files, is_covered))
     try:
@@ -33,7 +37,7 @@ def listing(files: FileList, is_covered: Callable[[str], bool]) -> Iterator[None
         _active_lists.pop()
 
 
-def _list_of(path: Path) -> tuple[FileList | None, str]:
+def _covering_list(path: Path) -> tuple[FileList | None, str]:
     """Return the active list that covers a path, if any, and the path's name in it."""
     for files, is_covered in _active_lists:
         as_given = os.path.relpath(path, files.folder)
@@ -79,7 +83,8 @@ def take_turn(file: IO[bytes]) -> None:
         fcntl.flock(file, fcntl.LOCK_EX)
 
 
-def _is_at(file: IO[bytes], path: Path) -> bool:
+def _is_still_at(file: IO[bytes], path: Path) -> bool:
+    """Return whether `path` still names this open file."""
     try:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:
@@ -93,12 +98,12 @@ def _scratch_file(path: Path) -> Iterator[IO[bytes]]:
         # It is not emptied on opening, since another command may be writing it.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             take_turn(file)
-            if not _is_at(file, path):
+            if not _is_still_at(file, path):
                 continue  # The command that held it before has renamed or deleted it.
             try:
                 yield file
             finally:
-                if _is_at(file, path):
+                if _is_still_at(file, path):
                     path.unlink()
             return
 
@@ -114,7 +119,7 @@ def _copy_permissions(old: Path, new: Path) -> None:
 
 @contextmanager
 def _replacing_file(path: Path) -> Iterator[IO[bytes]]:
-    files, name = _list_of(path)
+    files, name = _covering_list(path)
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(target)
@@ -141,7 +146,7 @@ def _keep_if_edited(files: FileList, name: str, target: Path) -> None:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` once it is whole and on the disk.
 
-    Of a link, the target is replaced. Two commands that write one path take turns.
+    If `path` is a link, its target is replaced. Two commands that write one path take turns.
     """
     try:
         if is_standard_output(path):
@@ -173,7 +178,7 @@ def copy_file(source: Path, path: Path) -> None:
 
 def remove(path: Path) -> None:
     """Delete a file, unless its folder's list shows that it is the user's."""
-    files, name = _list_of(path)
+    files, name = _covering_list(path)
     if files is None:
         path.unlink(missing_ok=True)
     else:
@@ -181,11 +186,11 @@ def remove(path: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two names in one step, where the system can: Linux, on most local file systems."""
-    here = -100  # AT_FDCWD
-    exchange = 2  # RENAME_EXCHANGE
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    return rename is not None and rename(here, bytes(first), here, bytes(second), exchange) == 0
+    """Swap two names in one step, and return whether that worked. It does on Linux, on most local file systems."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    if renameat2 is None:
+        return False
+    return renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
 
 
 def _link_or_copy(source: Path, path: Path) -> None:
@@ -202,23 +207,32 @@ def _carry_over(old: FileList, new_folder: Path) -> None:
     for name in written:
         FileList(new_folder).add(name)
         _copy_permissions(old.folder / name, new_folder / name)
-    ours = old.names()
+    listed_before = old.names()
     for name in files_in(old.folder):
         # Python makes its caches again, and SageMaker's markers come and go while it uploads.
-        is_passing = "__pycache__/" in name or ".sagemaker-upload" in name
-        if name == LIST_NAME or is_passing or old.is_unchanged(name):
+        is_temporary = "__pycache__/" in name or ".sagemaker-upload" in name
+        if name == LIST_NAME or is_temporary or old.is_unchanged(name):
             continue
-        is_in_the_way = name in ours or (new_folder / name).exists()
+        is_in_the_way = name in listed_before or (new_folder / name).exists()
         kept_name = old.place_aside(name, taken=written) if is_in_the_way else name
         _link_or_copy(old.folder / name, new_folder / kept_name)
     _copy_permissions(old.folder, new_folder)
 
 
+def _move_into_place(partial: Path, target: Path, replaced: Path) -> None:
+    """Give a filled folder its real name. Where that takes two renames, the old folder waits at `replaced`."""
+    if not _exchange(partial, target):
+        if target.exists():
+            target.rename(replaced)
+        partial.rename(target)
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
 @contextmanager
 def replacing_folder(path: Path, without_list: Callable[[], Iterable[str]] = tuple) -> Iterator[Path]:
-    """Give an empty folder that takes the place of `path` once it is filled. The user's files stay.
+    """Yield an empty folder that takes the place of `path` once it is filled. The user's files stay.
 
-    `without_list` is that of `FileList`.
+    `without_list` names the files that are not the user's, for an old folder that has no list. See `FileList`.
     """
     target = path.resolve()
     partial = partial_path(target)
@@ -226,7 +240,7 @@ def replacing_folder(path: Path, without_list: Callable[[], Iterable[str]] = tup
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with _scratch_file(target.with_name(f".{target.name}.lock")):
-            if replaced.exists() and not target.exists():  # A kill fell between the two renames below.
+            if replaced.exists() and not target.exists():  # A kill fell between the two renames of a move.
                 replaced.rename(target)
             for leftover in (partial, replaced):
                 shutil.rmtree(leftover, ignore_errors=True)
@@ -234,11 +248,7 @@ def replacing_folder(path: Path, without_list: Callable[[], Iterable[str]] = tup
                 partial.mkdir()
                 yield partial
                 _carry_over(FileList(path, without_list), partial)
-                if not _exchange(partial, target):
-                    if target.exists():
-                        target.rename(replaced)
-                    partial.rename(target)
-                shutil.rmtree(replaced, ignore_errors=True)
+                _move_into_place(partial, target, replaced)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     except (OSError, SafetensorError) as error:

@@ -29,17 +29,20 @@ def surplus_step_files(names: Iterable[str], step: int, keep: int) -> list[str]:
     """Name the `step-N.ckpt` files up to `step` that are older than the newest `keep`."""
     if keep <= 0:
         return []
-    return [f"step-{older}.ckpt" for older in _steps(names, "step", step)[:-keep]]
+    steps = _steps(names, "step", up_to=step)
+    return [f"step-{older_step}.ckpt" for older_step in steps[:-keep]]
 
 
-def _own_score(path: Path) -> Score | None:
+def _score_of_weights(path: Path) -> Score | None:
     """Return the score of the weights in a file, if they were the best so far."""
     try:
         checkpoint = read_checkpoint(path)
     except ModelError:
         return None
     best = best_score(checkpoint)
-    return best if best and best.step == checkpoint.step else None
+    if best is None or best.step != checkpoint.step:
+        return None
+    return best
 
 
 def _former_folder(folder: Path) -> Path:
@@ -47,7 +50,7 @@ def _former_folder(folder: Path) -> Path:
     return Path(f"{os.path.abspath(folder)}-former")
 
 
-def _former(folder: Path, name: str) -> Path:
+def _former_path(folder: Path, name: str) -> Path:
     return _former_folder(folder) / f"{name}.ckpt"
 
 
@@ -75,31 +78,32 @@ class CheckpointFiles:
             names.insert(0, f"step-{checkpoint['global_step']}")
         if is_best:
             names.append("best")  # It comes after the last: a kill between them is mended from last.ckpt on resume.
-        first, *copies = map(self.path, names)
-        with atomic.replacing(first) as file:
+        first_path = self.path(names[0])
+        with atomic.replacing(first_path) as file:
             torch.save(checkpoint, file)
-        for path in copies:
-            atomic.copy_file(first, path)
+        for name in names[1:]:
+            atomic.copy_file(first_path, self.path(name))
 
     def keep_former_best(self, best_step: int, step: int) -> None:
         """Before `step` becomes the best, copy `best.ckpt` if a rewind to a step file would need it."""
         steps = _steps(self._names(), "step", up_to=step - 1)
-        if steps and best_step < steps[-1] and best_step not in steps and self.path("best").exists():
-            atomic.copy_file(self.path("best"), _former(self.folder, f"best-{best_step}"))
+        has_later_step_file = any(kept_step > best_step for kept_step in steps)
+        if has_later_step_file and best_step not in steps and self.path("best").exists():
+            atomic.copy_file(self.path("best"), _former_path(self.folder, f"best-{best_step}"))
 
     def prune(self, step: int, keep: int, best_step: int | None) -> None:
         """Delete all but the newest `keep` step files, and the former bests that none of those needs."""
         for name in surplus_step_files(self._names(), step, keep):
             atomic.remove(self.folder / name)
-        steps = _steps(self._names(), "step", step)
+        steps = _steps(self._names(), "step", up_to=step)
         if not steps:
             return
         former_names = [path.name for path in _former_folder(self.folder).glob("*.ckpt")]
         former_bests = _steps(former_names, "best", up_to=steps[0])
         if best_step is None or best_step > steps[0]:
             former_bests = former_bests[:-1]  # The oldest step file needs the latest of them.
-        for former in former_bests:
-            atomic.remove(_former(self.folder, f"best-{former}"))
+        for former_step in former_bests:
+            atomic.remove(_former_path(self.folder, f"best-{former_step}"))
 
     def move_earlier_run_aside(self) -> None:
         """Make room for a new run in a folder that another has used."""
@@ -117,32 +121,42 @@ class CheckpointFiles:
         log.warning("A new run begins. The checkpoints that were in %s are now in %s.", self.folder, aside)
 
     def _abandon_best(self, score: Score) -> None:
-        kept = self.path(f"step-{score.step}")
-        if not score.is_same(_own_score(kept)):
-            kept = _former(self.folder, f"abandoned-{score.step}")
-            atomic.copy_file(self.path("best"), kept)
+        """Remove `best.ckpt` from the run, and keep its weights under another name."""
+        kept_path = self.path(f"step-{score.step}")
+        if not score.is_same(_score_of_weights(kept_path)):
+            kept_path = _former_path(self.folder, f"abandoned-{score.step}")
+            atomic.copy_file(self.path("best"), kept_path)
         atomic.remove(self.path("best"))
         log.info(
-            "The best checkpoint so far, of step %d, is not part of this run any more. It is in %s.", score.step, kept
+            "The best checkpoint so far, of step %d, is not part of this run any more. It is in %s.",
+            score.step,
+            kept_path,
         )
 
     def _restore_best(self, source: Path, step: int, recorded: Score | None) -> Score | None:
-        standing = _own_score(self.path("best"))
-        if standing is not None and standing.is_same(recorded):
-            return standing
-        is_same_folder = source.parent.resolve() == self.folder.resolve()
-        if standing is not None and is_same_folder and standing.step == step:
-            return standing  # `source` was written just before the validation that made these weights the best.
-        is_predecessor = standing and recorded and is_same_folder and standing.step < recorded.step
-        if standing is not None and not is_predecessor:
-            self._abandon_best(standing)
-            standing = None
+        """Make `best.ckpt` the checkpoint with the `recorded` score, if that can be found. Return the file's score."""
+        current = _score_of_weights(self.path("best"))
+        if current is not None:
+            if current.is_same(recorded):
+                return current
+            is_same_folder = source.parent.resolve() == self.folder.resolve()
+            if is_same_folder and current.step == step:
+                return current  # `source` was written just before the validation that made these weights the best.
+            is_earlier_best = is_same_folder and recorded is not None and current.step < recorded.step
+            if not is_earlier_best:
+                self._abandon_best(current)
+                current = None
         if recorded is None:
             return None
-        candidates = [source, source.with_name("best.ckpt"), source.with_name(f"step-{recorded.step}.ckpt")]
-        candidates += [_former(source.parent, f"{kind}-{recorded.step}") for kind in ("best", "abandoned")]
+        candidates = [
+            source,
+            source.with_name("best.ckpt"),
+            source.with_name(f"step-{recorded.step}.ckpt"),
+            _former_path(source.parent, f"best-{recorded.step}"),
+            _former_path(source.parent, f"abandoned-{recorded.step}"),
+        ]
         for candidate in candidates:
-            if recorded.is_same(_own_score(candidate)):
+            if recorded.is_same(_score_of_weights(candidate)):
                 atomic.copy_file(candidate, self.path("best"))
                 return recorded
         log.warning(
@@ -150,10 +164,10 @@ class CheckpointFiles:
             recorded.step,
             source,
         )
-        return standing
+        return current
 
     def continue_from(self, source: Path, step: int, recorded: Score | None) -> Score | None:
-        """Make `last.ckpt` and `best.ckpt` what they were when `source` was written. Returns the score of the latter.
+        """Make `last.ckpt` and `best.ckpt` what they were when `source` was written. Return the best score.
 
         Args:
             source: The checkpoint that the run continues from.

@@ -24,21 +24,31 @@ class CompilerCache(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Load rank 0's file on every rank."""
-        content = self.path.read_bytes() if trainer.is_global_zero and self.path.is_file() else b""
-        if content := trainer.strategy.broadcast(content):
+        content = b""
+        if trainer.is_global_zero and self.path.is_file():
+            content = self.path.read_bytes()
+        content = trainer.strategy.broadcast(content)
+        if not content:
+            return
+        try:
+            loaded = torch.compiler.load_cache_artifacts(content)
+        except Exception:  # Damage can surface as nearly any error of pickle.
+            loaded = None
+        if loaded is None:
+            self._size = 0
+            log.warning("%s is damaged or of another torch, so the model is compiled again.", self.path)
+        else:
             self._size = len(content)
-            try:
-                loaded = torch.compiler.load_cache_artifacts(content)
-            except Exception:  # Damage can surface as nearly any error of pickle.
-                loaded = None
-            if loaded is None:
-                self._size = 0
-                log.warning("%s is damaged or of another torch, so the model is compiled again.", self.path)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """Write the file if it has grown. A restart that has met only some of the shapes knows less than the file."""
-        made = torch.compiler.save_cache_artifacts() if trainer.is_global_zero else None
-        if made is not None and len(made[0]) > self._size:
-            self._size = len(made[0])
+        """Write the file if the cache has grown. After a restart it may know fewer shapes than the file does."""
+        if not trainer.is_global_zero:
+            return
+        artifacts = torch.compiler.save_cache_artifacts()
+        if artifacts is None:
+            return
+        content, _ = artifacts
+        if len(content) > self._size:
+            self._size = len(content)
             with atomic.replacing(self.path) as file:
-                file.write(made[0])
+                file.write(content)

@@ -23,15 +23,16 @@ _SECOND_PRESS_SECONDS = 2.0
 
 
 def _requeue_signal(trainer: Trainer) -> int | None:
+    """Return the signal by which SLURM asks for the job to be requeued, if this is such a job."""
     environment = lightning_internals.cluster_of(trainer)
-    return (
-        environment.requeue_signal if isinstance(environment, SLURMEnvironment) and environment.auto_requeue else None
-    )
+    if isinstance(environment, SLURMEnvironment) and environment.auto_requeue:
+        return environment.requeue_signal
+    return None
 
 
 def _requeue() -> None:
-    array = os.environ.get("SLURM_ARRAY_JOB_ID")
-    job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else os.environ["SLURM_JOB_ID"]
+    array_job = os.environ.get("SLURM_ARRAY_JOB_ID")
+    job = f"{array_job}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array_job else os.environ["SLURM_JOB_ID"]
     try:
         subprocess.run(["scontrol", "requeue", job], check=True)
     except (OSError, subprocess.CalledProcessError) as error:
@@ -48,54 +49,74 @@ class Preemption(Callback):
     """
 
     def __init__(self) -> None:
-        self._received = 0
+        self._signal_number = 0  # No signal has arrived.
         self._received_at = 0.0
 
-    def _note(self, signal_number: int, frame: Any) -> None:
-        if not self._received:
-            self._received, self._received_at = signal_number, time.monotonic()
+    def _handle_signal(self, signal_number: int, frame: Any) -> None:
+        """Note the first signal. A second Ctrl-C stops the run at once, without saving."""
+        if not self._signal_number:
+            self._signal_number = signal_number
+            self._received_at = time.monotonic()
         elif signal_number == signal.SIGINT and time.monotonic() - self._received_at > _SECOND_PRESS_SECONDS:
             raise Stopped(signal_number)
 
-    def _stop_if_asked(self, trainer: Trainer, validation_due: bool = False) -> None:
-        strategy, number = trainer.strategy, self._received
-        if not strategy.reduce_boolean_decision(bool(number), all=False):
+    def _install_handlers(self, trainer: Trainer) -> None:
+        """Replace the handlers that Lightning has just installed. It restores the older ones at the end."""
+        if threading.current_thread() is not threading.main_thread():
             return
-        number = max(from_all_ranks(number, trainer))
-        savers = [callback for callback in trainer.callbacks if isinstance(callback, BestCheckpoint)]  # type: ignore[attr-defined]
-        savers = savers if trainer.state.fn == "fit" else []
-        for saver in savers:
-            saver.save(trainer, validation_due)
-        if number == _requeue_signal(trainer) and trainer.is_global_zero:
+        for signal_number in (signal.SIGTERM, signal.SIGINT, _requeue_signal(trainer)):
+            if signal_number is not None:
+                signal.signal(signal_number, self._handle_signal)
+
+    def _stop_if_asked(self, trainer: Trainer, validation_due: bool = False) -> None:
+        """Save and raise `Stopped` if any rank has had a signal. All ranks must call this."""
+        signal_number = self._signal_number
+        if not trainer.strategy.reduce_boolean_decision(bool(signal_number), all=False):
+            return
+        signal_number = max(from_all_ranks(signal_number, trainer))
+        saved_step = None
+        if trainer.state.fn == "fit":
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                if isinstance(callback, BestCheckpoint):
+                    callback.save(trainer, validation_due)
+                    saved_step = trainer.global_step or None
+        if signal_number == _requeue_signal(trainer) and trainer.is_global_zero:
             _requeue()
-        self._received = 0
-        raise Stopped(number, trainer.global_step if savers and trainer.global_step else None)
+        self._signal_number = 0
+        raise Stopped(signal_number, saved_step)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Replace the handlers that Lightning has just installed. It restores the older ones at the end."""
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT, _requeue_signal(trainer)):
-                if number is not None:
-                    signal.signal(number, self._note)
+        self._install_handlers(trainer)
 
-    on_validation_start = on_test_start = on_predict_start = on_train_start
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._install_handlers(trainer)
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._install_handlers(trainer)
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._install_handlers(trainer)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        """The boundary between two steps."""
+        """Stop only between two steps, and not within a step's accumulation."""
         if batch_idx % trainer.accumulate_grad_batches == 0:
             self._stop_if_asked(trainer)
 
     def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        """A validation can outlast the grace period, so it is not waited for."""
+        """Stop within a validation, since it can outlast the grace period."""
         self._stop_if_asked(trainer, validation_due=True)
 
-    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+    def on_test_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self._stop_if_asked(trainer)
+
+    def on_predict_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self._stop_if_asked(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """A signal during the last step still has to end the process."""
+        """End the process after a signal that came during the last step."""
         self._stop_if_asked(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """So does one during the last batch of an evaluation, whose results are written by now."""
+        """End the process after a signal during an evaluation's last batch. Its results are written by now."""
         if stage != "fit":
             self._stop_if_asked(trainer)

@@ -3,6 +3,7 @@
 import resource
 import sys
 import time
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,53 +15,77 @@ from lit_models.training.ranks import from_all_ranks
 
 
 def peak_memory_gib(device: torch.device) -> float:
-    """The most that this process has held: on its GPU, or else in RAM."""
+    """Return the most memory that this process has held: on its GPU, or else in RAM."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 2**30
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak_bytes = peak if sys.platform == "darwin" else 1024 * peak  # Linux counts in KiB.
+    return peak_bytes / 2**30
+
+
+def _wait_for_device(module: TextModule) -> float | None:
+    """Block until the device has finished the step, by reading the step's loss."""
+    return module.losses.latest
+
+
+@dataclass
+class _Usage:
+    """What one rank has processed since the last log. `slots` counts the tokens together with their padding."""
+
+    examples: int = 0
+    tokens: int = 0
+    slots: int = 0
+    peak_memory_gib: float = 0.0
 
 
 class Throughput(Callback):
     """Logs speed, padding and memory with `train_loss`, over all devices. A validation and its save are left out."""
 
     def __init__(self) -> None:
-        self._examples = self._tokens = self._slots = 0
-        self._since = time.perf_counter()
+        self._usage = _Usage()
+        self._started_at = time.perf_counter()
         self._paused_at: float | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._since, self._paused_at = time.perf_counter(), None
+        self._started_at = time.perf_counter()
+        self._paused_at = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         self._paused_at = time.perf_counter()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
         if self._paused_at is not None:
-            self._since, self._paused_at = self._since + time.perf_counter() - self._paused_at, None
+            self._started_at += time.perf_counter() - self._paused_at
+            self._paused_at = None
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: TextModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         """Count a batch, and log at the end of a step that logs."""
-        if not isinstance(batch, Batch):  # Only the user's own step knows what it makes of it.
+        if not isinstance(batch, Batch):  # Only the user's own step knows what such a batch holds.
             return
-        self._examples += len(batch.examples)
-        self._tokens += batch.tokens
-        self._slots += batch.slots
-        if not pl_module.ends_logged_step:
-            return
-        own = self._examples, self._tokens, self._slots, peak_memory_gib(pl_module.device)
-        *counts, peaks = zip(*from_all_ranks(own, trainer), strict=True)
-        examples, tokens, slots = map(sum, counts)
-        _ = pl_module.losses.latest  # The clock waits for the device.
+        self._usage.examples += len(batch.examples)
+        self._usage.tokens += batch.tokens
+        self._usage.slots += batch.slots
+        if pl_module.ends_logged_step:
+            self._log(trainer, pl_module)
+
+    def _log(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._usage.peak_memory_gib = peak_memory_gib(pl_module.device)
+        usages = from_all_ranks(self._usage, trainer)
+        examples = sum(usage.examples for usage in usages)
+        tokens = sum(usage.tokens for usage in usages)
+        slots = sum(usage.slots for usage in usages)
+        _wait_for_device(pl_module)
         now = time.perf_counter()
+        seconds = now - self._started_at
         pl_module.report(
             {
-                "examples_per_second": examples / (now - self._since),
-                "tokens_per_second": tokens / (now - self._since),
+                "examples_per_second": examples / seconds,
+                "tokens_per_second": tokens / seconds,
                 "padding_fraction": 1 - tokens / slots,
-                "peak_memory_gib": max(peaks),
+                "peak_memory_gib": max(usage.peak_memory_gib for usage in usages),
             }
         )
-        self._examples = self._tokens = self._slots = 0
-        self._since = now
+        self._usage = _Usage()
+        self._started_at = now

@@ -10,20 +10,21 @@ from lit_models.speed.fixed_generation import buffer_widths
 
 log = logging.getLogger(__name__)
 
-# The optimiser's first and later steps, with and without a log, and when one of its numbers reaches 0 or 1
-# and turns into a constant; loading; the check before a save.
+# Every run has graphs for loading and for the check before a save. The optimiser has them for its first and its later
+# steps, with and without a log, and for when one of its numbers reaches 0 or 1 and turns into a constant.
 _GRAPHS_OF_ANY_RUN = 16
 _SHAPES_OF_A_SPLIT = 4
 
 
 def compiles_so_far() -> int:
-    """The graphs that this process has compiled, by torch-xla's own counter."""
+    """Return how many graphs this process has compiled, by torch-xla's own counter."""
     from torch_xla.debug import metrics
 
     return metrics.counter_value("UncachedCompile") or 0
 
 
-def _shapes(loader: Any) -> int:
+def _shape_count(loader: Any) -> int:
+    """Return how many shapes a loader's batches can have."""
     if not loader:
         return 0
     shapes = getattr(loader, "shapes", None)
@@ -31,18 +32,22 @@ def _shapes(loader: Any) -> int:
 
 
 def compile_bound(trainer: Trainer, module: TextModule) -> int:
-    """The most graphs that a `fit` with static shapes needs, however long it is."""
-    watches_heads = module.head_meter is not None
-    # A batch that adds to gradients has another graph than one that makes them.
-    for_training = 1 + (trainer.accumulate_grad_batches > 1) + watches_heads
-    for_validation = 1 + watches_heads
+    """Return the most graphs that a `fit` with static shapes needs, however long it is."""
+    graphs_per_training_shape = 1
+    graphs_per_validation_shape = 1
+    if trainer.accumulate_grad_batches > 1:
+        graphs_per_training_shape += 1  # A batch that adds to gradients has another graph than one that makes them.
+    if module.head_meter is not None:
+        graphs_per_training_shape += 1
+        graphs_per_validation_shape += 1
     if module.model.can_generate():
         widths = buffer_widths(module.model.generation_config.max_new_tokens)
-        for_validation += 1 + (2 if module.architecture.steps_with_cache else len(widths))
+        decoder_graphs = 2 if module.architecture.steps_with_cache else len(widths)
+        graphs_per_validation_shape += 1 + decoder_graphs
     return (
         _GRAPHS_OF_ANY_RUN
-        + _shapes(trainer.train_dataloader) * for_training
-        + _shapes(trainer.val_dataloaders) * for_validation
+        + _shape_count(trainer.train_dataloader) * graphs_per_training_shape
+        + _shape_count(trainer.val_dataloaders) * graphs_per_validation_shape
     )
 
 
@@ -50,12 +55,13 @@ class XLACompiles(Callback):
     """Logs `xla_compiles` with `train_loss`, and warns once it passes the `bound` of what the run should need."""
 
     def __init__(self) -> None:
-        self.bound = self._before = 0
+        self.bound = 0
+        self._compiles_before_fit = 0
         self._warned = False
 
     def on_fit_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Leave out what this process compiled before."""
-        self._before = compiles_so_far()
+        self._compiles_before_fit = compiles_so_far()
 
     def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         self.bound = compile_bound(trainer, pl_module)
@@ -66,7 +72,7 @@ class XLACompiles(Callback):
     ) -> None:
         if not pl_module.ends_logged_step:
             return
-        compiles = compiles_so_far() - self._before
+        compiles = compiles_so_far() - self._compiles_before_fit
         pl_module.report({"xla_compiles": compiles})
         if compiles > self.bound and not self._warned:
             self._warned = True
