@@ -2,59 +2,74 @@
 
 import asyncio
 from collections import deque
+from dataclasses import dataclass
 
 from lit_runner.deploy.inference import Predictor, Request, Result
 from lit_runner.deploy.monitoring import Metrics
 
-_Waiting = tuple[Request, "asyncio.Future[list[Result]]"]
+
+@dataclass(eq=False)
+class _Job:
+    """A request in the queue, and the future through which it gets its results."""
+
+    request: Request
+    results: asyncio.Future[list[Result]]
 
 
 class Batcher:
-    """Never waits for a batch to fill, so a lone request is not delayed."""
+    """Runs the model on one batch at a time. It never waits for a batch to fill, so a lone request is not delayed."""
 
     def __init__(self, predictor: Predictor, batch_size: int, metrics: Metrics) -> None:
         self._predictor = predictor
         self._batch_size = batch_size
-        self._waiting: deque[_Waiting] = deque()
         self._metrics = metrics
-        metrics.queue.set_function(self._waiting.__len__)
+        self._queue: deque[_Job] = deque()
         self._worker: asyncio.Task[None] | None = None
+        metrics.queue.set_function(lambda: len(self._queue))
 
-    def submit(self, request: Request) -> "asyncio.Future[list[Result]]":
+    def submit(self, request: Request) -> asyncio.Future[list[Result]]:
         """Queue a request's texts. Cancelling the future takes them out again, unless the model has begun on them."""
-        results = asyncio.get_running_loop().create_future()
-        waiting = (request, results)
-        self._waiting.append(waiting)
-        results.add_done_callback(lambda _: self._withdraw(waiting))
+        job = _Job(request, asyncio.get_running_loop().create_future())
+        self._queue.append(job)
+        job.results.add_done_callback(lambda _: self._remove_if_cancelled(job))
         if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
-        return results
+            self._worker = asyncio.create_task(self._run_until_empty())
+        return job.results
 
-    def _withdraw(self, waiting: _Waiting) -> None:
-        if waiting[1].cancelled() and waiting in self._waiting:
-            self._waiting.remove(waiting)
+    def _remove_if_cancelled(self, job: _Job) -> None:
+        if job.results.cancelled() and job in self._queue:
+            self._queue.remove(job)
 
-    async def _work(self) -> None:
-        while self._waiting:
-            batch = [self._waiting.popleft()]
-            room = self._batch_size - len(batch[0][0].texts)
-            while self._waiting and (room := room - len(self._waiting[0][0].texts)) >= 0:
-                batch.append(self._waiting.popleft())
-            await self._answer(batch)
+    async def _run_until_empty(self) -> None:
+        while self._queue:
+            await self._run_batch(self._take_batch())
 
-    async def _answer(self, batch: list[_Waiting]) -> None:
-        texts = [text for request, _ in batch for text in request.texts]
+    def _take_batch(self) -> list[_Job]:
+        """Take the first job from the queue, however large it is, and as many of the next as fit beside it."""
+        batch = [self._queue.popleft()]
+        text_count = len(batch[0].request.texts)
+        while self._queue:
+            text_count += len(self._queue[0].request.texts)
+            if text_count > self._batch_size:
+                break
+            batch.append(self._queue.popleft())
+        return batch
+
+    async def _run_batch(self, batch: list[_Job]) -> None:
+        texts = [text for job in batch for text in job.request.texts]
         self._metrics.batch_size.observe(len(texts))
         try:
-            results = iter(await asyncio.to_thread(self._predictor.run, texts))
+            results = await asyncio.to_thread(self._predictor.run, texts)
         except Exception as error:
             if len(batch) > 1:  # Find the request that is to blame, and answer the others.
-                for each in batch:
-                    await self._answer([each])
-            elif not batch[0][1].done():
-                batch[0][1].set_exception(error)
+                for job in batch:
+                    await self._run_batch([job])
+            elif not batch[0].results.done():
+                batch[0].results.set_exception(error)
             return
-        for request, future in batch:
-            own = [next(results) for _ in request.texts]
-            if not future.done():
-                future.set_result(own)
+        start = 0
+        for job in batch:
+            end = start + len(job.request.texts)
+            if not job.results.done():  # The client may have left meanwhile.
+                job.results.set_result(results[start:end])
+            start = end

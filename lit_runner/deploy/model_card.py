@@ -28,145 +28,196 @@ inputs = tokenizer({texts}, truncation=True, max_length={limit}, return_tensors=
 """
 
 
-def _block(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+def _code_block(text: str, language: str) -> str:
+    """Return a Markdown code block, with a fence that is longer than any run of backticks in the text."""
+    longest_run = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def _listing(values: dict[str, Any]) -> str:
-    return _block(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), "yaml")
+def _yaml_block(values: dict[str, Any]) -> str:
+    return _code_block(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), "yaml")
 
 
 def _is_hub_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not os.path.exists(name)
 
 
-def _last_name(place: str) -> str:
+def _is_hub_dataset(value: Any) -> bool:
+    if not isinstance(value, str) or not value.startswith("hf:"):
+        return False
+    return _is_hub_name(value.removeprefix("hf:").partition(",")[0])
+
+
+def _base_name(location: str) -> str:
     """Return the name of a file or folder without the path or the URL that leads to it."""
-    if not is_url(place):
-        return os.path.basename(place.rstrip("/"))
-    path = urlsplit(place.rpartition("::")[2]).path.strip("/")
+    if not is_url(location):
+        return os.path.basename(location.rstrip("/"))
+    last_url = location.rpartition("::")[2]  # fsspec chains URLs with two colons.
+    path = urlsplit(last_url).path.strip("/")
     return os.path.basename(path) or "a remote folder"
 
 
-def _without_places(value: Any, is_place: bool = False) -> Any:
-    """Cut every path and URL down to its last name. A card is made to be shared, and those are nobody's business.
+def _without_paths(value: Any, is_path: bool) -> Any:
+    """Cut every path and URL in a value down to its base name. A card is made to be shared, and those are private.
 
-    `is_place` says that a text is a path even if it is a relative one.
+    `is_path` says that a text is a path even if it is a relative one.
     """
     if isinstance(value, list | tuple):
-        return [_without_places(item, is_place) for item in value]
+        return [_without_paths(item, is_path) for item in value]
     if isinstance(value, dict):
-        return {key: _without_places(item, is_place) for key, item in value.items()}
-    if isinstance(value, str) and (is_place or is_url(value) or os.path.isabs(value)):
-        return _last_name(value)
+        return {key: _without_paths(item, is_path) for key, item in value.items()}
+    if isinstance(value, str) and (is_path or is_url(value) or os.path.isabs(value)):
+        return _base_name(value)
     return value
 
 
 def _public_settings(settings: dict[str, Any], is_from_hub: bool) -> dict[str, Any]:
+    """Return the settings without their paths. A model or a data set on the hub keeps its full name, as credit."""
     public = {}
     for name, value in settings.items():
-        if name in _TEXT_SETTINGS or (name == "model.pretrained" and is_from_hub):
+        is_hub_model = name == "model.pretrained" and is_from_hub
+        if name in _TEXT_SETTINGS or is_hub_model or _is_hub_dataset(value):
             public[name] = value
-        elif isinstance(value, str) and value.startswith("hf:") and _is_hub_name(value[3:].partition(",")[0]):
-            public[name] = value  # A data set on the hub keeps its credit.
         else:
-            is_place = is_source(name) or name in ("model.pretrained", "model.tokenizer")
-            public[name] = _without_places(value, is_place)
+            is_path = is_source(name) or name in ("model.pretrained", "model.tokenizer")
+            public[name] = _without_paths(value, is_path)
     return public
 
 
-def _usage(handler: type[Handler], settings: dict[str, Any], mask: str) -> str:
-    text = settings["prefix"] + (settings.get("input_template") or handler.example_text.replace("{mask}", mask))
-    texts = handler.example_arguments(text)
-    if settings.get("pairs"):
-        texts += ', "Its second text."'
-    loading = _LOADING.format(loader=handler.loader, texts=texts, limit=settings["max_input_length"])
-    fields = "# Put your own texts in place of the {fields}. An endpoint takes them by name.\n"
-    return f"{fields * bool(settings.get('input_template'))}{loading}print({handler.example_output})"
+def _front_matter(hub_base_model: str | None, serving_settings: dict[str, Any]) -> str:
+    """Return the YAML header that the Hugging Face hub reads."""
+    header: dict[str, Any] = {"library_name": "transformers", "tags": ["lit-text"]}
+    if hub_base_model:
+        header["base_model"] = hub_base_model
+    languages = [value for name, value in serving_settings.items() if name.endswith("_lang")]
+    if languages:
+        header["language"] = languages
+    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---"
 
 
-def _scores(scores: dict[str, float], verdict: Verdict | None, remark: str) -> list[str]:
-    """Those of one split, each with its interval."""
-    lines = [
-        yaml.safe_dump({name: round(float(value), 4)}).rstrip()
-        + (f"  # {verdict.support(name)}" if verdict and name in verdict.intervals else "")
-        for name, value in sorted(scores.items(), key=lambda score: not score[0].endswith(UNSEEN))
-    ]
-    return [remark, _block("\n".join(lines), "yaml")] if lines else []
+def _origin(checkpoint: Checkpoint, base_model: str, from_scratch: bool) -> str:
+    """Return the block that names the base model and the number of steps."""
+    role = "architecture of" if from_scratch else "base model"
+    origin = {role: base_model, "steps": checkpoint.step}
+    commit = checkpoint.module.backbone.get("commit")
+    if commit:
+        origin["revision"] = commit
+    return _yaml_block(origin)
+
+
+def _usage(handler: type[Handler], serving_settings: dict[str, Any], mask_token: str) -> str:
+    """Return the block of Python that runs the model with plain `transformers`."""
+    template = serving_settings.get("input_template")
+    example_text = template or handler.example_text.replace("{mask}", mask_token)
+    arguments = handler.example_arguments(serving_settings["prefix"] + example_text)
+    if serving_settings.get("pairs"):
+        arguments += ', "Its second text."'
+    code = _LOADING.format(loader=handler.loader, texts=arguments, limit=serving_settings["max_input_length"])
+    code += f"print({handler.example_output})"
+    if template:
+        code = "# Put your own texts in place of the {fields}. An endpoint takes them by name.\n" + code
+    return _code_block(code, "python")
+
+
+def _split_scores(scores: dict[str, float], verdict: Verdict | None, introduction: str) -> list[str]:
+    """Return the paragraphs for one split's scores, each with its interval. Those of the unseen rows come first."""
+    if not scores:
+        return []
+    lines = []
+    for name in sorted(scores, key=lambda name: not name.endswith(UNSEEN)):
+        line = yaml.safe_dump({name: round(float(scores[name]), 4)}).rstrip()
+        if verdict and name in verdict.intervals:
+            line += f"  # {verdict.support(name)}"
+        lines.append(line)
+    return [introduction, _code_block("\n".join(lines), "yaml")]
+
+
+def _scores(checkpoint: Checkpoint, record: RunRecord | None, changed_since_training: list[str]) -> str:
+    """Return the scores on the test data, if the run's record has any, and those on the validation data."""
+    paragraphs = []
+    if record:
+        test_verdict = Verdict(**record.verdicts["test"]) if "test" in record.verdicts else None
+        paragraphs += _split_scores(record.test_scores, test_verdict, "On the test data:")
+    introduction = f"On the validation data. {FLATTERS}"
+    if changed_since_training:
+        introduction += f" It is from before a change of {', '.join(changed_since_training)}."
+    paragraphs += _split_scores(checkpoint.module.scores, checkpoint.module.verdict, introduction)
+    return "\n\n".join(paragraphs) or "These weights were not validated."
+
+
+def _data(example_counts: dict[str, int], settings: dict[str, Any]) -> str:
+    if not example_counts:
+        return "The checkpoint does not name its data."
+    splits = {}
+    for split, count in example_counts.items():
+        source = settings.get(f"data.{split}") or "part of the train source"
+        splits[split] = {"source": source, "examples": count}
+    return _yaml_block(splits)
+
+
+def _shown_settings(settings: dict[str, Any], answering_names: list[str]) -> str:
+    """Return the block with the settings that define the run, its length and its answers."""
+    shown = {}
+    for name, value in settings.items():
+        matters = defines_the_run(name) or name in _SHOWN_TRAINER_SETTINGS or name in answering_names
+        if matters and value is not None:
+            shown[name] = value
+    return _yaml_block(shown)
 
 
 def model_card(module: TextModule, checkpoint: Checkpoint, record: RunRecord | None = None) -> str:
-    """The base model, data, settings and scores of a checkpoint, and how to use its weights."""
-    run, served = checkpoint.run, module.serving_settings()
-    options = {f"model.{name}": value for name, value in checkpoint.options.items()}
-    base = checkpoint.module.backbone["pretrained"]
-    # The oldest checkpoints have no commit, which only a model from the hub has.
-    is_from_hub = bool(checkpoint.module.backbone.get("commit", _is_hub_name(base)))
+    """Return a README with the base model, data, settings and scores of a checkpoint, and how to use its weights."""
+    base_model = checkpoint.module.backbone["pretrained"]
+    # Only a model from the hub has a commit. The oldest checkpoints lack that field, so there the name has to tell.
+    is_from_hub = bool(checkpoint.module.backbone.get("commit", _is_hub_name(base_model)))
+
+    trained_with = {f"model.{name}": value for name, value in checkpoint.options.items()}
+    trained_with |= checkpoint.run.settings
+    # These options, such as the number of beams, may have changed since the checkpoint was written.
     answering = {f"model.{name}": module.hparams.get(name) for name in answering_options(type(module))}
-    as_trained = options | run.settings
-    settings = _public_settings(as_trained | answering, is_from_hub)
-    from_scratch = settings.get("model.from_scratch")
-    is_hub_name = is_from_hub and "/" in base and not from_scratch
-    header = {"library_name": "transformers", "tags": ["lit-text"]} | ({"base_model": base} if is_hub_name else {})
-    if languages := [value for name, value in served.items() if name.endswith("_lang")]:
-        header["language"] = languages
-    origin = {
-        "architecture of" if from_scratch else "base model": base if is_from_hub else _last_name(base),
-        "steps": checkpoint.step,
-    } | ({"revision": commit} if (commit := checkpoint.module.backbone.get("commit")) else {})
-    data = {
-        split: {"source": settings.get(f"data.{split}") or "part of the train source", "examples": count}
-        for split, count in run.examples.items()
-    }
-    scores = []
-    if record:
-        test_verdict = Verdict(**record.verdicts["test"]) if "test" in record.verdicts else None
-        scores = _scores(record.test_scores, test_verdict, "On the test data:")
-    remark = f"On the validation data. {FLATTERS}"
-    if changed := [name for name, value in answering.items() if value != as_trained.get(name, value)]:
-        remark += f" It is from before a change of {', '.join(changed)}."
-    scores += _scores(checkpoint.module.scores, checkpoint.module.verdict, remark)
-    shown = {
-        name: value
-        for name, value in settings.items()
-        if value is not None and (defines_the_run(name) or name in (*_SHOWN_TRAINER_SETTINGS, *answering))
-    }
-    sections = [
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+    changed = [name for name, value in answering.items() if name in trained_with and value != trained_with[name]]
+    settings = _public_settings(trained_with | answering, is_from_hub)
+
+    from_scratch = bool(settings.get("model.from_scratch"))
+    is_fine_tuned_hub_model = is_from_hub and "/" in base_model and not from_scratch
+    serving_settings = module.serving_settings()
+    mask_token = module.tokenizer.special_tokens_map.get("mask_token", "")
+    paragraphs = [
+        _front_matter(base_model if is_fine_tuned_hub_model else None, serving_settings),
         f"# {module.spec.title}",
         f"A {module.config.model_type} model, trained with lit-text.",
-        _listing(origin),
+        _origin(checkpoint, base_model if is_from_hub else _base_name(base_model), from_scratch),
         "## Use",
-        _block(
-            _usage(module.spec.handler, served, module.tokenizer.special_tokens_map.get("mask_token", "")), "python"
-        ),
+        _usage(module.spec.handler, serving_settings, mask_token),
         _SERVING,
         "## Scores",
-        *(scores or ["These weights were not validated."]),
+        _scores(checkpoint, record, changed),
         "## Data",
-        _listing(data) if data else "The checkpoint does not name its data.",
+        _data(checkpoint.run.examples, settings),
         "## Settings",
-        _listing(shown),
+        _shown_settings(settings, list(answering)),
     ]
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def with_engine(card: str, engine: str, weights: str, checked: str | None) -> str:
-    """A `model_card`, for that model's export to a faster engine."""
+    """Rewrite the section "Use" of a model card for an export to a faster engine. `checked` is the check's table."""
+    before_use = card.partition("\n## Use\n")[0]
+    before_use = before_use.replace("library_name: transformers", f"library_name: {engine}", 1)
+    after_use = card.partition(_SERVING)[2]
     usage = 'import lit_runner\n\nprint(lit_runner.load(".").predict(["Your text here."]))  # This folder.'
-    sections = [
+    if checked:
+        check = f"Of this export on validation data:\n\n{_code_block(checked, 'text')}"
+    else:
+        check = "It was not checked on any data."
+    paragraphs = [
+        "## Use",
         f"For {engine}, in {weights}. It runs without torch, and `transformers` cannot load it.",
-        _block(usage, "python"),
+        _code_block(usage, "python"),
         _SERVING,
         "## Check",
-        f"Of this export on validation data:\n\n{_block(checked, 'text')}"
-        if checked
-        else "It was not checked on any data.",
+        check,
         "The scores below are those of the original.",
     ]
-    head, tail = card.partition("\n## Use\n")[0], card.partition(_SERVING)[2]
-    return (
-        "\n\n".join([head.replace("library_name: transformers", f"library_name: {engine}", 1) + "\n## Use", *sections])
-        + tail
-    )
+    return before_use + "\n" + "\n\n".join(paragraphs) + after_use

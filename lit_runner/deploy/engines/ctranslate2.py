@@ -1,7 +1,7 @@
-"""Encoder-decoders for CTranslate2."""
+"""Converting an encoder-decoder for CTranslate2."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -18,107 +18,180 @@ from lit_runner.errors import UsageError
 NEEDS = ("ctranslate2",)
 # Whether each family's layers begin with their norm. The converter reads that from a field that configs have lost.
 _NORM_FIRST = {"t5": True, "mt5": True, "umt5": True, "bart": False, "mbart": True}
-_HONOURED = {
+# The generation settings that the engine can follow.
+_SUPPORTED = {
     "max_new_tokens", "min_new_tokens", "min_length", "num_beams", "length_penalty", "early_stopping",
     "repetition_penalty", "no_repeat_ngram_size", "suppress_tokens", "bad_words_ids", "forced_bos_token_id",
     "forced_eos_token_id", "decoder_start_token_id", "bos_token_id", "eos_token_id", "pad_token_id",
 }  # fmt: skip
 _WITHOUT_EFFECT = {"use_cache", "cache_implementation", "transformers_version", "_from_model_config", "max_length"}
-_AS_UNSET = {"num_return_sequences": 1, "encoder_repetition_penalty": 1, "num_beam_groups": 1, "guidance_scale": 1}
+# With these values, a setting does nothing.
+_NEUTRAL_VALUES = {
+    "num_return_sequences": 1,
+    "encoder_repetition_penalty": 1,
+    "num_beam_groups": 1,
+    "guidance_scale": 1,
+}
 _CALIBRATION_TEXTS = 32
 
 
-def _search(settings: Any) -> dict[str, Any]:
-    """The generation settings, as `translate_batch` takes them."""
-    given = {name: value for name, value in settings.to_diff_dict().items() if value and value != _AS_UNSET.get(name)}
-    lacking = sorted(given.keys() - _HONOURED - _WITHOUT_EFFECT) + ["early_stopping"] * (
-        settings.early_stopping == "never"
-    )
-    if lacking:
+def _require_supported(generation: Any) -> None:
+    """Raise if a generation config has a setting that the engine cannot follow."""
+    unsupported = []
+    for name, value in sorted(generation.to_diff_dict().items()):
+        is_active = bool(value) and value != _NEUTRAL_VALUES.get(name) and name not in _WITHOUT_EFFECT
+        if is_active and name not in _SUPPORTED:
+            unsupported.append(name)
+    if generation.early_stopping == "never":
+        unsupported.append("early_stopping")
+    if unsupported:
         raise UsageError(
-            f"CTranslate2 cannot generate as this model does with {', '.join(lacking)}. "
+            f"CTranslate2 cannot generate as this model does with {', '.join(unsupported)}. "
             "Export with a --generation that leaves that out, or without --format."
         )
-    beams, penalty = settings.num_beams or 1, settings.length_penalty
-    forbidden = [[each] for each in settings.suppress_tokens or ()] + list(settings.bad_words_ids or ())
+
+
+def _as_tokens(ids: list[int]) -> list[str]:
+    """Return the engine's tokens for these ids. In its vocabulary, each token is its own id as text."""
+    return [str(token_id) for token_id in ids]
+
+
+def _search_options(generation: Any) -> dict[str, Any]:
+    """Translate a generation config into the options of `translate_batch`."""
+    beam_size = generation.num_beams or 1
+    if beam_size == 1:
+        length_penalty = 0
+    elif generation.length_penalty is None:
+        length_penalty = 1
+    else:
+        length_penalty = generation.length_penalty
+    max_length = generation.max_new_tokens
+    if generation.forced_eos_token_id is not None:
+        max_length -= 1  # The forced end token takes the last position.
+    # `min_length` counts the decoder's start token.
+    min_length = generation.min_new_tokens or max(0, (generation.min_length or 0) - 1)
+    suppressed = [[token_id] for token_id in generation.suppress_tokens or ()]
+    suppressed += generation.bad_words_ids or ()
     return {
-        "beam_size": beams,
-        "length_penalty": 0 if beams == 1 else 1 if penalty is None else penalty,
-        # A forced end takes the last place.
-        "max_decoding_length": max(1, settings.max_new_tokens - (settings.forced_eos_token_id is not None)),
-        "min_decoding_length": settings.min_new_tokens or max(0, (settings.min_length or 0) - 1),
-        "repetition_penalty": settings.repetition_penalty or 1,
-        "no_repeat_ngram_size": settings.no_repeat_ngram_size or 0,
-        "suppress_sequences": [list(map(str, ids)) for ids in forbidden] or None,
-        "end_token": list(map(str, token_ids(settings.eos_token_id))),
+        "beam_size": beam_size,
+        "length_penalty": length_penalty,
+        "max_decoding_length": max(1, max_length),
+        "min_decoding_length": min_length,
+        "repetition_penalty": generation.repetition_penalty or 1,
+        "no_repeat_ngram_size": generation.no_repeat_ngram_size or 0,
+        "suppress_sequences": [_as_tokens(ids) for ids in suppressed] or None,
+        "end_token": _as_tokens(token_ids(generation.eos_token_id)),
     }
 
 
 def settings(original: Predictor) -> dict[str, Any]:
-    """What the folder has to say for this engine. Refuses a model that it cannot run as it is."""
-    if (family := original.model.config.model_type) not in _NORM_FIRST or not original.model.can_generate():
+    """Return the settings that the folder stores for this engine. Raise for a model that it cannot run as it is."""
+    family = original.model.config.model_type
+    if family not in _NORM_FIRST or not original.model.can_generate():
         way_out = "Leave out --format" if original.generates else "Try onnx"
         raise UsageError(f"--format ctranslate2 is for T5, BART and mBART that generate, not this {family}. {way_out}.")
     generation = original.model.generation_config
+    _require_supported(generation)
     return {
-        "search": _search(generation),
+        "search": _search_options(generation),
         "start_id": generation.decoder_start_token_id,
         "forced_first_ids": token_ids(generation.forced_bos_token_id),
         "forced_last_ids": token_ids(generation.forced_eos_token_id)[:1],
     }
 
 
-def _linear_chains(model: Any) -> Iterator[tuple[Any, Any]]:
-    """Each pair of layers in which scaling an output of the first scales that input of the second."""
-    for layer in model.modules():
-        parts = dict(layer.named_children())
-        chains = [("v", "o"), ("v_proj", "out_proj"), ("wi_1", "wo")]
-        chains += [("wi", "wo")] * (getattr(model.config, "dense_act_fn", None) == "relu")
-        yield from ((parts[first], parts[second]) for first, second in chains if {first, second} <= parts.keys())
+def _scalable_pairs(model: Any) -> list[tuple[Any, Any]]:
+    """Return each pair of linear layers in which scaling an output of the first scales that input of the second."""
+    name_pairs = [("v", "o"), ("v_proj", "out_proj"), ("wi_1", "wo")]
+    if getattr(model.config, "dense_act_fn", None) == "relu":  # A positive scale passes through ReLU unchanged.
+        name_pairs.append(("wi", "wo"))
+    pairs = []
+    for module in model.modules():
+        children = dict(module.named_children())
+        for first_name, second_name in name_pairs:
+            if first_name in children and second_name in children:
+                pairs.append((children[first_name], children[second_name]))
+    return pairs
+
+
+def _input_peaks(original: Predictor, layers: list[Any], texts: list[Any]) -> dict[Any, torch.Tensor]:
+    """Run the model on some of the texts, and return the largest magnitude of each input of each layer."""
+    peaks: dict[Any, torch.Tensor] = {}
+
+    def record_peak(layer: Any, inputs: tuple[torch.Tensor]) -> None:
+        peak = inputs[0].flatten(0, -2).abs().amax(dim=0)
+        peaks[layer] = torch.maximum(peak, peaks.get(layer, peak))
+
+    stride = max(1, len(texts) // _CALIBRATION_TEXTS)
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(record_peak))
+        original.run(texts[::stride])
+    return peaks
 
 
 @torch.no_grad()
 def _smooth(original: Predictor, texts: list[Any]) -> None:
     """Move outliers from activations into weights, as SmoothQuant does. In float that changes nothing."""
-    chains, peaks = list(_linear_chains(original.model)), dict[Any, torch.Tensor]()
-
-    def note(layer: Any, inputs: tuple[torch.Tensor]) -> None:
-        peak = inputs[0].flatten(0, -2).abs().amax(dim=0)
-        peaks[layer] = peak.maximum(peaks.get(layer, peak))
-
-    with ExitStack() as hooks:
-        for _, second in chains:
-            hooks.enter_context(second.register_forward_pre_hook(note))
-        original.run(texts[:: max(1, len(texts) // _CALIBRATION_TEXTS)])
-    for first, second in chains:
-        # A unit that these texts never fired may fire on others.
-        seen = peaks[second].clamp(min=max(1e-5, float(peaks[second].median())))
-        scales = (seen / second.weight.abs().amax(dim=0).clamp(min=1e-5)).sqrt()
+    pairs = _scalable_pairs(original.model)
+    peaks = _input_peaks(original, [second for _, second in pairs], texts)
+    for first, second in pairs:
+        # A unit that these texts never fired may fire on others, so no peak counts as less than the median.
+        median_peak = float(peaks[second].median())
+        input_peaks = peaks[second].clamp(min=max(1e-5, median_peak))
+        weight_peaks = second.weight.abs().amax(dim=0).clamp(min=1e-5)
+        scales = (input_peaks / weight_peaks).sqrt()
         second.weight *= scales
-        for each in first.parameters():
-            each /= scales.view(-1, *[1] * (each.dim() - 1))
+        first.weight /= scales.unsqueeze(1)
+        if first.bias is not None:
+            first.bias /= scales
+
+
+def _id_tokenizer(vocabulary_size: int, end_token: str) -> SimpleNamespace:
+    """Return a stand-in for the tokenizer, whose tokens are the ids as text. The real one runs outside the engine."""
+    vocabulary = {str(token_id): token_id for token_id in range(vocabulary_size)}
+    return SimpleNamespace(
+        bos_token=end_token,
+        pad_token=end_token,
+        unk_token=end_token,
+        eos_token=end_token,
+        get_vocab=lambda: vocabulary,
+        convert_ids_to_tokens=str,
+    )
 
 
 def _convert(original: Predictor, source: Path, quantization: str, folder: Path) -> None:
     from ctranslate2.converters import TransformersConverter
 
-    model, generation = original.model, original.model.generation_config
-    start, end = str(generation.decoder_start_token_id), str(token_ids(generation.eos_token_id)[0])
+    model = original.model
+    start_id = model.generation_config.decoder_start_token_id
+    end_id = token_ids(model.generation_config.eos_token_id)[0]
     model.config.normalize_before = _NORM_FIRST[model.config.model_type]
-    model.config.decoder_start_token_id = generation.decoder_start_token_id
-    marks = dict.fromkeys(("bos_token", "pad_token", "unk_token", "eos_token"), end)
-    vocabulary = {str(index): index for index in range(model.config.vocab_size)}
-    numbered = SimpleNamespace(**marks, get_vocab=lambda: vocabulary, convert_ids_to_tokens=str)
+    model.config.decoder_start_token_id = start_id
+    tokenizer = _id_tokenizer(model.config.vocab_size, end_token=str(end_id))
+
+    # The converter would load both from the folder again. It has to take the model in memory, which may be smoothed.
     converter = TransformersConverter(str(source))
-    vars(converter).update(load_model=lambda *_, **__: model, load_tokenizer=lambda *_, **__: numbered)
+    converter.load_model = lambda *args, **kwargs: model
+    converter.load_tokenizer = lambda *args, **kwargs: tokenizer
     converter.convert(str(folder / CTRANSLATE2_FOLDER), quantization=quantization, force=True)
-    path = folder / CTRANSLATE2_FOLDER / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"decoder_start_token": start}))
+
+    config_path = folder / CTRANSLATE2_FOLDER / "config.json"
+    config = json.loads(config_path.read_text())
+    config["decoder_start_token"] = str(start_id)
+    config_path.write_text(json.dumps(config))
 
 
-def attempts(original: Predictor, source: Path, int8: bool, texts: list[Any]) -> Iterator[tuple[str, Any]]:
-    """Ways to write the engine's files into a folder, the fastest first. It gives all weights one type."""
-    yield "int8" if int8 else "float32", partial(_convert, original, source, "int8" if int8 else "float32")
-    if int8:
-        _smooth(original, texts)
-        yield "int8, with outliers smoothed", partial(_convert, original, source, "int8")
+def attempts(
+    original: Predictor, source: Path, int8: bool, texts: list[Any]
+) -> Iterator[tuple[str, Callable[[Path], None]]]:
+    """Yield the ways to write the engine's files into a folder, each with its name, the fastest first.
+
+    The engine gives all weights one type, so no way leaves some layers in float.
+    """
+    if not int8:
+        yield "float32", partial(_convert, original, source, "float32")
+        return
+    yield "int8", partial(_convert, original, source, "int8")
+    _smooth(original, texts)
+    yield "int8, with outliers smoothed", partial(_convert, original, source, "int8")
