@@ -4,5 +4,8 @@ from pathlib import Path
 
 
 def task_names() -> list[str]:
-    """The configs are inside this package in a wheel, and beside it in a checkout."""
-    return sorted(path.stem for folder in Path(__file__).parents[:2] for path in folder.glob("configs/*.yaml"))
+    """Return the names of the bundled task configs."""
+    package = Path(__file__).parent
+    in_a_wheel = package.glob("configs/*.yaml")
+    in_a_checkout = package.parent.glob("configs/*.yaml")
+    return sorted(path.stem for path in (*in_a_wheel, *in_a_checkout))

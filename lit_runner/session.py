@@ -17,8 +17,8 @@ from lit_models.loading.checkpoints import read_checkpoint, weights_id
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
 from lit_runner.hardware.selection import device_options
-from lit_runner.loggers.wandb import sweep_trial
 from lit_runner.progress import StepProgress
+from lit_runner.run_config import RunParts
 from lit_runner.runs.evaluations import EvaluationRecord
 from lit_runner.runs.folder import PROFILE, SPECIALIZATION, RunFolder
 
@@ -27,134 +27,176 @@ log = logging.getLogger(__name__)
 _NEVER_VALIDATE = "To train without validating, give --trainer.limit_val_batches 0."
 
 
-def find_run_folder(cli: TextCLI) -> RunFolder:
-    """The folder that the user named, or else the one that these settings and this data lead to."""
-    data, given = cli.datamodule, cli.run_dir
-    if cli.command == "fit" and (trial := sweep_trial()):  # Two trials may have the same settings.
-        given = f"{(given or f'runs/sweep-{trial[0]}').rstrip('/')}/{trial[1]}"
-    if given is None:
-        content = [
-            [shard.digest(data.cache_dir) for group in data.shard_groups(split) for shard in group]
-            for split in ("train", "val")
-        ]
-        return RunFolder(Path("runs") / f"{cli.name}-{cli.settings.digest(type(cli.model), type(data), content)}")
-    run_dir = given.removeprefix("file://")
-    if not is_url(run_dir):
-        return RunFolder(Path(run_dir).expanduser())
+def _default_run_dir(parts: RunParts) -> Path:
+    """Return the folder in `runs/` that is named after the config, and after a hash of the settings and the data."""
+    data = parts.datamodule
+    file_digests = []
+    for split in ("train", "val"):
+        shards = [shard for group in data.shard_groups(split) for shard in group]
+        file_digests.append([shard.digest(data.cache_dir) for shard in shards])
+    digest = parts.settings.digest(type(parts.model), type(data), file_digests)
+    return Path("runs") / f"{parts.run_config.name}-{digest}"
+
+
+def open_run_folder(parts: RunParts, run_dir: str | Path | None, trains: bool) -> RunFolder:
+    """Return the run folder at a path or a URL, or else the default one for these settings and this data."""
+    if run_dir is None:
+        return RunFolder(_default_run_dir(parts))
+    location = str(run_dir).removeprefix("file://")
+    if not is_url(location):
+        return RunFolder(Path(location).expanduser())
     from lit_runner.runs.remote_folder import RemoteRunFolder
 
-    return RemoteRunFolder(run_dir, data.cache_dir, cli.checkpoint.keep, trains=cli.command == "fit")
+    return RemoteRunFolder(location, parts.datamodule.cache_dir, parts.checkpoint.keep, trains=trains)
 
 
-def mark_later_files(cli: TextCLI, run_settings: dict[str, Any], splits: Iterable[str]) -> None:
-    """Tell the data module which of its files the run did not begin with, and which options are not meant for them."""
-    settings = cli.settings.flat
-    inherited = frozenset(
-        name
-        for name in cli.datamodule.file_options
-        if settings.get(f"data.{name}") is not None
-        and settings[f"data.{name}"] == run_settings.get(f"data.{name}")
-        and name not in cli.arguments.for_new_files
-    )
+def find_run_folder(cli: TextCLI) -> RunFolder:
+    """Return the run folder of a command that does not train."""
+    return open_run_folder(cli, cli.run_dir, trains=False)
+
+
+def mark_later_files(parts: RunParts, run_settings: dict[str, Any], splits: Iterable[str]) -> None:
+    """Tell the data module which of its files the run did not begin with.
+
+    It is also told which file options merely come from the run's own settings. Those describe the run's first files,
+    and are not meant for the later ones.
+    """
+    settings = parts.settings.flat
+    inherited_options = set()
+    for option in parts.datamodule.file_options:
+        value = settings.get(f"data.{option}")
+        is_from_the_run = value is not None and value == run_settings.get(f"data.{option}")
+        if is_from_the_run and option not in parts.run_config.options_for_new_files:
+            inherited_options.add(option)
     for split in splits:
         if settings.get(f"data.{split}") != run_settings.get(f"data.{split}"):
-            cli.datamodule.read_settings.later_files[split] = inherited
+            parts.datamodule.read_settings.later_files[split] = frozenset(inherited_options)
 
 
-def describe_evaluation(cli: TextCLI, command: str, checkpoint_path: Path | None) -> EvaluationRecord:
-    """Name the weights, the data and the settings of a command whose data is loaded."""
-    data = cli.datamodule
+def describe_evaluation(parts: RunParts, command: str, checkpoint_path: Path | None) -> EvaluationRecord:
+    """Return the record of an evaluation, with its weights, its data and its settings. The data has to be loaded."""
+    data = parts.datamodule
     split = "val" if command == "validate" else command
-    source = data.sources.describe(split) or f"held out of {data.sources.describe('train')}"
-    fingerprint = data.splits[split].summary.fingerprint
     if checkpoint_path is None:
+        step = 0
+        weights = parts.model.backbone.pretrained
         # There is no checkpoint to compare the settings with, so they all count.
-        settings = [f"--{name} {value}" for name, value in cli.settings.flat.items() if value is not None]
-        chosen = [setting for setting in settings if setting.startswith(("--model.", "--data."))]
-        return EvaluationRecord(command, 0, cli.model.backbone.pretrained, source, fingerprint, chosen)
-    checkpoint = read_checkpoint(checkpoint_path)
-    changes = cli.settings.changes_since(checkpoint.run.settings)
+        changes = [
+            f"--{name} {value}"
+            for name, value in parts.settings.flat.items()
+            if name.startswith(("model.", "data.")) and value is not None
+        ]
+    else:
+        checkpoint = read_checkpoint(checkpoint_path)
+        step = checkpoint.step
+        weights = weights_id(checkpoint_path)
+        all_changes = parts.settings.changes_since(checkpoint.run.settings)
+        changes = [str(change) for change in all_changes if change.bears_on_results]
     return EvaluationRecord(
         command,
-        step=checkpoint.step,
-        weights=weights_id(checkpoint_path),
-        data=source,
-        fingerprint=fingerprint,
-        changes=[str(change) for change in changes if change.bears_on_results],
+        step=step,
+        weights=weights,
+        data=data.sources.describe(split) or f"held out of {data.sources.describe('train')}",
+        fingerprint=data.splits[split].summary.fingerprint,
+        changes=changes,
     )
 
 
-def _as_list(given: Any) -> list[Any]:
-    """Lightning takes none, one or a list of its callbacks and plugins."""
-    if isinstance(given, list):
-        return given
-    return [given] if given else []
+def _as_list(objects: Any) -> list[Any]:
+    """Return callbacks or plugins as a list. Lightning takes none, one or a list of them."""
+    if isinstance(objects, list):
+        return objects
+    return [objects] if objects else []
 
 
-def has_callback(cli: TextCLI, kind: type) -> bool:
-    """Whether the user has given a callback of this kind, which then takes the place of ours."""
-    return any(isinstance(each, kind) for each in _as_list(cli.config_init.trainer.callbacks))
+def has_callback(parts: RunParts, kind: type) -> bool:
+    """Return whether the user has given a callback of this class, which then replaces the built-in one."""
+    return any(isinstance(callback, kind) for callback in _as_list(parts.trainer_options.callbacks))
 
 
-def _schedule_options(cli: TextCLI) -> dict[str, Any]:
-    given, interval = cli.config_init.trainer, cli.config.val_every_n_steps
-    if given.accumulate_grad_batches < 1:
+def _check_trainer_options(options: Any) -> None:
+    """Raise if an option has a value that Lightning would accept, and that no run can use."""
+    if options.accumulate_grad_batches < 1:
         raise UsageError("--trainer.accumulate_grad_batches must be at least 1.")
-    if (given.gradient_clip_val or 0) < 0:
+    if options.gradient_clip_val is not None and options.gradient_clip_val < 0:
         raise UsageError("--trainer.gradient_clip_val must be at least 0.")
-    if given.check_val_every_n_epoch is not None and given.check_val_every_n_epoch < 1:
+    if options.check_val_every_n_epoch is not None and options.check_val_every_n_epoch < 1:
         raise UsageError(f"--trainer.check_val_every_n_epoch must be at least 1. {_NEVER_VALIDATE}")
-    if isinstance(given.val_check_interval, int | float) and given.val_check_interval <= 0:
+    if isinstance(options.val_check_interval, int | float) and options.val_check_interval <= 0:
         raise UsageError(f"--trainer.val_check_interval must be above 0. {_NEVER_VALIDATE}")
-    if given.enable_checkpointing is False:
+    if options.enable_checkpointing is False:
         raise UsageError(
             "--trainer.enable_checkpointing cannot be false: the model folder is made from the best checkpoint."
         )
-    if interval is None:
+
+
+def _validation_options(options: Any, every_n_steps: int | None) -> dict[str, Any]:
+    """Translate `--val_every_n_steps` into Lightning's options, which count batches and not optimiser steps."""
+    if every_n_steps is None:
         return {}
-    if (
-        interval < 1
-        or given.check_val_every_n_epoch not in (None, 1)
-        or repr(given.val_check_interval) not in ("None", "1.0")
-    ):
+    interval = options.val_check_interval
+    # To Lightning, 1.0 is once an epoch and 1 is after every batch.
+    has_default_interval = interval is None or (isinstance(interval, float) and interval == 1.0)
+    has_default_epochs = options.check_val_every_n_epoch in (None, 1)
+    if every_n_steps < 1 or not has_default_interval or not has_default_epochs:
         raise UsageError(
             "--val_every_n_steps must be at least 1, and cannot go with --trainer.check_val_every_n_epoch "
             "or --trainer.val_check_interval."
         )
-    return {"val_check_interval": interval * given.accumulate_grad_batches, "check_val_every_n_epoch": None}
+    return {"val_check_interval": every_n_steps * options.accumulate_grad_batches, "check_val_every_n_epoch": None}
 
 
-def build_trainer(cli: TextCLI, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
-    """Lightning's trainer, with the user's callbacks and loggers and ours. It also resolves the precision."""
-    given = cli.config_init.trainer
-    hardware = device_options(given, folder)
-    cli.config.trainer.precision = hardware["precision"]
-    if plugin := hardware.pop("plugin"):
-        hardware |= {"precision": None, "plugins": [*_as_list(given.plugins), plugin]}
-    theirs = _as_list(given.callbacks)
-    ours = [Preemption(), *callbacks]
-    if given.enable_progress_bar is not False and not has_callback(cli, ProgressBar):
-        ours.append(StepProgress())
-    if cli.model.spec.measures_heads and not has_callback(cli, Specialization):
-        ours.append(Specialization(dirpath=folder / SPECIALIZATION))
-    if isinstance(hardware["accelerator"], XLAAccelerator):
-        ours.append(XLACompiles())
-    options = {
-        "callbacks": [*theirs, *ours],
-        "logger": given.logger if given.logger not in (None, True) else False,
-        "default_root_dir": given.default_root_dir or folder.path,
-        "enable_checkpointing": any(isinstance(each, BestCheckpoint) for each in callbacks),
-    }
-    options |= hardware | _schedule_options(cli)
+def _hardware_options(parts: RunParts, folder: RunFolder) -> dict[str, Any]:
+    """Return the trainer's options for the hardware, and record the chosen precision in the settings."""
+    hardware = device_options(parts.trainer_options, folder)
+    parts.record_precision(hardware["precision"])
+    precision_plugin = hardware.pop("plugin")
+    if precision_plugin:
+        hardware["precision"] = None
+        hardware["plugins"] = [*_as_list(parts.trainer_options.plugins), precision_plugin]
+    return hardware
+
+
+def _all_callbacks(parts: RunParts, folder: RunFolder, for_command: list[Callback], accelerator: Any) -> list[Callback]:
+    """Return the user's callbacks, followed by the command's and by those that every command has."""
+    callbacks = [*_as_list(parts.trainer_options.callbacks), Preemption(), *for_command]
+    if parts.trainer_options.enable_progress_bar is not False and not has_callback(parts, ProgressBar):
+        callbacks.append(StepProgress())
+    if parts.model.spec.measures_heads and not has_callback(parts, Specialization):
+        callbacks.append(Specialization(dirpath=folder / SPECIALIZATION))
+    if isinstance(accelerator, XLAAccelerator):
+        callbacks.append(XLACompiles())
+    return callbacks
+
+
+def _give_profiler_a_file(profiler: Any, folder: RunFolder) -> None:
+    """Have a profiler write to a file. Without one, Lightning logs the profile at a level that is not shown."""
+    if isinstance(profiler, PassThroughProfiler) or profiler.filename is not None:
+        return
+    profiler.dirpath = profiler.dirpath or folder / PROFILE
+    profiler.filename = "profile"
+    log.info("The profile will be in %s", profiler.dirpath)
+
+
+def build_trainer(parts: RunParts, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
+    """Build Lightning's trainer from the user's options, with `callbacks` added. This also chooses the precision."""
+    user_options = parts.trainer_options
+    options = {**user_options}
+    options |= _hardware_options(parts, folder)
+    _check_trainer_options(user_options)
+    options |= _validation_options(user_options, parts.val_every_n_steps)
+    options["callbacks"] = _all_callbacks(parts, folder, callbacks, options["accelerator"])
+    options["default_root_dir"] = user_options.default_root_dir or folder.path
+    options["enable_checkpointing"] = any(isinstance(callback, BestCheckpoint) for callback in callbacks)
+    if user_options.logger in (None, True):  # Lightning would add its default logger.
+        options["logger"] = False
     try:
-        trainer = cli.instantiate_trainer(**options)
+        trainer = Trainer(**options)
     except (MisconfigurationException, ValueError, TypeError, NotImplementedError) as error:
-        raise UsageError(f"--trainer: {' '.join(str(error).split())[:300]}") from None
-    profiler = trainer.profiler  # type: ignore[attr-defined]
-    if not isinstance(profiler, PassThroughProfiler) and profiler.filename is None:
-        # Without a file, Lightning only logs it, among the notes that are not shown.
-        profiler.dirpath, profiler.filename = profiler.dirpath or folder / PROFILE, "profile"
-        log.info("The profile will be in %s", profiler.dirpath)
-    # Known before Lightning attaches them, so that the length of the run is too.
-    cli.datamodule.trainer, trainer.datamodule = trainer, cli.datamodule  # type: ignore[attr-defined]
+        reason = " ".join(str(error).split())
+        raise UsageError(f"--trainer: {reason[:300]}") from None
+    _give_profiler_a_file(trainer.profiler, folder)  # type: ignore[attr-defined]
+    # Lightning would attach these two only when it starts. The length of the run is needed before that.
+    parts.datamodule.trainer = trainer
+    trainer.datamodule = parts.datamodule  # type: ignore[attr-defined]
     return trainer

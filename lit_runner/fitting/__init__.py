@@ -1,1 +1,1 @@
-"""The parts of `fit`: what it checks first, where it is watched, and what it leaves."""
+"""One run of `fit`: `run.py` trains it, and the other files check it first, watch it, and save its results."""

@@ -10,14 +10,14 @@ from lightning.pytorch.strategies import Strategy
 from callbacks import Samples, Specialization, Throughput
 from lit_models.training.losses import LossTally
 from lit_runner import session
-from lit_runner.cli import TextCLI
 from lit_runner.hardware.ranks import started
+from lit_runner.run_config import RunConfig, RunParts
 
 log = logging.getLogger(__name__)
 
 
 class _UncheckedTally(LossTally):
-    """Takes no garbage for a run that has diverged."""
+    """Accepts any loss. While graphs are collected, the numbers are garbage and do not mean that the run diverged."""
 
     def require_finite(self, strategy: Strategy, step: int) -> None:
         pass
@@ -25,21 +25,22 @@ class _UncheckedTally(LossTally):
 
 class _ValidateAtTheEnd(Callback):
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        trainer.should_stop |= trainer.global_step == trainer.max_steps  # Lightning validates before it stops.
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning validates before it stops.
 
 
-def collect_graphs(cli: TextCLI) -> None:
+def collect_graphs(config: RunConfig, run_dir: str | None) -> None:
     """Train and validate, and write nothing but the compiler's cache. A run in the folder is left as it is."""
+    parts = RunParts(config)
     log.info("neuron_parallel_compile is collecting graphs: the numbers mean nothing, and nothing is saved.")
-    model, data = cli.model, cli.datamodule
-    model.losses = _UncheckedTally()
+    parts.model.losses = _UncheckedTally()
+    folder = session.open_run_folder(parts, run_dir, trains=True)
     with tempfile.TemporaryDirectory() as scratch:
-        cli.config_init.trainer.default_root_dir, cli.config_init.trainer.logger = scratch, False
-        trainer = session.build_trainer(
-            cli, session.find_run_folder(cli), [Throughput(), Samples(), _ValidateAtTheEnd()]
-        )
+        parts.trainer_options.default_root_dir = scratch
+        parts.trainer_options.logger = False
+        trainer = session.build_trainer(parts, folder, [Throughput(), Samples(), _ValidateAtTheEnd()])
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             if isinstance(callback, Specialization):
                 callback.dirpath = scratch
-        with started(trainer, model, data.cache_dir / "received"):
-            trainer.fit(model, datamodule=data)
+        with started(trainer, parts.model, parts.datamodule.cache_dir / "received"):
+            trainer.fit(parts.model, datamodule=parts.datamodule)

@@ -3,20 +3,21 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 
 from callbacks.best_score import STATE_KEY
+from datamodules import TextDataModule
+from lit_models import TextModule
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import habits, position
 from lit_runner import session
-from lit_runner.cli import TextCLI
 from lit_runner.deploy.standalone import standalone_source
 from lit_runner.errors import UsageError
+from lit_runner.run_config import RunParts
 from lit_runner.runs import resume
 from lit_runner.runs.folder import RunFolder
 from lit_runner.runs.settings import option_defaults
@@ -24,116 +25,179 @@ from lit_runner.runs.settings import option_defaults
 log = logging.getLogger(__name__)
 
 
-def load_data(cli: TextCLI, trainer: Trainer, folder: RunFolder, start: resume.Start, path: Path | None) -> Any:
-    """Load the data, and refuse what would make this another run. Returns the checkpoint to continue, if any."""
-    checkpoint = None if path is None else read_checkpoint(path)
-    if checkpoint:
-        resume.require_same_settings(checkpoint, cli.settings, start, folder)
-        cli.model.adopt(checkpoint.stored)
-        session.mark_later_files(cli, checkpoint.run.first_settings, ["test"])
-    cli.datamodule.prepare(cli.model, "fit")
-    if checkpoint:
-        resume.require_same_data(checkpoint, cli.datamodule, folder)
-    if trainer.max_epochs is None and trainer.max_steps == -1 and not cli.config.trainer.max_time:
-        raise UsageError("The run has no end. Give --trainer.max_epochs or --trainer.max_steps.")
-    if (seconds := time_left(trainer)) is not None and seconds <= 0:
-        raise UsageError("--trainer.max_time must be above zero. Write it as DD:HH:MM:SS.")
-    if position.total_steps(trainer) == 0 or trainer.limit_train_batches == 0:
-        raise UsageError("The run has no steps. To score a model without training, use validate or test.")
+def load_data(
+    parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume.Start, checkpoint_path: Path | None
+) -> Checkpoint | None:
+    """Load the data, and return the checkpoint to continue from, if any.
+
+    Raise if the settings or the data are not those of the checkpoint's run.
+    """
+    checkpoint = None
+    if checkpoint_path is not None:
+        checkpoint = read_checkpoint(checkpoint_path)
+        resume.require_same_settings(checkpoint, parts.settings, start, folder)
+        parts.model.adopt(checkpoint.stored)
+        session.mark_later_files(parts, checkpoint.run.first_settings, ["test"])
+    parts.datamodule.prepare(parts.model, "fit")
+    if checkpoint is not None:
+        resume.require_same_data(checkpoint, parts.datamodule, folder)
+    _check_length(trainer, has_max_time=bool(parts.trainer_options.max_time))
     return checkpoint
 
 
-def _check_optimization(cli: TextCLI, total_steps: float) -> None:
-    """Name the options that another one takes the place of."""
-    options, theirs = cli.model.optimization, cli.model.torch_optimizers
-    winner, replaced = "--model.warmup_fraction", ["warmup_steps"] * (options.warmup_fraction is not None)
-    if theirs is None:
-        options.require_end(total_steps)
-    elif theirs.optimizer:
-        winner, replaced = "--optimizer", list(vars(options))
-    else:
-        winner, replaced = "--lr_scheduler", ["schedule", "warmup_steps", "warmup_fraction"]
-    defaults = option_defaults(type(cli.model))
-    if unused := [f"--model.{name}" for name in replaced if getattr(options, name) != defaults[name]]:
-        log.warning("%s takes the place of %s.", winner, ", ".join(unused))
+def _check_length(trainer: Trainer, has_max_time: bool) -> None:
+    """Raise if the run has no end, or no steps."""
+    if trainer.max_epochs is None and trainer.max_steps == -1 and not has_max_time:
+        raise UsageError("The run has no end. Give --trainer.max_epochs or --trainer.max_steps.")
+    if is_out_of_time(trainer):
+        raise UsageError("--trainer.max_time must be above zero. Write it as DD:HH:MM:SS.")
+    if position.total_steps(trainer) == 0 or trainer.limit_train_batches == 0:
+        raise UsageError("The run has no steps. To score a model without training, use validate or test.")
 
 
-def load_model(cli: TextCLI, trainer: Trainer, start: resume.Start) -> None:
-    """Load the model, and refuse now what would fail at the first validation or at the end."""
-    model, saver = cli.model, cli.checkpoint
-    if start.step > (total := position.total_steps(trainer)):
+def load_model(parts: RunParts, trainer: Trainer, start: resume.Start) -> None:
+    """Load the model, and raise now for what would otherwise fail at the first validation or at the end."""
+    model = parts.model
+    total_steps = position.total_steps(trainer)
+    if start.step > total_steps:
         raise UsageError(
             f"The run is already at step {start.step:,}, and --trainer.max_epochs or .max_steps would end it at "
-            f"{total:,}. Raise them, or end it here with --trainer.max_steps {start.step}."
+            f"{total_steps:,}. Raise them, or end it here with --trainer.max_steps {start.step}."
         )
-    _check_optimization(cli, total)
+    _check_optimization(model, total_steps)
     habits.review_callbacks(trainer)
-    batches, interval = cli.datamodule.steps_per_epoch * trainer.accumulate_grad_batches, trainer.val_check_interval
-    if isinstance(interval, int) and interval > batches and trainer.check_val_every_n_epoch:
+    _check_validation_interval(trainer, parts.datamodule)
+    standalone_source(model.spec.handler)
+    _load_weights(model)
+    _check_torch_optimizers(model)
+    _check_monitor(parts)
+    parts.checkpoint.setup(trainer, model, "fit")
+    if start.step == 0:
+        parts.checkpoint.require_known_mode()
+
+
+def _load_weights(model: TextModule) -> object:
+    """Have the module load its `transformers` model, which it does when that is first read."""
+    return model.model
+
+
+def _check_optimization(model: TextModule, total_steps: float) -> None:
+    """Raise if the schedule needs an end that the run lacks, and warn of options that another option overrides."""
+    options = model.optimization
+    if model.torch_optimizers is None:
+        options.require_end(total_steps)
+        if options.warmup_fraction is not None:
+            _warn_of_overridden(model, ["warmup_steps"], by="--model.warmup_fraction")
+    elif model.torch_optimizers.optimizer:
+        _warn_of_overridden(model, list(vars(options)), by="--optimizer")
+    else:
+        _warn_of_overridden(model, ["schedule", "warmup_steps", "warmup_fraction"], by="--lr_scheduler")
+
+
+def _warn_of_overridden(model: TextModule, names: list[str], by: str) -> None:
+    """Warn of those of the named options that the user has changed from their defaults."""
+    defaults = option_defaults(type(model))
+    flags = [f"--model.{name}" for name in names if getattr(model.optimization, name) != defaults[name]]
+    if flags:
+        log.warning("%s takes the place of %s.", by, ", ".join(flags))
+
+
+def _check_validation_interval(trainer: Trainer, data: TextDataModule) -> None:
+    batches_per_epoch = data.steps_per_epoch * trainer.accumulate_grad_batches
+    interval = trainer.val_check_interval
+    if isinstance(interval, int) and interval > batches_per_epoch and trainer.check_val_every_n_epoch:
         raise UsageError(
-            f"--trainer.val_check_interval {interval} is more than an epoch's {batches:,} batches. "
+            f"--trainer.val_check_interval {interval} is more than an epoch's {batches_per_epoch:,} batches. "
             "--val_every_n_steps counts across epochs."
         )
-    standalone_source(model.spec.handler)
-    _ = model.model
+
+
+def _check_torch_optimizers(model: TextModule) -> None:
+    """Build `--optimizer` and `--lr_scheduler` once, so that a mistake in their options shows before training."""
     if model.torch_optimizers is not None:
-        own = partial(model.optimization.build_optimizer, model, fused=False)
-        model.torch_optimizers.configure(model, own, model.mode_of)
-    names = (*model.eval_metrics, *model.spec.scores, *["specialization_metric"] * model.spec.measures_heads)
-    scores = [f"eval_{name}" for name in dict.fromkeys(names)]
+        build_default_optimizer = partial(model.optimization.build_optimizer, model, fused=False)
+        model.torch_optimizers.configure(model, build_default_optimizer, model.mode_of)
+
+
+def _check_monitor(parts: RunParts) -> None:
+    """Raise if `--checkpoint.monitor` is not a score that the task logs."""
+    model = parts.model
+    monitor = parts.checkpoint.monitor
+    is_built_in_task = type(model).__module__.startswith("lit_models")
     # A user's own module or callback may log more than we know of.
-    stock = type(model).__module__.startswith("lit_models") and not cli.config.trainer.callbacks
-    if stock and saver.monitor is not None and saver.monitor.removesuffix(UNSEEN) not in scores:
-        known = ", ".join(scores)
-        raise UsageError(f"--checkpoint.monitor {saver.monitor} is not a score of this task. Choose one of: {known}.")
-    saver.setup(trainer, model, "fit")
-    if not start.step:
-        saver.require_known_mode()
+    if monitor is None or not is_built_in_task or parts.trainer_options.callbacks:
+        return
+    names = [*model.eval_metrics, *model.spec.scores]
+    if model.spec.measures_heads:
+        names.append("specialization_metric")
+    scores = [f"eval_{name}" for name in dict.fromkeys(names)]
+    if monitor.removesuffix(UNSEEN) not in scores:
+        raise UsageError(
+            f"--checkpoint.monitor {monitor} is not a score of this task. Choose one of: {', '.join(scores)}."
+        )
 
 
-def time_left(trainer: Trainer) -> float | None:
-    """Of `--trainer.max_time`."""
-    return next((each.time_remaining() for each in trainer.callbacks if isinstance(each, Timer)), None)  # type: ignore[attr-defined]
+def _seconds_left(trainer: Trainer) -> float | None:
+    """Return how much of `--trainer.max_time` is left, or None without such a limit."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, Timer):
+            return callback.time_remaining()
+    return None
 
 
-def limit_reached(cli: TextCLI, trainer: Trainer, checkpoint: Checkpoint, start: resume.Start) -> str | None:
-    """The option that has ended the run, if it has ended."""
-    step = checkpoint.step
-    allowed = time_left(trainer)
-    if step >= position.total_steps(trainer):
-        return "--trainer.max_steps" if 0 <= trainer.max_steps <= step else "--trainer.max_epochs"
-    if cli.checkpoint.has_stalled(checkpoint.callback_state(STATE_KEY)):
+def is_out_of_time(trainer: Trainer) -> bool:
+    """Return whether `--trainer.max_time` is used up."""
+    seconds_left = _seconds_left(trainer)
+    return seconds_left is not None and seconds_left <= 0
+
+
+def limit_reached(parts: RunParts, trainer: Trainer, checkpoint: Checkpoint, start: resume.Start) -> str | None:
+    """Return the option that has ended the run at this checkpoint, or None if the run is to go on."""
+    total_steps = position.total_steps(trainer)
+    if checkpoint.step >= total_steps:
+        return "--trainer.max_steps" if 0 <= trainer.max_steps <= checkpoint.step else "--trainer.max_epochs"
+    if parts.checkpoint.has_stalled(checkpoint.callback_state(STATE_KEY)):
         return "--checkpoint.patience"
-    same_end = start.record.finished and start.record.total_steps in (None, position.total_steps(trainer))
-    if same_end and session.has_callback(cli, EarlyStopping):
+    has_same_length = start.record.total_steps in (None, total_steps)
+    if start.record.finished and has_same_length and session.has_callback(parts, EarlyStopping):
         return "--trainer.max_epochs, or leave out EarlyStopping"
-    trained_for = checkpoint.callback_state("Timer").get("time_elapsed", {}).get("train", 0)
-    return "--trainer.max_time" if allowed is not None and trained_for >= allowed else None
+    seconds_allowed = _seconds_left(trainer)  # The timer has not yet read the checkpoint, so this is the whole limit.
+    seconds_used = checkpoint.callback_state("Timer").get("time_elapsed", {}).get("train", 0)
+    if seconds_allowed is not None and seconds_used >= seconds_allowed:
+        return "--trainer.max_time"
+    return None
 
 
-def announce(cli: TextCLI, trainer: Trainer, folder: RunFolder, start: resume.Start) -> None:
+def announce(parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume.Start) -> None:
     """Say what is about to be trained, on what, and where."""
-    total = position.total_steps(trainer)
-    for name, split in cli.datamodule.splits.items():
-        files = split.files
-        origin = f"from {files[0]}" if files else "held out of train"
-        more = f" (and {len(files) - 1} more files)" if len(files) > 1 else ""
-        log.info("%s: %s examples, %s%s", name, f"{len(split.examples):,}", origin, more)
-    if total < trainer.max_steps:
+    data = parts.datamodule
+    total_steps = position.total_steps(trainer)
+    for name, split in data.splits.items():
+        origin = f"from {split.files[0]}" if split.files else "held out of train"
+        if len(split.files) > 1:
+            origin += f" (and {len(split.files) - 1} more files)"
+        log.info("%s: %s examples, %s", name, f"{len(split.examples):,}", origin)
+    if total_steps < trainer.max_steps:
         log.warning(
             "--trainer.max_epochs %d ends the run before --trainer.max_steps. "
             "Pass --trainer.max_epochs -1 to count in steps alone.",
             trainer.max_epochs,
         )
-    if cli.datamodule.global_batch_size < (parts := trainer.world_size * trainer.accumulate_grad_batches):
+    microbatches_per_step = trainer.world_size * trainer.accumulate_grad_batches
+    if data.global_batch_size < microbatches_per_step:
         log.warning(
             "A step has %d examples for %d devices and accumulation steps, so some run on filler. "
             "Raise --data.global_batch_size, or lower --trainer.devices or .accumulate_grad_batches.",
-            cli.datamodule.global_batch_size,
-            parts,
+            data.global_batch_size,
+            microbatches_per_step,
         )
-    weights = sum(each.numel() for each in cli.model.parameters() if each.requires_grad)
-    hardware = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
-    log.info("Training %s parameters for %s steps on %s, in %s", f"{weights:,}", f"{total:,}", hardware, folder.name)
+    parameter_count = sum(parameter.numel() for parameter in parts.model.parameters() if parameter.requires_grad)
+    log.info(
+        "Training %s parameters for %s steps on %s, in %s",
+        f"{parameter_count:,}",
+        f"{total_steps:,}",
+        f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}",
+        folder.name,
+    )
     if start.checkpoint:
         log.info("Continuing from step %s of %s", f"{start.step:,}", start.checkpoint)

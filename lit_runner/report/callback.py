@@ -11,20 +11,46 @@ from lit_models import TextModule
 from lit_runner import console
 from lit_runner.errors import UsageError
 from lit_runner.loggers import jsonl
+from lit_runner.report.curves import Curve
 from lit_runner.report.page import render
 from lit_runner.report.runs import read_logs
 from lit_runner.runs.folder import METRICS, RECORD, REPORT, RunRecord
+
+
+def _describe_run(trainer: Trainer, module: TextModule) -> tuple[RunRecord, dict[str, Any]]:
+    """Return the record and the settings that the `fit` command would have stored, as far as they are known."""
+    record = RunRecord(step=trainer.global_step, finished={"step": trainer.global_step})
+    settings: dict[str, Any] = {"model": type(module).__name__, "trainer.precision": trainer.precision}
+    for name, value in module.hparams.items():
+        settings[f"model.{name}"] = value
+    data = trainer.datamodule  # type: ignore[attr-defined]
+    if isinstance(data, TextDataModule):
+        record.examples = {name: len(split.examples) for name, split in data.splits.items()}
+        record.warnings = data.warnings
+        settings["data.train"] = data.sources.describe("train")
+        settings["data.global_batch_size"] = data.global_batch_size
+    return record, settings
+
+
+def _best_validation(module: TextModule, curves: dict[str, Curve]) -> dict[str, Any] | None:
+    """Return the best point of the monitor's curve, as the `best` of a run's record."""
+    monitor = module.verdict.headline(module.monitor) if module.verdict else module.monitor
+    if monitor not in curves:
+        return None
+    steps, values = curves[monitor]
+    best_index = values.argmin() if module.mode_of(monitor) == "min" else values.argmax()
+    return {"step": int(steps[best_index]), "metric": monitor, "value": float(values[best_index])}
 
 
 class Report(Samples):
     """Logs a `fit` to a folder, and at its end writes `report.html` there. A notebook also shows it."""
 
     def __init__(self, folder: str | Path = "report", examples: int = 24) -> None:
-        """A new run replaces the last one's logs, and one that continues adds to them.
+        """A new run replaces the last one's logs, and a run that continues adds to them.
 
         Args:
-            folder: For the page, `metrics.jsonl` and the samples.
-            examples: How many to follow, and how many of the worst to show.
+            folder: The folder for the page, `metrics.jsonl` and the samples.
+            examples: How many examples to follow, and how many of the worst to show.
         """
         self.folder = Path(folder)
         super().__init__(examples, self.folder / "samples")
@@ -34,28 +60,23 @@ class Report(Samples):
 
     def on_fit_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         if trainer.is_global_zero:
-            jsonl.rewind(self._logger.path, pl_module.steps_done or -1)
+            last_kept_step = pl_module.steps_done or -1  # A new run keeps nothing, not even step 0.
+            jsonl.rewind(self._logger.path, last_kept_step)
         trainer.loggers = [*trainer.loggers, self._logger]
 
     def on_exception(self, trainer: Trainer, *_: Any) -> None:
         self.teardown(trainer)
 
     def teardown(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        trainer.loggers = [each for each in trainer.loggers if each is not self._logger]
+        trainer.loggers = [logger for logger in trainer.loggers if logger is not self._logger]
 
     def on_fit_end(self, trainer: Trainer, pl_module: TextModule) -> None:
         if not trainer.is_global_zero:
             return
-        record, data = RunRecord(step=trainer.global_step, finished={"step": trainer.global_step}), trainer.datamodule  # type: ignore[attr-defined]
-        settings: dict[str, Any] = {"model": type(pl_module).__name__, "trainer.precision": trainer.precision}
-        settings |= {f"model.{name}": value for name, value in pl_module.hparams.items()}
-        if isinstance(data, TextDataModule):
-            record.examples = {name: len(split.examples) for name, split in data.splits.items()}
-            record.warnings = data.warnings
-            settings |= {"data.train": data.sources.describe("train"), "data.global_batch_size": data.global_batch_size}
-        monitor = pl_module.verdict.headline(pl_module.monitor) if pl_module.verdict else pl_module.monitor
-        if curve := read_logs(str(self.folder), record, settings).curves.get(monitor):
-            at = curve[1].argmin() if pl_module.mode_of(monitor) == "min" else curve[1].argmax()
-            record.best = {"step": int(curve[0][at]), "metric": monitor, "value": float(curve[1][at])}
-        atomic.write_text(self.folder / REPORT, page := render([read_logs(str(self.folder), record, settings)]))
+        record, settings = _describe_run(trainer, pl_module)
+        curves = read_logs(str(self.folder), record, settings).curves
+        record.best = _best_validation(pl_module, curves)
+        run = read_logs(str(self.folder), record, settings)  # Now this finds the samples of the best step.
+        page = render([run])
+        atomic.write_text(self.folder / REPORT, page)
         console.show_page(page)

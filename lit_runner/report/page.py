@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 import jinja2
 import torch
 
+from callbacks.best_score import WITHOUT_VALIDATION
 from callbacks.specialization import heat_map_figure
 from lit_models.metrics.specialization import HeadSummary
 from lit_models.metrics.verdict import FLATTERS
 from lit_models.panels import Table
 from lit_runner import console
-from lit_runner.report.analysis import Formatted, analysis, headlines, score_text, verdict_warnings
+from lit_runner.report.analysis import Figures, analyse, score_text
 from lit_runner.report.comparison import Comparison
+from lit_runner.report.headlines import Headline, headlines, verdict_warnings
 from lit_runner.report.plots import COLOURS, Picture, as_picture, curve_picture
 from lit_runner.report.runs import Run, describe
 from lit_runner.runs.settings import defines_the_run
@@ -26,115 +29,177 @@ _MOST_ROWS = 500
 _ALWAYS_SHOWN = ("model", "data", "data.train", "data.val", "data.test", "trainer.max_epochs", "trainer.precision")
 
 
-def _curves(runs: list[Run]) -> dict[str, list[Picture]]:
-    logged = list(dict.fromkeys(name for run in runs for name in run.curves if "_head_" not in name))
+@dataclass
+class _Summary:
+    """What the top of the page says of one run.
+
+    Attributes:
+        best: The `best` of the run's record.
+        scores: All the validation and test scores of its best checkpoint.
+        later: The results of the later `validate` and `test` commands.
+    """
+
+    name: str
+    colour: str
+    model: str
+    status: str
+    examples: str
+    best: Mapping[str, Any] | None
+    headlines: list[Headline]
+    scores: dict[str, float]
+    warnings: list[str]
+    later: Table
+
+
+def _draw_curves(runs: list[Run], metrics: list[str], logged: list[str]) -> list[Picture]:
+    """Draw those of the metrics that were logged. A validation score brings the same score in training with it."""
+    pictures = []
+    for metric in metrics:
+        related = [metric]
+        if metric.startswith("eval_"):
+            related.insert(0, metric.replace("eval_", "train_"))
+        related = [name for name in related if name in logged]
+        if len(runs) > 1:  # The colours stand for the runs, so each metric needs a picture of its own.
+            pictures += [curve_picture(runs, [name]) for name in related]
+        elif related:
+            pictures.append(curve_picture(runs, related))
+    return pictures
+
+
+def _curve_sections(runs: list[Run]) -> dict[str, list[Picture]]:
+    """Return the pictures of the curves, by the heading that they go under."""
+    all_names = dict.fromkeys(name for run in runs for name in run.curves)
+    logged = [name for name in all_names if "_head_" not in name]
     scores = [name for name in logged if name.startswith("eval_") and name != "eval_loss"]
-    scores.sort(key=lambda name: name != (runs[0].record.best or {}).get("metric"))
-
-    if any((run.record.best or {}).get("metric") == "train_epoch_loss" for run in runs):
-        scores.insert(0, "train_epoch_loss")
-
-    def pictures(names: list[str]) -> list[Picture]:
-        groups = [[name] for name in names]
-        # One run shows a score of training and of validation together. Several need the colours for themselves.
-        for group in groups:
-            if group[0].startswith("eval_"):
-                group.insert(0, group[0].replace("eval_", "train_"))
-        groups = [[name for name in group if name in logged] for group in groups]
-        groups = groups if len(runs) == 1 else [[name] for group in groups for name in group]
-        return [curve_picture(runs, group) for group in groups if group]
-
+    scores.sort(key=lambda name: name != runs[0].best_metric)  # This moves the monitor to the front.
+    if any(run.best_metric == WITHOUT_VALIDATION for run in runs):
+        scores.insert(0, WITHOUT_VALIDATION)
     return {
-        "Loss and scores": pictures(["eval_loss", *scores]),
-        "Optimiser and speed": pictures(["learning_rate", "grad_norm", *_SPEED]),
+        "Loss and scores": _draw_curves(runs, ["eval_loss", *scores], logged),
+        "Optimiser and speed": _draw_curves(runs, ["learning_rate", "grad_norm", *_SPEED], logged),
     }
 
 
 def _later_evaluations(run: Run) -> Table:
-    """List what each `validate` and `test` command has found, with the weights and the data that it was of."""
+    """List what each `validate` and `test` command has found, with the weights and the data that it used."""
     rows = []
     for record in run.later:
-        is_best = record.weights == run.record.best_weights
-        weights = f"step {record.step:,}{', the best' if is_best else ''}" if record.step else record.weights
-        rows.append([record.command, os.path.basename(weights), describe(record), console.scores(record.scores)])
+        if not record.step:  # It used a pretrained model, and no checkpoint.
+            weights = os.path.basename(record.weights)
+        elif record.weights == run.record.best_weights:
+            weights = f"step {record.step:,}, the best"
+        else:
+            weights = f"step {record.step:,}"
+        rows.append([record.command, weights, describe(record), console.scores(record.scores)])
     return Table("Later evaluations", ["command", "weights", "data", "scores"], rows)
 
 
-def _summary(run: Run) -> dict[str, Any]:
-    record, step = run.record, run.record.best["step"] if run.record.best else -1
-    # In an older run's curves, a later validate may stand in the place of the run's own.
-    own_validation = record.verdicts.get("val", {}).get("scores", {})
-    scores = run.values_at(step, "eval_") | own_validation | record.test_scores
-    of_all = f" of {record.total_steps:,}" if record.total_steps and record.total_steps != run.step else ""
-    return {
-        "name": run.name,
-        "best": record.best,
-        "scores": scores,
-        "headlines": headlines(run),
-        "status": f"{'Finished' if record.finished else 'Not finished'}, at step {run.step:,}{of_all}",
-        "model": f"{run.settings.get('model')} on {os.path.basename(str(run.settings.get('model.pretrained')))}",
-        "examples": ", ".join(f"{count:,} {split}" for split, count in record.examples.items()),
-        "later": _later_evaluations(run),
-        "warnings": verdict_warnings(run) + record.warnings,
-    }
+def _best_scores(run: Run) -> dict[str, float]:
+    record = run.record
+    scores = run.validation_scores_at(record.best["step"]) if record.best else {}
+    # In an older run's curves, a later `validate` may have replaced the run's own validation. Its verdict is right.
+    scores |= record.verdicts.get("val", {}).get("scores", {})
+    return scores | record.test_scores
 
 
-def _heat_map(run: Run) -> Picture | None:
-    if not run.heads:
-        return None
-    step, numbers = run.heads
-    summary = HeadSummary(torch.tensor(numbers["by_head"]), torch.tensor(numbers["distances"]))
-    return as_picture(heat_map_figure(summary, f"Step {step:,}"), "Head specialization", "png")
+def _status(run: Run) -> str:
+    state = "Finished" if run.record.finished else "Not finished"
+    status = f"{state}, at step {run.step:,}"
+    total_steps = run.record.total_steps
+    if total_steps and total_steps != run.step:
+        status += f" of {total_steps:,}"
+    return status
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _settings(runs: list[Run]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """The settings to show first, and the others. For several runs, the first are those that differ."""
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    rows = {name: [_text(run.settings.get(name, "–")) for run in runs] for name in names}
-    if len(runs) > 1:
-        first = {name for name, values in rows.items() if len(set(values)) > 1}
-    else:
-        first = {name for name in names if rows[name] != ["null"] and (defines_the_run(name) or name in _ALWAYS_SHOWN)}
-    return (
-        {name: values for name, values in rows.items() if name in first},
-        {name: values[:1] for name, values in rows.items() if name not in first},
+def _summarise(run: Run, colour: str) -> _Summary:
+    base_model = os.path.basename(str(run.settings.get("model.pretrained")))
+    return _Summary(
+        name=run.name,
+        colour=colour,
+        model=f"{run.settings.get('model')} on {base_model}",
+        status=_status(run),
+        examples=", ".join(f"{count:,} {split}" for split, count in run.record.examples.items()),
+        best=run.record.best,
+        headlines=headlines(run),
+        scores=_best_scores(run),
+        warnings=verdict_warnings(run) + run.record.warnings,
+        later=_later_evaluations(run),
     )
 
 
+def _heat_map(run: Run) -> Picture | None:
+    if run.heads is None:
+        return None
+    stored = run.heads.content
+    summary = HeadSummary(torch.tensor(stored["by_head"]), torch.tensor(stored["distances"]))
+    figure = heat_map_figure(summary, f"Step {run.heads.step:,}")
+    return as_picture(figure, "Head specialization", image_format="png")
+
+
+def _setting_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _split_settings(runs: list[Run]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Return the settings to show first, and the others. For several runs, the first are those that differ."""
+    first_settings = {}
+    other_settings = {}
+    for name in dict.fromkeys(name for run in runs for name in run.settings):
+        values = [_setting_text(run.settings.get(name, "–")) for run in runs]
+        if len(runs) > 1:
+            comes_first = len(set(values)) > 1
+        else:
+            comes_first = values[0] != "null" and (defines_the_run(name) or name in _ALWAYS_SHOWN)
+        if comes_first:
+            first_settings[name] = values
+        else:
+            other_settings[name] = values[:1]
+    return first_settings, other_settings
+
+
 def shorten_names(runs: list[Run]) -> None:
-    """Keep as little of each path as tells the runs apart."""
+    """Cut each run's name down to as much of the end of its path as tells the runs apart."""
     paths = [run.name.split("/") for run in runs]
-    parts = 1
-    while parts < max(map(len, paths)) and len({tuple(path[-parts:]) for path in paths}) < len(set(map(tuple, paths))):
-        parts += 1
-    for run, path in zip(runs, paths, strict=True):
-        run.name = "/".join(path[-parts:])
+    distinct_count = len({run.name for run in runs})
+    longest = max(len(path) for path in paths)
+    for length in range(1, longest + 1):
+        names = ["/".join(path[-length:]) for path in paths]
+        if len(set(names)) == distinct_count:
+            break
+    for run, name in zip(runs, names, strict=True):
+        run.name = name
 
 
-def render(runs: list[Run], compared: Sequence[Comparison] = ()) -> str:
-    """The page for one run, or the one that compares several."""
-    shorten_names(runs)
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["score"] = score_text
-    environment.tests["figure"] = lambda cell: isinstance(cell, Formatted)
     environment.filters["count"] = "{:,}".format
-    summaries = [_summary(run) | {"colour": colour} for run, colour in zip(runs, cycle(COLOURS))]
-    first, others = _settings(runs)
-    return environment.get_template("page.html").render(
+    environment.tests["figure"] = lambda cell: isinstance(cell, Figures)
+    return environment.get_template("page.html")
+
+
+def render(runs: list[Run], comparisons: Sequence[Comparison] = ()) -> str:
+    """Return the page for one run, or the page that compares several."""
+    shorten_names(runs)
+    summaries = [_summarise(run, colour) for run, colour in zip(runs, cycle(COLOURS))]
+    metrics = dict.fromkeys(name for summary in summaries for name in summary.scores)
+    first_settings, other_settings = _split_settings(runs)
+    analyses = []
+    heat_map = None
+    if len(runs) == 1:
+        analyses = [analyse(evaluation) for evaluation in runs[0].evaluations]
+        heat_map = _heat_map(runs[0])
+    return _template().render(
         runs=summaries,
-        metrics=list(dict.fromkeys(name for each in summaries for name in each["scores"])),
-        curves=_curves(runs),
-        splits=list(map(analysis, runs[0].evaluations)) if len(runs) == 1 else [],
-        heat_map=_heat_map(runs[0]) if len(runs) == 1 else None,
-        comparisons=compared,
+        metrics=list(metrics),
+        curves=_curve_sections(runs),
+        analyses=analyses,
+        heat_map=heat_map,
+        comparisons=comparisons,
         flatters=FLATTERS,
         most_rows=_MOST_ROWS,
-        first_settings=first,
-        other_settings=others,
+        first_settings=first_settings,
+        other_settings=other_settings,
     )

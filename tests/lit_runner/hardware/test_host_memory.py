@@ -34,6 +34,6 @@ def test_freed_memory_is_reused_until_the_end_unless_the_user_has_tuned_that(mon
 
 def test_training_on_the_cpu_keeps_freed_memory(models, monkeypatch):
     calls = []
-    monkeypatch.setattr("lit_runner.commands.fit.keeping_freed_memory", lambda: nullcontext(calls.append(True)))
+    monkeypatch.setattr("lit_runner.fitting.run.keeping_freed_memory", lambda: nullcontext(calls.append(True)))
     run("fit", *task("classification", models, trainer__max_steps=1))
     assert calls

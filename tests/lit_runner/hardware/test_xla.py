@@ -20,7 +20,7 @@ def test_off_a_tpu_the_metadata_service_is_skipped_before_a_trainer_is_built(mod
         seen.update(os.environ)
         raise KeyError("far enough")
 
-    monkeypatch.setattr("lit_runner.cli.TextCLI.instantiate_trainer", build)
+    monkeypatch.setattr("lit_runner.session.Trainer", build)
     with pytest.raises(KeyError, match="far enough"):
         run("fit", *task("qna", models))
     assert ("TPU_SKIP_MDS_QUERY" in seen, "TPU_ACCELERATOR_TYPE" in seen) == (guarded, guarded)

@@ -1,4 +1,4 @@
-from lit_runner.report.runs import read_curves
+from lit_runner.report.curves import read_curves
 
 
 def test_curves_are_in_order_of_step_and_pass_over_damage(caplog):

@@ -1,0 +1,116 @@
+"""The options that describe a run, and the parser that checks them."""
+
+from typing import Any, NoReturn
+
+from lightning import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
+from torch.optim import Optimizer
+
+from callbacks import BestCheckpoint
+from datamodules import TextDataModule
+from datamodules.subclasses import import_modules
+from lit_models import TextModule
+from lit_runner.loggers.wandb import WandbOptions
+from lit_runner.parse_errors import short_error
+from lit_runner.runs.settings import option_classes, option_defaults
+
+_SET_BY_THE_RUNNER = {"data": ("tokenizer", "seed"), "checkpoint": ("dirpath",)}
+_TRAINER_DEFAULTS = {
+    "trainer.log_every_n_steps": 10,
+    "trainer.num_sanity_val_steps": 0,
+    "trainer.enable_model_summary": False,
+    # FSDP2 cannot gather weights into tensors that were made in inference mode.
+    "trainer.inference_mode": False,
+}
+
+# A config may give a bare class name, which the parser looks for among the classes that are imported.
+import_modules("lit_models")
+import_modules("datamodules")
+
+
+class OptionParser(LightningArgumentParser):
+    """Reports a mistake as a `UsageError` of one line."""
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        """Raise, where argparse would print the whole usage and exit."""
+        if not self.exit_on_error:
+            super().error(message, ex)
+        known_options = {action.dest for action in self._actions}
+        for section, cls in option_classes():
+            known_options.update(f"{section}.{name}" for name in option_defaults(cls))
+        raise short_error(message, known_options)
+
+
+def hidden_arguments(section: str) -> set[Any]:
+    """Return the constructor arguments of a section's class that are not options, because the runner sets them."""
+    return set(_SET_BY_THE_RUNNER.get(section, ()))
+
+
+def add_run_options(parser: LightningArgumentParser) -> None:
+    """Add the options that belong to no class."""
+    parser.add_argument(
+        "--seed_everything",
+        type=int,
+        default=0,
+        help="The one seed: for the order of examples, dropout, noise and fresh weights.",
+    )
+    parser.add_argument(
+        "--run_dir",
+        type=str | None,
+        default=None,
+        help="A folder or an fsspec URL. By default runs/, the config's name and a hash of the run's settings.",
+    )
+    parser.add_argument(
+        "--val_every_n_steps",
+        type=int | None,
+        default=None,
+        help="Validate every so many optimiser steps. By default after each epoch.",
+    )
+    parser.add_argument(
+        "--tensorboard",
+        type=bool,
+        default=False,
+        help="Have fit log to TensorBoard too, in the run folder's tensorboard/.",
+    )
+    parser.add_argument(
+        "--fit_memory",
+        type=bool,
+        default=False,
+        help="Before step 1, have fit raise the accumulation until the heaviest step fits.",
+    )
+
+
+def add_class_options(parser: LightningArgumentParser) -> None:
+    """Add a section of options for each object that a run is built from."""
+    parser.add_subclass_arguments(TextModule, "model", required=True)
+    parser.add_subclass_arguments(TextDataModule, "data", required=True, skip=hidden_arguments("data"))
+    parser.add_class_arguments(BestCheckpoint, "checkpoint", skip=hidden_arguments("checkpoint"))
+    parser.add_class_arguments(WandbOptions, "wandb")
+    add_optimizer_options(parser)
+    parser.add_lightning_class_args(Trainer, "trainer")
+    set_trainer_defaults(parser)
+
+
+def add_optimizer_options(parser: LightningArgumentParser) -> None:
+    """Add `--optimizer` and `--lr_scheduler`. The parser does not build them, since they need the model's weights."""
+    parser.add_subclass_arguments(
+        Optimizer,
+        "optimizer",
+        instantiate=False,
+        fail_untyped=False,
+        skip={"params"},
+        help="Any torch optimiser, in place of the module's own and its schedule.",
+    )
+    parser.add_subclass_arguments(
+        LRSchedulerTypeTuple,
+        "lr_scheduler",
+        instantiate=False,
+        fail_untyped=False,
+        skip={"optimizer"},
+        help="Any torch scheduler, in place of --model.schedule.",
+    )
+
+
+def set_trainer_defaults(parser: LightningArgumentParser) -> None:
+    """Replace those of Lightning's defaults that do not suit these runs."""
+    parser.set_defaults(dict(_TRAINER_DEFAULTS))

@@ -1,0 +1,115 @@
+"""The scores that a report leads with, and the warnings that say how far to believe them."""
+
+from dataclasses import dataclass
+
+from datamodules.sources.roles import listed
+from lit_models.metrics.verdict import UNSEEN, Verdict
+from lit_runner.report.runs import Evaluation, Run
+
+_FEW_EXAMPLES = 100
+
+
+@dataclass
+class Headline:
+    """A score at the top of the page.
+
+    Attributes:
+        step: The step of the best validation. A test's headline has none.
+        support: The sentences that give its interval, its examples and its baseline.
+    """
+
+    title: str
+    value: float
+    step: int | None = None
+    support: str | None = None
+
+
+def _leading_metric(run: Run, evaluation: Evaluation) -> str:
+    """Return the score that picked the best checkpoint, or else the task's first, as this evaluation names it."""
+    monitor = run.best_metric or ""
+    name = monitor.removeprefix("eval_")
+    if not monitor.startswith("eval_") and evaluation.examples is not None:
+        name = evaluation.examples.scored.scorer.names[0]
+    metric = f"eval_{name}" if evaluation.split == "validation" else f"test_{name}"
+    return evaluation.verdict.headline(metric) if evaluation.verdict else metric
+
+
+def _support(verdict: Verdict | None, metric: str) -> str | None:
+    """Return what goes beside a score. For a score of the unseen rows, that includes the whole split's."""
+    if verdict is None or metric not in verdict.scores:
+        return None
+    support = verdict.support(metric)
+    if metric.endswith(UNSEEN):
+        whole_metric = metric.removesuffix(UNSEEN)
+        support += f" With the {verdict.seen:,} others, {whole_metric} is {verdict.scores[whole_metric]:.4f}."
+    return support
+
+
+def headlines(run: Run) -> list[Headline]:
+    """Return the test scores, and then the best validation's."""
+    best = run.record.best
+    if not best:
+        return []
+    test_headlines = []
+    test_metric = best["metric"].replace("eval_", "test_", 1)
+    has_test = any(evaluation.split == "test" for evaluation in run.evaluations)
+    if not has_test and test_metric in run.record.test_scores:  # The oldest runs have kept only the score.
+        test_headlines.append(Headline(title=test_metric, value=run.record.test_scores[test_metric]))
+
+    best_verdict = None
+    for evaluation in run.evaluations:
+        verdict = evaluation.verdict
+        if evaluation.split == "validation":
+            best_verdict = verdict if evaluation.step == best["step"] else None
+            continue
+        metric = _leading_metric(run, evaluation)
+        if verdict is not None and metric in verdict.scores:
+            title = metric if evaluation.split == "test" else f"{metric} on {evaluation.source or 'later data'}"
+            test_headlines.append(Headline(title, value=verdict.scores[metric], support=_support(verdict, metric)))
+
+    validation_headline = Headline(
+        title=f"Best {best['metric']}",
+        value=best["value"],
+        step=best["step"],
+        support=_support(best_verdict, best["metric"]),
+    )
+    return [*test_headlines, validation_headline]
+
+
+def _may_be_no_better_than_baseline(verdict: Verdict, metric: str, is_lower_better: bool) -> bool:
+    """Return whether the baseline's score is within the model's interval, or better still."""
+    if metric not in verdict.baseline_scores:
+        return False
+    baseline = verdict.baseline_scores[metric]
+    low, high = verdict.intervals[metric]
+    return baseline <= high if is_lower_better else baseline >= low
+
+
+def verdict_warnings(run: Run) -> list[str]:
+    """Return a warning for each thing that makes the leading score weak."""
+    if not run.evaluations:
+        return []
+    evaluation = run.evaluations[0]
+    verdict = evaluation.verdict
+    if verdict is None:
+        return []
+    split = evaluation.split
+    metric = _leading_metric(run, evaluation)
+
+    warnings = []
+    if verdict.is_of_training_set:
+        warnings.append(f"All {split} examples are in the training data. Their scores say nothing of new data.")
+    example_count = verdict.examples - verdict.seen if metric.endswith(UNSEEN) else verdict.examples
+    if example_count < _FEW_EXAMPLES:
+        warnings.append(f"Only {example_count:,} {split} examples were scored. Go by the interval, not by the score.")
+    if evaluation.examples is None:
+        return warnings
+
+    scored = evaluation.examples.scored.unseen()
+    rare_classes = scored.scorer.rare_classes(scored.numbers)
+    if rare_classes:
+        warnings.append(f"The {split} data has under 5 rows of {listed(rare_classes)}, so it says little of them.")
+    score_name = metric.removesuffix(UNSEEN).partition("_")[2]  # "test_acc_unseen" gives "acc".
+    if _may_be_no_better_than_baseline(verdict, metric, is_lower_better=score_name in scored.scorer.errors):
+        warnings.append(f"The model is not clearly better than the baseline, {verdict.baseline}.")
+    return warnings

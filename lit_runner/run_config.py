@@ -1,0 +1,153 @@
+"""A run's settings as a value, and the objects that are built from them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import yaml
+from jsonargparse import Namespace
+from lightning import seed_everything
+from lightning.pytorch.cli import LightningArgumentParser, instantiate_class
+
+from callbacks import BestCheckpoint
+from datamodules import TextDataModule
+from lit_models import TextModule
+from lit_models.training.torch_optimizers import TorchOptimizers
+from lit_runner import options
+from lit_runner.errors import UsageError, exit_status
+from lit_runner.loggers.wandb import WandbOptions
+from lit_runner.runs.settings import Settings, with_absolute_paths
+
+# These options say what one command is to do. They are no part of the run, and are not stored.
+_COMMAND_OPTIONS = ("config", "run_dir", "overwrite", "ckpt_path", "output", "wrong_labels", "dump")
+_SECTIONS_WITH_A_CLASS = ("model", "data", "optimizer", "lr_scheduler")
+_LARGEST_SEED = 2**32 - 1
+
+
+def _refuse_command_options(names: Iterable[str]) -> None:
+    for name in names:
+        if name in _COMMAND_OPTIONS:
+            raise UsageError(f"{name} is an option of one command, and not a setting of the run. Leave it out.")
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """Every setting of a run, checked and with the defaults filled in. One config can start any number of runs.
+
+    It keeps the passwords and keys that a run needs. What is stored and shown is its `Settings`, which does not.
+
+    Attributes:
+        parser: The parser that has checked the values, and that builds the objects.
+        values: The parser's result. To change a value, use `with_changes`.
+        name: The start of the default run folder's name.
+        options_for_new_files: The data options that are meant for a file that the run did not begin with.
+    """
+
+    parser: LightningArgumentParser = field(repr=False, compare=False)
+    values: Namespace = field(repr=False)
+    name: str = "run"
+    options_for_new_files: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.values.seed_everything <= _LARGEST_SEED:
+            raise UsageError(f"--seed_everything must be from 0 to {_LARGEST_SEED}.")
+        for section in ("model", "data"):
+            # The parser passes what is under dict_kwargs to the constructor, unchecked.
+            unchecked_names = list(self.values[section].get("dict_kwargs") or ())
+            if unchecked_names:
+                raise UsageError(f"There is no option --{section}.{unchecked_names[0]}. See --help.")
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any], name: str = "run") -> Self:
+        """Check settings that are laid out as in a config file."""
+        _refuse_command_options(settings)
+        parser = options.OptionParser(dump_header=None)
+        options.add_run_options(parser)
+        options.add_class_options(parser)
+        values = parser.parse_object(deepcopy(dict(settings)))
+        return cls(parser, with_absolute_paths(values), name)
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+        """Return the config of another run. The changes go by the names of their flags, as in `{"model.lr": 0.001}`."""
+        _refuse_command_options(changes)
+        values = self.values.clone()
+        for name in _COMMAND_OPTIONS:
+            values.pop(name, None)
+        for name, value in changes.items():
+            section, _, option = name.partition(".")
+            if section in _SECTIONS_WITH_A_CLASS and option:
+                values[f"{section}.init_args.{option}"] = value
+            else:
+                values[name] = value
+        checked_values = self.parser.parse_object(values)
+        return replace(self, values=with_absolute_paths(checked_values))
+
+    def settings(self) -> Settings:
+        """Return the settings as a run stores them."""
+        dumped = yaml.safe_load(self.parser.dump(self.values, skip_unset=False))
+        return Settings({name: value for name, value in dumped.items() if name not in _COMMAND_OPTIONS})
+
+
+def _instantiate(config: RunConfig) -> Namespace:
+    """Build the objects that a config describes, and raise a constructor's own error if it has one."""
+    try:
+        return config.parser.instantiate(config.values)
+    except ValueError as wrapper:
+        # jsonargparse buries a constructor's error under a list of the types that it tried.
+        cause: BaseException | None = wrapper
+        while cause is not None and exit_status(cause) is None:
+            cause = cause.__cause__ or cause.__context__
+        raise cause or wrapper from None
+
+
+def _build_torch_object(class_and_arguments: dict[str, Any], first_argument: Any) -> Any:
+    return instantiate_class((first_argument,), class_and_arguments)
+
+
+def _torch_builder(section: Namespace | None) -> Callable[[Any], Any] | None:
+    """Return a function that builds `--optimizer` from parameters, or `--lr_scheduler` from an optimiser."""
+    if not section:
+        return None
+    return partial(_build_torch_object, section.as_dict())
+
+
+class RunParts:
+    """The objects of one run, newly built from its config. They have loaded nothing yet, and serve this run only.
+
+    Building them seeds the random generators.
+
+    Attributes:
+        checkpoint: The callback that saves the run's checkpoints.
+        trainer_options: The arguments for Lightning's trainer, with the user's callbacks and loggers already built.
+            The trainer itself is built later, because it needs the run folder.
+    """
+
+    def __init__(self, run_config: RunConfig) -> None:
+        seed_everything(run_config.values.seed_everything, workers=True, verbose=False)
+        built = _instantiate(run_config)
+        self.run_config = run_config
+        self.model: TextModule = built.model
+        self.datamodule: TextDataModule = built.data
+        self.checkpoint: BestCheckpoint = built.checkpoint
+        self.wandb: WandbOptions = built.wandb
+        self.trainer_options: Namespace = built.trainer
+        self.val_every_n_steps: int | None = built.val_every_n_steps
+        self.tensorboard: bool = built.tensorboard
+        self.fit_memory: bool = built.fit_memory
+        optimizer = _torch_builder(built.get("optimizer"))
+        lr_scheduler = _torch_builder(built.get("lr_scheduler"))
+        if optimizer or lr_scheduler:
+            self.model.torch_optimizers = TorchOptimizers(optimizer=optimizer, lr_scheduler=lr_scheduler)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The settings as the run stores them."""
+        return self.run_config.settings()
+
+    def record_precision(self, precision: str | int) -> None:
+        """Put the precision that was chosen for the hardware into the settings. The config stays as it was given."""
+        nested = self.settings.nested
+        trainer_settings = nested["trainer"] | {"precision": precision}
+        self.settings = Settings(nested | {"trainer": trainer_settings})
