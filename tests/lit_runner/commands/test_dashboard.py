@@ -3,6 +3,7 @@ from wandb.util import json_dumps_safer
 from wandb_workspaces.workspaces import Workspace
 
 from tests.support import (
+    TASKS,
     refusal,
     run,
 )
@@ -12,7 +13,8 @@ pytestmark = pytest.mark.usefixtures("offline_wandb")
 
 def test_dashboard_saves_the_workspace_or_says_what_is_missing(capsys, monkeypatch):
     assert "wandb login" in refusal(capsys, "dashboard", "qna", "--entity=team", "--project=rivers")
-    assert "Choose from classification, " in refusal(capsys, "dashboard", "poems", "--entity=team")
+    choices = refusal(capsys, "dashboard", "poems", "--entity=team").partition("Choose from ")[2]
+    assert set(TASKS) <= set(choices.strip(".\n").split(", "))
     saved = []
     monkeypatch.setattr("lit_runner.commands.dashboard.has_key", lambda: True)
     monkeypatch.setattr(Workspace, "save", lambda self: saved.append(json_dumps_safer(self._to_model().model_dump())))

@@ -64,6 +64,8 @@ def test_what_cannot_be_served_is_refused(folder, models, capsys):
 
 
 def test_a_port_that_is_taken_while_the_model_loads_is_one_line(folder, capsys, monkeypatch):
+    # uvicorn's set-up closes all log handlers. That of absl, which rouge_score imports, would close pytest's stderr.
+    monkeypatch.setattr("uvicorn.Config.configure_logging", lambda config: None)
     port = free_port()
     with ExitStack() as others:
 
