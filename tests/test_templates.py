@@ -26,7 +26,7 @@ def test_braces_of_a_cell_and_doubled_ones_are_text():
 def test_a_flag_that_is_yaml_too_stays_text(text):
     for flags in (["--data.input_template", text], [f"--data.input_template={text}", "--data.prefix=a: b"]):
         cli = TextCLI("fit", ["--config=qna", *flags])
-        assert cli.datamodule.options.template == cli.settings.flat["data.input_template"] == text
+        assert cli.datamodule.read_settings.options.template == cli.settings.flat["data.input_template"] == text
 
 
 @pytest.mark.parametrize("name", ["t5", "byt5", "bert", "roberta"])
