@@ -29,7 +29,7 @@ def _corpus(data: Path, size: int) -> list[dict[str, Any]]:
     prose = (re.sub(r" @(.)@ ", r"\1", line) for line in lines if len(line) > 200)
     texts = [text for line in prose for text, _ in sentences(line, []) if 40 < len(text) < 250][: 2 * size]
     records = Tagger("dslim/bert-base-NER").predict_texts(texts)
-    rows = [{"text": each["input"], "entities": each["entities"]} for each in records]
+    rows: list[dict[str, Any]] = [{"text": each["input"], "entities": each["entities"]} for each in records]
     for row in rows:
         row["facts"] = salient_spans(row["text"], [(each["start"], each["end"]) for each in row["entities"]])
     return [row for row in rows if row["facts"]][:size]

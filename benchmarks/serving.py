@@ -21,7 +21,7 @@ from datamodules.sources.roles import Role
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import ReadOptions
 from datamodules.tokens.cache import default_cache_dir
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
 
 _CLIENTS = 32
 _BAD = [(b"{", 400), (b"[]", 400), (b'{"inputs": [1]}', 400), (b"\xff", 400), (json.dumps(["a"] * 300).encode(), 413)]
@@ -79,12 +79,12 @@ def main() -> None:
     print(f"1 client: {median(one for one, _ in rounds):.1f} requests a second")
     print(f"{_CLIENTS} clients: {median(many for _, many in rounds):.1f} requests a second")
     print(f"ratio: {ratios[1]:.2f} (from {ratios[0]:.2f} to {ratios[2]:.2f})")
-    model, refusals, wrong = inference.model_fn(options.folder), dict(_BAD), 0
+    model, refusals, wrong = endpoint.model_fn(options.folder), dict(_BAD), 0
     for body, (status, response) in zip(bodies, responses, strict=True):
         if status != refusals.get(body, 200):
             wrong += 1
         elif status == 200:
-            wrong += not is_same(response, inference.predict_fn(inference.input_fn(body, None), model))
+            wrong += not is_same(response, endpoint.predict_fn(endpoint.input_fn(body, None), model))
     print(f"{len(bodies):,} requests, {sum(body in refusals for body in bodies)} of them bad: {wrong} lost or wrong")
     raise SystemExit(bool(wrong))
 

@@ -29,7 +29,7 @@ class _StepTimes(lightning.Callback):
         self._began = time.perf_counter()
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
-        self.seconds[module.step_logs].append(time.perf_counter() - self._began)
+        self.seconds[module.steps.logs].append(time.perf_counter() - self._began)
 
 
 def time_share() -> None:

@@ -23,10 +23,9 @@ import numpy as np
 from benchmarks.seeds import case_parser, seed_folders
 from benchmarks.workloads import MINILM
 from callbacks.scored_file import ScoredFile
-from lit_models import BertClassifier
 from lit_models.metrics.calibration import calibration_error
 from lit_models.metrics.evaluation import Evaluation
-from lit_models.metrics.scored import Scorekeeper
+from lit_models.metrics.table import TableBuilder
 from lit_runner import main as lit_text
 
 _FEW = {"card_arrival": 130, "card_delivery_estimate": 70, "order_physical_card": 40, "getting_spare_card": 20}
@@ -66,7 +65,7 @@ def _time_spent_on_verdicts() -> Iterator[Counter[str]]:
         return call
 
     with ExitStack() as patches:
-        parts = (Evaluation, "_judge"), (Scorekeeper, "add"), (BertClassifier, "example_columns"), (ScoredFile, "write")
+        parts = (Evaluation, "end"), (TableBuilder, "add"), (ScoredFile, "write")
         for cls, name in parts:
             patches.enter_context(mock.patch.object(cls, name, timed(getattr(cls, name))))
         yield seconds

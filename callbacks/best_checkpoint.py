@@ -138,7 +138,7 @@ class BestCheckpoint(LightningCheckpoint):
         self.dirpath = self.dirpath or Path(trainer.default_root_dir) / "checkpoints"
         if isinstance(pl_module, TextModule):
             self.monitor = self.monitor or pl_module.monitor
-            declared_mode = pl_module.mode_of(self.monitor)
+            declared_mode = pl_module.evaluation.mode_of(self.monitor)
         else:
             self.monitor = self.monitor or "eval_loss"
             declared_mode = None

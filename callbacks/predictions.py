@@ -1,5 +1,6 @@
 """Predictions in a file, whatever the number of devices: all in the order of the input, or the likely wrong labels."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,17 +8,18 @@ from lightning import Callback, LightningModule, Trainer
 
 from callbacks.record_files import RecordFile
 from lit_models import TextModule
+from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import is_doubtful
-from lit_models.training.ranks import from_all_ranks
 
 
 def _without_index(record: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in record.items() if name != "index"}
 
 
-def _noted(record: dict[str, Any], notes: dict[str, Any]) -> dict[str, Any]:
-    """With the notes first. A kept column of one's name stays beside it."""
-    return notes | {f"kept_{name}" if name in notes else name: value for name, value in record.items()}
+def _with_notes(record: dict[str, Any], notes: Mapping[str, Any]) -> dict[str, Any]:
+    """Put notes before a record's fields. A kept column that has the name of a note stays, as `kept_` and that name."""
+    fields = {f"kept_{name}" if name in notes else name: value for name, value in record.items()}
+    return {**notes, **fields}
 
 
 class PredictionWriter(Callback):
@@ -31,22 +33,26 @@ class PredictionWriter(Callback):
         self._next_index = 0
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.count, self._waiting, self._next_index = 0, {}, 0
+        self.count = 0
+        self._waiting = {}
+        self._next_index = 0
         if trainer.is_global_zero:
             self._file = RecordFile(self.path)
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         """Write the records whose turn has come. Batches may be sorted by length, so the others wait."""
-        for record in (record for share in from_all_ranks(outputs, trainer) for record in share):
-            self._waiting.setdefault(record["index"], []).append(record)
+        for of_device in from_all_ranks(outputs, trainer):
+            for record in of_device:
+                self._waiting.setdefault(record["index"], []).append(record)
         while self._next_index in self._waiting:
             self._write(self._waiting.pop(self._next_index))
             self._next_index += 1
 
     def _write(self, records: list[dict[str, Any]]) -> None:
         self.count += len(records)
-        for record in records if self._file else ():
-            self._add(record)
+        if self._file is not None:  # Only rank 0 has one.
+            for record in records:
+                self._add(record)
 
     def _add(self, record: dict[str, Any]) -> None:
         assert self._file is not None
@@ -75,10 +81,11 @@ class WrongLabelWriter(PredictionWriter):
     """Writes the rows of a `test` whose label is likely wrong, the likeliest first, each with its file and line."""
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
-        notes = pl_module.evaluation.scorekeeper.latest
-        records = (_noted(each, notes.get(each["index"], {})) for each in outputs["predictions"])
-        doubtful = [each for each in records if is_doubtful(each.get("label_probability"), each)]
-        self._write([record for share in from_all_ranks(doubtful, trainer) for record in share])
+        notes = pl_module.evaluation.notes
+        records = [_with_notes(record, notes.get(record["index"], {})) for record in outputs["predictions"]]
+        doubtful = [record for record in records if is_doubtful(record.get("label_probability"), record)]
+        for of_device in from_all_ranks(doubtful, trainer):
+            self._write(of_device)
 
     def _add(self, record: dict[str, Any]) -> None:
         assert self._file is not None

@@ -13,8 +13,8 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from callbacks.best_checkpoint import BestCheckpoint
 from callbacks.errors import Stopped
+from lit_models.metrics.gathering import from_all_ranks
 from lit_models.training import lightning_internals
-from lit_models.training.ranks import from_all_ranks
 
 log = logging.getLogger(__name__)
 

@@ -4,28 +4,24 @@ import io
 import json
 import logging
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from callbacks import atomic
+from callbacks.sample_records import SHORT_TEXT, KeptRecords, RatedRecord, shown
 from callbacks.scored_file import ScoredFile
 from lit_models import ModelError, TextModule
-from lit_models.metrics.scored import EvenSample
+from lit_models.metrics.evaluation import Evaluation, is_real_evaluation
+from lit_models.metrics.scored import Scored
 from lit_models.panels import Panel
-from lit_models.task import Prediction
-from lit_models.training.ranks import from_all_ranks
 
 log = logging.getLogger(__name__)
 
 COLUMNS = ["input", "target", "prediction"]
-_LONGEST_TEXT = 4000
-_MERGE_EVERY = 2**16
-_MOST_TEXTS, _MOST_DOUBTS, _MOST_PROBABILITIES, _SHORT_TEXT = 4096, 100, 2**19, 400
 
 
 @runtime_checkable
@@ -37,35 +33,27 @@ class MediaLogger(Protocol):
     def log_image(self, key: str, images: list[Any], step: int) -> None: ...
 
 
-def _text(value: Any) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def _shown(record: Prediction, longest: int = _LONGEST_TEXT) -> Prediction:
-    texts = {
-        "input": "\n".join(record[side] for side in ("input", "pair") if side in record),
-        "target": " | ".join(map(_text, record.get("targets") or [record.get("target", "")])),
-        "prediction": _text(record["prediction"]),
+def _content(kept: KeptRecords, evaluation: Evaluation) -> dict[str, Any]:
+    """Return what goes into an evaluation's JSON file."""
+    scorer = evaluation.scorer
+    content: dict[str, Any] = {
+        "followed": [shown(scorer.as_sample(record)) for record in kept.followed],
+        "worst": [shown(scorer.as_sample(record)) for record in kept.worst],
+        "verdict": asdict(evaluation.verdict) if evaluation.verdict else None,
+        "confusion": [],  # Every file of this format has it.
     }
-    clipped = {name: text if len(text) <= longest else f"{text[:longest]}…" for name, text in texts.items()}
-    return {"index": record["index"], "score": round(record["score"], 4)} | clipped
+    of_whole_split = scorer.panel_rows(evaluation.scored.numbers) if evaluation.scored else {}
+    for panel, rows in kept.panel_rows.items():
+        content[panel.key] = panel.merged(rows + of_whole_split.get(panel.key, []))
+    return content
 
 
-def _worst(records: list[Prediction], count: int) -> list[Prediction]:
-    return sorted(records, key=lambda record: (record["score"], record["index"]))[:count]
-
-
-def _brief(record: Prediction) -> Prediction:
-    """What it takes to settle and list a record."""
-    answers = "target", "prediction", "probabilities", "entities", "target_entities"
-    names = "index", "score", "place", "label_probability", "input", "pair", *answers
-    brief = {name: record[name] for name in names if name in record}
-    return brief | {name: record[name][: _SHORT_TEXT + 1] for name in ("input", "pair") if name in record}
-
-
-def _doubts(records: list[Prediction]) -> list[Prediction]:
-    known = (record for record in records if record.get("label_probability") is not None)
-    return sorted(known, key=lambda record: (record["label_probability"], record["index"]))[:_MOST_DOUBTS]
+def _scored_file(kept: KeptRecords, scored: Scored) -> ScoredFile:
+    texts = {}
+    for record in (*kept.spread.values.values(), *kept.doubtful):
+        sample = shown(scored.scorer.as_sample(record), SHORT_TEXT)
+        texts[record["index"]] = {"place": record.get("place"), **sample}
+    return ScoredFile(scored, texts)
 
 
 class Samples(Callback):
@@ -90,81 +78,63 @@ class Samples(Callback):
         if examples < 1:
             raise ModelError(f"The Samples callback needs at least 1 example, not {examples}.")
         self.examples = examples
-        self.dirpath, self.test_name = dirpath, test_name
+        self.dirpath = dirpath
+        self.test_name = test_name
         self.send_texts = send_texts
-        self._places: set[int] = set()
-        self._followed: list[Prediction] = []
-        self._worst: list[Prediction] = []
-        self._doubts: list[Prediction] = []
-        self._texts = EvenSample()
-        self._panels: dict[type[Panel], list[list[Any]]] = {}
+        self._kept: KeptRecords | None = None
 
     def setup(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
-        pl_module.shows_samples = stage in ("fit", "test")
+        pl_module.evaluation.shows_samples = stage in ("fit", "test")
 
     def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        """Choose the examples. The first ones of a sorted file would be all of one kind."""
+        """Choose the examples to follow. The first ones of a sorted file would be all of one kind."""
+        self._kept = None
+        if not pl_module.evaluation.shows_samples:
+            return
         loader = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-        size = len(getattr(loader, "dataset", ()))  # Lightning takes any iterable.
-        spread = pl_module.samples_every_batch and size > self.examples
-        self._places = set(np.linspace(0, (size if spread else self.examples) - 1, self.examples).astype(int).tolist())
-        self._followed, self._worst, self._panels = [], [], {panel: [] for panel in pl_module.spec.panels}
-        self._doubts, self._texts = [], EvenSample(_MOST_TEXTS)
+        split_size = len(getattr(loader, "dataset", ()))  # Lightning takes any iterable.
+        span = max(split_size, self.examples) if pl_module.spec.predicts_every_batch else self.examples
+        indices = np.linspace(0, span - 1, self.examples).astype(int).tolist()
+        self._kept = KeptRecords(set(indices), self.examples, {panel: [] for panel in pl_module.spec.panels})
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
-        if not pl_module.shows_samples:
+        records = outputs.get("predictions") if isinstance(outputs, dict) else None  # The step may be a user's own.
+        if self._kept is None or not records:
             return
-        made = outputs.get("predictions") if isinstance(outputs, dict) else None  # The step may be a user's own.
-        notes = pl_module.evaluation.scorekeeper.latest
-        records = [each | {"score": pl_module.closeness(each)} | notes.get(each["index"], {}) for each in made or ()]
-        self._followed += [record for record in records if record["index"] in self._places]
-        self._worst = _worst(self._worst + records, self.examples)
-        self._doubts = _doubts(self._doubts + (briefs := list(map(_brief, records))))
-        for brief in briefs:
-            self._texts.size = min(
-                self._texts.size, 1 + _MOST_PROBABILITIES // (1 + len(brief.get("probabilities", ())))
-            )
-            self._texts.add(brief["index"], brief)
-        for panel, rows in self._panels.items():
-            rows += map(panel.row, records)
-            if len(rows) % _MERGE_EVERY < len(records) < len(rows):
-                rows[:] = panel.merged(rows)
+        evaluation = pl_module.evaluation
+        rated = []
+        for record in records:
+            notes: Any = evaluation.notes.get(record["index"], {})
+            rated.append(cast(RatedRecord, {**record, "score": evaluation.scorer.example_score(record), **notes}))
+        self._kept.add(rated)
 
     def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Join what the devices have kept, and show it."""
-        if not (pl_module.shows_samples and pl_module.validation_counts):
+        if self._kept is None or not is_real_evaluation(trainer):
             return
-        by_rank = from_all_ranks([self._followed, self._worst, self._doubts, *self._panels.values()], trainer)
-        texts, self._texts = self._texts.gather(trainer), EvenSample()
+        kept = self._kept.gather(trainer)
+        self._kept = None
         if not trainer.is_global_zero:
             return
-        followed, worst, doubts, *kept = (list(chain(*parts)) for parts in zip(*by_rank, strict=True))
-        followed, worst = ([pl_module.settled(record) for record in records] for records in (followed, worst))
-        merged = {
-            panel: panel.merged(rows + pl_module.panel_rows(panel))
-            for panel, rows in zip(self._panels, kept, strict=True)
-        }
-        content: dict[str, Any] = {
-            "followed": [_shown(record) for record in sorted(followed, key=lambda record: record["index"])],
-            "worst": [_shown(record) for record in _worst(worst, self.examples)],
-            "verdict": pl_module.verdict and asdict(pl_module.verdict),
-            "confusion": [],  # Every file of this format has it.
-        } | {panel.key: rows for panel, rows in merged.items()}
-        folder, step = Path(self.dirpath or Path(trainer.default_root_dir) / "samples"), pl_module.steps_done
+        evaluation = pl_module.evaluation
+        content = _content(kept, evaluation)
+        step = pl_module.steps.done(trainer)
+        folder = Path(self.dirpath or Path(trainer.default_root_dir) / "samples")
         name = self.test_name if trainer.testing else f"step-{step}"
         try:
-            if pl_module.evaluation.scored is not None:
-                listed = map(pl_module.settled, [*texts.values(), *_doubts(doubts)])
-                shown = {each["index"]: {"place": each.get("place")} | _shown(each, _SHORT_TEXT) for each in listed}
-                ScoredFile(pl_module.evaluation.scored, shown).write(folder / f"{name}.parquet")
+            if evaluation.scored is not None:
+                _scored_file(kept, evaluation.scored).write(folder / f"{name}.parquet")
             atomic.write_text(folder / f"{name}.json", json.dumps(content, ensure_ascii=False))
             for logger in trainer.loggers:
                 if isinstance(logger, MediaLogger) and not trainer.testing:
-                    log_samples(logger, content, step, self.send_texts or isinstance(logger, TensorBoardLogger))
+                    stays_on_this_machine = isinstance(logger, TensorBoardLogger)
+                    log_samples(logger, content, step, with_texts=self.send_texts or stays_on_this_machine)
         except Exception as error:  # A picture is not worth a run.
             log.warning("Could not show the samples of step %d: %s", step, error)
 
-    on_test_start, on_test_batch_end, on_test_end = on_validation_start, on_validation_batch_end, on_validation_end
+    on_test_start = on_validation_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_end = on_validation_end
 
 
 def log_samples(logger: MediaLogger, content: dict[str, Any], step: int, with_texts: bool) -> None:

@@ -11,38 +11,49 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from callbacks import atomic
+from datamodules.subclasses import import_modules, subclasses
 from lit_models.metrics.scored import Scored
 from lit_models.metrics.scorer import Scorer
 
 TEXTS = ("place", "input", "target", "prediction")
-_KEY = b"lit_text_scorer"
+_SCORER_KEY = b"lit_text_scorer"
+"""The entry of the file's metadata that has the name of the scorer's class, and its fields."""
 
 
 @dataclass
 class ScoredFile:
-    """`texts` has those of `TEXTS`, by the index of their example."""
+    """The content of one such file.
+
+    Attributes:
+        texts: For some examples, by their index, the texts that `TEXTS` names.
+    """
 
     scored: Scored
     texts: Mapping[int, Mapping[str, Any]]
 
     def write(self, path: Path) -> None:
-        scorer, numbers = self.scored.scorer, self.scored.numbers
+        scorer = self.scored.scorer
+        numbers = self.scored.numbers
         columns = {name: values for name, values in self.scored.columns.items() if name not in ("loss", "labels")}
         columns["numbers"] = pa.FixedSizeListArray.from_arrays(numbers.ravel(), numbers.shape[1])
-        rows = [self.texts.get(index) for index in columns["index"].tolist()]
-        columns |= {name: pa.array([row and row[name] for row in rows], pa.string()) for name in TEXTS}
+        texts_by_row = [self.texts.get(index, {}) for index in columns["index"].tolist()]
+        for name in TEXTS:
+            columns[name] = pa.array([texts.get(name) for texts in texts_by_row], pa.string())
+        metadata = {_SCORER_KEY: json.dumps([type(scorer).__name__, asdict(scorer)])}
         with atomic.replacing(path) as file:
-            described = {_KEY: json.dumps([type(scorer).__name__, asdict(scorer)])}
-            pq.write_table(pa.table(columns, metadata=described), file)
+            pq.write_table(pa.table(columns, metadata=metadata), file)
 
     @classmethod
     def read(cls, content: bytes) -> "ScoredFile | None":
-        """None where its scorer is a user's own, and has not been imported."""
+        """Read a file's bytes. Return None if its scorer is a user's own, and has not been imported."""
         table = pq.ParquetFile(pa.BufferReader(content)).read()
-        name, fields = json.loads(table.schema.metadata[_KEY])
-        if (kind := Scorer.named(name)) is None:
+        scorer_name, fields = json.loads(table.schema.metadata[_SCORER_KEY])
+        import_modules("lit_models.metrics")
+        scorer_classes = {scorer.__name__: scorer for scorer in subclasses(Scorer)}
+        if scorer_name not in scorer_classes:
             return None
         columns = {name: table[name].to_numpy() for name in table.column_names if name not in (*TEXTS, "numbers")}
         columns["numbers"] = np.asarray(table["numbers"].combine_chunks().values).reshape(len(table), -1)
-        texts = table.filter(table["input"].is_valid()).select(["index", *TEXTS]).to_pylist()
-        return cls(Scored(kind(**fields), columns), {row["index"]: row for row in texts})
+        rows_with_texts = table.filter(table["input"].is_valid()).select(["index", *TEXTS]).to_pylist()
+        scored = Scored(scorer_classes[scorer_name](**fields), columns)
+        return cls(scored, {row["index"]: row for row in rows_with_texts})

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +10,38 @@ from lightning import Callback, LightningModule, Trainer
 
 from callbacks import atomic
 from lit_models import ModelError, Seq2SeqModule
+from lit_models.metrics.evaluation import is_real_evaluation
 from lit_models.metrics.specialization import HeadSummary
 
 log = logging.getLogger(__name__)
 
+_MOST_TICKS = 16
+
 
 def heat_map_figure(summary: HeadSummary, title: str) -> Any:
-    """The distances between all maps, by head index: specialised heads make dark blocks on the diagonal."""
+    """Draw the distances between all maps, by head index. Specialised heads make dark blocks on the diagonal."""
     from matplotlib.figure import Figure
 
     layers, heads = summary.distances.shape[:2]
-    grouped = summary.distances.permute(1, 0, 3, 2).reshape(heads * layers, -1).clone().fill_diagonal_(float("nan"))
+    by_head_then_layer = summary.distances.permute(1, 0, 3, 2).reshape(heads * layers, -1).clone()
+    by_head_then_layer.fill_diagonal_(float("nan"))
     figure = Figure(figsize=(10, 5.4), dpi=110, layout="constrained")
     matrix, bars = figure.subplots(1, 2, width_ratios=(5, 3))
-    figure.colorbar(
-        matrix.imshow(grouped.numpy(), interpolation="nearest"),
-        label="L1 distance between two maps (0 to 2)",
-        shrink=0.85,
-    )
-    shown = range(0, heads, -(-heads // 16))
-    centres = [head * layers + (layers - 1) / 2 for head in shown]
+    image = matrix.imshow(by_head_then_layer.numpy(), interpolation="nearest")
+    figure.colorbar(image, label="L1 distance between two maps (0 to 2)", shrink=0.85)
+
+    labelled = range(0, heads, math.ceil(heads / _MOST_TICKS))
+    centres = [head * layers + (layers - 1) / 2 for head in labelled]
     axis = f"head index (within each block, layers 0 to {layers - 1})"
-    matrix.set(xticks=centres, yticks=centres, xticklabels=shown, yticklabels=shown, xlabel=axis, ylabel=axis)
+    matrix.set(xticks=centres, yticks=centres, xticklabels=labelled, yticklabels=labelled, xlabel=axis, ylabel=axis)
     for edge in range(1, heads):
         matrix.axhline(edge * layers - 0.5, color="white", linewidth=0.6)
         matrix.axvline(edge * layers - 0.5, color="white", linewidth=0.6)
+
     bars.barh(range(heads), summary.by_head.numpy(), color="#31688e")
     bars.axvline(1, color="grey", linestyle="--")
-    bars.set(
-        yticks=shown, ylim=(heads - 0.5, -0.5), ylabel="head index", xlabel="metric (1: no pattern; lower: specialised)"
-    )
+    bars.set(yticks=labelled, ylim=(heads - 0.5, -0.5), ylabel="head index")
+    bars.set_xlabel("metric (1: no pattern; lower: specialised)")
     figure.suptitle(f"{title}: specialization {summary.value:.3f}", parse_math=False)
     return figure
 
@@ -63,7 +66,7 @@ class Specialization(Callback):
     `train_specialization_metric` and `eval_specialization_metric`.
 
     Attributes:
-        test_name: That of the files of a validation outside `fit`, which must not replace those of the training.
+        test_name: The name for the files of a validation outside `fit`, which must not replace those of the training.
     """
 
     def __init__(self, examples: int = 4, dirpath: str | Path | None = None) -> None:
@@ -86,12 +89,13 @@ class Specialization(Callback):
             pl_module.watch_heads(self.examples)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Seq2SeqModule) -> None:
-        summary, step = pl_module.head_summary, pl_module.steps_done
-        if summary is None or not pl_module.validation_counts:
+        meter = pl_module.head_meter
+        if meter is None or meter.summary is None or not is_real_evaluation(trainer):
             return
-        pl_module.report(
-            {f"eval_specialization_head_{head}": value for head, value in enumerate(summary.by_head.tolist())}
-        )
+        summary = meter.summary
+        step = pl_module.steps.done(trainer)
+        by_head = {f"eval_specialization_head_{head}": value for head, value in enumerate(summary.by_head.tolist())}
+        pl_module.steps.report(trainer, by_head)
         if not trainer.is_global_zero:
             return
         folder = Path(self.dirpath or Path(trainer.default_root_dir) / "specialization")

@@ -11,7 +11,7 @@ from lightning import Callback, Trainer
 
 from datamodules.batch import Batch
 from lit_models import TextModule
-from lit_models.training.ranks import from_all_ranks
+from lit_models.metrics.gathering import from_all_ranks
 
 
 def peak_memory_gib(device: torch.device) -> float:
@@ -25,7 +25,7 @@ def peak_memory_gib(device: torch.device) -> float:
 
 def _wait_for_device(module: TextModule) -> float | None:
     """Block until the device has finished the step, by reading the step's loss."""
-    return module.losses.latest
+    return module.steps.losses.latest
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Throughput(Callback):
         self._usage.examples += len(batch.examples)
         self._usage.tokens += batch.tokens
         self._usage.slots += batch.slots
-        if pl_module.ends_logged_step:
+        if pl_module.steps.ends_logged_step(trainer):
             self._log(trainer, pl_module)
 
     def _log(self, trainer: Trainer, pl_module: TextModule) -> None:
@@ -79,13 +79,14 @@ class Throughput(Callback):
         _wait_for_device(pl_module)
         now = time.perf_counter()
         seconds = now - self._started_at
-        pl_module.report(
+        pl_module.steps.report(
+            trainer,
             {
                 "examples_per_second": examples / seconds,
                 "tokens_per_second": tokens / seconds,
                 "padding_fraction": 1 - tokens / slots,
                 "peak_memory_gib": max(usage.peak_memory_gib for usage in usages),
-            }
+            },
         )
         self._usage = _Usage()
         self._started_at = now

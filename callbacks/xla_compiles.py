@@ -42,7 +42,7 @@ def compile_bound(trainer: Trainer, module: TextModule) -> int:
         graphs_per_validation_shape += 1
     if module.model.can_generate():
         widths = buffer_widths(module.model.generation_config.max_new_tokens)
-        decoder_graphs = 2 if module.architecture.steps_with_cache else len(widths)
+        decoder_graphs = 2 if module.backbone.architecture.steps_with_cache else len(widths)
         graphs_per_validation_shape += 1 + decoder_graphs
     return (
         _GRAPHS_OF_ANY_RUN
@@ -70,10 +70,10 @@ class XLACompiles(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: TextModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if not pl_module.ends_logged_step:
+        if not pl_module.steps.ends_logged_step(trainer):
             return
         compiles = compiles_so_far() - self._compiles_before_fit
-        pl_module.report({"xla_compiles": compiles})
+        pl_module.steps.report(trainer, {"xla_compiles": compiles})
         if compiles > self.bound and not self._warned:
             self._warned = True
             log.warning(

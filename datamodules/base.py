@@ -347,7 +347,7 @@ class TextDataModule(LightningDataModule):
         This runs before the module's weights are loaded, and may run more than once. Override it to choose a setting
         by the model's tokenizer, such as a prefix, and then call `super().connect`.
         """
-        if self.labels.kind is not None and self.labels.kind not in model.label_kinds:
+        if self.labels.kind is not None and self.labels.kind not in model.spec.label_kinds:
             raise DataError(
                 f"--model {type(model).__name__} does not go with --data {type(self).__name__}. "
                 "Start from the task's own config."
@@ -359,7 +359,7 @@ class TextDataModule(LightningDataModule):
         self._adapt_settings(self._needs, stage)
         self._warn(input_format.mismatch_warnings(needs, self.prefix, self.read_settings.options.template, stage))
         self._require_room_beside_template()
-        model.take_input_format(self.input_format())
+        model.input_format = self.input_format()
         self.labels.connect(model, stage)
 
     def input_format(self) -> dict[str, Any]:
@@ -392,9 +392,9 @@ class TextDataModule(LightningDataModule):
         self._switch_to(model)
         self.connect(model, stage)
         self.load(stage)
-        model.take_input_format(self.input_format())  # The data's layout may have brought a template.
+        model.input_format = self.input_format()  # The data's layout may have brought a template.
         examples = self._sample_training_examples() if stage == "fit" else None
-        self._warn(model.review(examples))
+        self._warn(model.warnings(examples))
 
     def _switch_to(self, model: Model) -> None:
         """Undo what another model has settled. A script may give one data module to several models."""
@@ -562,7 +562,7 @@ class TextDataModule(LightningDataModule):
         # Lightning reads a checkpoint after `setup`, and the checkpoint's model may have had other tokens.
         stored_reading = state.stored_reading(state_dict)
         if stored_reading != self._reading():
-            cast(Model, self.trainer.lightning_module).take_input_format(dict(stored_reading))
+            cast(Model, self.trainer.lightning_module).input_format = dict(stored_reading)
             self.splits.forget()
             self.setup(stage)
         # Lightning's tuner changes the plan and then goes back to step 0, which has to be allowed.

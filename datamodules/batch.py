@@ -18,18 +18,18 @@ _BLOCKING_DEVICES = ("mps", "cpu")
 
 @dataclass(frozen=True)
 class Needs:
-    """What a module's batches depend on.
+    """What a data module has to know about a module, to make batches for it.
 
     Attributes:
-        unpacked_type: The type of its model, if that cannot run packed.
-        max_positions: The longest sequence that it takes.
-        hidden_size: Its width, which decides how wide a row is worth making.
-        static_training: Whether its training compiles each shape.
-        ordered_validation: Whether it shows the first batch of a validation, which must then not be sorted.
-        extra_token_ids: Special tokens that the user has added.
-        input_format: The one that it has been given or has from a checkpoint, if any.
-        base_format: The one that its pretrained model was trained with, if lit-text wrote that.
-        task: Its name.
+        unpacked_type: The type of the model, if that type cannot run packed.
+        max_positions: The longest sequence that the model takes.
+        hidden_size: The model's width, which decides how wide a row is worth making.
+        static_training: Whether the training compiles each shape.
+        ordered_validation: Whether only the first batch of a validation is shown, which must then not be sorted.
+        extra_token_ids: The special tokens that the user has added.
+        input_format: The format that the module has been given or has from a checkpoint, if any.
+        base_format: The format that the pretrained model was trained with, if lit-text wrote that model.
+        task: The name of the module's task.
     """
 
     unpacked_type: str | None = None
@@ -51,7 +51,7 @@ class Example:
 
     Attributes:
         label_share: About what share of its tokens have a label. A static batch's `labelled` is sized by it.
-        first_tokens: The place of the first token of each word that is tagged in these `input_ids`.
+        first_tokens: The position of the first token of each word that is tagged in these `input_ids`.
         word_spans: `[words, 2]`: where each word of the text begins and ends.
         overflow: The further windows of a text that is longer than the model.
         place: The file and line of a row that is scored or predicted for.
@@ -75,18 +75,26 @@ class Example:
     kept: dict[str, Any] | None = None
     seen: bool = False
 
+    @property
+    def windows(self) -> tuple["Example", ...]:
+        """The example itself, which is its first window, and then its further ones."""
+        return (self, *self.overflow)
+
     def as_text(self) -> dict[str, Any]:
+        """Return the fields with which its record begins: its kept columns, its input and its target."""
         return (self.kept or {}) | text_fields(self.text, self.pair, self.references)
 
 
 def text_fields(text: Any, pair: str | None, targets: Sequence[str]) -> dict[str, Any]:
-    """The "input"; the "pair" and "target" where known; and all "targets" where there are several."""
-    known = {
-        "pair": pair,
-        "target": targets[0] if targets else None,
-        "targets": list(targets) if len(targets) > 1 else None,
-    }
-    return {"input": text} | {name: value for name, value in known.items() if value is not None}
+    """Return the "input" of a record, its "pair" and "target" where known, and its "targets" if there are several."""
+    fields = {"input": text}
+    if pair is not None:
+        fields["pair"] = pair
+    if targets:
+        fields["target"] = targets[0]
+    if len(targets) > 1:
+        fields["targets"] = list(targets)
+    return fields
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
@@ -96,18 +104,21 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type not in _BLOCKING_DEVICES)
 
 
-def _moved(record: Any, device: torch.device, non_blocking: bool) -> Any:
-    if torch.device(device) == (record.inputs if isinstance(record, Batch) else record).ids.device:
-        return record
+def _moved(holder: Any, device: torch.device, non_blocking: bool) -> Any:
+    """Return a copy of a `Batch` or of `Rows` whose tensors are on `device`."""
+    device = torch.device(device)
+    rows = holder.inputs if isinstance(holder, Batch) else holder
+    if rows.ids.device == device:
+        return holder
     moved: dict[str, Any] = {}
-    for name, value in vars(record).items():
+    for name, value in vars(holder).items():
         if isinstance(value, Tensor):
-            moved[name] = send(value, torch.device(device)) if non_blocking else value.to(device)
+            moved[name] = send(value, device) if non_blocking else value.to(device)
         elif isinstance(value, Rows):
             moved[name] = value.to(device, non_blocking)
         elif name == "overflow":
-            moved[name] = [each.to(device, non_blocking) for each in value]
-    return replace(record, **moved)
+            moved[name] = [batch.to(device, non_blocking) for batch in value]
+    return replace(holder, **moved)
 
 
 @dataclass
@@ -117,7 +128,7 @@ class Rows:
     Attributes:
         ids: Token ids, `[rows, width]`.
         segments: Which sequence a slot belongs to, from 1. Padding is 0.
-        positions: A slot's place within its own sequence, from 0.
+        positions: A slot's position within its own sequence, from 0.
         starts: Where each sequence begins in the flattened rows, `[sequences]`.
         lengths: The length of each sequence.
         longest: At least the largest of `lengths`, kept on the host so that shapes need no device read.
@@ -141,7 +152,8 @@ class Rows:
         real = (offsets >= 0) & (offsets < self.lengths[:, None])
         slots = (self.starts[:, None] + offsets) * real
         picked = values.flatten(0, 1).index_select(0, slots.flatten()).unflatten(0, slots.shape)
-        padding = ~real.view(*real.shape, *[1] * (values.dim() - 2))
+        trailing_axes = [1] * (values.dim() - 2)
+        padding = ~real.view(*real.shape, *trailing_axes)
         return picked.masked_fill(padding, fill), real.long()
 
 

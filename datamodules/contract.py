@@ -6,22 +6,30 @@ from typing import Any, Protocol
 from datamodules.batch import Example, Needs
 
 
-class Model(Protocol):
-    """Any task's module. None of this needs its weights."""
-
-    @property
-    def tokenizer(self) -> Any:
-        """The one that its weights were made for."""
+class TaskSpec(Protocol):
+    """The description of a module's task."""
 
     @property
     def label_kinds(self) -> tuple[str, ...]:
         """The kinds of label that it trains on."""
 
+
+class Model(Protocol):
+    """Any task's module. None of this needs its weights."""
+
+    input_format: dict[str, Any]
+    """How texts become its inputs. The data module sets it, and the module's checkpoints and model folder keep it."""
+
+    @property
+    def spec(self) -> TaskSpec:
+        """The description of its task."""
+
+    @property
+    def tokenizer(self) -> Any:
+        """The tokenizer that its weights were made for."""
+
     def needs(self) -> Needs:
-        """What its batches depend on."""
+        """Return what its batches depend on."""
 
-    def take_input_format(self, input_format: dict[str, Any]) -> None:
-        """Keep how texts become its inputs, for its checkpoints and its model folder."""
-
-    def review(self, examples: Iterable[Example] | None) -> list[str]:
-        """Warnings about what its pretrained model brings. A `fit` gives some of its training examples."""
+    def warnings(self, examples: Iterable[Example] | None) -> list[str]:
+        """Return what a user should know about its pretrained model. A `fit` gives some of its training examples."""

@@ -48,7 +48,7 @@ class TextToTextDataModule(TextDataModule):
 
     def connect(self, model: Model, stage: str) -> None:
         """Outside `fit`, use the prefix that the model was trained with, unless the user has given another."""
-        if stage != "fit" and self.labels.kind in model.label_kinds:
+        if stage != "fit" and self.labels.kind in model.spec.label_kinds:
             needs = input_format.for_stage(model.needs(), stage)
             is_for_this_task = needs.input_format.get("task") in (None, needs.task)
             if is_for_this_task and not self._has_prefix_or_template:

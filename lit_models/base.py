@@ -1,11 +1,11 @@
-"""What the modules of all tasks share: the options, the model, the steps, and a resume that is exact."""
+"""The base class of every task's module: the training step, evaluation, and a resume that is exact."""
 
 import logging
-import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from lightning import Callback, LightningModule
@@ -16,78 +16,66 @@ from torch.optim import Optimizer
 
 from datamodules.batch import IGNORE, Batch, Example, Needs, send
 from datamodules.subclasses import import_modules, subclasses
-from lit_models.architectures import Architecture
+from lit_models.architectures.modes import in_eval_mode
 from lit_models.errors import ModelError
+from lit_models.handlers import Handler
+from lit_models.handlers.records import Record
+from lit_models.handlers.settings import PLAIN_FORMAT, ServingSettings
 from lit_models.loading import model_folder, weights
-from lit_models.loading.backbone import Backbone
-from lit_models.loading.checkpoint_content import MODULE_KEY
+from lit_models.loading.backbone import Backbone, ModelKind
+from lit_models.loading.checkpoint_content import Checkpoint, ModuleState
 from lit_models.loading.checkpoints import read_checkpoint
-from lit_models.metrics import HostMetrics, Ratio, answer_scores, take
-from lit_models.metrics.evaluation import Evaluation
-from lit_models.metrics.scored import Scored, Scorekeeper
+from lit_models.loading.texts import read_inputs
+from lit_models.metrics.evaluation import Evaluation, is_real_evaluation
+from lit_models.metrics.loss import LossScorer
+from lit_models.metrics.scored import Scored
 from lit_models.metrics.scorer import Scorer
-from lit_models.metrics.specialization import SpecializationMeter
+from lit_models.metrics.sums import HostMetrics, Ratio
+from lit_models.metrics.table import BatchOutputs
 from lit_models.metrics.verdict import UNSEEN, Verdict
-from lit_models.panels import Panel
 from lit_models.speed.device import Execution, recompute_activations, seed_dropout
-from lit_models.task import Prediction, Task, records
-from lit_models.training import habits, inputs, lightning_internals, position
-from lit_models.training.checkpointing import Checkpointing
+from lit_models.speed.sharding import is_sharded, shard
+from lit_models.task import Task
+from lit_models.training import checkpointing, lightning_internals, padded_batches, position, predicting
+from lit_models.training.hparams import ATTRIBUTES, HparamsWatcher
 from lit_models.training.layerdrop import run_dropped_layers
-from lit_models.training.losses import LossTally
 from lit_models.training.optimization import Optimization, OptimizerName, Schedule, ScheduleName
 from lit_models.training.ranks import vote_on_hosts
-from lit_models.training.sharding import is_sharded, shard
 from lit_models.training.steps import Steps
+from lit_models.training.stock_callbacks import review_callbacks
 from lit_models.training.torch_optimizers import TorchOptimizers, catch_up_on_plateau
 
 log = logging.getLogger(__name__)
 
-_STEPS = {"train": "training_step", "test": "test_step", "predict": "predict_step"}
-
-
-class _PackedTypes:
-    """Looked up when it is read, so that a family of a user's own counts."""
-
-    def __get__(self, instance: Any, owner: Any) -> tuple[str, ...]:
-        return owner.architecture_class.packed_types()
-
 
 class TextModule(LightningModule):
-    """A task declares its `spec`, and gives `forward`, `predict` and `score`.
+    """Trains a `transformers` model on packed batches.
+
+    A task declares its `spec`, gives `forward`, and overrides those of the twelve hooks below that it needs to. The
+    rest of this class connects the hooks to Lightning, and hands each other job to an object that it holds.
 
     Attributes:
-        eval_metrics: By name, without `eval_` or `test_`.
-        shows_samples: Whether a callback wants the predictions of each validation.
-        input_format: The prefix and the length limits that the data module applies.
-        loss_weights: What each class counts for in the divisor of the training loss, if not 1.
-        checkpoint_step: The step of the checkpoint that the weights came from, or 0.
-        evaluation: What the latest validation or test has found for each example.
+        backbone: Loads the config, the tokenizer and the weights.
+        optimization: Builds the optimiser and its schedule.
+        torch_optimizers: An optimiser or a scheduler of torch's, to use in their place.
+        steps: Counts the optimiser steps, and logs them.
+        evaluation: Gathers and scores each validation and test.
+        eval_metrics: torchmetrics on the host, by their names without `eval_` or `test_`. A task may add its own.
+        input_format: The prefix, the template and the length limits. The data module sets them.
     """
 
     spec: ClassVar[Task] = Task(label_kinds=("class", "text", "spans"))
-    task: ClassVar[str] = spec.name
     monitor: ClassVar[str] = "eval_loss"
-    """The metric that picks the best checkpoint. It follows `spec`, as `task` does, unless a class sets it."""
-    auto_class: ClassVar[Any]
-    architecture_class: ClassVar[type[Architecture]] = Architecture
-    packed_types: ClassVar[Any] = _PackedTypes()
-    """The `model_type`s whose packed results are tested against plain transformers."""
-    entry_points: ClassVar[tuple[str, ...]] = ()
-    """The methods beside `forward` that use the weights."""
-    validates_first: ClassVar[bool] = False
-    """Whether a new run is validated once before its first step."""
-    samples_every_batch: ClassVar[bool] = True
-    """Whether to predict for all of a validation where samples are shown, or only for its first batch."""
+    """The score that picks the best checkpoint. It is the first of `spec.scores`, unless a class sets it."""
+    model_kind: ClassVar[ModelKind]
     free_options: ClassVar[tuple[str, ...]] = ("gradient_checkpointing", "compile")
     """The options of this class that may change when a run continues."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        habits.warn_of_hooks_without_super(cls)
-        if "spec" in (own := vars(cls)):
-            cls.task = own.get("task", cls.spec.name)
-            cls.monitor = own.get("monitor", f"eval_{next(iter(cls.spec.scores), 'loss')}")
+        if "spec" in vars(cls) and "monitor" not in vars(cls):
+            first_score = next(iter(cls.spec.scores), "loss")
+            cls.monitor = f"eval_{first_score}"
 
     def __init__(
         self,
@@ -139,88 +127,67 @@ class TextModule(LightningModule):
             revision: A branch, tag or commit of a hub model. The run records the commit that it got.
             warmup_fraction: The warm-up as a share of the run. It takes the place of warmup_steps.
         """
-        for name, rate in (("dropout", dropout), ("label_smoothing", label_smoothing)):
-            if rate is not None and not 0 <= rate < 1:
-                raise ModelError(f"--model.{name} must be at least 0 and below 1, not {rate}.")
-        if lora_rank < 0 or (lora_alpha is not None and (lora_alpha <= 0 or not lora_rank)):
-            raise ModelError("--model.lora_rank must be positive, and --model.lora_alpha too where it is given.")
-        if lora_rank and from_scratch:
-            raise ModelError("LoRA adapts pretrained weights. Leave out --model.lora_rank or --model.from_scratch.")
-        if not all(token.strip() for token in extra_tokens or ()):
-            raise ModelError("--model.extra_tokens holds an empty token.")
-        pretrained, tokenizer = os.fspath(pretrained), tokenizer and os.fspath(tokenizer)
+        if not 0 <= label_smoothing < 1:
+            raise ModelError(f"--model.label_smoothing must be at least 0 and below 1, not {label_smoothing}.")
+        pretrained = os.fspath(pretrained)
+        if tokenizer is not None:
+            tokenizer = os.fspath(tokenizer)
         super().__init__()
         self.save_hyperparameters()
         self.hparams.update(pretrained=pretrained, tokenizer=tokenizer)  # A Path would not load with weights_only.
-        origin = pretrained, tokenizer, from_scratch, config_overrides or {}, extra_tokens or []
-        self.backbone = Backbone(self.auto_class, *origin, dropout, lora_rank, lora_alpha, revision)
-        rates = lr, weight_decay, (betas[0], betas[1]), eps, scale_parameter
-        self.optimization = Optimization(optimizer, *rates, schedule, warmup_steps, warmup_fraction)
+        self.backbone = Backbone(
+            self.model_kind,
+            pretrained,
+            revision=revision,
+            tokenizer_source=tokenizer,
+            from_scratch=from_scratch,
+            config_overrides=config_overrides or {},
+            extra_tokens=extra_tokens or [],
+            dropout=dropout,
+            lora_rank=lora_rank,
+            lora_alpha=lora_alpha,
+        )
+        self.optimization = Optimization(
+            optimizer=optimizer,
+            lr=lr,
+            weight_decay=weight_decay,
+            betas=(betas[0], betas[1]),
+            eps=eps,
+            scale_parameter=scale_parameter,
+            schedule=schedule,
+            warmup_steps=warmup_steps,
+            warmup_fraction=warmup_fraction,
+        )
         self.torch_optimizers: TorchOptimizers | None = None
-        self.gradient_checkpointing, self.compiles_blocks = gradient_checkpointing, compile
         self.label_smoothing = label_smoothing
         self.input_format: dict[str, Any] = {}
+        self.steps = Steps()
         self.eval_metrics: Any = HostMetrics({"loss": Ratio()})
-        self.losses = LossTally()
-        self.loss_weights: list[float] | None = None
-        self.total_steps = math.inf
-        self.step_logs = self.shows_samples = False
-        self.head_meter: SpecializationMeter | None = None
-        self.logged_loss: float | None = None
-        self.checkpoint_step = 0
-        self.evaluation = Evaluation()
-        self._steps = Steps()
-        self._options = habits.Options(self.hparams, type(self))
-        self._execution = Execution()
-        self._architecture: Architecture | None = None
-        self._packs = False
-        self._checkpointing = Checkpointing(type(self).__qualname__)
+        self.evaluation = Evaluation(self.eval_metrics, self.spec.scores)
+        self._class_name = type(self).__qualname__  # Sharding will swap the class for one of its own.
+        self._hparams_watcher = HparamsWatcher(self.hparams, type(self))
+        self._execution = Execution(compiles=compile)
+        self._recomputes_activations = gradient_checkpointing
+        self._lora_base: set[str] = set()
+        self._row_counter = padded_batches.RowCounter()
         self._batch_size: int | None = None
-        self._padded_batches = inputs.PaddedBatches()
 
-    # What a task decides.
+    # The hooks of a task.
 
-    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
-        """One record an example, with its "prediction". The `outputs` of `assess` are given where they are at hand."""
-        raise NotImplementedError
+    def build_model(self) -> Any:
+        """Load the `transformers` model. Override it to adjust the model, or to add metrics that need its size."""
+        return self.backbone.build()
 
-    def score(self, batch: Batch, outputs: Tensor) -> list[Prediction] | None:
-        """Update `eval_metrics`, which are on the host. Returns the predictions, if it made them on the way."""
-        raise NotImplementedError
-
-    def closeness(self, record: Prediction) -> float:
-        """How near a record's "prediction" is to its "target", from 0 to 1. Samples are shown worst first by it."""
-        return answer_scores(record["prediction"], record.get("targets") or [record["target"]])[1]
-
-    def example_scorer(self) -> Scorer | None:
-        """Its scores again, from its records, which gives them intervals and a baseline."""
-        return None
-
-    def example_columns(self, batch: Batch, logits: Tensor) -> dict[str, Any]:
-        """From the logits of the stock `assess`, for each example: its "loss" and "labels", or more of `Scored`."""
-        return {}
-
-    def fit_probabilities(self, scored: Scored) -> None:
-        """Choose from a whole validation of a `fit` how to state probabilities, and restate its own."""
-
-    def take_scores(self) -> dict[str, float]:
-        """The scores of a whole split, over all devices. The metrics then start anew. One may give several, by name."""
-        scores: dict[str, Any] = {}
-        for name, metric in self.eval_metrics.items():
-            value = take(metric, self.trainer.strategy)
-            scores |= value if isinstance(value, dict) else {name: value}
-        return {name: float(value) for name, value in scores.items()}
-
-    def settled(self, record: Prediction) -> Prediction:
-        """A record of the validation that has just ended as it is shown, in the light of what that has chosen."""
-        return record
-
-    def panel_rows(self, panel: type[Panel]) -> list[list[Any]]:
-        """The rows of a panel that come from the whole of the last validation, and not from its records."""
-        return []
+    def build_optimizer(self) -> Optimizer:
+        """Build the optimiser. The module's schedule drives its rates."""
+        has_fused_kernel = self.trainer.strategy.root_device.type in ("cpu", "cuda")
+        return self.optimization.build_optimizer(self, fused=has_fused_kernel)
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
-        """The cross-entropy, summed over this batch's labels."""
+        """Return the loss of the outputs of `forward`, summed over the batch's labels. By default the cross-entropy.
+
+        It serves both training and `eval_loss`. The labels of padding are -100, or NaN for numbers.
+        """
         assert batch.labels is not None
         return nn.functional.cross_entropy(
             logits.flatten(0, -2).float(),
@@ -230,68 +197,57 @@ class TextModule(LightningModule):
             label_smoothing=label_smoothing,
         )
 
-    def label_count(self, labels: Tensor) -> Tensor:
-        """How many of a batch's labels its loss is summed over. A row of real numbers is one."""
-        return (
-            ~labels.reshape(len(labels), -1)[:, 0].isnan() if labels.is_floating_point() else labels != IGNORE
-        ).sum()
-
-    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The summed loss and the outputs to score, here the logits. Both come to the host in one read."""
-        logits = self(batch).cpu().float()
-        self.evaluation.note(lambda: self.example_columns(batch, logits), only_with=logits)
-        return self.loss_sum(logits, batch), logits
-
-    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
-        """Give the examples of a padded batch its "labels", and `with_text` their references too."""
-        raise ModelError(f"{self._class_name} takes no padded batches. Use a data module, or write label_examples.")
-
-    def examples_of(self, sides: list[tuple[str, str | None]]) -> list[Example]:
-        """Texts to predict for, each with its second text or None, tokenised as the task's data module does it."""
-        return inputs.encoded(self, sides)
-
-    def build_optimizer(self) -> Optimizer:
-        """The optimiser that the schedule will drive."""
-        return self.optimization.build_optimizer(self, fused=self.trainer.strategy.root_device.type in ("cpu", "cuda"))
-
-    def take_training_scores(self) -> dict[str, float]:
-        """What the task logs beside `train_loss`."""
-        return {}
-
     def training_loss(self, batch: Batch) -> Tensor:
-        """The loss to train on, summed over this batch's labels."""
+        """Return the summed loss to train on. Override it for a term or a faster path that evaluation lacks."""
         return self.loss_sum(self(batch), batch, self.label_smoothing)
 
-    def build_model(self) -> Any:
-        """Load the model. A task may then adjust it."""
-        return self.backbone.build()
+    def evaluate_batch(self, batch: Batch) -> BatchOutputs:
+        """Run the model on a batch of a validation or a test. Return the summed loss and the outputs, on the host."""
+        logits = self(batch).cpu().float()
+        return BatchOutputs(self.loss_sum(logits, batch), logits)
 
-    def review(self, examples: Iterable[Example] | None) -> list[str]:
-        """Warnings about what the pretrained model brings. A `fit` gives some of its training examples."""
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
+        """Return a record with the "prediction" for each example, usually from `self.handler.record`.
+
+        In an evaluation, `outputs` are those of `evaluate_batch`. Otherwise they are None, and this runs the model.
+        """
+        raise NotImplementedError
+
+    def score(self, batch: Batch, outputs: Tensor) -> list[Record] | None:
+        """Update any metrics that the task has put into `eval_metrics`.
+
+        Return the result of `predict` if you have it, so that it is not made twice. The batch may have no examples.
+        """
+        return self.predict(batch, outputs)
+
+    def example_scorer(self) -> Scorer:
+        """Return the scorer of the records. Its scores are logged, and get intervals, a baseline and paired tests."""
+        return LossScorer()
+
+    def calibrate(self, scored: Scored) -> Scored:
+        """Choose a temperature or a threshold from a `fit`'s validation. Return the table as it is with that choice."""
+        return scored
+
+    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
+        """Give the examples of a collator's padded batch its "labels", so that a user can bring their own loader.
+
+        `with_text` asks for their `references` too, which the records of an evaluation need.
+        """
+        raise ModelError(f"{self._class_name} takes no padded batches. Use a data module, or write label_examples.")
+
+    def warnings(self, examples: Iterable[Example] | None) -> list[str]:
+        """Return what the user should know about the pretrained model. A `fit` gives some of its training examples."""
         return []
 
-    def require_trained_head(self) -> None:
-        """Refuse a pretrained model that would answer from a random head."""
+    def serving_settings(self) -> ServingSettings:
+        """Return what the handler needs beside the model and the tokenizer. A model folder has it as lit_text.json."""
+        identity = {"format": PLAIN_FORMAT, "task": self.spec.name, "handler": self.spec.handler.__name__}
+        settings = identity | {"prefix": "", "max_input_length": min(self.backbone.architecture.max_positions, 512)}
+        settings |= self.input_format or self.backbone.input_format
+        settings |= identity  # The format of a base model names that model's task.
+        return cast(ServingSettings, settings)
 
-    def task_state(self) -> dict[str, Any]:
-        """What a task stores beside the weights, as plain values."""
-        return {}
-
-    def load_task_state(self, state: dict[str, Any]) -> None:
-        """Take back what `task_state` gave."""
-
-    # The model.
-
-    @property
-    def config(self) -> Any:
-        """The `transformers` config. It needs no weights."""
-        return self.backbone.config
-
-    @property
-    def architecture(self) -> Any:
-        if self._architecture is None:
-            self._architecture = self.architecture_class.of(self.config)
-        return self._architecture
+    # What a user's script calls.
 
     @property
     def tokenizer(self) -> Any:
@@ -300,331 +256,72 @@ class TextModule(LightningModule):
 
     @property
     def model(self) -> Any:
-        """The `transformers` model, loaded when it is first needed."""
+        """The `transformers` model, which is loaded when it is first needed."""
         if "model" not in self._modules:
-            model = self._seeded_model()
-            # Compiled code reads these two, and must not work them out. Building may have changed the config.
-            self._architecture, self._packs = self.architecture_class.of(self.config), self.supports_packing
-            self._architecture.prepare(model)
-            run_dropped_layers(model)
-            if self.gradient_checkpointing:
-                recompute_activations(model)
-            # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
-            self._modules["model"] = model.train(self.training)
-            self._checkpointing.lora_base = weights.frozen_names(self) if self.backbone.lora_rank else set()
+            self._load_model()
         return self._modules["model"]
 
-    def _seeded_model(self) -> Any:
-        reset_seed()  # Every device must draw the same fresh weights.
-        return self.build_model()
-
-    def _load(self) -> None:
-        """Whoever asks for the weights gets them, but for Lightning, which asks before it has read the data."""
-        if "model" not in self._modules and not lightning_internals.is_between_hooks(self):
-            _ = self.model
-
-    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        """`parameters`, `modules` and `to` all come through here."""
-        self._load()
-        return super().named_modules(*args, **kwargs)
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self._load()
-        return super().state_dict(*args, **kwargs)
-
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self._load()
-        return super().load_state_dict(*args, **kwargs)
+    @property
+    def handler(self) -> Handler:
+        """The task's handler, as an endpoint would have it for the model as it is now."""
+        return self.spec.handler(self.model, self.tokenizer, self.serving_settings())
 
     @property
     def lr(self) -> float:
-        """`hparams.lr`. Either may be set before a `fit`."""
+        """The peak learning rate, which is `hparams.lr`. Either may be set before a `fit`."""
         return self.hparams.get("lr", self.optimization.lr)
 
     @lr.setter
     def lr(self, rate: float) -> None:
         self.hparams["lr"] = rate
 
-    def _follow_hparams(self) -> None:
-        changed = self._options.take_changes(self.hparams)
-        self.optimization = self.optimization.changed(changed)
-        vars(self).update({name: changed[name] for name in changed.keys() & habits.ATTRIBUTES})
-
-    @property
-    def supports_packing(self) -> bool:
-        return self.config.model_type in self.packed_types and self.architecture.keeps_examples_apart
-
-    def takes_segments(self, batch: Batch) -> bool:
-        """Whether to mask by segment. That is best even unpacked: a 2-D mask is read back to the host."""
-        return batch.packed or self._packs
-
-    @property
-    def max_positions(self) -> int:
-        return self.architecture.max_positions
-
-    def configure_model(self) -> None:
-        """Load the model, fit it to its device, and shard it where the strategy has a device mesh."""
-        self._follow_hparams()
-        model, mesh = self.model, self.device_mesh
-        device = self._trainer.strategy.root_device if self._trainer else self.device
-        self._execution.configure(model, device.type, self._packs, self.compiles_blocks, mesh is not None)
-        if mesh is not None and not is_sharded(model):
-            # Lightning would cast after sharding, which FSDP2 does not follow.
-            self.trainer.precision_plugin.convert_module(model)
-            shard(self, mesh["data_parallel"], self.entry_points)
-
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        with weights.staying_tied(self):
-            return super()._apply(fn, recurse)
-
-    # What a data module asks: see its contract.py.
-
-    @property
-    def label_kinds(self) -> tuple[str, ...]:
-        return self.spec.label_kinds
-
-    def needs(self) -> Needs:
-        return Needs(
-            unpacked_type=None if self.supports_packing else self.config.model_type,
-            max_positions=self.max_positions,
-            hidden_size=getattr(self.config, "hidden_size", None) or Needs.hidden_size,
-            static_training=self.compiles_blocks,
-            ordered_validation=not self.samples_every_batch,
-            extra_token_ids=frozenset(self.tokenizer.convert_tokens_to_ids(self.backbone.extra_tokens)),
-            input_format=self.input_format,
-            base_format=self.backbone.input_format,
-            task=self.task,
-        )
-
-    def take_input_format(self, input_format: dict[str, Any]) -> None:
-        self.input_format = input_format
-
-    # What a user hands over.
-
-    def as_batch(self, batch: Any) -> Batch:
-        """A batch of ours as it is, and a transformers collator's packed. Its tensors stay on their device."""
-        return batch if isinstance(batch, Batch) else self._padded_batches.pack(self, self._trainer, batch)
-
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        """Pack a padded batch while it is on the host. A step that the user wrote gets it as it came."""
-        if isinstance(batch, Batch):
-            return batch
-        step = getattr(self, _STEPS.get(str(getattr(self.trainer.state.stage, "value", "")), "validation_step"))
-        return self.as_batch(batch) if step.__module__.startswith("lit_models.") else batch
-
-    def padded_forward(self, *args: Any, **kwargs: Any) -> Any:
-        """The `transformers` model's output, for a tokenizer's output or for its own arguments."""
-        if args and not isinstance(args[0], Tensor):
-            inputs.require_padded(args[0])
-            args, kwargs = args[1:], {**args[0], **kwargs}
-        return self.model(*args, **kwargs)
-
-    def predict_texts(self, texts: Iterable[Any], batch_size: int = 32) -> list[Prediction]:
-        """The records of the `predict` command for some texts, or pairs of texts, with no trainer."""
-        self.configure_model()
-        self._require_fitted()
-        return inputs.predict_texts(self, texts, batch_size)
-
-    def _require_fitted(self) -> None:
-        """Refuse to answer from random weights."""
-
-    def log(self, *args: Any, **kwargs: Any) -> None:
-        """As Lightning's, which would weigh a packed batch by its rows, and here does so by its examples."""
-        kwargs["batch_size"] = kwargs.get("batch_size") or self._batch_size
-        super().log(*args, **kwargs)
-
-    # Training.
-
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        """This batch's part of the mean loss over the targets of the whole step."""
-        batch = self.as_batch(batch)
-        loss_sum = self._execution.training_loss(self, batch, batch_idx % self.trainer.accumulate_grad_batches)
-        # Lightning divides by the accumulation, and DDP by the devices. Undo both.
-        scale = self.trainer.accumulate_grad_batches * self.trainer.world_size / batch.step_targets
-        # As a bare number it would change XLA's graph whenever it equals 1, or another number in the graph.
-        return loss_sum * send(torch.tensor([scale], dtype=loss_sum.dtype), loss_sum.device)[0]
-
-    def configure_callbacks(self) -> list[Callback]:
-        """None. It is the one hook that comes before the `setup` of the trainer's own."""
-        habits.review_callbacks(self.trainer)
-        habits.hush_transfer_warning()
-        return []
-
-    def setup(self, stage: str) -> None:
-        """Say what is known to go wrong. A `fit` starts afresh, or goes on where this trainer's last one ended."""
-        if self.architecture.overflows_in_fp16 and str(self.trainer.precision).startswith("16"):
-            log.warning(
-                "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
-            )
-        self._follow_hparams()
-        self.evaluation.scorekeeper = Scorekeeper()  # The baselines that it keeps may be of other data.
-        if stage != "fit":
-            return
-        if step := self.global_step:
-            position.seek(self.trainer, step)
-        else:
-            self.losses.reset()
-            self.checkpoint_step, self.evaluation = 0, Evaluation()
-        if self.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
-            lightning_internals.validate_before_training(self.trainer, not step)
-
-    def teardown(self, stage: str) -> None:
-        self._execution.restore()
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        """The schedule learns of the run's length later: asking now would start a user's loader before its resume."""
-        if self.torch_optimizers is not None:
-            return self.torch_optimizers.configure(self, self.build_optimizer, self.mode_of)  # type: ignore[return-value]
-        schedule = Schedule(self.build_optimizer(), self.optimization.lr)
-        return {"optimizer": schedule.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def on_train_start(self) -> None:
-        """Take up the position of a checkpoint, if one was loaded, and the rate that a tuner has found."""
-        trainer = self.trainer
-        self._follow_hparams()
-        self.total_steps = position.total_steps(trainer)
-        for config in trainer.lr_scheduler_configs:
-            if isinstance(config.scheduler, Schedule):
-                config.scheduler.follow(self.optimization, self.total_steps, self.global_step)
-        catch_up_on_plateau(trainer, self.evaluation.state_dict(self.global_step)["scores"])
-        if position.epochs(trainer):
-            position.validate_between_steps(trainer)
-            lightning_internals.enter_mid_epoch(trainer)
-        vote_on_hosts(trainer)
-
-    def _begin_batch(self, batch: Any) -> None:
-        self._execution.choose_attention(batch)
-        self._batch_size = len(batch.examples) or 1 if isinstance(batch, Batch) else None
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        """Seed dropout, and decide whether this step logs."""
-        seed_dropout(self._steps.begin(self.trainer, self.losses, batch, batch_idx, self.total_steps), self.device)
-        self.step_logs = self._steps.logs
-        self._begin_batch(batch)
-
-    @property
-    def ends_logged_step(self) -> bool:
-        """For `on_train_batch_end`: whether that batch was the last of a step that logs."""
-        return self.step_logs and self.global_step >= self._steps.number
-
-    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        self._steps.note_gradient(self, optimizer)
-
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        """Close the step, if this batch was its last."""
-        metrics = self._steps.end(self.trainer, self.losses, outputs, batch, self.total_steps)
-        if self.ends_logged_step:
-            metrics |= {f"train_{name}": value for name, value in self.take_training_scores().items()}
-        if "train_loss" in metrics:
-            self.trainer.progress_bar_metrics["train_loss"] = self.logged_loss = metrics["train_loss"]
-        self.report(metrics)
-
-    # Evaluation.
-
-    def on_validation_start(self) -> None:
-        """Do not spend a validation on a run that has diverged."""
-        if self.trainer.state.fn == "fit":
-            self.losses.require_finite(self.trainer.strategy, self.global_step)
-
-    def on_validation_model_eval(self) -> None:
-        """Start the rows and the scores anew."""
-        super().on_validation_model_eval()
-        self._padded_batches = inputs.PaddedBatches()
-        self.evaluation.begin(self)
-
-    on_test_model_eval = on_predict_model_eval = on_validation_model_eval
-
-    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._begin_batch(batch)
-
-    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
-
-    def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
-        stage = "test" if self._trainer and self.trainer.testing else "eval"
-        return self.evaluation.add(self, batch, stage, wants_predictions)
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        shows = self.shows_samples and (self.samples_every_batch or not batch_idx)
-        return {"predictions": self._evaluate(self.as_batch(batch), shows)}
-
-    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        """Add a batch to the scores, and predict for it."""
-        return {"predictions": self._evaluate(self.as_batch(batch), wants_predictions=True)}
-
-    def predict_step(self, batch: Batch, batch_idx: int) -> list[Prediction]:
-        """This device's records: "index" in the split, "input", "prediction", and "target" if known."""
-        batch = self.as_batch(batch)
-        return records(batch, self.predict(batch), self.spec.blank)
-
-    def mode_of(self, metric: str) -> str | None:
-        """Whether "min" or "max" of a logged metric is better, where the task or the metric's own class says so."""
-        name = metric.removesuffix(UNSEEN).partition("_")[2]
-        if name in ("loss", "epoch_loss") or name.startswith("specialization_"):
-            return "min"
-        declared = self.eval_metrics[name].higher_is_better if name in self.eval_metrics else None
-        return self.spec.scores.get(name) or {True: "max", False: "min", None: None}[declared]
-
-    @property
-    def steps_done(self) -> int:
-        """The trainer's optimiser steps or, outside `fit`, those of the checkpoint."""
-        return self.global_step or self.checkpoint_step
-
-    def report(self, metrics: dict[str, float]) -> None:
-        """Log against the optimiser steps done. `self.log` would be one step behind."""
-        if metrics:
-            self.trainer.callback_metrics.update(
-                {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
-            )
-            for logger in self.loggers:
-                logger.log_metrics(metrics, step=self.steps_done)
-                logger.save()
-
-    @property
-    def validation_counts(self) -> bool:
-        """A sanity check is logged only when it covers the whole split, which makes it a validation."""
-        return not self.trainer.sanity_checking or math.isinf(self.trainer.num_sanity_val_steps)
-
-    @property
-    def validation_chooses(self) -> bool:
-        """Only the validation of a `fit` chooses a threshold or a temperature. All else uses the one that is served."""
-        return self.trainer.state.fn == "fit" and self.validation_counts
-
     @property
     def verdict(self) -> Verdict | None:
-        """The intervals and the baseline of the latest evaluation's scores."""
+        """The latest evaluation's scores, with their intervals and their baseline."""
         return self.evaluation.verdict
 
-    def _log_scores(self, stage: str) -> None:
-        if (scores := self.evaluation.end(self, stage)) is None:
-            return
-        if self.trainer.state.fn != "fit":
-            # Only what goes through `log` is returned by the trainer. It takes "step" for the step to log against.
-            self.log_dict(scores | {"step": float(self.steps_done)}, sync_dist=True, reduce_fx="max")
-        elif self.validation_counts:
-            self.report(scores)
-            shown = scores.keys() & {self.monitor, self.monitor + UNSEEN}
-            self.trainer.progress_bar_metrics.update({name: scores[name] for name in shown})
+    def as_batch(self, batch: Any) -> Batch:
+        """Pack the padded batch of a `transformers` collator, on its own device. A `Batch` is returned as it is."""
+        if isinstance(batch, Batch):
+            return batch
+        trainer = self._trainer
+        is_training = trainer is not None and trainer.training
+        examples = padded_batches.unpad(batch, self.model)
+        if not is_training:
+            for example in examples:
+                example.text = self.tokenizer.decode(example.input_ids.tolist(), skip_special_tokens=True)
+        if batch.get("labels") is not None:
+            self.label_examples(examples, batch, with_text=not is_training)
+        elif trainer is not None and (trainer.training or trainer.evaluating):
+            raise ModelError(f"The batch has no labels, only {', '.join(batch)}.")
+        indices = self._row_counter.next_indices(len(examples), trainer)
+        packed = padded_batches.pack_unplanned(examples, indices, self.backbone)
+        device = torch.as_tensor(batch["input_ids"]).device
+        return padded_batches.with_own_mean(packed, trainer).to(device)
 
-    def on_validation_epoch_end(self) -> None:
-        self._log_scores("eval")
+    @torch.no_grad()
+    def predict_texts(self, texts: Iterable[Any], batch_size: int = 32) -> list[Record]:
+        """Return the records of the `predict` command for some texts, or pairs of texts. It needs no trainer."""
+        if batch_size < 1:
+            raise ModelError(f"batch_size must be at least 1, not {batch_size}.")
+        self.configure_model()
+        self.require_trained_head()
+        handler = self.handler
+        # An encoder from elsewhere does not say whether it was trained on pairs.
+        inputs = handler.encode(read_inputs(texts, handler.settings, may_pair=not self.model.can_generate()))
+        predicting.warn_of_truncation(inputs, handler.settings["max_input_length"])
+        by_index = {}
+        with in_eval_mode(self):
+            for batch in predicting.batches_of(inputs, batch_size, self.backbone):
+                predictions = self.predict(batch.to(self.model.device))
+                for record in predicting.full_records(batch, predictions, blank_from=self.spec.handler):
+                    by_index[record.pop("index")] = record
+        return [by_index[index] for index in range(len(inputs))]
 
-    def on_test_epoch_end(self) -> None:
-        self._log_scores("test")
-
-    # Checkpoints.
-
-    @property
-    def _class_name(self) -> str:
-        return self._checkpointing.class_name
-
-    def adopt(self, checkpoint: dict[str, Any]) -> None:
-        """Take the architecture, tokenizer and labels of a checkpoint, whose weights are to follow."""
-        saved = self._checkpointing.own_part(checkpoint)
-        self.backbone = self.backbone.restored(saved["backbone"])
-        self._modules.pop("model", None)
-        self._architecture = None
-        self.input_format = saved["input_format"]
-        self.load_task_state(saved["task"])
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
+        settings = self.serving_settings()
+        model_folder.write(Path(folder), self.backbone, self.model, settings)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -634,7 +331,7 @@ class TextModule(LightningModule):
         weights_only: bool = True,
         **overrides: Any,
     ) -> Self:
-        """The module that wrote a checkpoint, of its own class, with no need of the hub.
+        """Return the module that wrote a checkpoint, as an instance of its own class. It needs no hub.
 
         Args:
             checkpoint_path: The file.
@@ -642,33 +339,319 @@ class TextModule(LightningModule):
             weights_only: Accepted as in Lightning. No code in the file is run either way.
             **overrides: Options to change, such as `num_beams`.
         """
-        checkpoint = read_checkpoint(checkpoint_path).stored
-        name = checkpoint[MODULE_KEY]["class"]
+        checkpoint = read_checkpoint(checkpoint_path)
         import_modules("lit_models")
-        found = [each for each in (cls, *subclasses(cls)) if each.__qualname__ == name]
-        if not found:
+        by_name = {candidate.__qualname__: candidate for candidate in (cls, *subclasses(cls))}
+        name = checkpoint.module.class_name
+        if name not in by_name:
             raise ModelError(
                 f"{checkpoint_path} is of a {name}, which is not a {cls.__name__}, or has not been imported."
             )
-        module: Self = found[-1](**checkpoint["hyper_parameters"] | overrides)
+        module: Self = by_name[name](**checkpoint.options | overrides)
         module.adopt(checkpoint)
         module.configure_model()
-        module.on_load_checkpoint(checkpoint)
-        module.load_state_dict(checkpoint["state_dict"])
+        module.on_load_checkpoint(checkpoint.stored)
+        module.load_state_dict(checkpoint.stored["state_dict"])
         return module.to(torch.device(map_location or "cpu"))
 
-    def serving_settings(self) -> dict[str, Any]:
-        """What it takes, beside the `transformers` files, to answer as `predict` does."""
-        input_format = self.input_format or self.backbone.input_format
-        return model_folder.settings(self.task, self.spec.handler.__name__, input_format, self.max_positions)
+    # What a data module and the commands call.
 
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
-        settings = self.serving_settings()
-        model_folder.write(Path(folder), self.backbone, self.model, settings)
+    def needs(self) -> Needs:
+        """Return what a data module has to know to make this module's batches."""
+        config = self.backbone.config
+        return Needs(
+            unpacked_type=None if self.backbone.supports_packing else config.model_type,
+            max_positions=self.backbone.architecture.max_positions,
+            hidden_size=getattr(config, "hidden_size", None) or Needs.hidden_size,
+            static_training=self._execution.compiles,
+            ordered_validation=not self.spec.predicts_every_batch,
+            extra_token_ids=frozenset(self.tokenizer.convert_tokens_to_ids(self.backbone.extra_tokens)),
+            input_format=self.input_format,
+            base_format=self.backbone.input_format,
+            task=self.spec.name,
+        )
+
+    def adopt(self, checkpoint: Checkpoint) -> None:
+        """Take the config, the tokenizer and the input format of a checkpoint, whose weights are to follow."""
+        if checkpoint.module.class_name != self._class_name:
+            raise ModelError(
+                f"The checkpoint is of a {checkpoint.module.class_name}, not a {self._class_name}. "
+                "Use the config of its run, or give its model folder as --model.pretrained."
+            )
+        self.backbone.restore(checkpoint.module.backbone)
+        self._modules.pop("model", None)
+        self.input_format = checkpoint.module.input_format
+
+    def require_trained_head(self) -> None:
+        """Raise if the answers would come from random weights. An encoder-decoder has no such head."""
+
+    # Loading the model.
+
+    def _build_seeded_model(self) -> Any:
+        reset_seed()  # Every device must draw the same fresh weights.
+        return self.build_model()
+
+    def _load_model(self) -> None:
+        model = self._build_seeded_model()
+        self.backbone.prepare(model)
+        run_dropped_layers(model)
+        if self._recomputes_activations:
+            recompute_activations(model)
+        # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
+        self._modules["model"] = model.train(self.training)
+        self._lora_base = weights.frozen_names(self) if self.backbone.lora_rank else set()
+
+    def _load_on_demand(self) -> None:
+        """Load the model for whoever asks for the weights, except Lightning, which asks before it has read the data."""
+        if "model" not in self._modules and not lightning_internals.is_between_hooks(self):
+            self._load_model()
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        self._load_on_demand()  # `parameters`, `modules` and `to` all come through here.
+        return super().named_modules(*args, **kwargs)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._load_on_demand()
+        return super().state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._load_on_demand()
+        return super().load_state_dict(*args, **kwargs)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        with weights.staying_tied(self):
+            return super()._apply(fn, recurse)
+
+    def configure_model(self) -> None:
+        """Load the model, fit it to its device, and shard it if the strategy has a device mesh."""
+        self._follow_hparams()
+        model = self.model
+        mesh = self.device_mesh
+        device = self._trainer.strategy.root_device if self._trainer else self.device
+        self._execution.configure(model, device.type, packs=self.backbone.supports_packing, is_sharded=mesh is not None)
+        if mesh is not None and not is_sharded(model):
+            # Lightning would cast after sharding, which FSDP2 does not follow.
+            self.trainer.precision_plugin.convert_module(model)
+            shard(self, mesh["data_parallel"], self.model_kind.entry_points)
+
+    # The start and the end of a trainer's call.
+
+    def _follow_hparams(self) -> None:
+        """Apply the options that have been set in `hparams` since the module was built."""
+        changed = self._hparams_watcher.changes(self.hparams)
+        self.optimization = self.optimization.changed(changed)
+        for name in changed.keys() & ATTRIBUTES:
+            setattr(self, name, changed[name])
+
+    def configure_callbacks(self) -> list[Callback]:
+        """Check the trainer's callbacks, and add none. No other hook of a module comes before their `setup`."""
+        review_callbacks(self.trainer)
+        # Lightning warns of this hook beside any data module, though it does use the hook.
+        warnings.filterwarnings("ignore", "You have overridden `on_before_batch_transfer` in `LightningModule` but")
+        return []
+
+    def setup(self, stage: str) -> None:
+        """Get ready for a trainer's call. A `fit` starts afresh, or goes on where this trainer's last one ended."""
+        if self.backbone.architecture.overflows_in_fp16 and str(self.trainer.precision).startswith("16"):
+            log.warning(
+                "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
+            )
+        self._follow_hparams()
+        self.evaluation.forget_data()
+        if stage != "fit":
+            return
+        is_new_run = self.global_step == 0
+        if is_new_run:
+            self.steps.losses.reset()
+            self.steps.checkpoint_step = 0
+            self.evaluation.forget_run()
+        else:
+            position.seek(self.trainer, self.global_step)
+        if self.spec.validates_first and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
+            lightning_internals.validate_before_training(self.trainer, wanted=is_new_run)
+
+    def teardown(self, stage: str) -> None:
+        self._execution.restore()
+
+    # Training.
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """Build the optimiser and the schedule.
+
+        The schedule learns the run's length in `on_train_start`. Asking now would start a user's own loader before
+        it has been resumed.
+        """
+        if self.torch_optimizers is not None:
+            configured = self.torch_optimizers.configure(self, self.build_optimizer, self.evaluation.mode_of)
+            return cast(OptimizerLRScheduler, configured)
+        schedule = Schedule(self.build_optimizer(), self.optimization.lr)
+        return {"optimizer": schedule.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_train_start(self) -> None:
+        """Take up the position of a checkpoint, if one was loaded, and the rate that a tuner has found."""
+        trainer = self.trainer
+        self._follow_hparams()
+        self.steps.total = position.total_steps(trainer)
+        for config in trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, Schedule):
+                config.scheduler.follow(self.optimization, self.steps.total, self.global_step)
+        scores, _ = self.evaluation.validation_at(self.global_step)
+        catch_up_on_plateau(trainer, scores)
+        if position.epochs(trainer) is not None:
+            position.validate_between_steps(trainer)
+            lightning_internals.enter_mid_epoch(trainer)
+        vote_on_hosts(trainer)
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Pack a padded batch while it is on the host. A step that the user has written gets it as it came."""
+        if isinstance(batch, Batch):
+            return batch
+        step: Any = self.validation_step
+        if self.trainer.training:
+            step = self.training_step
+        elif self.trainer.testing:
+            step = self.test_step
+        elif self.trainer.predicting:
+            step = self.predict_step
+        is_our_step = step.__module__.startswith("lit_models.")
+        return self.as_batch(batch) if is_our_step else batch
+
+    def _begin_batch(self, batch: Any) -> None:
+        self._execution.choose_attention(batch)
+        self._batch_size = max(1, len(batch.examples)) if isinstance(batch, Batch) else None
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        seed = self.steps.begin_batch(self.trainer, batch, batch_idx)
+        seed_dropout(seed, self.device)
+        self._begin_batch(batch)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """Return this batch's part of the mean loss over the targets of the whole step."""
+        batch = self.as_batch(batch)
+        accumulation = self.trainer.accumulate_grad_batches
+        loss_sum = self._execution.training_loss(self, batch, index_in_step=batch_idx % accumulation)
+        # Lightning divides by the accumulation, and DDP by the devices. Undo both.
+        scale = accumulation * self.trainer.world_size / batch.step_targets
+        # As a bare number it would change XLA's graph whenever it equals 1, or another number in the graph.
+        return loss_sum * send(torch.tensor([scale], dtype=loss_sum.dtype), loss_sum.device)[0]
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        self.steps.note_gradient(self, optimizer)
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        self.steps.end_batch(self.trainer, outputs, batch)
+
+    def log(self, *args: Any, **kwargs: Any) -> None:
+        """Log as Lightning does, but weigh a packed batch by its examples and not by its rows."""
+        kwargs["batch_size"] = kwargs.get("batch_size") or self._batch_size
+        super().log(*args, **kwargs)
+
+    # Validation, test and prediction.
+
+    def on_validation_model_eval(self) -> None:
+        super().on_validation_model_eval()
+        self._begin_evaluation("eval")
+
+    def on_test_model_eval(self) -> None:
+        super().on_test_model_eval()
+        self.require_trained_head()
+        self._begin_evaluation("test")
+
+    def on_predict_model_eval(self) -> None:
+        super().on_predict_model_eval()
+        self.require_trained_head()
+        self._row_counter = padded_batches.RowCounter()
+
+    def _begin_evaluation(self, stage: str) -> None:
+        self._row_counter = padded_batches.RowCounter()
+        self.evaluation.begin(stage, self.example_scorer() or LossScorer())
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == "fit":  # A run that has diverged is not worth a validation.
+            self.steps.losses.require_finite(self.trainer.strategy, self.global_step)
+
+    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._begin_batch(batch)
+
+    def on_test_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._begin_batch(batch)
+
+    def on_predict_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._begin_batch(batch)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        """Add a batch to the scores. Its records are under "predictions", if they were made."""
+        is_shown = self.evaluation.shows_samples and (self.spec.predicts_every_batch or batch_idx == 0)
+        return {"predictions": self._evaluate(self.as_batch(batch), wants_records=is_shown)}
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        """Add a batch to the scores. Its records are under "predictions"."""
+        return {"predictions": self._evaluate(self.as_batch(batch), wants_records=True)}
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[Record]:
+        """Return this device's records: the "index" in the split, "input", "prediction", and "target" if known."""
+        batch = self.as_batch(batch)
+        return predicting.full_records(batch, self.predict(batch), blank_from=self.spec.handler)
+
+    def _evaluate(self, batch: Batch, wants_records: bool) -> list[Record] | None:
+        evaluated = self.evaluate_batch(batch)
+        predictions = self.score(batch, evaluated.outputs)
+        if predictions is None and (wants_records or self.evaluation.needs_records):
+            predictions = self.predict(batch, evaluated.outputs)
+        records = None if predictions is None else predicting.full_records(batch, predictions)
+        self.evaluation.add(batch, evaluated, records or [])
+        return records
+
+    def on_validation_epoch_end(self) -> None:
+        self._end_evaluation()
+
+    def on_test_epoch_end(self) -> None:
+        self._end_evaluation()
+
+    def _end_evaluation(self) -> None:
+        step = self.steps.done(self.trainer)
+        scores = self.evaluation.end(self.trainer, step, self.calibrate)
+        if scores is None:
+            return
+        if self.trainer.state.fn != "fit":
+            # Only what goes through `log` is returned by the trainer. It takes "step" for the step to log against.
+            self.log_dict(scores | {"step": float(step)}, sync_dist=True, reduce_fx="max")
+        elif is_real_evaluation(self.trainer):
+            self.steps.report(self.trainer, scores)
+            for name in scores.keys() & {self.monitor, self.monitor + UNSEEN}:
+                self.trainer.progress_bar_metrics[name] = scores[name]
+
+    # Checkpoints.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._checkpointing.save(self, checkpoint)
+        """Add all that is needed to build the module again. A run that has diverged is refused."""
+        strategy = self.trainer.strategy
+        self.steps.losses.require_finite(strategy, self.global_step)
+        scores, verdict = self.evaluation.validation_at(self.global_step)
+        state = ModuleState(
+            class_name=self._class_name,
+            backbone=self.backbone.snapshot(self.model),
+            input_format=self.input_format,
+            head={},
+            losses=self.steps.losses.state_dict(strategy),
+            scores=scores,
+            verdict=verdict,
+        )
+        checkpointing.write_state(checkpoint, state, self, self._lora_base, self.trainer)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._checkpointing.load(self, self._trainer, checkpoint)
+        """Get the weights ready to load, and in a `fit` go on from the checkpoint's step."""
+        trainer = self._trainer
+        if trainer is not None:
+            checkpointing.verify_loaded_file(trainer)
+        saved = Checkpoint.from_stored(checkpoint)
+        self.steps.checkpoint_step = saved.step
+        checkpointing.restore_lora_base(saved, self.backbone, self, self._lora_base)
+        if trainer is None or trainer.state.fn != "fit":
+            checkpointing.keep_averaged_weights(saved)
+            return
+        if self.spec.validates_first and saved.step > 0:
+            lightning_internals.validate_before_training(trainer, wanted=False)
+        self.evaluation.remember_validation(saved.step, saved.module.scores, saved.module.verdict)
+        self.steps.losses.load_state_dict(saved.module.losses, trainer.global_rank, trainer.world_size)
+        checkpointing.continue_from(saved, trainer, self.optimization.optimizer)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,19 +15,28 @@ from lit_models.architectures import Encoder
 from lit_models.architectures.encoder import at_labelled
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
-from lit_models.handlers.masks import MaskHandler
+from lit_models.handlers.masks import FilledMasks, MaskHandler
+from lit_models.handlers.records import Record
+from lit_models.handlers.settings import ServingSettings
+from lit_models.loading.backbone import ModelKind
 from lit_models.metrics import Ratio
-from lit_models.metrics.scored import loss_columns
+from lit_models.metrics.table import BatchOutputs
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
-from lit_models.task import Prediction, Task
-from lit_models.training.habits import overrides
-from lit_models.training.inputs import token_labels
+from lit_models.speed.shortcuts import overrides
+from lit_models.task import Task
+from lit_models.training import padded_batches
 
 log = logging.getLogger(__name__)
 
 
+def _labels_of(example: Example) -> np.ndarray:
+    """Return the ids of the tokens that an example asks for, in order."""
+    assert example.token_labels is not None
+    return example.token_labels[example.token_labels != IGNORE]
+
+
 class BertMLM(TextModule):
-    """Any `transformers` masked-LM. Where its family packs, the head runs only on the tokens that are predicted."""
+    """Trains any `transformers` masked-LM. Where its family packs, the head runs only on the predicted tokens."""
 
     spec = Task(
         "bert-mlm",
@@ -35,12 +44,11 @@ class BertMLM(TextModule):
         scores={"loss": "min", "acc": "max"},
         label_kinds=("masks",),
         handler=MaskHandler,
-        blank={"prediction": [], "probabilities": []},
+        validates_first=True,
     )
-    auto_class = AutoModelForMaskedLM
-    architecture_class = Encoder
-    entry_points = ("training_loss", "assess")
-    validates_first = True
+    model_kind = ModelKind(
+        AutoModelForMaskedLM, Encoder, entry_points=("training_loss", "evaluate_batch"), needs_plain_lm_head=True
+    )
 
     def __init__(self, pretrained: str = "google-bert/bert-base-uncased", **kwargs: Any) -> None:
         """Trains an encoder to fill in masked tokens. Its model folder is a base for every encoder task.
@@ -53,132 +61,132 @@ class BertMLM(TextModule):
         self.eval_metrics["acc"] = Ratio()
         self._has_trained = False
 
-    @property
-    def supports_packing(self) -> bool:
-        return super().supports_packing and self.architecture.has_plain_lm_head
-
     def build_model(self) -> Any:
-        model = self.backbone.build()
+        model = super().build_model()
         if self.backbone.lacks_head and not self.backbone.saved:
             log.warning(
                 "The head is new: %s has none for masked-LM, so the loss starts high.", self.backbone.pretrained
             )
         return model
 
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self._has_trained = True
+
     def require_trained_head(self) -> None:
-        _ = self.model
+        if self._has_trained or self.steps.checkpoint_step:
+            return
+        self._load_on_demand()  # Only the weights show whether the pretrained model has a head.
         if self.backbone.lacks_head:
             raise ModelError(
                 f"{self.backbone.pretrained} has no head for masked-LM, so its answers would be random. Fit first."
             )
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._has_trained = True
+    def serving_settings(self) -> ServingSettings:
+        """Keep the mask token a token, even if the base model was trained to read it as text."""
+        settings = super().serving_settings()
+        mask_id = self.tokenizer.mask_token_id
+        as_text = [token_id for token_id in settings.get("special_as_text", []) if token_id != mask_id]
+        return settings | {"pairs": False, "special_as_text": as_text}
 
-    def _require_fitted(self) -> None:
-        if not (self._has_trained or self.checkpoint_step):
-            self.require_trained_head()
+    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
+        padded_batches.add_token_labels(examples, batch, self.model.config.vocab_size)
 
-    def on_test_start(self) -> None:
-        self._require_fitted()
+    # The loss.
 
-    on_predict_start = on_test_start
-
-    def _head_arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
-        states, head = (
-            self.architecture.states_at(self.model, batch, batch.labelled),
-            self.model.get_output_embeddings(),
-        )
-        return self.architecture.lm_transform(self.model, states[:, 0]), head.weight, head.bias
+    def _output_layer_inputs(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return the states of the predicted tokens before the output layer, and that layer's weight and bias."""
+        model = self.model
+        architecture = self.backbone.architecture
+        states = architecture.states_at(model, batch, batch.labelled)
+        output_layer = model.get_output_embeddings()
+        return architecture.lm_transform(model, states[:, 0]), output_layer.weight, output_layer.bias
 
     def forward(self, batch: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """For a `Batch`, the logits of its `labelled` slots. Anything else is for `padded_forward`."""
+        """Return the logits of a `Batch`'s `labelled` slots. Any other arguments go to the `transformers` model."""
+        model = self.model
         if not isinstance(batch, Batch):
-            return self.padded_forward(*[batch] * (batch is not None), *args, **kwargs)
-        if self.takes_segments(batch):
-            return nn.functional.linear(*self._head_arguments(batch))
-        return at_labelled(self.architecture.padded_logits(self.model, batch), batch)
+            return padded_batches.call_model(model, batch, args, kwargs)
+        if self.backbone.takes_segments(batch):
+            states, weight, bias = self._output_layer_inputs(batch)
+            return nn.functional.linear(states, weight, bias)
+        return at_labelled(self.backbone.architecture.padded_logits(model, batch), batch)
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
-        return super().loss_sum(logits, replace(batch, labels=at_labelled(batch.labels, batch)), label_smoothing)
+        predicted_tokens = replace(batch, labels=at_labelled(batch.labels, batch))
+        return super().loss_sum(logits, predicted_tokens, label_smoothing)
 
     def _runs_in_chunks(self, batch: Batch) -> bool:
-        """Without all the logits at once, unless a subclass has a `loss_sum` that needs them."""
-        return self.takes_segments(batch) and not overrides(self, BertMLM, "loss_sum")
+        """Return whether the loss can do without all the logits at once. A subclass's own `loss_sum` needs them."""
+        return self.backbone.takes_segments(batch) and not overrides(self, BertMLM, "loss_sum")
 
     def training_loss(self, batch: Batch) -> Tensor:
         if not self._runs_in_chunks(batch):
             return super().training_loss(batch)
         labels = at_labelled(batch.labels, batch)
-        return summed_cross_entropy(*self._head_arguments(batch), labels, self.label_smoothing)
+        states, weight, bias = self._output_layer_inputs(batch)
+        return summed_cross_entropy(states, weight, bias, labels, self.label_smoothing)
 
-    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The summed loss, and the likeliest token for each label, example by example."""
+    def evaluate_batch(self, batch: Batch) -> BatchOutputs:
+        """Return the summed loss, and as the outputs the likeliest token for each label, example after example."""
         labels = at_labelled(batch.labels, batch)
-        counted = labels.cpu() != IGNORE
+        is_label = labels.cpu() != IGNORE
         if self._runs_in_chunks(batch):
-            losses, best = losses_and_predictions(*self._head_arguments(batch), labels).cpu()
+            states, weight, bias = self._output_layer_inputs(batch)
+            losses, best_ids = losses_and_predictions(states, weight, bias, labels).cpu()
         else:
             logits = self(batch).cpu().float()
-            if overrides(self, BertMLM, "loss_sum"):  # It gives no loss for each example.
-                return self.loss_sum(logits, batch), logits.argmax(dim=-1)[counted]
-            losses, best = nn.functional.cross_entropy(logits, labels.cpu(), reduction="none"), logits.argmax(dim=-1)
-        counts = [int(np.sum(each.token_labels != IGNORE)) for each in batch.examples]
-        self.evaluation.note(lambda: loss_columns(losses[counted].detach().split(counts)))
-        return losses[counted].sum(), best[counted].long()
+            best_ids = logits.argmax(dim=-1)
+            if overrides(self, BertMLM, "loss_sum"):  # That gives no loss for each example.
+                return BatchOutputs(self.loss_sum(logits, batch), best_ids[is_label])
+            losses = nn.functional.cross_entropy(logits, labels.cpu(), reduction="none")
+        losses = losses[is_label]
+        label_counts = [len(_labels_of(example)) for example in batch.examples]
+        evaluated = BatchOutputs(losses.sum(), best_ids[is_label].long())
+        return evaluated.with_token_losses(losses.detach().split(label_counts))
 
     def score(self, batch: Batch, outputs: Tensor) -> None:
-        labels = np.concatenate([[], *(each.token_labels for each in batch.examples)])
-        self.eval_metrics["acc"].update(int((outputs.numpy() == labels[labels != IGNORE]).sum()), len(outputs))
+        """Count the tokens that are predicted right."""
+        labels = np.concatenate([[], *map(_labels_of, batch.examples)])
+        right = int((outputs.numpy() == labels).sum())
+        self.eval_metrics["acc"].update(right, len(labels))
 
-    def _spell(self, ids: np.ndarray) -> list[str]:
-        return MaskHandler(None, self.tokenizer, {}).spell(ids.tolist())
+    # Records.
 
-    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
-        """The likeliest token for each mask token of the input."""
-        return self._fill_masks(batch) if outputs is None else self._beside_targets(batch, outputs.numpy())
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
+        """Return the likeliest token for each mask token of the input."""
+        if outputs is None:
+            return self._fill_masks(batch)
+        return self._beside_targets(batch, outputs)
 
-    def _fill_masks(self, batch: Batch) -> list[Prediction]:
-        masks = [np.flatnonzero(each.input_ids == self.tokenizer.mask_token_id) for each in batch.examples]
-        starts = batch.inputs.starts.tolist()
-        slots = [start + place for start, places in zip(starts, masks, strict=False) for place in places.tolist()]
+    def _fill_masks(self, batch: Batch) -> list[Record]:
+        slots = []
+        mask_counts = []
+        for example, start in zip(batch.examples, batch.inputs.starts.tolist(), strict=False):
+            positions = np.flatnonzero(example.input_ids == self.tokenizer.mask_token_id)
+            slots += (start + positions).tolist()
+            mask_counts.append(len(positions))
+        # A static batch may have only a few shapes, and no batch may ask for nothing.
         size = 2 ** len(slots).bit_length() if batch.static else max(1, len(slots))
-        logits = self(replace(batch, labelled=torch.tensor(slots + [0] * (size - len(slots)))))
-        best, ends = logits.cpu().float().softmax(dim=-1).max(dim=-1), np.cumsum(list(map(len, masks)), dtype=int)
-        parts = (np.split(each.numpy(), ends)[:-1] for each in best)
-        return [
-            {"prediction": self._spell(ids), "probabilities": [round(each, 6) for each in shares.tolist()]}
-            for shares, ids in zip(*parts, strict=True)
-        ]
+        filler = [0] * (size - len(slots))
+        logits = self(replace(batch, labelled=torch.tensor(slots + filler))).cpu()
+        handler = self.handler
+        by_example = logits[: len(slots)].split(mask_counts)
+        return [handler.record(FilledMasks.from_logits(of_example)) for of_example in by_example]
 
-    def _beside_targets(self, batch: Batch, best: np.ndarray) -> list[Prediction]:
-        """A passage has no text of its own, so it is decoded. Tokens that were replaced or kept are not shown."""
-        tokenizer, found = self.tokenizer, list[Prediction]()
-        marks = [tokenizer.cls_token_id, tokenizer.sep_token_id]
-        for example in batch.examples:
-            assert example.token_labels is not None
-            ids, places = example.input_ids, np.flatnonzero(example.token_labels != IGNORE)
-            own, best, shown = best[: len(places)], best[len(places) :], ids[places] == tokenizer.mask_token_id
-            found.append(
-                {
-                    "input": tokenizer.decode([index for index in ids.tolist() if index not in marks]),
-                    "target": self._spell(example.token_labels[places[shown]]),
-                    "prediction": self._spell(own[shown]),
-                }
-            )
-        return found
-
-    def closeness(self, record: Prediction) -> float:
-        """The share of its masks that are filled right."""
-        target = record.get("target", [])
-        return sum(map(str.__eq__, record["prediction"], target)) / len(target) if target else 1.0
-
-    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
-        token_labels(examples, batch, self.model.config.vocab_size)
-
-    def serving_settings(self) -> dict[str, Any]:
-        """The mask token stays a token, whatever the base model was trained for."""
-        settings = super().serving_settings()
-        as_text = [each for each in settings.get("special_as_text", []) if each != self.tokenizer.mask_token_id]
-        return settings | {"pairs": False, "special_as_text": as_text}
+    def _beside_targets(self, batch: Batch, best_ids: Tensor) -> list[Record]:
+        """Show the masked tokens of an evaluation. Those that were replaced by others, or kept, are left out."""
+        handler = cast(MaskHandler, self.handler)
+        tokenizer = self.tokenizer
+        around_text = (tokenizer.cls_token_id, tokenizer.sep_token_id)
+        label_counts = [len(_labels_of(example)) for example in batch.examples]
+        records: list[Record] = []
+        for example, predicted in zip(batch.examples, best_ids.split(label_counts), strict=True):
+            ids = example.input_ids
+            is_mask = ids[example.token_labels != IGNORE] == tokenizer.mask_token_id
+            # A passage has no text of its own, so it is decoded.
+            text = tokenizer.decode([token_id for token_id in ids.tolist() if token_id not in around_text])
+            target = handler.spell(_labels_of(example)[is_mask].tolist())
+            prediction = handler.spell(predicted.numpy()[is_mask].tolist())
+            records.append({"input": text, "target": target, "prediction": prediction})
+        return records

@@ -16,5 +16,5 @@ class DivergedError(RuntimeError):
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error."""
+    """Return the gist of a library's error."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,65 +1,58 @@
-"""Encoder-decoder models on packed batches: the loss, generation, and watching the heads."""
+"""The base class of tasks that write a text: the loss, generation, and measuring the attention heads."""
 
-import json
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, cast
 
 import torch
-from torch import Tensor
-from transformers import AutoModelForSeq2SeqLM, LogitsProcessorList
-from transformers.modeling_outputs import BaseModelOutput
+from torch import Tensor, nn
+from transformers import AutoModelForSeq2SeqLM
 
 from datamodules.batch import IGNORE, Batch, Example
-from datamodules.encoding.text import markup_ids
 from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
-from lit_models.handlers import Handler
 from lit_models.handlers.confidence import LogProbabilities
-from lit_models.handlers.sampling import seeded
+from lit_models.handlers.records import Record
+from lit_models.handlers.settings import ServingSettings
 from lit_models.handlers.text import TextHandler
-from lit_models.loading import generation_options, transformers_internals
-from lit_models.loading.checkpoint_content import MODULE_KEY
-from lit_models.loading.generation import FORBIDS, review_settings
-from lit_models.metrics.scored import loss_columns
-from lit_models.metrics.specialization import HeadSummary, SpecializationMeter, head_distances
-from lit_models.speed.fixed_generation import generate_in_fixed_shapes
-from lit_models.speed.greedy import can_shrink, shrinking_greedy
+from lit_models.loading import generation_options
+from lit_models.loading.backbone import ModelKind
+from lit_models.loading.checkpoint_content import Checkpoint
+from lit_models.loading.generation_settings import InheritedGeneration
+from lit_models.metrics.specialization import SpecializationMeter, head_distances
+from lit_models.metrics.table import BatchOutputs
+from lit_models.speed.generating import generate_from_states
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy
-from lit_models.task import Prediction, Task
-from lit_models.training.habits import overrides
-from lit_models.training.inputs import as_array
-from lit_models.training.sharding import is_sharded
+from lit_models.speed.sharding import is_sharded
+from lit_models.speed.shortcuts import overrides
+from lit_models.task import Task
+from lit_models.training import padded_batches
 
 _DEFAULT_NEW_TOKENS = 128
+_SPECIALIZATION = "specialization_metric"
 
 
-def _by_example(by_slot: Tensor, batch: Batch) -> list[Tensor]:
-    """The part of a value for each slot of the targets that each example has."""
+def _split_by_example(by_slot: Tensor, batch: Batch) -> list[Tensor]:
+    """Cut a value for each slot of the flattened targets into the part of each example."""
     assert batch.targets is not None
-    counts = [len(each.target_ids) for each in batch.examples]  # type: ignore[arg-type]
-    return [by_slot[start : start + count] for start, count in zip(batch.targets.starts.tolist(), counts, strict=False)]
+    parts = []
+    for example, start in zip(batch.examples, batch.targets.starts.tolist(), strict=False):
+        assert example.target_ids is not None
+        parts.append(by_slot[start : start + len(example.target_ids)])
+    return parts
 
 
 class Seq2SeqModule(TextModule):
-    """Text in, text out.
+    """Trains an encoder-decoder. A task gives its `spec`, and its scorer or its own metrics."""
 
-    Attributes:
-        head_summary: The specialization found by the latest validation or test, if heads are watched.
-    """
-
-    auto_class = AutoModelForSeq2SeqLM
-    architecture_class = EncoderDecoder
     spec = Task()
+    model_kind = ModelKind(
+        AutoModelForSeq2SeqLM,
+        EncoderDecoder,
+        entry_points=("training_loss", "evaluate_batch", "generate", "measure_heads"),
+    )
     free_options: ClassVar[tuple[str, ...]] = ("max_new_tokens", "num_beams", "generation")
-    entry_points = ("training_loss", "assess", "generate", "measure_heads")
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if vars(cls).keys() & {"task", "spec"} == {"task"}:  # Without a spec, the name decides the responses.
-            cls.spec = replace(cls.spec, handler=Handler.named_by({"task": cls.task}))
 
     def __init__(
         self,
@@ -82,240 +75,209 @@ class Seq2SeqModule(TextModule):
         super().__init__(pretrained, **kwargs)
         if num_beams < 1 or (max_new_tokens is not None and max_new_tokens < 1):
             raise ModelError("--model.num_beams and --model.max_new_tokens must be at least 1.")
+        generation_options.require_known(generation or {})
         self.max_new_tokens = max_new_tokens
         self.num_beams = num_beams
         self.generation = generation
-        generation_options.require_known(generation or {})
-        self.head_summary: HeadSummary | None = None
-        self._reviewed: tuple[list[str], list[str]] | None = None
-        self._reviewed_examples = False
-        self._generation_set: list[str] = []
-        self._encodings: dict[Tensor, Any] | None = None
-        self._search: LogProbabilities | None = None
+        self._inherited_generation = InheritedGeneration(self.backbone)
+        self._encoded_inputs: dict[Tensor, Any] | None = None
+        self._tracker: LogProbabilities | None = None
 
-    @property
-    def config(self) -> Any:
-        """The config, which has to be an encoder-decoder's."""
-        config = super().config
-        if not config.is_encoder_decoder:
-            raise ModelError(
-                f"{self.backbone.pretrained} is a {config.model_type} model, "
-                f"and {self._class_name} needs an encoder-decoder such as T5. Check --model.pretrained."
-            )
-        return config
+    # The generation settings.
 
-    def review(self, examples: Iterable[Example] | None) -> list[str]:
-        """A new run drops the inherited generation settings that forbid its own targets."""
-        if self.backbone.saved or self.backbone.from_scratch:
-            return []
-        if self._reviewed is None or (examples is not None and not self._reviewed_examples):
-            inherited, pad_id = self.backbone.generation_config, self.tokenizer.pad_token_id
-            given = self.generation or {}
-            self._reviewed = review_settings(inherited, examples, given.get("num_beams", self.num_beams), pad_id, given)
-            self._reviewed_examples = examples is not None
-        return self._reviewed[1]
+    def warnings(self, examples: Iterable[Example] | None) -> list[str]:
+        """Say which inherited generation settings a new run drops, because they would forbid its own targets."""
+        return self._inherited_generation.review(examples, self.num_beams, self.generation or {})
 
     def build_model(self) -> Any:
         if self.generation:
             generation_options.try_out(self.generation, self.num_beams, self.tokenizer)
         return super().build_model()
 
-    def start_decoder(self, settings: Any) -> None:
+    def start_decoder(self, generation_config: Any) -> None:
         """Put the decoder's first tokens into the generation settings. Training reads them there too."""
-        starts = settings.decoder_start_token_id, self.architecture.start_id, self.tokenizer.eos_token_id
-        settings.decoder_start_token_id = next((each for each in starts if each is not None), None)
+        if generation_config.decoder_start_token_id is None:
+            start_id = self.backbone.architecture.start_id
+            generation_config.decoder_start_token_id = self.tokenizer.eos_token_id if start_id is None else start_id
 
     def configure_model(self) -> None:
         """Put the generation settings into the model, so that a plain `generate()` on its folder has them."""
         super().configure_model()
-        settings, given = self.model.generation_config, self.generation or {}
+        config = self.model.generation_config
+        given = self.generation or {}
         generation_options.require_known(given)
-        stale = [name for name in self._generation_set if not name.endswith("_token_id")]  # Those were trained with.
-        for name in (*(self._reviewed[0] if self._reviewed else ()), *stale):
-            setattr(settings, name, None)
-        trained = self.input_format or self.backbone.input_format
-        settings.max_new_tokens = self.max_new_tokens or trained.get("max_target_length") or _DEFAULT_NEW_TOKENS
-        transformers_internals.make_explicit(settings)
-        settings.num_beams, settings.do_sample = self.num_beams, False
-        self.start_decoder(settings)
-        generation_options.apply(settings, given, self.max_positions - 1)
-        self._generation_set = list(given)
+        self._inherited_generation.clear(config, given)
+        trained_length = self.serving_settings().get("max_target_length")
+        config.max_new_tokens = self.max_new_tokens or trained_length or _DEFAULT_NEW_TOKENS
+        config.num_beams = self.num_beams
+        config.do_sample = False
+        self.start_decoder(config)
+        generation_options.apply(config, given, self.backbone.architecture.max_positions - 1)
 
-    def adopt(self, checkpoint: dict[str, Any]) -> None:
-        """What its run set by `generation` gives way to this module's."""
+    def adopt(self, checkpoint: Checkpoint) -> None:
         super().adopt(checkpoint)
-        self._generation_set = list(checkpoint["hyper_parameters"].get("generation") or ())
+        self._inherited_generation.adopt(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """What its run dropped of the pretrained model's generation settings stays dropped."""
         super().on_load_checkpoint(checkpoint)
-        saved = json.loads(checkpoint[MODULE_KEY]["backbone"]["generation_config"])
-        given = {*(self.generation or ()), *(checkpoint["hyper_parameters"].get("generation") or ())}
-        vars(self.model.generation_config).update({name: saved.get(name) for name in FORBIDS.keys() - given})
+        saved = Checkpoint.from_stored(checkpoint)
+        self._inherited_generation.drop_as_before(self.model.generation_config, saved, self.generation or {})
+
+    def serving_settings(self) -> ServingSettings:
+        return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}
+
+    # The loss.
 
     def _encode(self, batch: Batch) -> Any:
-        if self._encodings is None:
-            return self.architecture.encode(self.model, batch.inputs, self.takes_segments(batch))
-        if (ids := batch.inputs.ids) not in self._encodings:
-            self._encodings[ids] = self.architecture.encode(self.model, batch.inputs, self.takes_segments(batch))
-        return self._encodings[ids]
+        """Run the encoder. Within one step of an evaluation, the loss and the generation share its output."""
+        shared = self._encoded_inputs
+        if shared is not None and batch.inputs.ids in shared:
+            return shared[batch.inputs.ids]
+        model = self.model
+        encoded = self.backbone.architecture.encode(model, batch.inputs, self.backbone.takes_segments(batch))
+        if shared is not None:
+            shared[batch.inputs.ids] = encoded
+        return encoded
 
-    def _decoder_arguments(self, batch: Batch) -> tuple[Any, ...]:
-        return self.model, self._encode(batch), batch.inputs, batch.targets, self.takes_segments(batch)
-
-    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
-        start, shifted = self.model.generation_config.decoder_start_token_id, as_array(batch.get("decoder_input_ids"))
-        for at, (example, labels) in enumerate(zip(examples, as_array(batch["labels"]), strict=True)):
-            ids = example.target_ids = labels[labels != IGNORE]
-            if labels.ndim != 1 or not len(ids) or (labels[: len(ids)] == IGNORE).any():
-                raise ModelError("Each row of labels must hold token ids, with -100 only after them.")
-            if ids[-1] == self.tokenizer.pad_token_id != self.tokenizer.eos_token_id:
-                raise ModelError("The labels are padded with the pad token, which would be learned. Pad with -100.")
-            if shifted is not None and shifted[at, : len(ids)].tolist() != [start, *ids[:-1].tolist()]:
-                raise ModelError(f"decoder_input_ids must be the labels after the start token, which is {start}.")
-            example.references = [self._decoder.decode(ids.tolist())] if with_text else []
+    def _logits(self, batch: Batch) -> Tensor:
+        encoded = self._encode(batch)
+        by_segments = self.backbone.takes_segments(batch)
+        return self.backbone.architecture.logits(self.model, encoded, batch.inputs, batch.targets, by_segments)
 
     def forward(self, batch: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """The logits for each slot of a `Batch`'s targets. Anything else is for `padded_forward`."""
-        if not isinstance(batch, Batch):
-            return self.padded_forward(*[batch] * (batch is not None), *args, **kwargs)
-        return self.architecture.logits(*self._decoder_arguments(batch))
+        """Return the logits for each slot of a `Batch`'s targets. Other arguments go to the `transformers` model."""
+        if isinstance(batch, Batch):
+            return self._logits(batch)
+        return padded_batches.call_model(self.model, batch, args, kwargs)
 
-    def _head_arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-        """What a plain head is given, its weight and bias, and the labels."""
-        assert batch.labels is not None
-        states = self.architecture.decode(*self._decoder_arguments(batch))
-        weight = self.model.get_output_embeddings().weight
-        return states.flatten(0, 1), weight, self.architecture.head_bias(self.model), batch.labels.flatten()
+    def _output_layer_inputs(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return the decoder's state at each slot of the targets, and the output layer's weight and bias."""
+        encoded = self._encode(batch)
+        architecture = self.backbone.architecture
+        by_segments = self.backbone.takes_segments(batch)
+        states = architecture.decode(self.model, encoded, batch.inputs, batch.targets, by_segments)
+        return states.flatten(0, 1), self.model.get_output_embeddings().weight, architecture.head_bias(self.model)
 
     def _runs_in_chunks(self) -> bool:
-        """A plain head needs no logits of a whole batch, unless a subclass has a `loss_sum` that does."""
-        return self.architecture.plain_head and not overrides(self, Seq2SeqModule, "loss_sum")
+        """Return whether the loss can do without all the logits at once. A subclass's own `loss_sum` needs them."""
+        return self.backbone.architecture.plain_head and not overrides(self, Seq2SeqModule, "loss_sum")
 
     def training_loss(self, batch: Batch) -> Tensor:
-        if self._runs_in_chunks():
-            return summed_cross_entropy(*self._head_arguments(batch), self.label_smoothing)
-        return self.loss_sum(self.architecture.logits(*self._decoder_arguments(batch)), batch, self.label_smoothing)
-
-    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The summed loss, and the likeliest token for each slot of the targets."""
         assert batch.labels is not None
-        labels = batch.labels.cpu()
+        if not self._runs_in_chunks():
+            return self.loss_sum(self._logits(batch), batch, self.label_smoothing)
+        states, weight, bias = self._output_layer_inputs(batch)
+        return summed_cross_entropy(states, weight, bias, batch.labels.flatten(), self.label_smoothing)
+
+    def evaluate_batch(self, batch: Batch) -> BatchOutputs:
+        """Return the summed loss, and as the outputs the likeliest token for each slot of the targets."""
+        assert batch.labels is not None
+        labels = batch.labels.flatten()
+        is_label = batch.labels.cpu().flatten() != IGNORE
         if self._runs_in_chunks():
-            losses, best = losses_and_predictions(*self._head_arguments(batch)).cpu().unflatten(1, labels.shape)
-            loss, best = losses[labels != IGNORE].sum(), best.long()
+            states, weight, bias = self._output_layer_inputs(batch)
+            losses, best_ids = losses_and_predictions(states, weight, bias, labels).cpu()
         else:
-            logits = self.architecture.logits(*self._decoder_arguments(batch))
-            if overrides(self, Seq2SeqModule, "loss_sum"):  # It gives no loss for each example.
-                return self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu()
+            logits = self._logits(batch)
+            if overrides(self, Seq2SeqModule, "loss_sum"):  # That gives no loss for each example.
+                return BatchOutputs(self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu())
             by_slot = logits.detach().flatten(0, 1).float()
-            losses = torch.nn.functional.cross_entropy(by_slot, batch.labels.flatten(), reduction="none").cpu()
-            loss, best = losses.sum(), logits.argmax(dim=-1).cpu()
-        self.evaluation.note(lambda: loss_columns(_by_example(losses.flatten(), batch)))
-        return loss, best
+            losses = nn.functional.cross_entropy(by_slot, labels, reduction="none").cpu()
+            best_ids = logits.argmax(dim=-1).cpu()
+        evaluated = BatchOutputs(losses[is_label].sum(), best_ids.long().view(batch.labels.shape))
+        return evaluated.with_token_losses(_split_by_example(losses, batch))
+
+    def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
+        start_id = self.model.generation_config.decoder_start_token_id
+        decoder_inputs = padded_batches.as_array(batch.get("decoder_input_ids"))
+        pad_id = self.tokenizer.pad_token_id
+        plain_handler = TextHandler(self.model, self.tokenizer, self.serving_settings())
+        for row, (example, labels) in enumerate(zip(examples, padded_batches.as_array(batch["labels"]), strict=True)):
+            ids = labels[labels != IGNORE]
+            if labels.ndim != 1 or len(ids) == 0 or (labels[: len(ids)] == IGNORE).any():
+                raise ModelError("Each row of labels must hold token ids, with -100 only after them.")
+            if ids[-1] == pad_id and pad_id != self.tokenizer.eos_token_id:
+                raise ModelError("The labels are padded with the pad token, which would be learned. Pad with -100.")
+            shifted = [start_id, *ids[:-1].tolist()]
+            if decoder_inputs is not None and decoder_inputs[row, : len(ids)].tolist() != shifted:
+                raise ModelError(f"decoder_input_ids must be the labels after the start token, which is {start_id}.")
+            example.target_ids = ids
+            if with_text:
+                example.references = [plain_handler.decode(ids.tolist())]
+
+    # Generation.
 
     def generate(self, batch: Batch) -> Tensor:
-        """Token ids for each example. The encoder still runs packed."""
+        """Return the generated token ids, with a row for each example. The encoder still runs packed."""
         batch = self.as_batch(batch)
-        settings, sharded = self.model.generation_config, is_sharded(self.model)
-        encoded, rows, on_host = self._encode(batch).last_hidden_state, batch.inputs, batch.static and not sharded
-        if on_host:
-            encoded, rows = encoded.cpu(), rows.to(torch.device("cpu"))
-        (hidden, mask), (ids, _) = rows.unpack(encoded), rows.unpack(rows.ids, self.tokenizer.pad_token_id or 0)
-        # Some settings, such as encoder_no_repeat_ngram_size, read the input's tokens.
-        inputs = {
-            "input_ids": ids,
-            "attention_mask": mask,
-            "encoder_outputs": BaseModelOutput(last_hidden_state=hidden),
-        }
-        inputs |= {"tokenizer": self.tokenizer} if settings.stop_strings else {}
-        search = self._search or LogProbabilities(settings)
-        inputs["logits_processor"] = LogitsProcessorList([search])
-        with seeded(settings, (self.input_format or self.backbone.input_format).get("seed", 0), ids, mask):
-            if on_host:
-                return generate_in_fixed_shapes(self.architecture, self.model, **inputs)
-            if can_shrink(settings) and not sharded and self.architecture.plain_head:
-                del inputs["input_ids"]
-                search.totals = torch.zeros(len(ids), dtype=torch.float32, device=ids.device)
-                own = {"additive_mask": self.supports_packing, "log_probabilities": search.totals}
-                return self.model.generate(**inputs, custom_generate=shrinking_greedy, **own)
-            # Sharded devices gather weights together, so all go on until the last has finished.
-            return self.model.generate(**inputs, synced_gpus=sharded)
+        states = self._encode(batch).last_hidden_state
+        tracker = self._tracker or LogProbabilities(self.model.generation_config)
+        seed = self.serving_settings().get("seed", 0)
+        return generate_from_states(self.model, self.backbone, batch, states, tracker, seed)
 
-    def serving_settings(self) -> dict[str, Any]:
-        """Also the tokenizer's own special tokens, which are left out of a text."""
-        return super().serving_settings() | {"markup_ids": sorted(markup_ids(self.tokenizer))}
-
-    @cached_property
-    def _decoder(self) -> TextHandler:
-        return TextHandler(None, self.tokenizer, self.serving_settings())
-
-    def decode(self, ids: Tensor) -> list[str]:
-        """The text of each row, as it is served."""
-        return [self._decoder.decode(row) for row in ids.tolist()]
-
-    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
-        """The text, and the model's "confidence" in it."""
-        ids, confidences = self._generate_with_confidence(batch)
-        return [{"prediction": text} | each for text, each in zip(self.decode(ids), confidences, strict=True)]
-
-    def _generate_with_confidence(self, batch: Batch) -> tuple[Tensor, list[Prediction]]:
-        """The ids, on the host. A subclass whose `generate` searches by itself gives no confidence."""
-        search = self._search = LogProbabilities(self.model.generation_config)
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
+        """Return each text, with the model's "confidence" in it unless a subclass's `generate` searches by itself."""
+        tracker = LogProbabilities(self.model.generation_config)
+        self._tracker = tracker
         try:
-            on_device = self.generate(batch)
+            sequences = self.generate(batch)
         finally:
-            self._search = None
-        ids, handler = on_device.cpu(), self.spec.handler
-        found = search.confidences(on_device, ids.tolist(), not issubclass(handler, TextHandler) or handler.per_token)
-        return ids, [{} if each is None else {"confidence": each} for each in found]
+            self._tracker = None
+        handler = cast(TextHandler, self.handler)
+        return [handler.record(text) for text in handler.read_sequences(sequences, tracker)]
 
     # Head specialization.
 
-    def watch_heads(self, examples: int) -> None:
-        """From now on, measure head specialization on this many examples at each log and validation."""
-        self.head_meter = SpecializationMeter(self.config, examples)
+    @property
+    def head_meter(self) -> SpecializationMeter | None:
+        """The meter of the validations and tests, if the heads are watched. Its `summary` has the details."""
+        return getattr(self.eval_metrics, _SPECIALIZATION, None)
 
-    def measure_heads(self, batch: Batch) -> None:
-        """Add those examples of a batch that are among the first of their step or split."""
-        assert self.head_meter is not None
-        limit = self.head_meter.examples
-        chosen = [each.input_ids for place, each in zip(batch.indices, batch.examples, strict=True) if place < limit]
+    def watch_heads(self, examples: int) -> None:
+        """From now on, measure head specialization on this many examples of each logged step and each validation."""
+        self.eval_metrics[_SPECIALIZATION] = SpecializationMeter(self.backbone.config, examples)
+        self.steps.metrics[_SPECIALIZATION] = SpecializationMeter(self.backbone.config, examples)
+
+    def measure_heads(self, batch: Batch, meter: SpecializationMeter) -> None:
+        """Add to a meter those examples of a batch that are among the first of their step or split."""
         width = batch.inputs.longest if batch.static else None
-        self.head_meter.update([head_distances(self.model, torch.tensor(ids).long(), width) for ids in chosen])
+        distances = [
+            head_distances(self.model, torch.tensor(example.input_ids).long(), width)
+            for index, example in zip(batch.indices, batch.examples, strict=True)
+            if index < meter.examples
+        ]
+        meter.update(distances)
         if is_sharded(self.model):
-            # Each run of the encoder gathers weights, so every device has to make as many.
-            for _ in range(len(chosen), sum(place < limit for place in batch.step_indices)):
+            # Each run of the encoder gathers weights, so every device has to make as many runs as all need together.
+            on_all_devices = sum(index < meter.examples for index in batch.step_indices)
+            for _ in range(on_all_devices - len(distances)):
                 head_distances(self.model, batch.inputs.ids[0, :1])
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        """The loss. A step that logs also measures the heads."""
+        """Return the loss. A step that logs also measures the heads, if they are watched."""
         batch = self.as_batch(batch)
-        if self.head_meter is not None and self.step_logs:
-            self.measure_heads(batch)
+        meter = self.steps.metrics.get(_SPECIALIZATION)
+        if isinstance(meter, SpecializationMeter) and self.steps.logs:
+            self.measure_heads(batch, meter)
         return super().training_step(batch, batch_idx)
 
-    def _evaluate(self, batch: Batch, wants_predictions: bool) -> list[Prediction] | None:
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        batch = self.as_batch(batch)
+        with self._evaluating(batch):
+            return super().validation_step(batch, batch_idx)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        batch = self.as_batch(batch)
+        with self._evaluating(batch):
+            return super().test_step(batch, batch_idx)
+
+    @contextmanager
+    def _evaluating(self, batch: Batch) -> Iterator[None]:
+        """Measure the heads if they are watched, and let `_encode` keep its output until the step ends."""
         if self.head_meter is not None:
-            self.measure_heads(batch)
-        self._encodings = {}  # The loss and the generation share one run of the encoder.
+            self.measure_heads(batch, self.head_meter)
+        self._encoded_inputs = {}
         try:
-            return super()._evaluate(batch, wants_predictions)
+            yield
         finally:
-            self._encodings = None
-
-    def take_training_scores(self) -> dict[str, float]:
-        meter = self.head_meter
-        return (
-            {}
-            if meter is None or not meter.update_called
-            else {"specialization_metric": meter.take(self.trainer.strategy).value}
-        )
-
-    def take_scores(self) -> dict[str, float]:
-        """The task's scores, and the specialization metric if heads are watched."""
-        scores = super().take_scores()
-        if self.head_meter is not None:
-            self.head_summary = self.head_meter.take(self.trainer.strategy)
-            scores["specialization_metric"] = self.head_summary.value
-        return scores
+            self._encoded_inputs = None

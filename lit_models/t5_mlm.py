@@ -1,18 +1,18 @@
 """T5's span-corruption pretraining."""
 
 import logging
-import re
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
 from datamodules.batch import IGNORE, Batch
 from lit_models.errors import ModelError
+from lit_models.handlers.records import Record
 from lit_models.handlers.text import SpanHandler
 from lit_models.metrics import Ratio
 from lit_models.metrics.specialization import require_measurable
 from lit_models.seq2seq import Seq2SeqModule
-from lit_models.task import Prediction, Task
+from lit_models.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +20,16 @@ log = logging.getLogger(__name__)
 class T5MLM(Seq2SeqModule):
     """Fills in masked spans, and logs how specialised the encoder's attention heads are."""
 
-    spec = Task("mlm", "Span filling", {"loss": "min", "acc": "max"}, handler=SpanHandler, measures_heads=True)
+    spec = Task(
+        "mlm",
+        "Span filling",
+        scores={"loss": "min", "acc": "max"},
+        handler=SpanHandler,
+        measures_heads=True,
+        validates_first=True,
+        predicts_every_batch=False,  # Its scores need no generation, which would take far longer than they do.
+    )
     free_options = ("specialization_examples",)
-    validates_first = True
-    samples_every_batch = False  # Its scores need no generation, which would take far longer than they do.
 
     def __init__(self, pretrained: str = "google-t5/t5-small", specialization_examples: int = 4, **kwargs: Any) -> None:
         """Pretrains a T5 on span corruption.
@@ -44,7 +50,7 @@ class T5MLM(Seq2SeqModule):
         super().setup(stage)
         if self.specialization_examples and self.head_meter is None:
             try:
-                require_measurable(self.config)
+                require_measurable(self.backbone.config)
             except ModelError as error:
                 log.warning("%s It is not logged.", error)
             else:
@@ -56,17 +62,12 @@ class T5MLM(Seq2SeqModule):
         labels = batch.labels.cpu()
         self.eval_metrics["acc"].update((outputs == labels).sum(), (labels != IGNORE).sum())
 
-    def closeness(self, record: Prediction) -> float:
-        """The overlap of the words. Sentinels are easy to get right, and do not count."""
-        words = {name: re.sub(r"<extra_id_\d+>", " ", record[name]) for name in ("prediction", "target")}
-        return super().closeness(words) if words["target"].strip() else 0.0
-
-    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Prediction]:
-        """The spans, each after its sentinel. A chunk has no text of its own, so it is decoded too."""
-        decode = SpanHandler(None, self.tokenizer, {}).decode  # It passes over a start token.
-        rows, confidences = self._generate_with_confidence(batch)
-        predictions = [{"prediction": decode(ids)} | each for ids, each in zip(rows.tolist(), confidences, strict=True)]
-        for example, prediction in zip(batch.examples, predictions, strict=False):
+    def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
+        """Return the spans, each after its sentinel. A chunk has no text of its own, so it is decoded too."""
+        records = super().predict(batch, outputs)
+        handler = cast(SpanHandler, self.handler)
+        for example, record in zip(batch.examples, records, strict=False):
             if example.target_ids is not None:
-                prediction.update(input=decode([0, *example.input_ids]), target=decode([0, *example.target_ids]))
-        return predictions
+                record["input"] = handler.spell(example.input_ids.tolist())
+                record["target"] = handler.spell(example.target_ids.tolist())
+        return records

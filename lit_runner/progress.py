@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from lit_models import TextModule
+from lit_models.metrics.evaluation import is_real_evaluation
 from lit_models.training import position
 from lit_runner import console
 
@@ -31,7 +32,7 @@ class _Discard:
 
 def _epoch_and_loss(module: TextModule) -> str:
     # Reading from a device would stall it, so there the loss is the one last logged.
-    loss = module.losses.latest if module.device.type == "cpu" else module.logged_loss
+    loss = module.steps.losses.latest if module.device.type == "cpu" else module.logged_loss
     epoch = f"epoch {module.current_epoch + 1}"
     return epoch if loss is None else f"{epoch}, loss {loss:.3f}"
 
@@ -131,7 +132,7 @@ class StepProgress(ProgressBar):
     def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Close the bar, and leave the scores on the screen."""
         self._close()
-        if self._enabled and trainer.state.fn == "fit" and pl_module.validation_counts:
+        if self._enabled and trainer.state.fn == "fit" and is_real_evaluation(trainer):
             scores: Any = {name: value for name, value in trainer.callback_metrics.items() if name.startswith("eval_")}
             log.info("Step %s: %s", f"{trainer.global_step:,}", console.scores(scores))
 

@@ -13,6 +13,7 @@ from lightning.pytorch.profilers import PassThroughProfiler
 
 from callbacks import BestCheckpoint, Preemption, Specialization, XLACompiles
 from datamodules.sources.remote import is_url
+from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint, weights_id
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
@@ -200,3 +201,8 @@ def build_trainer(parts: RunParts, folder: RunFolder, callbacks: list[Callback])
     parts.datamodule.trainer = trainer
     trainer.datamodule = parts.datamodule  # type: ignore[attr-defined]
     return trainer
+
+
+def load_weights(module: TextModule) -> Any:
+    """Have a module load its `transformers` model now, so that any fault of it shows before the trainer starts."""
+    return module.model

@@ -7,15 +7,35 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
-from tests.support import ROOT, checkpoint, finish, logged, run, spawn, task, write_csv
+import lit_runner
+from lit_runner.deploy.server import Limits, build_app
+from tests.support import (
+    ROOT,
+    Interrupt,
+    checkpoint,
+    exit_status,
+    finish,
+    logged,
+    post,
+    read_jsonl,
+    run,
+    serving,
+    spawn,
+    task,
+    with_callback,
+    write_csv,
+)
 
 LIBRARY = (ROOT / "docs/library.md").read_text()
+ADDING = (ROOT / "docs/adding-a-task.md").read_text()
 
 
 def blocks(language, models, page=LIBRARY):
     found = re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
-    return [block.replace("google-t5/t5-small", models["t5"]) for block in found]
+    tiny = {"google-t5/t5-small": models["t5"], "google-bert/bert-base-uncased": models["bert"]}
+    return [re.sub("|".join(tiny), lambda name: tiny[name[0]], block) for block in found]
 
 
 def test_the_script(models):
@@ -37,7 +57,7 @@ def test_a_loss_an_optimiser_and_a_score_of_ones_own(models, monkeypatch):
 
 @pytest.mark.parametrize("form", ["documented", "with a handler", "as first released"])
 def test_adding_a_task(models, monkeypatch, form):
-    *_, code, handler = blocks("python", models)
+    code, _, handler = blocks("python", models, ADDING)
     if form == "with a handler":
         Path("headline_handler.py").write_text(handler)
         code = "from headline_handler import HeadlineHandler\n" + code.replace(
@@ -46,7 +66,7 @@ def test_adding_a_task(models, monkeypatch, form):
     elif form == "as first released":
         code = re.sub("spec = .*", 'monitor = "eval_recall"', code)
     Path("headlines.py").write_text(code)
-    Path("headlines.yaml").write_text(blocks("yaml", models)[0])
+    Path("headlines.yaml").write_text(blocks("yaml", models, ADDING)[0])
     monkeypatch.syspath_prepend(".")
     monkeypatch.delitem(sys.modules, "headlines", raising=False)
     write_csv("news.csv", [("headline", "article"), *(("river", f"The water rose on day {n}.") for n in range(99))])
@@ -56,6 +76,36 @@ def test_adding_a_task(models, monkeypatch, form):
     served = runpy.run_path("run/model/code/inference.py")
     response = served["predict_fn"](served["input_fn"]('"The water rose."', None), served["model_fn"]("run/model"))
     assert list(response) == ["headlines" if form == "with a handler" else "output"]
+
+
+def test_a_new_kind_of_output_in_one_file_fits_resumes_is_reported_exports_and_serves(models, monkeypatch):
+    Path("ranges.py").write_text(blocks("python", models, ADDING)[1])
+    Path("ranges.yaml").write_text(blocks("yaml", models, ADDING)[1])
+    monkeypatch.syspath_prepend(".")
+    rows = [(f"the {'river' if n % 2 else 'sea'} {n}", 1000 + 500 * (n % 2) + n) for n in range(120)]
+    args = ["--config=ranges.yaml", f"--data.train={write_csv('prices.csv', [('text', 'price'), *rows])}"]
+    args += ["--model.lr=0.003", "--data.global_batch_size=8", "--data.val_fraction=0.2", "--trainer.precision=32-true"]
+    run("fit", *args, "--run_dir=whole")
+    assert exit_status("fit", *args, "--run_dir=run", with_callback(Interrupt, step=17)) == 143
+    run("fit", *args, "--run_dir=run")
+    torch.testing.assert_close(checkpoint("run")["state_dict"], checkpoint("whole")["state_dict"], rtol=0, atol=0)
+
+    verdict = json.loads(Path("run/run.json").read_text())["verdicts"]["val"]
+    low, high = verdict["intervals"]["eval_coverage"]
+    assert 0 < low < verdict["scores"]["eval_coverage"] <= high <= 1
+    run("report", "run")
+    assert "eval_coverage" in Path("run/report.html").read_text()
+
+    Path("new.txt").write_text("the river 7\n")
+    run("predict", "--config=run/config.yaml", "--data.predict=new.txt")
+    (predicted,) = read_jsonl("run/predictions.jsonl")
+    assert 500 < predicted["prediction"][0] < predicted["prediction"][1] < 2500
+    run("export", "run", "exported")
+    assert Path("exported/code/ranges.py").exists()
+    assert Path("exported/code/requirements.txt").read_text().startswith("lit-text")
+    with serving(build_app(lit_runner.load("exported").predictor, Limits())) as port:
+        _, response = post(port, {"inputs": ["the river 7", ""]})
+    assert response == [{"prediction": pytest.approx(predicted["prediction"], rel=1e-5)}, {"prediction": ""}]
 
 
 def test_adding_a_family_and_a_layout(models):

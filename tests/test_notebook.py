@@ -21,7 +21,7 @@ lightning.Trainer(max_steps=5, log_every_n_steps=1, callbacks=[*callbacks, press
 """
 _CONTINUED = """
 lightning.Trainer(max_steps=5, log_every_n_steps=1, callbacks=callbacks).fit(model, data, ckpt_path="second/last.ckpt")
-print("from step", model.checkpoint_step)
+print("from step", model.steps.checkpoint_step)
 """
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lit_models import TextModule
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
 from tests.support import TASKS, close_to, logged, read_jsonl, run
 
 
@@ -33,11 +33,11 @@ def test_a_stored_run(archive, name):
     for ours, stored in zip(logged(f"{name}/stopped"), logged(f"{name}/finished"), strict=True):
         assert {key: ours[key] for key in stored} == pytest.approx(stored, abs=1e-3)
 
-    assert TextModule.load_from_checkpoint(f"{name}/finished/checkpoints/best.ckpt").task == name
+    assert TextModule.load_from_checkpoint(f"{name}/finished/checkpoints/best.ckpt").spec.name == name
     run("export", f"{name}/finished", "again")
     run("report", f"{name}/finished")
     request, expected = json.loads(Path(name, "exchange.json").read_text())
     for folder in (f"{name}/finished/model", "again"):
-        response = inference.predict_fn(inference.input_fn(json.dumps(request), None), inference.model_fn(folder))
+        response = endpoint.predict_fn(endpoint.input_fn(json.dumps(request), None), endpoint.model_fn(folder))
         assert response == close_to(expected)
     assert read_jsonl(f"{name}/stopped/test_predictions.jsonl")

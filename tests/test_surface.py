@@ -1,21 +1,34 @@
-"""Whatever a release offered is still there. The stored runs' tests hold the metric names and the responses."""
+"""Whatever a release has documented is still there. The stored runs' tests hold the metric names and the responses."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from tests.support import TASKS
-from tests.surface import resolve, surface
+from tests.support import ROOT, TASKS
+from tests.surface import MEMBERS, surface
 
 RELEASES = sorted((Path(__file__).parent / "stored").glob("surface-*.json"))
 # Defaults that have changed without changing any stored run's result.
-NEW_DEFAULTS = {"num_workers", "non_blocking", "val_fraction"}
+NEW_DEFAULTS = {"num_workers", "val_fraction"}
 
 
 @pytest.fixture(scope="module")
 def today():
     return surface(TASKS)
+
+
+def takes_the_same_calls(released, current):
+    """Return whether the old parameters are still first, with their defaults, and every new one is optional."""
+    released = [parameter for parameter in released if parameter[0] != "kwargs"]
+    kept, added = current[: len(released)], current[len(released) :]
+    if [name for name, _ in kept] != [name for name, _ in released]:
+        return False
+    same_defaults = all(
+        old == new or not old[1] or old[0] in NEW_DEFAULTS for old, new in zip(released, kept, strict=True)
+    )
+    return same_defaults and all(default or name in ("args", "kwargs") for name, default in added)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
@@ -24,14 +37,14 @@ def test_names_arguments_and_flags_are_kept(today, release):
     for command, flags in released["flags"].items():
         assert flags and set(flags) <= set(today["flags"][command]), command
     for path, members in released["names"].items():
-        ours = today["names"][path]
-        assert [name for name in members if name not in ours and not hasattr(resolve(path), name)] == [], path
         for name, parameters in members.items():
-            if parameters and ours.get(name):
-                old = [each for each in parameters if each[0] != "kwargs"]
-                assert [each[0] for each in ours[name][: len(old)]] == [each[0] for each in old], (path, name)
-                assert all(each in ours[name] for each in old if each[1] and each[0] not in NEW_DEFAULTS), (path, name)
-                assert all(default or new in ("args", "kwargs") for new, default in ours[name][len(old) :]), (
-                    path,
-                    name,
-                )
+            assert name in today["names"][path], (path, name)
+            if parameters:
+                assert takes_the_same_calls(parameters, today["names"][path][name]), (path, name)
+
+
+def test_the_docs_show_each_name_that_is_kept(today):
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in pages)))
+    for path, names in MEMBERS.items():
+        assert set(names.split()) <= today["names"][path].keys() & words, path

@@ -10,8 +10,9 @@ import transformers as hf
 from datamodules.encoding.template import Template
 from datamodules.encoding.text import TextEncoder
 from lit_models import TextModule
+from lit_models.handlers import endpoint
 from lit_runner.cli import TextCLI
-from lit_runner.deploy import inference, server
+from lit_runner.deploy import server
 from tests.support import close_to, post, read_jsonl, refusal, run, serving, task, write_csv
 
 TEMPLATE = "about: {the.text} ask: {question} end"
@@ -77,7 +78,7 @@ def test_predict_serve_and_the_handlers_take_the_same_fields_and_agree(models, n
     )
     answers = response["answer"] if name == "qna" else [next(iter(each.values())) for each in response]
     assert answers == close_to([record["prediction"] for record in records])
-    with serving(server.build_app(inference.model_fn("run/model"), server.Limits())) as port:
+    with serving(server.build_app(endpoint.model_fn("run/model"), server.Limits())) as port:
         assert post(port, {"inputs": ROWS}) == (200, close_to(response))
         for wrong in ("why?", {"question": "why?"}, ROWS[0] | {"id": "1"}):
             status, body = post(port, {"inputs": wrong})

@@ -1,4 +1,4 @@
-"""Text to token ids, for training, prediction and every endpoint.
+"""Text to token ids, for training, `predict` and every endpoint.
 
-This package imports without torch and without the rest of lit-text, since each model folder gets a copy of it.
+These files import without torch, and are copied whole into model folders.
 """

@@ -1,12 +1,12 @@
-"""Texts to token ids, cut to a limit. Training and every exported model share this file.
+"""Texts to token ids, cut to a limit.
 
-The tokenizer only splits each text. Its own truncation makes every overflowing window, for a pair all
-combinations of them, and it takes text such as `</s>` for its own marks.
+The tokenizer only splits each text, and this file adds the special tokens and cuts. The tokenizer's own truncation
+makes every overflowing window, for a pair all combinations of them, and it takes text such as `</s>` for the token.
 """
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,18 +14,18 @@ from datamodules.encoding.template import Filled
 
 _CHARACTERS_A_TOKEN = 16
 _MOST_COUNTED_CHARACTERS = 500_000
-_OWN_MARK = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
+_BUILT_IN_TOKEN = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
+_CUTTING_ORDER = (("field", "history"), ("question",), ("words",))
 
 
 def markup_ids(tokenizer: Any) -> set[int]:
-    """The tokenizer's own special tokens. Those that a user added, in this run or an earlier one, are not."""
+    """Return the ids of the tokenizer's built-in special tokens, without those that a user has added in any run."""
     named = {token for token in tokenizer.special_tokens_map.values() if isinstance(token, str)}
-    marks = {
-        index
-        for index, token in tokenizer.added_tokens_decoder.items()
-        if token.special and (_OWN_MARK.fullmatch(token.content) or token.content in named)
-    }
-    return marks | set(getattr(tokenizer, "lang_code_to_id", {}).values())
+    ids = set(getattr(tokenizer, "lang_code_to_id", {}).values())
+    for token_id, token in tokenizer.added_tokens_decoder.items():
+        if token.special and (_BUILT_IN_TOKEN.fullmatch(token.content) or token.content in named):
+            ids.add(token_id)
+    return ids
 
 
 def spelled_out(ids: list[int], reserved: Collection[int], tokenizer: Any) -> list[int]:
@@ -43,14 +43,26 @@ def spelled_out(ids: list[int], reserved: Collection[int], tokenizer: Any) -> li
     return [piece for token_id in ids for piece in spellings.get(token_id, (token_id,))]
 
 
+def _common_prefix_length(first: list[int], second: list[int]) -> int:
+    for position, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return position
+    return min(len(first), len(second))
+
+
+def _find(ids: list[int], wanted: list[int], start: int) -> int:
+    """Return the first position from `start` on at which `wanted` stands in `ids`."""
+    return next(position for position in range(start, len(ids)) if ids[position : position + len(wanted)] == wanted)
+
+
 @dataclass
 class Encoding:
     """One example's tokens.
 
     Attributes:
-        ids: With the tokenizer's marks around them.
-        types: The side that each belongs to, where the model is told so.
-        length: Before the cut. Without `count_all` it says only whether there was one.
+        ids: The tokens, with the tokenizer's special tokens around them.
+        types: The side that each token belongs to, where the model is told so.
+        length: The length before the cut. Without `count_all` it says only whether there was a cut.
         spelled: Whether the text spells a special token.
     """
 
@@ -64,41 +76,141 @@ class Encoding:
         return self.length > len(self.ids)
 
 
+@dataclass
+class _Frame:
+    """The special tokens that a tokenizer puts around one text, or around a pair.
+
+    Attributes:
+        tokens: Those before the first side, between the sides, and after the last.
+        token_types: The type ids of each of those runs. It is None if the tokenizer gives no types.
+        side_types: The type id of each side's own tokens.
+    """
+
+    tokens: list[list[int]]
+    token_types: list[list[int]] | None = None
+    side_types: list[int] = field(default_factory=list)
+
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.tokens))
+
+    def around(self, sides: list[list[int]]) -> tuple[list[int], list[int] | None]:
+        """Return the ids of a whole input, and their types."""
+        ids = list(self.tokens[0])
+        for side, following in zip(sides, self.tokens[1:], strict=True):
+            ids += side + following
+        if self.token_types is None:
+            return ids, None
+        types = list(self.token_types[0])
+        for side, side_type, following in zip(sides, self.side_types, self.token_types[1:], strict=True):
+            types += [side_type] * len(side) + following
+        return ids, types
+
+
 class TextEncoder:
     """Gives the tokens of `tokenizer(text, pair, truncation=True, max_length=limit)`, but cuts a `Filled` by its parts.
 
     Args:
         tokenizer: Any of `transformers`.
-        limit: The most tokens, marks included.
+        limit: The most tokens, special ones included.
         as_text: Special tokens that are ordinary text where a text spells them.
-        targets: Whether the texts are a decoder's, which may have other marks.
+        targets: Whether the texts are a decoder's, which may have other special tokens.
     """
 
     def __init__(self, tokenizer: Any, limit: int, as_text: Collection[int] = (), targets: bool = False) -> None:
-        self._tokenizer, self._limit, self._as_text = tokenizer, limit, set(as_text)
+        self._tokenizer = tokenizer
+        self._limit = limit
+        self._as_text = set(as_text)
         self._argument = "text_target" if targets else "text"
+        self._cuts_start = tokenizer.truncation_side == "left"
 
-    def _split(self, texts: Sequence[str]) -> list[list[int]]:
-        options = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
-        return self._tokenizer(**{self._argument: list(texts)}, verbose=False, **options)["input_ids"]
+    def __call__(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, count_all: bool = True
+    ) -> list[Encoding]:
+        """Encode texts, or pairs. Without `count_all`, little more of a long text is tokenised than is kept."""
+        columns = [texts] if pairs is None else [texts, pairs]
+        frame = self._frame(len(columns))
+        room = max(0, self._limit - frame.length)
+        tokenise = self._tokenise if count_all else self._tokenise_enough
+        tokenised = [tokenise(column) for column in columns]
+        has_spare_token = not count_all and pairs is not None and room % 2 == 1
+        encodings = []
+        for row, raw_sides in zip(zip(*columns, strict=True), zip(*tokenised, strict=True), strict=True):
+            sides = [self._spell_reserved(ids) for ids in raw_sides]
+            if has_spare_token and min(map(len, sides)) > self._limit:
+                sides = self._compare_long_sides(row[0], row[1], sides)
+            length = sum(map(len, sides))
+            kept = sides if length <= room else self._cut(row, sides, room)
+            ids, types = frame.around(kept)
+            encodings.append(Encoding(ids, types, length + frame.length, spelled=sides != list(raw_sides)))
+        return encodings
 
-    def _template(self, sides: int) -> tuple[list[list[int]], list[list[int]] | None]:
-        """The marks before, between and after the sides; and the types of marks and sides in turn."""
-        probes = ["a", "b"][:sides]
-        whole = self._tokenizer(**dict(zip((self._argument, "text_pair"), probes, strict=False)))
-        ids, edges = whole["input_ids"], [0]
-        for probe in self._split(probes):
-            start = next(at for at in range(edges[-1], len(ids)) if ids[at : at + len(probe)] == probe)
-            edges += [start, start + len(probe)]
-        parts = [slice(start, end) for start, end in zip(edges, [*edges[1:], len(ids)], strict=True)]
-        marks, types, end_id = (
-            [ids[part] for part in parts[::2]],
-            whole.get("token_type_ids"),
-            self._tokenizer.eos_token_id,
-        )
-        if self._argument == "text_target" and not marks[-1] and end_id is not None:
-            return [marks[0], [end_id]], None  # Gemma's tokenizer ends no text, and a decoder has to learn to stop.
-        return marks, types and [types[part] for part in parts]
+    def marks(self) -> tuple[list[int], list[int]]:
+        """Return the special tokens before and after a single text."""
+        before, after = self._frame(1).tokens
+        return before, after
+
+    def pieces(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return all tokens of each text, without special tokens around them."""
+        if not texts:
+            return []
+        return [self._spell_reserved(ids) for ids in self._tokenise(texts)]
+
+    def edges(self, text: str, offsets: Sequence[int]) -> tuple[list[int], list[tuple[int, bool]]]:
+        """Return a text's tokens, and where among them each character offset lies.
+
+        An offset gets the number of tokens before it, and whether the next token reaches across it. Not every
+        tokenizer gives offsets, so each is found from the tokens of the text up to it.
+        """
+        ids, *beginnings = self.pieces([text, *(text[:offset] for offset in offsets)])
+        edges = []
+        for beginning in beginnings:
+            count = _common_prefix_length(beginning, ids)
+            is_inside_token = count < min(len(beginning), len(ids))
+            edges.append((count, is_inside_token))
+        return ids, edges
+
+    def _tokenise(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._tokenizer(
+            **{self._argument: list(texts)},
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            verbose=False,
+        )["input_ids"]
+
+    def _tokenise_enough(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._tokenise([self._enough_of(text, self._cuts_start) for text in texts])
+
+    def _spell_reserved(self, ids: list[int]) -> list[int]:
+        if self._as_text.isdisjoint(ids):
+            return ids
+        return spelled_out(ids, self._as_text, self._tokenizer)
+
+    def _frame(self, side_count: int) -> _Frame:
+        """Find the special tokens, by letting the tokenizer encode a short text for each side."""
+        probes = ["a", "b"][:side_count]
+        arguments = dict(zip((self._argument, "text_pair"), probes, strict=False))
+        encoded = self._tokenizer(**arguments)
+        ids = encoded["input_ids"]
+        runs = []
+        side_starts = []
+        end = 0
+        for probe in self._tokenise(probes):
+            start = _find(ids, probe, end)
+            runs.append(slice(end, start))
+            side_starts.append(start)
+            end = start + len(probe)
+        runs.append(slice(end, len(ids)))
+        tokens = [ids[run] for run in runs]
+
+        end_id = self._tokenizer.eos_token_id
+        if self._argument == "text_target" and not tokens[-1] and end_id is not None:
+            return _Frame([tokens[0], [end_id]])  # Gemma's tokenizer ends no text, and a decoder has to learn to stop.
+        types = encoded.get("token_type_ids")
+        if not types:
+            return _Frame(tokens)
+        return _Frame(tokens, [types[run] for run in runs], [types[start] for start in side_starts])
 
     def _enough_of(self, text: str, from_end: bool) -> str:
         """Return the end of a long text that is kept: more tokens than the limit, or all of it."""
@@ -106,97 +218,71 @@ class TextEncoder:
         while 2 * size < len(text):
             # A cut at a space changes no token. Where none is near, as in Chinese, it changes only the nearest ones.
             if from_end:
-                at = text.rfind(" ", len(text) - 2 * size, len(text) - size)
-                kept = text[at:] if at >= 0 else text[-2 * size :]
+                space = text.rfind(" ", len(text) - 2 * size, len(text) - size)
+                kept = text[space:] if space >= 0 else text[-2 * size :]
             else:
-                at = text.find(" ", size, 2 * size)
-                kept = text[:at] if at >= 0 else text[: 2 * size]
-            if len(self._split([kept])[0]) > self._limit + 8:  # The tokens next to the cut may differ.
+                space = text.find(" ", size, 2 * size)
+                kept = text[:space] if space >= 0 else text[: 2 * size]
+            if len(self._tokenise([kept])[0]) > self._limit + 8:  # The tokens next to the cut may differ.
                 return kept
             size = 4 * len(kept)
         return text
 
-    def _split_heads(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._split([self._enough_of(text, self._tokenizer.truncation_side == "left") for text in texts])
+    def _cut(self, texts: Sequence[str], sides: list[list[int]], room: int) -> list[list[int]]:
+        """Shorten the sides of an input that is too long, so that together they have `room` tokens."""
+        lengths = self._kept_lengths([len(side) for side in sides], room)
+        kept = []
+        for text, side, length in zip(texts, sides, lengths, strict=True):
+            if length < len(side) and isinstance(text, Filled):
+                kept.append(self._cut_parts(text, length))
+            else:
+                kept.append(self._shortened(side, length))
+        return kept
 
-    def edges(self, text: str, offsets: Sequence[int]) -> tuple[list[int], list[tuple[int, bool]]]:
-        """A text's tokens; and for each offset, how many lie before it, and whether the next one reaches across.
+    def _shortened(self, ids: list[int], length: int) -> list[int]:
+        return ids[max(0, len(ids) - length) :] if self._cuts_start else ids[:length]
 
-        Not every tokenizer gives offsets, so each is found from the tokens of the text up to it.
-        """
-        ids, *heads = self.pieces([text, *(text[:offset] for offset in offsets)])
-        shared = [
-            next((at for at, (a, b) in enumerate(zip(head, ids, strict=False)) if a != b), len(head)) for head in heads
-        ]
-        return ids, [(min(count, len(ids)), count < len(head)) for count, head in zip(shared, heads, strict=True)]
-
-    def _cut_parts(self, text: Filled, room: int) -> list[int]:
-        """Shorten the longest field, until it is no longer the longest. Others go only when all fields have."""
-        kinds = [part.kind for part in text.parts]
-        texts = [self._enough_of(part.text, part.kind == "history") for part in text.parts]
-        ids, found = self.edges("".join(texts), list(accumulate(map(len, texts[:-1]))))
-        spans = list(pairwise(accumulate([0, *(count for count, _ in found), len(ids)], max)))
-        sizes = [min(end - start, room) for start, end in spans]
-        for turn in (("field", "history"), ("question",), ("words",)):
-            places = [at for at, kind in enumerate(kinds) if kind in turn][::-1]
-            for _ in range(min(sum(sizes) - room, sum(sizes[at] for at in places))):
-                sizes[max(places, key=sizes.__getitem__)] -= 1
-        return [
-            index
-            for (start, end), size, kind in zip(spans, sizes, kinds, strict=True)
-            for index in (ids[end - size : end] if kind == "history" else ids[start : start + size])
-        ]
-
-    def _kept(self, lengths: list[int], room: int) -> list[int]:
-        """How many tokens of each side stay. The longer is cut first, and of an odd room it has the spare one."""
-        if len(lengths) == 1 or sum(lengths) <= room:
-            return [min(length, room) for length in lengths]
+    def _kept_lengths(self, lengths: list[int], room: int) -> list[int]:
+        """Return how many tokens of each side stay. The longer side is cut first, as the tokenizer does it."""
+        if len(lengths) == 1:
+            return [room]
         first, second = lengths
         if 2 * min(lengths) <= room:
             return [first, room - first] if first < second else [room - second, second]
-        first_has_spare = first > second or not self._tokenizer.is_fast
-        return [(room + first_has_spare) // 2, (room + 1 - first_has_spare) // 2]
+        smaller_half = room // 2
+        larger_half = room - smaller_half
+        if first > second or not self._tokenizer.is_fast:
+            return [larger_half, smaller_half]
+        return [smaller_half, larger_half]
 
-    def _for_spare_token(self, first: str, second: str, heads: list[list[int]]) -> list[list[int]]:
-        """Tokenise enough of two long sides to tell which has more tokens, and so the spare one of an odd room."""
+    def _cut_parts(self, text: Filled, room: int) -> list[int]:
+        """Shorten the longest field until it is no longer the longest. Other parts go only when all fields have."""
+        kinds = [part.kind for part in text.parts]
+        texts = [self._enough_of(part.text, from_end=part.kind == "history") for part in text.parts]
+        offsets = list(accumulate(map(len, texts[:-1])))
+        ids, edges = self.edges("".join(texts), offsets)
+        boundaries = [0, *(count for count, _ in edges), len(ids)]
+        spans = list(pairwise(accumulate(boundaries, max)))
+        sizes = [min(end - start, room) for start, end in spans]
+
+        for kinds_to_cut in _CUTTING_ORDER:
+            parts = [index for index, kind in enumerate(kinds) if kind in kinds_to_cut]
+            parts.reverse()  # Of equally long parts, the later one is cut.
+            excess = sum(sizes) - room
+            available = sum(sizes[index] for index in parts)
+            for _ in range(min(excess, available)):
+                longest = max(parts, key=sizes.__getitem__)
+                sizes[longest] -= 1
+
+        kept = []
+        for (start, end), size, kind in zip(spans, sizes, kinds, strict=True):
+            kept += ids[end - size : end] if kind == "history" else ids[start : start + size]
+        return kept
+
+    def _compare_long_sides(self, first: str, second: str, sides: list[list[int]]) -> list[list[int]]:
+        """Tokenise enough of two long sides to tell which has more tokens, and so gets the spare one of an odd room."""
         if len(first) + len(second) <= _MOST_COUNTED_CHARACTERS:
-            return [self._as_words(ids) for ids in self._split([first, second])]
+            return self.pieces([first, second])
         # Counting would hold up a server for seconds, so the side with more characters is taken to be the longer.
-        sizes = [self._limit + 1, self._limit] if len(first) > len(second) else [self._limit, self._limit + 1]
-        from_end = self._tokenizer.truncation_side == "left"
-        return [ids[-size:] if from_end else ids[:size] for ids, size in zip(heads, sizes, strict=True)]
-
-    def _as_words(self, ids: list[int]) -> list[int]:
-        return ids if self._as_text.isdisjoint(ids) else spelled_out(ids, self._as_text, self._tokenizer)
-
-    def marks(self) -> tuple[list[int], list[int]]:
-        """The tokens before and after a single text."""
-        before, after = self._template(1)[0]
-        return before, after
-
-    def pieces(self, texts: Sequence[str]) -> list[list[int]]:
-        """All tokens of each text, without marks."""
-        return [self._as_words(ids) for ids in self._split(texts)] if texts else []
-
-    def __call__(
-        self, texts: Sequence[str], pairs: Sequence[str] | None = None, count_all: bool = True
-    ) -> list[Encoding]:
-        """Encode. Without `count_all`, of a long text little more is tokenised than is kept."""
-        columns = [texts] if pairs is None else [texts, pairs]
-        marks, types = self._template(len(columns))
-        room, encodings = max(0, self._limit - sum(map(len, marks))), []
-        for row, split in enumerate(zip(*map(self._split if count_all else self._split_heads, columns), strict=True)):
-            sides = [self._as_words(ids) for ids in split]
-            if not count_all and pairs is not None and room % 2 and min(map(len, sides)) > self._limit:
-                sides = self._for_spare_token(texts[row], pairs[row], sides)
-            lengths, from_end = list(map(len, sides)), self._tokenizer.truncation_side == "left"
-            ids, kinds = list(marks[0]), list(types[0]) if types else None
-            for at, (side, kept) in enumerate(zip(sides, self._kept(lengths, room), strict=True)):
-                if kept < len(side) and isinstance(text := columns[at][row], Filled):
-                    side = self._cut_parts(text, kept)
-                    kept = len(side)
-                ids += (side[len(side) - kept :] if from_end else side[:kept]) + marks[at + 1]
-                if types and kinds is not None:
-                    kinds += types[2 * at + 1][:1] * kept + types[2 * at + 2]
-            encodings.append(Encoding(ids, kinds, sum(lengths) + sum(map(len, marks)), sides != list(split)))
-        return encodings
+        lengths = [self._limit + 1, self._limit] if len(first) > len(second) else [self._limit, self._limit + 1]
+        return [self._shortened(ids, length) for ids, length in zip(sides, lengths, strict=True)]

@@ -1,4 +1,4 @@
-"""Words, and the overlapping windows that a model reads them in. Every exported tagger has this file."""
+"""Words, and the overlapping windows that a model reads them in."""
 
 from collections.abc import Collection, Sequence
 from itertools import accumulate, chain
@@ -26,21 +26,34 @@ class Worded(str):
 
     @classmethod
     def of(cls, text: Any, spans: Sequence[Sequence[int]]) -> "Worded":
+        """Attach the start and the end of each word to a text."""
         worded = cls(text)
         worded.spans = [(start, end) for start, end in spans]
         return worded
 
 
 def split_words(text: str) -> list[tuple[int, int]]:
-    """Where each word begins and ends. Punctuation is a word, as is each character of a script without spaces."""
-    return text.spans if isinstance(text, Worded) else [match.span() for match in _WORD.finditer(text)]
+    """Return where each word begins and ends.
+
+    A punctuation mark is a word, and so is each character of a script without spaces.
+    """
+    if isinstance(text, Worded):
+        return text.spans
+    return [match.span() for match in _WORD.finditer(text)]
 
 
 class Window(NamedTuple):
-    """Tokens with their marks, and the place among them of the first token of each word that this window tags."""
+    """As many tokens as the model reads at once.
+
+    Attributes:
+        ids: The tokens, with the tokenizer's special tokens around them.
+        first_tokens: For a tagger, the position of the first token of each word that this window tags.
+        types: For a pair of texts, the side that each token belongs to, if the model is told so.
+    """
 
     ids: list[int]
     first_tokens: list[int]
+    types: list[int] | None = None
 
 
 class WordEncoder:
@@ -53,29 +66,36 @@ class WordEncoder:
         self._unknown = [tokenizer.unk_token_id or 0]
 
     def __call__(self, texts: Sequence[Sequence[str]]) -> list[list[Window]]:
-        """The windows of each list of words: at least one. Each word is tagged in exactly one of them, in order."""
+        """Return at least one window for each list of words. Each word is tagged in exactly one of them, in order."""
         distinct = list(set(chain.from_iterable(texts)))
-        split = self._encoder.pieces([f" {word}" for word in distinct])
+        tokenised = self._encoder.pieces([f" {word}" for word in distinct])
         # An invisible word has no token, and still needs its tag.
-        pieces = {word: ids[: self._room] or self._unknown for word, ids in zip(distinct, split, strict=True)}
-        return [self._windows([pieces[word] for word in words]) for words in texts]
+        tokens = {word: ids[: self._room] or self._unknown for word, ids in zip(distinct, tokenised, strict=True)}
+        return [self._windows([tokens[word] for word in words]) for words in texts]
 
     def _windows(self, words: list[list[int]]) -> list[Window]:
-        """Windows overlap by a quarter. A word is tagged where it is at least an eighth of a window from a cut."""
-        starts, margin = [0, *accumulate(map(len, words))], self._room // 8
-        windows, tagged = list[Window](), 0
-        while tagged < len(words) or not windows:
-            first, end = tagged, min(tagged + 1, len(words))
-            left = min(self._room - (starts[end] - starts[tagged]), margin)
-            while first and starts[tagged] - starts[first - 1] <= left:
-                first -= 1
-            while end < len(words) and starts[end + 1] - starts[first] <= self._room:
+        """Cut the tokens of some words into windows that overlap by a quarter.
+
+        A window reads the words from `start` to `end`, and tags those from `tag_start` to `tag_end`. The others are
+        context, so that a tagged word is at least an eighth of a window away from a cut.
+        """
+        offsets = [0, *accumulate(map(len, words))]
+        margin = self._room // 8
+        windows: list[Window] = []
+        tag_start = 0
+        while tag_start < len(words) or not windows:
+            start = tag_start
+            end = min(tag_start + 1, len(words))
+            left_context = min(self._room - (offsets[end] - offsets[tag_start]), margin)
+            while start > 0 and offsets[tag_start] - offsets[start - 1] <= left_context:
+                start -= 1
+            while end < len(words) and offsets[end + 1] - offsets[start] <= self._room:
                 end += 1
-            last = end
-            while end < len(words) and last > tagged + 1 and starts[end] - starts[last] < margin:
-                last -= 1
-            ids = [*self._before, *chain.from_iterable(words[first:end]), *self._after]
-            places = [len(self._before) + starts[word] - starts[first] for word in range(tagged, last)]
-            windows.append(Window(ids or self._unknown, places))
-            tagged = last
+            tag_end = end
+            while end < len(words) and tag_end > tag_start + 1 and offsets[end] - offsets[tag_end] < margin:
+                tag_end -= 1
+            ids = [*self._before, *chain.from_iterable(words[start:end]), *self._after]
+            first_tokens = [len(self._before) + offsets[word] - offsets[start] for word in range(tag_start, tag_end)]
+            windows.append(Window(ids or self._unknown, first_tokens))
+            tag_start = tag_end
         return windows

@@ -5,7 +5,7 @@ Labels are cached by name, so that one cache serves any order of them.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from datamodules.errors import DataError
 from datamodules.labels.base import CachedSplits, Labels
@@ -21,7 +21,7 @@ _MOST_LISTED = 100
 
 
 class NamedHead(Protocol):
-    """What these labels ask of a module."""
+    """What these labels ask of a module's `head`."""
 
     label_names: list[str] | None
 
@@ -32,7 +32,7 @@ class NamedHead(Protocol):
     def labels_were_given(self) -> bool: ...
 
     @property
-    def head_labels(self) -> list[str] | None: ...
+    def pretrained_labels(self) -> list[str] | None: ...
 
     def name_labels(self, names: list[str]) -> None: ...
 
@@ -133,22 +133,23 @@ class NamedLabels(Labels):
             summary.labels[label] += 1
             summary.label_places.setdefault(label, record.place)
 
-    def connect(self, model: NamedHead, stage: str) -> None:
+    def connect(self, model: Any, stage: str) -> None:
         """Name the model's outputs unless it knows their names, and for a fit have it weigh the classes."""
-        self._user_gave_names = model.labels_were_given
-        if model.labels_are_open:
+        head: NamedHead = model.head
+        self._user_gave_names = head.labels_were_given
+        if head.labels_are_open:
             self._names = None
-            head_names = None if stage == "fit" else model.head_labels
+            head_names = None if stage == "fit" else head.pretrained_labels
             if head_names and head_names[0] == "LABEL_0" and stage != "predict":
                 head_names = self._names_for_unnamed_head(head_names, stage)
-            model.name_labels(head_names or self.names)
-        self._names = model.label_names
+            head.name_labels(head_names or self.names)
+        self._names = head.label_names
 
         entries = self._entries.filled("train") if stage == "fit" else []
         if entries:
             summary = entries[0].kept.summary
             counts = self.counts(summary)
-            self.loss_weights = model.weigh_labels([counts[name] for name in self.names], summary.rows)
+            self.loss_weights = head.weigh_labels([counts[name] for name in self.names], summary.rows)
 
     def _names_for_unnamed_head(self, placeholders: list[str], stage: str) -> list[str] | None:
         """Return the names by which to score a head whose outputs are only called `LABEL_0` and so on.

@@ -38,7 +38,7 @@ _OUTLIER_DEVIATIONS = 20
 """This many standard deviations from the mean, a target is likelier a code for "unknown" or a slip."""
 
 
-class NumberModel(Protocol):
+class NumberHead(Protocol):
     """What these labels ask of a module."""
 
     target_format: dict[str, Any]
@@ -159,9 +159,10 @@ class NumberLabels(Labels):
             )
         return known_mark or "point"
 
-    def connect(self, model: NumberModel, stage: str) -> None:
-        """Share the model's `target_format`, and fill it from the training data if a new fit finds it empty."""
-        self._target_format = model.target_format
+    def connect(self, model: Any, stage: str) -> None:
+        """Share the head's `target_format`, and fill it from the training data if a new fit finds it empty."""
+        head: NumberHead = model.head
+        self._target_format = head.target_format
         if stage != "fit" or self._target_format:
             return
         entries = self._entries.filled("train")

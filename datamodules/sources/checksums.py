@@ -45,7 +45,7 @@ def record(files: list[Path], listing: Path) -> None:
     listing.write_text(json.dumps(digests))
 
 
-def hold(listing: Path, cache_dir: Path) -> bool:
+def are_intact(listing: Path, cache_dir: Path) -> bool:
     """Return whether the files that `record` wrote into `listing` still have their hashes."""
     try:
         digests = json.loads(listing.read_bytes())

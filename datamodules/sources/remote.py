@@ -124,7 +124,7 @@ def fetch(url: str, cache_dir: Path) -> Path:
         listing = copy.with_suffix(".json")
         copy.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{copy}.lock"):
-            if not version or not checksums.hold(listing, cache_dir):
+            if not version or not checksums.are_intact(listing, cache_dir):
                 file_system.get_file(path, f"{copy}.partial")
                 os.replace(f"{copy}.partial", copy)
                 checksums.record([copy], listing)

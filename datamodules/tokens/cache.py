@@ -242,7 +242,7 @@ def _write(folder: Path, runs: Iterable[EncodedRun], report: ReadReport) -> None
 def _open(folder: Path) -> Entry | None:
     """Return the entry in `folder`, or None if it is absent or damaged."""
     cache_dir = folder.parents[1]
-    if not checksums.hold(folder / _CHECKSUMS, cache_dir):
+    if not checksums.are_intact(folder / _CHECKSUMS, cache_dir):
         return None
     description = json.loads((folder / _SUMMARY).read_text())
 

@@ -48,9 +48,11 @@ def _without_recomputation(layer: Any) -> Iterator[None]:
     recomputes = layer.gradient_checkpointing
     if recomputes:
         layer.gradient_checkpointing = False
-    yield
-    if recomputes:
-        layer.gradient_checkpointing = True
+    try:
+        yield
+    finally:  # A trial of --fit_memory may run out of memory here, and the run then goes on.
+        if recomputes:
+            layer.gradient_checkpointing = True
 
 
 @contextmanager

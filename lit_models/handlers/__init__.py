@@ -1,7 +1,8 @@
-"""A file for each kind of output: the code that serves it. Export copies it into the model folder, so it stands alone.
+"""A file for each kind of output: how it becomes a record, and a response of the endpoint.
 
-A handler's file may import the standard library, NumPy, torch, transformers, and the files of other handlers. Ours
-import torch only where they use it, since an engine's folder runs without.
+This folder is copied whole into model folders. So its files import only each other, `datamodules.encoding`,
+`datamodules.subclasses`, the standard library and NumPy. They import torch and transformers only inside the functions
+that use them, since an engine's folder runs without.
 """
 
 from datamodules.subclasses import import_modules

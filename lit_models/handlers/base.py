@@ -1,15 +1,22 @@
-"""What turns a model's outputs into an endpoint's response."""
+"""The base class of handlers: from texts to a model's outputs, and from those to records and responses."""
 
+import copy
 import inspect
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
 
-from datamodules.encoding.text import TextEncoder
+from datamodules.encoding.inputs import EncodedInput, TextAndPair, encode_texts
+from datamodules.encoding.words import Window
 from datamodules.subclasses import subclasses
+from lit_models.handlers.batching import BatchLimits, batches_by_length
+from lit_models.handlers.records import Record
+from lit_models.handlers.schemas import Schema
+from lit_models.handlers.settings import ServingSettings
 
 
 @dataclass
@@ -19,123 +26,166 @@ class Result:
     output: Any
     truncated: bool
 
-
-_MOST_SLOTS, _MOST_PADDING = 1024, 48
-TEXT, NUMBER, INTEGER = {"type": "string"}, {"type": "number"}, {"type": "integer"}
-CUT = {"truncated": {"const": True}}
-
-
-def list_of(items: dict[str, Any]) -> dict[str, Any]:
-    """A JSON schema."""
-    return {"type": "array", "items": items}
-
-
-def object_of(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The JSON schema of an object with no other fields."""
-    properties = required | (optional or {})
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+    def noting_truncation(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """Return this text's entry of a response, with "truncated" added if the text was cut."""
+        return entry | {"truncated": True} if self.truncated else entry
 
 
 def softmax(logits: Any) -> np.ndarray:
-    """Over the last axis."""
-    shares = np.exp(np.asarray(logits, dtype=float) - np.max(logits, axis=-1, keepdims=True))
-    return shares / shares.sum(axis=-1, keepdims=True)
+    """Turn logits into probabilities along the last axis."""
+    logits = np.asarray(logits, dtype=float)
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 class Handler:
-    """Serves one kind of output. `settings` is the folder's lit_text.json."""
+    """Reads one kind of output. Validation, `predict`, `serve` and the engines all make their records with it.
 
-    loader: ClassVar[str]
+    A new kind of output needs `record`. Override `respond` and `schema` to give the endpoint another shape, and `run`
+    if the output for a text is not a row of logits.
+
+    Args:
+        model: A `transformers` model, or an engine that stands in for one.
+        tokenizer: The model's tokenizer.
+        settings: The content of the model folder's `lit_text.json`.
+    """
+
+    loader: ClassVar[str] = "AutoModelForSequenceClassification"
     """The name of the `transformers` class that loads the folder."""
+    blank: ClassVar[Record] = {"prediction": ""}
+    """The record for an empty input."""
     tasks: ClassVar[tuple[str, ...]] = ()
-    """Those whose folders it serves where they do not name their handler."""
+    """The tasks whose folders it serves where they do not name a handler, as those of the first release do not."""
     most_characters: ClassVar[int | None] = None
-    """In one request, where texts are not cut and the work would have no other bound."""
+    """The limit of one request, for a handler that cuts no text and whose work would have no other bound."""
     example_text: ClassVar[str] = "Your text here."
-    """For the model card. `{mask}` stands for the tokenizer's mask token."""
+    """The input in the model card's example. `{mask}` stands for the tokenizer's mask token."""
     example_output: ClassVar[str] = "model(**inputs).logits"
-    """For the model card: an expression in `tokenizer`, `model` and `inputs`."""
+    """What the model card's example prints: an expression in `tokenizer`, `model` and `inputs`."""
 
-    def __init__(self, model: Any, tokenizer: Any, settings: dict[str, Any]) -> None:
-        self.model, self.tokenizer, self.settings = model, tokenizer, settings
+    def __init__(self, model: Any, tokenizer: Any, settings: ServingSettings) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.settings = settings
+
+    @staticmethod
+    def named_by(settings: ServingSettings) -> type["Handler"]:
+        """Return the class that serves a folder with these settings."""
+        handlers = subclasses(Handler)
+        by_task = {task: handler.__name__ for handler in reversed(handlers) for task in handler.tasks}
+        name = settings.get("handler") or by_task.get(settings["task"], "TextHandler")
+        by_name = {handler.__name__: handler for handler in handlers}
+        if name not in by_name:
+            raise ValueError(f"its handler {name} has not been imported; give its Python module as --module")
+        return by_name[name]
 
     @classmethod
     def example_arguments(cls, text: str) -> str:
-        """For the model card: the code that hands a text to the tokenizer."""
+        """Return the code with which the model card's example hands a text to the tokenizer."""
         return repr(text)
 
+    @cached_property
+    def label_names(self) -> list[str]:
+        """The names of the head's outputs, by id."""
+        names = self.model.config.id2label
+        return [names[index] for index in range(len(names))]
+
+    # From outputs to records and responses.
+
+    def record(self, output: Any) -> Record:
+        """Return the "prediction" for one text, and whatever else is to be said of it. `output` is that of `run`."""
+        raise NotImplementedError
+
+    def record_for(self, text: str, result: Result) -> Record:
+        """Return the `record` of a result, or the blank one if the text is empty."""
+        return self.record(result.output) if text.strip() else self.blank_record()
+
     @classmethod
-    def named_by(cls, settings: dict[str, Any]) -> type["Handler"]:
-        """The handler of a folder."""
-        by_task = [each.__name__ for each in subclasses(cls) if settings["task"] in each.tasks]
-        name = settings.get("handler") or [*by_task, "TextHandler"][0]
-        if found := [each for each in subclasses(cls) if each.__name__ == name]:
-            return found[-1]
-        raise ValueError(f"its handler {name} has not been imported; give its Python module as --module")
+    def blank_record(cls) -> Record:
+        """Return a copy of `blank` that the caller may change."""
+        return copy.deepcopy(cls.blank)
 
-    def results(self, texts: list[tuple[str, str | None]]) -> list[Result]:
-        """Encode texts, each with its second text or None, and run them in batches."""
-        settings, pairs = self.settings, None if texts[0][1] is None else [pair or "" for _, pair in texts]
-        encode = TextEncoder(self.tokenizer, settings["max_input_length"], settings.get("special_as_text", ()))
-        encoded = encode([settings["prefix"] + text for text, _ in texts], pairs, count_all=False)
-        outputs: dict[int, Any] = {}
-        for batch in self._batches([len(each.ids) for each in encoded]):
-            inputs = self.inputs([encoded[at].ids for at in batch])
-            if encoded[0].types is not None and self._takes_types:
-                inputs["token_type_ids"] = self._padded([encoded[at].types or [] for at in batch], 0)
-            outputs.update(zip(batch, self.run(inputs), strict=True))
-        return [Result(outputs[at], each.truncated) for at, each in enumerate(encoded)]
+    def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
+        """Return the endpoint's response as plain values. `bare` means that the texts did not come under "inputs"."""
+        return [
+            result.noting_truncation(dict(self.record_for(text, result)))
+            for text, result in zip(texts, results, strict=True)
+        ]
 
-    def batch_limits(self) -> tuple[int, float, float]:
-        """The most texts, slots and slots of padding in a batch. On a CPU, two batches beat a badly padded one."""
-        return (128, _MOST_SLOTS, _MOST_PADDING) if self.model.device.type == "cpu" else (32, math.inf, math.inf)
+    def schema(self) -> Schema:
+        """Return the JSON schema of what `respond` gives. The empty schema allows anything."""
+        return {}
 
-    def _batches(self, lengths: list[int]) -> list[list[int]]:
-        """Texts of like length go together."""
-        (most_texts, most_slots, most_padding), tokens = self.batch_limits(), 0
-        batches: list[list[int]] = []
-        for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-            count, tokens = len(batches[-1]) + 1 if batches else 1, tokens + lengths[index]
-            slots = count * lengths[index]
-            if 1 < count <= most_texts and slots <= most_slots and slots - tokens <= most_padding:
-                batches[-1].append(index)
-            else:
-                batches.append([index])
-                tokens = lengths[index]
-        return batches
+    # From texts to outputs.
+
+    def encode(self, texts: Sequence[TextAndPair]) -> list[EncodedInput]:
+        """Turn texts into token ids, as the training did."""
+        return encode_texts(
+            self.tokenizer,
+            texts,
+            limit=self.settings["max_input_length"],
+            prefix=self.settings["prefix"],
+            as_text=self.settings.get("special_as_text", []),
+        )
+
+    def results(self, texts: Sequence[TextAndPair]) -> list[Result]:
+        """Encode texts, and run the model on their windows in batches of like length."""
+        inputs = self.encode(texts)
+        windows = [window for encoded in inputs for window in encoded.windows]
+        lengths = [len(window.ids) for window in windows]
+        outputs: list[Any] = [None] * len(windows)
+        for batch in batches_by_length(lengths, self.batch_limits()):
+            padded = self.pad([windows[index] for index in batch])
+            for index, output in zip(batch, self.run(padded), strict=True):
+                outputs[index] = output
+
+        remaining = iter(outputs)
+        results = []
+        for encoded in inputs:
+            window_outputs = list(islice(remaining, len(encoded.windows)))
+            results.append(Result(self.join(encoded, window_outputs), encoded.truncated))
+        return results
+
+    def run(self, inputs: dict[str, Any]) -> list[Any]:
+        """Run the model on a padded batch, and return one output for each row, as plain values."""
+        return self.model(**inputs).logits.tolist()
+
+    def join(self, encoded: EncodedInput, outputs: list[Any]) -> Any:
+        """Return the output of a text, from those of its windows."""
+        (output,) = outputs
+        return output
+
+    def batch_limits(self) -> BatchLimits:
+        """Return how large a batch may be. On a CPU, two batches are quicker than a badly padded one."""
+        if self.model.device.type == "cpu":
+            return BatchLimits(rows=128, slots=1024, padding=48)
+        return BatchLimits(rows=32)
+
+    def pad(self, windows: list[Window]) -> dict[str, Any]:
+        """Return the model's arguments for some windows."""
+        pad_id = self.model.config.pad_token_id or 0  # A tokenizer such as GPT-2's has no pad token.
+        inputs = {
+            "input_ids": self._padded([window.ids for window in windows], pad_id),
+            "attention_mask": self._padded([[1] * len(window.ids) for window in windows], 0),
+        }
+        if windows[0].types is not None and self._takes_types:
+            inputs["token_type_ids"] = self._padded([window.types or [] for window in windows], 0)
+        return inputs
 
     @cached_property
     def _takes_types(self) -> bool:
-        return "token_type_ids" in inspect.signature(getattr(self.model, "forward", self.run)).parameters
-
-    def inputs(self, ids: list[list[int]]) -> dict[str, Any]:
-        """A padded batch. The pad token is the model's, since a tokenizer such as GPT-2's has none."""
-        return {
-            "input_ids": self._padded(ids, self.model.config.pad_token_id or 0),
-            "attention_mask": self._padded([[1] * len(each) for each in ids], 0),
-        }
+        if not hasattr(self.model, "forward"):
+            return False
+        return "token_type_ids" in inspect.signature(self.model.forward).parameters
 
     def _padded(self, rows: list[list[int]], fill: int) -> Any:
-        width, on_left = max(1, *map(len, rows)), self.tokenizer.padding_side == "left"
-        rows = [[fill] * (width - len(row)) + row if on_left else row + [fill] * (width - len(row)) for row in rows]
+        width = max(1, *map(len, rows))
+        if self.tokenizer.padding_side == "left":
+            rows = [[fill] * (width - len(row)) + row for row in rows]
+        else:
+            rows = [row + [fill] * (width - len(row)) for row in rows]
         if "engine" in self.settings:
             return self.model.as_input(rows)
         import torch
 
         return torch.tensor(rows, device=self.model.device)
-
-    def run(self, inputs: dict[str, Any]) -> list[Any]:
-        """One output for each row of a padded batch, as plain values."""
-        return self.model(**inputs).logits.tolist()
-
-    def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """The response, as plain values. `bare` means that the texts did not come under "inputs"."""
-        raise NotImplementedError
-
-    def schema(self) -> dict[str, Any]:
-        """The JSON schema of what `respond` gives."""
-        return {}
-
-    def record(self, text: str, result: Result) -> dict[str, Any]:
-        """What the `predict` command says of a text."""
-        return {"prediction": result.output if text.strip() else ""}

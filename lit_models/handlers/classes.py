@@ -4,49 +4,47 @@ from typing import Any
 
 import numpy as np
 
-from lit_models.handlers.base import CUT, NUMBER, TEXT, Handler, Result, list_of, object_of, softmax
-
-
-def class_records(logits: Any, names: list[str], temperature: float, top_k: int | None) -> list[dict[str, Any]]:
-    """The likeliest class of each row and its probability, and those of its `top_k` likeliest."""
-    found = []
-    for shares in softmax(np.asarray(logits, dtype=float) / temperature):
-        order = (-shares).argsort(kind="stable")[:top_k] if top_k else [shares.argmax()]
-        best = {names[index]: round(float(shares[index]), 6) for index in order}
-        record = {"prediction": names[order[0]], "probability": best[names[order[0]]]}
-        found.append(record | ({"probabilities": best} if top_k else {}))
-    return found
+from lit_models.handlers.base import Handler, Result, softmax
+from lit_models.handlers.records import Record
+from lit_models.handlers.schemas import NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
 
 
 class ClassHandler(Handler):
-    """A label with the calibrated probabilities of all, or the logits for a bare request."""
+    """Responds with a label and the calibrated probabilities of all classes, or to a bare request with the logits."""
 
-    loader = "AutoModelForSequenceClassification"
     tasks = ("classification",)
     example_output = "model.config.id2label[int(model(**inputs).logits.argmax())]"
+
+    def _probabilities(self, logits: Any) -> np.ndarray:
+        return softmax(np.asarray(logits, dtype=float) / self.settings.get("temperature", 1.0))
+
+    def record(self, output: Any) -> Record:
+        """Return the likeliest class and its probability, and with `top_k` those of the likeliest classes."""
+        probabilities = self._probabilities(output)
+        best = probabilities.argmax()
+        record: Record = {"prediction": self.label_names[best], "probability": round(float(probabilities[best]), 6)}
+        if top_k := self.settings.get("top_k"):
+            ranked = (-probabilities).argsort(kind="stable")[:top_k]
+            record["probabilities"] = {
+                self.label_names[index]: round(float(probabilities[index]), 6) for index in ranked
+            }
+        return record
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         if bare:
             return [result.output for result in results]
-        return [self._labelled(text, result) for text, result in zip(texts, results, strict=True)]
+        return [self._entry(text, result) for text, result in zip(texts, results, strict=True)]
 
-    def _labelled(self, text: str, result: Result) -> dict[str, Any]:
+    def _entry(self, text: str, result: Result) -> dict[str, Any]:
         if not text.strip():
             return {"label": "", "probabilities": {}}
-        names, shares = (
-            self.model.config.id2label,
-            softmax(np.divide(result.output, self.settings.get("temperature", 1))),
-        )
-        probabilities = {names[index]: share for index, share in enumerate(shares.tolist())}
-        cut = {"truncated": True} if result.truncated else {}
-        return {"label": names[int(shares.argmax())], "probabilities": probabilities} | cut
+        label = self.record(result.output)["prediction"]
+        probabilities = dict(zip(self.label_names, self._probabilities(result.output).tolist(), strict=True))
+        return result.noting_truncation({"label": label, "probabilities": probabilities})
 
-    def schema(self) -> dict[str, Any]:
-        names = list(self.model.config.id2label.values())
-        fields = {"label": TEXT | {"enum": [*names, ""]}, "probabilities": object_of({}, dict.fromkeys(names, NUMBER))}
-        return {"anyOf": [list_of(object_of(fields, CUT)), list_of(list_of(NUMBER))]}
-
-    def record(self, text: str, result: Result) -> dict[str, Any]:
-        names, settings = [self.model.config.id2label[at] for at in range(len(result.output))], self.settings
-        (record,) = class_records([result.output], names, settings.get("temperature", 1), settings.get("top_k"))
-        return record if text.strip() else {"prediction": ""}
+    def schema(self) -> Schema:
+        fields = {
+            "label": TEXT | {"enum": [*self.label_names, ""]},
+            "probabilities": object_of({}, dict.fromkeys(self.label_names, NUMBER)),
+        }
+        return {"anyOf": [list_of(object_of(fields, TRUNCATED)), list_of(list_of(NUMBER))]}

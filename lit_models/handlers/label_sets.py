@@ -1,39 +1,54 @@
 """Any number of labels for each text."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
-from lit_models.handlers.base import CUT, NUMBER, TEXT, Handler, Result, list_of, object_of
+from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.records import Record
+from lit_models.handlers.schemas import NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
+
+
+def apply_threshold(probabilities: Mapping[str, float], threshold: float) -> list[str]:
+    """Return the labels whose probability reaches the threshold."""
+    return [label for label, probability in probabilities.items() if probability >= threshold]
+
+
+def _sigmoid(logits: Any) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, np.negative(logits)))
 
 
 class LabelSetHandler(Handler):
-    """The labels that reach the folder's threshold, with the probabilities of all; or the logits for a bare request."""
+    """Responds with the labels that reach the threshold and all probabilities, or to a bare request with the logits."""
 
-    loader = "AutoModelForSequenceClassification"
+    blank: ClassVar[Record] = {"prediction": [], "probabilities": {}}
     example_output = "dict(zip(model.config.id2label.values(), model(**inputs).logits.sigmoid()[0].tolist()))"
+
+    def record(self, output: Any) -> Record:
+        rounded = [round(probability, 6) for probability in _sigmoid(output).tolist()]
+        probabilities = dict(zip(self.label_names, rounded, strict=True))
+        labels = apply_threshold(probabilities, self.settings["threshold"])
+        return {"prediction": labels, "probabilities": probabilities}
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         if bare:
             return [result.output for result in results]
-        return [self._labelled(text, result) for text, result in zip(texts, results, strict=True)]
+        return [self._entry(text, result) for text, result in zip(texts, results, strict=True)]
 
-    def _labelled(self, text: str, result: Result) -> dict[str, Any]:
-        names, threshold = self.model.config.id2label, self.settings["threshold"]
-        shares = np.exp(-np.logaddexp(0, np.negative(result.output))).tolist() if text.strip() else []
-        probabilities = {names[index]: round(share, 6) for index, share in enumerate(shares)}
-        labels = [name for name, share in probabilities.items() if share >= threshold]
-        cut = {"truncated": True} if result.truncated else {}
-        return {"labels": labels, "probabilities": probabilities, "threshold": threshold} | cut
-
-    def schema(self) -> dict[str, Any]:
-        names = list(self.model.config.id2label.values())
-        fields = {
-            "labels": list_of(TEXT | {"enum": names}),
-            "probabilities": object_of({}, dict.fromkeys(names, NUMBER)),
+    def _entry(self, text: str, result: Result) -> dict[str, Any]:
+        record = self.record_for(text, result)
+        entry = {
+            "labels": record["prediction"],
+            "probabilities": record["probabilities"],
+            "threshold": self.settings["threshold"],
         }
-        return {"anyOf": [list_of(object_of(fields | {"threshold": NUMBER}, CUT)), list_of(list_of(NUMBER))]}
+        return result.noting_truncation(entry)
 
-    def record(self, text: str, result: Result) -> dict[str, Any]:
-        labelled = self._labelled(text, result)
-        return {"prediction": labelled["labels"], "probabilities": labelled["probabilities"]}
+    def schema(self) -> Schema:
+        fields = {
+            "labels": list_of(TEXT | {"enum": self.label_names}),
+            "probabilities": object_of({}, dict.fromkeys(self.label_names, NUMBER)),
+            "threshold": NUMBER,
+        }
+        return {"anyOf": [list_of(object_of(fields, TRUNCATED)), list_of(list_of(NUMBER))]}

@@ -1,42 +1,61 @@
 """The likeliest token for each mask in a text."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
-from lit_models.handlers.base import CUT, NUMBER, TEXT, Handler, Result, list_of, object_of, softmax
+import numpy as np
+
+from lit_models.handlers.base import Handler, Result, softmax
+from lit_models.handlers.records import Record
+from lit_models.handlers.schemas import NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
+
+
+@dataclass
+class FilledMasks:
+    """The likeliest token for each mask of one text, and its probability."""
+
+    ids: list[int]
+    probabilities: list[float]
+
+    @classmethod
+    def from_logits(cls, logits: Any) -> Self:
+        """Read a row of logits for each mask. They are a tensor, or an engine's array."""
+        if not isinstance(logits, np.ndarray):
+            logits = logits.float().numpy(force=True)
+        probabilities = softmax(logits)
+        return cls(probabilities.argmax(axis=-1).tolist(), probabilities.max(axis=-1).tolist())
 
 
 class MaskHandler(Handler):
-    """An object with its "tokens" and their "probabilities", or just the tokens for a bare request."""
+    """Responds with the "tokens" and their "probabilities", or to a bare request with the tokens alone."""
 
     loader = "AutoModelForMaskedLM"
+    blank: ClassVar[Record] = {"prediction": [], "probabilities": []}
     example_text = "Your {mask} here."
     example_output = "tokenizer.decode(model(**inputs).logits[inputs.input_ids == tokenizer.mask_token_id].argmax(-1))"
 
-    def run(self, inputs: dict[str, Any]) -> list[Any]:
-        masks = inputs["input_ids"] == self.tokenizer.mask_token_id
-        at_masks = (logits[at].tolist() for logits, at in zip(self.model(**inputs).logits, masks, strict=True))
-        rows = (list(map(softmax, logits)) for logits in at_masks)
-        return [
-            {
-                "tokens": self.spell([int(each.argmax()) for each in row]),
-                "probabilities": [float(each.max()) for each in row],
-            }
-            for row in rows
-        ]
+    def run(self, inputs: dict[str, Any]) -> list[FilledMasks]:
+        is_mask = inputs["input_ids"] == self.tokenizer.mask_token_id
+        logits = self.model(**inputs).logits
+        return [FilledMasks.from_logits(row[masks]) for row, masks in zip(logits, is_mask, strict=True)]
 
     def spell(self, ids: list[int]) -> list[str]:
-        """Each token's text."""
-        return [self.tokenizer.decode([index]).strip() for index in ids]
+        """Return the text of each token."""
+        return [self.tokenizer.decode([token_id]).strip() for token_id in ids]
+
+    def record(self, output: FilledMasks) -> Record:
+        probabilities = [round(probability, 6) for probability in output.probabilities]
+        return {"prediction": self.spell(output.ids), "probabilities": probabilities}
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         if bare:
-            return [result.output["tokens"] for result in results]
-        return [result.output | ({"truncated": True} if result.truncated else {}) for result in results]
+            return [self.spell(result.output.ids) for result in results]
+        return [self._entry(result) for result in results]
 
-    def schema(self) -> dict[str, Any]:
+    def _entry(self, result: Result) -> dict[str, Any]:
+        entry = {"tokens": self.spell(result.output.ids), "probabilities": result.output.probabilities}
+        return result.noting_truncation(entry)
+
+    def schema(self) -> Schema:
         fields = {"tokens": list_of(TEXT), "probabilities": list_of(NUMBER)}
-        return {"anyOf": [list_of(object_of(fields, CUT)), list_of(list_of(TEXT))]}
-
-    def record(self, text: str, result: Result) -> dict[str, Any]:
-        shares = [round(each, 6) for each in result.output["probabilities"]]
-        return {"prediction": result.output["tokens"], "probabilities": shares}
+        return {"anyOf": [list_of(object_of(fields, TRUNCATED)), list_of(list_of(TEXT))]}

@@ -2,23 +2,26 @@
 
 from typing import Any
 
-from lit_models.handlers.base import CUT, Handler, Result, list_of, object_of
+from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.records import Record
+from lit_models.handlers.schemas import TRUNCATED, Schema, list_of, object_of
 
 
 class NumberHandler(Handler):
-    """An object with its "value", or just the number for a bare request. An empty text gets null."""
+    """Responds with an object that has the "value", or to a bare request with the number. An empty text gets null."""
 
-    loader = "AutoModelForSequenceClassification"
     example_output = "model(**inputs).logits.item()"
+
+    def record(self, output: Any) -> Record:
+        """Return the number, to the seven digits that the model has."""
+        return {"prediction": float(f"{output[0]:.7g}")}
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         values = [result.output[0] if text.strip() else None for text, result in zip(texts, results, strict=True)]
-        cut = [{"truncated": True} if result.truncated else {} for result in results]
-        return values if bare else [{"value": value} | mark for value, mark in zip(values, cut, strict=True)]
+        if bare:
+            return values
+        return [result.noting_truncation({"value": value}) for value, result in zip(values, results, strict=True)]
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self) -> Schema:
         value = {"type": ["number", "null"]}
-        return {"anyOf": [list_of(object_of({"value": value}, CUT)), list_of(value)]}
-
-    def record(self, text: str, result: Result) -> dict[str, Any]:
-        return {"prediction": float(f"{result.output[0]:.7g}") if text.strip() else ""}
+        return {"anyOf": [list_of(object_of({"value": value}, TRUNCATED)), list_of(value)]}

@@ -1,51 +1,87 @@
 """A tag for each word of a text, and the entities that the tags make."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
-from datamodules.encoding.words import Window, WordEncoder, split_words
-from lit_models.handlers.base import INTEGER, TEXT, Handler, Result, list_of, object_of
+from datamodules.encoding.inputs import EncodedInput, TextAndPair, encode_words
+from datamodules.encoding.words import split_words
+from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.records import Entity, Record
+from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
 
-_WINDOWS_AT_ONCE = 16
 _PREFIXES = {"B": "B", "I": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
+"""For the prefix of a tag in any scheme, that of BIOES: beginning, inside, end or single."""
+
+
+class Chunk(NamedTuple):
+    """An entity, by the indices of its first and its last word."""
+
+    label: str
+    first: int
+    last: int
 
 
 class TagScheme:
     """Reads BIO, IOB1, BIOES and BILOU as conlleval and seqeval do.
 
-    Of tags without a prefix, a run is one entity where there is an O, and else each word is, as with parts of speech.
+    Tags may have no prefix. If there is an O among them, a run of one tag is one entity. Otherwise each word is an
+    entity, as with parts of speech.
     """
 
     def __init__(self, names: Iterable[str]) -> None:
         names = list(names)
-        untyped = set(names) <= {"O", *_PREFIXES}
-        self._parts = {name: ("I" if "O" in names else "S", name) for name in names}
+        are_bare_prefixes = set(names) <= {"O", *_PREFIXES}
+        implied_prefix = "I" if "O" in names else "S"
+        self._prefix_and_label = {}
         for name in names:
-            if name[:1] in _PREFIXES and (untyped or (name[1:2] == "-" and name[2:])):
-                self._parts[name] = _PREFIXES[name[0]], name[2:] or "_"
+            has_label = name[1:2] == "-" and len(name) > 2
+            if name[:1] in _PREFIXES and (are_bare_prefixes or has_label):
+                self._prefix_and_label[name] = (_PREFIXES[name[0]], name[2:] or "_")
+            else:
+                self._prefix_and_label[name] = (implied_prefix, name)
 
-    def chunks(self, tags: Sequence[str]) -> list[tuple[str, int, int]]:
-        """The label, the first word and the last word of each entity."""
-        found, open_label = list[tuple[str, int, int]](), None
-        for at, tag in enumerate(tags):
-            prefix, label = self._parts[tag]
-            if tag != "O" and prefix in "IE" and label == open_label:
-                found[-1] = label, found[-1][1], at
-            elif tag != "O":
-                found.append((label, at, at))
-            open_label = label if tag != "O" and prefix in "BI" else None
-        return found
+    def chunks(self, tags: Sequence[str]) -> list[Chunk]:
+        """Return the entities that a text's tags make."""
+        chunks: list[Chunk] = []
+        open_label = None
+        for index, tag in enumerate(tags):
+            if tag == "O":
+                open_label = None
+                continue
+            prefix, label = self._prefix_and_label[tag]
+            if prefix in "IE" and label == open_label:
+                chunks[-1] = Chunk(label, chunks[-1].first, index)
+            else:
+                chunks.append(Chunk(label, index, index))
+            open_label = label if prefix in "BI" else None
+        return chunks
 
-    def entities(self, text: str, words: Sequence[Sequence[int]], tags: Sequence[str]) -> list[dict[str, Any]]:
-        """With their offsets in `text`, from those of its words."""
-        spans = ((label, words[first][0], words[last][1]) for label, first, last in self.chunks(tags))
-        return [{"text": text[start:end], "label": label, "start": start, "end": end} for label, start, end in spans]
+    def entities(self, text: str, word_spans: Sequence[Sequence[int]], tags: Sequence[str]) -> list[Entity]:
+        """Return the entities with their offsets in `text`."""
+        entities: list[Entity] = []
+        for chunk in self.chunks(tags):
+            start = word_spans[chunk.first][0]
+            end = word_spans[chunk.last][1]
+            entities.append({"text": text[start:end], "label": chunk.label, "start": start, "end": end})
+        return entities
+
+
+@dataclass
+class TaggedText:
+    """A text, where each of its words begins and ends, and the id of each word's tag."""
+
+    text: str
+    word_spans: Sequence[Sequence[int]]
+    tag_ids: list[int]
 
 
 class TagHandler(Handler):
-    """An object with its "tags", "words" and "entities", or just the entities for a bare request. No text is cut."""
+    """Responds with the "tags", "words" and "entities", or to a bare request with the entities. No text is cut."""
 
     loader = "AutoModelForTokenClassification"
+    blank: ClassVar[Record] = {"prediction": [], "words": [], "entities": []}
     most_characters = 100_000
     example_output = (
         "list(zip(inputs.tokens(), map(model.config.id2label.get, model(**inputs).logits[0].argmax(-1).tolist())))"
@@ -53,45 +89,50 @@ class TagHandler(Handler):
 
     @classmethod
     def example_arguments(cls, text: str) -> str:
-        """The model was trained on words, and a word's tag is that of its first token."""
-        return f"{[text[start:end] for start, end in split_words(text)]!r}, is_split_into_words=True"
+        """Hand the text over as words, which is how the model was trained."""
+        words = [text[start:end] for start, end in split_words(text)]
+        return f"{words!r}, is_split_into_words=True"
 
-    def _tags(self, windows: list[Window]) -> list[list[str]]:
-        inputs, names = self.inputs([window.ids for window in windows]), self.model.config.id2label
-        best = self.model(**inputs).logits.argmax(-1)
-        rows = (row[mask == 1].tolist() for row, mask in zip(best, inputs["attention_mask"], strict=True))
-        return [[names[row[at]] for at in window.first_tokens] for row, window in zip(rows, windows, strict=True)]
+    @cached_property
+    def _scheme(self) -> TagScheme:
+        return TagScheme(self.label_names)
 
-    def results(self, texts: list[tuple[str, str | None]]) -> list[Result]:
-        spans = [split_words(text) for text, _ in texts]
-        words = [[text[start:end] for start, end in found] for (text, _), found in zip(texts, spans, strict=True)]
-        encode = WordEncoder(
-            self.tokenizer, self.settings["max_input_length"], self.settings.get("special_as_text", ())
+    def encode(self, texts: Sequence[TextAndPair]) -> list[EncodedInput]:
+        return encode_words(
+            self.tokenizer,
+            [text for text, _ in texts],
+            limit=self.settings["max_input_length"],
+            as_text=self.settings.get("special_as_text", []),
         )
-        windows = [window for each in encode(words) for window in each]
-        batches = (windows[at : at + _WINDOWS_AT_ONCE] for at in range(0, len(windows), _WINDOWS_AT_ONCE))
-        tagged = (tag for batch in batches for tags in self._tags(batch) for tag in tags)
-        scheme, results = TagScheme(self.model.config.id2label.values()), []
-        for (text, _), found, spelled in zip(texts, spans, words, strict=True):
-            tags = [next(tagged) for _ in found]
-            results.append(
-                Result({"tags": tags, "words": spelled, "entities": scheme.entities(text, found, tags)}, False)
-            )
-        return results
+
+    def run(self, inputs: dict[str, Any]) -> list[list[int]]:
+        """Return the id of the likeliest tag for each token of each window."""
+        tag_ids = self.model(**inputs).logits.argmax(-1)
+        return [row[mask == 1].tolist() for row, mask in zip(tag_ids, inputs["attention_mask"], strict=True)]
+
+    def join(self, encoded: EncodedInput, outputs: list[list[int]]) -> TaggedText:
+        """Give each word the tag of its first token, in the window that tags it."""
+        tag_ids = []
+        for window, by_token in zip(encoded.windows, outputs, strict=True):
+            tag_ids += [by_token[position] for position in window.first_tokens]
+        return TaggedText(encoded.text, encoded.word_spans or [], tag_ids)
+
+    def record(self, output: TaggedText) -> Record:
+        words = [output.text[start:end] for start, end in output.word_spans]
+        tags = [self.label_names[tag_id] for tag_id in output.tag_ids]
+        entities = self._scheme.entities(output.text, output.word_spans, tags)
+        return {"words": words, "prediction": tags, "entities": entities}
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        return [result.output["entities"] if bare else result.output for result in results]
+        records = [self.record(result.output) for result in results]
+        if bare:
+            return [record["entities"] for record in records]
+        return [
+            {"tags": record["prediction"], "words": record["words"], "entities": record["entities"]}
+            for record in records
+        ]
 
-    def schema(self) -> dict[str, Any]:
-        entities = list_of(object_of({"text": TEXT, "label": TEXT} | {"start": INTEGER, "end": INTEGER}))
-        tags = list_of(TEXT | {"enum": list(self.model.config.id2label.values())})
-        return {
-            "anyOf": [
-                list_of(object_of({"tags": tags, "words": list_of(TEXT), "entities": entities})),
-                list_of(entities),
-            ]
-        }
-
-    def record(self, text: str, result: Result) -> dict[str, Any]:
-        found = result.output
-        return {"words": found["words"], "prediction": found["tags"], "entities": found["entities"]}
+    def schema(self) -> Schema:
+        entities = list_of(object_of({"text": TEXT, "label": TEXT, "start": INTEGER, "end": INTEGER}))
+        fields = {"tags": list_of(TEXT | {"enum": self.label_names}), "words": list_of(TEXT), "entities": entities}
+        return {"anyOf": [list_of(object_of(fields)), list_of(entities)]}

@@ -1,98 +1,129 @@
 """A generated text for each text."""
 
-import math
 from typing import Any, ClassVar
 
-from lit_models.handlers.base import INTEGER, TEXT, Handler, Result, list_of, object_of
+from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.batching import BatchLimits
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
-from lit_models.handlers.sampling import seeded
+from lit_models.handlers.records import Record
+from lit_models.handlers.sampling import seeded_sampling
+from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
 
-_ENGINE_ROWS = 64
 
-
-class Generated(str):
+class GeneratedText(str):
     """A text, with the model's confidence in it."""
 
     confidence: float | None = None
 
 
 class TextHandler(Handler):
-    """The texts, in a list under one key."""
+    """Responds with the generated texts, in a list under one key."""
 
     loader = "AutoModelForSeq2SeqLM"
     example_output = "tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True)"
     key: ClassVar[str] = "output"
+    """The key of the texts in a response."""
     per_token: ClassVar[bool] = True
-    """Whether a text's confidence is the geometric mean over its tokens. A long one's own probability is about 0."""
+    """Whether a text's confidence is the geometric mean over its tokens. A long text's own probability is about 0."""
 
-    def batch_limits(self) -> tuple[int, float, float]:
-        """Each step reads all the weights, whatever the rows. An engine's finished rows leave the batch."""
-        return (_ENGINE_ROWS, 2**14, math.inf) if "engine" in self.settings else (32, math.inf, math.inf)
-
-    def run(self, inputs: dict[str, Any]) -> list[Any]:
+    def batch_limits(self) -> BatchLimits:
+        """Allow much padding, since each step of a search reads all the weights, however few rows it has."""
         if "engine" in self.settings:
-            found = self.model.search(inputs["input_ids"], inputs["attention_mask"])
-            return [self._generated(ids, text_confidence(total, len(ids) - 1, self.per_token)) for ids, total in found]
-        ids, mask, settings = inputs["input_ids"], inputs["attention_mask"], self.model.generation_config
-        needed = {"tokenizer": self.tokenizer} if settings.stop_strings else {}
-        search = LogProbabilities(settings)
-        with seeded(settings, self.settings.get("seed", 0), ids, mask):
-            rows = self.model.generate(input_ids=ids, attention_mask=mask, logits_processor=[search], **needed)
-        return list(map(self._generated, rows.tolist(), search.confidences(rows, rows.tolist(), self.per_token)))
+            return BatchLimits(rows=64, slots=2**14)  # An engine's finished rows leave the batch.
+        return BatchLimits(rows=32)
 
-    def _generated(self, ids: list[int], confidence: float | None) -> Generated:
-        text = Generated(self.decode(ids))
+    def run(self, inputs: dict[str, Any]) -> list[GeneratedText]:
+        ids = inputs["input_ids"]
+        mask = inputs["attention_mask"]
+        if "engine" in self.settings:
+            return self._search_with_engine(ids, mask)
+        generation_config = self.model.generation_config
+        options = {"tokenizer": self.tokenizer} if generation_config.stop_strings else {}
+        tracker = LogProbabilities(generation_config)
+        with seeded_sampling(generation_config, self.settings.get("seed", 0), ids, mask):
+            sequences = self.model.generate(input_ids=ids, attention_mask=mask, logits_processor=[tracker], **options)
+        return self.read_sequences(sequences, tracker)
+
+    def _search_with_engine(self, ids: Any, mask: Any) -> list[GeneratedText]:
+        texts = []
+        for sequence, log_probability in self.model.search(ids, mask):
+            confidence = text_confidence(log_probability, len(sequence) - 1, self.per_token)
+            texts.append(self._generated_text(sequence, confidence))
+        return texts
+
+    def read_sequences(self, sequences: Any, tracker: LogProbabilities) -> list[GeneratedText]:
+        """Decode the tensor that `generate` has returned. `tracker` is the logits processor that followed it."""
+        rows = sequences.tolist()
+        confidences = tracker.confidences(sequences, rows, self.per_token)
+        return [self._generated_text(ids, confidence) for ids, confidence in zip(rows, confidences, strict=True)]
+
+    def _generated_text(self, ids: list[int], confidence: float | None) -> GeneratedText:
+        text = GeneratedText(self.decode(ids))
         text.confidence = confidence
         return text
 
     def decode(self, ids: list[int]) -> str:
-        """Without the tokenizer's own marks. A model may also have more outputs than its tokenizer has tokens."""
-        markup, size = set(self.settings["markup_ids"]), len(self.tokenizer)
-        kept = [index for index in ids if index not in markup and index < size]
+        """Return the text of some ids, without the tokenizer's built-in special tokens."""
+        markup = set(self.settings["markup_ids"])
+        vocabulary_size = len(self.tokenizer)  # A model may have more outputs than its tokenizer has tokens.
+        kept = [token_id for token_id in ids if token_id not in markup and token_id < vocabulary_size]
         return self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)
 
+    def record(self, output: str) -> Record:
+        record: Record = {"prediction": str(output)}
+        if isinstance(output, GeneratedText) and output.confidence is not None:
+            record["confidence"] = output.confidence
+        return record
+
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """With the places of the texts that were cut, if any."""
+        """Return the texts, and under "truncated" the indices of any inputs that were cut."""
         outputs = [result.output if text.strip() else "" for text, result in zip(texts, results, strict=True)]
-        cut = [index for index, result in enumerate(results) if result.truncated]
-        return {self.key: outputs} | ({"truncated": cut} if cut else {})
+        response: dict[str, Any] = {self.key: outputs}
+        truncated = [index for index, result in enumerate(results) if result.truncated]
+        if truncated:
+            response["truncated"] = truncated
+        return response
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self) -> Schema:
         return object_of({self.key: list_of(TEXT)}, {"truncated": list_of(INTEGER)})
-
-    def record(self, text: str, result: Result) -> dict[str, Any]:
-        stated = getattr(result.output, "confidence", None)
-        record = {"prediction": str(result.output)} | ({} if stated is None else {"confidence": stated})
-        return record if text.strip() else {"prediction": ""}
 
 
 class AnswerHandler(TextHandler):
-    """Under "answer"."""
+    """Responds with short answers, whose confidence is the probability of the whole answer."""
 
-    tasks, key, per_token = ("qna",), "answer", False
+    tasks = ("qna",)
+    key = "answer"
+    per_token = False
 
 
 class TranslationHandler(TextHandler):
-    """Under "translation"."""
+    """Responds with translations."""
 
-    tasks, key = ("translation",), "translation"
+    tasks = ("translation",)
+    key = "translation"
 
 
 class SummaryHandler(TextHandler):
-    """Under "summary"."""
+    """Responds with summaries."""
 
     key = "summary"
 
 
 class SpanHandler(TextHandler):
-    """Under "spans", each after its sentinel."""
+    """Responds with the missing spans of each text, each after its sentinel."""
 
-    tasks, key = ("mlm",), "spans"
+    tasks = ("mlm",)
+    key = "spans"
     example_text = "Your <extra_id_0> here."
     example_output = "tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=False)"
 
     def decode(self, ids: list[int]) -> str:
-        """From after the start token to the last end token: others may stand between documents."""
-        while ids and ids[-1] in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id):
-            ids.pop()
-        return self.tokenizer.decode(ids[1:], clean_up_tokenization_spaces=False)
+        """Return the text after the decoder's start token."""
+        return self.spell(ids[1:])
+
+    def spell(self, ids: list[int]) -> str:
+        """Return the text of some ids with their sentinels. End tokens between documents stay, and the last go."""
+        end = len(ids)
+        while end > 0 and ids[end - 1] in (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id):
+            end -= 1
+        return self.tokenizer.decode(ids[:end], clean_up_tokenization_spaces=False)

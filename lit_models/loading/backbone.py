@@ -2,47 +2,56 @@
 
 import copy
 import json
-import os
-import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import AddedToken, AutoConfig, GenerationConfig
-from transformers.activations import ACT2FN
-from transformers.initialization import no_init_weights
+from transformers import AddedToken, AutoConfig, AutoModelForSeq2SeqLM, GenerationConfig
 
-from lit_models.errors import ModelError, first_line
-from lit_models.loading import embeddings, hub, lora, saved_config, transformers_internals, vocabulary
-
-# T5Config works these out from the field on the left, unless it is handed them.
-_DERIVED_FIELDS = {
-    "feed_forward_proj": ("dense_act_fn", "is_gated_act"),
-    "tie_word_embeddings": ("scale_decoder_outputs",),
-}
+from datamodules.batch import Batch
+from datamodules.encoding.text import markup_ids
+from lit_models.architectures import Architecture
+from lit_models.errors import ModelError
+from lit_models.handlers.settings import SETTINGS_FILE
+from lit_models.loading import configs, embeddings, hub, lora, models, transformers_internals, vocabulary
+from lit_models.loading.checkpoint_content import SavedBackbone
 
 
-def _with_stacks(config: Any) -> list[Any]:
-    """A config, and those of its encoder and its decoder where they have their own."""
-    return [config, *filter(None, (getattr(config, name) for name in config.sub_configs))]
+@dataclass(frozen=True)
+class ModelKind:
+    """The kind of `transformers` model that a class of modules trains.
+
+    Attributes:
+        auto_class: The class that loads it, such as `AutoModelForMaskedLM`.
+        architecture: The base class of the families that it may belong to.
+        entry_points: The module's methods beside `forward` that use the weights. FSDP2 has to be told of them.
+        needs_plain_lm_head: Whether packing also needs a masked-LM head that can be run on some tokens alone.
+    """
+
+    auto_class: Any
+    architecture: type[Architecture] = Architecture
+    entry_points: tuple[str, ...] = ()
+    needs_plain_lm_head: bool = False
 
 
 @dataclass
 class Backbone:
-    """Loads each part when it is first needed, so that mistakes show before the weights load.
+    """Loads each part of a model when it is first needed, so that mistakes show before the weights load.
 
-    The attributes are the options of the same names of `TextModule`. `saved` is what `snapshot`
-    gave, where the model comes from a checkpoint. `lacks_head` says, once the model is built, whether
-    the pretrained one had no weights for some of its head.
+    Most attributes are the options of the same names of `TextModule`.
+
+    Attributes:
+        tokenizer_source: The option `tokenizer`.
+        saved: What a checkpoint says of the model, if it comes from one.
+        base_digest: With LoRA, a hash of the frozen weights, once the model is built.
+        lacks_head: Whether the pretrained model had no weights for some of its head, once the model is built.
     """
 
-    auto_class: Any
+    kind: ModelKind
     pretrained: str
+    revision: str | None = None
     tokenizer_source: str | None = None
     from_scratch: bool = False
     config_overrides: dict[str, Any] = field(default_factory=dict)
@@ -50,57 +59,103 @@ class Backbone:
     dropout: float | None = None
     lora_rank: int = 0
     lora_alpha: float | None = None
-    revision: str | None = None
-    saved: dict[str, Any] | None = None
+    saved: SavedBackbone | None = None
     base_digest: str | None = None
     lacks_head: bool = False
 
-    def restored(self, saved: dict[str, Any]) -> "Backbone":
-        """The backbone of a checkpoint. Only dropout, and where a frozen base lies, are still ours."""
-        kept = {name: saved[name] for name in ("extra_tokens", "lora_rank", "lora_alpha")}
-        return Backbone(
-            self.auto_class, self.pretrained, dropout=self.dropout, revision=self.revision, saved=saved, **kept
-        )
+    def __post_init__(self) -> None:
+        if self.dropout is not None and not 0 <= self.dropout < 1:
+            raise ModelError(f"--model.dropout must be at least 0 and below 1, not {self.dropout}.")
+        has_bad_alpha = self.lora_alpha is not None and (self.lora_alpha <= 0 or self.lora_rank == 0)
+        if self.lora_rank < 0 or has_bad_alpha:
+            raise ModelError("--model.lora_rank must be positive, and --model.lora_alpha too where it is given.")
+        if self.lora_rank and self.from_scratch:
+            raise ModelError("LoRA adapts pretrained weights. Leave out --model.lora_rank or --model.from_scratch.")
+        if not all(token.strip() for token in self.extra_tokens):
+            raise ModelError("--model.extra_tokens holds an empty token.")
+        self._config: Any = None
+        self._architecture: Architecture | None = None
+        self._packs = False
 
-    @cached_property
+    def restore(self, saved: SavedBackbone) -> None:
+        """Become the backbone of a checkpoint. Only dropout, and where a LoRA run's frozen base lies, stay."""
+        restored = Backbone(
+            self.kind,
+            self.pretrained,
+            revision=self.revision,
+            dropout=self.dropout,
+            extra_tokens=saved["extra_tokens"],
+            lora_rank=saved["lora_rank"],
+            lora_alpha=saved["lora_alpha"],
+            saved=saved,
+        )
+        vars(self).clear()  # This also drops all that has been loaded.
+        vars(self).update(vars(restored))
+
+    # The config, and what follows from it.
+
+    @property
     def config(self) -> Any:
-        """The architecture, with the overrides applied."""
-        saved = self.saved and AutoConfig.for_model(**json.loads(self.saved["config"]))
-        config = saved or self._overridden(self._published_config())
-        for part in _with_stacks(config) if self.dropout is not None else ():
-            for name, value in part.to_dict().items():
-                # LayerDrop is a rate of another size, so it is only turned off.
-                is_rate = "dropout" in name or ("layerdrop" in name and not self.dropout)
-                if is_rate and (value is None or type(value) in (int, float)):
-                    setattr(part, name, float(self.dropout or 0))
+        """The `transformers` config, with the overrides applied."""
+        self.load_config()
+        return self._config
+
+    def load_config(self) -> None:
+        """Read the config, unless that has been done."""
+        if self._config is not None:
+            return
+        if self.saved:
+            config = AutoConfig.for_model(**json.loads(self.saved["config"]))
+        else:
+            config = configs.published_config(self.pretrained, self.revision, self.from_scratch)
+            config = configs.with_overrides(config, self.config_overrides, self.from_scratch)
+        if self.kind.auto_class is AutoModelForSeq2SeqLM and not config.is_encoder_decoder:
+            raise ModelError(
+                f"{self.pretrained} is a {config.model_type} model, and this task needs an encoder-decoder such as T5. "
+                "Check --model.pretrained."
+            )
+        if self.dropout is not None:
+            configs.set_dropout(config, self.dropout)
         if config.model_type in vocabulary.T5_FAMILY and getattr(config, "decoder_start_token_id", None) is None:
             config.decoder_start_token_id = config.pad_token_id  # A fresh T5Config has none.
-        return config
+        self._config = config
 
-    def _published_config(self) -> Any:
-        if Path(self.pretrained).is_file() and not self.from_scratch:
-            raise ModelError(
-                f"--model.pretrained {self.pretrained} is a file. Give a model folder or a hub name; "
-                "a checkpoint goes in --ckpt_path, and a config file needs --model.from_scratch true."
-            )
-        if self.revision and Path(self.pretrained).exists():
-            raise ModelError(f"--model.revision is for a hub model, and {self.pretrained} is on this machine.")
-        try:
-            return AutoConfig.from_pretrained(self.pretrained, revision=self.revision)
-        except Exception as error:  # The hub client and the JSON reader each raise their own.
-            raise hub.loading_error(self.pretrained, self.revision, error) from None
+    @property
+    def architecture(self) -> Any:
+        """The model's family, which knows how to run it packed."""
+        if self._architecture is None:
+            self._architecture = self.kind.architecture.of(self.config)
+        return self._architecture
+
+    @property
+    def supports_packing(self) -> bool:
+        """Whether several examples can share a row, with results that are tested against plain transformers."""
+        if self.config.model_type not in self.kind.architecture.packed_types():
+            return False
+        if self.kind.needs_plain_lm_head and not self.architecture.has_plain_lm_head:
+            return False
+        return self.architecture.keeps_examples_apart
+
+    def takes_segments(self, batch: Batch) -> bool:
+        """Return whether to mask a batch by its segments.
+
+        For a family that packs, that is best even in an unpacked run: transformers reads a 2-D mask back to the host.
+        """
+        return batch.packed or self._packs
+
+    # The other files of the pretrained model.
 
     @cached_property
     def commit(self) -> str | None:
-        """Of a hub model: the one that its config came from. The other files are taken from it too."""
+        """The commit that a hub model's config came from. Its other files are taken from the same one."""
         if self.saved:
             return self.saved.get("commit") if self.saved["pretrained"] == self.pretrained else None
-        _ = self.config
+        self.load_config()  # That puts the commit into the hub's cache.
         return hub.cached_commit(self.pretrained, self.revision)
 
     @cached_property
     def generation_config(self) -> Any:
-        """As the pretrained model has it. Older ones keep it in config.json."""
+        """The pretrained model's generation settings. Older models keep them in config.json."""
         for name in ("generation_config.json", "config.json"):
             with suppress(OSError):
                 return GenerationConfig.from_pretrained(self.pretrained, name, revision=self.commit or self.revision)
@@ -108,76 +163,58 @@ class Backbone:
 
     @cached_property
     def input_format(self) -> dict[str, Any]:
-        """What the pretrained model was trained with, if it is a folder that lit-text wrote."""
-        path = Path(self.pretrained) / "lit_text.json"
-        return json.loads(path.read_bytes()) if path.is_file() and not self.from_scratch else {}
-
-    def _overridden(self, config: Any) -> Any:
-        if not self.config_overrides:
-            return config
-        fields = config.to_dict()
-        for name, value in self.config_overrides.items():
-            name = config.attribute_map.get(name, name)
-            if name not in fields:
-                sizes = [key for key, each in fields.items() if type(each) is int and not key.endswith("_id")]
-                raise ModelError(
-                    f"--model.config_overrides: a {config.model_type} config has no field {name!r}. "
-                    f"It has {', '.join(sizes)} and more."
-                )
-            fields[name] = value
-            for derived in _DERIVED_FIELDS.get(name, ()):
-                fields.pop(derived, None)
-        try:
-            changed = AutoConfig.for_model(**fields)
-        except Exception as error:
-            raise ModelError(f"--model.config_overrides: {' '.join(str(error).split())}") from None
-        for name in ("dense_act_fn", "activation_function", "hidden_act"):
-            if (activation := getattr(changed, name, "relu")) not in ACT2FN:
-                raise ModelError(
-                    f"--model.config_overrides: there is no activation {activation!r}. T5 has relu and gated-gelu."
-                )
-        if not self.from_scratch and embeddings.wants_separate_head(changed) != embeddings.wants_separate_head(config):
-            raise ModelError("Pretrained weights keep their tying. To change it, pass --model.from_scratch true.")
-        return changed
+        """The settings that the pretrained model was saved with, if it is a folder that lit-text wrote."""
+        path = Path(self.pretrained) / SETTINGS_FILE
+        if self.from_scratch or not path.is_file():
+            return {}
+        return json.loads(path.read_bytes())
 
     @cached_property
     def tokenizer(self) -> Any:
         """The tokenizer, with the extra tokens."""
         if self.saved:
             return vocabulary.from_files(self.saved["tokenizer"])
-        source = self.tokenizer_source or self.pretrained
-        if self.tokenizer_source is None and Path(source).is_file():
-            source = str(Path(source).parent)
-        tokenizer = vocabulary.load_tokenizer(source, self.config, None if self.tokenizer_source else self.commit)
-        # Or its decoder, in plain transformers too, would turn `git add .` into `git add.`.
-        tokenizer.clean_up_tokenization_spaces = tokenizer.init_kwargs["clean_up_tokenization_spaces"] = False
-        self._require_fit(tokenizer, source)
-        tokenizer.add_tokens(
-            [AddedToken(token, special=True, normalized=False) for token in self.extra_tokens], special_tokens=True
-        )
+        if self.tokenizer_source:
+            source = self.tokenizer_source
+            tokenizer = vocabulary.load_tokenizer(source, self.config, None)
+        else:
+            is_config_file = Path(self.pretrained).is_file()
+            source = str(Path(self.pretrained).parent) if is_config_file else self.pretrained
+            tokenizer = vocabulary.load_tokenizer(source, self.config, self.commit)
+        # Otherwise its decoder, in plain transformers too, would turn `git add .` into `git add.`.
+        tokenizer.clean_up_tokenization_spaces = False
+        tokenizer.init_kwargs["clean_up_tokenization_spaces"] = False
+        self._require_room_for(tokenizer, source)
+        if self.tokenizer_source and not self.from_scratch:
+            self._require_same_vocabulary(tokenizer, source)
+        extra_tokens = [AddedToken(token, special=True, normalized=False) for token in self.extra_tokens]
+        tokenizer.add_tokens(extra_tokens, special_tokens=True)
         return tokenizer
 
-    def _require_fit(self, tokenizer: Any, source: str) -> None:
+    def _require_room_for(self, tokenizer: Any, source: str) -> None:
+        """Refuse a tokenizer with more tokens than the model has embeddings, unless those follow the tokenizer."""
         if self.from_scratch and "vocab_size" not in self.config_overrides:
             return
-        if len(tokenizer) > self.config.vocab_size:
-            way_out = (
-                "Leave vocab_size out of --model.config_overrides"
-                if self.from_scratch
-                else "Use the model's own tokenizer, or --model.from_scratch true"
-            )
-            raise ModelError(
-                f"The vocabulary of {source} has {len(tokenizer):,} tokens and does not fit the model's "
-                f"{self.config.vocab_size:,}. {way_out}."
-            )
-        if self.from_scratch or self.tokenizer_source is None:
+        if len(tokenizer) <= self.config.vocab_size:
             return
+        if self.from_scratch:
+            way_out = "Leave vocab_size out of --model.config_overrides"
+        else:
+            way_out = "Use the model's own tokenizer, or --model.from_scratch true"
+        raise ModelError(
+            f"The vocabulary of {source} has {len(tokenizer):,} tokens and does not fit the model's "
+            f"{self.config.vocab_size:,}. {way_out}."
+        )
+
+    def _require_same_vocabulary(self, tokenizer: Any, source: str) -> None:
+        """Refuse a tokenizer whose ids are mostly not those that the pretrained weights were trained on."""
         try:
-            own = vocabulary.load_tokenizer(self.pretrained, self.config, self.commit).get_vocab()
+            trained_on = vocabulary.load_tokenizer(self.pretrained, self.config, self.commit).get_vocab()
         except ModelError:
             return  # The weights come without a tokenizer, so there is nothing to compare.
         given = tokenizer.get_vocab()
-        if sum(given.get(token) == index for token, index in own.items()) < 0.9 * len(own):
+        same_ids = sum(given.get(token) == token_id for token, token_id in trained_on.items())
+        if same_ids < 0.9 * len(trained_on):
             raise ModelError(
                 f"The vocabulary of {source} does not fit {self.pretrained}, whose weights were trained on another. "
                 "Leave out --model.tokenizer, or pass --model.from_scratch true."
@@ -188,124 +225,82 @@ class Backbone:
         """The tokenizer as it is saved. Ask only once it has its languages."""
         return vocabulary.to_files(self.tokenizer)
 
+    @cached_property
+    def markup_ids(self) -> list[int]:
+        """The tokenizer's built-in special tokens, which are left out of a generated text."""
+        return sorted(markup_ids(self.tokenizer))
+
+    # The model.
+
     def build(self) -> Any:
-        """The model in fp32. From a checkpoint it has the right shape, and awaits its weights."""
-        config = copy.deepcopy(self.config)
+        """Build the model in fp32. From a checkpoint it has the right shape, and awaits its weights."""
         if self.saved and not self.lora_rank:
-            model = self._empty(config, self.saved)
+            config = copy.deepcopy(self.config)
+            config.vocab_size = self.saved["vocab_size"]
+            model = models.empty_model(self.kind.auto_class, config, self.saved["separate_head"])
         elif self.from_scratch:
-            model = self._fresh(config)
+            model = self._build_from_scratch()
         else:
-            model = self._pretrained(config)
+            model = self._build_pretrained()
         transformers_internals.freeze_unsaved(model)
         if self.saved and self.saved["generation_config"]:
             model.generation_config = GenerationConfig.from_dict(json.loads(self.saved["generation_config"]))
         return model
 
-    def _empty(self, config: Any, saved: dict[str, Any]) -> Any:
-        config.vocab_size = saved["vocab_size"]
-        with no_init_weights():
-            model = self.auto_class.from_config(config, dtype=torch.float32)
-        model.tie_weights()
-        if saved["separate_head"]:
-            embeddings.separate_head(model, torch.empty_like(model.get_output_embeddings().weight))
-        return model
+    def prepare(self, model: Any) -> None:
+        """Let the model's family adjust it, once a module has built it."""
+        # Building may have changed the config. Compiled code reads these two, and must not have to work them out.
+        self._architecture = self.kind.architecture.of(self.config)
+        self._packs = self.supports_packing
+        self._architecture.prepare(model)
 
-    def _fresh(self, config: Any) -> Any:
-        tokenizer = self.tokenizer
+    def _build_from_scratch(self) -> Any:
+        vocab_size = len(self.tokenizer)
         follows_tokenizer = self.tokenizer_source and "vocab_size" not in self.config_overrides
-        config.vocab_size = len(tokenizer) if follows_tokenizer else max(config.vocab_size, len(tokenizer))
-        # T5 and Marian start the decoder with the pad token, and BART with the end token.
-        starts_with = (
-            "pad_token_id" if getattr(config, "decoder_start_token_id", None) == config.pad_token_id else "eos_token_id"
-        )
-        for name, token in (("decoder_start_token_id", starts_with), ("forced_eos_token_id", "eos_token_id")):
-            if getattr(config, name, None) is not None:
-                setattr(config, name, getattr(tokenizer, token))
-        if hasattr(config, "decoder_vocab_size"):
-            config.decoder_vocab_size = config.vocab_size
-        for part, name in product(_with_stacks(config), ("pad_token_id", "bos_token_id", "eos_token_id")):
-            part.vocab_size = config.vocab_size
-            if getattr(part, name, None) is not None and getattr(tokenizer, name) is not None:
-                setattr(part, name, getattr(tokenizer, name))
-        self.config = copy.deepcopy(config)
-        try:
-            model = self.auto_class.from_config(config, dtype=torch.float32)
-        except (ValueError, RuntimeError, AssertionError, ZeroDivisionError) as error:
-            raise ModelError(f"Cannot build the model: {first_line(error)} Check --model.config_overrides.") from None
-        if embeddings.wants_separate_head(config):
-            embeddings.separate_head(model)
-        return model
+        if not follows_tokenizer:
+            vocab_size = max(vocab_size, self.config.vocab_size)
+        configs.fit_to_tokenizer(self.config, self.tokenizer, vocab_size)
+        return models.random_model(self.kind.auto_class, copy.deepcopy(self.config))
 
-    def _pretrained(self, config: Any) -> Any:
+    def _build_pretrained(self) -> Any:
         if "engine" in self.input_format:
             raise ModelError(
                 f"{self.pretrained} is an engine's folder, which only predict and serve take. Give the run's model/."
             )
-        # For a model with only .bin weights, a thread would have the hub convert them, and download them again.
-        os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-        try:
-            model, report = self.auto_class.from_pretrained(
-                self.pretrained,
-                config=config,
-                revision=self.commit or self.revision,
-                dtype=torch.float32,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-                # By default it swaps in kernels from the hub at each change of mode, which fails on XLA.
-                use_kernels=False,
-            )
-        except Exception as error:
-            raise hub.refusal(self.pretrained, self.revision, error) or ModelError(
-                f"Cannot load the weights of {self.pretrained}: {first_line(error)} Check --model.pretrained."
-            ) from None
-        fresh = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
-        head = self._task_head(model)
-        way_out = "To change the architecture, pass --model.from_scratch true."
-        self.lacks_head = bool(fresh)
-        if unloaded := sorted(fresh - head):
-            lacking = f"{unloaded[0]} and {len(unloaded) - 1} more"
-            raise ModelError(f"{self.pretrained} has no weights that fit {lacking}. {way_out}")
-        dropped = sorted(name for name in report["unexpected_keys"] if re.search(r"\.(block|layers?)\.[1-9]", name))
-        if self.config_overrides and dropped:
-            spare = f"{dropped[0]} and {len(dropped) - 1} more of the weights"
-            raise ModelError(f"--model.config_overrides leaves no place for {spare}. {way_out}")
+        config = copy.deepcopy(self.config)
+        loaded = models.pretrained_model(self.kind.auto_class, config, self.pretrained, self.revision, self.commit)
+        self.lacks_head = loaded.lacks_head
+        if self.config_overrides:
+            loaded.require_all_layers()
         if len(self.tokenizer) > config.vocab_size:
-            embeddings.grow_embeddings(model, len(self.tokenizer))
+            embeddings.grow_embeddings(loaded.model, len(self.tokenizer))
         if self.lora_rank:
-            self._adapt(model, head)
-        return model
+            self._add_adapters(loaded.model)
+        return loaded.model
 
-    @staticmethod
-    def _task_head(model: Any) -> set[str]:
-        """The parameters that a pretrained model may lack: an encoder's head and pooler."""
-        if model.can_generate():
-            return set()
-        body, table = f"{model.base_model_prefix}.", model.get_input_embeddings().weight
-        names = (name for name, each in model.named_parameters(remove_duplicate=False) if each is not table)
-        return {name for name in names if not name.startswith(body) or ".pooler." in name}
-
-    def _adapt(self, model: Any, head: set[str]) -> None:
-        trained = set(head)
+    def _add_adapters(self, model: Any) -> None:
+        """Freeze the model but for its head, and for its embeddings if they have new tokens."""
+        trained = models.head_parameters(model)
         if self.extra_tokens:
-            tables = {each.weight for each in (model.get_input_embeddings(), model.get_output_embeddings()) if each}
+            layers = (model.get_input_embeddings(), model.get_output_embeddings())
+            tables = {layer.weight for layer in layers if layer is not None}
             trained |= {name for name, parameter in model.named_parameters() if parameter in tables}
         lora.add_adapters(model, self.lora_rank, self.lora_alpha or 2 * self.lora_rank, trained)
         self.base_digest = lora.frozen_digest(model)
         if self.saved:
             self.require_base(self.saved)
 
-    def require_base(self, saved: dict[str, Any]) -> None:
+    def require_base(self, saved: SavedBackbone) -> None:
         """Refuse adapters that were trained on other frozen weights."""
-        if saved["base_digest"] != self.base_digest and saved["lora_rank"]:
+        digest = saved["base_digest"]
+        if saved["lora_rank"] and digest and digest != self.base_digest:
             raise ModelError(
                 f"This LoRA checkpoint was trained at rank {saved['lora_rank']} on {saved['pretrained']} (hash "
-                f"{saved['base_digest'][:12]}), "
-                f"and {self.pretrained} has other weights. Give that base as --model.pretrained."
+                f"{digest[:12]}), and {self.pretrained} has other weights. Give that base as --model.pretrained."
             )
 
-    def snapshot(self, model: Any) -> dict[str, Any]:
-        """All but the weights that is needed to build `model` again, with no hub."""
+    def snapshot(self, model: Any) -> SavedBackbone:
+        """Return all but the weights that is needed to build `model` again, without the hub."""
         return {
             "pretrained": self.pretrained,
             "commit": self.commit,
@@ -319,15 +314,3 @@ class Backbone:
             "lora_alpha": self.lora_alpha,
             "base_digest": self.base_digest,
         }
-
-    def save(self, model: Any, folder: Path) -> None:
-        """Write a folder that plain transformers loads."""
-        if self.lora_rank:
-            model = copy.deepcopy(model)
-            lora.merge_adapters(model)
-        model.save_pretrained(folder)
-        vocabulary.write_files(vocabulary.for_publishing(self.tokenizer_files), folder)
-        for weights in folder.glob("*.safetensors"):
-            # safetensors makes files that only their owner can read, and a server is seldom the owner.
-            shutil.copymode(folder / "config.json", weights)
-        saved_config.for_publishing(folder / "config.json", embeddings.has_separate_head(model))

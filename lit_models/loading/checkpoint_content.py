@@ -168,3 +168,8 @@ class Checkpoint:
             if isinstance(state, dict) and "column_names" in state:
                 return state
         return None
+
+
+def store_head(stored: dict[str, Any], head: SavedHead) -> None:
+    """Add an encoder's head to the module's part of a checkpoint that is being written."""
+    stored[MODULE_KEY]["task"] = head

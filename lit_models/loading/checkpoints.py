@@ -1,4 +1,4 @@
-"""Reading a checkpoint file, safely."""
+"""Opens a checkpoint file safely: it is checked against its checksums, and no code in it is run."""
 
 import hashlib
 import os
@@ -36,11 +36,12 @@ def verify_checkpoint(path: str | os.PathLike[str]) -> None:
     """Check a whole file against its checksums, which torch never reads. A process checks a large one once."""
     with _reading(path):
         stat = os.stat(path)
-        stamp = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        stamp = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         if stamp not in _verified:
             with zipfile.ZipFile(path) as archive:
-                if member := archive.testzip():
-                    raise zipfile.BadZipFile(f"wrong checksum for {member}")
+                damaged_member = archive.testzip()
+            if damaged_member:
+                raise zipfile.BadZipFile(f"wrong checksum for {damaged_member}")
         if stat.st_size >= _REMEMBER_FROM:
             _verified.add(stamp)
 

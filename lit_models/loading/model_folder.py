@@ -1,17 +1,18 @@
-"""Writing a model folder: the `transformers` files, and the settings that serve them."""
+"""Writes a model folder: the `transformers` files, and the settings that serve them."""
 
+import copy
 import json
 import re
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lit_models.handlers.settings import SETTINGS_FILE, ServingSettings
+from lit_models.loading import embeddings, lora, saved_config, vocabulary
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.engine_files import engine_files
 from lit_models.loading.file_list import FileList, files_in
-
-FOLDER_FORMAT = 1
-"""Of a model folder's lit_text.json."""
 
 _TOKENIZER_NAMES = {
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
@@ -25,16 +26,9 @@ _STORED_NAMES = {
 _WEIGHTS_SHARD = re.compile(r"model-\d{5}-of-\d{5}\.safetensors")
 
 
-def settings(task: str, handler: str, input_format: dict[str, Any], max_positions: int) -> dict[str, Any]:
-    """An inherited `input_format` may name its own task and handler, which give way."""
-    without_data = {"prefix": "", "max_input_length": min(max_positions, 512)}
-    own = {"format": FOLDER_FORMAT, "task": task, "handler": handler}
-    return own | without_data | input_format | own
-
-
 def stored_files(folder: Path) -> list[str]:
     """Name the files that a release wrote into a model folder before such folders had a list of them."""
-    if not (folder / "lit_text.json").is_file():
+    if not (folder / SETTINGS_FILE).is_file():
         return []
     named = [name for name in files_in(folder) if name in _STORED_NAMES or _WEIGHTS_SHARD.fullmatch(name)]
     return sorted({*named, *engine_files(folder)})
@@ -45,9 +39,25 @@ def file_list(folder: Path) -> FileList:
     return FileList(folder, partial(stored_files, folder))
 
 
-def write(folder: Path, backbone: Backbone, model: Any, serving_settings: dict[str, Any]) -> None:
-    """Write the folder. No engine's file stays beside the new weights, nor the card and the code that describe it."""
-    if of_engine := engine_files(folder):
-        file_list(folder).remove([*of_engine, "README.md", "code/inference.py", "code/requirements.txt"])
-    backbone.save(model, folder)
-    (folder / "lit_text.json").write_text(json.dumps(serving_settings) + "\n")
+def _remove_engine(folder: Path) -> None:
+    """Remove an engine's files, and the card and the code that describe it. They must not stay beside new weights."""
+    of_engine = engine_files(folder)
+    if of_engine:
+        files = file_list(folder)
+        code = [name for name in files.names() if name.startswith("code/")]
+        files.remove([*of_engine, "README.md", *code])
+
+
+def write(folder: Path, backbone: Backbone, model: Any, settings: ServingSettings) -> None:
+    """Write a folder that plain transformers loads."""
+    _remove_engine(folder)
+    if backbone.lora_rank:
+        model = copy.deepcopy(model)
+        lora.merge_adapters(model)
+    model.save_pretrained(folder)
+    vocabulary.write_files(vocabulary.for_publishing(backbone.tokenizer_files), folder)
+    for weights in folder.glob("*.safetensors"):
+        # safetensors makes files that only their owner can read, and a server is seldom the owner.
+        shutil.copymode(folder / "config.json", weights)
+    saved_config.for_publishing(folder / "config.json", embeddings.has_separate_head(model))
+    (folder / SETTINGS_FILE).write_text(json.dumps(settings) + "\n")

@@ -1,34 +1,48 @@
-"""What a user hands over to predict for. It needs no torch."""
+"""Reads the texts that a user's own program hands over to predict for. It needs no torch."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from datamodules.encoding.inputs import TextAndPair
 from datamodules.encoding.template import Template
 from lit_models.errors import ModelError
+from lit_models.handlers.settings import ServingSettings
 
 
-def _sides(text: Any, place: int, pairs: bool) -> tuple[str, str | None]:
-    sides = [text.get("text"), text.get("text_pair")] if isinstance(text, Mapping) else text
-    if pairs and isinstance(sides, list | tuple) and len(sides) == 2 and all(isinstance(each, str) for each in sides):
+def _as_pair(given: Any, index: int) -> TextAndPair:
+    sides = [given.get("text"), given.get("text_pair")] if isinstance(given, Mapping) else given
+    if isinstance(sides, list | tuple) and len(sides) == 2 and all(isinstance(side, str) for side in sides):
         return sides[0], sides[1]
-    if not pairs and isinstance(text, str):
-        return text, None
-    raise ModelError(f"Input {place} is {text!r:.60}, and this model takes {'pairs of texts' if pairs else 'texts'}.")
+    raise ModelError(f"Input {index} is {given!r:.60}, and this model takes pairs of texts.")
 
 
-def _filled(template: Template, fields: Any, place: int) -> str:
+def _as_text(given: Any, index: int) -> TextAndPair:
+    if isinstance(given, str):
+        return given, None
+    raise ModelError(f"Input {index} is {given!r:.60}, and this model takes texts.")
+
+
+def _as_filled(template: Template, fields: Any, index: int) -> TextAndPair:
     try:
-        return template.fill_given(fields)
+        return template.fill_given(fields), None
     except ValueError as error:
-        raise ModelError(f"Input {place} {error}.") from None
+        raise ModelError(f"Input {index} {error}.") from None
 
 
-def all_sides(texts: Iterable[Any], settings: Mapping[str, Any], may_pair: bool) -> list[tuple[str, str | None]]:
-    """Each input, with its second text or None. `may_pair` is for a model whose `settings` do not say."""
+def read_inputs(texts: Iterable[Any], settings: ServingSettings, may_pair: bool) -> list[TextAndPair]:
+    """Return each input with its second text or None.
+
+    Args:
+        texts: One text, or any number of texts, of pairs, or of the fields of a template.
+        settings: The model's, which say what it takes.
+        may_pair: Whether to go by the first input, where the settings do not say whether the model takes pairs.
+    """
     if hasattr(texts, "columns") or isinstance(texts, Mapping):
         raise ModelError("Predicting takes texts, and no table. Give it one column, or a list of rows.")
-    given = [texts] if isinstance(texts, str) else list(texts)
-    if template := settings.get("input_template"):
-        return [(_filled(Template(template), fields, place), None) for place, fields in enumerate(given)]
-    pairs = settings.get("pairs", may_pair and any(isinstance(each, tuple | list | Mapping) for each in given[:1]))
-    return [_sides(text, place, pairs) for place, text in enumerate(given)]
+    items = [texts] if isinstance(texts, str) else list(texts)
+    if settings.get("input_template"):
+        template = Template(settings["input_template"])
+        return [_as_filled(template, fields, index) for index, fields in enumerate(items)]
+    first_is_pair = bool(items) and isinstance(items[0], tuple | list | Mapping)
+    read = _as_pair if settings.get("pairs", may_pair and first_is_pair) else _as_text
+    return [read(item, index) for index, item in enumerate(items)]

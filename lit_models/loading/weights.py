@@ -10,56 +10,63 @@ from torch import nn
 
 
 def _first_names(module: nn.Module) -> dict[str, str]:
-    """For each name of a parameter, the first of the names that it has."""
+    """Map each name of a parameter to the first of its names. A tied weight has several."""
     first = {id(parameter): name for name, parameter in module.named_parameters()}
     return {name: first[id(parameter)] for name, parameter in module.named_parameters(remove_duplicate=False)}
 
 
 @contextmanager
 def staying_tied(module: nn.Module) -> Iterator[None]:
-    """A move to XLA or back makes a copy of a tied weight for each of its names."""
-    names = _first_names(module)
+    """Tie weights again after a move to XLA or back, which makes a copy of a tied weight for each of its names."""
+    first_names = _first_names(module)
     yield
-    for name, first in names.items():
+    for name, first in first_names.items():
         if module.get_parameter(name) is not module.get_parameter(first):
             owner, _, attribute = name.rpartition(".")
             setattr(module.get_submodule(owner), attribute, module.get_parameter(first))
 
 
 def frozen_names(module: nn.Module) -> set[str]:
-    """Those of the weights that do not train."""
-    return {name for name, each in module.named_parameters(remove_duplicate=False) if not each.requires_grad}
+    """Return the names of the weights that do not train."""
+    return {name for name, weight in module.named_parameters(remove_duplicate=False) if not weight.requires_grad}
 
 
-def _parts(checkpoint: dict[str, Any]) -> list[str]:
-    """With `WeightAveraging` the first is the average, and the second the weights that training goes on from."""
-    return [part for part in ("state_dict", "current_model_state") if part in checkpoint]
+def _entries_with_weights(checkpoint: dict[str, Any]) -> list[str]:
+    """Return the keys that hold weights. With `WeightAveraging` the second has those that training goes on from."""
+    return [key for key in ("state_dict", "current_model_state") if key in checkpoint]
 
 
 def leave_out(checkpoint: dict[str, Any], names: set[str]) -> None:
-    """Of a LoRA run's base, which the checkpoint only names."""
-    for part in _parts(checkpoint):
-        checkpoint[part] = {name: value for name, value in checkpoint[part].items() if name not in names}
+    """Take some weights out of a checkpoint. That of a LoRA run only names its frozen base."""
+    for key in _entries_with_weights(checkpoint):
+        checkpoint[key] = {name: weight for name, weight in checkpoint[key].items() if name not in names}
 
 
 def put_back(checkpoint: dict[str, Any], module: nn.Module, names: set[str]) -> None:
     """Take from `module` what `leave_out` has left out."""
-    base = {name: value for name, value in module.state_dict().items() if name in names}
-    for part in _parts(checkpoint):
-        checkpoint[part] = base | checkpoint[part]
+    base = {name: weight for name, weight in module.state_dict().items() if name in names}
+    for key in _entries_with_weights(checkpoint):
+        checkpoint[key] = base | checkpoint[key]
 
 
 def are_finite(module: nn.Module) -> bool:
-    """Of those that train, on this device."""
-    shards = [getattr(each, "to_local", each.detach)() for each in module.parameters() if each.requires_grad]
-    return bool(torch.stack([each.detach().sum(dtype=torch.float32) for each in shards]).isfinite().all())
+    """Return whether this device's part of the weights that train has no NaN and no infinity."""
+    sums = []
+    for weight in module.parameters():
+        if weight.requires_grad:
+            local_part = weight.to_local() if hasattr(weight, "to_local") else weight
+            sums.append(local_part.detach().sum(dtype=torch.float32))
+    return bool(torch.stack(sums).isfinite().all())
 
 
 def bring_to_host(checkpoint: dict[str, Any], module: nn.Module) -> None:
-    """A checkpoint then opens on any machine. Tied weights are copied, and so written, once."""
-    first = _first_names(module)
-    for part in _parts(checkpoint):
-        copies = {name: value.cpu() for name, value in checkpoint[part].items() if first.get(name, name) == name}
-        checkpoint[part] = {name: copies[first.get(name, name)] for name in checkpoint[part]}
-    for part in checkpoint.keys() & {"optimizer_states", "loops", "averaging_state"}:
-        checkpoint[part] = move_data_to_device(checkpoint[part], "cpu")
+    """Move a checkpoint's tensors to the host, so that it opens on any machine. A tied weight is copied once."""
+    first_names = _first_names(module)
+    for key in _entries_with_weights(checkpoint):
+        on_host: dict[str, torch.Tensor] = {}
+        for name, weight in checkpoint[key].items():
+            first = first_names.get(name, name)
+            on_host[name] = on_host[first] if first in on_host else weight.cpu()
+        checkpoint[key] = on_host
+    for key in checkpoint.keys() & {"optimizer_states", "loops", "averaging_state"}:
+        checkpoint[key] = move_data_to_device(checkpoint[key], "cpu")

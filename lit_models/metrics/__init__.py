@@ -1,6 +1,5 @@
-"""A file for each kind of score. Each is exact over any batches and devices."""
+"""A file for each kind of score, and what all of them share: gathering, calibration and intervals."""
 
-from lit_models.metrics.answers import answer_scores
-from lit_models.metrics.sums import HostMetrics, Ratio, take
+from lit_models.metrics.sums import Ratio
 
-__all__ = ["HostMetrics", "Ratio", "answer_scores", "take"]
+__all__ = ["Ratio"]

@@ -1,49 +1,56 @@
-"""Whether probabilities mean what they say: the temperature that makes them, and what they are then good for."""
+"""Whether probabilities mean what they say: the temperature that corrects them, and how to check them."""
 
 import numpy as np
 from scipy import optimize, special
 
 from lit_models.metrics.uncertainty import share_interval
 
-_TEMPERATURES = 0.02, 50.0
+_TEMPERATURE_RANGE = (0.02, 50.0)
 _BINS = 15
-_THRESHOLDS = 0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99
+_THRESHOLDS = (0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The divisor of the logits that gives the labels the highest likelihood (Guo et al., 2017).
+    """Return the divisor of the logits that gives the labels the highest likelihood (Guo et al., 2017).
 
     As in Platt's scaling, one label in n + 2 is taken to be wrong. A few right answers then give no certainty.
     """
     logits = logits.astype(float) - logits.max(axis=1, keepdims=True)
-    own, doubt = logits[np.arange(len(labels)), labels], 1 / (len(labels) + 2)
-    expected = ((1 - doubt) * own + doubt * (logits.sum(axis=1) - own) / (logits.shape[1] - 1)).mean()
+    example_count, class_count = logits.shape
+    of_label = logits[np.arange(example_count), labels]
+    mean_of_others = (logits.sum(axis=1) - of_label) / (class_count - 1)
+    share_wrong = 1 / (example_count + 2)
+    expected_logit = ((1 - share_wrong) * of_label + share_wrong * mean_of_others).mean()
 
-    def loss(log_temperature: float) -> float:
+    def cross_entropy(log_temperature: float) -> float:
         scale = np.exp(-log_temperature)
-        return special.logsumexp(scale * logits, axis=1).mean() - scale * expected
+        return special.logsumexp(scale * logits, axis=1).mean() - scale * expected_logit
 
-    return float(f"{np.exp(optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURES)).x):.4g}")
+    best = optimize.minimize_scalar(cross_entropy, bounds=np.log(_TEMPERATURE_RANGE))
+    return float(f"{np.exp(best.x):.4g}")
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The examples, the mean confidence and the accuracy in each fifteenth of the scale that has any."""
+    """Return a row for each bin of confidence that has examples: their count, mean confidence and accuracy."""
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
-    counts, stated, true = (np.bincount(bins, weights) for weights in (None, confidence, right))
-    return np.column_stack([counts, stated / counts.clip(1), true / counts.clip(1)])[counts > 0]
+    counts = np.bincount(bins)
+    mean_confidence = np.bincount(bins, confidence) / counts.clip(1)
+    accuracy = np.bincount(bins, right) / counts.clip(1)
+    return np.column_stack([counts, mean_confidence, accuracy])[counts > 0]
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """The expected calibration error: the mean gap between confidence and accuracy."""
-    counts, stated, true = reliability(confidence, right).T
-    return float(np.average(abs(stated - true), weights=counts))
+    """Return the expected calibration error, which is the mean gap between confidence and accuracy."""
+    counts, mean_confidence, accuracy = reliability(confidence, right).T
+    return float(np.average(abs(mean_confidence - accuracy), weights=counts))
 
 
 def threshold_table(confidence: np.ndarray, right: np.ndarray) -> list[tuple[float, int, float, list[float]]]:
-    """Each threshold that any example reaches, how many do, their accuracy and its interval."""
-    passed = ((threshold, right[confidence >= threshold]) for threshold in _THRESHOLDS)
-    return [
-        (threshold, len(hits), float(hits.mean()), share_interval(int(hits.sum()), len(hits)))
-        for threshold, hits in passed
-        if len(hits)
-    ]
+    """Return a row for each threshold that any example reaches: it, their count, their accuracy and its interval."""
+    rows = []
+    for threshold in _THRESHOLDS:
+        hits = right[confidence >= threshold]
+        if len(hits) > 0:
+            interval = share_interval(int(hits.sum()), len(hits))
+            rows.append((threshold, len(hits), float(hits.mean()), interval))
+    return rows

@@ -3,71 +3,110 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torchmetrics import Metric
 
+from lit_models.handlers.records import Entity, Record
 from lit_models.handlers.tags import TagScheme
 from lit_models.metrics.scorer import Scorer, ratio
 
 
+class _Counts(NamedTuple):
+    """The numbers of one text, or a column of them for many."""
+
+    right_entities: Any
+    predicted_entities: Any
+    actual_entities: Any
+    right_words: Any
+    words: Any
+    words_outside: Any
+
+
+def _listed(entities: list[Entity]) -> str:
+    """Write entities as `text (label)`. Tags that are bare prefixes have no label to show."""
+    names = [
+        entity["text"] if entity["label"] == "_" else f"{entity['text']} ({entity['label']})" for entity in entities
+    ]
+    return ", ".join(names) or "(no entities)"
+
+
+def _as_set(entities: list[Entity]) -> set[tuple[str, int, int]]:
+    return {(entity["label"], entity["start"], entity["end"]) for entity in entities}
+
+
 @dataclass(frozen=True)
 class EntityScorer(Scorer):
-    """An entity is right if its label, its first word and its last word all are. `acc` is that of the tags.
-
-    A text's numbers are its right, predicted and actual entities; and its right words, all, and those tagged O.
-    """
+    """An entity is right if its label, its first word and its last word all are. `acc` is that of the words' tags."""
 
     labels: Sequence[str] = ()
     names = ("f1", "precision", "recall", "acc")
-    baseline_name, copies_input = "finding no entity", False
+    copies_input = False
+    baseline_name = "finding no entity"
 
     @cached_property
     def _scheme(self) -> TagScheme:
         return TagScheme(self.labels)
 
-    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
-        predicted, actual = record["prediction"], record["target"]
-        ours, theirs = set(self._scheme.chunks(predicted)), set(self._scheme.chunks(actual))
-        words = sum(map(str.__eq__, predicted, actual)), len(actual), actual.count("O")
-        return len(ours & theirs), len(ours), len(theirs), *words
+    def numbers(self, record: Record) -> Sequence[float]:
+        predicted_tags = record["prediction"]
+        actual_tags = record["target"]
+        predicted = set(self._scheme.chunks(predicted_tags))
+        actual = set(self._scheme.chunks(actual_tags))
+        return _Counts(
+            right_entities=len(predicted & actual),
+            predicted_entities=len(predicted),
+            actual_entities=len(actual),
+            right_words=sum(ours == right for ours, right in zip(predicted_tags, actual_tags, strict=True)),
+            words=len(actual_tags),
+            words_outside=actual_tags.count("O"),
+        )
 
     def sums(self, numbers: np.ndarray) -> np.ndarray:
         return numbers.astype(float)
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        right, predicted, actual, right_words, words, _ = totals.T
-        parts = (2 * right, predicted + actual), (right, predicted), (right, actual), (right_words, words)
-        return {name: ratio(*part) for name, part in zip(self.names, parts, strict=True)}
+        counts = _Counts(*totals.T)
+        return {
+            "f1": ratio(2 * counts.right_entities, counts.predicted_entities + counts.actual_entities),
+            "precision": ratio(counts.right_entities, counts.predicted_entities),
+            "recall": ratio(counts.right_entities, counts.actual_entities),
+            "acc": ratio(counts.right_words, counts.words),
+        }
 
     def by_example(self, numbers: np.ndarray) -> np.ndarray:
-        """Less the entities that are missed or made up."""
-        return 2 * numbers[:, 0] - numbers[:, 1] - numbers[:, 2]
+        """Return minus the number of entities that are missed or made up."""
+        counts = _Counts(*numbers.T)
+        return 2 * counts.right_entities - counts.predicted_entities - counts.actual_entities
 
     def extremes(self, sums: np.ndarray) -> np.ndarray:
-        entities, words = max(1, sums[:, 2].mean()), sums[:, 4].mean()
-        return np.array([[right * entities, entities, entities, right * words, words, 0] for right in (0, 1)])
+        """Give both examples the mean number of words and of entities."""
+        counts = _Counts(*sums.T)
+        entities = max(1, counts.actual_entities.mean())
+        words = counts.words.mean()
+        all_right = _Counts(entities, entities, entities, right_words=words, words=words, words_outside=0)
+        all_wrong = all_right._replace(right_entities=0, right_words=0)
+        return np.array([all_wrong, all_right])
 
     def baseline(self, numbers: np.ndarray) -> np.ndarray | None:
-        return numbers[:, [0, 1, 2, 5, 4, 5]] * [0, 0, 1, 1, 1, 1] if "O" in self.labels else None
+        if "O" not in self.labels:
+            return None
+        counts = _Counts(*numbers.T)
+        none = np.zeros(len(numbers))
+        tagging_all_o = counts._replace(right_entities=none, predicted_entities=none, right_words=counts.words_outside)
+        return np.column_stack(tagging_all_o)
 
+    def example_score(self, record: Record) -> float:
+        """Return the F1 of the entities, with one right entity added so that more mistakes are always worse."""
+        predicted = _as_set(record.get("entities", []))
+        actual = _as_set(record.get("target_entities", []))
+        return (2 * len(predicted & actual) + 2) / (len(predicted) + len(actual) + 2)
 
-class EntityScores(Metric):
-    """The scores of `EntityScorer`, over batches and devices."""
-
-    full_state_update = False
-    counts: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_state("counts", torch.zeros(6, dtype=torch.int64), dist_reduce_fx="sum")
-
-    def update(self, scorer: EntityScorer, records: Sequence[dict[str, Any]]) -> None:
-        for record in records:
-            self.counts = self.counts + torch.tensor(scorer.numbers(record))
-
-    def compute(self) -> dict[str, float]:
-        return EntityScorer().totals(self.counts.numpy()[None])
+    def as_sample(self, record: Record) -> Record:
+        """Show the entities, since a long row of tags would be hard to read."""
+        sample = record.copy()
+        if "entities" in record:
+            sample["prediction"] = _listed(record["entities"])
+        if "target_entities" in record:
+            sample["target"] = _listed(record["target_entities"])
+        return sample

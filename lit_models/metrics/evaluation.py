@@ -1,89 +1,175 @@
-"""One module's validations and tests: from batches to scores, and how far to believe them."""
+"""One module's validations and tests. Each gathers a table, may calibrate the model by it, and scores it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+from lightning import Trainer
 from torch import Tensor
 
-from datamodules.batch import Batch
-from lit_models.metrics.scored import Scored, Scorekeeper
+from datamodules.batch import IGNORE, Batch
+from lit_models.handlers.records import Record
+from lit_models.metrics import judging
+from lit_models.metrics.loss import LossScorer
+from lit_models.metrics.scored import Scored
 from lit_models.metrics.scorer import Scorer
-from lit_models.metrics.verdict import Verdict
-from lit_models.task import Prediction, records
+from lit_models.metrics.sums import collect_scores
+from lit_models.metrics.table import BatchOutputs, ExampleNote, TableBuilder
+from lit_models.metrics.verdict import UNSEEN, Verdict
 
-if TYPE_CHECKING:
-    from lit_models.base import TextModule
+log = logging.getLogger(__name__)
 
-Columns = Callable[[], Mapping[str, Any]]
+
+def is_real_evaluation(trainer: Trainer) -> bool:
+    """Return False during a sanity check, unless that covers the whole split, which makes it a validation."""
+    return not trainer.sanity_checking or math.isinf(trainer.num_sanity_val_steps)
+
+
+def is_fit_validation(trainer: Trainer) -> bool:
+    """Return whether a `fit` is validating. Only then is a threshold or a temperature chosen."""
+    return trainer.state.fn == "fit" and is_real_evaluation(trainer)
+
+
+def _label_count(labels: Tensor) -> Tensor:
+    """Count the labels that a loss is summed over. A row of real numbers is one label, and NaN marks filler."""
+    if labels.is_floating_point():
+        first_of_each_row = labels.reshape(len(labels), -1)[:, 0]
+        return (~first_of_each_row.isnan()).sum()
+    return (labels != IGNORE).sum()
 
 
 class Evaluation:
-    """Held by one module, which its methods are given.
+    """Keeps the state of the evaluation under way, and the results of the latest one.
+
+    Args:
+        metrics: The module's `eval_metrics`.
+        modes: For each score of the task, whether its "min" or its "max" is best.
 
     Attributes:
-        scored: A few numbers for each example of the latest evaluation, where the task gives them.
-        verdict: The intervals and the baseline of that evaluation's scores.
+        shows_samples: Whether a callback wants the predictions of each validation.
+        scorer: The scorer of the evaluation under way, or of the latest one.
+        scored: The table of the latest evaluation.
+        verdict: Its scores, with their intervals and baselines.
     """
 
-    def __init__(self) -> None:
-        self.scorekeeper = Scorekeeper()
+    def __init__(self, metrics: Any, modes: Mapping[str, str]) -> None:
+        self.shows_samples = False
+        self.scorer: Scorer = LossScorer()
         self.scored: Scored | None = None
         self.verdict: Verdict | None = None
-        self._scorer: Scorer | None = None
-        self._noted: tuple[Tensor | None, Columns] = None, dict
-        self._step, self._of_step = -1, dict[str, Any]()
+        self._metrics = metrics
+        self._modes = modes
+        self._stage = "eval"
+        self._table = TableBuilder(self.scorer, scores_copying=False)
+        self._copying_baselines: dict[str, dict[str, dict[str, float]]] = {}
+        self._has_shown_signature = False
+        self._validated_step = -1
+        self._validation: tuple[dict[str, float], Verdict | None] = ({}, None)
 
-    def begin(self, module: "TextModule") -> None:
-        """Start anew: the evaluation before this one may have been interrupted."""
-        self.scored = self.verdict = self._scorer = None
-        self.scorekeeper.reset()
-        for metric in module.eval_metrics.values():
+    def mode_of(self, metric: str) -> str | None:
+        """Return whether the "min" or the "max" of a logged score is best, if the task or the metric's class says."""
+        name = metric.removesuffix(UNSEEN).partition("_")[2]
+        if name in ("loss", "epoch_loss") or name.startswith("specialization_"):
+            return "min"
+        if name in self._modes:
+            return self._modes[name]
+        if name not in self._metrics or self._metrics[name].higher_is_better is None:
+            return None
+        return "max" if self._metrics[name].higher_is_better else "min"
+
+    def forget_data(self) -> None:
+        """Drop the baselines that are remembered, since the next evaluation may be of other data."""
+        self._copying_baselines = {}
+
+    def forget_run(self) -> None:
+        """Drop all results, before a new run."""
+        self.scored = None
+        self.verdict = None
+        self._validated_step = -1
+
+    # One evaluation.
+
+    def begin(self, stage: str, scorer: Scorer) -> None:
+        """Start an evaluation whose scores will be named after `stage`. The one before may have been interrupted."""
+        self._stage = stage
+        self.scorer = scorer
+        self.scored = None
+        self.verdict = None
+        # Copying the input scores the same at each validation, so it is scored once.
+        scores_copying = scorer.copies_input and stage not in self._copying_baselines
+        self._table = TableBuilder(scorer, scores_copying)
+        for metric in self._metrics.values():
             metric.reset()
 
-    def note(self, columns: Columns, only_with: Tensor | None = None) -> None:
-        """For `assess`: what gives columns of `Scored`. They are dropped if a subclass changes `only_with`."""
-        self._noted = only_with, columns
+    @property
+    def needs_records(self) -> bool:
+        """Whether `add` must be given the records of each batch."""
+        return self._table.reads_records
 
-    def add(self, module: "TextModule", batch: Batch, stage: str, wants_predictions: bool) -> list[Prediction] | None:
-        """Score a batch. Returns its records, if they are wanted or were made on the way."""
-        loss_sum, outputs = module.assess(batch)
-        (noted, make_columns), self._noted = self._noted, (None, dict)
-        columns = make_columns() if noted is None or noted is outputs else {}
-        parts = (each.labels.cpu() for each in (batch, *batch.overflow) if each.labels is not None)
-        module.eval_metrics["loss"].update(loss_sum, sum(map(module.label_count, parts)))
-        predictions = module.score(batch, outputs)
-        self._scorer = self._scorer or module.example_scorer()
-        if predictions is None and (wants_predictions or self._scorer):
-            predictions = module.predict(batch, outputs)
-        found = None if predictions is None else records(batch, predictions, module.spec.blank)
-        self.scorekeeper.add(stage, self._scorer, batch, found or [], columns)
-        return found
+    @property
+    def notes(self) -> dict[int, ExampleNote]:
+        """What is known of each example of the latest batch beside its record, by its index."""
+        return self._table.notes
 
-    def end(self, module: "TextModule", stage: str) -> dict[str, float] | None:
-        """The scores over all devices, by their logged names. None after a user's own step, which has its own."""
-        if not any(metric.update_called for metric in module.eval_metrics.values()):
+    def add(self, batch: Batch, evaluated: BatchOutputs, records: Sequence[Record]) -> None:
+        """Add a batch to the loss and to the table."""
+        parts = (batch, *batch.overflow)
+        label_count = sum(_label_count(part.labels.cpu()) for part in parts if part.labels is not None)
+        self._metrics["loss"].update(evaluated.loss_sum, label_count)
+        self._table.add(batch, evaluated, records)
+
+    def end(self, trainer: Trainer, step: int, calibrate: Callable[[Scored], Scored]) -> dict[str, float] | None:
+        """Return the scores over all devices, by their logged names.
+
+        It returns None if nothing was added, as when a user's own step has logged its own scores.
+        """
+        if not any(metric.update_called for metric in self._metrics.values()):
             return None
-        scores = {f"{stage}_{name}": value for name, value in module.take_scores().items()}
-        self._judge(module, stage, scores)
-        if self.verdict is not None:
-            scores = dict(self.verdict.scores)  # It has added the twins.
-        if module.validation_chooses:
-            self._step = module.global_step
-            self._of_step = {"scores": scores, "verdict": self.verdict and asdict(self.verdict)}
+        metric_scores = collect_scores(self._metrics, trainer.strategy)
+        scored = self._table.gather(trainer)
+        self._table = TableBuilder(self.scorer, scores_copying=False)
+        if scored is None:
+            scores = {f"{self._stage}_{name}": value for name, value in metric_scores.items()}
+        else:
+            self._show_signature(trainer)
+            if is_fit_validation(trainer):
+                scored = calibrate(scored)
+            baselines = self._baselines(scored, is_whole_split=is_real_evaluation(trainer))
+            self.verdict = judging.judge(scored, self._stage, step, metric_scores, baselines)
+            scored.columns.pop("copied", None)
+            scored.logits = {}
+            self.scorer = scored.scorer
+            self.scored = scored
+            scores = dict(self.verdict.scores)
+        if is_fit_validation(trainer):
+            self.remember_validation(trainer.global_step, scores, self.verdict)
         return scores
 
-    def _judge(self, module: "TextModule", stage: str, scores: dict[str, float]) -> None:
-        if (scored := self.scorekeeper.gather(module.example_scorer(), module.trainer)) is None:
-            return
-        if module.validation_chooses:
-            module.fit_probabilities(scored)
-        self.scored = scored
-        self.verdict = self.scorekeeper.verdict(stage, scored, scores, module.steps_done, module.validation_counts)
+    def _baselines(self, scored: Scored, is_whole_split: bool) -> dict[str, dict[str, float]]:
+        remembered = self._copying_baselines.get(self._stage, {})
+        baselines = {}
+        for suffix, part in judging.parts_to_score(scored).items():
+            baselines[suffix] = judging.baseline_scores(part) or remembered.get(suffix, {})
+        if scored.scorer.copies_input and is_whole_split:
+            self._copying_baselines[self._stage] = baselines
+        return baselines
 
-    def state_dict(self, step: int) -> dict[str, Any]:
-        """The "scores" and the "verdict" of a `fit`'s validation after `step`, if it has had one."""
-        return {"scores": {}, "verdict": None} | (self._of_step if step == self._step else {})
+    def _show_signature(self, trainer: Trainer) -> None:
+        signature = self.scorer.signature()
+        if signature and trainer.is_global_zero and not self._has_shown_signature:
+            log.info("%s", signature)
+            self._has_shown_signature = True
 
-    def load_state_dict(self, state: Mapping[str, Any], step: int) -> None:
-        self._step, self._of_step = step, {name: state[name] for name in ("scores", "verdict") if name in state}
+    # What a checkpoint keeps.
+
+    def remember_validation(self, step: int, scores: dict[str, float], verdict: Verdict | None) -> None:
+        """Keep the results of a `fit`'s validation after `step`."""
+        self._validated_step = step
+        self._validation = (scores, verdict)
+
+    def validation_at(self, step: int) -> tuple[dict[str, float], Verdict | None]:
+        """Return the scores and the verdict of a `fit`'s validation after `step`. They are empty if it has had none."""
+        if step == self._validated_step:
+            return self._validation
+        return {}, None

@@ -1,112 +1,117 @@
-"""Scores of sets of labels, and the threshold that gives the best. It keeps five bytes for each label of each row."""
+"""Scores of sets of labels, and the threshold that gives the best."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
-from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.utilities import dim_zero_cat
 
-from lit_models.metrics.classes import ClassScorer, macro_f1, micro_f1
+from lit_models.handlers.label_sets import apply_threshold
+from lit_models.handlers.records import Record
+from lit_models.metrics.classes import CountScorer, macro_f1
+from lit_models.metrics.scorer import ratio
 
-_THRESHOLDS = [step / 100 for step in range(1, 100)]
-
-
-def _counts(probabilities: Tensor, targets: Tensor, threshold: float) -> Tensor:
-    """The right, the predicted and the actual rows of each label."""
-    predicted = probabilities >= threshold
-    return torch.stack([each.sum(dim=0) for each in (predicted & targets, predicted, targets)]).double()
+_THRESHOLDS = [hundredths / 100 for hundredths in range(1, 100)]
+_HAS_LABEL = 2
+"""Is added to a label's probability where the example has that label, so that one number holds both."""
 
 
-def best_threshold(probabilities: Tensor, targets: Tensor) -> float:
-    """The hundredth with the best macro F1. Of several that are as good, the middle one."""
-    scores = [float(macro_f1(*_counts(probabilities, targets, each))) for each in _THRESHOLDS]
-    best = [each for each, score in zip(_THRESHOLDS, scores, strict=True) if score == max(scores)]
+def probabilities_and_targets(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take the numbers of `LabelSetScorer` apart. The probabilities have the six digits that they have in a record."""
+    targets = numbers >= _HAS_LABEL
+    probabilities = numbers.astype(float) - _HAS_LABEL * targets
+    return probabilities.round(6), targets
+
+
+def _counts(predicted: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return for each label how many rows rightly got it, got it, and have it."""
+    return (predicted & targets).sum(axis=0), predicted.sum(axis=0), targets.sum(axis=0)
+
+
+def best_threshold(probabilities: np.ndarray, targets: np.ndarray) -> float:
+    """Return the hundredth that gives the best macro F1. Of several that are as good, take the middle one."""
+    scores = [float(macro_f1(*_counts(probabilities >= threshold, targets))) for threshold in _THRESHOLDS]
+    best_score = max(scores)
+    best = [threshold for threshold, score in zip(_THRESHOLDS, scores, strict=True) if score == best_score]
     return best[len(best) // 2]
 
 
-def average_precision(probabilities: Tensor, targets: Tensor) -> float:
-    """Of one label: the mean, over its rows, of the precision with that row's probability as the threshold."""
-    ranked, of_targets = probabilities.sort().values, probabilities[targets].sort().values
-    predicted, right = (len(each) - torch.searchsorted(each, of_targets) for each in (ranked, of_targets))
-    return float((right.double() / predicted).mean())
+def average_precision(probabilities: np.ndarray, targets: np.ndarray) -> float:
+    """Return one label's average precision, or 0 if no row has the label.
 
-
-class LabelSetScores(Metric):
-    """Macro scores are over the labels that were a target or a prediction.
-
-    Attributes:
-        threshold: The one to score at, or None for the best.
-        by_label: After `compute`: each label's right, predicted and actual rows, and its average precision.
+    That is the mean, over the rows that have it, of the precision with that row's probability as the threshold.
     """
+    if not targets.any():
+        return 0.0
+    of_all_rows = np.sort(probabilities)
+    of_targets = np.sort(probabilities[targets])
+    predicted = len(of_all_rows) - of_all_rows.searchsorted(of_targets)
+    right = len(of_targets) - of_targets.searchsorted(of_targets)
+    return float((right / predicted).mean())
 
-    full_state_update = False
-    probabilities: list[Tensor]
-    targets: list[Tensor]
-    seen: list[Tensor]
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.threshold: float | None = None
-        self.by_label: list[list[float]] = []
-        self.add_state("probabilities", [], dist_reduce_fx="cat")
-        self.add_state("targets", [], dist_reduce_fx="cat")
-        self.add_state("seen", [], dist_reduce_fx="cat")
-
-    def update(self, probabilities: Tensor, targets: Tensor, seen: Tensor | None = None) -> None:
-        """Add rows. Those that were `seen` in training take no part in choosing the threshold, unless all were."""
-        self.seen.append(torch.zeros(len(targets), dtype=torch.bool) if seen is None else seen)
-        self.probabilities.append(probabilities)
-        self.targets.append(targets.bool())
-
-    def compute(self) -> dict[str, float]:
-        # To the digits of a prediction, so that the two agree on which labels reach the threshold.
-        probabilities, targets = dim_zero_cat(self.probabilities).double().round(decimals=6), dim_zero_cat(self.targets)
-        seen = dim_zero_cat(self.seen)
-        choosing = seen if seen.all() else ~seen
-        threshold = self.threshold or best_threshold(probabilities[choosing], targets[choosing])
-        counts = _counts(probabilities, targets, threshold)
-        labels = zip(probabilities.T, targets.T, strict=True)
-        precisions = [average_precision(ours, theirs) if theirs.any() else 0.0 for ours, theirs in labels]
-        self.by_label = [[*map(int, row), each] for row, each in zip(counts.T.tolist(), precisions, strict=True)]
-        return {
-            "f1": float(macro_f1(*counts)),
-            "micro_f1": float(micro_f1(*counts)),
-            "average_precision": sum(precisions) / max(1, int(counts[2].count_nonzero())),
-            "threshold": threshold,
-        }
+def _average_precisions(probabilities: np.ndarray, targets: np.ndarray) -> list[float]:
+    return [average_precision(*label) for label in zip(probabilities.T, targets.T, strict=True)]
 
 
 @dataclass(frozen=True)
-class LabelSetScorer(ClassScorer):
-    """An example's numbers are each label's probability, plus 2 where it has that label."""
+class LabelSetScorer(CountScorer):
+    """An example has one number for each label, so that the threshold can be chosen after the last example."""
 
     threshold: float
-    names, yes_or_no = ("f1", "micro_f1"), ()  # type: ignore[assignment]
+    names = ("f1", "micro_f1")
     baseline_name = "always the commonest label"
 
-    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
-        probabilities, target = record["probabilities"], set(record["target"])
-        return [probabilities[label] + 2 * (label in target) for label in self.labels]
+    def numbers(self, record: Record) -> Sequence[float]:
+        probabilities = record["probabilities"]
+        target = set(record["target"])
+        return [probabilities[label] + (_HAS_LABEL if label in target else 0) for label in self.labels]
 
     def sums(self, numbers: np.ndarray) -> Any:
-        actual = numbers >= 2
-        predicted = numbers - 2 * actual.astype(np.float32) > self.threshold - 5e-7  # They have six digits.
-        parts = [sparse.csr_array(each) for each in (predicted & actual, predicted, actual)]
+        probabilities, actual = probabilities_and_targets(numbers)
+        predicted = probabilities >= self.threshold
+        parts = [sparse.csr_array(part) for part in (predicted & actual, predicted, actual)]
         return sparse.hstack(parts, format="csr", dtype=float)
 
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        right, predicted, actual = np.hsplit(totals, 3)
+        return {
+            "f1": macro_f1(right, predicted, actual),
+            "micro_f1": ratio(2 * right.sum(axis=1), (predicted + actual).sum(axis=1)),
+        }
+
     def ranking_scores(self, numbers: np.ndarray) -> dict[str, float]:
-        targets = torch.from_numpy(numbers >= 2)
-        probabilities = (torch.tensor(numbers, dtype=torch.float64) - 2 * targets).round(decimals=6)
-        labels = zip(probabilities.T, targets.T, strict=True)
-        precisions = [average_precision(ours, theirs) for ours, theirs in labels if theirs.any()]
-        return {"average_precision": sum(precisions) / max(1, len(precisions))}
+        """Return the mean average precision of the labels that some example has."""
+        probabilities, targets = probabilities_and_targets(numbers)
+        label_count = max(1, int(targets.any(axis=0).sum()))
+        return {"average_precision": sum(_average_precisions(probabilities, targets)) / label_count}
+
+    def settings(self) -> dict[str, float]:
+        return {"threshold": self.threshold}
 
     def baseline(self, numbers: np.ndarray) -> np.ndarray:
-        always = 2 * (numbers >= 2).astype(np.float32)
-        always[:, always.sum(axis=0).argmax()] += 1
-        return always
+        targets = numbers >= _HAS_LABEL
+        baseline = _HAS_LABEL * targets.astype(np.float32)
+        baseline[:, targets.sum(axis=0).argmax()] += 1
+        return baseline
+
+    def example_score(self, record: Record) -> float:
+        """Return the probability of the right answer, for the label on which the model is most wrong."""
+        of_right_answers = [
+            probability if label in record["target"] else 1 - probability
+            for label, probability in record["probabilities"].items()
+        ]
+        return min(of_right_answers, default=0)
+
+    def as_sample(self, record: Record) -> Record:
+        """Apply the threshold that the validation has chosen since the record was made."""
+        return record | {"prediction": apply_threshold(record["probabilities"], self.threshold)}
+
+    def panel_rows(self, numbers: np.ndarray) -> dict[str, list[list[Any]]]:
+        """Give the panel of labels each one's three counts, its average precision, and the threshold."""
+        probabilities, targets = probabilities_and_targets(numbers)
+        counts = np.column_stack(_counts(probabilities >= self.threshold, targets)).tolist()
+        precisions = _average_precisions(probabilities, targets)
+        by_label = zip(self.labels, counts, precisions, strict=True)
+        return {"labels": [[label, *three, precision, self.threshold] for label, three, precision in by_label]}

@@ -1,101 +1,84 @@
-"""Scores of predicted numbers. Ranks cannot be summed, so each keeps two numbers an example, on the host."""
+"""Scores of predicted numbers: two errors and two correlations."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import stats
-from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.utilities import dim_zero_cat
 
+from lit_models.handlers.records import Record
 from lit_models.metrics.scorer import Scorer, ratio
 
 
-def pearson(predictions: Tensor, targets: Tensor) -> Tensor:
-    """The linear correlation. It is 0 where either side never varies."""
-    if predictions.min() == predictions.max() or targets.min() == targets.max():
-        return targets.new_zeros(())
-    return torch.corrcoef(torch.stack([predictions, targets]))[0, 1]
+def _moments(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return for each example the five terms whose means give the correlation of x and y."""
+    return np.column_stack([x, y, x**2, y**2, x * y])
 
 
-def _ranks(values: Tensor) -> Tensor:
-    """Equal values share the mean of their ranks."""
-    _, group, sizes = values.unique(return_inverse=True, return_counts=True)
-    return (sizes.cumsum(0) - (sizes - 1) / 2).double()[group]
+def _standardised(values: np.ndarray) -> np.ndarray:
+    """Scale values to a mean of 0 and a deviation of 1, so that their squares lose no precision."""
+    if values.min() == values.max():
+        return np.zeros_like(values)
+    return (values - values.mean()) / values.std()
 
 
-def spearman(predictions: Tensor, targets: Tensor) -> Tensor:
-    """The correlation of the ranks."""
-    return pearson(_ranks(predictions), _ranks(targets))
+def _correlation(mean_moments: np.ndarray) -> np.ndarray:
+    """Return Pearson's correlation for each row of mean moments. It is 0 where either side never varies."""
+    x, y, xx, yy, xy = mean_moments.T
+    variances = (xx - x**2) * (yy - y**2)
+    return ratio(xy - x * y, np.sqrt(variances.clip(0))).clip(-1, 1)
 
 
-def rmse(predictions: Tensor, targets: Tensor) -> Tensor:
-    """The root of the mean squared error."""
-    return (predictions - targets).square().mean().sqrt()
-
-
-def mae(predictions: Tensor, targets: Tensor) -> Tensor:
-    """The mean absolute error."""
-    return (predictions - targets).abs().mean()
-
-
-SCORES = {score.__name__: score for score in (rmse, mae, pearson, spearman)}
-
-
-class NumberScore(Metric):
-    """One of `SCORES`."""
-
-    full_state_update = False
-    pairs: list[Tensor]
-
-    def __init__(self, score: Callable[[Tensor, Tensor], Tensor]) -> None:
-        super().__init__()
-        self._score = score
-        self.add_state("pairs", [], dist_reduce_fx="cat")
-
-    def update(self, predictions: Tensor, targets: Tensor) -> None:
-        self.pairs.append(torch.stack([predictions, targets], dim=1))
-
-    def compute(self) -> Tensor:
-        return self._score(*dim_zero_cat(self.pairs).T)
-
-
-def _moments(pairs: np.ndarray) -> list[Any]:
-    ours, theirs = ratio(pairs - pairs.mean(axis=0), pairs.std(axis=0) * (np.ptp(pairs, axis=0) > 0)).T
-    return [ours, theirs, ours**2, theirs**2, ours * theirs]
-
-
-def _correlation(ours: Any, theirs: Any, our_squares: Any, their_squares: Any, products: Any) -> np.ndarray:
-    spread = (our_squares - ours**2) * (their_squares - theirs**2)
-    return ratio(products - ours * theirs, np.sqrt(spread.clip(0))).clip(-1, 1)
-
-
+@dataclass(frozen=True)
 class NumberScorer(Scorer):
-    """An example's numbers are its prediction and its target; its sums, its errors and their moments."""
+    """An example's numbers are its prediction and its target.
 
-    names, errors, dtype = tuple(SCORES), ("rmse", "mae"), np.float64
-    baseline_name, copies_input = "always the mean", False
+    Its sums are its squared error, its absolute error, the moments of the two numbers, those of their ranks, and 1.
 
-    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
+    Attributes:
+        target_std: The standard deviation of the training targets, which `example_score` measures an error by.
+    """
+
+    target_std: float = 1.0
+    names = ("rmse", "mae", "pearson", "spearman")
+    errors = ("rmse", "mae")
+    dtype = np.float64
+    copies_input = False
+    baseline_name = "always the mean"
+
+    def numbers(self, record: Record) -> Sequence[float]:
         return float(record["prediction"]), float(record["target"])
 
     def sums(self, numbers: np.ndarray) -> np.ndarray:
-        errors, ranks = abs(numbers[:, 0] - numbers[:, 1]), stats.rankdata(numbers, axis=0)
-        return np.column_stack([errors**2, errors, *_moments(numbers), *_moments(ranks), np.ones(len(errors))])
+        predictions, targets = numbers.T
+        errors = abs(predictions - targets)
+        of_values = _moments(_standardised(predictions), _standardised(targets))
+        of_ranks = _moments(_standardised(stats.rankdata(predictions)), _standardised(stats.rankdata(targets)))
+        return np.column_stack([errors**2, errors, of_values, of_ranks, np.ones(len(errors))])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        means = totals.T / totals[:, -1]
-        values = np.sqrt(means[0].clip(0)), means[1], _correlation(*means[2:7]), _correlation(*means[7:12])
-        return dict(zip(self.names, values, strict=True))
+        means = totals / totals[:, -1:]
+        return {
+            "rmse": np.sqrt(means[:, 0].clip(0)),
+            "mae": means[:, 1],
+            "pearson": _correlation(means[:, 2:7]),
+            "spearman": _correlation(means[:, 7:12]),
+        }
 
     def extremes(self, sums: np.ndarray) -> np.ndarray:
-        """An error has no bound, so twice the worst stands for one. Both lie 1.5 standard deviations out."""
+        """Put both examples 1.5 standard deviations out. An error has no bound, so twice the worst stands for one."""
         error = 2 * sums[:, 1].max()
-        return np.array(
-            [[error**2, error, *[1.5, -1.5, 2.25, 2.25, -2.25] * 2, 1], [0, 0, *[1.5, 1.5, 2.25, 2.25, 2.25] * 2, 1]]
-        )
+        far_out = np.array([1.5])
+        (opposed,) = _moments(far_out, -far_out)
+        (agreeing,) = _moments(far_out, far_out)
+        all_wrong = [error**2, error, *opposed, *opposed, 1]
+        all_right = [0, 0, *agreeing, *agreeing, 1]
+        return np.array([all_wrong, all_right])
 
     def baseline(self, numbers: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.full(len(numbers), numbers[:, 1].mean()), numbers[:, 1]])
+        targets = numbers[:, 1]
+        return np.column_stack([np.full_like(targets, targets.mean()), targets])
+
+    def example_score(self, record: Record) -> float:
+        """Return 1 for no error, and a half for an error of one standard deviation."""
+        return 1 / (1 + abs(record["prediction"] - record["target"]) / self.target_std)

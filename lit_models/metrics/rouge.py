@@ -11,10 +11,10 @@ from typing import Any
 
 import regex
 
+from lit_models.handlers.records import Record
 from lit_models.metrics.scorer import Scorer, references
 
-NAMES = {"rouge_l": "rougeL", "rouge1": "rouge1", "rouge2": "rouge2"}
-"""Our name for each score, and the library's."""
+NAMES = ("rouge_l", "rouge1", "rouge2")
 
 _WITHOUT_SPACES = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _WORD = regex.compile(rf"(?V1)[{_WITHOUT_SPACES}&&\p{{L}}]\p{{M}}*|[\p{{L}}\p{{N}}\p{{M}}--[{_WITHOUT_SPACES}]]+")
@@ -58,18 +58,18 @@ def _is_english(reference: str) -> bool:
 def _longest_common_subsequence(predicted: list[str], expected: list[str]) -> int:
     """Return its length, by the bit-parallel method. The library fills a whole table, which is slow for a document."""
     shorter, longer = sorted((predicted, expected), key=len)
-    places: dict[str, int] = {}
-    for place, word in enumerate(shorter):
-        places[word] = places.get(word, 0) | 1 << place
-    all_places = (1 << len(shorter)) - 1
-    unmatched = all_places
+    positions: dict[str, int] = {}  # For each word, a bit for every position at which it stands.
+    for position, word in enumerate(shorter):
+        positions[word] = positions.get(word, 0) | 1 << position
+    all_positions = (1 << len(shorter)) - 1
+    unmatched = all_positions
     for word in longer:
-        matches = unmatched & places.get(word, 0)
-        unmatched = ((unmatched + matches) | (unmatched - matches)) & all_places
+        matches = unmatched & positions.get(word, 0)
+        unmatched = ((unmatched + matches) | (unmatched - matches)) & all_positions
     return len(shorter) - unmatched.bit_count()
 
 
-@lru_cache(4096)  # A record is scored for the mean, for its interval and for the samples.
+@lru_cache(4096)  # A record is scored once for the mean, and once for the samples.
 def _against(prediction: str, reference: str) -> dict[str, float]:
     from rouge_score.rouge_scorer import RougeScorer as NgramScorer
     from rouge_score.scoring import fmeasure
@@ -85,15 +85,15 @@ def _against(prediction: str, reference: str) -> dict[str, float]:
 
 
 def rouge_scores(prediction: str, references: Sequence[str]) -> dict[str, float]:
-    """Each F-measure, against the reference that suits it best."""
-    found = [_against(prediction, reference) for reference in references]
-    return {name: max(scores[name] for scores in found) for name in NAMES}
+    """Return each F-measure, against the reference that suits it best."""
+    by_reference = [_against(prediction, reference) for reference in references]
+    return {name: max(scores[name] for scores in by_reference) for name in NAMES}
 
 
 class RougeScorer(Scorer):
-    """The means of `rouge_scores`."""
+    """Gives the means of `rouge_scores`."""
 
-    names = tuple(NAMES)
+    names = NAMES
 
-    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
+    def numbers(self, record: Record) -> Sequence[float]:
         return list(rouge_scores(record["prediction"], references(record)).values())

@@ -1,4 +1,4 @@
-"""A task's scores as functions of sums over examples. Intervals, baselines and paired tests need nothing else."""
+"""The base class of scorers. A task's scores are written once, as a formula over a few numbers for each example."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,93 +6,128 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lit_models.handlers.records import Record
+
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """0 where the denominator is."""
+    """Divide, and give 0 where the denominator is 0."""
     return numerator / np.where(denominator > 0, denominator, np.inf)
+
+
+def references(record: Record) -> list[str]:
+    """Return all the right texts of a record."""
+    return record.get("targets") or [record["target"]]
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """As it stands, each score is the mean of a number from 0 to 1. Its fields are plain values, to be stored."""
+    """Gives a task's logged scores, their intervals, their baseline and the paired test between two runs.
+
+    A score goes through three steps:
+
+    1. `numbers` keeps a few numbers of each example's record.
+    2. `sums` turns those into what the example adds to the totals of a split.
+    3. `scores` is the formula over the totals.
+
+    An interval only has to weigh the examples differently in the totals, so it needs no code of its own.
+
+    If each score is the mean of a number from 0 to 1, a subclass needs only `names` and `numbers`. Otherwise it also
+    overrides `sums`, `scores` and `extremes`. Its fields are stored with the scored examples, so they must be plain
+    values.
+    """
 
     names: ClassVar[tuple[str, ...]] = ()
-    """Those of its scores. The first is the one that runs are compared by."""
+    """The names of the scores. Runs are compared by the first."""
     yes_or_no: ClassVar[tuple[str, ...]] = ()
-    """Those that are 0 or 1 for each example."""
+    """The scores that are 0 or 1 for each example. They get an exact interval."""
     errors: ClassVar[tuple[str, ...]] = ()
-    """Those that are best when lowest."""
-    baseline_name: ClassVar[str] = "copying the input"
+    """The scores that are best when lowest."""
     copies_input: ClassVar[bool] = True
+    """Whether the baseline is to give the input as the prediction. If not, it is what `baseline` returns."""
+    baseline_name: ClassVar[str] = "copying the input"
     point: ClassVar[float] = 0.01
-    """A hundredth of the scale of its scores."""
+    """A hundredth of the scale of the scores."""
     dtype: ClassVar[type] = np.float32
+    """The type in which the numbers are kept."""
 
-    @classmethod
-    def named(cls, name: str) -> type["Scorer"] | None:
-        found = (cls if cls.__name__ == name else None, *(each.named(name) for each in cls.__subclasses__()))
-        return next(filter(None, found), None)
+    # The three steps.
 
-    def numbers(self, record: dict[str, Any]) -> Sequence[float]:
-        """What is kept of a record with its "prediction" and its "target"."""
+    def numbers(self, record: Record) -> Sequence[float]:
+        """Return the numbers to keep of a record that has its "prediction" and its "target"."""
         raise NotImplementedError
 
     def sums(self, numbers: np.ndarray) -> Any:
-        """What each example adds to the totals: a row of a dense or a sparse matrix."""
-        return np.column_stack([numbers, np.ones(len(numbers))])
+        """Return what each example adds to the totals, as the rows of a dense or a sparse matrix."""
+        counts = np.ones(len(numbers))
+        return np.column_stack([numbers, counts])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        """For each row of totals, whose examples may have had any weights."""
-        return {name: totals[:, at] / totals[:, -1] for at, name in enumerate(self.names)}
-
-    def extremes(self, sums: Any) -> np.ndarray:
-        """The sums of two made-up examples: one that is all wrong, and one that is all right."""
-        return np.array([[0] * len(self.names) + [1], [1] * len(self.names) + [1]])
-
-    def hits(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        """For each score in `yes_or_no`, whether each example is right."""
-        return {name: numbers[:, self.names.index(name)] > 0 for name in self.yes_or_no}
-
-    def baseline(self, numbers: np.ndarray) -> np.ndarray | None:
-        """Unless it `copies_input`: the numbers of a model that never reads its input."""
-        return None
-
-    def by_example(self, numbers: np.ndarray) -> np.ndarray:
-        """The first score of each example alone, or what stands for it."""
-        return self.scores(self.sums(numbers))[self.names[0]]
-
-    def ranking_scores(self, numbers: np.ndarray) -> dict[str, float]:
-        """The scores that are no function of sums, such as average precision. They get no interval."""
-        return {}
-
-    def rare_classes(self, numbers: np.ndarray) -> list[str]:
-        """Those that one to four of the examples have."""
-        return []
-
-    def compares_with(self, other: "Scorer") -> bool:
-        """Whether their sums mean the same."""
-        return type(self) is type(other)
+        """Return each score for each row of totals. The examples in a row may have had any weights."""
+        counts = totals[:, -1]
+        return {name: totals[:, column] / counts for column, name in enumerate(self.names)}
 
     def totals(self, numbers: np.ndarray) -> dict[str, float]:
-        """The scores of some examples."""
+        """Return the scores of some examples, from their numbers."""
         summed = np.asarray(self.sums(numbers).sum(axis=0), dtype=float).reshape(1, -1)
         return {name: float(values[0]) for name, values in self.scores(summed).items()}
 
+    def numbers_of(self, records: Sequence[Record]) -> np.ndarray:
+        """Return a row of `numbers` for each record."""
+        return np.array([self.numbers(record) for record in records], dtype=self.dtype)
 
-def references(record: dict[str, Any]) -> list[str]:
-    """All the right texts of a record."""
-    return record.get("targets") or [record["target"]]
+    # What else is logged.
 
+    def ranking_scores(self, numbers: np.ndarray) -> dict[str, float]:
+        """Return the scores that are no function of sums, such as average precision. They get no interval."""
+        return {}
 
-class LossScorer(Scorer):
-    """An example's numbers are its summed loss and the count of its labels. They come from the module."""
+    def settings(self) -> dict[str, float]:
+        """Return the values that are logged beside the scores and are no scores themselves, such as a threshold."""
+        return {}
 
-    names, errors, copies_input = ("loss",), ("loss",), False
+    def signature(self) -> str | None:
+        """Return a text that says exactly how the scores were computed, if their field has one. It is printed once."""
+        return None
 
-    def sums(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers.astype(float)
+    # For intervals, baselines and comparisons.
 
-    def extremes(self, sums: np.ndarray) -> np.ndarray:
-        """A loss has no bound, so twice the worst stands for one."""
-        labels = sums[:, 1].mean()
-        return np.array([[2 * ratio(*sums.T).max() * labels, labels], [0, labels]])
+    def extremes(self, sums: Any) -> np.ndarray:
+        """Return the sums of two made-up examples: one that is all wrong, and one that is all right."""
+        all_wrong = [0] * len(self.names) + [1]
+        all_right = [1] * len(self.names) + [1]
+        return np.array([all_wrong, all_right])
+
+    def hits(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """Return for each score in `yes_or_no` whether each example is right."""
+        return {name: numbers[:, self.names.index(name)] > 0 for name in self.yes_or_no}
+
+    def baseline(self, numbers: np.ndarray) -> np.ndarray | None:
+        """Return the numbers that a model would get without reading its input, or None for no baseline."""
+        return None
+
+    def by_example(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the first score of each example alone, or something that ranks the examples as it would."""
+        return self.scores(self.sums(numbers))[self.names[0]]
+
+    def compares_with(self, other: "Scorer") -> bool:
+        """Return whether the sums of the two scorers mean the same."""
+        return type(self) is type(other)
+
+    # For the samples and the report.
+
+    def example_score(self, record: Record) -> float:
+        """Return how good one prediction is, usually from 0 to 1. Samples are shown worst first by it."""
+        score = float(self.by_example(self.numbers_of([record]))[0])
+        return -score if self.names[0] in self.errors else score
+
+    def as_sample(self, record: Record) -> Record:
+        """Return a record as it is shown among the samples, once its validation has ended."""
+        return record
+
+    def panel_rows(self, numbers: np.ndarray) -> dict[str, list[list[Any]]]:
+        """Return, by the key of a panel, the rows that come from a whole split and not from single records."""
+        return {}
+
+    def rare_classes(self, numbers: np.ndarray) -> list[str]:
+        """Return the classes that one to four of the examples have. The report warns of them."""
+        return []

@@ -5,20 +5,18 @@ et al., 2020), scaled to sum to 1. The metric is the mean L1 distance between ma
 index, over the mean distance between all maps: about 1 where the index carries no pattern.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
-from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lit_models.architectures.masks import padding_mask
+from lit_models.architectures.modes import in_eval_mode
+from lit_models.architectures.t5 import T5
 from lit_models.errors import ModelError
-from lit_models.loading.vocabulary import T5_FAMILY
-from lit_models.metrics import take
 
 # Maps are built this many entries at a time: all 144 of a base model at 512 tokens take 150 MB,
 # and those of t5-xxl 1.6 GB.
@@ -27,13 +25,13 @@ _ENTRIES_AT_ONCE = 2**21
 
 def require_measurable(config: Any) -> None:
     """Refuse a model that the metric is not defined for."""
-    if config.model_type not in T5_FAMILY or config.num_layers < 2:
+    if config.model_type not in T5.model_types or config.num_layers < 2:
         raise ModelError("Head specialization needs a T5 with at least two encoder layers.")
 
 
 @dataclass
 class _Layer:
-    """What one layer's maps are made from, for one example."""
+    """Holds what one layer's maps are made from, for one example."""
 
     queries: Tensor
     keys: Tensor
@@ -57,18 +55,12 @@ def _read_layer(attention: Any, hidden: Tensor, bias: Tensor) -> _Layer:
     projection = attention.o(identity).float().unflatten(0, (heads, -1))
     # |vW|^2 = v(WW^T)v, which needs no vector of the model's width for each head and token.
     squares = ((values @ (projection @ projection.transpose(1, 2))) * values).sum(dim=-1)
-    return _Layer(by_head(attention.q(hidden)), by_head(attention.k(hidden)), bias, squares.clamp(min=0).sqrt())
-
-
-@contextmanager
-def _without_dropout(module: nn.Module) -> Iterator[None]:
-    modes = {each: each.training for each in module.modules()}
-    module.eval()
-    try:
-        yield
-    finally:
-        for each, training in modes.items():
-            each.training = training
+    return _Layer(
+        queries=by_head(attention.q(hidden)),
+        keys=by_head(attention.k(hidden)),
+        bias=bias,
+        value_norms=squares.clamp(min=0).sqrt(),
+    )
 
 
 def _read_layers(encoder: Any, input_ids: Tensor, mask: Tensor | None = None) -> list[_Layer]:
@@ -77,11 +69,13 @@ def _read_layers(encoder: Any, input_ids: Tensor, mask: Tensor | None = None) ->
 
     def read(attention: Any, arguments: tuple[Tensor, ...]) -> None:
         hidden = arguments[0][0]
-        own_bias = attention.has_relative_attention_bias
-        bias = attention.compute_bias(len(hidden), len(hidden))[0].float() if own_bias else layers[0].bias
+        if attention.has_relative_attention_bias:
+            bias = attention.compute_bias(len(hidden), len(hidden))[0].float()
+        else:
+            bias = layers[0].bias
         layers.append(_read_layer(attention, hidden, bias))
 
-    with ExitStack() as hooks, _without_dropout(encoder):
+    with ExitStack() as hooks, in_eval_mode(encoder):
         for block in encoder.block:
             hooks.enter_context(block.layer[0].SelfAttention.register_forward_pre_hook(read))
         encoder(input_ids=input_ids[None].to(encoder.device), attention_mask=mask)
@@ -93,22 +87,30 @@ def _read_padded(encoder: Any, input_ids: Tensor, width: int) -> list[_Layer]:
     length = len(input_ids)
     mask = padding_mask(torch.arange(width)[None] < length, encoder.dtype).to(encoder.device)
     layers = _read_layers(encoder, nn.functional.pad(input_ids, (0, width - length)), mask)
-    # One read: on XLA each would run the encoder again. Most layers share the first one's bias.
-    parts = {id(part): part for layer in layers for part in vars(layer).values()}
-    joined = torch.cat([part.flatten() for part in parts.values()]).cpu()
-    pieces = joined.split([part.numel() for part in parts.values()])
-    real = {key: piece.view(part.shape)[:, :length] for (key, part), piece in zip(parts.items(), pieces, strict=True)}
+    # All tensors come to the host in one read, since on XLA each read would run the encoder again. They are told
+    # apart by identity, because most layers share the first one's bias.
+    tensors = {id(tensor): tensor for layer in layers for tensor in vars(layer).values()}
+    joined = torch.cat([tensor.flatten() for tensor in tensors.values()]).cpu()
+    pieces = joined.split([tensor.numel() for tensor in tensors.values()])
+    on_host = dict(zip(tensors, pieces, strict=True))
+
+    def unpadded(tensor: Tensor) -> Tensor:
+        return on_host[id(tensor)].view(tensor.shape)[:, :length]
+
     return [
         _Layer(
-            real[id(each.queries)], real[id(each.keys)], real[id(each.bias)][..., :length], real[id(each.value_norms)]
+            queries=unpadded(layer.queries),
+            keys=unpadded(layer.keys),
+            bias=unpadded(layer.bias)[..., :length],
+            value_norms=unpadded(layer.value_norms),
         )
-        for each in layers
+        for layer in layers
     ]
 
 
 @torch.no_grad()
 def head_distances(model: Any, input_ids: Tensor, width: int | None = None) -> Tensor:
-    """The L1 distances `[layers, heads, layers, heads]` between the maps of one unpadded example.
+    """Return the L1 distances `[layers, heads, layers, heads]` between the maps of one unpadded example.
 
     With a `width`, the device sees that one shape whatever the example's length, and the host does the rest.
     """
@@ -133,7 +135,7 @@ def head_distances(model: Any, input_ids: Tensor, width: int | None = None) -> T
 
 
 def head_specialization(distances: Tensor) -> Tensor:
-    """The metric for each head index. Their mean is the metric of the model."""
+    """Return the metric for each head index. Their mean is the metric of the model."""
     layers, heads = distances.shape[:2]
     same_index = distances.diagonal(dim1=1, dim2=3).sum(dim=(0, 1)) / (layers * (layers - 1))
     all_pairs = distances.sum() / (layers * heads * (layers * heads - 1))
@@ -142,12 +144,13 @@ def head_specialization(distances: Tensor) -> Tensor:
 
 
 def specialization_metric(model: Any, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-    """One value for each example, for a `transformers` T5. Lower means more specialised.
+    """Return the metric of a `transformers` T5 for each example. Lower means more specialised.
 
     Padding and dropout take no part, and neither the model's mode nor the random state is changed.
     """
-    real = map(torch.ones_like, input_ids) if attention_mask is None else attention_mask
-    examples = [ids[mask.bool()] for ids, mask in zip(input_ids, real, strict=True)]
+    examples = list(input_ids)
+    if attention_mask is not None:
+        examples = [ids[mask.bool()] for ids, mask in zip(input_ids, attention_mask, strict=True)]
     return torch.stack([head_specialization(head_distances(model, ids)).mean() for ids in examples])
 
 
@@ -164,7 +167,11 @@ class HeadSummary:
 
 
 class SpecializationMeter(Metric):
-    """Averages over the first `examples` examples of a step or a split, wherever they are run. It stays on the host."""
+    """Averages over the first `examples` examples of a step or a split, wherever they are run.
+
+    Attributes:
+        summary: The details behind the value that was computed last.
+    """
 
     full_state_update = False
     by_head: Tensor
@@ -175,27 +182,27 @@ class SpecializationMeter(Metric):
         super().__init__()
         require_measurable(config)
         self.examples = examples
-        layers, heads = config.num_layers, config.num_heads
+        self.summary: HeadSummary | None = None
+        layers = config.num_layers
+        heads = config.num_heads
         self.add_state("by_head", torch.zeros(heads, dtype=torch.float32), dist_reduce_fx="sum")
         self.add_state(
             "distances", torch.zeros(layers, heads, layers, heads, dtype=torch.float32), dist_reduce_fx="sum"
         )
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
-    def _apply(self, fn: Any, exclude_state: Any = "") -> Self:
-        return self
-
     def update(self, examples: list[Tensor]) -> None:
         """Add the `head_distances` of some examples, or of none."""
-        for distances in (each.cpu() for each in examples):
+        for on_device in examples:
+            distances = on_device.cpu()
             self.by_head = self.by_head + head_specialization(distances)
             self.distances = self.distances + distances
             self.count = self.count + 1
 
-    def compute(self) -> tuple[Tensor, Tensor]:
-        return self.by_head / self.count, self.distances / self.count
+    def summarise(self) -> HeadSummary:
+        """Return the means over the examples that this meter holds."""
+        return HeadSummary(self.by_head / self.count, self.distances / self.count)
 
-    def take(self, strategy: Strategy) -> HeadSummary:
-        """The means over all devices. The meter then starts anew."""
-        by_head, distances = take(self, strategy)
-        return HeadSummary(by_head.reshape(self.by_head.shape), distances.reshape(self.distances.shape))
+    def compute(self) -> Tensor:
+        self.summary = self.summarise()
+        return self.summary.by_head.mean()

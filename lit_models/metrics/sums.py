@@ -1,5 +1,6 @@
-"""A sum over a count, and the reading of any metric over all devices."""
+"""torchmetrics on the host: a sum over a count, and the value of any metric over all devices."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -7,7 +8,7 @@ from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from lit_models.training.ranks import from_all_ranks
+from lit_models.metrics.gathering import from_all_ranks
 
 
 class HostMetrics(nn.ModuleDict):
@@ -17,19 +18,34 @@ class HostMetrics(nn.ModuleDict):
         return self
 
 
-def take(metric: Metric, strategy: Strategy) -> Any:
-    """The value over all devices of a metric on the host. The metric then starts anew."""
+def compute_and_reset(metric: Metric, strategy: Strategy) -> Any:
+    """Return the value of a metric over all devices, and start it anew. All devices must call this."""
 
     def gather(state: Tensor, group: Any = None) -> list[Tensor]:
         return from_all_ranks(state, strategy)
 
-    # torchmetrics would use torch.distributed, which on GPUs takes no host tensors, and XLA does not start.
-    usual = metric.dist_sync_fn, metric.distributed_available_fn
-    metric.dist_sync_fn, metric.distributed_available_fn = gather, lambda: getattr(strategy, "world_size", 1) > 1
+    # torchmetrics would use torch.distributed, which on GPUs takes no host tensors, and which XLA does not start.
+    usual_gather = metric.dist_sync_fn
+    usual_is_distributed = metric.distributed_available_fn
+    metric.dist_sync_fn = gather
+    metric.distributed_available_fn = lambda: getattr(strategy, "world_size", 1) > 1
     value = metric.compute()
-    metric.dist_sync_fn, metric.distributed_available_fn = usual
+    metric.dist_sync_fn = usual_gather
+    metric.distributed_available_fn = usual_is_distributed
     metric.reset()
     return value
+
+
+def collect_scores(metrics: Mapping[str, Metric], strategy: Strategy) -> dict[str, float]:
+    """Compute and reset each metric. One that computes a dictionary gives a score for each of its keys."""
+    scores = {}
+    for name, metric in metrics.items():
+        value = compute_and_reset(metric, strategy)
+        if isinstance(value, dict):
+            scores.update(value)
+        else:
+            scores[name] = value
+    return {name: float(value) for name, value in scores.items()}
 
 
 class Ratio(Metric):

@@ -18,57 +18,77 @@ _BLOCKS = 500
 _MOST_TOTALS = 2**22
 
 
-def _blocks(sums: Any) -> Any:
-    """Of a large split, the sums of random groups of examples. They vary as their examples do, for less work."""
+def _block_sums(sums: Any) -> Any:
+    """Add up the examples in at most `_BLOCKS` random groups. The groups vary as their examples do, for less work."""
     count = sums.shape[0]
     groups = np.random.default_rng(0).permutation(count) % _BLOCKS
-    return sparse.csr_array((np.ones(count), (groups, np.arange(count)))) @ sums
+    membership = sparse.csr_array((np.ones(count), (groups, np.arange(count))))
+    return membership @ sums
 
 
 def share_interval(right: int, count: int) -> list[float]:
-    """Clopper and Pearson's, at 95%."""
+    """Return Clopper and Pearson's 95% interval for a share of right answers."""
     return [float(end) for end in stats.binomtest(right, count).proportion_ci()]
 
 
-def _bootstrapped(scorer: Scorer, numbers: np.ndarray) -> dict[str, list[float]]:
+def _bootstrap_intervals(scorer: Scorer, numbers: np.ndarray) -> dict[str, list[float]]:
     sums = scorer.sums(numbers)
-    blocks, extremes = _blocks(sums), scorer.extremes(sums)
-    weights = stats.expon.rvs(size=(_RESAMPLES, blocks.shape[0] + 1), random_state=np.random.default_rng(0))
-    draws: list[list[dict[str, np.ndarray]]] = []
-    for part in np.array_split(weights, min(_RESAMPLES, 1 + _RESAMPLES * sums.shape[1] // _MOST_TOTALS)):
-        totals = part[:, 1:] @ blocks
-        draws.append([scorer.scores(totals + part[:, :1] * extreme) for extreme in extremes])
-    found = {}
+    blocks = _block_sums(sums)
+    # In each resample, the first weight is that of the made-up example.
+    weights = stats.expon.rvs(size=(_RESAMPLES, 1 + blocks.shape[0]), random_state=np.random.default_rng(0))
+    chunk_count = min(_RESAMPLES, 1 + _RESAMPLES * sums.shape[1] // _MOST_TOTALS)
+    all_wrong, all_right = scorer.extremes(sums)
+    with_wrong = []
+    with_right = []
+    for chunk in np.array_split(weights, chunk_count):
+        totals = chunk[:, 1:] @ blocks
+        with_wrong.append(scorer.scores(totals + chunk[:, :1] * all_wrong))
+        with_right.append(scorer.scores(totals + chunk[:, :1] * all_right))
+
+    by_name = {}
     for name, value in scorer.totals(numbers).items():
-        sides = [np.concatenate([each[name] for each in side]) for side in zip(*draws, strict=True)]
-        lows, highs = np.quantile(sides, [0.025, 0.975], axis=1)
-        found[name] = [float(min(value, *lows)), float(max(value, *highs))]
-    return found
+        resampled = [np.concatenate([scores[name] for scores in chunks]) for chunks in (with_wrong, with_right)]
+        lows, highs = np.quantile(resampled, [0.025, 0.975], axis=1)
+        by_name[name] = [float(min(value, *lows)), float(max(value, *highs))]
+    return by_name
 
 
 def intervals(scorer: Scorer, numbers: np.ndarray) -> dict[str, list[float]]:
-    """The low and the high end for each score, at 95%."""
+    """Return the low and the high end of each score's 95% interval."""
     exact = {name: share_interval(int(hits.sum()), len(hits)) for name, hits in scorer.hits(numbers).items()}
-    return _bootstrapped(scorer, numbers) | exact
+    return _bootstrap_intervals(scorer, numbers) | exact
 
 
 def paired_p_value(scorer: Scorer, first: Any, second: Any) -> float:
-    """How often chance gives as large a gap in the first score, from the `sums` of two models on the same examples.
+    """Return how often chance gives as large a gap in the first score as two models have on the same examples.
 
-    Each example's two results are swapped at random. For right and wrong answers that is McNemar's test.
+    `first` and `second` are the models' `sums`. Each example's two results are swapped at random. For right and wrong
+    answers that is McNemar's test.
     """
     changes = sparse.csr_array(second - first)
-    if not len(changed := np.flatnonzero(abs(changes).sum(axis=1))):
+    changed_rows = np.flatnonzero(abs(changes).sum(axis=1))
+    if len(changed_rows) == 0:
         return 1.0
-    ours, theirs = (np.asarray(each.sum(axis=0), dtype=float).ravel() for each in (first, second))
-    blocks = _blocks(changes[changed])
+    first_totals = np.asarray(first.sum(axis=0), dtype=float).ravel()
+    second_totals = np.asarray(second.sum(axis=0), dtype=float).ravel()
+    blocks = _block_sums(changes[changed_rows])
+    block_count = blocks.shape[0]
+    name = scorer.names[0]
 
     def gap(signs: np.ndarray, axis: int) -> np.ndarray:
-        moved = (np.atleast_2d(signs)[:, : blocks.shape[0]] < 0) @ blocks
-        before, after = (scorer.scores(totals)[scorer.names[0]] for totals in (ours + moved, theirs - moved))
-        return (after - before).round(12).reshape(signs.shape[:-1])
+        """Return the gap between the models when the blocks with a negative sign are swapped."""
+        is_swapped = np.atleast_2d(signs)[:, :block_count] < 0
+        moved = is_swapped @ blocks
+        difference = scorer.scores(second_totals - moved)[name] - scorer.scores(first_totals + moved)[name]
+        return difference.round(12).reshape(signs.shape[:-1])
 
-    signs = np.ones(max(2, blocks.shape[0]))  # scipy takes no fewer.
-    batch, seed = max(1, _MOST_TOTALS // len(ours)), np.random.default_rng(0)
-    options = {"permutation_type": "samples", "vectorized": True, "n_resamples": _PERMUTATIONS, "batch": batch}
-    return float(stats.permutation_test((signs,), gap, rng=seed, **options).pvalue)
+    result = stats.permutation_test(
+        (np.ones(max(2, block_count)),),  # scipy takes no fewer than two.
+        gap,
+        permutation_type="samples",
+        vectorized=True,
+        n_resamples=_PERMUTATIONS,
+        batch=max(1, _MOST_TOTALS // len(first_totals)),
+        rng=np.random.default_rng(0),
+    )
+    return float(result.pvalue)

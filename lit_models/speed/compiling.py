@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.batch import Batch
-from lit_models.training.sharding import blocks
+from lit_models.speed.sharding import blocks
 
 # T5 has four kinds of block, and a split has four shapes. Past its limit torch would stop compiling.
 _GRAPHS = 32
@@ -27,24 +27,27 @@ def _compiled(function: Any, device_type: str, static: bool = True, replays: boo
     return torch.compile(function, dynamic=False if static else None, options=options)
 
 
-def compiled_loss(function: Callable[[Any, Batch], Tensor], module: nn.Module, batch: Batch, place: int) -> Tensor:
-    """`function(module, batch)`, for the batch at `place` within its step. On CUDA a static shape is a CUDA graph."""
+def compiled_loss(
+    function: Callable[[Any, Batch], Tensor], module: nn.Module, batch: Batch, index_in_step: int
+) -> Tensor:
+    """Return `function(module, batch)`, compiled. On CUDA a static shape runs as a CUDA graph."""
     device_type = batch.inputs.ids.device.type
     if not (batch.static and device_type in _HAVE_CUDA_GRAPHS):
         return _compiled(function, device_type, batch.static)(module, batch)
     # A replay writes over all that the one before gave: its loss, and the gradients that later batches add to.
-    if place == 1:
+    if index_in_step == 1:
         for parameter in module.parameters():
-            parameter.grad = None if parameter.grad is None else parameter.grad.clone()
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.clone()
     torch.compiler.cudagraph_mark_step_begin()
     return _compiled(function, device_type, replays=True)(module, batch).clone()
 
 
 def _run(block: Any, *args: Any, **kwargs: Any) -> Any:
     forward = type(block).forward
-    return (_compiled(forward, next(block.parameters()).device.type) if block.training else forward)(
-        block, *args, **kwargs
-    )
+    if block.training:
+        forward = _compiled(forward, next(block.parameters()).device.type)
+    return forward(block, *args, **kwargs)
 
 
 def compile_blocks(model: Any) -> None:

@@ -22,7 +22,10 @@ def recompute_activations(model: Any) -> None:
 
 
 def seed_dropout(seed: int, device: torch.device) -> None:
-    """`torch.manual_seed` also formats a stack trace for each backend that is not in use, which takes a millisecond."""
+    """Seed the generators that dropout uses on this device.
+
+    `torch.manual_seed` also formats a stack trace for each backend that is not in use, which takes a millisecond.
+    """
     if device.type not in ("cpu", "cuda"):
         torch.manual_seed(seed)
         return
@@ -32,23 +35,24 @@ def seed_dropout(seed: int, device: torch.device) -> None:
 
 
 class Execution:
-    """The switches that change a module's speed and never its maths."""
+    """The switches that change a module's speed and never its maths. `compiles` is the option `compile`."""
 
-    def __init__(self) -> None:
+    def __init__(self, compiles: bool) -> None:
+        self.compiles = compiles
         self._compiles_step = False
         self._had_cudnn: bool | None = None
 
-    def configure(self, model: Any, device_type: str, packs: bool, compiles: bool, sharded: bool) -> None:
+    def configure(self, model: Any, device_type: str, packs: bool, is_sharded: bool) -> None:
         """Fit the model to its device. The parity tests cover the CPU's dropout for the families that pack."""
         use_host_dropout(model, on=device_type == "cpu" and packs)
-        self._compiles_step = compiles and not sharded and device_type != "neuron"
-        if compiles and not self._compiles_step:
+        self._compiles_step = self.compiles and not is_sharded and device_type != "neuron"
+        if self.compiles and not self._compiles_step:
             compile_blocks(model)
 
-    def training_loss(self, module: Any, batch: Batch, place: int) -> Tensor:
-        """The module's, for the batch at `place` within its step."""
+    def training_loss(self, module: Any, batch: Batch, index_in_step: int) -> Tensor:
+        """Call the module's `training_loss`, compiled if whole steps are."""
         if self._compiles_step:
-            return compiled_loss(type(module).training_loss, module, batch, place)
+            return compiled_loss(type(module).training_loss, module, batch, index_in_step)
         return module.training_loss(batch)
 
     def choose_attention(self, batch: Any) -> None:
@@ -61,6 +65,7 @@ class Execution:
         torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn and isinstance(batch, Batch) and batch.static)
 
     def restore(self) -> None:
+        """Put the switch of `choose_attention` back."""
         if self._had_cudnn is not None:
             torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn)
             self._had_cudnn = None

@@ -37,7 +37,7 @@ def enter_mid_epoch(trainer: Trainer) -> None:
 
 
 def validate_before_training(trainer: Trainer, wanted: bool) -> None:
-    """Lightning has no validation before the first step but its sanity check, here over the whole split."""
+    """Turn a validation before the first step on or off. It is Lightning's sanity check, over the whole split."""
     trainer.num_sanity_val_steps = math.inf if wanted else 0
 
 
@@ -59,36 +59,39 @@ def is_stopping(trainer: Trainer) -> bool:
 
 
 def checkpoint_of(trainer: Trainer) -> dict[str, Any]:
-    """`Trainer.save_checkpoint` holds a second copy in memory, is not atomic, and swallows a PermissionError."""
+    """Return a trainer's checkpoint, for us to write.
+
+    `Trainer.save_checkpoint` holds a second copy in memory, is not atomic, and swallows a PermissionError.
+    """
     return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
 
 
 def cluster_of(trainer: Trainer) -> Any:
-    """The cluster environment, which a single-device strategy does not keep."""
+    """Return the cluster environment, which a single-device strategy does not keep."""
     return trainer._accelerator_connector.cluster_environment
 
 
 def replace_sigterm_check(trainer: Trainer, check: Callable[[], None]) -> None:
-    """Before each batch, the loop broadcasts a flag through the device and reads it back."""
+    """Replace the loop's own check, which before each batch broadcasts a flag through the device and reads it back."""
     trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = check  # type: ignore[method-assign]
 
 
 def allow_clipping(optimizer: Optimizer) -> None:
-    """A fused optimiser offers to unscale gradients itself, and in mixed precision Lightning then refuses to clip."""
+    """Withdraw a fused optimiser's offer to unscale gradients itself. With it, Lightning refuses to clip them."""
     optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
 
 
 def is_finding_lr(trainer: Trainer) -> bool:
-    """Whether this is the tuner's trial, which means to diverge."""
-    return any(isinstance(each, _LRCallback) for each in trainer.callbacks)  # type: ignore[attr-defined]
+    """Return whether this is the tuner's trial, which means to diverge."""
+    return any(isinstance(callback, _LRCallback) for callback in trainer.callbacks)  # type: ignore[attr-defined]
 
 
 def is_between_hooks(module: LightningModule) -> bool:
-    """Whether it is a running trainer itself that asks, and no hook of a user's."""
+    """Return whether the code that is running is a trainer's own, and not a hook that it has called."""
     trainer = module._trainer
     return trainer is not None and trainer.state.status == "running" and module._current_fx_name is None
 
 
 def average_no_buffers(callback: WeightAveraging) -> None:
-    """Its average of BERT's position ids, which are whole numbers, would round some of them down."""
+    """Keep the callback from averaging buffers. It would round some of BERT's position ids down."""
     callback._use_buffers = False

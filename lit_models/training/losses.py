@@ -1,29 +1,40 @@
 """The running sums behind `train_loss`. A step's loss stays on the device, unread, until a step logs."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from lightning.pytorch.strategies import Strategy
 from torch import Tensor
 
 from lit_models.errors import DivergedError
-from lit_models.training.ranks import from_all_ranks
+from lit_models.loading.checkpoint_content import SavedLosses
+from lit_models.metrics.gathering import from_all_ranks
 
-SINCE_LOG, SINCE_EPOCH = 0, 1
+SINCE_LOG = 0
+"""The window of steps behind `train_loss`."""
+SINCE_EPOCH = 1
+"""The window of steps behind `train_epoch_loss`."""
+
+
+class _BatchLoss(NamedTuple):
+    """A batch's loss on its device, and the factor that makes it the sum over the batch's targets."""
+
+    loss: Tensor
+    factor: float
 
 
 def _gather(values: Tensor, strategy: Strategy) -> Tensor:
-    """`[devices, len(values)]`, on the host."""
+    """Return a row for each device, on the host."""
     return torch.stack(from_all_ranks(values, strategy))
 
 
-def _total(batches: list[tuple[Tensor, float]]) -> float:
-    return sum(float(loss) * factor for loss, factor in batches)
+def _read_sum(batches: list[_BatchLoss]) -> float:
+    return sum(float(batch.loss) * batch.factor for batch in batches)
 
 
 class LossTally:
-    """This device's summed loss and the targets of all devices, since the last log and epoch.
+    """Keeps this device's summed loss and the targets of all devices, for each of the two windows.
 
     The sums are on the host: on XLA, adding to them on the device would be a graph of its own.
     """
@@ -32,62 +43,76 @@ class LossTally:
         self.reset()
 
     def reset(self) -> None:
+        """Forget everything, before a new run."""
         self._sums = torch.zeros(2, dtype=torch.float32)
         self._targets: list[float] = [0, 0]
         self._bad_steps = 0
-        self._open: list[tuple[Tensor, float]] = []
-        self._unread: list[list[tuple[Tensor, float]]] = []
-        self._latest: tuple[list[tuple[Tensor, float]], float] | None = None
+        self._open_step: list[_BatchLoss] = []
+        self._unread_steps: list[list[_BatchLoss]] = []
+        self._latest_step: list[_BatchLoss] | None = None
+        self._latest_factor = 0.0
 
     def open_step(self) -> None:
-        """Forget the batches of a step that was interrupted."""
-        self._open = []
+        """Begin a step, and forget the batches of one that was interrupted."""
+        self._open_step = []
 
     def add(self, loss: Tensor, factor: float = 1.0) -> None:
         """Count a batch whose summed loss is `loss * factor`. It reaches a checkpoint only with its whole step."""
-        self._open.append((loss.detach(), factor))
+        self._open_step.append(_BatchLoss(loss.detach(), factor))
 
     def close_step(self, step_targets: float | None, world_size: int) -> None:
-        """Without a count of the targets, each batch counts as one."""
-        if step_targets := len(self._open) if step_targets is None else step_targets:
-            self._unread.append(self._open)
-            self._latest, self._open = (self._open, world_size / step_targets), []
-            self._targets = [count + step_targets for count in self._targets]
+        """End a step. If its targets have not been counted, each batch counts as one."""
+        if step_targets is None:
+            step_targets = len(self._open_step)
+        if step_targets == 0:
+            return
+        self._unread_steps.append(self._open_step)
+        self._latest_step = self._open_step
+        self._latest_factor = world_size / step_targets
+        self._open_step = []
+        self._targets = [count + step_targets for count in self._targets]
 
     @property
     def latest(self) -> float | None:
-        """The last step's loss, estimated from this device's share. It waits for the device."""
-        return self._latest and _total(self._latest[0]) * self._latest[1]
+        """The last step's loss, estimated from this device's share. Reading it waits for the device."""
+        if self._latest_step is None:
+            return None
+        return _read_sum(self._latest_step) * self._latest_factor
 
-    def _read(self) -> None:
-        for batches in self._unread:
-            self._sums += _total(batches)
-            self._bad_steps += not self._sums[SINCE_LOG].isfinite()
-        self._unread = []
+    def _read_steps(self) -> None:
+        for batches in self._unread_steps:
+            self._sums += _read_sum(batches)
+            if not self._sums[SINCE_LOG].isfinite():
+                self._bad_steps += 1
+        self._unread_steps = []
 
     def require_finite(self, strategy: Strategy, step: int) -> None:
         """Stop all devices if any has seen a loss that is not finite."""
-        self._read()
-        if bad_steps := int(_gather(torch.tensor([self._bad_steps]), strategy).max()):
+        self._read_steps()
+        bad_steps = int(_gather(torch.tensor([self._bad_steps]), strategy).max())
+        if bad_steps:
             raise DivergedError(f"The loss is not finite (NaN or infinite) since step {step - bad_steps + 1}.")
 
     def take_mean(self, window: int, strategy: Strategy, step: int) -> float | None:
-        """The mean over the targets in a window, on all devices, if it has any. The window then starts anew."""
-        self._read()
+        """Return the mean loss over a window's targets on all devices, if it has any, and start the window anew."""
+        self._read_steps()
         if not self._targets[window]:
             return None
-        mean = float(_gather(self._sums, strategy)[:, window].sum()) / self._targets[window]
+        total = float(_gather(self._sums, strategy)[:, window].sum())
+        mean = total / self._targets[window]
         if not math.isfinite(mean):
             self.require_finite(strategy, step)
-        self._sums[window] = self._targets[window] = 0
+        self._sums[window] = 0
+        self._targets[window] = 0
         return mean
 
-    def state_dict(self, strategy: Strategy) -> dict[str, Any]:
-        """Each device's sums are kept apart, so that a resumed run adds them in the same order."""
-        self._read()
+    def state_dict(self, strategy: Strategy) -> SavedLosses:
+        """Return the sums of each device apart, so that a resumed run adds them in the same order."""
+        self._read_steps()
         return {"sums": _gather(self._sums, strategy).tolist(), "targets": list(self._targets)}
 
-    def load_state_dict(self, state: dict[str, Any], rank: int, world_size: int) -> None:
-        """Take this device's part of the sums."""
-        self._sums = torch.tensor(state["sums"], dtype=torch.float32)[rank::world_size].sum(dim=0)
+    def load_state_dict(self, state: SavedLosses, rank: int, world_size: int) -> None:
+        """Take this device's part of the sums. The run may have had another number of devices."""
+        by_device = torch.tensor(state["sums"], dtype=torch.float32)
+        self._sums = by_device[rank::world_size].sum(dim=0)
         self._targets = list(state["targets"])

@@ -10,23 +10,23 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lit_models.errors import ModelError
+from lit_models.speed.sharding import is_sharded
 from lit_models.training import lightning_internals
-from lit_models.training.sharding import is_sharded
 
 OptimizerName = Literal["adamw", "adafactor"]
 ScheduleName = Literal["constant", "linear", "cosine", "noam"]
-_OF_THE_RUN = ("params", "lr", "initial_lr")
+_LOADED_KEYS = ("params", "lr", "initial_lr")
 
 
 def _keep_own_options(optimizer: Optimizer, state: dict[str, Any]) -> None:
-    """Loading would bring back the checkpoint's decay, betas and kernel. The rate is left to the schedule."""
-    for saved, own in zip(state["param_groups"], optimizer.param_groups, strict=False):
-        saved.update({name: value for name, value in own.items() if name not in _OF_THE_RUN})
+    """Keep a checkpoint from bringing back its own decay, betas and kernel. The rate is left to the schedule."""
+    for saved_group, group in zip(state["param_groups"], optimizer.param_groups, strict=False):
+        saved_group.update({name: value for name, value in group.items() if name not in _LOADED_KEYS})
 
 
 @dataclass(frozen=True)
 class Optimization:
-    """The options of the same names of `TextModule`."""
+    """Builds the optimiser and its schedule. The fields are the options of the same names of `TextModule`."""
 
     optimizer: OptimizerName
     lr: float
@@ -49,7 +49,7 @@ class Optimization:
             raise ModelError(
                 f"warmup_steps is a count. For a share of the run, give warmup_fraction={self.warmup_steps}."
             )
-        if not 0 <= (self.warmup_fraction or 0) <= 1:
+        if self.warmup_fraction is not None and not 0 <= self.warmup_fraction <= 1:
             raise ModelError(f"--model.warmup_fraction must be from 0 to 1, not {self.warmup_fraction}.")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ModelError(f"--model.betas must each be at least 0 and below 1, not {list(self.betas)}.")
@@ -59,7 +59,7 @@ class Optimization:
             raise ModelError("--model.betas and --model.eps belong to AdamW. Leave them out with adafactor.")
 
     def changed(self, options: dict[str, Any]) -> Self:
-        """With those of `options` that are its own."""
+        """Return a copy with those of `options` that are its fields."""
         return replace(self, **{name: options[name] for name in options.keys() & vars(self).keys()})
 
     def require_end(self, total_steps: float) -> None:
@@ -68,33 +68,47 @@ class Optimization:
             needs = "--model.warmup_fraction" if self.warmup_fraction else f"The {self.schedule} schedule"
             raise ModelError(f"{needs} needs an end. Give --trainer.max_epochs or --trainer.max_steps.")
 
+    def _warmup_length(self, total_steps: float) -> int:
+        if self.warmup_fraction is None:
+            return self.warmup_steps
+        if self.warmup_fraction == 0:  # The run may have no end.
+            return 0
+        return math.ceil(round(self.warmup_fraction * total_steps, 6))
+
     def factor(self, step: int, total_steps: float) -> float:
-        """The rate after `step` steps, as a share of the peak."""
-        share = self.warmup_fraction
-        warmup = self.warmup_steps if share is None else share and math.ceil(round(share * total_steps, 6))
+        """Return the rate after `step` steps, as a share of the peak."""
+        warmup = self._warmup_length(total_steps)
         if step < warmup:
             return step / warmup
+        if self.schedule == "constant":
+            return 1.0
         if self.schedule == "noam":
-            return 1 / math.sqrt((step + (not warmup)) / max(1, warmup))
+            return 1 / math.sqrt(step / warmup if warmup else step + 1)
+        decay_length = max(1, total_steps - warmup)
         if self.schedule == "linear":
-            return max(0.0, (total_steps - step) / max(1, total_steps - warmup))
-        progress = (step - warmup) / max(1, total_steps - warmup)
-        return 1.0 if self.schedule == "constant" else 0.5 * (1 + math.cos(math.pi * progress))
+            return max(0.0, (total_steps - step) / decay_length)
+        progress = (step - warmup) / decay_length
+        return 0.5 * (1 + math.cos(math.pi * progress))
 
     def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
-        """The weights that train: those that decay, and those that do not."""
+        """Return the weights that train, in two groups: those that decay, and those that do not."""
         decayed: list[nn.Parameter] = []
         exempt: list[nn.Parameter] = []
         for name, parameter in model.named_parameters():
-            if parameter.requires_grad:
-                # By shape, since T5's norms are no nn.LayerNorm. Its position biases are a table.
-                (exempt if parameter.dim() < 2 or "bias" in name else decayed).append(parameter)
-        if not decayed + exempt:
+            if not parameter.requires_grad:
+                continue
+            # Norms are told by their shape, since T5's are no nn.LayerNorm. Its position biases are a table.
+            if parameter.dim() < 2 or "bias" in name:
+                exempt.append(parameter)
+            else:
+                decayed.append(parameter)
+        if not decayed and not exempt:
             raise ModelError("Every weight is frozen, so there is nothing to train.")
         groups = [(decayed, self.weight_decay), (exempt, 0.0)]
         return [{"params": parameters, "weight_decay": decay} for parameters, decay in groups if parameters]
 
     def build_optimizer(self, model: nn.Module, fused: bool) -> Optimizer:
+        """Build the optimiser. `fused` asks for AdamW's fused kernel."""
         groups = self.parameter_groups(model)
         optimizer: Optimizer
         if self.optimizer == "adamw":
@@ -108,14 +122,6 @@ class Optimization:
         optimizer.register_load_state_dict_pre_hook(_keep_own_options)
         return optimizer
 
-    def build(
-        self, model: nn.Module, total_steps: float, fused: bool, steps_done: int = 0
-    ) -> tuple[Optimizer, "Schedule"]:
-        """The optimiser, and the schedule as it stands after `steps_done` steps."""
-        schedule = Schedule(self.build_optimizer(model, fused), self.lr)
-        schedule.follow(self, total_steps, steps_done)
-        return schedule.optimizer, schedule
-
 
 class Schedule(LRScheduler):
     """Scales each group's `initial_lr`. It is constant until it is told what to `follow`, when training starts.
@@ -124,30 +130,40 @@ class Schedule(LRScheduler):
     """
 
     def __init__(self, optimizer: Optimizer, peak: float) -> None:
-        self._peak, self._factor = peak, 1.0
-        self._follows: tuple[Optimization, float] | None = None
+        self._peak = peak
+        self._factor = 1.0
+        self._options: Optimization | None = None
+        self._total_steps = math.inf
         super().__init__(optimizer)
 
     def follow(self, options: Optimization, total_steps: float, steps_done: int) -> None:
         """Take up a run after `steps_done` steps. The groups keep their proportions."""
         options.require_end(total_steps)
-        for group in self.optimizer.param_groups if options.lr != self._peak else ():
-            group["initial_lr"] = options.lr * (group.get("initial_lr", group["lr"]) / self._peak if self._peak else 1)
-        self._peak, self._follows, self.last_epoch = options.lr, (options, total_steps), steps_done
+        if options.lr != self._peak:
+            for group in self.optimizer.param_groups:
+                proportion = group.get("initial_lr", group["lr"]) / self._peak if self._peak else 1
+                group["initial_lr"] = options.lr * proportion
+        self._peak = options.lr
+        self._options = options
+        self._total_steps = total_steps
+        self.last_epoch = steps_done
         self._last_lr = self.get_lr()
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = rate
 
     def get_lr(self) -> list[Any]:
-        for group in self.optimizer.param_groups:  # A new one goes on from the rate that it came with.
-            group.setdefault("initial_lr", group["lr"] / (self._factor or 1) or self._peak)
-        if self._follows is not None:
-            self._factor = self._follows[0].factor(self.last_epoch, self._follows[1])
+        for group in self.optimizer.param_groups:
+            if "initial_lr" not in group:  # A new group goes on from the rate that it came with.
+                peak = group["lr"] / self._factor if self._factor else group["lr"]
+                group["initial_lr"] = peak or self._peak
+        if self._options is not None:
+            self._factor = self._options.factor(self.last_epoch, self._total_steps)
         return [group["initial_lr"] * self._factor for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
-        """In the words of `LambdaLR`, whose states are in stored runs."""
+        """Return the state under the keys of `LambdaLR`, whose states are in stored runs."""
         return {"base_lrs": [self._peak], "last_epoch": self.last_epoch}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._peak, self.last_epoch = state_dict["base_lrs"][0], state_dict["last_epoch"]
+        self._peak = state_dict["base_lrs"][0]
+        self.last_epoch = state_dict["last_epoch"]

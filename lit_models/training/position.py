@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class Epochs(Protocol):
-    """How the steps of a planned run fall into epochs, each of `length` batches for each accumulation step."""
+    """How the steps of a planned run fall into epochs. `length` is the batches of one, for each accumulation step."""
 
     @property
     def length(self) -> int: ...
@@ -28,31 +28,42 @@ class _Planned(Protocol):
 
 
 def epochs(trainer: Trainer) -> Epochs | None:
-    """None where the loader is a user's own."""
+    """Return how the run's steps fall into epochs, or None where the loader is a user's own."""
     data = vars(trainer).get("datamodule")  # Lightning sets it only once it runs.
     return data.epoch_plan() if isinstance(data, _Planned) else None
 
 
 def total_steps(trainer: Trainer) -> float:
-    """The step at which the run ends, unless it is stopped early. For a user's own loader, this starts it."""
-    if (planned := epochs(trainer)) is None:
+    """Return the step at which the run ends, unless it is stopped early. This starts a user's own loader."""
+    plan = epochs(trainer)
+    if plan is None:
         estimate = trainer.estimated_stepping_batches
         return math.inf if estimate < 0 else estimate
-    by_epochs = math.inf if trainer.max_epochs in (None, -1) else planned.steps_before(trainer.max_epochs or 0)
-    return by_epochs if trainer.max_steps == -1 else min(by_epochs, trainer.max_steps)
+    limits = [math.inf]
+    if trainer.max_epochs is not None and trainer.max_epochs != -1:
+        limits.append(plan.steps_before(trainer.max_epochs))
+    if trainer.max_steps != -1:
+        limits.append(trainer.max_steps)
+    return min(limits)
 
 
 def seek(trainer: Trainer, step: int) -> bool:
-    """Put a planned run after `step` steps. Returns whether it is planned."""
-    if (planned := epochs(trainer)) is not None:
-        lightning_internals.seek(trainer, step, *planned.locate(step), planned.length)
-    return planned is not None
+    """Put a run after `step` steps, if it is one that a data module has planned. Return whether it is."""
+    plan = epochs(trainer)
+    if plan is None:
+        return False
+    epoch, steps_into_epoch = plan.locate(step)
+    lightning_internals.seek(trainer, step, epoch, steps_into_epoch, plan.length)
+    return True
 
 
 def validate_between_steps(trainer: Trainer) -> None:
-    """Lightning counts `val_check_interval` in batches, and would validate the same weights twice within a step."""
-    batches, accumulation = trainer.val_check_batch, trainer.accumulate_grad_batches
-    if isinstance(batches, int) and batches % accumulation and epochs(trainer):
-        trainer.val_check_batch = (steps := max(1, batches // accumulation)) * accumulation
-        if isinstance(trainer.val_check_interval, int):
-            log.warning("val_check_interval %d ends within a step, and is taken as %d step(s).", batches, steps)
+    """Round `val_check_interval` to whole steps. Lightning counts batches, and could validate twice in a step."""
+    batches = trainer.val_check_batch
+    accumulation = trainer.accumulate_grad_batches
+    if not isinstance(batches, int) or batches % accumulation == 0:
+        return
+    steps = max(1, batches // accumulation)
+    trainer.val_check_batch = steps * accumulation
+    if isinstance(trainer.val_check_interval, int):
+        log.warning("val_check_interval %d ends within a step, and is taken as %d step(s).", batches, steps)

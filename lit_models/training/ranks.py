@@ -1,4 +1,4 @@
-"""What ranks tell each other, between their hosts.
+"""Lets ranks vote and broadcast between their hosts, without waiting for their devices.
 
 Lightning votes and broadcasts through the devices, and reads the answer. The host then waits for all the
 work that it has queued, and the device idles while the next step is launched.
@@ -12,7 +12,6 @@ from typing import Any
 import torch
 import torch.distributed
 from lightning import Trainer
-from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_models.training import lightning_internals
@@ -23,21 +22,12 @@ _JOIN_TIMEOUT = timedelta(minutes=1)
 _VOTE_TIMEOUT = timedelta(hours=4)  # A host waits for as long as another one compiles or saves.
 
 
-def from_all_ranks(value: Any, trainer: Trainer | Strategy) -> list[Any]:
-    """Each rank's `value`, in order of rank. All ranks must call this. Lightning gathers only tensors."""
-    values = [value] * getattr(trainer, "world_size", 1)
-    if len(values) > 1 and isinstance(trainer, Strategy) and not torch.distributed.is_initialized():
-        return list(trainer.all_gather(value.to(trainer.root_device)).cpu())  # Lightning's own XLA strategy.
-    if len(values) > 1:
-        torch.distributed.all_gather_object(values, value)
-    return values
-
-
 def host_vote(decision: bool, all: bool = True, group: Any = None) -> bool:
-    """Whether all ranks, or any, decide so. `group` has to run on gloo."""
+    """Return whether all ranks, or any, decide so. `group` has to run on gloo."""
     votes = torch.tensor(int(decision))
     torch.distributed.all_reduce(votes, group=group)
-    return int(votes) >= (torch.distributed.get_world_size() if all else 1)
+    needed = torch.distributed.get_world_size() if all else 1
+    return int(votes) >= needed
 
 
 def _broadcast(obj: Any, src: int = 0, group: Any = None) -> Any:
@@ -47,7 +37,7 @@ def _broadcast(obj: Any, src: int = 0, group: Any = None) -> Any:
 
 
 def _host_group(trainer: Trainer) -> Any:
-    """A gloo group of all ranks, or None where some cannot join one."""
+    """Return a gloo group of all ranks, or None where some cannot join one."""
     try:
         group = torch.distributed.new_group(backend="gloo", timeout=_JOIN_TIMEOUT)
     except RuntimeError:
@@ -64,7 +54,10 @@ def vote_on_hosts(trainer: Trainer) -> None:
     strategy = trainer.strategy
     if trainer.world_size == 1 or strategy.root_device.type == "cpu" or not torch.distributed.is_initialized():
         return
-    if "broadcast" in vars(strategy) or (group := _host_group(trainer)) is None:
+    if "broadcast" in vars(strategy):  # An earlier fit with this trainer has done it.
+        return
+    group = _host_group(trainer)
+    if group is None:
         return
 
     def stop_on_sigterm() -> None:

@@ -15,17 +15,25 @@ from lit_models.training import lightning_internals
 
 @dataclass
 class TorchOptimizers:
-    """Each is called with the parameters, or with the optimiser. None leaves that part to the module."""
+    """The values of `--optimizer` and `--lr_scheduler`.
+
+    Attributes:
+        optimizer: Builds an optimiser from the parameters. With None, the module builds its own.
+        lr_scheduler: Builds a scheduler from the optimiser. With None, the rate is constant.
+    """
 
     optimizer: Callable[[Any], Optimizer] | None = None
     lr_scheduler: Callable[[Optimizer], Any] | None = None
 
     def configure(
-        self, model: nn.Module, own: Callable[[], Optimizer], mode_of: Callable[[str], str | None]
+        self, model: nn.Module, build_optimizer: Callable[[], Optimizer], mode_of: Callable[[str], str | None]
     ) -> dict[str, Any]:
-        """What `configure_optimizers` returns."""
-        trained = [each for each in model.parameters() if each.requires_grad]
-        optimizer = _built("--optimizer", self.optimizer, trained) if self.optimizer else own()
+        """Return what `configure_optimizers` has to. `mode_of` says whether a score's "min" or "max" is best."""
+        if self.optimizer is None:
+            optimizer = build_optimizer()
+        else:
+            trained = [weight for weight in model.parameters() if weight.requires_grad]
+            optimizer = _built("--optimizer", self.optimizer, trained)
         lightning_internals.allow_clipping(optimizer)
         if self.lr_scheduler is None:
             return {"optimizer": optimizer}
@@ -35,8 +43,10 @@ class TorchOptimizers:
             "interval": "step" if isinstance(scheduler, CyclicLR | OneCycleLR) else "epoch",
         }
         if isinstance(scheduler, ReduceLROnPlateau):
-            config["monitor"] = monitor = vars(scheduler).get("monitor", "eval_loss")  # Lightning's subclass has one.
-            if (mode := mode_of(monitor)) not in (None, scheduler.mode):
+            monitor = vars(scheduler).get("monitor", "eval_loss")  # Lightning's subclass has one.
+            config["monitor"] = monitor
+            mode = mode_of(monitor)
+            if mode is not None and mode != scheduler.mode:
                 raise ModelError(f"The best {monitor} is its {mode}. Give --lr_scheduler.mode {mode}.")
         return {"optimizer": optimizer, "lr_scheduler": config}
 
@@ -49,7 +59,10 @@ def _built(option: str, make: Callable[[Any], Any], argument: Any) -> Any:
 
 
 def catch_up_on_plateau(trainer: Trainer, scores: dict[str, float]) -> None:
-    """Lightning tells such a scheduler of an epoch only after the checkpoint of its validation has been written."""
+    """Give a resumed `ReduceLROnPlateau` the scores of the checkpoint's validation, if it has not had them.
+
+    Lightning tells such a scheduler of an epoch only after the checkpoint of its validation has been written.
+    """
     for config in trainer.lr_scheduler_configs:
         scheduler: Any = config.scheduler
         watches = config.reduce_on_plateau and config.interval == "epoch" and config.monitor in scores

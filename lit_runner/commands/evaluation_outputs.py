@@ -37,7 +37,7 @@ class OutputFiles:
 def choose_output_files(cli: TextCLI, folder: RunFolder) -> OutputFiles:
     """Return the files that the options name. By default the predictions go into the run folder."""
     wrong_labels = cli.config.get("wrong_labels")
-    if wrong_labels and not cli.model.spec.doubts_labels:
+    if wrong_labels and not cli.model.spec.finds_label_errors:
         raise UsageError("--wrong_labels needs a task with classes for whole texts. The report lists the worst rows.")
     output = cli.config.get("output")
     default_name = PREDICTIONS if cli.command == "predict" else TEST_PREDICTIONS

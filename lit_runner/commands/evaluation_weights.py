@@ -121,7 +121,7 @@ def open_weights(cli: TextCLI, folder: RunFolder, cleanup: ExitStack) -> Weights
 
 def _require_inputs_as_trained(cli: TextCLI, trained_format: dict[str, Any]) -> None:
     """Refuse inputs of another kind than the model was trained on, unless a flag asks for them."""
-    if trained_format.get("task") not in (None, cli.model.task):
+    if trained_format.get("task") not in (None, cli.model.spec.name):
         return
     current_format = cli.model.input_format
     if "pairs" in trained_format and trained_format["pairs"] != current_format.get("pairs"):
@@ -150,7 +150,7 @@ def _prepare_for_checkpoint(cli: TextCLI, checkpoint_path: Path) -> None:
     model = cli.model
     data = cli.datamodule
     checkpoint = read_checkpoint(checkpoint_path)
-    model.adopt(checkpoint.stored)
+    model.adopt(checkpoint)
     departures.check_departures(checkpoint, cli.settings, cli.arguments.flags)
     session.mark_later_files(cli, checkpoint.run.first_settings, _EVALUATED_SPLITS)
     data_state = checkpoint.data_state(type(data))
@@ -172,4 +172,4 @@ def load_data_and_model(cli: TextCLI, weights: Weights) -> None:
     for split_name, split in cli.datamodule.splits.items():
         for description in split.files[:_MOST_FILES_SHOWN]:
             log.info("%s: %s", split_name, description)
-    _ = cli.model.model  # The first use loads it.
+    session.load_weights(cli.model)

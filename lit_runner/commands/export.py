@@ -137,7 +137,7 @@ def _build_check(module: TextModule, checkpoint: Checkpoint, options: Namespace)
             log.warning("%s", error)
         return None
     finally:
-        module.take_input_format(trained_format)  # Preparing the data has given the module that data's format.
+        module.input_format = trained_format  # Preparing the data has given the module that data's format.
     warn_of_another_hold_out(checkpoint, data)
     return Check(module, data)
 

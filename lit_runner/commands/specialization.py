@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from jsonargparse import Namespace
-from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from callbacks.specialization import save_summary
 from datamodules.sources.locate import is_local
@@ -67,14 +66,14 @@ def run(command: str, args: list[str]) -> None:
         raise UsageError(f"{options.text} is empty: it holds no text.")
 
     module = _load_module(options.model)
-    meter = SpecializationMeter(module.config, len(texts))
+    meter = SpecializationMeter(module.backbone.config, len(texts))
     examples = _tokenize(texts, module.tokenizer, options.max_input_length)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     model = module.model.to(device)
     for token_ids in examples:
         distances = head_distances(model, torch.tensor(token_ids, device=device))
         meter.update([distances])
-    summary = meter.take(SingleDeviceStrategy())
+    summary = meter.summarise()
 
     picture = save_summary(summary, output_stem, options.model)
     console.say(f"specialization_metric {summary.value:.6f}, over {len(texts):,} of {text_count:,} examples")

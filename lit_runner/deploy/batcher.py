@@ -4,7 +4,9 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass
 
-from lit_runner.deploy.inference import Predictor, Request, Result
+from lit_models.handlers import Result
+from lit_models.handlers.predictor import Predictor
+from lit_models.handlers.requests import Request
 from lit_runner.deploy.monitoring import Metrics
 
 

@@ -1,10 +1,10 @@
-"""What an export makes of a run's validation data, beside what its original does."""
+"""Compares what an export makes of a run's validation data with what its original does."""
 
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,35 +13,44 @@ from datamodules import TextDataModule
 from datamodules.batching.loader import StepLoader
 from datamodules.encoding.words import Worded
 from lit_models import TextModule
-from lit_models.task import Prediction, records
-from lit_runner.deploy.inference import Predictor
+from lit_models.handlers.predictor import Predictor
+from lit_models.handlers.records import Record
+from lit_models.metrics.loss import LossScorer
+from lit_models.training.predicting import full_records
 
 
 @dataclass
 class Trial:
-    """One folder's predictions and scores, its texts a second, and the size of its weights."""
+    """What one folder has made of the data. `megabytes` is the size of its weights."""
 
     predictions: list[Any]
     scores: dict[str, float]
-    speed: float
+    texts_per_second: float
     megabytes: float
 
 
+class ScoreDrop(NamedTuple):
+    """How much of a score an export has lost. A point is 0.01, one of BLEU's 100, or 1% of an error."""
+
+    points: float
+    score: str
+
+
 @torch.no_grad()
-def _labelled(module: TextModule, loader: StepLoader) -> list[Prediction]:
-    """Each example's input and target, as its task spells them."""
-    found: list[Prediction] = []
+def _labelled_records(module: TextModule, loader: StepLoader) -> list[Record]:
+    """Return each example's input and target, in the form that its task's records have."""
+    labelled = []
     for batch in loader:
         if all(example.references for example in batch.examples):
-            made = [example.as_text() for example in batch.examples]
-        else:
-            made = records(batch, module.eval().predict(batch, module.assess(batch)[1]), module.spec.blank)
-        for example, record in zip(batch.examples, made, strict=True):
-            words = (
-                {} if example.word_spans is None else {"input": Worded.of(example.text, example.word_spans.tolist())}
-            )
-            found.append(record | words)
-    return found
+            records = [cast(Record, example.as_text()) for example in batch.examples]
+        else:  # Only the module can spell the targets.
+            outputs = module.eval().evaluate_batch(batch).outputs
+            records = full_records(batch, module.predict(batch, outputs))
+        for example, record in zip(batch.examples, records, strict=True):
+            if example.word_spans is not None:  # The handler must not split the text into other words.
+                record["input"] = Worded.of(example.text, example.word_spans.tolist())
+        labelled += records
+    return labelled
 
 
 class Check:
@@ -50,53 +59,76 @@ class Check:
     def __init__(self, module: TextModule, data: TextDataModule) -> None:
         loader = data.val_dataloader()
         assert isinstance(loader, StepLoader)
-        self._module, self._scorer, self._rows = module, module.example_scorer(), _labelled(module, loader)
-        self.texts = [(row["input"], row.get("pair")) for row in self._rows]
+        self._scorer = module.example_scorer() or LossScorer()
+        self._labelled = _labelled_records(module, loader)
+        self.texts = [(record["input"], record.get("pair")) for record in self._labelled]
 
-    def _scores(self, rows: list[Prediction]) -> dict[str, float]:
-        """A task whose score is its loss has no such score of its predictions, and goes by their closeness."""
-        if (scorer := self._scorer) is None:
-            return {"eval_closeness": fmean(map(self._module.closeness, rows))}
-        totals = scorer.totals(np.array([scorer.numbers(row) for row in rows], dtype=scorer.dtype))
-        return {f"eval_{name}": totals[name] for name in scorer.names}
+    def _scores(self, records: list[Record]) -> dict[str, float]:
+        if isinstance(self._scorer, LossScorer):  # A folder gives predictions, and no loss.
+            return {"eval_closeness": fmean(map(self._scorer.example_score, records))}
+        totals = self._scorer.totals(self._scorer.numbers_of(records))
+        return {f"eval_{name}": totals[name] for name in self._scorer.names}
 
     def trial(self, predictor: Predictor, weights: list[Path]) -> Trial:
+        """Predict for the data with one folder. `weights` are its files that count for its size."""
         predictor.run(self.texts[:2])  # The first call pays for what an engine sets up.
         start = time.perf_counter()
-        made = predictor.records(self.texts)
-        speed = len(made) / (time.perf_counter() - start)
-        scores = self._scores([row | record for row, record in zip(self._rows, made, strict=True)])
-        size = sum(path.stat().st_size for path in weights) / 1e6
-        return Trial([record["prediction"] for record in made], scores, speed, size)
+        predicted = predictor.records(self.texts)
+        seconds = time.perf_counter() - start
+        records = [labelled | record for labelled, record in zip(self._labelled, predicted, strict=True)]
+        return Trial(
+            predictions=[record["prediction"] for record in predicted],
+            scores=self._scores(records),
+            texts_per_second=len(predicted) / seconds,
+            megabytes=sum(path.stat().st_size for path in weights) / 1e6,
+        )
 
-    def worst_loss(self, before: Trial, after: Trial) -> tuple[float, str]:
-        """The most points that a score has lost, and which. A point is 0.01, one of BLEU's 100, or 1% of an error."""
-        scorer, losses = self._scorer, []
+    def worst_drop(self, before: Trial, after: Trial) -> ScoreDrop:
+        """Return the score that has lost the most points."""
+        drops = []
         for name, old in before.scores.items():
-            change = after.scores[name] - old
-            is_error = scorer is not None and name.removeprefix("eval_") in scorer.errors
-            points = 100 * change / max(old, 1e-12) if is_error else -change / (scorer.point if scorer else 0.01)
-            losses.append((points if np.isfinite(points) else np.inf, name))
-        return max(losses)
+            new = after.scores[name]
+            if name.removeprefix("eval_") in self._scorer.errors:
+                points = 100 * (new - old) / max(old, 1e-12)
+            else:
+                points = (old - new) / self._scorer.point
+            drops.append(ScoreDrop(points if np.isfinite(points) else np.inf, name))
+        return max(drops)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Return whether two predictions agree. Numbers count as the same if they do to three digits."""
+    if isinstance(old, float):
+        return bool(np.isclose(old, new, rtol=1e-3))
+    return old == new
+
+
+def _three_digits(value: float) -> float:
+    return float(f"{value:.3g}")
 
 
 def summary(before: Trial, after: Trial) -> dict[str, Any]:
-    """For `lit_text.json`. Numbers that are predicted count as the same to three digits."""
-    pairs = zip(before.predictions, after.predictions, strict=True)
-    same = sum(np.isclose(old, new, rtol=1e-3) if isinstance(old, float) else old == new for old, new in pairs)
-    sides = {"before": before, "after": after}
-    return {name: side.scores for name, side in sides.items()} | {
+    """Return the "check" of an engine's `lit_text.json`."""
+    return {
+        "before": before.scores,
+        "after": after.scores,
         "examples": len(before.predictions),
-        "same_predictions": int(same),
-        "texts_per_second": {name: float(f"{side.speed:.3g}") for name, side in sides.items()},
-        "megabytes": {name: float(f"{side.megabytes:.3g}") for name, side in sides.items()},
+        "same_predictions": sum(map(_is_same, before.predictions, after.predictions)),
+        "texts_per_second": {
+            "before": _three_digits(before.texts_per_second),
+            "after": _three_digits(after.texts_per_second),
+        },
+        "megabytes": {"before": _three_digits(before.megabytes), "after": _three_digits(after.megabytes)},
     }
 
 
 def table(check: dict[str, Any]) -> str:
-    """A `summary`, to be read."""
-    rows = [(name, f"{old:.4f}", f"{check['after'][name]:.4f}") for name, old in check["before"].items()]
+    """Lay a `summary` out for people to read."""
+    rows = [("", "original", "export")]
+    for name, old in check["before"].items():
+        rows.append((name, f"{old:.4f}", f"{check['after'][name]:.4f}"))
     for name in ("texts_per_second", "megabytes"):
-        rows.append((name.replace("_", " "), *(f"{value:,g}" for value in check[name].values())))  # type: ignore[arg-type]
-    lines = ["{:<24}{:>10}{:>10}".format(*row) for row in [("", "original", "export"), *rows]]
-    return "\n".join([*lines, f"{check['same_predictions']:,} of {check['examples']:,} predictions are the same."])
+        rows.append((name.replace("_", " "), f"{check[name]['before']:,g}", f"{check[name]['after']:,g}"))
+    lines = [f"{name:<24}{original:>10}{export:>10}" for name, original, export in rows]
+    lines.append(f"{check['same_predictions']:,} of {check['examples']:,} predictions are the same.")
+    return "\n".join(lines)

@@ -10,27 +10,25 @@ from pathlib import Path
 
 from callbacks import atomic
 from lit_models import TextModule
+from lit_models.handlers.settings import SETTINGS_FILE
 from lit_models.loading import model_folder
 from lit_models.loading.file_list import LIST_NAME, file_hash, files_in
-from lit_runner.deploy import inference
-from lit_runner.deploy.standalone import standalone_source
+from lit_runner.deploy.code import write_code
 from lit_runner.errors import UsageError
 
 CARD = "README.md"
 # torch is left to the container, whose build suits its hardware. It is often too old for transformers 5.
-_REQUIREMENTS = "transformers>=4.57,<5\n"
+_TRANSFORMERS = "transformers>=4.57,<5"
 
 
 def is_archive(target: Path) -> bool:
-    """Whether the target's name asks for an archive."""
+    """Return whether the target's name asks for an archive."""
     return target.name.endswith((".tar.gz", ".tgz"))
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether a folder has a model's main files. A copy from a store may lack the large one."""
-    return all(
-        any(folder.glob(name)) for name in (inference.SETTINGS_FILE, "config.json", "*.safetensors", "code/*.py")
-    )
+    """Return whether a folder has a model's main files. A copy from a store may lack the large one."""
+    return all(any(folder.glob(name)) for name in (SETTINGS_FILE, "config.json", "*.safetensors", "code/*.py"))
 
 
 def _lost_members(archive_path: Path) -> list[str] | None:
@@ -38,13 +36,13 @@ def _lost_members(archive_path: Path) -> list[str] | None:
     with tempfile.TemporaryDirectory(dir=archive_path.parent, prefix=".export") as scratch:
         try:
             with tarfile.open(archive_path) as archive:
-                if not any(member.name.removeprefix("./") == inference.SETTINGS_FILE for member in archive):
+                if not any(member.name.removeprefix("./") == SETTINGS_FILE for member in archive):
                     return None
                 archive.extractall(scratch, filter="data")
         except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error):
             return None
-        ours = model_folder.file_list(Path(scratch))
-        return [name for name in files_in(Path(scratch)) if name != LIST_NAME and not ours.is_unchanged(name)]
+        written = model_folder.file_list(Path(scratch))
+        return [name for name in files_in(Path(scratch)) if name != LIST_NAME and not written.is_unchanged(name)]
 
 
 def require_replaceable(target: Path) -> None:
@@ -52,12 +50,13 @@ def require_replaceable(target: Path) -> None:
     if not target.exists():
         return
     if target.is_dir() == is_archive(target):
-        raise UsageError(f"{target} is a {'folder' if target.is_dir() else 'file'}. Export to another name.")
+        kind = "folder" if target.is_dir() else "file"
+        raise UsageError(f"{target} is a {kind}. Export to another name.")
     if target.is_mount() or Path.cwd().is_relative_to(target):
         raise UsageError(f"{target} is in use as a mount or as the working directory. Export to a folder inside it.")
     no_export = UsageError(f"{target} would be lost: no export wrote it. Move it, or export elsewhere.")
     if target.is_dir():
-        if any(target.iterdir()) and not (target / inference.SETTINGS_FILE).exists():
+        if any(target.iterdir()) and not (target / SETTINGS_FILE).exists():
             raise no_export
     elif target.is_file():
         lost = _lost_members(target)
@@ -67,25 +66,23 @@ def require_replaceable(target: Path) -> None:
             raise UsageError(f"Your {lost[0]} in {target} would be lost. Move the archive, or export elsewhere.")
 
 
-def write_code(folder: Path, module: TextModule, requirements: str) -> None:
-    """SageMaker's handlers, and what they need."""
-    (folder / "code").mkdir()
-    (folder / "code" / "inference.py").write_text(standalone_source(module.spec.handler), encoding="utf-8")
-    (folder / "code" / "requirements.txt").write_text(requirements)
-
-
 def fill_plain(module: TextModule, card: str, folder: Path) -> None:
-    """Write an empty folder for `transformers`."""
+    """Fill an empty folder with a model for `transformers`, its card and its code."""
     module.save_pretrained(folder)
     (folder / CARD).write_text(card, encoding="utf-8")
-    needs_pieces = not (folder / "tokenizer.json").exists() and any([*folder.glob("*.model"), *folder.glob("*.spm")])
-    write_code(folder, module, _REQUIREMENTS + "sentencepiece\n" * needs_pieces)
+    requirements = [_TRANSFORMERS]
+    has_sentencepiece_model = any(folder.glob("*.model")) or any(folder.glob("*.spm"))
+    if has_sentencepiece_model and not (folder / "tokenizer.json").exists():
+        requirements.append("sentencepiece")
+    write_code(folder, module.spec.handler, requirements)
 
 
 def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
     """Keep the user's name out of an archive, which is made to be shared."""
-    member.uid = member.gid = 0
-    member.uname = member.gname = ""
+    member.uid = 0
+    member.gid = 0
+    member.uname = ""
+    member.gname = ""
     return member
 
 

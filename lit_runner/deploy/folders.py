@@ -5,25 +5,27 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lit_models.loading.texts import all_sides
-from lit_runner.deploy import inference
+from lit_models.handlers.predictor import Predictor
+from lit_models.handlers.records import Record
+from lit_models.handlers.settings import SETTINGS_FILE
+from lit_models.loading.texts import read_inputs
 from lit_runner.errors import UsageError
 
 
 def model_folder(given: str | os.PathLike[str]) -> Path:
-    """The folder itself, or that of a run folder."""
+    """Return the folder itself if it is a model folder, or else the model folder of that run."""
     path = Path(given).expanduser()
     for folder in (path, path / "model"):
-        if (folder / inference.SETTINGS_FILE).is_file():
+        if (folder / SETTINGS_FILE).is_file():
             return folder
     way_out = "Unpack an archive first; make a folder from a checkpoint with export."
-    raise UsageError(f"{given} is no model folder: it has no {inference.SETTINGS_FILE}. {way_out}")
+    raise UsageError(f"{given} is no model folder: it has no {SETTINGS_FILE}. {way_out}")
 
 
-def open_folder(folder: Path) -> inference.Predictor:
-    """With one line for whatever is wrong with it."""
+def open_folder(folder: Path) -> Predictor:
+    """Load a model folder, and say in one line whatever is wrong with it."""
     try:
-        return inference.model_fn(folder)
+        return Predictor(folder)
     except ImportError as error:
         raise UsageError(f"Cannot load {folder}: {error}.") from None
     except Exception as error:  # JSON, safetensors, tokenizers and the engines each raise their own.
@@ -34,12 +36,12 @@ def open_folder(folder: Path) -> inference.Predictor:
 class Model:
     """A loaded model folder. Threads may share it."""
 
-    def __init__(self, predictor: inference.Predictor) -> None:
+    def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
 
-    def predict(self, texts: Iterable[Any]) -> list[dict[str, Any]]:
-        """The records of the `predict` command, for texts, pairs of texts, or the fields of a template."""
-        return self.predictor.records(all_sides(texts, self.predictor.settings, may_pair=False))
+    def predict(self, texts: Iterable[Any]) -> list[Record]:
+        """Return the records of the `predict` command, for texts, pairs of texts, or the fields of a template."""
+        return self.predictor.records(read_inputs(texts, self.predictor.settings, may_pair=False))
 
 
 def load(folder: str | os.PathLike[str]) -> Model:

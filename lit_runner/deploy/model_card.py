@@ -10,6 +10,7 @@ import yaml
 from datamodules.sources.remote import is_url
 from lit_models import TextModule
 from lit_models.handlers import Handler
+from lit_models.handlers.settings import ServingSettings
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.metrics.verdict import FLATTERS, UNSEEN, Verdict
 from lit_runner.runs.folder import RunRecord
@@ -85,7 +86,7 @@ def _public_settings(settings: dict[str, Any], is_from_hub: bool) -> dict[str, A
     return public
 
 
-def _front_matter(hub_base_model: str | None, serving_settings: dict[str, Any]) -> str:
+def _front_matter(hub_base_model: str | None, serving_settings: ServingSettings) -> str:
     """Return the YAML header that the Hugging Face hub reads."""
     header: dict[str, Any] = {"library_name": "transformers", "tags": ["lit-text"]}
     if hub_base_model:
@@ -106,7 +107,7 @@ def _origin(checkpoint: Checkpoint, base_model: str, from_scratch: bool) -> str:
     return _yaml_block(origin)
 
 
-def _usage(handler: type[Handler], serving_settings: dict[str, Any], mask_token: str) -> str:
+def _usage(handler: type[Handler], serving_settings: ServingSettings, mask_token: str) -> str:
     """Return the block of Python that runs the model with plain `transformers`."""
     template = serving_settings.get("input_template")
     example_text = template or handler.example_text.replace("{mask}", mask_token)
@@ -186,7 +187,7 @@ def model_card(module: TextModule, checkpoint: Checkpoint, record: RunRecord | N
     paragraphs = [
         _front_matter(base_model if is_fine_tuned_hub_model else None, serving_settings),
         f"# {module.spec.title}",
-        f"A {module.config.model_type} model, trained with lit-text.",
+        f"A {module.backbone.config.model_type} model, trained with lit-text.",
         _origin(checkpoint, base_model if is_from_hub else _base_name(base_model), from_scratch),
         "## Use",
         _usage(module.spec.handler, serving_settings, mask_token),

@@ -3,8 +3,9 @@
 from typing import Any
 
 from datamodules.encoding.template import Template
-from lit_models.handlers.base import NUMBER, TEXT, list_of, object_of
-from lit_runner.deploy.inference import Predictor
+from lit_models.handlers.predictor import Predictor
+from lit_models.handlers.schemas import NUMBER, TEXT, list_of, object_of
+from lit_models.handlers.settings import ServingSettings
 
 _FAILURES = {
     "400": "Broken JSON, or a wrong shape.",
@@ -26,7 +27,7 @@ def _json_body(description: str, schema: dict[str, Any]) -> dict[str, Any]:
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
-def _input_schema(settings: dict[str, Any]) -> dict[str, Any]:
+def _input_schema(settings: ServingSettings) -> dict[str, Any]:
     """Return the schema of one input: a text, a pair of texts, or the fields of a template."""
     if settings.get("input_template"):
         fields = Template(settings["input_template"]).fields

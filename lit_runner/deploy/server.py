@@ -12,9 +12,10 @@ from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from lit_runner.deploy import inference
+from lit_models.handlers import Result, endpoint, requests
+from lit_models.handlers.predictor import Predictor
+from lit_models.handlers.requests import RequestError
 from lit_runner.deploy.batcher import Batcher
-from lit_runner.deploy.inference import Predictor, RequestError
 from lit_runner.deploy.monitoring import Metrics
 from lit_runner.deploy.openapi import description
 
@@ -111,7 +112,7 @@ class _Endpoint:
         finally:
             self._pending -= 1
 
-    async def _predict(self, request: Request, model_request: inference.Request) -> list[inference.Result]:
+    async def _predict(self, request: Request, model_request: requests.Request) -> list[Result]:
         """Queue the texts, and wait for their results. If the client gives up first, its texts leave the queue."""
         results = self._batcher.submit(model_request)
         disconnect = asyncio.ensure_future(request.receive())  # After the body, the only message is the disconnect.
@@ -127,9 +128,9 @@ class _Endpoint:
 
     async def _answer(self, request: Request) -> Response:
         accept = request.headers.get("accept")
-        inference.require_json(accept)
+        requests.require_json(accept)
         request_body = await _read_body(request)
-        model_request = inference.input_fn(request_body, request.headers.get("content-type"))
+        model_request = endpoint.input_fn(request_body, request.headers.get("content-type"))
         input_count = len(model_request.texts)
         if input_count > self._limits.max_inputs:
             raise RequestError(f"{input_count:,} inputs are too many. Send at most {self._limits.max_inputs}.", 413)
@@ -140,7 +141,7 @@ class _Endpoint:
         truncated_indices = [str(index) for index, result in enumerate(results) if result.truncated]
         self._metrics.truncated.inc(len(truncated_indices))
         headers = {"X-Truncated-Inputs": ",".join(truncated_indices)} if truncated_indices else None
-        response_body = inference.output_fn(self._predictor.respond(model_request, results), accept)
+        response_body = endpoint.output_fn(self._predictor.respond(model_request, results), accept)
         return Response(response_body, headers=headers, media_type="application/json")
 
 

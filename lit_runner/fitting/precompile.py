@@ -33,7 +33,7 @@ def collect_graphs(config: RunConfig, run_dir: str | None) -> None:
     """Train and validate, and write nothing but the compiler's cache. A run in the folder is left as it is."""
     parts = RunParts(config)
     log.info("neuron_parallel_compile is collecting graphs: the numbers mean nothing, and nothing is saved.")
-    parts.model.losses = _UncheckedTally()
+    parts.model.steps.losses = _UncheckedTally()
     folder = session.open_run_folder(parts, run_dir, trains=True)
     with tempfile.TemporaryDirectory() as scratch:
         parts.trainer_options.default_root_dir = scratch

@@ -13,9 +13,9 @@ from lit_models import TextModule
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.metrics.verdict import UNSEEN
-from lit_models.training import habits, position
+from lit_models.training import position, stock_callbacks
 from lit_runner import session
-from lit_runner.deploy.standalone import standalone_source
+from lit_runner.deploy.code import users_files
 from lit_runner.errors import UsageError
 from lit_runner.run_config import RunParts
 from lit_runner.runs import resume
@@ -36,7 +36,7 @@ def load_data(
     if checkpoint_path is not None:
         checkpoint = read_checkpoint(checkpoint_path)
         resume.require_same_settings(checkpoint, parts.settings, start, folder)
-        parts.model.adopt(checkpoint.stored)
+        parts.model.adopt(checkpoint)
         session.mark_later_files(parts, checkpoint.run.first_settings, ["test"])
     parts.datamodule.prepare(parts.model, "fit")
     if checkpoint is not None:
@@ -65,20 +65,15 @@ def load_model(parts: RunParts, trainer: Trainer, start: resume.Start) -> None:
             f"{total_steps:,}. Raise them, or end it here with --trainer.max_steps {start.step}."
         )
     _check_optimization(model, total_steps)
-    habits.review_callbacks(trainer)
+    stock_callbacks.review_callbacks(trainer)
     _check_validation_interval(trainer, parts.datamodule)
-    standalone_source(model.spec.handler)
-    _load_weights(model)
+    users_files(model.spec.handler)
+    session.load_weights(model)
     _check_torch_optimizers(model)
     _check_monitor(parts)
     parts.checkpoint.setup(trainer, model, "fit")
     if start.step == 0:
         parts.checkpoint.require_known_mode()
-
-
-def _load_weights(model: TextModule) -> object:
-    """Have the module load its `transformers` model, which it does when that is first read."""
-    return model.model
 
 
 def _check_optimization(model: TextModule, total_steps: float) -> None:
@@ -116,7 +111,7 @@ def _check_torch_optimizers(model: TextModule) -> None:
     """Build `--optimizer` and `--lr_scheduler` once, so that a mistake in their options shows before training."""
     if model.torch_optimizers is not None:
         build_default_optimizer = partial(model.optimization.build_optimizer, model, fused=False)
-        model.torch_optimizers.configure(model, build_default_optimizer, model.mode_of)
+        model.torch_optimizers.configure(model, build_default_optimizer, model.evaluation.mode_of)
 
 
 def _check_monitor(parts: RunParts) -> None:

@@ -102,7 +102,7 @@ def _build_trainer(parts: RunParts, folder: RunFolder) -> Trainer:
     if not session.has_callback(parts, Samples):
         callbacks.append(Samples(dirpath=folder / SAMPLES))
     callbacks.append(PredictionWriter(folder / TEST_PREDICTIONS))
-    if parts.model.compiles_blocks:
+    if parts.model.hparams.get("compile"):
         callbacks.append(CompilerCache(folder / COMPILER_CACHE))
     callbacks.append(parts.checkpoint)
     trainer = session.build_trainer(parts, folder, callbacks)

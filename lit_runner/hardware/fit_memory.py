@@ -14,8 +14,8 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 from datamodules import TextDataModule
 from datamodules.batch import Batch
 from lit_models import TextModule
+from lit_models.metrics.gathering import from_all_ranks
 from lit_models.training import position
-from lit_models.training.ranks import from_all_ranks
 from lit_runner.errors import UsageError, is_out_of_memory
 from lit_runner.hardware.host_memory import failing_when_full
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from lightning import LightningModule, Trainer
 
+from lit_models.metrics.gathering import from_all_ranks
 from lit_models.training import lightning_internals
-from lit_models.training.ranks import from_all_ranks
 from lit_runner.console import LAUNCHER_VARIABLE
 from lit_runner.errors import UsageError, exit_status
 

@@ -13,7 +13,7 @@ def task_specs() -> dict[str, Task]:
     """Return the bundled tasks and any others that have been imported, by name."""
     import_modules("lit_models")
     specs = [module_class.spec for module_class in subclasses(TextModule)]
-    return {spec.name: spec for spec in specs if spec.scores}
+    return {spec.name: spec for spec in sorted(specs, key=lambda spec: spec.name) if spec.scores}
 
 
 def build_workspace(task: str, entity: str, project: str, name: str) -> Any:

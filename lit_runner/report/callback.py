@@ -38,7 +38,7 @@ def _best_validation(module: TextModule, curves: dict[str, Curve]) -> dict[str, 
     if monitor not in curves:
         return None
     steps, values = curves[monitor]
-    best_index = values.argmin() if module.mode_of(monitor) == "min" else values.argmax()
+    best_index = values.argmin() if module.evaluation.mode_of(monitor) == "min" else values.argmax()
     return {"step": int(steps[best_index]), "metric": monitor, "value": float(values[best_index])}
 
 
@@ -60,7 +60,7 @@ class Report(Samples):
 
     def on_fit_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         if trainer.is_global_zero:
-            last_kept_step = pl_module.steps_done or -1  # A new run keeps nothing, not even step 0.
+            last_kept_step = pl_module.steps.done(trainer) or -1  # A new run keeps nothing, not even step 0.
             jsonl.rewind(self._logger.path, last_kept_step)
         trainer.loggers = [*trainer.loggers, self._logger]
 

@@ -1,5 +1,8 @@
 from pathlib import Path
 
+import torch
+from torchmetrics import MaxMetric
+
 from lit_models import BertClassifier
 from tests.support import checkpoint
 
@@ -9,8 +12,12 @@ class Scripted(BertClassifier):
 
     script = ()
 
-    def take_scores(self):
-        return super().take_scores() | {"acc": self.script[self.global_step // 10 - 1]}
+    def score(self, batch, outputs):
+        self.eval_metrics["acc"] = MaxMetric(nan_strategy="disable")
+        self.eval_metrics["acc"].set_dtype(torch.float64).update(torch.tensor(self.accuracy(), dtype=torch.float64))
+
+    def accuracy(self):
+        return self.script[self.global_step // 10 - 1]
 
 
 def steps(folder="run"):

@@ -66,9 +66,9 @@ def test_little_of_a_long_text_without_spaces_is_tokenised(models, monkeypatch, 
     text = "river,sea\N{IDEOGRAPHIC SPACE}rose\n" * 20_000
     expected = tokenizer(text, truncation=True, max_length=32)["input_ids"]
     encoder = TextEncoder(tokenizer, 32)
-    split = encoder._split
+    split = encoder._tokenise
     sizes = []
-    monkeypatch.setattr(encoder, "_split", lambda texts: sizes.extend(map(len, texts)) or split(texts))
+    monkeypatch.setattr(encoder, "_tokenise", lambda texts: sizes.extend(map(len, texts)) or split(texts))
     assert encoder([text], count_all=False)[0].ids == expected
     assert len(encoder([text], [text + "a"], count_all=False)[0].ids) == 32
     assert max(sizes) < 5000

@@ -40,7 +40,7 @@ def trained_and_reloaded(module):
     run.save_checkpoint("three.ckpt")
     loaded = TextModule.load_from_checkpoint("three.ckpt")
     loaded.save_pretrained("saved")
-    plain = module.auto_class.from_pretrained("saved")
+    plain = module.model_kind.auto_class.from_pretrained("saved")
     torch.testing.assert_close(logits(loaded.model), logits(module.model), rtol=0, atol=0)
     torch.testing.assert_close(logits(plain), logits(module.model), rtol=0, atol=1e-5)
     return plain
@@ -94,11 +94,11 @@ def test_added_tokens_leave_the_old_logits_as_they_were(models, name):
     extra = ["<sep>", *(f"<mask{n}>" for n in range(100))]
     old, new = T5QnA(models[name]), T5QnA(models[name], extra_tokens=extra)
     assert logits(new.model).shape[-1] == len(new.tokenizer) == len(old.tokenizer) + 101
-    torch.testing.assert_close(logits(new.model)[..., : old.config.vocab_size], logits(old.model))
+    torch.testing.assert_close(logits(new.model)[..., : old.model.config.vocab_size], logits(old.model))
     new.save_pretrained("saved")
     for module in (new, T5QnA("saved")):
         ids = module.tokenizer(["<extra_id_0> a river<sep> the sea"], return_tensors="pt").input_ids
-        assert module.decode(ids) == ["a river<sep> the sea"]
+        assert list(map(module.handler.decode, ids.tolist())) == ["a river<sep> the sea"]
 
 
 def test_a_classifier_takes_added_tokens(models):

@@ -1,6 +1,7 @@
 """Generation batches examples of like length. Nothing that a user gets depends on it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import lightning
@@ -57,7 +58,7 @@ def test_a_loader_that_the_user_takes_from_a_used_data_module_is_in_order(models
 
 def test_a_task_that_shows_only_its_first_batch_shows_the_first_rows(models):
     module, data = T5QnA(models["t5"], max_new_tokens=2), QnADataModule(train="sample:qna", val="sample:qna")
-    module.samples_every_batch = False
+    module.spec = replace(module.spec, predicts_every_batch=False)
     trainer(max_steps=1, val_check_interval=1, callbacks=[Samples(8, "samples")]).fit(module, data)
     followed = json.loads(Path("samples/step-1.json").read_text())["followed"]
     assert [record["index"] for record in followed] == list(range(8))

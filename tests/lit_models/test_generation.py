@@ -99,7 +99,7 @@ def test_the_fixed_cache_gives_the_logits_of_a_whole_pass_from_one_token_in_one_
         models[name], attn_implementation="eager" if name == "umt5" else None
     )
     whole = plain(input_ids=ids[:, :3], attention_mask=mask, decoder_input_ids=ids).logits
-    cache = FixedCache(module.architecture, model, encoded[0], padding_mask(mask, torch.float32), beams=1)
+    cache = FixedCache(module.backbone.architecture, model, encoded[0], padding_mask(mask, torch.float32), beams=1)
     for length in range(1, 8):
         torch.testing.assert_close(cache.next_logits(ids[:, :length])[:, 0], whole[:, length - 1], atol=1e-4, rtol=1e-4)
         assert {layer.keys.shape[2] for layer in cache._cache.self_attention_cache.layers} == {6}

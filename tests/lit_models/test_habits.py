@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from dataclasses import replace
 from pathlib import Path
 
 import lightning
@@ -15,7 +16,18 @@ from torch.utils.data import DataLoader
 
 from callbacks import BestCheckpoint, Samples, Throughput
 from datamodules import ClassificationDataModule, DataError, MaskedTextDataModule, QnADataModule, RegressionDataModule
-from lit_models import T5MLM, BertClassifier, BertMLM, ModelError, Regressor, T5QnA, TextModule
+from lit_models import (
+    T5MLM,
+    BertClassifier,
+    BertMLM,
+    EncoderModule,
+    ModelError,
+    Regressor,
+    Seq2SeqModule,
+    T5QnA,
+    TextModule,
+)
+from lit_models.metrics.table import BatchOutputs
 from tests.support import ROOT, Crash, Interrupt, Recorder, trainer
 
 TEXTS = [f"{'the river and the sea ' * (n % 4)}question {n}" for n in range(22)]
@@ -176,7 +188,7 @@ def test_a_regressor_called_as_a_transformers_model_answers_in_the_targets_units
 
 def test_texts_get_the_records_of_predict_and_leave_the_module_as_it_was(models, caplog):
     module, texts = classifier(models), [*TEXTS[:5], "", "the sea " * 99]
-    with pytest.raises(ModelError, match="not been trained"):
+    with pytest.raises(ModelError, match="no head that is trained"):
         classifier(models, label_names=NAMES).predict_texts(texts)
     fit(module, source := data(predict=texts))
     expected = [record for batch in trainer().predict(module, source) for record in batch]
@@ -306,17 +318,6 @@ def test_a_step_that_returns_no_loss_logs_none_and_one_that_validates_by_itself_
     assert float(run.callback_metrics["size"]) == pytest.approx((4 * 4 + 3 * 3) / 7)
 
 
-def test_a_hook_that_forgets_its_parent_is_pointed_out(caplog):
-    class Forgetful(T5QnA):
-        def on_train_start(self):
-            super().on_train_start()
-
-        def on_validation_epoch_end(self):
-            pass
-
-    assert caplog.messages == [caplog.messages[0]] and "Forgetful.on_validation_epoch_end" in caplog.text
-
-
 def test_overfit_batches_repeats_one_batch_as_a_plain_module_does(models):
     ours = classifier(models, label_names=NAMES)
     plain, batches = Plain(ours), in_our_order(ours)
@@ -333,7 +334,7 @@ def test_the_accumulation_scheduler_grows_the_batch_and_resumes_exactly(models):
     losses = fit(ours, data(), callbacks=growing(), max_epochs=3)
     assert [len(step) for step in recorder.steps.values()] == [4, 4, 4, 4, 4, 2, 8, 8, 6, 16, 6]
     (plain := trainer(max_epochs=3, callbacks=growing()[:1])).fit(Plain(ours), loader(ours))
-    assert plain.global_step == ours.total_steps == len(losses)
+    assert plain.global_step == ours.steps.total == len(losses)
     saver = {"max_epochs": 3, "enable_checkpointing": True}
     with pytest.raises(Crash):
         stops = [BestCheckpoint("saved", every_n_steps=1), Interrupt(9, how="crash")]
@@ -447,8 +448,8 @@ def test_a_second_fit_goes_on_with_the_same_trainer_and_starts_anew_with_another
     other = BertClassifier(models["roberta"], label_names=NAMES[::-1])  # Other tokens, and other ids.
     reused = fit(other, source, callbacks=[saver], enable_checkpointing=True, max_epochs=1)
     assert reused == fit(BertClassifier(models["roberta"], label_names=NAMES[::-1]), data(), max_epochs=1)
-    assert TextModule.load_from_checkpoint("saved/best.ckpt").config.model_type == "roberta"
-    assert TextModule.load_from_checkpoint("saved/earlier-1/best.ckpt").config.model_type == "bert"
+    assert TextModule.load_from_checkpoint("saved/best.ckpt").model.config.model_type == "roberta"
+    assert TextModule.load_from_checkpoint("saved/earlier-1/best.ckpt").model.config.model_type == "bert"
     assert "are now in saved/earlier-1" in caplog.text
     with pytest.raises(DataError, match="another tokenizer"):
         fit(other, data(tokenizer=module.tokenizer))
@@ -563,22 +564,22 @@ def test_a_loss_of_ones_own_is_not_passed_over_by_the_head_in_chunks(models, cls
         rows = data_class(train=source, val_fraction=0, global_batch_size=2, max_input_length=32)
         rows.prepare(module, "fit")
         batch = next(iter(rows.train_dataloader()))
-        losses.append([module.training_loss(batch).item(), module.assess(batch)[0].item()])
+        losses.append([module.training_loss(batch).item(), module.evaluate_batch(batch).loss_sum.item()])
     assert losses[1] == pytest.approx([2 * each for each in losses[0]], rel=1e-5)
 
 
 def test_other_outputs_of_a_decoder_leave_the_loss_its_interval(models):
     class Copied(T5QnA):
-        def assess(self, batch):
-            loss, tokens = super().assess(batch)
-            return loss, tokens.clone()
+        def evaluate_batch(self, batch):
+            evaluated = super().evaluate_batch(batch)
+            return replace(evaluated, outputs=evaluated.outputs.clone())
 
     rows = QnADataModule(val="sample:qna", max_val_examples=12)
     trainer().validate(module := Copied(models["t5"], max_new_tokens=2), rows, verbose=False)
     assert "eval_loss" in module.verdict.intervals
 
 
-def test_an_assess_of_ones_own_may_change_the_logits(models):
+def test_an_evaluation_of_ones_own_may_change_the_logits(models):
     class Ordinal(BertClassifier):
         def forward(self, batch):
             return super().forward(batch)[:, :1]
@@ -586,9 +587,39 @@ def test_an_assess_of_ones_own_may_change_the_logits(models):
         def loss_sum(self, logits, batch, label_smoothing=0.0):
             return logits.square().sum()
 
-        def assess(self, batch):
-            loss, value = super().assess(batch)
-            return loss, -(value - torch.arange(len(self.names))).abs()
+        def evaluate_batch(self, batch):
+            value = self(batch).cpu()
+            return BatchOutputs(self.loss_sum(value, batch), -(value - torch.arange(len(NAMES))).abs())
 
     trainer().validate(module := Ordinal(models["bert"], label_names=NAMES), data(), verbose=False)
     assert "eval_acc" in module.verdict.intervals and "eval_loss" not in module.verdict.intervals
+
+
+def test_the_scores_are_those_of_the_records_and_records_of_another_form_are_refused(models):
+    class AlwaysFirst(BertClassifier):
+        answer = NAMES[0]
+
+        def predict(self, batch, outputs=None):
+            return [record | {"prediction": self.answer} for record in super().predict(batch, outputs)]
+
+    module, source = AlwaysFirst(models["bert"], label_names=NAMES), data()
+    (scores,) = trainer().validate(module, source, verbose=False)
+    targets = [example.references[0] for batch in source.val_dataloader() for example in batch.examples]
+    assert scores["eval_acc"] == pytest.approx(targets.count(NAMES[0]) / len(targets))
+    module.answer = "none of them"
+    with pytest.raises(ModelError, match="ClassScorer cannot score the records"):
+        trainer().validate(module, source, verbose=False)
+
+
+def public_names(instance):
+    return {name for name in dir(instance) if not name.startswith("_")}
+
+
+def test_the_base_classes_are_small(models):
+    class Bare(TextModule):
+        model_kind = EncoderModule.model_kind
+
+    of_lightning, of_base = public_names(lightning.LightningModule()), public_names(Bare(models["bert"]))
+    assert len(of_base - of_lightning) <= 35
+    assert len(public_names(EncoderModule(models["bert"])) - of_base) <= 12
+    assert len(public_names(Seq2SeqModule(models["t5"])) - of_base) <= 12

@@ -10,8 +10,8 @@ import torch
 import transformers as hf
 
 from lit_models import MultiLabelClassifier, TextModule
-from lit_models.metrics.label_sets import LabelSetScores
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
+from lit_models.metrics.label_sets import LabelSetScorer, best_threshold, probabilities_and_targets
 from tests.support import logged, read_jsonl, refusal, run, sample_part, task, trainer, write_csv
 
 
@@ -19,10 +19,15 @@ def test_the_scores_are_scikit_learns_at_the_best_threshold():
     generator = torch.Generator().manual_seed(0)
     targets = torch.rand(300, 6, generator=generator) < torch.linspace(0.03, 0.5, 6)
     probabilities = (torch.randn(300, 6, generator=generator) + 2 * targets - 3).sigmoid().round(decimals=2)
-    metric = LabelSetScores()
-    for part in zip(probabilities.split(64), targets.split(64), strict=True):
-        metric.update(*part)
-    scores, exact = metric.compute(), probabilities.double().round(decimals=6)
+    exact = probabilities.double().round(decimals=6)
+    labels = list("abcdef")
+    records = [
+        {"probabilities": dict(zip(labels, row, strict=True)), "target": np.array(labels)[has_label].tolist()}
+        for row, has_label in zip(exact.tolist(), targets.numpy(), strict=True)
+    ]
+    numbers = LabelSetScorer(labels, 0.5).numbers_of(records)
+    scorer = LabelSetScorer(labels, best_threshold(*probabilities_and_targets(numbers)))
+    scores = scorer.totals(numbers) | scorer.ranking_scores(numbers) | scorer.settings()
     macro = [sklearn.metrics.f1_score(targets, exact >= step / 100, average="macro") for step in range(1, 100)]
     assert scores["threshold"] < 0.4
     assert scores == pytest.approx(
@@ -41,17 +46,17 @@ def test_the_threshold_of_the_best_validation_is_tested_stored_and_served(models
     threshold = logged("run", "eval_threshold")[json.loads(Path("run/run.json").read_text())["best"]["step"]]
     assert threshold != 0.5
     assert list(logged("run", "test_threshold").values()) == [pytest.approx(threshold)]
-    assert TextModule.load_from_checkpoint("run/checkpoints/best.ckpt").threshold == threshold
+    assert TextModule.load_from_checkpoint("run/checkpoints/best.ckpt").head.threshold == threshold
     assert f"eval_threshold: {threshold}" in Path("run/model/README.md").read_text()
     records = read_jsonl("run/test_predictions.jsonl")
     assert [record["target"] for record in records[:2]] == [[], ["billing"]]
     for record in records:
         assert record["prediction"] == [name for name, each in record["probabilities"].items() if each >= threshold]
-    served, blank = inference.predict_fn(
-        inference.input_fn(json.dumps({"inputs": [records[1]["input"], ""]}), None), inference.model_fn("run/model")
+    served, blank = endpoint.predict_fn(
+        endpoint.input_fn(json.dumps({"inputs": [records[1]["input"], ""]}), None), endpoint.model_fn("run/model")
     )
     assert (served["labels"], served["threshold"], blank["labels"]) == (records[1]["prediction"], threshold, [])
-    assert MultiLabelClassifier("run/model").threshold == threshold
+    assert MultiLabelClassifier("run/model").head.threshold == threshold
 
     run("validate", "--config=run/config.yaml", "--data.val=test.csv")
     assert read_jsonl("run/metrics.jsonl")[-1]["eval_threshold"] == pytest.approx(threshold)

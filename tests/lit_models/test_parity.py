@@ -93,7 +93,7 @@ def test_translation_equals_plain_transformers(models, name, switches):
     inputs = seq2seq_inputs(hf.AutoTokenizer.from_pretrained(models[name], **languages))
     assert_equals_plain(hf.AutoModelForSeq2SeqLM.from_pretrained(models[name]), inputs, loss, gradient)
     if data.batching.packing and not data.batching.static_shapes and name in ("mbart25", "marian"):
-        assert next(iter(data.train_dataloader())).inputs.ids.shape[1] > module.config.max_position_embeddings
+        assert next(iter(data.train_dataloader())).inputs.ids.shape[1] > module.backbone.config.max_position_embeddings
 
 
 @pytest.mark.parametrize(("switches", "paired"), [(SWITCHES[at], at in (2, 3, 6)) for at in (0, 2, 3, 6, 7)], ids=str)

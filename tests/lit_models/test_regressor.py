@@ -9,7 +9,7 @@ from scipy import stats
 
 from datamodules import DataError, RegressionDataModule
 from lit_models import Regressor
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
 from tests.support import logged, read_jsonl, refusal, run, task, trainer, write_csv
 
 WORDS = ["the", "cat", "is", "good", "not", "my", "card"]
@@ -109,8 +109,8 @@ def test_any_scale_trains_alike_and_is_scored_saved_and_served_in_its_own_units(
     model = hf.AutoModelForSequenceClassification.from_pretrained("run/model")
     assert model(**inputs.convert_to_tensors("pt")).logits[:, 0].tolist() == pytest.approx(predicted, abs=0.1)
     pairs = [{"text": large[0]["input"], "text_pair": large[0]["pair"]}, {"text": " ", "text_pair": "a"}]
-    request = inference.input_fn(json.dumps({"inputs": pairs}), None)
-    response = inference.predict_fn(request, inference.model_fn("run/model"))
+    request = endpoint.input_fn(json.dumps({"inputs": pairs}), None)
+    response = endpoint.predict_fn(request, endpoint.model_fn("run/model"))
     assert response == [{"value": pytest.approx(predicted[0], abs=0.1)}, {"value": None}]
     assert "Predictions against targets" in Path("run/report.html").read_text()
 

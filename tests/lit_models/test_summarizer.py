@@ -9,9 +9,10 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from datamodules import SummarizationDataModule
 from lit_models import Summarizer
-from lit_models.metrics.rouge import NAMES, rouge_scores
+from lit_models.metrics.rouge import rouge_scores
 from tests.support import trainer
 
+NAMES = {"rouge_l": "rougeL", "rouge1": "rouge1", "rouge2": "rouge2"}
 THEIRS = RougeScorer(NAMES.values(), use_stemmer=True)
 
 

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 from datamodules.encoding.words import WordEncoder, split_words
 from lit_models import BertClassifier, Tagger, TextModule
+from lit_models.handlers import endpoint
+from lit_models.handlers.requests import RequestError
 from lit_models.handlers.tags import TagScheme
-from lit_models.metrics.entities import EntityScorer, EntityScores
-from lit_runner.deploy import inference
+from lit_models.metrics.entities import EntityScorer
 from tests.support import logged, read_jsonl, run, sample_part, task, trainer
 
 
@@ -29,12 +30,12 @@ def test_entity_scores_are_seqevals_also_for_tags_in_a_wrong_order(prefixes):
     )
     actual = [draw.choices(names, k=draw.randint(1, 9)) for _ in range(200)]
     predicted = [[tag if draw.random() < 0.7 else draw.choice(names) for tag in tags] for tags in actual]
-    metric = EntityScores()
-    metric.update(EntityScorer(names), [{"prediction": a, "target": b} for a, b in zip(predicted, actual, strict=True)])
+    scorer = EntityScorer(names)
+    numbers = scorer.numbers_of([{"prediction": a, "target": b} for a, b in zip(predicted, actual, strict=True)])
     theirs = {
         name: getattr(seqeval.metrics, f"{name}_score")(actual, predicted) for name in ("f1", "precision", "recall")
     }
-    assert metric.compute() == pytest.approx(theirs | {"acc": seqeval.metrics.accuracy_score(actual, predicted)})
+    assert scorer.totals(numbers) == pytest.approx(theirs | {"acc": seqeval.metrics.accuracy_score(actual, predicted)})
 
 
 @pytest.mark.parametrize(
@@ -106,12 +107,12 @@ def test_a_long_raw_text_gets_the_same_entities_everywhere(models, name):
     assert records[0]["entities"][-1]["start"] > 900
     assert all(texts[0][each["start"] : each["end"]] == each["text"] for each in records[0]["entities"])
     assert TextModule.load_from_checkpoint("run/checkpoints/best.ckpt").predict_texts(texts) == records
-    predictor = inference.model_fn("run/model")
-    assert inference.predict_fn(inference.input_fn(json.dumps(texts), None), predictor) == [
+    predictor = endpoint.model_fn("run/model")
+    assert endpoint.predict_fn(endpoint.input_fn(json.dumps(texts), None), predictor) == [
         r["entities"] for r in records
     ]
-    with pytest.raises(inference.RequestError, match="at most 100,000"):
-        inference.predict_fn(inference.input_fn(json.dumps("a " * 60_000), None), predictor)
+    with pytest.raises(RequestError, match="at most 100,000"):
+        endpoint.predict_fn(endpoint.input_fn(json.dumps("a " * 60_000), None), predictor)
 
 
 def test_samples_show_entities_and_predictions_keep_their_tags(models):

@@ -9,12 +9,11 @@ import pytest
 import sacrebleu
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from sacrebleu.metrics import CHRF
 
 from datamodules import ClassificationDataModule, DataError, QnADataModule, SpanCorruptionDataModule
 from lit_models import T5MLM, BertClassifier, ModelError, T5QnA, TextModule
-from lit_models.metrics import answer_scores
-from lit_models.metrics.translation import CorpusScore, bleu_for
+from lit_models.metrics.answers import exact_match, word_f1
+from lit_models.metrics.translation import TranslationScorer
 from tests.support import Recorder, sample_part, trainer, write_csv
 
 
@@ -71,7 +70,7 @@ def test_biases_and_norms_do_not_decay(models, name, optimizer):
     module = (
         T5QnA(models[name], **options) if name == "t5" else BertClassifier(models[name], label_names=[0, 1], **options)
     )
-    groups = module.optimization.build(module.model, 10, fused=True)[0].param_groups
+    groups = module.optimization.build_optimizer(module.model, fused=True).param_groups
     decay = {id(parameter): group["weight_decay"] for group in groups for parameter in group["params"]}
     for key, parameter in module.model.named_parameters():
         assert decay[id(parameter)] == (0 if "bias" in key or "norm" in key.lower() else 0.1), key
@@ -173,10 +172,14 @@ def test_a_checkpoint_made_in_python_loads_as_its_own_class_without_its_base(mod
         ("the", ["A"], (0, 0)),
         ("a.", ["A"], (1, 1)),
         ("", ["?"], (0, 0)),
+        # The passage has no answer, as in SQuAD 2.
+        ("", [""], (1, 1)),
+        ("the .", [""], (1, 1)),
+        ("shed", [""], (0, 0)),
     ],
 )
 def test_answers_are_scored_against_every_reference(prediction, answers, scores):
-    assert answer_scores(prediction, answers) == scores
+    assert (exact_match(prediction, answers), word_f1(prediction, answers)) == scores
 
 
 @pytest.mark.parametrize(
@@ -189,15 +192,24 @@ def test_answers_are_scored_against_every_reference(prediction, answers, scores)
     ],
 )
 def test_identical_sentences_score_the_maximum_in_any_script(language, sentence):
-    for scorer in (bleu_for(language), CHRF()):
-        assert float(CorpusScore(scorer)([sentence], [[sentence]])) == pytest.approx(100)
+    scorer = TranslationScorer(language)
+    numbers = scorer.numbers_of([{"prediction": sentence, "target": sentence}])
+    assert scorer.totals(numbers) == pytest.approx({"bleu": 100, "chrf": 100})
 
 
-def test_corpus_scores_equal_sacrebleu_over_any_batches():
+def test_corpus_scores_equal_sacrebleus():
     predictions = ["Noi citim ziarul în grădină azi.", "", "Eu beau ceai cu lămâie.", "tara mea este aici"]
     references = ["Noi citim ziarul în grădină.", "Da.", "Eu beau ceai cu multă lămâie.", "țara mea este aici"]
-    for scorer, plain in ((bleu_for("ro"), sacrebleu.corpus_bleu), (CHRF(), sacrebleu.corpus_chrf)):
-        metric = CorpusScore(scorer)
-        for part in (slice(0, 1), slice(1, 1), slice(1, 4)):
-            metric.update(predictions[part], [[each] for each in references[part]])
-        assert float(metric.compute()) == pytest.approx(plain(predictions, [references]).score, abs=1e-4)
+    scorer = TranslationScorer("ro")
+    records = [{"prediction": ours, "target": right} for ours, right in zip(predictions, references, strict=True)]
+    bleu = sacrebleu.corpus_bleu(predictions, [references]).score
+    chrf = sacrebleu.corpus_chrf(predictions, [references]).score
+    assert scorer.totals(scorer.numbers_of(records)) == pytest.approx({"bleu": bleu, "chrf": chrf})
+
+
+def test_the_signature_counts_the_references_of_all_examples():
+    scorer = TranslationScorer("ro")
+    scorer.numbers({"prediction": "Da.", "target": "Da.", "targets": ["Da.", "Sigur."]})
+    assert scorer.signature().count("nrefs:2|") == 2
+    scorer.numbers({"prediction": "Nu.", "target": "Nu."})
+    assert scorer.signature().count("nrefs:var|") == 2

@@ -8,11 +8,11 @@ from lit_models.metrics import uncertainty
 from lit_models.metrics.calibration import calibration_error, fit_temperature, threshold_table
 from lit_models.metrics.classes import ClassScorer
 from lit_models.metrics.entities import EntityScorer
+from lit_models.metrics.gathering import EvenSample
 from lit_models.metrics.label_sets import LabelSetScorer
+from lit_models.metrics.loss import LossScorer
 from lit_models.metrics.numbers import NumberScorer
 from lit_models.metrics.rouge import RougeScorer
-from lit_models.metrics.scored import EvenSample
-from lit_models.metrics.scorer import LossScorer
 from lit_models.metrics.translation import TranslationScorer
 from lit_models.metrics.uncertainty import intervals, paired_p_value, share_interval
 from tests.tiny import LINES
@@ -137,4 +137,4 @@ def test_an_even_sample_is_bounded_whatever_the_order():
     for sample, order in zip(samples, (range(1000), reversed(range(1000))), strict=True):
         for index in order:
             sample.add(index, index)
-    assert sorted(samples[0]) == sorted(samples[1]) == list(range(0, 1000, 16))
+    assert sorted(samples[0].values) == sorted(samples[1].values) == list(range(0, 1000, 16))

@@ -13,7 +13,7 @@ import transformers as hf
 import lit_runner
 from callbacks.record_files import RecordFile
 from lit_models import BertClassifier, T5QnA, Translator
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
 from tests.support import close_to, read_jsonl, refusal, run, sample_part, task, write_csv
 
 TICKETS = [
@@ -25,7 +25,7 @@ TICKETS = [
 
 
 def ask(folder, request):
-    return inference.predict_fn(inference.input_fn(json.dumps(request), None), inference.model_fn(folder))
+    return endpoint.predict_fn(endpoint.input_fn(json.dumps(request), None), endpoint.model_fn(folder))
 
 
 @pytest.fixture

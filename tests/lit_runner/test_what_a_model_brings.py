@@ -16,8 +16,9 @@ from torchmetrics.functional import classification as published
 
 from datamodules import ClassificationDataModule, QnADataModule
 from lit_models import BertClassifier, ModelError, T5QnA
-from lit_models.metrics import Ratio, classes
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
+from lit_models.metrics import Ratio
+from lit_models.metrics.classes import ClassScorer
 from tests.support import checkpoint, logged, read_jsonl, refusal, run, task, trainer, write_csv
 
 TEXTS = [f"the river {n} and the sea" for n in range(12)]
@@ -32,7 +33,7 @@ def trained_classifier(models, **config):
 
 
 def served(folder, texts):
-    return inference.predict_fn(inference.input_fn(json.dumps({"inputs": texts}), None), inference.model_fn(folder))
+    return endpoint.predict_fn(endpoint.input_fn(json.dumps({"inputs": texts}), None), endpoint.model_fn(folder))
 
 
 def test_a_head_without_names_answers_as_it_is(models, capsys):
@@ -148,11 +149,6 @@ def test_a_model_from_before_special_tokens_were_text_keeps_its_tokens(models):
         assert (module.tokenizer.convert_tokens_to_ids("<extra_id_0>") in ids) == is_token
 
 
-def test_a_subclass_without_a_spec_responds_by_the_name_of_its_task():
-    keys = {name: type("Own", (T5QnA,), {"task": name}).spec.handler.key for name in ("poems", "translation")}
-    assert keys == {"poems": "output", "translation": "translation"}
-
-
 class WithError(T5QnA):
     def __init__(self, pretrained: str, declared: bool = False, **kwargs):
         super().__init__(pretrained, **kwargs)
@@ -182,12 +178,13 @@ def test_a_monitors_direction_comes_from_the_task_or_the_option(models, capsys):
 def test_class_scores_equal_those_of_torchmetrics_and_scikit_learn(count):
     for seed in range(40):
         predictions, labels = torch.randint(count, (2, 1 + seed % 9), generator=torch.Generator().manual_seed(seed))
-        for ours, theirs in (
-            (classes.accuracy, published.multiclass_accuracy(predictions, labels, count, "micro")),
-            (classes.macro_f1, published.multiclass_f1_score(predictions, labels, count)),
-            (classes.matthews, matthews_corrcoef(labels, predictions)),
-        ):
-            assert float(classes.ClassScore(ours, count)(predictions, labels)) == pytest.approx(float(theirs), abs=1e-5)
+        ours = ClassScorer(range(count)).totals(torch.stack([predictions, labels], dim=1).numpy())
+        theirs = {
+            "acc": float(published.multiclass_accuracy(predictions, labels, count, "micro")),
+            "f1": float(published.multiclass_f1_score(predictions, labels, count)),
+            "mcc": matthews_corrcoef(labels, predictions),
+        }
+        assert ours == pytest.approx(theirs, abs=1e-5)
 
 
 @pytest.mark.slow

@@ -95,7 +95,7 @@ class Watch(lightning.Callback):
         self._turn(module, {"step": trainer.global_step + 1, "shape": ("train", first, shapes_of(batch))})
 
     def on_train_batch_end(self, trainer, module, *_):
-        self.open["logs"] = module.step_logs or trainer.is_last_batch
+        self.open["logs"] = module.steps.logs or trainer.is_last_batch
 
     def on_validation_batch_start(self, trainer, module, batch, *_):
         self._turn(module, {"step": trainer.global_step, "shape": ("val", shapes_of(batch)), "logs": True})

@@ -12,7 +12,7 @@ import torch
 
 from lit_models.handlers.confidence import token_ids
 from lit_models.handlers.engines import CTRANSLATE2_FOLDER
-from lit_runner.deploy.inference import Predictor
+from lit_models.handlers.predictor import Predictor
 from lit_runner.errors import UsageError
 
 NEEDS = ("ctranslate2",)

@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
+from datamodules.encoding.words import Window
 from lit_models.architectures import Encoder
 from lit_models.errors import first_line
 from lit_models.handlers.engines import ONNX_FILE
-from lit_runner.deploy.inference import Predictor
+from lit_models.handlers.predictor import Predictor
 from lit_runner.errors import UsageError
 
 NEEDS = ("onnx", "onnxruntime")
@@ -77,11 +78,11 @@ def _example_batch(original: Predictor, lengths: list[int]) -> dict[str, Any]:
     tokenizer = original.tokenizer
     model = original.model
     text = " ".join(["the river rose, and 12 of them left"] * (max(lengths) // 8 + 1))
-    rows = []
+    windows = []
     for row_number, length in enumerate(lengths):
         encoding = tokenizer(text[row_number:], truncation=True, max_length=length)
-        rows.append(encoding["input_ids"])
-    inputs = original.handler.inputs(rows)
+        windows.append(Window(encoding["input_ids"], first_tokens=[]))
+    inputs = original.handler.pad(windows)
     if "token_type_ids" in tokenizer("a") and "token_type_ids" in inspect.signature(model.forward).parameters:
         type_count = max(1, getattr(model.config, "type_vocab_size", 1))
         inputs["token_type_ids"] = inputs["input_ids"] % type_count

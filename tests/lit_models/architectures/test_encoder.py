@@ -18,7 +18,7 @@ def test_a_taggers_last_layer_skips_what_has_no_tag_and_changes_no_loss(models, 
         module = module_class(models[name], config_overrides={"chunk_size_feed_forward": chunks}).eval()
         data = TaggingDataModule(train="sample:tagging")
         data.prepare(module, "fit")
-        batch, layer = next(iter(data.train_dataloader())), module.architecture.last_layer(module.model)
+        batch, layer = next(iter(data.train_dataloader())), module.backbone.architecture.last_layer(module.model)
         layer.register_forward_hook(lambda _, args, states: rows.append(states.shape[:2].numel()))
         losses.append(module.training_loss(batch))
     assert rows == [batch.step_targets, batch.slots, batch.slots]

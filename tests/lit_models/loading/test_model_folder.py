@@ -25,8 +25,8 @@ def texts_for(name):
 
 
 def assert_same_tagging(module, plain):
-    examples = module.examples_of([(text, None) for text in TEXTS])
-    assert plain["ids"] == [example.input_ids.tolist() for example in examples]
+    inputs = module.handler.encode([(text, None) for text in TEXTS])
+    assert plain["ids"] == [encoded.windows[0].ids for encoded in inputs]
     with torch.no_grad():
         logits = [module.eval().model(torch.tensor([ids])).logits[0].tolist() for ids in plain["ids"]]
     assert plain["logits"] == close_to(logits)
@@ -45,7 +45,7 @@ def test_every_tasks_folder_answers_in_plain_transformers_as_its_checkpoint_does
     ours = module.predict_texts(texts_for(name))
     plain = plain_transformers.answers(KINDS[name], "run/model", texts_for(name))
     if name == "classification":
-        assert abs(module.fitted_temperature - 1) > 0.05
+        assert abs(module.head.temperature - 1) > 0.05
         assert [row[record["prediction"]] for row, record in zip(plain, ours, strict=True)] == close_to(
             [record["probability"] for record in ours]
         )

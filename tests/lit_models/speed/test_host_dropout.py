@@ -30,7 +30,7 @@ def test_recomputation_draws_the_same_masks(models, module_class, data_class, na
         recorder = Recorder()
         module = module_class(models[name], dropout=0.3, gradient_checkpointing=recomputes)
         trainer(max_steps=1, limit_val_batches=0, callbacks=[recorder]).fit(
-            module, data_class(train=f"sample:{module.task}")
+            module, data_class(train=f"sample:{module.spec.name}")
         )
         gradients.append(recorder.gradient)
     torch.testing.assert_close(*gradients)

@@ -78,5 +78,5 @@ def test_with_mbarts_vocabulary_the_logits_of_a_batch_are_never_whole(models):
     with WidestLogits(250_027) as watched:
         module.training_loss(batch).backward()
         with torch.no_grad():
-            module.assess(batch)
+            module.evaluate_batch(batch)
     assert 32 < watched.rows <= 128 < batch.step_targets / 2

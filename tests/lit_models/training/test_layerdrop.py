@@ -20,6 +20,6 @@ def test_layerdrop_discards_a_layer_and_leaves_every_weight_a_gradient(models, n
         assert (
             Translator(
                 models[name], dropout=dropout, config_overrides={"encoder_layerdrop": 0.5}
-            ).config.encoder_layerdrop
+            ).backbone.config.encoder_layerdrop
             == rate
         )

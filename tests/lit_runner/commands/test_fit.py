@@ -58,10 +58,10 @@ def test_fit_leaves_a_run_folder_that_the_other_commands_use(models, name, capsy
         assert rows[-1]["test_loss"] == pytest.approx(logged("run", "eval_loss")[best], abs=1e-6)
 
     loaded = TextModule.load_from_checkpoint("run/checkpoints/best.ckpt")
-    saved = loaded.auto_class.from_pretrained("run/model").state_dict()
+    saved = loaded.model_kind.auto_class.from_pretrained("run/model").state_dict()
     for key, weights in loaded.model.state_dict().items():
         if key.startswith("classifier."):
-            torch.testing.assert_close(saved[key], weights / loaded.fitted_temperature)
+            torch.testing.assert_close(saved[key], weights / loaded.head.temperature)
         else:
             assert saved[key].equal(weights)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from lit_models import BertClassifier
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
 from tests.support import ROOT, finish, free_port, post, refusal, spawn
 
 
@@ -71,7 +71,7 @@ def test_a_port_that_is_taken_while_the_model_loads_is_one_line(folder, capsys, 
 
         def load_slowly(path):
             others.enter_context(socket.create_server(("127.0.0.1", port)))
-            return inference.model_fn(path)
+            return endpoint.model_fn(path)
 
         monkeypatch.setattr("lit_runner.commands.serve.open_folder", load_slowly)
         assert "Cannot listen" in refusal(capsys, "serve", folder, f"--port={port}")

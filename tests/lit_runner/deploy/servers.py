@@ -4,10 +4,10 @@ from urllib.request import urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from lit_runner.deploy import inference
+from lit_models.handlers.predictor import Predictor
 
 
-class Gated(inference.Predictor):
+class Gated(Predictor):
     """Holds its batches until the gate opens, and fails on one word."""
 
     def __init__(self, folder):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lit_models import BertClassifier
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
 from lit_runner.deploy.server import Limits, build_app
 from tests.lit_runner.deploy.servers import Gated, metrics_of, wait_until
 from tests.support import post, serving
@@ -42,7 +42,7 @@ def test_waiting_requests_share_a_batch_overload_is_refused_and_a_failure_stays_
 
 
 def test_many_clients_each_get_their_own_answer(folder):
-    model = inference.model_fn(folder)
+    model = endpoint.model_fn(folder)
     requests = [[f"river {index}", "the sea " * (index % 9) + "a"][: 1 + index % 2] for index in range(60)]
     with serving(build_app(model, Limits(batch_size=8))) as port, ThreadPoolExecutor(16) as clients:
         for texts, (_, logits) in zip(requests, clients.map(lambda texts: post(port, texts), requests), strict=True):

@@ -12,7 +12,9 @@ import transformers as hf
 
 import lit_runner
 from lit_models import T5QnA, TextModule
-from lit_runner.deploy import check, inference
+from lit_models.handlers import endpoint
+from lit_models.handlers.predictor import Predictor
+from lit_runner.deploy import check
 from lit_runner.deploy.engines import ctranslate2, onnx
 from tests.support import ROOT, close_to, finish, read_jsonl, refusal, run, sample_part, slow, spawn, task, write_csv
 
@@ -28,7 +30,7 @@ print(json.dumps([response, lit_runner.load(sys.argv[1]).predict("a river")]))
 
 
 def ask(folder, request):
-    return inference.predict_fn(inference.input_fn(json.dumps(request), None), inference.model_fn(folder))
+    return endpoint.predict_fn(endpoint.input_fn(json.dumps(request), None), endpoint.model_fn(folder))
 
 
 def settings(folder="fast"):
@@ -122,7 +124,7 @@ def test_int8_is_tried_in_other_ways_and_then_refused(models, monkeypatch, capsy
     )
     run("export", "run", "fast")
     losses = iter([5, 4, *[3] * (engine == "onnx"), 5, 0.5])
-    monkeypatch.setattr(check.Check, "worst_loss", lambda *_: (next(losses), "eval_x"))
+    monkeypatch.setattr(check.Check, "worst_drop", lambda *_: check.ScoreDrop(next(losses), "eval_x"))
     args = "export", "run", "fast", f"--format={engine}", "--quantize=int8"
     assert "--max_loss 5.1" in refusal(capsys, *args)
     assert Path("fast/model.safetensors").exists() and not list(Path().glob(".*partial"))
@@ -161,7 +163,7 @@ def test_a_graph_with_other_outputs_is_refused_whatever_its_scores(models, monke
 def test_smoothing_changes_nothing_in_float(models, family):
     (module := T5QnA(models[family], max_new_tokens=3)).configure_model()
     module.save_pretrained("model")
-    predictor, ids = inference.Predictor("model"), torch.tensor([[5, 9, 7]])
+    predictor, ids = Predictor("model"), torch.tensor([[5, 9, 7]])
     ctranslate2._smooth(predictor, [(text, None) for text in TEXTS])
     plain = hf.AutoModelForSeq2SeqLM.from_pretrained("model")
     torch.testing.assert_close(

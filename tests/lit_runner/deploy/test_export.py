@@ -1,6 +1,5 @@
 """A model folder stands alone, and every way of using it gives what `predict` gives."""
 
-import ast
 import json
 import os
 import re
@@ -16,10 +15,8 @@ import torch
 import transformers as hf
 
 from callbacks import SaveError, atomic
-from lit_models.handlers.classes import ClassHandler
-from lit_runner.deploy import inference
+from lit_models.handlers import endpoint
 from lit_runner.deploy.server import Limits, build_app
-from lit_runner.deploy.standalone import standalone_source
 from tests.support import contents, post, read_jsonl, refusal, run, sample_part, serving, task, write_csv
 
 TEXTS = ["Where is the <extra_id_0> river?", "a", "the river and the sea, " * 30, "", "Ștefan's 東京 <b>"]
@@ -76,7 +73,7 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
     with ThreadPoolExecutor(2) as threads:
         alone = threads.map(lambda text: handle(handlers, model, json.dumps({"inputs": text})), TEXTS)
         assert [texts_of(name, each)[0] for each in alone] == expected
-    with serving(build_app(inference.model_fn("moved"), Limits())) as port:
+    with serving(build_app(endpoint.model_fn("moved"), Limits())) as port:
         assert post(port, body.encode()) == (200, response)
 
     # The card's own example, which is plain transformers.
@@ -97,31 +94,16 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
         assert handle(handlers, model, json.dumps(TEXTS)) == response
 
 
-def test_the_handlers_import_only_transformers_and_what_comes_with_it():
-    nodes = ast.walk(ast.parse(standalone_source(ClassHandler)))
-    names = {
-        getattr(node, "module", None) or node.names[0].name
-        for node in nodes
-        if isinstance(node, ast.Import | ast.ImportFrom)
-    }
-    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {
-        "numpy",
-        "tokenizers",
-        "torch",
-        "transformers",
-    }
-
-
 def test_a_model_of_pairs_takes_pairs_alone(models):
     rows = [(f"river {n}", f"sea {n % 3}", n % 2) for n in range(8)]
     data = {"data__train": write_csv("pairs.csv", [("text", "other", "label"), *rows]), "data__test": "pairs.csv"}
     run("fit", *task("classification", models, data__pair_column="other", data__val_fraction=0, **data))
-    model = inference.model_fn("run/model")
+    model = endpoint.model_fn("run/model")
     body = json.dumps({"inputs": [{"text": text, "text_pair": other} for text, other, _ in rows]})
-    shares = [max(each["probabilities"].values()) for each in handle(vars(inference), model, body)]
+    shares = [max(each["probabilities"].values()) for each in handle(vars(endpoint), model, body)]
     assert shares == pytest.approx([row["probability"] for row in read_jsonl("run/test_predictions.jsonl")], abs=1e-5)
     with pytest.raises(ValueError, match="trained on pairs"):
-        handle(vars(inference), model, '"one text"')
+        handle(vars(endpoint), model, '"one text"')
 
 
 def test_the_card_has_the_base_data_settings_and_scores_and_keeps_text_as_text(models):

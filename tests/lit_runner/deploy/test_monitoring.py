@@ -4,7 +4,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from lit_models import BertClassifier
-from lit_runner.deploy import inference
+from lit_models.handlers.predictor import Predictor
 from lit_runner.deploy.server import Limits, build_app
 from tests.support import post, serving
 
@@ -17,7 +17,7 @@ def folder(models, tmp_path_factory):
 
 
 def test_an_operator_gets_metrics_and_a_description_with_the_key(folder):
-    with serving(build_app(inference.Predictor(folder), Limits(), "key")) as port:
+    with serving(build_app(Predictor(folder), Limits(), "key")) as port:
         statuses = [post(port, body, x_api_key="key")[0] for body in (["a", "b", "river " * 999], "a", [])]
         assert statuses == [200, 200, 400]
         assert [post(port, b"", path, "GET")[0] for path in ("/metrics", "/openapi.json")] == [401, 401]

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lit_models import BertClassifier
-from lit_runner.deploy import inference, server
+from lit_models.handlers import endpoint
+from lit_runner.deploy import server
 from lit_runner.deploy.server import Limits, build_app
 from tests.lit_runner.deploy.servers import Gated, wait_until
 from tests.support import post, serving
@@ -39,7 +40,7 @@ def folder(models, tmp_path_factory):
 
 
 def test_each_bad_request_gets_its_status_and_a_message(folder):
-    with serving(build_app(inference.model_fn(folder), Limits())) as port:
+    with serving(build_app(endpoint.model_fn(folder), Limits())) as port:
         for body, headers, status, words in BAD:
             got, response = post(port, body, **headers)
             assert (got, list(response)) == (status, ["error"]), response
@@ -51,7 +52,7 @@ def test_each_bad_request_gets_its_status_and_a_message(folder):
 
 def test_a_client_that_stalls_loses_its_place(folder, monkeypatch):
     monkeypatch.setattr(server, "_BODY_SECONDS", 0.2)
-    app = build_app(inference.model_fn(folder), Limits(max_pending=1))
+    app = build_app(endpoint.model_fn(folder), Limits(max_pending=1))
     with serving(app) as port, socket.create_connection(("127.0.0.1", port)) as stalled:
         stalled.sendall(b"POST /invocations HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n[")
         assert stalled.recv(100).startswith(b"HTTP/1.1 408")

@@ -7,8 +7,9 @@ from lightning.pytorch.loggers import WandbLogger
 
 from callbacks import Samples
 from datamodules import QnADataModule
-from lit_models import BertClassifier, T5QnA
+from lit_models import T5QnA
 from lit_runner.loggers import wandb as ours
+from tests.callbacks.scripted import Scripted
 from tests.support import (
     Crash,
     Interrupt,
@@ -122,9 +123,9 @@ def test_a_scripts_own_wandb_logger_gets_texts_only_when_asked(models):
         assert bool(OfflineRun(Path(str(sends))).media("samples")) == sends
 
 
-class GetsWorse(BertClassifier):
-    def take_scores(self):
-        return super().take_scores() | {"acc": 1 / self.steps_done}
+class GetsWorse(Scripted):
+    def accuracy(self):
+        return 1 / self.steps.done(self.trainer)
 
 
 def test_the_summary_is_of_the_saved_model_and_a_preempted_run_has_not_failed(models):

@@ -70,6 +70,8 @@ def test_corrected_predictions_and_an_edited_config_are_not_lost(finished):
 def test_in_a_stored_folder_only_the_exact_names_are_ours(finished):
     for folder in ("run", "run/model"):
         os.remove(f"{folder}/.lit-text-files")
+    for package in ("lit_models", "datamodules"):  # Such a folder had all its code in one file.
+        shutil.rmtree(f"run/model/code/{package}")
     add_and_edit(ADDED)
     run("fit", finished, "--overwrite=true", "--trainer.max_steps=1")
     assert all(Path("run", name).read_text() == f"my {name}" for name in ADDED)

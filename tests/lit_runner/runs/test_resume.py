@@ -111,7 +111,7 @@ def test_validating_the_best_file_gives_its_recorded_score(models):
     best = best_score(read_checkpoint("run/checkpoints/best.ckpt"))
     run("validate", "--config=run/config.yaml")
     row = logged("run")[-1]
-    assert (row["step"], row["eval_acc"], row["eval_loss"]) == (best.step, best.value, best.loss)
+    assert (row["step"], row["eval_acc"], row["eval_loss"]) == (best.step, pytest.approx(best.value), best.loss)
     assert all(round(12 * accuracy, 4).is_integer() for accuracy in logged("run", "eval_acc").values())
 
 

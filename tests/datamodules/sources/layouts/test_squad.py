@@ -5,7 +5,6 @@ import pytest
 
 from datamodules import DataError, QnADataModule
 from lit_models import T5QnA
-from lit_models.metrics import answer_scores
 from tests.datamodules.sources.layouts.text_rows import read
 from tests.support import trainer
 
@@ -40,11 +39,6 @@ def test_squad_is_streamed_past_the_limit_for_one_value(monkeypatch):
     monkeypatch.setattr("datamodules.sources.json_values.MAX_ROW", 2**16)
     content = squad(ANSWERED)
     assert len(read(json.dumps(content | {"data": content["data"] * 1500}))) == 3000
-
-
-def test_no_answer_is_scored_as_in_squad_2():
-    assert [answer_scores(text, [""]) for text in ("", "the .", "shed")] == [(1, 1), (1, 1), (0, 0)]
-    assert answer_scores("", ["shed"]) == (0, 0)
 
 
 def test_the_template_of_a_layout_goes_into_the_model(models):

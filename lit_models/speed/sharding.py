@@ -7,12 +7,12 @@ from torch import nn
 
 
 def is_sharded(model: nn.Module) -> bool:
-    """Whether `shard` has been applied."""
+    """Return whether `shard` has been applied."""
     return any(hasattr(module, "unshard") for module in model.modules())
 
 
 def blocks(module: nn.Module) -> list[nn.Module]:
-    """The members of the outermost lists of layers."""
+    """Return the members of the outermost lists of layers."""
     if isinstance(module, nn.ModuleList):
         return list(module)
     return [block for child in module.children() for block in blocks(child)]

@@ -1,4 +1,4 @@
-"""`--model.class_weights`: checked, and turned into a weight for each output of the head."""
+"""Checks `--model.class_weights`, and turns it into a weight for each output of the head."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,26 +13,34 @@ def require_valid(option: ClassWeights) -> None:
     """Refuse what is neither `balanced` nor positive weights."""
     if option is None or option == "balanced":
         return
-    if not isinstance(option, Mapping) or not all(0 < each < math.inf for each in option.values()):
+    if not isinstance(option, Mapping) or not all(0 < weight < math.inf for weight in option.values()):
         raise ModelError(f"--model.class_weights takes balanced, or a positive weight by label; not {option!r}.")
 
 
+def first_few(names: Sequence[str], count: int) -> str:
+    """List some names for a message, with an ellipsis if there are more than `count`."""
+    shown = ", ".join(names[:count])
+    return f"{shown}, ..." if len(names) > count else shown
+
+
 def by_name(option: Mapping[Any, float], names: Sequence[str]) -> list[float]:
-    """A label that is not named has the weight 1."""
+    """Return the weight of each label. One that the option does not name has the weight 1."""
     # YAML reads a label such as 1 or true as a number or a truth value.
     given = {str(name).lower() if isinstance(name, bool) else str(name): weight for name, weight in option.items()}
-    if unknown := sorted(given.keys() - set(names)):
-        known = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
+    unknown = sorted(given.keys() - set(names))
+    if unknown:
+        known = first_few(names, 8)
         raise ModelError(f"--model.class_weights names {unknown[0]!r}, which is none of the labels: {known}.")
     return [float(given.get(name, 1)) for name in names]
 
 
 def balanced(counts: Sequence[int]) -> list[float]:
-    """Each class then counts alike, as with scikit-learn's weights of that name."""
-    present = sum(map(bool, counts))
-    return [sum(counts) / (present * count) if count else 1.0 for count in counts]
+    """Return the weights with which every class counts alike, as scikit-learn's weights of that name do."""
+    classes_with_rows = sum(count > 0 for count in counts)
+    total = sum(counts)
+    return [total / (classes_with_rows * count) if count else 1.0 for count in counts]
 
 
 def balanced_positives(counts: Sequence[int], rows: int) -> list[float]:
-    """The rows that have a label then count as much as those that lack it."""
+    """Return the weights with which the rows that have a label count as much as those that lack it."""
     return [(rows - count) / count if 0 < count < rows else 1.0 for count in counts]

@@ -1,0 +1,134 @@
+"""A loaded model folder, which answers requests through its handler."""
+
+import json
+import logging
+import threading
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from datamodules.encoding.inputs import TextAndPair
+from datamodules.encoding.template import Filled, Template
+from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.engines import load_engine
+from lit_models.handlers.records import Record
+from lit_models.handlers.requests import FORMS, Request, RequestError
+from lit_models.handlers.settings import ENGINE_FORMAT, SETTINGS_FILE, ServingSettings
+
+log = logging.getLogger(__name__)
+
+_TEXTS_AT_ONCE = 4096
+
+
+def _load_transformers(folder: Path, loader: str, device: str | None) -> tuple[Any, Any]:
+    """Load a folder's tokenizer and model, without the hub and without running any code from the folder."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+    model = getattr(transformers, loader).from_pretrained(
+        folder,
+        local_files_only=True,
+        trust_remote_code=False,
+        dtype=torch.float32,
+        use_safetensors=True,
+        use_kernels=False,
+    )
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    return tokenizer, model.to(device).eval()
+
+
+class Predictor:
+    """A loaded folder. Threads may share it.
+
+    Attributes:
+        generates: Whether the model writes texts.
+    """
+
+    def __init__(self, folder: str | Path, device: str | None = None) -> None:
+        folder = Path(folder)
+        self.settings: ServingSettings = json.loads((folder / SETTINGS_FILE).read_text(encoding="utf-8"))
+        if self.settings["format"] > ENGINE_FORMAT:
+            raise ValueError(f"it has format {self.settings['format']}, from a later lit-text")
+        handler_class = Handler.named_by(self.settings)
+        self.generates = handler_class.loader == "AutoModelForSeq2SeqLM"
+        self.tokenizer: Any
+        self.model: Any
+        if "engine" in self.settings:
+            self.tokenizer, self.model = load_engine(folder, self.settings["engine"])
+        else:
+            self.tokenizer, self.model = _load_transformers(folder, handler_class.loader, device)
+        self.handler = handler_class(self.model, self.tokenizer, self.settings)
+        self._lock = threading.Lock()  # A call changes the tokenizer's settings.
+
+    def check(self, request: Request) -> None:
+        """Fill the model's template, and raise a `RequestError` for a request that this model cannot answer."""
+        request.texts = [self._fill_template(text, pair, index) for index, (text, pair) in enumerate(request.texts)]
+        characters = sum(len(text) for text, _ in request.texts)
+        limit = self.handler.most_characters
+        if limit and characters > limit:
+            raise RequestError(f"The inputs have {characters:,} characters. Send at most {limit:,} in a request.", 413)
+        if request.confidence and not self.generates:
+            raise RequestError('This model generates no text, so it takes no "confidence".')
+        takes_pairs = self.settings.get("pairs", False)
+        for _, pair in request.texts:
+            if takes_pairs and pair is None:
+                raise RequestError(
+                    'This model was trained on pairs. Send {"inputs": [{"text": "...", "text_pair": "..."}]}.'
+                )
+            if not takes_pairs and pair is not None:
+                raise RequestError(f"This model was trained on texts. {FORMS}")
+
+    def _fill_template(self, text: Any, pair: str | None, index: int) -> TextAndPair:
+        template = self.settings.get("input_template")
+        if template and not isinstance(text, Filled) and text != "":
+            fields = text if pair is None else {"text": text, "text_pair": pair}
+            try:
+                return Template(template).fill_given(fields), None
+            except ValueError as error:
+                raise RequestError(f"Input {index} {error}.") from None
+        if not isinstance(text, str):
+            raise RequestError(f"Input {index} is not a string. {FORMS}")
+        return text, pair
+
+    def run(self, texts: list[TextAndPair]) -> list[Result]:
+        """Run the model. A long list is taken in parts of like length, so that its tokens need little memory."""
+        lengths = [len(text) + len(pair or "") for text, pair in texts]
+        order = sorted(range(len(texts)), key=lengths.__getitem__)
+        results: dict[int, Result] = {}
+        with self._lock, self._without_gradients():
+            for start in range(0, len(order), _TEXTS_AT_ONCE):
+                indices = order[start : start + _TEXTS_AT_ONCE]
+                part = self.handler.results([texts[index] for index in indices])
+                results.update(zip(indices, part, strict=True))
+        truncated = sum(result.truncated for result in results.values())
+        if truncated:
+            log.warning("%d input(s) were truncated to %d tokens.", truncated, self.settings["max_input_length"])
+        return [results[index] for index in range(len(texts))]
+
+    def _without_gradients(self) -> Any:
+        if "engine" in self.settings:
+            return nullcontext()
+        import torch
+
+        return torch.no_grad()
+
+    def records(self, texts: list[TextAndPair]) -> list[Record]:
+        """Return the records that the `predict` command would write."""
+        records = []
+        for (text, pair), result in zip(texts, self.run(texts), strict=True):
+            record: Record = {"input": str(text)}
+            if pair is not None:
+                record["pair"] = pair
+            records.append(record | self.handler.record_for(text, result))
+        return records
+
+    def respond(self, request: Request, results: list[Result]) -> Any:
+        """Return the handler's response to a request, with the confidences if it has asked for them."""
+        texts = [text for text, _ in request.texts]
+        response = self.handler.respond(texts, results, request.bare)
+        if not request.confidence:
+            return response
+        records = [self.handler.record_for(text, result) for text, result in zip(texts, results, strict=True)]
+        return response | {"confidence": [record.get("confidence") for record in records]}

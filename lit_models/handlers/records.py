@@ -1,0 +1,44 @@
+"""The record of one example: a line of `predictions.jsonl`."""
+
+from typing import Any, TypedDict
+
+
+class Entity(TypedDict):
+    """A run of words that a tagger has found. `start` and `end` are character offsets in the input."""
+
+    text: str
+    label: str
+    start: int
+    end: int
+
+
+class Record(TypedDict, total=False):
+    """What is known of one example. It also has the columns of `keep_columns`, and any key that a task adds.
+
+    Attributes:
+        index: The example's position in its split.
+        input: Its text.
+        pair: Its second text.
+        target: The right answer, where it is known.
+        targets: All the right answers, where there are several.
+        prediction: The model's answer, in the form of `target`.
+        probability: The probability of a predicted class.
+        probabilities: The probabilities by label, or of each predicted token.
+        confidence: The probability of a generated text.
+        words: The words that a tagger has tagged.
+        entities: The entities that the predicted tags make.
+        target_entities: The entities that the right tags make.
+    """
+
+    index: int
+    input: str
+    pair: str
+    target: Any
+    targets: list[str]
+    prediction: Any
+    probability: float
+    probabilities: Any
+    confidence: float
+    words: list[str]
+    entities: list[Entity]
+    target_entities: list[Entity]

@@ -1,0 +1,54 @@
+"""A model folder's `lit_text.json`: what it takes, beside the `transformers` files, to answer as `predict` does."""
+
+from typing import Any, TypedDict
+
+SETTINGS_FILE = "lit_text.json"
+
+PLAIN_FORMAT = 1
+"""The format of a folder that `transformers` loads."""
+ENGINE_FORMAT = 2
+"""The format of an engine's folder, and the latest one."""
+
+
+class ServingSettings(TypedDict, total=False):
+    """The content of the file. A task of a user's own may add keys.
+
+    Attributes:
+        format: The version of the folder's format.
+        task: The name of the task.
+        handler: The name of the handler's class. The first release named only the task.
+        prefix: The words before each input.
+        input_template: The template that builds an input from fields.
+        pairs: Whether the model takes pairs of texts.
+        max_input_length: The most tokens that the model reads at once.
+        max_target_length: The most tokens of a target in training.
+        special_as_text: The special tokens that are ordinary text where an input spells them.
+        target_lang: The language that a translator writes.
+        markup_ids: The special tokens that are left out of a generated text.
+        seed: The seed for sampling.
+        temperature: A classifier's logits are divided by this.
+        temperature_in_head: The temperature that the head's weights have been divided by already.
+        top_k: How many probabilities a classifier's record has.
+        threshold: The probability from which a multi-label classifier gives a label.
+        engine: In an engine's folder, what the export has noted about the engine.
+        check: In an engine's folder, how its scores compare with the original's.
+    """
+
+    format: int
+    task: str
+    handler: str
+    prefix: str
+    input_template: str
+    pairs: bool
+    max_input_length: int
+    max_target_length: int
+    special_as_text: list[int]
+    target_lang: str
+    markup_ids: list[int]
+    seed: int
+    temperature: float
+    temperature_in_head: float
+    top_k: int | None
+    threshold: float
+    engine: dict[str, Any]
+    check: dict[str, Any] | None

@@ -1,0 +1,73 @@
+"""The head of a regressor. It trains on standardised targets, so that one learning rate suits any scale."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from datamodules.batch import Example
+from lit_models.errors import ModelError
+from lit_models.handlers.records import Record
+from lit_models.heads.base import Head
+from lit_models.heads.scale import Scale, last_layer
+from lit_models.loading.backbone import Backbone
+from lit_models.loading.checkpoint_content import SavedHead
+
+
+class NumberHead(Head):
+    """Gives a number for each of `output_names`, all in the units of the target.
+
+    Attributes:
+        target_format: The "mean" and the "std" of the training targets, which the data module fills in.
+        layer_scale: What turns the last layer's outputs into the targets' units, with the weights that it has now.
+    """
+
+    problem_type = "regression"
+
+    def __init__(self, backbone: Backbone, output_names: Sequence[str] = ("value",)) -> None:
+        super().__init__(backbone)
+        self.label_names = list(output_names)
+        self.target_format: dict[str, Any] = {}
+        self.layer_scale = Scale()
+
+    @property
+    def output_scale(self) -> Scale:
+        return Scale(factor=self.target_format.get("std", 1.0), offset=self.target_format.get("mean", 0.0))
+
+    def fits(self, config: Any) -> bool:
+        if config.num_labels != len(self.known_labels()):
+            return False
+        # transformers takes a head with one output for a regressor, and one with several for a classifier.
+        return config.problem_type == self.problem_type or (config.problem_type is None and config.num_labels == 1)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the pretrained model is a regressor, whatever its outputs are named."""
+        return self.pretrained_labels is not None
+
+    def build_model(self) -> Any:
+        model = super().build_model()
+        if last_layer(model).bias is None:
+            raise ModelError(
+                f"The head of a {model.config.model_type} model has no bias, and so cannot hold the targets' mean. "
+                "Use an encoder such as BERT."
+            )
+        return model
+
+    def configure(self, model: Any) -> None:
+        """Rescale a pretrained head, so that it goes on giving the same numbers whatever the scale of this data."""
+        old = self.layer_scale
+        new = self.output_scale
+        if self.is_kept and not self.backbone.saved and old != new:
+            change = Scale(factor=old.factor / new.factor, offset=(old.offset - new.offset) / new.factor)
+            change.fold_into(last_layer(model))
+        self.layer_scale = new
+        super().configure(model)
+
+    def target_of(self, example: Example) -> Record:
+        return {"target": float(example.references[0])}
+
+    def state(self) -> SavedHead:
+        return {"target_format": dict(self.target_format)}
+
+    def load_state(self, state: SavedHead) -> None:
+        self.target_format.update(state["target_format"])  # In place, since the data module holds it too.
+        self.layer_scale = self.output_scale

@@ -1,0 +1,144 @@
+"""Builds the table of an evaluation, batch by batch on each device, and then joins the devices' parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+from lightning import Trainer
+from torch import Tensor
+
+from datamodules.batch import Batch
+from lit_models.errors import ModelError
+from lit_models.handlers.records import Record
+from lit_models.metrics.gathering import EvenSample, from_all_ranks
+from lit_models.metrics.loss import LossScorer
+from lit_models.metrics.scored import Scored, key_of_record, key_of_tokens
+from lit_models.metrics.scorer import Scorer
+
+_MOST_LOGITS = 2**21
+"""Of a validation that has more logits, those of evenly spaced examples are kept."""
+
+Values = Sequence[float] | Tensor | np.ndarray
+
+
+@dataclass
+class BatchOutputs:
+    """What a module's `evaluate_batch` has found, on the host. Only the first two fields are needed.
+
+    Attributes:
+        loss_sum: The loss, summed over the batch's labels.
+        outputs: What `score` and `predict` are given, such as the logits.
+        example_losses: The summed loss of each example. With these, `eval_loss` gets an interval.
+        label_counts: How many labels each of those losses is over. By default 1.
+        label_probabilities: The probability of each example's own label, by which wrong labels are found.
+        class_logits: A row of logits for each example, from which a temperature is fitted.
+    """
+
+    loss_sum: Tensor
+    outputs: Tensor
+    example_losses: Values | None = None
+    label_counts: Values | None = None
+    label_probabilities: Values | None = None
+    class_logits: np.ndarray | None = None
+
+    def with_token_losses(self, losses: Sequence[Any]) -> "BatchOutputs":
+        """Fill in the examples' losses, from an array for each example that has the loss of each of its labels."""
+        self.example_losses = [float(of_example.sum()) for of_example in losses]
+        self.label_counts = [len(of_example) for of_example in losses]
+        return self
+
+
+class ExampleNote(TypedDict):
+    """What is known of an example beside its record: its file and line, and the probability of its label."""
+
+    place: str
+    label_probability: float | None
+
+
+class TableBuilder:
+    """Collects one device's part of an evaluation.
+
+    Attributes:
+        notes: Those of the examples of the latest batch, by their index.
+        reads_records: Whether the scorer needs a record for each example. That of the loss does not.
+    """
+
+    def __init__(self, scorer: Scorer, scores_copying: bool) -> None:
+        """With `scores_copying`, a column "copied" has the numbers that each input would get as the prediction."""
+        self.scorer = scorer
+        self.reads_records = not isinstance(scorer, LossScorer)
+        self.notes: dict[int, ExampleNote] = {}
+        self._scores_copying = scores_copying
+        self._parts: list[dict[str, np.ndarray]] = []
+        self._logits = EvenSample[tuple[int, np.ndarray]]()
+
+    def add(self, batch: Batch, evaluated: BatchOutputs, records: Sequence[Record]) -> None:
+        """Add a row for each example of a batch."""
+        examples = batch.examples
+        if not examples:
+            return
+        indices = batch.indices[: len(examples)]
+        part = _columns_of_outputs(evaluated)
+        part["index"] = np.array(indices)
+        part["seen"] = np.array([example.seen for example in examples])
+        part["length"] = np.array([sum(len(window.input_ids) for window in example.windows) for example in examples])
+        if self.reads_records:
+            part |= self._columns_of_records(records)
+        else:
+            part["key"] = np.array([key_of_tokens(example) for example in examples])
+        self._parts.append(part)
+
+        if evaluated.class_logits is not None:
+            self._logits.size = max(1, _MOST_LOGITS // evaluated.class_logits.shape[1])
+            for index, example, logits in zip(indices, examples, evaluated.class_logits, strict=True):
+                self._logits.add(index, (example.label, logits.copy()))
+
+        probabilities = part["label_probability"].tolist() if "label_probability" in part else [None] * len(examples)
+        self.notes = {
+            index: {"place": example.place, "label_probability": probability}
+            for index, example, probability in zip(indices, examples, probabilities, strict=True)
+        }
+
+    def _columns_of_records(self, records: Sequence[Record]) -> dict[str, np.ndarray]:
+        try:
+            columns = {"numbers": self.scorer.numbers_of(records)}
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise ModelError(
+                f"{type(self.scorer).__name__} cannot score the records that predict has returned ({error!r}). "
+                'Keep the form of their "prediction", or return another scorer from example_scorer.'
+            ) from error
+        columns["key"] = np.array([key_of_record(record) for record in records])
+        if self._scores_copying:
+            copies: list[Record] = [record | {"prediction": record["input"]} for record in records]
+            columns["copied"] = self.scorer.numbers_of(copies)
+        confidence = [record.get("probability", record.get("confidence")) for record in records]
+        if None not in confidence:
+            columns["confidence"] = np.array(confidence)
+        return columns
+
+    def gather(self, trainer: Trainer) -> Scored | None:
+        """Return the table of all devices, which must all call this. It is None if there are no numbers to score."""
+        parts = [part for of_device in from_all_ranks(self._parts, trainer) for part in of_device]
+        logits = self._logits.gather(trainer)
+        if not parts:
+            return None
+        shared_names = [name for name in parts[0] if all(name in part for part in parts)]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in shared_names}
+        if not self.reads_records:
+            if "loss" not in columns:
+                return None
+            columns["numbers"] = np.column_stack([columns["loss"], columns["labels"]])
+        order = columns["index"].argsort(kind="stable")
+        return Scored(self.scorer, columns, logits).rows(order)
+
+
+def _columns_of_outputs(evaluated: BatchOutputs) -> dict[str, np.ndarray]:
+    columns = {}
+    if evaluated.example_losses is not None:
+        columns["loss"] = evaluated.example_losses
+        counts = evaluated.label_counts
+        columns["labels"] = np.ones(len(evaluated.example_losses)) if counts is None else counts
+    if evaluated.label_probabilities is not None:
+        columns["label_probability"] = evaluated.label_probabilities
+    return {name: np.asarray(values, dtype=np.float32) for name, values in columns.items()}

@@ -1,0 +1,120 @@
+"""Turns the padded batches of a `transformers` collator into our own, for a user who brings a loader."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Trainer
+
+from datamodules.batch import IGNORE, Batch, Example
+from datamodules.batching.pack import pack, weight_of
+from lit_models.errors import ModelError
+from lit_models.loading.backbone import Backbone
+
+_KNOWN_KEYS = {"input_ids", "attention_mask", "token_type_ids", "labels", "decoder_input_ids", "decoder_attention_mask"}
+
+
+def as_array(values: Any) -> Any:
+    """Return a tensor, an array or a list as an array on the host. None stays None."""
+    if values is None:
+        return None
+    values = torch.as_tensor(values).cpu()
+    if values.is_floating_point():
+        values = values.double()  # NumPy has no bf16.
+    return values.numpy()
+
+
+def require_padded(batch: Any) -> None:
+    """Refuse what is not a tokenizer's or a collator's output."""
+    if isinstance(batch, Mapping) and "input_ids" in batch:
+        return
+    fault = f"has {', '.join(map(str, batch))}" if isinstance(batch, Mapping) else f"is a {type(batch).__name__}"
+    raise ModelError(
+        f"A batch needs input_ids, as a transformers collator gives them, and this one {fault}. "
+        "For texts, use a data module or predict_texts."
+    )
+
+
+def call_model(model: Any, first: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a `transformers` model. `first` is a tokenizer's whole output, the model's first argument, or None."""
+    if first is None:
+        return model(*args, **kwargs)
+    if isinstance(first, torch.Tensor):
+        return model(first, *args, **kwargs)
+    require_padded(first)
+    return model(*args, **{**first, **kwargs})
+
+
+def _real_tokens(batch: Mapping[str, Any]) -> np.ndarray:
+    """Return a mask of the tokens that are not padding."""
+    mask = as_array(batch.get("attention_mask"))
+    if mask is None:
+        return np.ones(tuple(batch["input_ids"].shape), dtype=bool)
+    return mask != 0
+
+
+def unpad(batch: Any, model: Any) -> list[Example]:
+    """Return the examples of a padded batch, as yet without their labels and their texts."""
+    require_padded(batch)
+    model_arguments = inspect.signature(model.forward).parameters.keys()
+    lost = sorted((batch.keys() - _KNOWN_KEYS) & model_arguments)
+    if lost:
+        raise ModelError(f"Packing would lose the batch's {lost[0]}. Leave it out, or write a training_step for it.")
+    if not isinstance(batch["input_ids"], torch.Tensor | np.ndarray) or batch["input_ids"].ndim != 2:
+        raise ModelError("input_ids must be one tensor of [examples, tokens]. Use DataCollatorWithPadding.")
+    ids = as_array(batch["input_ids"])
+    types = as_array(batch.get("token_type_ids"))
+    real_tokens = _real_tokens(batch)
+    if not real_tokens.any(axis=1).all():
+        raise ModelError("The batch has an example without tokens.")
+    return [
+        Example(ids[row, is_real], token_types=None if types is None else types[row, is_real])
+        for row, is_real in enumerate(real_tokens)
+    ]
+
+
+def add_token_labels(examples: list[Example], batch: Mapping[str, Any], class_count: int) -> None:
+    """Give the examples of a padded batch its labels, which are laid out like its tokens."""
+    labels = as_array(batch["labels"])
+    has_right_form = labels.shape == tuple(batch["input_ids"].shape) and labels.dtype.kind != "f"
+    ids = labels[labels != IGNORE]
+    if not has_right_form or (ids < 0).any() or (ids >= class_count).any():
+        raise ModelError(f"labels must be laid out like input_ids, each -100 or an id below {class_count}.")
+    for example, row, is_real in zip(examples, labels, _real_tokens(batch), strict=True):
+        example.token_labels = row[is_real]
+
+
+def pack_unplanned(examples: list[Example], indices: list[int], backbone: Backbone) -> Batch:
+    """Pack examples that come from no data module, and so know nothing of the rest of their step."""
+    pad_id = backbone.tokenizer.pad_token_id or 0
+    batch = pack(examples, pad_id, packing=backbone.supports_packing, indices=indices)
+    return replace(batch, planned=False, step_indices=indices)
+
+
+def with_own_mean(batch: Batch, trainer: Trainer | None, loss_weights: Sequence[float] | None = None) -> Batch:
+    """Set a batch's divisor, so that the loss of a step is the mean of its batches' means, as in any module."""
+    targets = weight_of(batch.examples, loss_weights) if loss_weights else batch.step_targets
+    batches_in_step = 1
+    if trainer is not None and trainer.training:
+        batches_in_step = trainer.accumulate_grad_batches * trainer.world_size
+    return replace(batch, step_targets=(targets or 1) * batches_in_step)
+
+
+class RowCounter:
+    """Numbers the rows of one evaluation, since a user's own loader does not say where they stand in their split."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+
+    def next_indices(self, count: int, trainer: Trainer | None) -> list[int]:
+        """Return the indices of this device's next rows, as `DistributedSampler` deals them."""
+        if trainer is not None and trainer.training:
+            self._rows = 0  # In training an index is the position within the step.
+        rows = range(self._rows, self._rows + count)
+        self._rows += count
+        if trainer is None:
+            return list(rows)
+        return [row * trainer.world_size + trainer.global_rank for row in rows]

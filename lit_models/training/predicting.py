@@ -1,0 +1,66 @@
+"""Makes batches of bare texts, and whole records of a module's predictions."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+
+from datamodules.batch import Batch, Example
+from datamodules.encoding.inputs import EncodedInput
+from lit_models.handlers import Handler
+from lit_models.handlers.records import Record
+from lit_models.loading.backbone import Backbone
+from lit_models.training.padded_batches import pack_unplanned
+
+log = logging.getLogger(__name__)
+
+
+def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[Handler] | None = None) -> list[Record]:
+    """Put each prediction beside its example's index, input and target. Any for filler fall away.
+
+    Args:
+        batch: The examples.
+        predictions: What the module's `predict` has returned for them.
+        blank_from: The handler whose blank record an empty input gets, in place of its prediction.
+    """
+    records = []
+    for index, example, prediction in zip(batch.indices, batch.examples, predictions, strict=False):
+        text = prediction.get("input", example.text)
+        answer = blank_from.blank_record() if blank_from and not text.strip() else prediction
+        records.append(cast(Record, {"index": index, **example.as_text(), **answer}))
+    return records
+
+
+def _as_example(encoded: EncodedInput) -> Example:
+    windows = []
+    for window in encoded.windows:
+        example = Example(np.array(window.ids))
+        if window.types is not None:
+            example.token_types = np.array(window.types)
+        if encoded.word_spans is not None:
+            example.first_tokens = np.array(window.first_tokens, dtype=int)
+        windows.append(example)
+    first = windows[0]
+    first.overflow = windows[1:]
+    first.text = encoded.text
+    first.pair = encoded.pair
+    if encoded.word_spans is not None:
+        first.word_spans = np.array(encoded.word_spans, dtype=int).reshape(-1, 2)
+    return first
+
+
+def warn_of_truncation(inputs: Sequence[EncodedInput], limit: int) -> None:
+    """Say how many inputs were cut."""
+    truncated = sum(encoded.truncated for encoded in inputs)
+    if truncated:
+        log.warning("%d of %d inputs are truncated to %d tokens.", truncated, len(inputs), limit)
+
+
+def batches_of(inputs: Sequence[EncodedInput], batch_size: int, backbone: Backbone) -> Iterator[Batch]:
+    """Pack inputs into batches of like length, which suits generation. Each has its examples' `indices`."""
+    examples = [_as_example(encoded) for encoded in inputs]
+    longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index].input_ids))
+    for start in range(0, len(examples), batch_size):
+        indices = longest_first[start : start + batch_size]
+        yield pack_unplanned([examples[index] for index in indices], indices, backbone)
