@@ -4,9 +4,10 @@ import lightning
 import pytest
 import torch
 
-from datamodules import QnADataModule
-from lit_models import T5QnA
-from tests.support import trainer
+from datamodules import ClassificationDataModule, QnADataModule
+from lit_models import BertClassifier, T5QnA
+from tests.lit_models.training.helpers import Collected
+from tests.support import trainer, write_csv
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -24,3 +25,16 @@ def test_cudnn_attention_is_off_while_shapes_vary_and_is_put_back(models, static
     trainer(max_steps=1, val_check_interval=1, callbacks=[Note()]).fit(T5QnA(models["t5"], max_new_tokens=2), data)
     assert seen == {static}
     assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_dropout_is_on_in_training_and_off_in_validation(models):
+    write_csv("one.csv", [("text", "label"), ("where is my parcel", "a")])
+    log = Collected()
+    for epochs, start in ((3, None), (6, "three.ckpt")):
+        module = BertClassifier(models["bert"], dropout=0.5, lr=0.0, label_names=["a", "b"])
+        run = trainer(max_epochs=epochs, logger=log, log_every_n_steps=1)
+        run.fit(module, ClassificationDataModule(train="one.csv", val="one.csv"), ckpt_path=start)
+        run.save_checkpoint("three.ckpt")
+    assert len(set(log.series("train_loss"))) == 6
+    assert len(log.series("eval_loss")) == 6
+    assert len(set(log.series("eval_loss"))) == 1

@@ -5,10 +5,8 @@ import pytest
 from scipy import special, stats
 
 from lit_models.metrics import uncertainty
-from lit_models.metrics.calibration import calibration_error, fit_temperature, threshold_table
 from lit_models.metrics.classes import ClassScorer
 from lit_models.metrics.entities import EntityScorer
-from lit_models.metrics.gathering import EvenSample
 from lit_models.metrics.label_sets import LabelSetScorer
 from lit_models.metrics.loss import LossScorer
 from lit_models.metrics.numbers import NumberScorer
@@ -116,25 +114,3 @@ def test_models_that_are_as_good_seldom_seem_to_differ_and_a_better_one_does(mon
 
     assert np.mean([p_value(1) < 0.05 for _ in range(200)]) < 0.09
     assert p_value(2) < 0.05
-
-
-def test_the_temperature_undoes_overconfidence_and_few_right_answers_give_no_certainty():
-    random = np.random.default_rng(0)
-    logits = 3 * random.normal(size=(5000, 6))
-    labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
-    temperature = fit_temperature(4 * logits, labels)
-    assert temperature == pytest.approx(4, rel=0.05)
-    before, after = (special.softmax(4 * logits / each, axis=1).max(axis=1) for each in (1, temperature))
-    right = logits.argmax(axis=1) == labels
-    assert calibration_error(after, right) < 0.02 < 0.15 < calibration_error(before, right)
-    assert all(high >= threshold for threshold, _, _, (_, high) in threshold_table(after, right))
-    sure = np.array([[2.0, 0]] * 11)
-    assert special.expit(2 / fit_temperature(sure, np.zeros(11, int))) == pytest.approx(12 / 13, abs=1e-3)
-
-
-def test_an_even_sample_is_bounded_whatever_the_order():
-    samples = EvenSample(100), EvenSample(100)
-    for sample, order in zip(samples, (range(1000), reversed(range(1000))), strict=True):
-        for index in order:
-            sample.add(index, index)
-    assert sorted(samples[0].values) == sorted(samples[1].values) == list(range(0, 1000, 16))

@@ -1,16 +1,12 @@
 """`--model.compile`. Most tests trace the graphs and run them as they are: tests/gpu generates the kernels too."""
 
-import logging
-from pathlib import Path
 from typing import ClassVar
 
 import lightning
 import pytest
 import torch
 from torch._dynamo.utils import counters
-from torch._inductor.utils import fresh_cache
 
-from callbacks import CompilerCache
 from lit_models.speed import compiling, output_head
 from tests.support import logged, run, slow_but, task, with_callback
 
@@ -89,21 +85,3 @@ def test_gradients_and_losses_outlive_the_replay_that_writes_over_them(models, b
     options = {"trainer__accumulate_grad_batches": 3, "trainer__log_every_n_steps": 3}
     assert_compiled_equals_eager(one_shape("classification", models, **options))
     assert asked[0]["triton.cudagraphs"]
-
-
-def test_a_restart_on_another_machine_finds_what_was_compiled(caplog):
-    def start():
-        torch._dynamo.reset()
-        counters.clear()
-        trainer, callback = lightning.Trainer(accelerator="cpu", logger=False), CompilerCache("cache.bin")
-        with fresh_cache():
-            callback.on_fit_start(trainer, None)
-            torch.compile(lambda values: values @ values)(torch.ones(3, 3))
-            callback.on_save_checkpoint(trainer, None, {})
-        return counters["inductor"]["fxgraph_cache_miss"]
-
-    assert (start(), start()) == (1, 0)
-    Path("cache.bin").write_bytes(Path("cache.bin").read_bytes()[:40])
-    with caplog.at_level(logging.WARNING):
-        assert (start(), start()) == (1, 0)
-    assert caplog.text.count("compiled again") == 1

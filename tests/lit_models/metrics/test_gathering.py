@@ -6,8 +6,16 @@ import torch
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from lit_models.metrics import Ratio
-from lit_models.metrics.gathering import from_all_ranks
+from lit_models.metrics.gathering import EvenSample, from_all_ranks
 from lit_models.metrics.sums import compute_and_reset
+
+
+def test_an_even_sample_is_bounded_whatever_the_order():
+    samples = EvenSample(100), EvenSample(100)
+    for sample, order in zip(samples, (range(1000), reversed(range(1000))), strict=True):
+        for index in order:
+            sample.add(index, index)
+    assert sorted(samples[0].values) == sorted(samples[1].values) == list(range(0, 1000, 16))
 
 
 def on_two_ranks(work):
