@@ -51,7 +51,7 @@ log = logging.getLogger(__name__)
 class TextModule(LightningModule):
     """Trains a `transformers` model on packed batches.
 
-    A task declares its `spec`, gives `forward`, and overrides those of the twelve hooks below that it needs to. The
+    A task declares its `spec`, defines `forward`, and overrides any of the twelve hooks below. The
     rest of this class connects the hooks to Lightning, and hands each other job to an object that it holds.
 
     Attributes:
@@ -168,7 +168,7 @@ class TextModule(LightningModule):
         self._hparams_watcher = HparamsWatcher(self.hparams, type(self))
         self._execution = Execution(compiles=compile)
         self._recomputes_activations = gradient_checkpointing
-        self._lora_base: set[str] = set()
+        self._frozen_names: set[str] = set()
         self._row_counter = padded_batches.RowCounter()
         self._batch_size: int | None = None
 
@@ -225,7 +225,7 @@ class TextModule(LightningModule):
         return LossScorer()
 
     def calibrate(self, scored: Scored) -> Scored:
-        """Choose a temperature or a threshold from a `fit`'s validation. Return the table as it is with that choice."""
+        """Choose a temperature or a threshold from a `fit`'s validation. Return `scored` with that choice applied."""
         return scored
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
@@ -236,7 +236,7 @@ class TextModule(LightningModule):
         raise ModelError(f"{self._class_name} takes no padded batches. Use a data module, or write label_examples.")
 
     def warnings(self, examples: Iterable[Example] | None) -> list[str]:
-        """Return what the user should know about the pretrained model. A `fit` gives some of its training examples."""
+        """Return warnings about the pretrained model. In a `fit`, `examples` is a sample of the training data."""
         return []
 
     def serving_settings(self) -> ServingSettings:
@@ -307,7 +307,7 @@ class TextModule(LightningModule):
         self.configure_model()
         self.require_trained_head()
         handler = self.handler
-        # An encoder from elsewhere does not say whether it was trained on pairs.
+        # An encoder that lit-text did not train does not say whether it was trained on pairs.
         inputs = handler.encode(read_inputs(texts, handler.settings, may_pair=not self.model.can_generate()))
         predicting.warn_of_truncation(inputs, handler.settings["max_input_length"])
         by_index = {}
@@ -347,7 +347,7 @@ class TextModule(LightningModule):
             raise ModelError(
                 f"{checkpoint_path} is of a {name}, which is not a {cls.__name__}, or has not been imported."
             )
-        module: Self = by_name[name](**checkpoint.options | overrides)
+        module: Self = by_name[name](**(checkpoint.options | overrides))
         module.adopt(checkpoint)
         module.configure_model()
         module.on_load_checkpoint(checkpoint.stored)
@@ -394,12 +394,12 @@ class TextModule(LightningModule):
     def _load_model(self) -> None:
         model = self._build_seeded_model()
         self.backbone.prepare(model)
-        run_dropped_layers(model)
+        run_dropped_layers(model)  # Installs a LayerDrop that is safe on several devices.
         if self._recomputes_activations:
             recompute_activations(model)
         # from_pretrained gives eval mode, and Lightning would train in it, without dropout.
         self._modules["model"] = model.train(self.training)
-        self._lora_base = weights.frozen_names(self) if self.backbone.lora_rank else set()
+        self._frozen_names = weights.frozen_names(self) if self.backbone.lora_rank else set()
 
     def _load_on_demand(self) -> None:
         """Load the model for whoever asks for the weights, except Lightning, which asks before it has read the data."""
@@ -424,7 +424,7 @@ class TextModule(LightningModule):
 
     def configure_model(self) -> None:
         """Load the model, fit it to its device, and shard it if the strategy has a device mesh."""
-        self._follow_hparams()
+        self._apply_changed_hparams()
         model = self.model
         mesh = self.device_mesh
         device = self._trainer.strategy.root_device if self._trainer else self.device
@@ -436,7 +436,7 @@ class TextModule(LightningModule):
 
     # The start and the end of a trainer's call.
 
-    def _follow_hparams(self) -> None:
+    def _apply_changed_hparams(self) -> None:
         """Apply the options that have been set in `hparams` since the module was built."""
         changed = self._hparams_watcher.changes(self.hparams)
         self.optimization = self.optimization.changed(changed)
@@ -446,7 +446,7 @@ class TextModule(LightningModule):
     def configure_callbacks(self) -> list[Callback]:
         """Check the trainer's callbacks, and add none. No other hook of a module comes before their `setup`."""
         review_callbacks(self.trainer)
-        # Lightning warns of this hook beside any data module, though it does use the hook.
+        # With any data module, Lightning warns that it ignores this override, but it does call it.
         warnings.filterwarnings("ignore", "You have overridden `on_before_batch_transfer` in `LightningModule` but")
         return []
 
@@ -456,7 +456,7 @@ class TextModule(LightningModule):
             log.warning(
                 "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
             )
-        self._follow_hparams()
+        self._apply_changed_hparams()
         self.evaluation.forget_data()
         if stage != "fit":
             return
@@ -488,9 +488,9 @@ class TextModule(LightningModule):
         return {"optimizer": schedule.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:
-        """Take up the position of a checkpoint, if one was loaded, and the rate that a tuner has found."""
+        """Continue from a checkpoint's step, if one was loaded, and apply any rate that a tuner has found."""
         trainer = self.trainer
-        self._follow_hparams()
+        self._apply_changed_hparams()
         self.steps.total = position.total_steps(trainer)
         for config in trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, Schedule):
@@ -500,7 +500,7 @@ class TextModule(LightningModule):
         if position.epochs(trainer) is not None:
             position.validate_between_steps(trainer)
             lightning_internals.enter_mid_epoch(trainer)
-        vote_on_hosts(trainer)
+        vote_on_hosts(trainer)  # From here on, the ranks' broadcasts and stop decisions do not wait for the devices.
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         """Pack a padded batch while it is on the host. A step that the user has written gets it as it came."""
@@ -532,7 +532,7 @@ class TextModule(LightningModule):
         loss_sum = self._execution.training_loss(self, batch, index_in_step=batch_idx % accumulation)
         # Lightning divides by the accumulation, and DDP by the devices. Undo both.
         scale = accumulation * self.trainer.world_size / batch.step_targets
-        # As a bare number it would change XLA's graph whenever it equals 1, or another number in the graph.
+        # As a Python float, the scale would change XLA's graph whenever it equals 1, or another number in the graph.
         return loss_sum * send(torch.tensor([scale], dtype=loss_sum.dtype), loss_sum.device)[0]
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
@@ -637,7 +637,7 @@ class TextModule(LightningModule):
             scores=scores,
             verdict=verdict,
         )
-        checkpointing.write_state(checkpoint, state, self, self._lora_base, self.trainer)
+        checkpointing.write_state(checkpoint, state, self, self._frozen_names, self.trainer)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Get the weights ready to load, and in a `fit` go on from the checkpoint's step."""
@@ -646,7 +646,7 @@ class TextModule(LightningModule):
             checkpointing.verify_loaded_file(trainer)
         saved = Checkpoint.from_stored(checkpoint)
         self.steps.checkpoint_step = saved.step
-        checkpointing.restore_lora_base(saved, self.backbone, self, self._lora_base)
+        checkpointing.restore_lora_base(saved, self.backbone, self, self._frozen_names)
         if trainer is None or trainer.state.fn != "fit":
             checkpointing.keep_averaged_weights(saved)
             return

@@ -26,15 +26,15 @@ from lit_models.training import padded_batches
 class EncoderModule(TextModule):
     """Trains any `transformers` model that has a head with named outputs.
 
-    A task sets `head` in its constructor, unless that is a classifier's. It gives `loss_sum`, unless that is the
-    cross-entropy. It names its handler in `spec`, and its scorer in `example_scorer`.
+    The default is a `ClassHead` with the cross-entropy. For anything else, a task sets `head` in its constructor and
+    overrides `loss_sum`. It names its handler in `spec`, and its scorer in `example_scorer`.
     """
 
     model_kind = ModelKind(AutoModelForSequenceClassification, Encoder)
 
     @cached_property
     def head(self) -> Head:
-        """Knows the names of the outputs, their weights, their starting values and their calibration."""
+        """The holder of the outputs' names, their weights, their starting values and their calibration."""
         return ClassHead(self.backbone)
 
     @property
@@ -108,7 +108,7 @@ class EncoderModule(TextModule):
 
     def _fit_model_to_labels(self) -> None:
         """Raise if the labels are not known yet. If the model was built before they were, resize its last layer."""
-        self.head.known_labels()
+        self.head.known_labels()  # Raises if there are none.
         if self.head.needs_resizing:
             self.head.resize(self.model, self._build_seeded_model())
 

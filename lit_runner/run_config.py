@@ -1,4 +1,4 @@
-"""A run's settings as a value, and the objects that are built from them."""
+"""Holds a run's checked settings, and builds the run's objects from them."""
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
@@ -36,7 +36,7 @@ def _refuse_command_options(names: Iterable[str]) -> None:
 class RunConfig:
     """Every setting of a run, checked and with the defaults filled in. One config can start any number of runs.
 
-    It keeps the passwords and keys that a run needs. What is stored and shown is its `Settings`, which does not.
+    It contains the passwords and keys that a run needs. Store or show only `settings()`, which leaves them out.
 
     Attributes:
         parser: The parser that has checked the values, and that builds the objects.
@@ -96,6 +96,7 @@ def _instantiate(config: RunConfig) -> Namespace:
         return config.parser.instantiate(config.values)
     except ValueError as wrapper:
         # jsonargparse buries a constructor's error under a list of the types that it tried.
+        # Walk down the chain to the first error that we report to users, which is one with an exit status.
         cause: BaseException | None = wrapper
         while cause is not None and exit_status(cause) is None:
             cause = cause.__cause__ or cause.__context__

@@ -28,8 +28,8 @@ def _embed_m2m_100(stack: Any, ids: Tensor, positions: Tensor) -> Tensor:
     table = stack.embed_positions
     tokens = stack.embed_tokens(ids)
     positions_from_one = positions + 1
-    token_mask = ids != table.padding_idx
-    table_rows = positions_from_one * token_mask + table.padding_idx
+    is_padding = ids == table.padding_idx
+    table_rows = positions_from_one.masked_fill(is_padding, 0) + table.padding_idx
     return tokens + nn.functional.embedding(table_rows, table.weights).to(tokens.dtype)
 
 

@@ -1,4 +1,4 @@
-"""What a module needs to know about the family of its model."""
+"""Describes a family of models to the module that trains one."""
 
 from typing import Any, ClassVar, Self
 

@@ -23,19 +23,19 @@ _HEAD_SUFFIXES = ("ForSequenceClassification", "ForTokenClassification")
 
 
 class Head:
-    """All that is known about the last layers of an encoder. The layers themselves are in the `transformers` model.
+    """Holds the labels and settings of an encoder's last layers. The layers are in the `transformers` model.
 
     The names of the outputs come from the user, from the training data, or from a pretrained head. A pretrained head
     that was trained for the same task and the same names is kept, and any other is replaced.
 
     Args:
-        backbone: The module's, which knows the pretrained model.
+        backbone: The module's backbone, which describes the pretrained model.
         label_names: The names of the outputs, if the user has given them.
-        class_weights: The option of that name.
+        class_weights: The value of `--model.class_weights`: "balanced", a weight for each label name, or None.
 
     Attributes:
         label_names: The names of the outputs by id, once they are known.
-        labels_were_given: Whether they are the user's.
+        labels_were_given: Whether the user gave the names.
         label_weights: The weight of each label in the training loss, or None. In training it is on the device.
         loss_weights: What each label counts for in the divisor of the training loss, if not 1.
         has_trained: Whether the weights have been trained here, or loaded from a checkpoint.
@@ -56,7 +56,8 @@ class Head:
         weighting.require_valid(class_weights)
         self.backbone = backbone
         self.label_names = None if label_names is None else [str(name) for name in label_names]
-        if self.label_names is not None and not 2 <= len(self.label_names) == len(set(self.label_names)):
+        names = self.label_names
+        if names is not None and (len(names) < 2 or len(set(names)) < len(names)):
             raise ModelError("--model.label_names needs at least two names, and each only once.")
         self.labels_were_given = label_names is not None
         self.class_weights = class_weights
@@ -88,15 +89,15 @@ class Head:
 
     @property
     def output_scale(self) -> Scale:
-        """What turns the outputs in training into those of the saved model, whose last layer has it folded in."""
+        """The scale from the outputs in training to those of the saved model. Saving folds it into the last layer."""
         return Scale()
 
     def target_of(self, example: Example) -> Record:
-        """Return the "target" of a labelled example in the form of a prediction, unless that is its text as it is."""
+        """Return an example's "target" in the form of a prediction, or {} to keep the text from the data."""
         return {}
 
     def calibrate(self, scored: Scored) -> Scored:
-        """Choose a temperature or a threshold from a validation. Return its table as it is with that choice."""
+        """Choose a temperature or a threshold from a validation. Return `scored` with that choice applied."""
         return scored
 
     def serving_settings(self) -> ServingSettings:
@@ -108,13 +109,13 @@ class Head:
         return {"label_names": self.label_names}
 
     def load_state(self, state: SavedHead) -> None:
-        """Take back what `state` has returned."""
+        """Restore what `state` returned."""
         self.label_names = state.get("label_names", self.label_names)
         self._is_stand_in = False
 
     # The pretrained head.
 
-    def _pretrained_has(self, *suffixes: str) -> bool:
+    def _pretrained_class_ends_with(self, *suffixes: str) -> bool:
         if self.backbone.from_scratch:
             return False
         return any(name.endswith(suffixes) for name in self.backbone.config.architectures or ())
@@ -123,7 +124,7 @@ class Head:
     def pretrained_labels(self) -> list[str] | None:
         """The names of the pretrained head's outputs, if it is one for this task. They may be `LABEL_0` and so on."""
         config = self.backbone.config
-        if not (self._pretrained_has(self.class_suffix) and self.fits(config)):
+        if not (self._pretrained_class_ends_with(self.class_suffix) and self.fits(config)):
             return None
         return [str(config.id2label[index]) for index in range(config.num_labels)]
 
@@ -145,7 +146,7 @@ class Head:
 
     @property
     def _replaces_pretrained(self) -> bool:
-        return self._pretrained_has(*_HEAD_SUFFIXES) and not self.is_kept and not self.backbone.saved
+        return self._pretrained_class_ends_with(*_HEAD_SUFFIXES) and not self.is_kept and not self.backbone.saved
 
     def inherited(self, setting: str) -> Any:
         """Return a serving setting of the pretrained model, if that is a model folder whose head is kept."""
@@ -162,14 +163,17 @@ class Head:
             if self._replaces_pretrained:
                 return [f"The head is new: that of {base} was trained for another task."]
             return []
-        theirs = weighting.first_few(pretrained, 6)
-        ours = weighting.first_few(names, 6)
+        pretrained_list = weighting.first_few(pretrained, 6)
+        our_list = weighting.first_few(names, 6)
         if self.is_kept:
             are_ids = names == [str(index) for index in range(len(names))]
             if self.labels_were_given or are_ids:
                 return []
-            return [f"The model's head is kept, with {theirs} taken for {ours}. --model.label_names sets the order."]
-        message = f"The head is new: {base} has the classes {theirs}, and this run has {ours}."
+            return [
+                f"The model's head is kept, with {pretrained_list} taken for {our_list}. "
+                "--model.label_names sets the order."
+            ]
+        message = f"The head is new: {base} has the classes {pretrained_list}, and this run has {our_list}."
         if sorted(map(str.casefold, pretrained)) == sorted(map(str.casefold, names)):
             message += " To keep it, give the labels as the model has them."
         return [message]
@@ -248,7 +252,7 @@ class Head:
         self.has_trained = False
 
     def configure(self, model: Any) -> None:
-        """Apply what the data has told, before a trainer uses the model."""
+        """Apply the class weights and the starting bias, before a trainer uses the model."""
         if isinstance(self.class_weights, dict):
             self.use_weights(weighting.by_name(self.class_weights, self.known_labels()))
         if self._starting_bias is not None and self.is_random:

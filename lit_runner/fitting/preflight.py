@@ -1,4 +1,4 @@
-"""What `fit` checks and says before it first changes the run folder."""
+"""Runs the checks and prints the notes of a `fit`, before it first changes the run folder."""
 
 import logging
 from functools import partial

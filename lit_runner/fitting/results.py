@@ -1,4 +1,4 @@
-"""What a `fit` leaves: its record, its model folder, its test and its report."""
+"""Writes the results of a `fit`: its record, its model folder, its test and its report."""
 
 import math
 import re
