@@ -41,8 +41,8 @@ class PredictionWriter(Callback):
 
     def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         """Write the records whose turn has come. Batches may be sorted by length, so the others wait."""
-        for of_device in from_all_ranks(outputs, trainer):
-            for record in of_device:
+        for device_records in from_all_ranks(outputs, trainer):
+            for record in device_records:
                 self._waiting.setdefault(record["index"], []).append(record)
         while self._next_index in self._waiting:
             self._write(self._waiting.pop(self._next_index))
@@ -84,8 +84,8 @@ class WrongLabelWriter(PredictionWriter):
         notes = pl_module.evaluation.notes
         records = [_with_notes(record, notes.get(record["index"], {})) for record in outputs["predictions"]]
         doubtful = [record for record in records if is_doubtful(record.get("label_probability"), record)]
-        for of_device in from_all_ranks(doubtful, trainer):
-            self._write(of_device)
+        for device_records in from_all_ranks(doubtful, trainer):
+            self._write(device_records)
 
     def _add(self, record: dict[str, Any]) -> None:
         assert self._file is not None

@@ -14,9 +14,9 @@ from lit_models.panels import Panel
 LONG_TEXT = 4000
 SHORT_TEXT = 400
 _MERGE_EVERY = 2**16
-_MOST_TEXTS = 4096
-_MOST_DOUBTFUL = 100
-_MOST_PROBABILITIES = 2**19
+_MAX_TEXTS = 4096
+_MAX_DOUBTFUL = 100
+_MAX_PROBABILITIES = 2**19
 _BRIEF_KEYS = (
     "index", "score", "place", "label_probability", "input", "pair",
     "target", "prediction", "probabilities", "entities", "target_entities",
@@ -77,7 +77,7 @@ def _worst(records: Iterable[RatedRecord], count: int) -> list[RatedRecord]:
 
 def _most_doubtful(records: Iterable[RatedRecord]) -> list[RatedRecord]:
     rated = [record for record in records if record.get("label_probability") is not None]
-    return sorted(rated, key=lambda record: (record["label_probability"], record["index"]))[:_MOST_DOUBTFUL]
+    return sorted(rated, key=lambda record: (record["label_probability"], record["index"]))[:_MAX_DOUBTFUL]
 
 
 @dataclass
@@ -100,7 +100,7 @@ class KeptRecords:
     followed: list[RatedRecord] = field(default_factory=list)
     worst: list[RatedRecord] = field(default_factory=list)
     doubtful: list[RatedRecord] = field(default_factory=list)
-    spread: EvenSample[RatedRecord] = field(default_factory=lambda: EvenSample(_MOST_TEXTS))
+    spread: EvenSample[RatedRecord] = field(default_factory=lambda: EvenSample(_MAX_TEXTS))
 
     def add(self, records: Sequence[RatedRecord]) -> None:
         """Take the records of a batch."""
@@ -111,7 +111,7 @@ class KeptRecords:
         for brief in briefs:
             # A record with a probability for each of many labels is large, so fewer of those are kept.
             record_size = 1 + len(brief.get("probabilities", ()))
-            self.spread.size = min(self.spread.size, 1 + _MOST_PROBABILITIES // record_size)
+            self.spread.size = min(self.spread.size, 1 + _MAX_PROBABILITIES // record_size)
             self.spread.add(brief["index"], brief)
         for panel, rows in self.panel_rows.items():
             count_before = len(rows)
@@ -122,12 +122,12 @@ class KeptRecords:
     def gather(self, trainer: Trainer) -> Self:
         """Add what the other devices have kept. All devices must call this."""
 
-        def of_all_devices(items: list[Any]) -> list[Any]:
+        def gathered(items: list[Any]) -> list[Any]:
             return list(chain.from_iterable(from_all_ranks(items, trainer)))
 
-        self.followed = sorted(of_all_devices(self.followed), key=lambda record: record["index"])
-        self.worst = _worst(of_all_devices(self.worst), self.worst_count)
-        self.doubtful = _most_doubtful(of_all_devices(self.doubtful))
+        self.followed = sorted(gathered(self.followed), key=lambda record: record["index"])
+        self.worst = _worst(gathered(self.worst), self.worst_count)
+        self.doubtful = _most_doubtful(gathered(self.doubtful))
         self.spread.values = self.spread.gather(trainer)
-        self.panel_rows = {panel: of_all_devices(rows) for panel, rows in self.panel_rows.items()}
+        self.panel_rows = {panel: gathered(rows) for panel, rows in self.panel_rows.items()}
         return self

@@ -1,4 +1,4 @@
-"""What each validation and test made of its examples, for the report and for watching them change."""
+"""Keeps sample predictions of each validation and test, for the report and for watching them change."""
 
 import io
 import json
@@ -42,9 +42,9 @@ def _content(kept: KeptRecords, evaluation: Evaluation) -> dict[str, Any]:
         "verdict": asdict(evaluation.verdict) if evaluation.verdict else None,
         "confusion": [],  # Every file of this format has it.
     }
-    of_whole_split = scorer.panel_rows(evaluation.scored.numbers) if evaluation.scored else {}
+    split_rows = scorer.panel_rows(evaluation.scored.numbers) if evaluation.scored else {}
     for panel, rows in kept.panel_rows.items():
-        content[panel.key] = panel.merged(rows + of_whole_split.get(panel.key, []))
+        content[panel.key] = panel.merged(rows + split_rows.get(panel.key, []))
     return content
 
 
@@ -72,7 +72,7 @@ class Samples(Callback):
         Args:
             examples: How many to follow, and how many of the worst to keep.
             dirpath: The folder. By default `samples` in the trainer's `default_root_dir`.
-            test_name: That of a test's two files.
+            test_name: The name of a test's two files.
             send_texts: Give the examples' texts to loggers that may send them off this machine, such as W&B's.
         """
         if examples < 1:

@@ -15,7 +15,7 @@ from lit_models.metrics.specialization import HeadSummary
 
 log = logging.getLogger(__name__)
 
-_MOST_TICKS = 16
+_MAX_TICKS = 16
 
 
 def heat_map_figure(summary: HeadSummary, title: str) -> Any:
@@ -30,7 +30,7 @@ def heat_map_figure(summary: HeadSummary, title: str) -> Any:
     image = matrix.imshow(by_head_then_layer.numpy(), interpolation="nearest")
     figure.colorbar(image, label="L1 distance between two maps (0 to 2)", shrink=0.85)
 
-    labelled = range(0, heads, math.ceil(heads / _MOST_TICKS))
+    labelled = range(0, heads, math.ceil(heads / _MAX_TICKS))
     centres = [head * layers + (layers - 1) / 2 for head in labelled]
     axis = f"head index (within each block, layers 0 to {layers - 1})"
     matrix.set(xticks=centres, yticks=centres, xticklabels=labelled, yticklabels=labelled, xlabel=axis, ylabel=axis)

@@ -43,8 +43,8 @@ from datamodules.tokens.views import StridedSubset
 
 log = logging.getLogger(__name__)
 
-_REVIEWED_EXAMPLES = 20_000
-_REVIEWED_PARTS = 20
+_SAMPLED_EXAMPLES = 20_000
+_SAMPLE_PARTS = 20
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class TextDataModule(LightningDataModule):
         "pair_column",
         "target_column",
     )
-    """The options that describe a file, and so need not be true of a later one."""
+    """The options that describe the training file. They may not fit a file that is given after training."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -147,7 +147,7 @@ class TextDataModule(LightningDataModule):
             test: The test source.
             predict: The source to predict for. It needs no targets.
             val_fraction: The share of train that is held out where there is no val. By default 500
-                rows, but at least 5% and at most 20%, and a row of each class. Of documents, 5%.
+                rows, but at least 5% and at most 20%, and a row of each class. For pretraining documents, 5%.
             input_column: A name, or a position from 0. Inferred when absent.
             global_batch_size: Examples in one optimiser step, over all devices and accumulation steps.
             eval_batch_size: Examples in one evaluation batch, over all devices. By default as many
@@ -242,7 +242,7 @@ class TextDataModule(LightningDataModule):
 
     @property
     def training_inputs(self) -> TrainingInputs | None:
-        """What the model was trained on. Set it before an evaluation, or the training source stands for it."""
+        """The inputs that the model was trained on. Unless it is set, an evaluation uses the training source."""
         return self.splits.training_inputs
 
     @training_inputs.setter
@@ -325,7 +325,7 @@ class TextDataModule(LightningDataModule):
         return encode_rows(records, tokenizers, row_format)
 
     def reserved_token_ids(self) -> set[int]:
-        """Return the special tokens that stay tokens where a text spells them. All others are then ordinary text.
+        """Return the special tokens that are recognised when they appear in a text. Others are read as plain text.
 
         Extend the set with any token that users write on purpose, such as the mask token.
         """
@@ -392,12 +392,12 @@ class TextDataModule(LightningDataModule):
         self._switch_to(model)
         self.connect(model, stage)
         self.load(stage)
-        model.input_format = self.input_format()  # The data's layout may have brought a template.
+        model.input_format = self.input_format()  # Reading the data may have set a template.
         examples = self._sample_training_examples() if stage == "fit" else None
         self._warn(model.warnings(examples))
 
     def _switch_to(self, model: Model) -> None:
-        """Undo what another model has settled. A script may give one data module to several models."""
+        """Undo the changes that `connect` made for another model. Several models may share one data module."""
         if self._user_settings is None or self._model_tokenizer is None:
             self._user_settings = _UserSettings(
                 tokenizer=self.tokenizer,
@@ -459,8 +459,8 @@ class TextDataModule(LightningDataModule):
 
     def _sample_training_examples(self) -> Iterator[Example]:
         """Yield evenly spaced training examples. They are made in parts, so that few are in memory at once."""
-        examples = StridedSubset(self.splits["train"].examples, _REVIEWED_EXAMPLES)
-        for indices in np.array_split(np.arange(len(examples)), _REVIEWED_PARTS):
+        examples = StridedSubset(self.splits["train"].examples, _SAMPLED_EXAMPLES)
+        for indices in np.array_split(np.arange(len(examples)), _SAMPLE_PARTS):
             yield from examples.take(indices, epoch=0)
 
     # From sources to splits.
@@ -530,7 +530,7 @@ class TextDataModule(LightningDataModule):
             options=self.batching,
         )
 
-    # Checkpoints. Lightning types a state as a plain dict, which a TypedDict is only when the program runs.
+    # Checkpoints. Lightning annotates the state as a dict, and mypy does not accept a TypedDict for that.
 
     def state_dict(self) -> DataState:  # type: ignore[override]
         """Return what a run needs to continue on the same examples."""

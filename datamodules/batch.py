@@ -1,4 +1,4 @@
-"""What a data module hands to a model. Of this package, `lit_models` knows little else."""
+"""Defines the examples and the packed batches that a data module hands to a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -55,7 +55,7 @@ class Example:
         word_spans: `[words, 2]`: where each word of the text begins and ends.
         overflow: The further windows of a text that is longer than the model.
         place: The file and line of a row that is scored or predicted for.
-        kept: Its cells of `keep_columns`.
+        kept: The row's cells in `keep_columns`.
         seen: Whether the input of a row that is scored is also in the training data.
     """
 
@@ -150,7 +150,7 @@ class Rows:
         if pad_left:
             offsets = offsets - (self.longest - self.lengths[:, None])
         real = (offsets >= 0) & (offsets < self.lengths[:, None])
-        slots = (self.starts[:, None] + offsets) * real
+        slots = torch.where(real, self.starts[:, None] + offsets, 0)
         picked = values.flatten(0, 1).index_select(0, slots.flatten()).unflatten(0, slots.shape)
         trailing_axes = [1] * (values.dim() - 2)
         padding = ~real.view(*real.shape, *trailing_axes)

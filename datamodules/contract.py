@@ -1,4 +1,4 @@
-"""What a data module asks of a module, and tells it. `lit_models` has these members, and imports nothing from here."""
+"""Declares what a data module uses of a module. `lit_models` has these members without importing this file."""
 
 from collections.abc import Iterable
 from typing import Any, Protocol

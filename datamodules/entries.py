@@ -109,7 +109,7 @@ class Entries:
         """Read the training source, to find the inputs of a model whose run has not kept them.
 
         Args:
-            fingerprint: That of the rows that the model was trained on, or None if no checkpoint has told it.
+            fingerprint: The fingerprint of the rows that the model was trained on, if a checkpoint gave one.
         """
         unknown = TrainingInputs(fingerprint or "")
         if not self._pipeline().labels.by_row or not self._sources.given["train"]:

@@ -169,7 +169,7 @@ def _reserve_for_training(repeats: np.ndarray, classes: list[np.ndarray]) -> np.
     all_inputs = np.arange(len(repeats))
     for members in (*reversed(classes), all_inputs):
         if not must_train[members].any():
-            backwards = members[::-1]  # Of several inputs with the most rows, the last is taken.
+            backwards = members[::-1]  # If several inputs have the most rows, the last is taken.
             largest = backwards[repeats[backwards].argmax()]
             must_train[largest] = True
     return must_train

@@ -29,8 +29,8 @@ class LoadedSplits(Mapping[str, Split]):
         warn: Takes the warnings about the data.
 
     Attributes:
-        training_inputs: What the model was trained on. Until it is set, the training source stands for it.
-        checkpoint_fingerprint: The fingerprint of the split that the model was trained on, if a checkpoint has told it.
+        training_inputs: The inputs that the model was trained on. Until it is set, the training source is used.
+        checkpoint_fingerprint: The fingerprint of the split that the model was trained on, if a checkpoint gave one.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What the objects that a data module holds need to know of its task."""
+"""Bundles a task's hooks and settings for the data module's helper objects."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ class ReadSettings:
         column_names: The name of each role's column in the training data. Other splits prefer these names.
         column_count: How many columns the training data has, where that is known.
         later_files: The splits whose files were given after the training. Each has the names of the `file_options`
-            that were given for the training file, and so need not be true of its own.
+            that were given for the training file, and so may not fit the split's own files.
     """
 
     options: ReadOptions
@@ -26,7 +26,7 @@ class ReadSettings:
     later_files: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def learn_from(self, training_report: ReadReport) -> None:
-        """Remember the columns of the training data, and the template that its layout has brought."""
+        """Remember the columns of the training data, and any template that its layout sets."""
         self.column_names = training_report.columns
         self.column_count = training_report.column_count
         self.options = replace(self.options, template=self.options.template or training_report.template)

@@ -23,7 +23,7 @@ from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 from datamodules.tokens.views import Mixture
 
 _TOKEN_ID_IN_TEXT = re.compile(r"[^\s,\[\]]+")
-_MOST_ID_DIGITS = 9
+_MAX_ID_DIGITS = 9
 
 
 class SpanCorruptionDataModule(TextDataModule):
@@ -228,7 +228,7 @@ class SpanCorruptionDataModule(TextDataModule):
 def _first_bad_id(tokens: Iterable[str], vocabulary_size: int, sentinels: set[int]) -> str | None:
     """Return the first of a row's token ids that is no number, lies outside the vocabulary, or is a sentinel."""
     for token in tokens:
-        if not token.isdecimal() or len(token) > _MOST_ID_DIGITS:
+        if not token.isdecimal() or len(token) > _MAX_ID_DIGITS:
             return token
         token_id = int(token)
         if token_id >= vocabulary_size or token_id in sentinels:

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def _labels_of(example: Example) -> np.ndarray:
-    """Return the ids of the tokens that an example asks for, in order."""
+    """Return the ids of the tokens to predict in an example, in order."""
     assert example.token_labels is not None
     return example.token_labels[example.token_labels != IGNORE]
 
@@ -113,8 +113,8 @@ class BertMLM(TextModule):
         return at_labelled(self.backbone.architecture.padded_logits(model, batch), batch)
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
-        predicted_tokens = replace(batch, labels=at_labelled(batch.labels, batch))
-        return super().loss_sum(logits, predicted_tokens, label_smoothing)
+        labelled_batch = replace(batch, labels=at_labelled(batch.labels, batch))
+        return super().loss_sum(logits, labelled_batch, label_smoothing)
 
     def _runs_in_chunks(self, batch: Batch) -> bool:
         """Return whether the loss can do without all the logits at once. A subclass's own `loss_sum` needs them."""
@@ -137,7 +137,7 @@ class BertMLM(TextModule):
         else:
             logits = self(batch).cpu().float()
             best_ids = logits.argmax(dim=-1)
-            if overrides(self, BertMLM, "loss_sum"):  # That gives no loss for each example.
+            if overrides(self, BertMLM, "loss_sum"):  # An override gives only the batch's sum.
                 return BatchOutputs(self.loss_sum(logits, batch), best_ids[is_label])
             losses = nn.functional.cross_entropy(logits, labels.cpu(), reduction="none")
         losses = losses[is_label]
@@ -157,7 +157,7 @@ class BertMLM(TextModule):
         """Return the likeliest token for each mask token of the input."""
         if outputs is None:
             return self._fill_masks(batch)
-        return self._beside_targets(batch, outputs)
+        return self._records_with_targets(batch, outputs)
 
     def _fill_masks(self, batch: Batch) -> list[Record]:
         slots = []
@@ -166,26 +166,26 @@ class BertMLM(TextModule):
             positions = np.flatnonzero(example.input_ids == self.tokenizer.mask_token_id)
             slots += (start + positions).tolist()
             mask_counts.append(len(positions))
-        # A static batch may have only a few shapes, and no batch may ask for nothing.
+        # Pad to the next power of two in a static batch, to keep its shapes few. Any batch needs at least one slot.
         size = 2 ** len(slots).bit_length() if batch.static else max(1, len(slots))
         filler = [0] * (size - len(slots))
         logits = self(replace(batch, labelled=torch.tensor(slots + filler))).cpu()
         handler = self.handler
         by_example = logits[: len(slots)].split(mask_counts)
-        return [handler.record(FilledMasks.from_logits(of_example)) for of_example in by_example]
+        return [handler.record(FilledMasks.from_logits(mask_logits)) for mask_logits in by_example]
 
-    def _beside_targets(self, batch: Batch, best_ids: Tensor) -> list[Record]:
+    def _records_with_targets(self, batch: Batch, best_ids: Tensor) -> list[Record]:
         """Show the masked tokens of an evaluation. Those that were replaced by others, or kept, are left out."""
         handler = cast(MaskHandler, self.handler)
         tokenizer = self.tokenizer
-        around_text = (tokenizer.cls_token_id, tokenizer.sep_token_id)
+        cls_and_sep = (tokenizer.cls_token_id, tokenizer.sep_token_id)
         label_counts = [len(_labels_of(example)) for example in batch.examples]
         records: list[Record] = []
         for example, predicted in zip(batch.examples, best_ids.split(label_counts), strict=True):
             ids = example.input_ids
             is_mask = ids[example.token_labels != IGNORE] == tokenizer.mask_token_id
             # A passage has no text of its own, so it is decoded.
-            text = tokenizer.decode([token_id for token_id in ids.tolist() if token_id not in around_text])
+            text = tokenizer.decode([token_id for token_id in ids.tolist() if token_id not in cls_and_sep])
             target = handler.spell(_labels_of(example)[is_mask].tolist())
             prediction = handler.spell(predicted.numpy()[is_mask].tolist())
             records.append({"input": text, "target": target, "prediction": prediction})

@@ -34,7 +34,7 @@ _SPECIALIZATION = "specialization_metric"
 
 
 def _split_by_example(by_slot: Tensor, batch: Batch) -> list[Tensor]:
-    """Cut a value for each slot of the flattened targets into the part of each example."""
+    """Split a tensor with one value for each position of the flattened targets into one tensor for each example."""
     assert batch.targets is not None
     parts = []
     for example, start in zip(batch.examples, batch.targets.starts.tolist(), strict=False):
@@ -80,13 +80,13 @@ class Seq2SeqModule(TextModule):
         self.num_beams = num_beams
         self.generation = generation
         self._inherited_generation = InheritedGeneration(self.backbone)
-        self._encoded_inputs: dict[Tensor, Any] | None = None
-        self._tracker: LogProbabilities | None = None
+        self._encoder_outputs: dict[Tensor, Any] | None = None  # By input ids, within one step of an evaluation.
+        self._log_probabilities: LogProbabilities | None = None
 
     # The generation settings.
 
     def warnings(self, examples: Iterable[Example] | None) -> list[str]:
-        """Say which inherited generation settings a new run drops, because they would forbid its own targets."""
+        """Decide to drop the pretrained generation settings that would forbid this run's targets, and say so."""
         return self._inherited_generation.review(examples, self.num_beams, self.generation or {})
 
     def build_model(self) -> Any:
@@ -130,7 +130,7 @@ class Seq2SeqModule(TextModule):
 
     def _encode(self, batch: Batch) -> Any:
         """Run the encoder. Within one step of an evaluation, the loss and the generation share its output."""
-        shared = self._encoded_inputs
+        shared = self._encoder_outputs
         if shared is not None and batch.inputs.ids in shared:
             return shared[batch.inputs.ids]
         model = self.model
@@ -179,7 +179,7 @@ class Seq2SeqModule(TextModule):
             losses, best_ids = losses_and_predictions(states, weight, bias, labels).cpu()
         else:
             logits = self._logits(batch)
-            if overrides(self, Seq2SeqModule, "loss_sum"):  # That gives no loss for each example.
+            if overrides(self, Seq2SeqModule, "loss_sum"):  # An override gives only the batch's sum.
                 return BatchOutputs(self.loss_sum(logits, batch).cpu(), logits.argmax(dim=-1).cpu())
             by_slot = logits.detach().flatten(0, 1).float()
             losses = nn.functional.cross_entropy(by_slot, labels, reduction="none").cpu()
@@ -211,18 +211,18 @@ class Seq2SeqModule(TextModule):
         """Return the generated token ids, with a row for each example. The encoder still runs packed."""
         batch = self.as_batch(batch)
         states = self._encode(batch).last_hidden_state
-        tracker = self._tracker or LogProbabilities(self.model.generation_config)
+        tracker = self._log_probabilities or LogProbabilities(self.model.generation_config)
         seed = self.serving_settings().get("seed", 0)
         return generate_from_states(self.model, self.backbone, batch, states, tracker, seed)
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
-        """Return each text, with the model's "confidence" in it unless a subclass's `generate` searches by itself."""
+        """Return each text, with the model's "confidence" in it unless a subclass's `generate` replaces ours."""
         tracker = LogProbabilities(self.model.generation_config)
-        self._tracker = tracker
+        self._log_probabilities = tracker
         try:
             sequences = self.generate(batch)
         finally:
-            self._tracker = None
+            self._log_probabilities = None
         handler = cast(TextHandler, self.handler)
         return [handler.record(text) for text in handler.read_sequences(sequences, tracker)]
 
@@ -276,8 +276,8 @@ class Seq2SeqModule(TextModule):
         """Measure the heads if they are watched, and let `_encode` keep its output until the step ends."""
         if self.head_meter is not None:
             self.measure_heads(batch, self.head_meter)
-        self._encoded_inputs = {}
+        self._encoder_outputs = {}
         try:
             yield
         finally:
-            self._encoded_inputs = None
+            self._encoder_outputs = None

@@ -100,8 +100,8 @@ class Tagger(EncoderModule):
     def _run_windows(self, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         """Yield the batch, and then each batch of its texts' further windows, with their logits on the host."""
         if is_sharded(self.model):  # The devices gather weights together, so all must run as often as the busiest.
-            most_batches = max(from_all_ranks(len(batch.overflow), self.trainer))
-            for _ in range(most_batches - len(batch.overflow)):
+            max_batches = max(from_all_ranks(len(batch.overflow), self.trainer))
+            for _ in range(max_batches - len(batch.overflow)):
                 self(batch)
         for part in (batch, *batch.overflow):
             yield part, self(part).cpu().float()

@@ -29,7 +29,7 @@ _IGNORED_WARNINGS = (
 
 
 def speaks() -> bool:
-    """Return whether this process prints. Of several processes on a node, only the first does."""
+    """Return whether this process prints. Only the first process on a node does."""
     return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
 
 

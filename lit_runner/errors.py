@@ -14,7 +14,7 @@ class UsageError(ValueError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Return whether a device or the host ran out of memory. Of the devices, only CUDA has an error class for it."""
+    """Return whether a device or the host ran out of memory. Only CUDA has an error class for it."""
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
     return isinstance(error, RuntimeError) and _OUT_OF_MEMORY_MESSAGE.search(str(error)) is not None
@@ -30,12 +30,12 @@ def out_of_memory_message(error: BaseException, training: bool) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     evaluating = any("evaluation_loop" in frame.filename for frame in frames)
     if not training:
-        way_out = "a lower --data.eval_batch_size"
+        advice = "a lower --data.eval_batch_size"
     elif evaluating:
-        way_out = "a lower --data.eval_batch_size, which --fit_memory and --trainer.accumulate_grad_batches lower too"
+        advice = "a lower --data.eval_batch_size, which --fit_memory and --trainer.accumulate_grad_batches lower too"
     else:
-        way_out = "--fit_memory true, or with a higher --trainer.accumulate_grad_batches"
-    return f"Out of memory. Run again with {way_out}. The checkpoints are whole."
+        advice = "--fit_memory true, or with a higher --trainer.accumulate_grad_batches"
+    return f"Out of memory. Run again with {advice}. The checkpoints are whole."
 
 
 def _with_causes(error: BaseException | None) -> list[BaseException]:

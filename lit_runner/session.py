@@ -1,4 +1,4 @@
-"""What fit, validate, test and predict all begin with: a run folder and a trainer."""
+"""Sets up the run folder and the trainer for fit, validate, test and predict."""
 
 import logging
 from collections.abc import Iterable

@@ -72,7 +72,7 @@ class Plan:
 
 
 class LongestFirst(Plan):
-    """Puts examples of like length into one step.
+    """Puts examples of similar length into one step.
 
     Only a group of steps is sorted together, so that results can be written as they come. `lengths` returns the
     length of the example at each of some indices.

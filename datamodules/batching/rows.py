@@ -104,15 +104,15 @@ def _even_out(side_lengths: np.ndarray, table: np.ndarray) -> None:
         table: `[rows, depth]`: the examples of each row. It is changed in place.
     """
     depth = table.shape[1]
-    most_pairs = max(1, _SWAPS_A_ROUND // depth**2)  # Two rows have `depth**2` possible swaps.
+    max_pairs = max(1, _SWAPS_A_ROUND // depth**2)  # Two rows have `depth**2` possible swaps.
     for _ in range(_ROUNDS):
         cell_lengths = side_lengths.take(table, axis=1)  # [sides, rows, depth]
         loads = cell_lengths.sum(axis=2)  # [sides, rows]
         excess = loads - loads.mean(axis=1, keepdims=True)
-        fullest = _fullest_rows(excess)[:most_pairs]
+        fullest = _fullest_rows(excess)[:max_pairs]
         if len(fullest) == 0:
             return
-        full_rows, other_rows = _pair_rows(fullest, excess, most_pairs)
+        full_rows, other_rows = _pair_rows(fullest, excess, max_pairs)
 
         # A swap shifts tokens from the full row to the other. Its gain is half of the fall in the sum of squared loads.
         given = cell_lengths.take(full_rows, axis=1)[..., None]
@@ -135,11 +135,11 @@ def _fullest_rows(excess: np.ndarray) -> np.ndarray:
     return np.argsort(-row_excess, kind="stable")[: np.count_nonzero(row_excess >= threshold)]
 
 
-def _pair_rows(fullest: np.ndarray, excess: np.ndarray, most_pairs: int) -> tuple[np.ndarray, np.ndarray]:
+def _pair_rows(fullest: np.ndarray, excess: np.ndarray, max_pairs: int) -> tuple[np.ndarray, np.ndarray]:
     """Pair each of the fullest rows with rows that have room on the sides where it has too much."""
     surplus = excess.T[fullest].clip(min=0)
     clash = (surplus @ excess / excess.max()).astype(np.int16)  # NumPy sorts small integers in linear time.
-    partners = np.argsort(clash, kind="stable")[:, : most_pairs // len(fullest)]
+    partners = np.argsort(clash, kind="stable")[:, : max_pairs // len(fullest)]
     return np.repeat(fullest, partners.shape[1]), partners.ravel()
 
 

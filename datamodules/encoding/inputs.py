@@ -1,4 +1,4 @@
-"""What a trained model reads of a text that it is asked about, be it in `predict_texts` or at an endpoint."""
+"""Encodes texts for a trained model, in `predict_texts` and at an endpoint."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -13,7 +13,7 @@ from typing import Any
 from datamodules.encoding.template import Filled
 
 _CHARACTERS_A_TOKEN = 16
-_MOST_COUNTED_CHARACTERS = 500_000
+_MAX_COUNTED_CHARACTERS = 500_000
 _BUILT_IN_TOKEN = re.compile(r"▁?<extra_id_\d+>|[a-z]{2,3}_[A-Z]\w{1,3}|</?s>|<pad>|<unk>|<mask>")
 _CUTTING_ORDER = (("field", "history"), ("question",), ("words",))
 
@@ -81,7 +81,7 @@ class _Frame:
     """The special tokens that a tokenizer puts around one text, or around a pair.
 
     Attributes:
-        tokens: Those before the first side, between the sides, and after the last.
+        tokens: The tokens before the first side, between the sides, and after the last.
         token_types: The type ids of each of those runs. It is None if the tokenizer gives no types.
         side_types: The type id of each side's own tokens.
     """
@@ -267,7 +267,7 @@ class TextEncoder:
 
         for kinds_to_cut in _CUTTING_ORDER:
             parts = [index for index, kind in enumerate(kinds) if kind in kinds_to_cut]
-            parts.reverse()  # Of equally long parts, the later one is cut.
+            parts.reverse()  # If parts are equally long, the later one is cut.
             excess = sum(sizes) - room
             available = sum(sizes[index] for index in parts)
             for _ in range(min(excess, available)):
@@ -281,7 +281,7 @@ class TextEncoder:
 
     def _compare_long_sides(self, first: str, second: str, sides: list[list[int]]) -> list[list[int]]:
         """Tokenise enough of two long sides to tell which has more tokens, and so gets the spare one of an odd room."""
-        if len(first) + len(second) <= _MOST_COUNTED_CHARACTERS:
+        if len(first) + len(second) <= _MAX_COUNTED_CHARACTERS:
             return self.pieces([first, second])
         # Counting would hold up a server for seconds, so the side with more characters is taken to be the longer.
         lengths = [self._limit + 1, self._limit] if len(first) > len(second) else [self._limit, self._limit + 1]

@@ -14,8 +14,8 @@ _NO_LABEL = {"-1", "-1.0", "-100", "-", "?", "na", "n/a", "nan", "null", "none",
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e-?\d+)?")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
-_MOST_RATINGS = 20
-_MOST_LISTED = 8
+_MAX_RATINGS = 20
+_MAX_LISTED = 8
 
 
 def clean_label(label: str) -> str:
@@ -76,8 +76,8 @@ def _advice_for(unknown_label: str, names: Sequence[str]) -> str:
     for name in names:
         if _meaning(name) == _meaning(unknown_label):
             return f"Spell it {name!r}."
-    listed = ", ".join(names[:_MOST_LISTED])
-    if len(names) > _MOST_LISTED:
+    listed = ", ".join(names[:_MAX_LISTED])
+    if len(names) > _MAX_LISTED:
         listed += ", ..."
     if names[0] == "LABEL_0":  # That is how `transformers` names the outputs of a head that has no names.
         return f"Give --model.label_names the names of the model's classes ({listed}), in that order."
@@ -115,20 +115,20 @@ def _seldom_repeat(counts: Mapping[str, int]) -> bool:
 
 def require_classes(counts: Mapping[str, int], places: Mapping[str, str]) -> None:
     """Raise if the labels cannot be classes, because they are sentences or measurements."""
-    way_out = "If they are classes, list them in --model.label_names."
+    advice = "If they are classes, list them in --model.label_names."
     sentence_count = sum(len(label.split()) > 3 for label in counts)
     if _seldom_repeat(counts) and sentence_count > len(counts) / 2:
         first = next(iter(counts))
         rows = sum(counts.values())
         raise DataError(
             f"{places[first]}: the labels are sentences, such as {first[:60]!r}: {len(counts):,} in {rows:,} rows. "
-            f"For pairs, give --data.pair_column and --data.target_column; to write text, use --config qna. {way_out}"
+            f"For pairs, give --data.pair_column and --data.target_column; to write text, use --config qna. {advice}"
         )
     fractions = _fractions(counts)
-    if len(fractions) > max(_MOST_RATINGS, len(counts) / 2) and not _combinations(counts):
+    if len(fractions) > max(_MAX_RATINGS, len(counts) / 2) and not _combinations(counts):
         raise DataError(
             f"{places[fractions[0]]}: the labels are {len(counts):,} different numbers, such as {fractions[0]}. "
-            f"That looks like a score to predict, which is for --config regression. {way_out}"
+            f"That looks like a score to predict, which is for --config regression. {advice}"
         )
 
 

@@ -1,4 +1,4 @@
-"""One class for each row."""
+"""Defines the labels of single-label classification: one class for each row."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +15,7 @@ from datamodules.tokens.split import Split
 
 
 def _set_label(ids: dict[str, int], names: list[str], example: Example) -> None:
-    """Give an example the id of its class. Its reference becomes the class's name, even if the file has a number."""
+    """Give an example the id of its class. Its target text becomes the class's name, even if the file has an id."""
     example.label = ids[example.references[0]]
     example.references = [names[example.label]]
 

@@ -144,8 +144,8 @@ class LabelSets(NamedLabels):
 
     def training_warnings(self, train: Split) -> list[str]:
         warnings = super().training_warnings(train)
-        most_labels = max(longest_list(batch["targets"]) for batch in train.stored[0].batches)
-        if most_labels > 1 or train.summary.labels.total() < train.summary.rows:
+        max_labels = max(longest_list(batch["targets"]) for batch in train.stored[0].batches)
+        if max_labels > 1 or train.summary.labels.total() < train.summary.rows:
             return warnings
         return [
             "Every training row has exactly one label. If its cell holds several, give --data.label_separator; "

@@ -17,7 +17,7 @@ from datamodules.tokens.cache import Summary
 from datamodules.tokens.split import Split
 
 MAX_CLASSES = 100_000
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 
 class NamedHead(Protocol):
@@ -191,8 +191,8 @@ class NamedLabels(Labels):
         yield f"{len(self.names):,} {self.plural}:"
         headings = "".join(f"{name:>9}" for name in counts_of_split)
         yield f"  {'id':>5}{headings}  name"
-        for index, label in enumerate(self.names[:_MOST_LISTED]):
+        for index, label in enumerate(self.names[:_MAX_LISTED]):
             cells = "".join(f"{counts[label]:>9,}" for counts in counts_of_split.values())
             yield f"  {index:>5}{cells}  {label}"
-        if len(self.names) > _MOST_LISTED:
-            yield f"  and {len(self.names) - _MOST_LISTED:,} more"
+        if len(self.names) > _MAX_LISTED:
+            yield f"  and {len(self.names) - _MAX_LISTED:,} more"

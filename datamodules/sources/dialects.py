@@ -17,16 +17,16 @@ _SAMPLE_CHARACTERS = 2**20
 _QUOTED_TEXT = re.compile(r'"[^"]*"')
 _ALL_CELLS_QUOTED = re.compile(r'("[^"\t]*"\t)+"[^"\t]*"\s*')
 # A cell as a CSV writer leaves it: without quotes, or inside quotes and with its own quotes doubled.
-_WRITTEN_CELL = re.compile(r'[^"]*|"([^"]|"")*"')
+_VALID_CSV_CELL = re.compile(r'[^"]*|"([^"]|"")*"')
 # The start, the end or the middle of a quoted cell that has a tab or a line break inside.
-_PIECE_OF_WRITTEN_CELL = re.compile(r'"([^"]|"")*|([^"]|"")*"|([^"]|"")*')
+_PIECE_OF_VALID_CSV_CELL = re.compile(r'"([^"]|"")*|([^"]|"")*"|([^"]|"")*')
 
 HeaderTest = Callable[[list[str]], bool]
 
 
 @dataclass
 class _Trial:
-    """The outcome of cutting the first lines by one delimiter.
+    """The outcome of splitting the first lines by one delimiter.
 
     Attributes:
         regularity: The share of rows that have the usual number of cells.
@@ -41,14 +41,14 @@ class _Trial:
 def _first_lines(file: TextFile) -> list[str]:
     lines: list[str] = []
     characters = 0
-    filled_lines = 0
+    non_blank_lines = 0
     try:
         for line in file.lines():
             lines.append(line)
             characters += len(line)
             if line.strip():
-                filled_lines += 1
-            if filled_lines >= _SAMPLE_LINES or characters >= _SAMPLE_CHARACTERS:
+                non_blank_lines += 1
+            if non_blank_lines >= _SAMPLE_LINES or characters >= _SAMPLE_CHARACTERS:
                 break
     except CutOffError:
         if not lines:
@@ -99,7 +99,7 @@ def _without_title(row_widths: list[int]) -> list[int]:
 def _try_delimiter(lines: list[str], delimiter: str, is_header: HeaderTest) -> _Trial:
     dialect = Dialect(delimiter, spaced=_is_spaced(lines, delimiter))
     if delimiter == "\t":
-        # Whether quotes are text depends on the width, so that needs a first estimate.
+        # Whether quotes are text depends on the width, so estimate the width first.
         first_widths = [len(row.cells) for row in split_rows(lines, dialect)]
         dialect = replace(dialect, width=_usual_width(first_widths))
 
@@ -155,7 +155,7 @@ def _has_literal_quotes(file: TextFile) -> bool:
             if '"' not in line or len(line) >= _SAMPLE_CHARACTERS:
                 continue
             for cell in line.rstrip("\r\n").split("\t"):
-                if not _WRITTEN_CELL.fullmatch(cell) and not _PIECE_OF_WRITTEN_CELL.fullmatch(cell):
+                if not _VALID_CSV_CELL.fullmatch(cell) and not _PIECE_OF_VALID_CSV_CELL.fullmatch(cell):
                     return True
     except CutOffError:
         pass  # The pass that reads the rows reports it.
@@ -180,7 +180,7 @@ def find_dialect(file: TextFile, is_header: HeaderTest, candidates: str) -> Dial
     Args:
         file: The text.
         is_header: Recognises a row of usual column names.
-        candidates: The delimiters that make a table by their regularity alone, without such a header.
+        candidates: The delimiters to accept for regular rows alone. The others are accepted only with a header.
     """
     lines = _first_lines(file)
     if delimiter := _declared_delimiter(lines):

@@ -1,4 +1,4 @@
-"""Chooses the columns of a later file, where those of the training file were given by their positions."""
+"""Chooses the columns of a later file (one given after training), if the training file's were given by position."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -40,8 +40,8 @@ def _has_training_delimiter(head: str, delimiter: str | None, input_role: Role) 
     """Return whether a later file is split by the delimiter that was given for the training file."""
     if delimiter is None:
         return False
-    filled_lines = [line for line in re.split(r"[\r\n]", head) if line.strip()]
-    lines = filled_lines[:_DELIMITER_SAMPLE_LINES]
+    non_blank_lines = [line for line in re.split(r"[\r\n]", head) if line.strip()]
+    lines = non_blank_lines[:_DELIMITER_SAMPLE_LINES]
     if not lines or not all(delimiter in line for line in lines):
         return False
     if any(input_role.is_told(cell.strip('"')) for cell in lines[0].split(delimiter)):

@@ -166,7 +166,7 @@ Build = Callable[[], tuple[Iterable[EncodedRun], ReadReport]]
 
 
 def cached(cache_dir: Path, key: object, build: Build) -> Entry:
-    """Return the entry for `key`, and build it if it is not there. Of several processes one builds, and others wait."""
+    """Return the entry for `key`, and build it if it is not there. One process builds, and any others wait."""
     key_json = json.dumps([_LAYOUT_VERSION, key], default=repr)
     folder = cache_dir / "tokens" / hashlib.sha256(key_json.encode()).hexdigest()[:32]
     if entry := _open(folder):

@@ -22,7 +22,7 @@ _SCHEMA = pa.schema({"ids": pa.list_(pa.int32())})
 
 
 def encode_passages(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat) -> Encoded:
-    """Cut each document into the fewest passages that fit, of like length. No token is lost.
+    """Cut each document into the fewest passages that fit, of similar length. No token is lost.
 
     A passage is stored without the special tokens around it, but leaves room for them.
     """

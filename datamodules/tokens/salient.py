@@ -67,6 +67,7 @@ def sentences(text: str, spans: list[Span]) -> list[tuple[str, list[Span]]]:
         sentence = text[start:end].strip()
         if not sentence:
             continue
+        # A 1-tuple sorts before every span that starts at the same offset.
         first_span = bisect_left(spans, (start,))
         stop_span = bisect_left(spans, (end,))
         shift = text.index(sentence, start)
@@ -112,6 +113,7 @@ def encode_sentences(records: Sequence[Record], tokenizers: ThreadLocalTokenizer
     summary.cut_inputs = sum(len(ids) >= row_format.input_limit for ids in sentence_ids)
     summary.unknown_chars = tokenizers.unknown_chars(texts, sentence_ids)
     batch = pa.RecordBatch.from_pydict({"ids": sentence_ids, "spans": flat_spans}, _SCHEMA)
+    # The data's fingerprint is a hash of this. The control characters separate the fields and the records.
     content = "".join(f"{record.input}\x1f{record.cell or ''}\x1e" for record in records).encode()
     return Encoded(batch, summary, content)
 
@@ -159,7 +161,7 @@ class SalientSentences(Examples):
     def sizes(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         sizes = []
         for before, span, after in self._parts(indices, epoch):
-            target_length = len(span) + 2
+            target_length = len(span) + 2  # The sentinel and the end token. Every target token counts in the loss.
             sizes.append((len(before) + len(after) + 2, target_length, target_length))
         return sizes_array(sizes)
 

@@ -21,7 +21,7 @@ from lit_models.handlers.settings import ServingSettings
 
 @dataclass
 class Result:
-    """What the model made of one text, and whether the text had to be cut."""
+    """Holds the model's output for one text, and whether the text had to be cut."""
 
     output: Any
     truncated: bool
@@ -39,7 +39,7 @@ def softmax(logits: Any) -> np.ndarray:
 
 
 class Handler:
-    """Reads one kind of output. Validation, `predict`, `serve` and the engines all make their records with it.
+    """Turns one kind of model output into records, for validation, `predict`, `serve` and the engines.
 
     A new kind of output needs `record`. Override `respond` and `schema` to give the endpoint another shape, and `run`
     if the output for a text is not a row of logits.
@@ -55,9 +55,9 @@ class Handler:
     blank: ClassVar[Record] = {"prediction": ""}
     """The record for an empty input."""
     tasks: ClassVar[tuple[str, ...]] = ()
-    """The tasks whose folders it serves where they do not name a handler, as those of the first release do not."""
+    """The tasks that it serves if a model folder names no handler. Folders of the first release name none."""
     most_characters: ClassVar[int | None] = None
-    """The limit of one request, for a handler that cuts no text and whose work would have no other bound."""
+    """The most characters in one request. A handler that never truncates needs this to bound its work."""
     example_text: ClassVar[str] = "Your text here."
     """The input in the model card's example. `{mask}` stands for the tokenizer's mask token."""
     example_output: ClassVar[str] = "model(**inputs).logits"
@@ -93,7 +93,7 @@ class Handler:
     # From outputs to records and responses.
 
     def record(self, output: Any) -> Record:
-        """Return the "prediction" for one text, and whatever else is to be said of it. `output` is that of `run`."""
+        """Return a record with the "prediction" for one text, and any other fields. `output` comes from `run`."""
         raise NotImplementedError
 
     def record_for(self, text: str, result: Result) -> Record:
@@ -129,7 +129,7 @@ class Handler:
         )
 
     def results(self, texts: Sequence[TextAndPair]) -> list[Result]:
-        """Encode texts, and run the model on their windows in batches of like length."""
+        """Encode texts, and run the model on their windows in batches of similar length."""
         inputs = self.encode(texts)
         windows = [window for encoded in inputs for window in encoded.windows]
         lengths = [len(window.ids) for window in windows]

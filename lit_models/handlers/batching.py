@@ -1,4 +1,4 @@
-"""Groups inputs of like length into batches, so that little of an endpoint's work goes to padding."""
+"""Groups inputs of similar length into batches, so that little of an endpoint's work goes to padding."""
 
 import math
 from dataclasses import dataclass

@@ -26,7 +26,7 @@ def _hash(ids: Any) -> Any:
     positions = ids.new_ones(ids.shape[-1]).cumsum(0)
     mixed_ids = ((ids + 1) * 48_271 + positions) % 2_147_483_647
     weights = positions * 69_621 % 65_521
-    return (mixed_ids * weights * (ids >= 0)).sum(-1)
+    return (mixed_ids * weights).masked_fill(ids < 0, 0).sum(-1)
 
 
 @dataclass

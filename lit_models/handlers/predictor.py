@@ -93,7 +93,7 @@ class Predictor:
         return text, pair
 
     def run(self, texts: list[TextAndPair]) -> list[Result]:
-        """Run the model. A long list is taken in parts of like length, so that its tokens need little memory."""
+        """Run the model. A long list is taken in parts of similar length, so that its tokens need little memory."""
         lengths = [len(text) + len(pair or "") for text, pair in texts]
         order = sorted(range(len(texts)), key=lengths.__getitem__)
         results: dict[int, Result] = {}

@@ -198,12 +198,12 @@ class Backbone:
         if len(tokenizer) <= self.config.vocab_size:
             return
         if self.from_scratch:
-            way_out = "Leave vocab_size out of --model.config_overrides"
+            advice = "Leave vocab_size out of --model.config_overrides"
         else:
-            way_out = "Use the model's own tokenizer, or --model.from_scratch true"
+            advice = "Use the model's own tokenizer, or --model.from_scratch true"
         raise ModelError(
             f"The vocabulary of {source} has {len(tokenizer):,} tokens and does not fit the model's "
-            f"{self.config.vocab_size:,}. {way_out}."
+            f"{self.config.vocab_size:,}. {advice}."
         )
 
     def _require_same_vocabulary(self, tokenizer: Any, source: str) -> None:

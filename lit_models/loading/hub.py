@@ -1,4 +1,4 @@
-"""What the Hugging Face hub gave, or why it gave nothing."""
+"""Reports what the Hugging Face hub returned, or why it failed."""
 
 from pathlib import Path
 

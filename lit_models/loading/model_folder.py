@@ -41,11 +41,11 @@ def file_list(folder: Path) -> FileList:
 
 def _remove_engine(folder: Path) -> None:
     """Remove an engine's files, and the card and the code that describe it. They must not stay beside new weights."""
-    of_engine = engine_files(folder)
-    if of_engine:
+    engine_names = engine_files(folder)
+    if engine_names:
         files = file_list(folder)
         code = [name for name in files.names() if name.startswith("code/")]
-        files.remove([*of_engine, "README.md", *code])
+        files.remove([*engine_names, "README.md", *code])
 
 
 def write(folder: Path, backbone: Backbone, model: Any, settings: ServingSettings) -> None:

@@ -1,4 +1,4 @@
-"""All that reaches into the private parts of `transformers`."""
+"""Holds all code that uses the private API of `transformers`."""
 
 import inspect
 from collections.abc import Callable

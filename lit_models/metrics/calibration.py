@@ -17,10 +17,10 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """
     logits = logits.astype(float) - logits.max(axis=1, keepdims=True)
     example_count, class_count = logits.shape
-    of_label = logits[np.arange(example_count), labels]
-    mean_of_others = (logits.sum(axis=1) - of_label) / (class_count - 1)
+    label_logits = logits[np.arange(example_count), labels]
+    mean_of_others = (logits.sum(axis=1) - label_logits) / (class_count - 1)
     share_wrong = 1 / (example_count + 2)
-    expected_logit = ((1 - share_wrong) * of_label + share_wrong * mean_of_others).mean()
+    expected_logit = ((1 - share_wrong) * label_logits + share_wrong * mean_of_others).mean()
 
     def cross_entropy(log_temperature: float) -> float:
         scale = np.exp(-log_temperature)

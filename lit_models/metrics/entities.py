@@ -57,7 +57,7 @@ class EntityScorer(Scorer):
             right_entities=len(predicted & actual),
             predicted_entities=len(predicted),
             actual_entities=len(actual),
-            right_words=sum(ours == right for ours, right in zip(predicted_tags, actual_tags, strict=True)),
+            right_words=sum(guess == right for guess, right in zip(predicted_tags, actual_tags, strict=True)),
             words=len(actual_tags),
             words_outside=actual_tags.count("O"),
         )

@@ -21,9 +21,10 @@ def _gather_pickled(value: Any, strategy: Strategy) -> list[Any]:
     """Send a value through the devices, as a tensor of its pickled bytes."""
     content = pickle.dumps(value)
     lengths = _gather_tensor(torch.tensor([len(content)], dtype=torch.int32), strategy).flatten().tolist()
-    size = max(4, 1 << max(lengths).bit_length())  # XLA compiles once for each size, so there are few of them.
-    words = np.frombuffer(content.ljust(size, b"\0"), dtype=np.int32)
-    gathered = _gather_tensor(torch.tensor(words), strategy)
+    # Pad to the next power of two, because XLA compiles once for each size.
+    size = max(4, 2 ** max(lengths).bit_length())
+    as_int32 = np.frombuffer(content.ljust(size, b"\0"), dtype=np.int32)
+    gathered = _gather_tensor(torch.tensor(as_int32), strategy)
     return [pickle.loads(row.numpy().tobytes()[:length]) for row, length in zip(gathered, lengths, strict=True)]
 
 
@@ -55,16 +56,17 @@ class EvenSample(Generic[Value]):
 
     def add(self, index: int, value: Value) -> None:
         """Offer the value of the example at `index`. The order in which the examples come does not matter."""
-        stride = 1 << (index // self.size).bit_length()
+        # This is the smallest power of two that keeps at most `size` of the examples up to `index`.
+        stride = 2 ** (index // self.size).bit_length()
         if stride > self._stride:
             self._stride = stride
-            self.values = {kept: value for kept, value in self.values.items() if kept % stride == 0}
+            self.values = {key: kept for key, kept in self.values.items() if key % stride == 0}
         if index % self._stride == 0:
             self.values[index] = value
 
     def gather(self, trainer: Trainer) -> dict[int, Value]:
         """Return the values of all devices, by ascending index. All devices must call this."""
-        shares = from_all_ranks((self._stride, self.values), trainer)
-        stride = max(stride for stride, _ in shares)
-        merged = {index: value for _, values in shares for index, value in values.items() if index % stride == 0}
+        by_rank = from_all_ranks((self._stride, self.values), trainer)
+        stride = max(rank_stride for rank_stride, _ in by_rank)
+        merged = {index: value for _, values in by_rank for index, value in values.items() if index % stride == 0}
         return {index: merged[index] for index in sorted(merged)}

@@ -20,7 +20,7 @@ _HAS_LABEL = 2
 def probabilities_and_targets(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Take the numbers of `LabelSetScorer` apart. The probabilities have the six digits that they have in a record."""
     targets = numbers >= _HAS_LABEL
-    probabilities = numbers.astype(float) - _HAS_LABEL * targets
+    probabilities = numbers.astype(float) - np.where(targets, _HAS_LABEL, 0)
     return probabilities.round(6), targets
 
 
@@ -44,10 +44,10 @@ def average_precision(probabilities: np.ndarray, targets: np.ndarray) -> float:
     """
     if not targets.any():
         return 0.0
-    of_all_rows = np.sort(probabilities)
-    of_targets = np.sort(probabilities[targets])
-    predicted = len(of_all_rows) - of_all_rows.searchsorted(of_targets)
-    right = len(of_targets) - of_targets.searchsorted(of_targets)
+    all_probabilities = np.sort(probabilities)
+    target_probabilities = np.sort(probabilities[targets])
+    predicted = len(all_probabilities) - all_probabilities.searchsorted(target_probabilities)
+    right = len(target_probabilities) - target_probabilities.searchsorted(target_probabilities)
     return float((right / predicted).mean())
 
 
@@ -92,17 +92,17 @@ class LabelSetScorer(CountScorer):
 
     def baseline(self, numbers: np.ndarray) -> np.ndarray:
         targets = numbers >= _HAS_LABEL
-        baseline = _HAS_LABEL * targets.astype(np.float32)
+        baseline = np.where(targets, _HAS_LABEL, 0).astype(np.float32)
         baseline[:, targets.sum(axis=0).argmax()] += 1
         return baseline
 
     def example_score(self, record: Record) -> float:
         """Return the probability of the right answer, for the label on which the model is most wrong."""
-        of_right_answers = [
+        right_probabilities = [
             probability if label in record["target"] else 1 - probability
             for label, probability in record["probabilities"].items()
         ]
-        return min(of_right_answers, default=0)
+        return min(right_probabilities, default=0)
 
     def as_sample(self, record: Record) -> Record:
         """Apply the threshold that the validation has chosen since the record was made."""

@@ -52,9 +52,9 @@ class NumberScorer(Scorer):
     def sums(self, numbers: np.ndarray) -> np.ndarray:
         predictions, targets = numbers.T
         errors = abs(predictions - targets)
-        of_values = _moments(_standardised(predictions), _standardised(targets))
-        of_ranks = _moments(_standardised(stats.rankdata(predictions)), _standardised(stats.rankdata(targets)))
-        return np.column_stack([errors**2, errors, of_values, of_ranks, np.ones(len(errors))])
+        value_moments = _moments(_standardised(predictions), _standardised(targets))
+        rank_moments = _moments(_standardised(stats.rankdata(predictions)), _standardised(stats.rankdata(targets)))
+        return np.column_stack([errors**2, errors, value_moments, rank_moments, np.ones(len(errors))])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         means = totals / totals[:, -1:]

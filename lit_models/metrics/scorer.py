@@ -41,12 +41,12 @@ class Scorer:
     yes_or_no: ClassVar[tuple[str, ...]] = ()
     """The scores that are 0 or 1 for each example. They get an exact interval."""
     errors: ClassVar[tuple[str, ...]] = ()
-    """The scores that are best when lowest."""
+    """The names of the scores for which lower is better."""
     copies_input: ClassVar[bool] = True
     """Whether the baseline is to give the input as the prediction. If not, it is what `baseline` returns."""
     baseline_name: ClassVar[str] = "copying the input"
     point: ClassVar[float] = 0.01
-    """A hundredth of the scale of the scores."""
+    """The size of one point of a score: a hundredth of its scale, so 0.01 for scores from 0 to 1."""
     dtype: ClassVar[type] = np.float32
     """The type in which the numbers are kept."""
 
@@ -67,7 +67,7 @@ class Scorer:
         return {name: totals[:, column] / counts for column, name in enumerate(self.names)}
 
     def totals(self, numbers: np.ndarray) -> dict[str, float]:
-        """Return the scores of some examples, from their numbers."""
+        """Return the overall scores of some examples, by applying `sums` and then `scores` to their numbers."""
         summed = np.asarray(self.sums(numbers).sum(axis=0), dtype=float).reshape(1, -1)
         return {name: float(values[0]) for name, values in self.scores(summed).items()}
 
@@ -78,15 +78,15 @@ class Scorer:
     # What else is logged.
 
     def ranking_scores(self, numbers: np.ndarray) -> dict[str, float]:
-        """Return the scores that are no function of sums, such as average precision. They get no interval."""
+        """Return the scores that cannot be computed from sums, such as average precision. They get no interval."""
         return {}
 
     def settings(self) -> dict[str, float]:
-        """Return the values that are logged beside the scores and are no scores themselves, such as a threshold."""
+        """Return the values that are logged beside the scores but are not scores, such as a threshold."""
         return {}
 
     def signature(self) -> str | None:
-        """Return a text that says exactly how the scores were computed, if their field has one. It is printed once."""
+        """Return a text that says how the scores were computed, such as sacreBLEU's signature. It is printed once."""
         return None
 
     # For intervals, baselines and comparisons.
@@ -129,5 +129,5 @@ class Scorer:
         return {}
 
     def rare_classes(self, numbers: np.ndarray) -> list[str]:
-        """Return the classes that one to four of the examples have. The report warns of them."""
+        """Return the classes that have only one to four examples. The report warns of them."""
         return []

@@ -16,8 +16,8 @@ from lit_models.metrics.loss import LossScorer
 from lit_models.metrics.scored import Scored, key_of_record, key_of_tokens
 from lit_models.metrics.scorer import Scorer
 
-_MOST_LOGITS = 2**21
-"""Of a validation that has more logits, those of evenly spaced examples are kept."""
+_MAX_LOGITS = 2**21
+"""If a validation has more logits than this, only those of evenly spaced examples are kept."""
 
 Values = Sequence[float] | Tensor | np.ndarray
 
@@ -44,8 +44,8 @@ class BatchOutputs:
 
     def with_token_losses(self, losses: Sequence[Any]) -> "BatchOutputs":
         """Fill in the examples' losses, from an array for each example that has the loss of each of its labels."""
-        self.example_losses = [float(of_example.sum()) for of_example in losses]
-        self.label_counts = [len(of_example) for of_example in losses]
+        self.example_losses = [float(token_losses.sum()) for token_losses in losses]
+        self.label_counts = [len(token_losses) for token_losses in losses]
         return self
 
 
@@ -60,8 +60,8 @@ class TableBuilder:
     """Collects one device's part of an evaluation.
 
     Attributes:
-        notes: Those of the examples of the latest batch, by their index.
-        reads_records: Whether the scorer needs a record for each example. That of the loss does not.
+        notes: The notes on each example of the latest batch, by its index.
+        reads_records: Whether the scorer needs a record for each example. The loss scorer does not.
     """
 
     def __init__(self, scorer: Scorer, scores_copying: bool) -> None:
@@ -90,7 +90,7 @@ class TableBuilder:
         self._parts.append(part)
 
         if evaluated.class_logits is not None:
-            self._logits.size = max(1, _MOST_LOGITS // evaluated.class_logits.shape[1])
+            self._logits.size = max(1, _MAX_LOGITS // evaluated.class_logits.shape[1])
             for index, example, logits in zip(indices, examples, evaluated.class_logits, strict=True):
                 self._logits.add(index, (example.label, logits.copy()))
 
@@ -119,7 +119,7 @@ class TableBuilder:
 
     def gather(self, trainer: Trainer) -> Scored | None:
         """Return the table of all devices, which must all call this. It is None if there are no numbers to score."""
-        parts = [part for of_device in from_all_ranks(self._parts, trainer) for part in of_device]
+        parts = [part for device_parts in from_all_ranks(self._parts, trainer) for part in device_parts]
         logits = self._logits.gather(trainer)
         if not parts:
             return None

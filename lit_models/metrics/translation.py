@@ -26,8 +26,8 @@ def bleu_for(language: str) -> BLEU:
     try:
         return BLEU(trg_lang="zh" if language in _CHINESE else language, tokenize=tokenize, force=True)
     except RuntimeError:
-        way_out = f"pip install 'sacrebleu[{language}]'"
-        log.warning("BLEU counts characters, as its tokeniser for %s is missing: %s.", language, way_out)
+        advice = f"pip install 'sacrebleu[{language}]'"
+        log.warning("BLEU counts characters, as its tokeniser for %s is missing: %s.", language, advice)
         return BLEU(tokenize="char", force=True)
 
 

@@ -15,7 +15,7 @@ from lit_models.metrics.scorer import Scorer
 _RESAMPLES = 1000
 _PERMUTATIONS = 4999
 _BLOCKS = 500
-_MOST_TOTALS = 2**22
+_MAX_TOTALS = 2**22
 
 
 def _block_sums(sums: Any) -> Any:
@@ -36,7 +36,7 @@ def _bootstrap_intervals(scorer: Scorer, numbers: np.ndarray) -> dict[str, list[
     blocks = _block_sums(sums)
     # In each resample, the first weight is that of the made-up example.
     weights = stats.expon.rvs(size=(_RESAMPLES, 1 + blocks.shape[0]), random_state=np.random.default_rng(0))
-    chunk_count = min(_RESAMPLES, 1 + _RESAMPLES * sums.shape[1] // _MOST_TOTALS)
+    chunk_count = min(_RESAMPLES, 1 + _RESAMPLES * sums.shape[1] // _MAX_TOTALS)
     all_wrong, all_right = scorer.extremes(sums)
     with_wrong = []
     with_right = []
@@ -88,7 +88,7 @@ def paired_p_value(scorer: Scorer, first: Any, second: Any) -> float:
         permutation_type="samples",
         vectorized=True,
         n_resamples=_PERMUTATIONS,
-        batch=max(1, _MOST_TOTALS // len(first_totals)),
+        batch=max(1, _MAX_TOTALS // len(first_totals)),
         rng=np.random.default_rng(0),
     )
     return float(result.pvalue)

@@ -30,7 +30,7 @@ class Verdict:
     @property
     def is_of_training_set(self) -> bool:
         """Whether every example is also in the training data."""
-        return 0 < self.seen == self.examples
+        return self.seen > 0 and self.seen == self.examples
 
     def headline(self, metric: str) -> str:
         """Return the name of the score to lead with: the metric's unseen twin, where it has one."""

@@ -11,9 +11,9 @@ from lit_models.panels.labels import LabelScore, label_score, worst_first
 Confusion = Counter[tuple[str, str]]
 """The number of examples for each pair of a target and a prediction."""
 
-_MOST_MISTAKES = 15
-_MOST_DRAWN = 100
-_MOST_IN_LARGE_CELLS = 20
+_MAX_MISTAKES = 15
+_MAX_DRAWN = 100
+_MAX_IN_LARGE_CELLS = 20
 
 
 def _score_classes(confusion: Confusion) -> list[LabelScore]:
@@ -57,13 +57,13 @@ def _draw_matrix(confusion: Confusion) -> Any:
     from matplotlib.figure import Figure
 
     scores = _score_classes(confusion)
-    drawn = sorted(scores[:_MOST_DRAWN], key=lambda score: score.name.casefold())
+    drawn = sorted(scores[:_MAX_DRAWN], key=lambda score: score.name.casefold())
     names = [score.name for score in drawn]
     counts = np.array([[confusion[target, prediction] for prediction in names] for target in names])
     totals = np.array([max(score.examples, 1) for score in drawn])
     labels = [printable(name) for name in names]
 
-    has_large_cells = len(names) <= _MOST_IN_LARGE_CELLS
+    has_large_cells = len(names) <= _MAX_IN_LARGE_CELLS
     cell_inches = 0.42 if has_large_cells else 0.135
     label_inches = 0.065 * max(len(label) for label in labels)
     side = len(names) * cell_inches + label_inches + 1.2
@@ -116,7 +116,7 @@ class ConfusionPanel(Panel):
                 mistakes.append([target, prediction, count])
         scores = class_scores(self.counts)
         return [
-            Table(title="Most confused", columns=["target", "taken for", "times"], rows=mistakes[:_MOST_MISTAKES]),
+            Table(title="Most confused", columns=["target", "taken for", "times"], rows=mistakes[:_MAX_MISTAKES]),
             Table(
                 title=f"Scores of the {len(scores):,} classes, worst first",
                 columns=["class", "examples", "precision", "recall", "f1"],

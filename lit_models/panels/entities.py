@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from lit_models.panels.base import MarkedText, Panel, Table, sampling_key
 from lit_models.panels.labels import LabelScore, label_scores, score_bars
 
-_MOST_TEXTS = 16
+_MAX_TEXTS = 16
 _CONTEXT = 160
 """The number of characters that are shown on each side of a text's first mistake."""
 
@@ -107,7 +107,7 @@ class EntityPanel(Panel):
         names = sorted(predicted.keys() | actual.keys())
         label_rows = [["label", name, right[name], predicted[name], actual[name]] for name in names]
         mistakes.sort(key=lambda row: sampling_key(index=row[1]))
-        return label_rows + sorted(mistakes[:_MOST_TEXTS])
+        return label_rows + sorted(mistakes[:_MAX_TEXTS])
 
     def _cells_of(self, kind: str) -> list[list[Any]]:
         """Return the rows of one kind, without their first cell."""

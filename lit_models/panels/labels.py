@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from lit_models.panels.base import Panel, Table, printable
 
-_MOST_DRAWN = 60
+_MAX_DRAWN = 60
 
 
 class LabelScore(NamedTuple):
@@ -46,7 +46,7 @@ def score_bars(scores: list[LabelScore], title: str) -> Any:
     """Draw a bar for each label's F1, with its precision and recall. If there are very many, draw the first."""
     from matplotlib.figure import Figure
 
-    drawn = scores[:_MOST_DRAWN]
+    drawn = scores[:_MAX_DRAWN]
     if len(scores) > len(drawn):
         title += f": the {len(drawn)} worst of {len(scores):,}"
     positions = range(len(drawn))

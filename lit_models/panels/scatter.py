@@ -4,7 +4,7 @@ from typing import Any
 
 from lit_models.panels.base import Panel, sampling_key
 
-_MOST_POINTS = 2000
+_MAX_POINTS = 2000
 
 
 class ScatterPanel(Panel):
@@ -22,7 +22,7 @@ class ScatterPanel(Panel):
     def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
         """Sample a large split, so that each validation plots the same examples."""
         shuffled = sorted(rows, key=lambda row: sampling_key(index=row[0]))
-        return sorted(shuffled[:_MOST_POINTS])
+        return sorted(shuffled[:_MAX_POINTS])
 
     def figure(self) -> Any:
         from matplotlib.figure import Figure

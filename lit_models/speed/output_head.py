@@ -29,9 +29,9 @@ def _divide_rounding_up(dividend: int, divisor: int) -> int:
 
 def _chunk_rows(hidden: Tensor, weight: Tensor) -> int:
     """Return the number of rows in a chunk, such that all chunks are about equally large."""
-    most_logits = _LOGITS_AT_ONCE if hidden.device.type == "cpu" else _LOGITS_AT_ONCE_ON_ACCELERATORS
-    most_rows = max(_FEWEST_ROWS, most_logits // len(weight))
-    chunk_count = _divide_rounding_up(len(hidden), most_rows)
+    max_logits = _LOGITS_AT_ONCE if hidden.device.type == "cpu" else _LOGITS_AT_ONCE_ON_ACCELERATORS
+    max_rows = max(_FEWEST_ROWS, max_logits // len(weight))
+    chunk_count = _divide_rounding_up(len(hidden), max_rows)
     return _divide_rounding_up(len(hidden), chunk_count)
 
 

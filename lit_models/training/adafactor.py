@@ -32,7 +32,7 @@ class Adafactor(optimization.Adafactor):
     def _set_rates_and_decay(self, group: dict[str, Any]) -> None:
         """Work out the rate of each weight of a group. In fp32, also apply its decay and take that off the group."""
         first = group["params"][0]
-        # As a bare number the rate would change XLA's graph whenever it equals another number in the graph.
+        # As a Python float, the rate would change XLA's graph whenever it equals another number in the graph.
         base_rate = send(torch.tensor([group["lr"]]), first.device)[0]
         # In half precision a decay on its own is rounded away, so there it stays with the update.
         decays_here = group["weight_decay"] > 0 and first.dtype == torch.float32

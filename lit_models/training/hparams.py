@@ -1,4 +1,4 @@
-"""Notices what a user or a tuner has changed in a module's `hparams`, and refuses a change that cannot be followed."""
+"""Notices what a user or a tuner has changed in a module's `hparams`, and refuses a change that cannot be applied."""
 
 import inspect
 from collections.abc import Mapping
@@ -9,11 +9,11 @@ from lit_models.errors import ModelError
 from lit_models.training.optimization import Optimization
 
 ATTRIBUTES = {"label_smoothing", "num_beams", "max_new_tokens", "generation", "specialization_examples"}
-"""The options that a module reads from its attributes of the same names."""
+"""The options that a module keeps as attributes of the same name, so that `setattr` applies a change."""
 
 
 def _built_in_options(module_class: type) -> set[str]:
-    """Return the options of our own classes among the bases of a module. A user's own options are the user's affair."""
+    """Return the constructor options of a module's `lit_models` base classes, without those of a user's subclass."""
     options: set[str] = set()
     for base in module_class.__mro__:
         if base.__module__.startswith("lit_models."):
@@ -30,7 +30,7 @@ class HparamsWatcher:
         self._fixed = _built_in_options(module_class) - may_change
 
     def changes(self, hparams: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the options that have been set since the last call. Raise for one that has gone into the model."""
+        """Return the options that have been set since the last call. Raise for one that is fixed at construction."""
         changed = {name: hparams[name] for name, value in self._seen.items() if hparams.get(name, value) != value}
         refused = sorted(changed.keys() & self._fixed)
         if refused:

@@ -20,7 +20,7 @@ def _discard(rate: float, layer: nn.Module, args: tuple[Tensor, ...], output: An
 
 
 def run_dropped_layers(model: nn.Module) -> None:
-    """Take LayerDrop over from each stack that has it. The config keeps its rates."""
+    """Replace each stack's LayerDrop with hooks that discard a layer's output. The config keeps its rates."""
     stacks: list[Any] = [part for part in model.modules() if getattr(part, "layerdrop", 0) and hasattr(part, "layers")]
     for stack in stacks:
         for layer in stack.layers:

@@ -1,4 +1,4 @@
-"""All that reaches into Lightning's private parts, and the reason that its minor version is pinned."""
+"""Holds all code that uses Lightning's private API. This is why Lightning's minor version is pinned."""
 
 import math
 from collections.abc import Callable

@@ -137,7 +137,7 @@ class Schedule(LRScheduler):
         super().__init__(optimizer)
 
     def follow(self, options: Optimization, total_steps: float, steps_done: int) -> None:
-        """Take up a run after `steps_done` steps. The groups keep their proportions."""
+        """Continue a run after `steps_done` steps. The groups keep their proportions."""
         options.require_end(total_steps)
         if options.lr != self._peak:
             for group in self.optimizer.param_groups:

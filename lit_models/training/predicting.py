@@ -58,7 +58,7 @@ def warn_of_truncation(inputs: Sequence[EncodedInput], limit: int) -> None:
 
 
 def batches_of(inputs: Sequence[EncodedInput], batch_size: int, backbone: Backbone) -> Iterator[Batch]:
-    """Pack inputs into batches of like length, which suits generation. Each has its examples' `indices`."""
+    """Pack inputs into batches of similar length, which suits generation. Each has its examples' `indices`."""
     examples = [_as_example(encoded) for encoded in inputs]
     longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index].input_ids))
     for start in range(0, len(examples), batch_size):

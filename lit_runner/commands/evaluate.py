@@ -26,7 +26,7 @@ from lit_runner.runs.folder import METRICS, PREDICTIONS, SAMPLES, TEST_PREDICTIO
 
 
 def _prepare_folder(folder: RunFolder, evaluation: EvaluationRecord, files: OutputFiles) -> None:
-    """List the log that is about to grow, and copy the test predictions that are about to be replaced."""
+    """Register the metrics log as one of the run's files, and copy any test predictions that will be replaced."""
     if evaluation.command != "predict":
         folder.add_to_list(METRICS)
     if evaluation.command != "validate" and files.predictions_go_to(folder / TEST_PREDICTIONS):
@@ -34,7 +34,7 @@ def _prepare_folder(folder: RunFolder, evaluation: EvaluationRecord, files: Outp
 
 
 def _store_record(folder: RunFolder, evaluation: EvaluationRecord, files: OutputFiles) -> None:
-    """Add a record to the run folder. A `predict` that writes elsewhere leaves the folder as it is."""
+    """Store the evaluation in the run folder. A `predict` that writes elsewhere leaves the folder as it is."""
     if evaluation.command == "validate":
         Evaluations(folder).add(evaluation)
         return
@@ -70,12 +70,16 @@ def _score(
 
 
 def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFiles, ranks: Ranks) -> None:
-    """Run the command on all ranks. Only the first one touches the run folder."""
+    """Run the command on all ranks.
+
+    Only rank 0 touches the run folder: `ranks.first` runs a function there, and gives every rank its result.
+    """
     with ExitStack() as cleanup:
         ranks.first(lambda: cleanup.enter_context(folder.visited()))
         weights = ranks.first(lambda: open_weights(cli, folder, cleanup))
         ranks.first(lambda: check_output_files(cli, folder, files, weights.checkpoint_path))
         read_settings = cli.datamodule.read_settings
+        # Only rank 0 has worked out which files were given after training. Broadcast that.
         read_settings.later_files = ranks.first(lambda: read_settings.later_files)
         # A rank on another machine has its own copy of the checkpoint.
         local_checkpoint = None if weights.checkpoint_path is None else ranks.share_file(weights.checkpoint_path)

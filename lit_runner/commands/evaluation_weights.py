@@ -20,7 +20,7 @@ from lit_runner.runs.settings import Settings
 log = logging.getLogger(__name__)
 
 _EVALUATED_SPLITS = ("val", "test", "predict")
-_MOST_FILES_SHOWN = 3
+_MAX_FILES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -170,6 +170,6 @@ def load_data_and_model(cli: TextCLI, weights: Weights) -> None:
     else:
         _prepare_for_checkpoint(cli, weights.checkpoint_path)
     for split_name, split in cli.datamodule.splits.items():
-        for description in split.files[:_MOST_FILES_SHOWN]:
+        for description in split.files[:_MAX_FILES_SHOWN]:
             log.info("%s: %s", split_name, description)
     session.load_weights(cli.model)

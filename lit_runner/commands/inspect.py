@@ -23,8 +23,8 @@ from lit_runner.runs.settings import Settings
 log = logging.getLogger(__name__)
 
 _EXAMPLES_SHOWN = 3
-_MOST_FILES = 20
-_MOST_CHARACTERS = 400
+_MAX_FILES = 20
+_MAX_CHARACTERS = 400
 
 
 def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]:
@@ -35,10 +35,10 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
     if is_held_out:
         size += ", held out of train (see --data.val_fraction)"
     yield f"{name}: {size}"
-    for description in split.files[:_MOST_FILES]:
+    for description in split.files[:_MAX_FILES]:
         yield f"  {description}"
-    if len(split.files) > _MOST_FILES:
-        yield f"  and {len(split.files) - _MOST_FILES:,} more files"
+    if len(split.files) > _MAX_FILES:
+        yield f"  and {len(split.files) - _MAX_FILES:,} more files"
     for line in length_lines:
         yield f"  {line}"
     yield f"  characters that the tokenizer cannot spell: {unknown_characters(split.summary) or 'none'}"
@@ -49,11 +49,11 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
 
 
 def _decode(token_ids: np.ndarray, tokenizer: Any) -> str:
-    """Return the text of some tokens. Of a long text, the middle is left out."""
+    """Return the text of some tokens. The middle of a long text is left out."""
     text = tokenizer.decode(token_ids.tolist(), clean_up_tokenization_spaces=False)
-    if len(text) <= _MOST_CHARACTERS:
+    if len(text) <= _MAX_CHARACTERS:
         return text
-    return f"{text[: _MOST_CHARACTERS - 80]} [...] {text[-70:]}"
+    return f"{text[: _MAX_CHARACTERS - 80]} [...] {text[-70:]}"
 
 
 def _example_lines(split: Split, labels: Labels, tokenizer: Any) -> Iterator[str]:
@@ -65,8 +65,8 @@ def _example_lines(split: Split, labels: Labels, tokenizer: Any) -> Iterator[str
             target = labels.shown(example, tokenizer)
         else:
             target = _decode(example.target_ids, tokenizer)
-        if len(target) > _MOST_CHARACTERS:
-            target = f"{target[:_MOST_CHARACTERS]} [...]"
+        if len(target) > _MAX_CHARACTERS:
+            target = f"{target[:_MAX_CHARACTERS]} [...]"
         yield f"  input:  {_decode(example.input_ids, tokenizer)}"
         yield f"  target: {target}"
 

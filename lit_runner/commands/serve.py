@@ -18,7 +18,7 @@ from lit_runner.errors import UsageError
 log = logging.getLogger(__name__)
 
 _KEY_VARIABLE = "LIT_TEXT_API_KEY"
-_SECONDS_TO_FINISH = 25  # SageMaker kills a container 30 seconds after it has asked it to stop.
+_SHUTDOWN_SECONDS = 25  # SageMaker kills a container 30 seconds after it has asked it to stop.
 
 
 def _cannot_listen_error(host: str, port: int, error: OSError) -> UsageError:
@@ -77,7 +77,7 @@ def run(command: str, args: list[str]) -> None:
     limits = Limits(batch_size=options.batch_size, max_inputs=options.max_inputs, max_pending=options.max_pending)
     api_key = _api_key(options.api_key)
     folder = model_folder(options.folder)
-    needs_torch = any(folder.glob("*.safetensors"))  # An engine's folder is served without torch and transformers.
+    needs_torch = any(folder.glob("*.safetensors"))  # ONNX and CTranslate2 folders need no torch.
     if needs_torch:
         with suppress(ImportError):  # Loading the model will say which library is missing.
             console.quieten_libraries()
@@ -87,7 +87,7 @@ def run(command: str, args: list[str]) -> None:
         host, port = server_socket.getsockname()[:2]
         if api_key is None and not ipaddress.ip_address(host).is_loopback:
             log.warning("Anyone who can reach %s may use the model. Consider --api_key.", host)
-        config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
+        config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
         try:
             server_socket.listen(config.backlog)
         except OSError as error:  # Two servers may bind one port while their models load. Only one gets to listen.

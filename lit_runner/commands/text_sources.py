@@ -17,7 +17,7 @@ from lit_runner.commands.parser import CommandParser
 
 log = logging.getLogger(__name__)
 
-_MOST_FILES_SHOWN = 5
+_MAX_FILES_SHOWN = 5
 # The type and the help of each option.
 _DATA_OPTIONS = {
     "input_column": (int | str | None, "The column of the texts: a name, or a position from 0."),
@@ -82,7 +82,7 @@ def read_texts(sources: list[str], options: Namespace, both_sides: bool = False)
         log.warning(
             "Only one column of one file was read. For both languages, list both files, or give --data.target_column."
         )
-    for description in reader.account.files[:_MOST_FILES_SHOWN]:
+    for description in reader.account.files[:_MAX_FILES_SHOWN]:
         log.info("Read %s", description)
     for warning in located.notes("train") + reading_warnings("text", reader.account):
         log.warning("%s", warning)

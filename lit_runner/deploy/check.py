@@ -21,7 +21,7 @@ from lit_models.training.predicting import full_records
 
 @dataclass
 class Trial:
-    """What one folder has made of the data. `megabytes` is the size of its weights."""
+    """Holds one folder's predictions and scores on the data. `megabytes` is the size of its weights."""
 
     predictions: list[Any]
     scores: dict[str, float]

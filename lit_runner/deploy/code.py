@@ -58,8 +58,8 @@ def _imported_names(path: Path) -> list[str]:
 
 def _needs_lit_text(path: Path) -> bool:
     """Return whether a user's file imports more of lit-text than a model folder has a copy of."""
-    ours = [name for name in _imported_names(path) if name.partition(".")[0] in _OUR_PACKAGES]
-    return not all(name.startswith(_COPIED) for name in ours)
+    our_imports = [name for name in _imported_names(path) if name.partition(".")[0] in _OUR_PACKAGES]
+    return not all(name.startswith(_COPIED) for name in our_imports)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -96,8 +96,8 @@ def write_code(folder: Path, handler: type[Handler], requirements: list[str]) ->
         module_path = code.joinpath(*name.split("."))
         _copy(path, module_path / "__init__.py" if path.name == "__init__.py" else module_path.with_suffix(".py"))
     if any(_needs_lit_text(path) for path in files.values()):
-        of_engine = [line for line in requirements if not line.startswith("transformers")]
-        requirements = [f"lit-text>={metadata.version('lit-text')}", *of_engine]
+        engine_requirements = [line for line in requirements if not line.startswith("transformers")]
+        requirements = [f"lit-text>={metadata.version('lit-text')}", *engine_requirements]
     else:
         _copy_our_files(code)
     imports = "".join(f"import {name}\n" for name in files)

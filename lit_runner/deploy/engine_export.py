@@ -81,7 +81,7 @@ class EngineExport:
         int8: Whether to quantise the weights.
         check: The validation data to compare the export with its original on, if there is any.
         max_loss: The most that the export may lose of any score, in the points of `ScoreDrop`.
-        column_names: Those of the training data, by which `predict` finds the input in a file.
+        column_names: The training data's column names, by which `predict` finds the input in a file.
     """
 
     module: TextModule

@@ -56,8 +56,9 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
     data.connect(model, "predict")
     takes_pairs = settings.get("pairs", False)
     if takes_pairs != model.input_format.get("pairs", False):
-        way_out = "pairs. Give" if takes_pairs else "single texts. Leave out"
-        raise UsageError(f"The model was trained on {way_out} --data.pair_column.")
+        if takes_pairs:
+            raise UsageError("The model was trained on pairs. Give --data.pair_column.")
+        raise UsageError("The model was trained on single texts. Leave out --data.pair_column.")
     data.load("predict")
     _require_same_search(model, settings, flags)
     _apply_options(model, settings)

@@ -18,8 +18,8 @@ def model_folder(given: str | os.PathLike[str]) -> Path:
     for folder in (path, path / "model"):
         if (folder / SETTINGS_FILE).is_file():
             return folder
-    way_out = "Unpack an archive first; make a folder from a checkpoint with export."
-    raise UsageError(f"{given} is no model folder: it has no {SETTINGS_FILE}. {way_out}")
+    advice = "Unpack an archive first; make a folder from a checkpoint with export."
+    raise UsageError(f"{given} is no model folder: it has no {SETTINGS_FILE}. {advice}")
 
 
 def open_folder(folder: Path) -> Predictor:

@@ -1,4 +1,4 @@
-"""What `serve` tells Prometheus."""
+"""Collects the metrics that `serve` exposes to Prometheus."""
 
 from typing import Any
 

@@ -21,24 +21,24 @@ from lit_runner.hardware.host_memory import failing_when_full
 
 log = logging.getLogger(__name__)
 
-_MOST_SCANNED_EXAMPLES = 2**23
+_MAX_SCANNED_EXAMPLES = 2**23
 """The search for the heaviest steps looks at the lengths of at most this many examples of the plan."""
 _GPU_HEADROOM = 0.08
 """The share of a GPU that is left for fragmentation, NCCL's buffers, and batches a little heavier than those tried."""
 
 
 def require_measurable(trainer: Trainer) -> None:
-    """Raise if this strategy or device cannot try a step, and carry on when it does not fit."""
+    """Raise if this strategy or device cannot recover from a trial step that runs out of memory."""
     strategy = trainer.strategy
-    way_out = "Set --trainer.accumulate_grad_batches yourself."
+    advice = "Set --trainer.accumulate_grad_batches yourself."
     if isinstance(strategy, ModelParallelStrategy):
         raise UsageError(
-            f"--fit_memory does not work with fsdp2, whose ranks hang when one of them runs out of memory. {way_out}"
+            f"--fit_memory does not work with fsdp2, whose ranks hang when one of them runs out of memory. {advice}"
         )
     device_type = strategy.root_device.type
     if device_type in ("xla", "neuron") or "XLA" in type(strategy).__name__:
         raise UsageError(
-            f"--fit_memory does not work on {device_type} devices, which would compile every trial. {way_out}"
+            f"--fit_memory does not work on {device_type} devices, which would compile every trial. {advice}"
         )
 
 
@@ -72,20 +72,20 @@ class _Trials:
         self._device = trainer.strategy.root_device
         self._loader = data.train_dataloader()
         total_steps = position.total_steps(trainer)
-        most_steps = max(1, _MOST_SCANNED_EXAMPLES // data.global_batch_size)
-        self._steps = sorted(self._loader.heaviest_steps(int(min(total_steps, most_steps))))
-        if total_steps > most_steps and len(self._steps) > 1:
-            log.warning("--fit_memory looks at the first %s steps. A later one may be heavier.", f"{most_steps:,}")
+        max_steps = max(1, _MAX_SCANNED_EXAMPLES // data.global_batch_size)
+        self._steps = sorted(self._loader.heaviest_steps(int(min(total_steps, max_steps))))
+        if total_steps > max_steps and len(self._steps) > 1:
+            log.warning("--fit_memory looks at the first %s steps. A later one may be heavier.", f"{max_steps:,}")
 
     def _reserve_memory(self, accumulation: int) -> list[torch.Tensor]:
-        """Allocate what a real step holds besides its batch. The memory is taken while the result is referred to."""
+        """Allocate what a real step holds besides its batch. The memory is freed when the result is deleted."""
         trained = [parameter for parameter in self._module.parameters() if parameter.requires_grad]
         copies = 0
         if self._module.optimization.optimizer == "adamw":
             copies += 2  # AdamW's two moments.
         if self._trainer.world_size > 1:
             copies += 1  # DDP's buckets.
-        reserved = [torch.empty_like(parameter) for parameter in trained * copies]
+        reserved = [torch.empty_like(parameter) for _ in range(copies) for parameter in trained]
         if accumulation > 1:  # The earlier batches of a step leave their gradients.
             for parameter in trained:
                 parameter.grad = torch.zeros_like(parameter)
@@ -133,13 +133,15 @@ def fit_memory(trainer: Trainer, module: TextModule, data: TextDataModule) -> No
     module.configure_model()
     trainer.precision_plugin.convert_module(module).to(trainer.strategy.root_device)
 
-    given = trainer.accumulate_grad_batches
+    given_accumulation = trainer.accumulate_grad_batches
     steps_per_epoch = data.steps_per_epoch
     examples_per_step = min(data.global_batch_size, len(data.splits["train"].examples))
     # With this much accumulation a batch has one example, so that more would not help.
     examples_per_device = math.ceil(examples_per_step / trainer.world_size)
     trials = _Trials(trainer, module, data)
-    accumulation = least_that_fits(trials.fits, low=given, high=max(given, examples_per_device))
+    accumulation = least_that_fits(
+        trials.fits, low=given_accumulation, high=max(given_accumulation, examples_per_device)
+    )
     if accumulation is None:
         raise UsageError(
             "--fit_memory: even one example at a time does not fit. Try --model.gradient_checkpointing true, "
@@ -152,4 +154,4 @@ def fit_memory(trainer: Trainer, module: TextModule, data: TextDataModule) -> No
     if isinstance(trainer.limit_train_batches, int):
         trainer.limit_train_batches = steps_per_epoch * accumulation
     if isinstance(trainer.val_check_interval, int):
-        trainer.val_check_interval = trainer.val_check_interval // given * accumulation
+        trainer.val_check_interval = trainer.val_check_interval // given_accumulation * accumulation

@@ -14,9 +14,9 @@ from lit_models.panels import Panel, Table
 from lit_runner.report.plots import Picture, as_picture, calibration_picture
 from lit_runner.report.runs import Evaluation
 
-_MOST_LENGTH_GROUPS = 4
+_MAX_LENGTH_GROUPS = 4
 _SMALLEST_LENGTH_GROUP = 10
-_MOST_WRONG_LABELS = 100
+_MAX_WRONG_LABELS = 100
 
 
 class Figures(str):
@@ -76,7 +76,7 @@ def _scores_by_length(scored: Scored) -> Table | None:
     """Return the task's first score for groups of inputs of about equal size, from the shortest to the longest."""
     metric = scored.scorer.names[0]
     lengths = scored.columns["length"]
-    group_count = min(_MOST_LENGTH_GROUPS, len(scored) // _SMALLEST_LENGTH_GROUP)
+    group_count = min(_MAX_LENGTH_GROUPS, len(scored) // _SMALLEST_LENGTH_GROUP)
     inner_quantiles = np.linspace(0, 1, group_count + 1)[1:-1]
     group_of_example = np.searchsorted(np.quantile(lengths, inner_quantiles), lengths)
     rows = []
@@ -132,7 +132,7 @@ def _wrong_labels(examples: ScoredFile) -> list[dict[str, Any]] | None:
     pairs = zip(columns["label_probability"], columns["index"], strict=True)
     ranked = sorted((probability, index) for probability, index in pairs if probability < 1)
     rows = []
-    for probability, index in ranked[:_MOST_WRONG_LABELS]:
+    for probability, index in ranked[:_MAX_WRONG_LABELS]:
         texts = examples.texts.get(index)
         if texts and is_doubtful(probability, texts):
             file_and_line = os.path.basename(texts["place"] or "")

@@ -17,7 +17,7 @@ from lit_runner.report.analysis import score_text
 from lit_runner.report.runs import Run
 
 _SIGNIFICANCE_LEVEL = 0.05
-_MOST_LISTED = 50
+_MAX_LISTED = 50
 
 
 @dataclass
@@ -80,7 +80,7 @@ def _changed_examples(before: _Side, after: _Side, gains: np.ndarray) -> dict[st
             texts_after = after.texts(position)
             if texts_before and texts_after:
                 rows.append({**texts_after, "before": texts_before["prediction"]})
-            if len(rows) == _MOST_LISTED:
+            if len(rows) == _MAX_LISTED:
                 break
         heading = f"{changed_count:,} got {direction}"
         if len(rows) < changed_count:
@@ -153,5 +153,5 @@ def compare(first: Run, second: Run) -> Comparison:
             if sides is not None:
                 before, after = sides
                 return _paired_test(before, after, title=title, split=split)
-    way_out = "They have no scored example in common. Run test on both, with the same task, classes and --data.test."
-    return Comparison(title=title, finding="not tested.", evidence=way_out)
+    advice = "They have no scored example in common. Run test on both, with the same task, classes and --data.test."
+    return Comparison(title=title, finding="not tested.", evidence=advice)

@@ -57,7 +57,7 @@ def _read_table(text: bytes, file_name: str) -> pa.Table:
 
 
 def read_curves(text: bytes, file_name: str = METRICS) -> dict[str, Curve]:
-    """Read each metric that the `fit` has logged. Of two values at one step, the later counts."""
+    """Read each metric that the `fit` has logged. If a step has two values, the later one counts."""
     table = _read_table(text, file_name)
     if "command" in table.column_names:  # The rows of validate and test may be of other data.
         table = table.filter(table["command"].is_null())

@@ -25,7 +25,7 @@ from lit_runner.report.runs import Run, describe
 from lit_runner.runs.settings import defines_the_run
 
 _SPEED = ["examples_per_second", "tokens_per_second", "padding_fraction", "peak_memory_gib", "xla_compiles"]
-_MOST_ROWS = 500
+_MAX_ROWS = 500
 _ALWAYS_SHOWN = ("model", "data", "data.train", "data.val", "data.test", "trainer.max_epochs", "trainer.precision")
 
 
@@ -199,7 +199,7 @@ def render(runs: list[Run], comparisons: Sequence[Comparison] = ()) -> str:
         heat_map=heat_map,
         comparisons=comparisons,
         flatters=FLATTERS,
-        most_rows=_MOST_ROWS,
+        most_rows=_MAX_ROWS,
         first_settings=first_settings,
         other_settings=other_settings,
     )

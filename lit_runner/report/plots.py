@@ -18,8 +18,8 @@ from lit_runner.report.runs import Run
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#444444"]
 COLOURS += [to_hex(colour) for colour in matplotlib.colormaps["tab20b"](range(20))]  # For the trials of a sweep.
-_MOST_POINTS = 400
-_MOST_MARKERS = 30
+_MAX_POINTS = 400
+_MAX_MARKERS = 30
 _CSS_PIXELS_PER_INCH = 96
 
 
@@ -70,11 +70,11 @@ def calibration_picture(bins: np.ndarray) -> Picture:
 def _draw_curve(axes: Any, curve: Curve, colour: str, label: str) -> None:
     """Draw a curve. A long one is cut into stretches, and drawn as their means within a band of their extremes."""
     steps, values = curve
-    if len(steps) <= _MOST_POINTS:
-        marker = "o" if len(steps) <= _MOST_MARKERS else None
+    if len(steps) <= _MAX_POINTS:
+        marker = "o" if len(steps) <= _MAX_MARKERS else None
         axes.plot(steps, values, marker=marker, markersize=3.5, color=colour, linewidth=1.4, label=label)
         return
-    starts = np.linspace(0, len(steps), _MOST_POINTS, endpoint=False).astype(int)
+    starts = np.linspace(0, len(steps), _MAX_POINTS, endpoint=False).astype(int)
     sizes = np.diff(starts, append=len(steps))
     mean_steps = np.add.reduceat(steps, starts) / sizes
     mean_values = np.add.reduceat(values, starts) / sizes

@@ -19,7 +19,7 @@ from lit_runner.runs.evaluations import EvaluationRecord
 from lit_runner.runs.folder import CONFIG, EVALUATIONS, METRICS, RECORD, SAMPLES, SPECIALIZATION, RunRecord
 from lit_runner.runs.settings import Settings
 
-_MOST_LATER_TESTS = 5
+_MAX_LATER_TESTS = 5
 
 Split = Literal["validation", "test", "later test"]
 
@@ -187,7 +187,7 @@ def _read_tests(files: _RunFiles, run: Run, best_step: int) -> list[Evaluation]:
     # The record of an older release does not name its weights, so there the step has to do.
     if run.record.best_weights is not None:
         later_records = [record for record in later_records if record.weights == run.record.best_weights]
-    for record in later_records[:_MOST_LATER_TESTS]:
+    for record in later_records[:_MAX_LATER_TESTS]:
         tests.append(_read_test(files, name=record.name, split="later test", best_step=best_step, record=record))
     # Older releases kept only the latest, under this name.
     tests.append(_read_test(files, name="later-test", split="later test", best_step=best_step))

@@ -1,4 +1,4 @@
-"""What a command other than `fit` says when its settings or its rows are not those of the checkpoint's run."""
+"""Tells the user when a command other than `fit` has other settings or rows than the checkpoint's run."""
 
 import logging
 import re

@@ -241,7 +241,7 @@ class RunFolder:
             return not _START_OF_METRICS.match(file.readline(100))
 
     def add_to_list(self, name: str) -> None:
-        """List a file that is written bit by bit, such as a log."""
+        """Add a file that is written bit by bit, such as a log, to the list of the run's own files."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self.files.add(name)

@@ -25,7 +25,7 @@ from lit_runner.runs.start_checks import OR_START_ANEW
 log = logging.getLogger(__name__)
 
 _FILE_OF_A_STEP = re.compile(rf"({SAMPLES}|{SPECIALIZATION})/step-(?P<step>\d+)\.\w+")
-_MOST_CHANGES_SHOWN = 4
+_MAX_CHANGES_SHOWN = 4
 
 
 class StampRun(Callback):
@@ -178,9 +178,9 @@ def drop_history_after(step: int, folder: RunFolder) -> None:
 
 
 def _changed_settings_error(changes: list[Change], start: Start, folder: RunFolder) -> UsageError:
-    listed = "; ".join(str(change) for change in changes[:_MOST_CHANGES_SHOWN])
-    if len(changes) > _MOST_CHANGES_SHOWN:
-        listed += f"; and {len(changes) - _MOST_CHANGES_SHOWN} more"
+    listed = "; ".join(str(change) for change in changes[:_MAX_CHANGES_SHOWN])
+    if len(changes) > _MAX_CHANGES_SHOWN:
+        listed += f"; and {len(changes) - _MAX_CHANGES_SHOWN} more"
     if start.branches:
         return UsageError(
             f"Cannot continue from {start.checkpoint} with a change of {listed}. "

@@ -1,4 +1,4 @@
-"""What a `fit` checks in its folder before it starts, so that it destroys nothing."""
+"""Checks the run folder before a `fit` starts, so that it destroys nothing."""
 
 import os
 from collections.abc import Mapping

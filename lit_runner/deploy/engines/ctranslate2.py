@@ -88,8 +88,8 @@ def settings(original: Predictor) -> dict[str, Any]:
     """Return the settings that the folder stores for this engine. Raise for a model that it cannot run as it is."""
     family = original.model.config.model_type
     if family not in _NORM_FIRST or not original.model.can_generate():
-        way_out = "Leave out --format" if original.generates else "Try onnx"
-        raise UsageError(f"--format ctranslate2 is for T5, BART and mBART that generate, not this {family}. {way_out}.")
+        advice = "Leave out --format" if original.generates else "Try onnx"
+        raise UsageError(f"--format ctranslate2 is for T5, BART and mBART that generate, not this {family}. {advice}.")
     generation = original.model.generation_config
     _require_supported(generation)
     return {
