@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from lit_models import TextModule
+from lit_models import Seq2SeqModule, TextModule
 from lit_models.speed.fixed_generation import buffer_widths
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def compile_bound(trainer: Trainer, module: TextModule) -> int:
     graphs_per_validation_shape = 1
     if trainer.accumulate_grad_batches > 1:
         graphs_per_training_shape += 1  # A batch that adds to gradients has another graph than one that makes them.
-    if module.head_meter is not None:
+    if isinstance(module, Seq2SeqModule) and module.head_meter is not None:
         graphs_per_training_shape += 1
         graphs_per_validation_shape += 1
     if module.model.can_generate():

@@ -32,7 +32,7 @@ class _Discard:
 
 def _epoch_and_loss(module: TextModule) -> str:
     # Reading from a device would stall it, so there the loss is the one last logged.
-    loss = module.steps.losses.latest if module.device.type == "cpu" else module.logged_loss
+    loss = module.steps.losses.latest if module.device.type == "cpu" else module.steps.logged_loss
     epoch = f"epoch {module.current_epoch + 1}"
     return epoch if loss is None else f"{epoch}, loss {loss:.3f}"
 

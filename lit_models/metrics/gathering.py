@@ -14,7 +14,8 @@ Value = TypeVar("Value")
 
 
 def _gather_tensor(tensor: Tensor, strategy: Strategy) -> Tensor:
-    return strategy.all_gather(tensor.to(strategy.root_device)).cpu()
+    """Return a row for each rank's 1-D tensor. XLA's `all_gather` joins them end to end, where others stack them."""
+    return strategy.all_gather(tensor.to(strategy.root_device)).cpu().reshape(-1, len(tensor))
 
 
 def _gather_pickled(value: Any, strategy: Strategy) -> list[Any]:

@@ -26,7 +26,7 @@ def on_two_ranks(work):
         def all_gather(self, tensor, *_):
             offered[self.global_rank] = tensor
             barrier.wait()
-            gathered = torch.stack([offered[0], offered[1]])
+            gathered = torch.cat([offered[0], offered[1]])  # torch-xla adds no axis for the ranks.
             barrier.wait()
             return gathered
 
