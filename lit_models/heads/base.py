@@ -267,7 +267,11 @@ class Head:
         if self.class_weights == "balanced" and self.label_weights is None:
             raise ModelError("class_weights='balanced' needs a data module's counts. Give a weight by label.")
         self.has_trained = True
-        if self.label_weights is not None:  # They are not a buffer, which half precision would round.
+        self.move_label_weights(device)
+
+    def move_label_weights(self, device: torch.device) -> None:
+        """Put the weights of the loss on a device. They are not a buffer, which half precision would round."""
+        if self.label_weights is not None:
             self.label_weights = self.label_weights.to(device)
 
     def served_outputs(self, logits: Tensor) -> np.ndarray:

@@ -14,6 +14,7 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 from datamodules import TextDataModule
 from datamodules.batch import Batch
 from lit_models import TextModule
+from lit_models.encoder import EncoderModule
 from lit_models.metrics.gathering import from_all_ranks
 from lit_models.training import position
 from lit_runner.errors import UsageError, is_out_of_memory
@@ -132,6 +133,8 @@ def fit_memory(trainer: Trainer, module: TextModule, data: TextDataModule) -> No
     module.trainer = trainer
     module.configure_model()
     trainer.precision_plugin.convert_module(module).to(trainer.strategy.root_device)
+    if isinstance(module, EncoderModule):
+        module.head.move_label_weights(trainer.strategy.root_device)
 
     given_accumulation = trainer.accumulate_grad_batches
     steps_per_epoch = data.steps_per_epoch

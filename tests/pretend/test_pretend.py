@@ -155,6 +155,12 @@ def test_fit_memory_finds_the_least_accumulation_and_changes_no_loss(models, dev
     assert exit_status("fit", *crowded(models, run_dir="less", trainer__accumulate_grad_batches=found // 2)) == 1
 
 
+def test_fit_memory_tries_its_steps_with_the_class_weights_on_the_device(models, device):
+    options = {"model__class_weights": "balanced", "trainer__max_steps": 1, "trainer__limit_val_batches": 0}
+    run("fit", *task("classification", models, fit_memory=True, **ON_DEVICE | options))
+    assert logged("run", "train_loss").keys() == {1}
+
+
 def test_running_out_of_memory_is_one_line_and_loses_nothing(models, device, capsys):
     run("fit", *crowded(models, model__schedule="constant", trainer__max_steps=1))
     before, device.capacity = contents("run/checkpoints"), device.used + 2_000_000
