@@ -5,7 +5,7 @@ SITE := lib/python$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_py
 pinned = $(shell sed -n 's/^$(1)==//p' constraints.txt)
 lowest = $(shell sed -nE 's/^ *"$(1)>=([0-9.]+).*/\1/p' pyproject.toml)
 
-.PHONY: install demo test test-xla test-slow test-lowest test-transformers-4 test-wheel bench gpu-check lint
+.PHONY: install demo test test-xla test-slow test-lowest test-transformers-4 test-wheel bench bench-defaults gpu-check lint
 
 install: .venv/installed
 
@@ -17,8 +17,9 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python run.py fit --config configs/qna.yaml --run_dir runs/demo
-	$(BIN)/python run.py predict --config runs/demo/config.yaml --data.predict sample:questions
+	$(BIN)/python run.py fit --config configs/qna.yaml --run_dir runs/demo \
+		--data.train sample:passages --data.input_template "question: {question} context: {context}"
+	$(BIN)/python run.py predict --config runs/demo/config.yaml --data.predict sample:new-passages
 	@cat runs/demo/predictions.jsonl
 
 test: install
@@ -77,8 +78,17 @@ test-wheel: install
 bench: install
 	$(BIN)/python -m benchmarks.against_trainer --data $(DATA) $(OPTIONS)
 
+.venv-setfit/installed: .venv/installed
+	$(PYTHON) -m venv --clear .venv-setfit
+	echo $(CURDIR)/.venv/$(SITE) > .venv-setfit/$(SITE)/shared.pth
+	.venv-setfit/bin/pip install --quiet --no-compile --constraint constraints.txt setfit==1.2.0
+	touch $@
+
+bench-defaults: .venv-setfit/installed
+	$(BIN)/python -m benchmarks.small_data --data $(DATA) $(OPTIONS)
+
 # A GPU machine often has the packages already, in versions that suit its driver. They are then used as they are.
-NEEDED := accelerate, chardet, xopen, datasets, fastapi, jsonargparse, lazy_loader, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, wandb
+NEEDED := accelerate, chardet, xopen, datasets, fastapi, jsonargparse, lazy_loader, lightning, matplotlib, peft, pytest, sacrebleu, sentencepiece, sklearn, wandb
 HAS_PACKAGES = $(shell $(PYTHON) -c 'import $(NEEDED)' 2>/dev/null && echo yes)
 GPU_PARTS := test test-compiled test-compiled-encoders short qna-compiled classification-compiled long pretraining
 FIGURES ?= runs/gpu-check.md

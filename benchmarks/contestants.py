@@ -118,9 +118,17 @@ def run_lit_text(workload: Workload, sample: Path, folder: Path, precision: str,
         settings |= {"trainer.log_every_n_steps": workload.steps}
     if workload.task in ("qna", "translation", "summarization"):
         settings |= {"data.max_target_length": workload.max_length}
+    if workload.task in ("classification", "multi-label"):  # The Trainer's model reads only the first token.
+        settings |= {"model.pooling": "first"}
     if workload.task == "mlm":  # In every pass, which is more often than the config's 4 examples in 50 steps.
         settings |= {"model.specialization_examples": 1}
-    args = ["--config", workload.task, *(f"--{name}={value}" for name, value in settings.items()), *options]
+    args = [
+        "--config",
+        f"plain/{workload.task}",
+        "--checkpoint.include_start=false",
+        *(f"--{name}={value}" for name, value in settings.items()),
+        *options,
+    ]
     while True:
         main(["test" if workload.generates else "fit", *args])
 

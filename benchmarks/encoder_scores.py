@@ -46,8 +46,12 @@ _PACKING, _PACKING_STEPS = Recipe(MODERNBERT, 5e-5, 32, 1), 5
 
 
 def _run(command: str, task: str, folder: Path, settings: dict[str, Any]) -> dict[str, float]:
+    if task in ("classification", "multi-label"):  # The Trainer's model reads only the first token.
+        settings = settings | {"model.pooling": "first"}
     with (folder.parent / "output.log").open("a") as log, redirect_stdout(log):
-        lit_text([command, f"--config={task}", f"--run_dir={folder}", *(f"--{k}={v}" for k, v in settings.items())])
+        lit_text(
+            [command, f"--config=plain/{task}", f"--run_dir={folder}", *(f"--{k}={v}" for k, v in settings.items())]
+        )
     rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     return {name: value for row in rows for name, value in row.items()}
 

@@ -84,7 +84,7 @@ def rows(work: Path) -> None:
             file.write("question,answer\n")
             file.writelines(f"{text}?,{text[:12]}\n" for _, text in zip(range(count), _sentences(10), strict=False))
         results[f"{count:,} rows"] = first_step(
-            ["--config=qna", f"--data.train={path}", "--trainer.max_steps=1"], work / f"run{count}"
+            ["--config=plain/qna", f"--data.train={path}", "--trainer.max_steps=1"], work / f"run{count}"
         )
     _compare(results)
 
@@ -98,14 +98,14 @@ def text(work: Path) -> None:
                 documents = _sentences(150)
                 while file.tell() < megabytes * 1e6:
                     file.write(next(documents) + "\n")
-        args = ["--config=mlm", f"--data.train={path}", "--trainer.max_steps=1", "--data.num_workers=2"]
+        args = ["--config=plain/mlm", f"--data.train={path}", "--trainer.max_steps=1", "--data.num_workers=2"]
         results[name] = first_step(args, work / name)
     _compare(results)
 
 
 def resume(work: Path) -> None:
     """Continue at step 10 and at step 100,000. The far run is the near one with its counter and its log extended."""
-    args = ["--config=qna", "--trainer.max_epochs=-1", "--model.schedule=constant"]
+    args = ["--config=plain/qna", "--trainer.max_epochs=-1", "--model.schedule=constant"]
     times: dict[int, list[tuple[float, float]]] = {10: [], 100_000: []}
     for step in times:
         run_dir = work / f"run{step}"

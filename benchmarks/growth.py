@@ -57,7 +57,7 @@ def fit_small(task: str, sizes: dict[str, int], *more: str) -> None:
     """Leave a run of one step in the folder that is named like the task."""
     model = "--model.from_scratch=true", f"--model.config_overrides={json.dumps(sizes)}"
     run = f"--run_dir={task}", "--trainer.max_steps=1", "--wandb.mode=disabled", "--data.cache_dir=cache"
-    seconds_of_command("fit", f"--config={task}", *model, *run, *more)
+    seconds_of_command("fit", f"--config=plain/{task}", *model, *run, *more)
 
 
 def chat(turns: int) -> dict[str, float]:

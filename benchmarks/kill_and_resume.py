@@ -1,6 +1,6 @@
 """Kill a run again and again with SIGKILL, and check that it ends exactly as an unbroken one does.
 
-python -m benchmarks.kill_and_resume --kills 50 -- --config classification --trainer.max_epochs 2
+python -m benchmarks.kill_and_resume --kills 50 -- --config plain/classification --trainer.max_epochs 2
 """
 
 import argparse

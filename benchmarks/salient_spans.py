@@ -72,7 +72,7 @@ def main() -> None:
             settings |= {"trainer.max_epochs": options.epochs, "trainer.precision": options.precision}
             settings |= {"seed_everything": seed, "wandb.mode": "disabled", "model.specialization_examples": 0}
             with Path(scratch, "output.log").open("a") as log, redirect_stdout(log):
-                lit_text(["fit", "--config=mlm", *(f"--{name}={value}" for name, value in settings.items())])
+                lit_text(["fit", "--config=plain/mlm", *(f"--{name}={value}" for name, value in settings.items())])
             steps = json.loads((folder / "run.json").read_text())["step"]
             print(f"Seed {seed}, {objective}, {steps} steps: {_recalled(str(folder / 'model'), rows)}", flush=True)
 

@@ -44,7 +44,8 @@ def _write(path: Path, rows: list[list[str]]) -> Path:
 
 
 def _run(command: str, folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    config = {"config": "classification", "run_dir": folder, "model.pretrained": MINILM, "wandb.mode": "disabled"}
+    config = {"config": "plain/classification", "run_dir": folder, "model.pretrained": MINILM, "wandb.mode": "disabled"}
+    config["model.pooling"] = "first"
     config = config if command == "fit" else {"config": folder / "config.yaml"}
     with (folder.parent / "output.log").open("a") as log, redirect_stdout(log):
         lit_text([command, *(f"--{name}={value}" for name, value in (config | settings).items())])

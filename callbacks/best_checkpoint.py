@@ -67,6 +67,7 @@ class BestCheckpoint(LightningCheckpoint):
         monitor: str | None = None,
         patience: int | None = None,
         mode: Literal["min", "max"] | None = None,
+        include_start: bool = False,
     ) -> None:
         """Checkpoints are written at each validation, and as often as is asked here.
 
@@ -80,6 +81,7 @@ class BestCheckpoint(LightningCheckpoint):
                 rows are also in the training data, it is taken over the other rows.
             patience: Stop after this many validations in a row without a new best.
             mode: Whether a lower or a higher monitor is better, where the task does not declare that.
+            include_start: Validate before step 1. The starting model is then the best until training beats it.
         """
         positive_options = {"every_n_steps": every_n_steps, "every_minutes": every_minutes, "patience": patience}
         for name, value in positive_options.items():
@@ -96,6 +98,7 @@ class BestCheckpoint(LightningCheckpoint):
         self.monitor = monitor
         self.patience = patience
         self.mode: str | None = mode
+        self.include_start = include_start
         self.after_save: list[Callable[[int], None]] = []
         self._is_mode_guessed = False
         self._saved_at = time.monotonic()
@@ -105,6 +108,7 @@ class BestCheckpoint(LightningCheckpoint):
         self.best: Score | None = None
         self._validations_since_best = 0
         self._validation_due = False
+        self._has_begun = False
         self._step = 0  # The last step that has finished.
         self._checked_step = 0  # The last step for which it was decided whether a save is due.
         self._saved_step = 0
@@ -155,6 +159,9 @@ class BestCheckpoint(LightningCheckpoint):
         _refuse_stochastic_averaging(trainer)
         if trainer.global_step == 0:  # This callback may have served an earlier run in this process.
             self._reset_progress()
+        if self.include_start and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            self._validation_due = trainer.global_step == 0
+            lightning_internals.validate_before_training(trainer, wanted=self._validation_due)
 
     def require_known_mode(self) -> None:
         """Refuse to begin a run whose best checkpoint might be its worst."""
@@ -163,11 +170,17 @@ class BestCheckpoint(LightningCheckpoint):
 
     # When to save.
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._saved_at = time.monotonic()
-        if trainer.global_step == 0:
+    def _begin(self, trainer: Trainer) -> None:
+        """Clear the folder for a new run, before it first saves."""
+        if trainer.global_step == 0 and not self._has_begun:
             self.require_known_mode()
             _on_rank_zero(trainer, self._files.move_earlier_run_aside)
+            self._has_begun = True
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._saved_at = time.monotonic()
+        self._begin(trainer)
+        self._validation_due = False  # Without validation data, none has come.
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Have the last step validated even off the schedule, or it could never be the best."""
@@ -197,6 +210,7 @@ class BestCheckpoint(LightningCheckpoint):
         # A validation that was left over from before a resume runs as Lightning's sanity check.
         if trainer.state.fn != "fit" or (trainer.sanity_checking and not self._validation_due):
             return
+        self._begin(trainer)
         metric = self._ranking_metric(trainer)
         if metric not in trainer.callback_metrics:
             self.save(trainer, validation_due=True)
@@ -215,11 +229,12 @@ class BestCheckpoint(LightningCheckpoint):
         return metric + UNSEEN if metric + UNSEEN in trainer.callback_metrics else metric
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Rank the step by the epoch's mean training loss, if there is no validation data."""
+        """Rank the step by the epoch's mean training loss, if there is no validation data and the epoch is due."""
         if lightning_internals.has_validation_data(trainer):
             return
-        is_epoch_complete = trainer.is_last_batch or self._step == position.total_steps(trainer)
-        if is_epoch_complete and WITHOUT_VALIDATION in trainer.callback_metrics:
+        is_epoch_due = (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0
+        is_due = (trainer.is_last_batch and is_epoch_due) or self._step == position.total_steps(trainer)
+        if is_due and WITHOUT_VALIDATION in trainer.callback_metrics:
             self._rank_and_save(trainer, metric=WITHOUT_VALIDATION, loss_metric=WITHOUT_VALIDATION)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -315,7 +330,7 @@ class BestCheckpoint(LightningCheckpoint):
         was_validated = isinstance(pl_module, TextModule) and bool(Checkpoint.from_stored(checkpoint).module.scores)
         if self.best is None and was_validated:
             self._validation_due = True  # The best is lost, so these validated weights get the chance to be it.
-        if self._validation_due:
-            lightning_internals.validate_before_training(trainer, True)
+        if self._validation_due or self.include_start:
+            lightning_internals.validate_before_training(trainer, wanted=self._validation_due)
         if self.has_stalled(state):
             trainer.should_stop = True

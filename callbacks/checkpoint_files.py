@@ -72,9 +72,10 @@ class CheckpointFiles:
         return [path.name for path in self.folder.glob("*.ckpt")]
 
     def write(self, checkpoint: dict[str, Any], is_numbered: bool, is_best: bool) -> None:
-        """Write `last.ckpt`, and its copies."""
-        names = ["last"]
-        if is_numbered:
+        """Write `last.ckpt`, and its copies. Step 0 is only ever the best: a run that stops there starts anew."""
+        has_trained = checkpoint["global_step"] > 0
+        names = ["last"] if has_trained else []
+        if is_numbered and has_trained:
             names.insert(0, f"step-{checkpoint['global_step']}")
         if is_best:
             names.append("best")  # It comes after the last: a kill between them is mended from last.ckpt on resume.
@@ -107,8 +108,13 @@ class CheckpointFiles:
 
     def move_earlier_run_aside(self) -> None:
         """Make room for a new run in a folder that another has used."""
-        if not self.path("best").exists() and not self.path("last").exists():
-            return
+        if not self.path("last").exists():
+            if not self.path("best").exists():
+                return
+            score = _score_of_weights(self.path("best"))
+            if score is not None and score.step == 0:  # No training went into it.
+                atomic.remove(self.path("best"))
+                return
         candidates = (self.folder / f"earlier-{number}" for number in count(1))
         aside = next(folder for folder in candidates if not folder.exists())
         try:

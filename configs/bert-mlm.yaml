@@ -1,15 +1,10 @@
 # BERT's masked-LM, continued on new text. For your own: --data.train corpus.txt
+# fit chooses the rate, the length and more to suit the data. Whatever you set stands.
 model:
   class_path: BertMLM
   init_args:
     pretrained: google-bert/bert-base-uncased
-    lr: 5.0e-5
-    weight_decay: 0.01
 data:
   class_path: MaskedTextDataModule
   init_args:
     train: sample:mlm
-    global_batch_size: 16
-trainer:
-  max_epochs: 3
-  gradient_clip_val: 1.0

@@ -1,16 +1,13 @@
 # T5's span-corruption pretraining, continued on new text. For your own: --data.train corpus.txt
+# fit chooses the rate, the length and more to suit the data. Whatever you set stands.
 model:
   class_path: T5MLM
   init_args:
     pretrained: google-t5/t5-small
-    lr: 3.0e-4
 data:
   class_path: SpanCorruptionDataModule
   init_args:
     train: sample:mlm
-    global_batch_size: 4
     max_input_length: 512
 trainer:
-  max_epochs: 5
-  gradient_clip_val: 1.0
   log_every_n_steps: 50

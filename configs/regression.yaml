@@ -1,15 +1,8 @@
 # A number for each text, or pair of texts. For your own: --data.train my.csv
+# fit chooses the base model, the rate, the length and more to suit the data. Whatever you set stands.
 model:
   class_path: Regressor
-  init_args:
-    pretrained: google-bert/bert-base-uncased
-    lr: 5.0e-5
-    weight_decay: 0.01
 data:
   class_path: RegressionDataModule
   init_args:
     train: sample:regression
-    global_batch_size: 16
-trainer:
-  max_epochs: 4
-  gradient_clip_val: 1.0

@@ -1,16 +1,10 @@
 # Summarization. For your own documents: --data.train my.csv
+# fit chooses the rate, the length and more to suit the data. Whatever you set stands.
 model:
   class_path: Summarizer
   init_args:
     pretrained: google-t5/t5-small
-    lr: 3.0e-4
 data:
   class_path: SummarizationDataModule
   init_args:
     train: sample:summarization
-    global_batch_size: 8
-    max_input_length: 512
-    max_target_length: 128
-trainer:
-  max_epochs: 3
-  gradient_clip_val: 1.0

@@ -1,15 +1,8 @@
 # A tag for each word: names, parts of speech. For your own: --data.train my.conll
+# fit chooses the base model, the rate, the length and more to suit the data. Whatever you set stands.
 model:
   class_path: Tagger
-  init_args:
-    pretrained: google-bert/bert-base-cased
-    lr: 5.0e-5
-    weight_decay: 0.01
 data:
   class_path: TaggingDataModule
   init_args:
     train: sample:tagging
-    global_batch_size: 16
-trainer:
-  max_epochs: 4
-  gradient_clip_val: 1.0

@@ -1,18 +1,13 @@
 # Translation. For your own pairs: --data.train my.tsv, or corpus/train.en with train.ro beside it
+# fit chooses the rate, the length and more to suit the data. Whatever you set stands.
 model:
   class_path: Translator
   init_args:
     pretrained: google-t5/t5-small
-    lr: 3.0e-4
 data:
   class_path: TranslationDataModule
   init_args:
     train: sample:translation
     source_lang: en
     target_lang: ro
-    global_batch_size: 16
-    max_input_length: 256
     max_target_length: 256
-trainer:
-  max_epochs: 3
-  gradient_clip_val: 1.0

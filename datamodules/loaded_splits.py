@@ -1,6 +1,6 @@
 """Makes splits of examples from the entries of the token cache, and warns of what is doubtful in them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from datamodules.batching.examples import Examples
 from datamodules.entries import Entries
@@ -62,7 +62,10 @@ class LoadedSplits(Mapping[str, Split]):
 
     def load(self, stage: str) -> None:
         """Load the splits of `stage` that have not been looked for yet. Raise if the one that it needs is absent."""
-        names = _SPLITS_OF_STAGE[stage]
+        self.load_only(_SPLITS_OF_STAGE[stage])
+
+    def load_only(self, names: Sequence[str]) -> None:
+        """Load some splits, unless they have been looked for. Raise if the first is absent."""
         for name in names:
             if name not in self._sought_names:
                 self._load_split(name)

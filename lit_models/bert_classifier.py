@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from datamodules.batch import Batch, Example
+from lit_models.defaults.encoders import ClassDefaults
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.classes import ClassHandler
@@ -29,6 +30,8 @@ class BertClassifier(EncoderModule):
         handler=ClassHandler,
         panels=(ConfusionPanel,),
         finds_label_errors=True,
+        defaults=ClassDefaults(),
+        has_word_baseline=True,
     )
     free_options = ("top_k",)
     head: ClassHead
@@ -47,9 +50,10 @@ class BertClassifier(EncoderModule):
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
             label_names: The classes, in the order of their ids. By default those in the training data.
-            class_weights: For the training loss: balanced, or a weight by class such as {rare: 5}.
+            class_weights: For the training loss: balanced, sqrt (the square roots of those weights), or a weight by
+                class such as {rare: 5}.
             top_k: Add the probabilities of this many classes to each prediction, the likeliest first.
-            **kwargs: The options of `TextModule`.
+            **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)
         self.head = ClassHead(self.backbone, label_names, class_weights, top_k)

@@ -14,6 +14,7 @@ from datamodules.batch import IGNORE, Batch, Example
 from lit_models.architectures import Encoder
 from lit_models.architectures.encoder import at_labelled
 from lit_models.base import TextModule
+from lit_models.defaults.pretraining import PretrainingDefaults
 from lit_models.errors import ModelError
 from lit_models.handlers.masks import FilledMasks, MaskHandler
 from lit_models.handlers.records import Record
@@ -45,6 +46,7 @@ class BertMLM(TextModule):
         label_kinds=("masks",),
         handler=MaskHandler,
         validates_first=True,
+        defaults=PretrainingDefaults(rate=5e-5, batch_size=16, weight_decay=0.01),
     )
     model_kind = ModelKind(
         AutoModelForMaskedLM, Encoder, entry_points=("training_loss", "evaluate_batch"), needs_plain_lm_head=True

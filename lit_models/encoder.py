@@ -3,22 +3,27 @@
 import inspect
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
+import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
 from datamodules.batch import IGNORE, Batch, Example
 from lit_models.architectures import Encoder
+from lit_models.architectures.modes import in_eval_mode
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
-from lit_models.heads import ClassHead, Head
-from lit_models.heads.scale import last_layer
+from lit_models.heads import ClassHead, Head, fitting
+from lit_models.heads.scale import Scale, last_layer
 from lit_models.loading.backbone import ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint, store_head
+from lit_models.loading.pooling import Pooling
+from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import Scored
 from lit_models.training import padded_batches
 
@@ -31,6 +36,36 @@ class EncoderModule(TextModule):
     """
 
     model_kind = ModelKind(AutoModelForSequenceClassification, Encoder)
+
+    def __init__(
+        self,
+        pretrained: str,
+        *args: Any,
+        pooling: Pooling | None = None,
+        fit_head: bool = False,
+        freeze_embeddings: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Trains an encoder with a head.
+
+        Args:
+            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            *args: The further positional arguments of `TextModule`.
+            pooling: What the head reads of a text: its first token, or the mean of all. The mean is for BERT and
+                ModernBERT. Without a value, the model's config decides.
+            fit_head: Before step 1, fit the head's last layer on the frozen encoder's features. The names of the
+                labels count as examples too, where they are words.
+            freeze_embeddings: Do not train the table of token embeddings.
+            **kwargs: The options of `TextModule`.
+        """
+        if pooling not in (None, *get_args(Pooling)):
+            raise ModelError(f"--model.pooling must be first or mean, not {pooling!r}.")
+        super().__init__(pretrained, *args, **kwargs)
+        if freeze_embeddings and self.backbone.extra_tokens:
+            raise ModelError("--model.extra_tokens could not be learned with --model.freeze_embeddings. Leave one out.")
+        self.backbone.pooling = pooling
+        self._fits_head = fit_head
+        self._freezes_embeddings = freeze_embeddings
 
     @cached_property
     def head(self) -> Head:
@@ -84,13 +119,7 @@ class EncoderModule(TextModule):
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
         """Return the handler's record for each example's row of outputs, with its target if it has one."""
         logits = self(batch) if outputs is None else outputs
-        rows = self.head.served_outputs(logits)
-        handler = self.handler
-        records = []
-        for example, row in zip(batch.examples, rows, strict=False):  # The rows after the examples are filler.
-            target = Record() if example.label is None else self.head.target_of(example)
-            records.append(target | handler.record(row))
-        return records
+        return self.head.records(batch.examples, logits, self.handler)
 
     def as_batch(self, batch: Any) -> Batch:
         """Pack a padded batch. With class weights, its loss is divided by their sum."""
@@ -104,7 +133,10 @@ class EncoderModule(TextModule):
     # What the head takes care of.
 
     def build_model(self) -> Any:
-        return self.head.build_model()
+        model = self.head.build_model()
+        if self._freezes_embeddings:
+            model.get_input_embeddings().requires_grad_(False)
+        return model
 
     def _fit_model_to_labels(self) -> None:
         """Raise if the labels are not known yet. If the model was built before they were, resize its last layer."""
@@ -117,6 +149,40 @@ class EncoderModule(TextModule):
         self.head.configure(self.model)
         super().configure_model()
 
+    def setup(self, stage: str) -> None:
+        """Fit the head of a new run, if that is asked for. The model is not sharded or compiled yet."""
+        super().setup(stage)
+        if stage == "fit" and self._fits_head and not self.head.has_trained and not self.backbone.saved:
+            self._fit_head()
+
+    def _fit_head(self) -> None:
+        trainer = self.trainer
+        splits = getattr(trainer.datamodule, "splits", None)  # type: ignore[attr-defined]
+        if splits is None:
+            raise ModelError("fit_head=True needs one of our data modules. Leave it out with a loader of your own.")
+        self._fit_model_to_labels()
+        self.head.configure(self.model)
+        layer = last_layer(self.model)
+        examples = fitting.sample_examples(splits["train"].examples, layer.out_features)
+        if not self.input_format.get("pairs"):
+            examples += fitting.name_examples(self.head, self.tokenizer, examples[0].token_types is not None)
+        with in_eval_mode(self):
+            features = fitting.features_of(examples, self, self.model, self.backbone, trainer)
+        any_batch = padded_batches.pack_unplanned(examples[:1], [0], self.backbone)
+
+        def loss(logits: Tensor, labels: Tensor) -> Tensor:
+            return self.loss_sum(logits, replace(any_batch, labels=labels))
+
+        was_training = self.training
+        self.training = True  # The class weights count only in training.
+        self.head.move_label_weights(torch.device("cpu"))
+        fitted = fitting.fit_linear(features, layer.out_features, loss, self.head.penalty)
+        self.training = was_training
+        # Other kinds of processor round otherwise, and all ranks must start from the same weights.
+        layer.load_state_dict(from_all_ranks(fitted, trainer)[0], strict=False)
+        Scale(factor=self.head.fitted_scale).fold_into(layer)
+        self.head.has_trained = True
+
     def on_train_start(self) -> None:
         self.head.start_training(self.device)
         super().on_train_start()
@@ -125,7 +191,7 @@ class EncoderModule(TextModule):
         return self.head.calibrate(scored)
 
     def warnings(self, examples: Iterable[Example] | None) -> list[str]:
-        return self.head.warnings()
+        return [] if self._fits_head else self.head.warnings()
 
     def require_trained_head(self) -> None:
         if self.head.is_random:

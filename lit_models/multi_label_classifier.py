@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from datamodules.batch import Batch, Example
+from lit_models.defaults.encoders import LabelDefaults
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.label_sets import LabelSetHandler
@@ -30,6 +31,8 @@ class MultiLabelClassifier(EncoderModule):
         handler=LabelSetHandler,
         panels=(LabelPanel,),
         finds_label_errors=True,
+        defaults=LabelDefaults(),
+        has_word_baseline=True,
     )
     free_options = ("threshold",)
     head: LabelSetHead
@@ -49,10 +52,10 @@ class MultiLabelClassifier(EncoderModule):
             label_names: The labels, in the order of their ids, or the names of numbered ones. By
                 default those in the training data.
             class_weights: For the training loss, the weight of the rows that have a label against
-                those that lack it: balanced, or by label such as {rare: 5}.
+                those that lack it: balanced, sqrt (the square roots of those weights), or by label such as {rare: 5}.
             threshold: The probability from which a label is given. By default the one with the best
                 macro F1 on the validation data, and without any 0.5.
-            **kwargs: The options of `TextModule`.
+            **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)
         self.head = LabelSetHead(self.backbone, label_names, class_weights, threshold)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from datamodules.batch import Batch, Example
+from lit_models.defaults.encoders import NumberDefaults
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.numbers import NumberHandler
@@ -30,6 +31,8 @@ class Regressor(EncoderModule):
         label_kinds=("number",),
         handler=NumberHandler,
         panels=(ScatterPanel,),
+        defaults=NumberDefaults(),
+        has_word_baseline=True,
     )
     head: NumberHead
 
@@ -38,7 +41,7 @@ class Regressor(EncoderModule):
 
         Args:
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            **kwargs: The options of `TextModule`.
+            **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)
         if self.label_smoothing:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lit_models.defaults.text_to_text import TextToTextDefaults
 from lit_models.handlers.text import SummaryHandler
 from lit_models.metrics.rouge import RougeScorer
 from lit_models.seq2seq import Seq2SeqModule
@@ -17,6 +18,7 @@ class Summarizer(Seq2SeqModule):
         scores={"rouge_l": "max", "rouge1": "max", "rouge2": "max"},
         label_kinds=("text",),
         handler=SummaryHandler,
+        defaults=TextToTextDefaults(),
     )
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:

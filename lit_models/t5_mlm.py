@@ -6,6 +6,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from datamodules.batch import IGNORE, Batch
+from lit_models.defaults.pretraining import PretrainingDefaults
 from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
 from lit_models.handlers.text import SpanHandler
@@ -28,6 +29,7 @@ class T5MLM(Seq2SeqModule):
         measures_heads=True,
         validates_first=True,
         predicts_every_batch=False,  # Its scores need no generation, which would take far longer than they do.
+        defaults=PretrainingDefaults(rate=3e-4, batch_size=4),
     )
     free_options = ("specialization_examples",)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lit_models.defaults.text_to_text import AnswerDefaults
 from lit_models.handlers.text import AnswerHandler
 from lit_models.metrics.answers import AnswerScorer
 from lit_models.seq2seq import Seq2SeqModule
@@ -17,6 +18,7 @@ class T5QnA(Seq2SeqModule):
         scores={"exact_match": "max", "f1": "max", "strict_match": "max"},
         label_kinds=("text",),
         handler=AnswerHandler,
+        defaults=AnswerDefaults(),
     )
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:

@@ -15,6 +15,7 @@ from transformers import AutoModelForTokenClassification
 from datamodules.batch import IGNORE, Batch, Example
 from lit_models.architectures import Encoder
 from lit_models.architectures.encoder import at_labelled
+from lit_models.defaults.encoders import TagDefaults
 from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
@@ -53,6 +54,7 @@ class Tagger(EncoderModule):
         label_kinds=("tags",),
         handler=TagHandler,
         panels=(EntityPanel,),
+        defaults=TagDefaults(),
     )
     model_kind = ModelKind(AutoModelForTokenClassification, Encoder, entry_points=("training_loss",))
 
@@ -69,10 +71,13 @@ class Tagger(EncoderModule):
             pretrained: A hub name or a model folder; with from_scratch, also a config file.
             label_names: The tags, in the order of their ids, or the names of numbered ones. By
                 default those in the training data.
-            class_weights: For the training loss: balanced, or a weight by tag such as {O: 0.2}.
-            **kwargs: The options of `TextModule`.
+            class_weights: For the training loss: balanced, sqrt (the square roots of those weights), or a weight by
+                tag such as {O: 0.2}.
+            **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)
+        if self.backbone.pooling is not None:
+            raise ModelError("A tagger reads each word's own state, and pools nothing. Leave out --model.pooling.")
         self.head = TagHead(self.backbone, label_names, class_weights)
 
     def logits(self, batch: Batch) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from lit_models.defaults.base import Defaults
 from lit_models.handlers import Handler
 from lit_models.handlers.text import TextHandler
 from lit_models.panels import Panel
@@ -25,6 +26,9 @@ class Task:
         validates_first: Whether a new run is validated once before its first step.
         predicts_every_batch: Whether samples come from all of a validation. If not, they come from its first batch,
             which suits a task whose scores need no generation.
+        defaults: The rules for the options that a config leaves open. Without any, those have their constructor's
+            defaults.
+        has_word_baseline: Whether a `fit` compares the model with TF-IDF and a linear model.
     """
 
     name: str = "text-to-text"
@@ -37,3 +41,5 @@ class Task:
     finds_label_errors: bool = False
     validates_first: bool = False
     predicts_every_batch: bool = True
+    defaults: Defaults | None = None
+    has_word_baseline: bool = False

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lit_models.defaults.text_to_text import TextToTextDefaults
 from lit_models.handlers.text import TranslationHandler
 from lit_models.metrics.translation import TranslationScorer
 from lit_models.seq2seq import Seq2SeqModule
@@ -17,6 +18,7 @@ class Translator(Seq2SeqModule):
         scores={"bleu": "max", "chrf": "max"},
         label_kinds=("text",),
         handler=TranslationHandler,
+        defaults=TextToTextDefaults(),
     )
 
     def __init__(self, pretrained: str = "google-t5/t5-small", **kwargs: Any) -> None:

@@ -31,6 +31,7 @@ class Arguments:
         name: The first config's name, for the default run folder.
         run_dir: The run folder that one of the configs stands for.
         configs: The config files.
+        plain: If one of them is a bundled task config, the content of its twin in `configs/plain/`.
         flags: The names of the options that are given as flags, such as `data.header`.
         for_new_files: The names of the data options that are given without a training source beside them.
     """
@@ -39,6 +40,7 @@ class Arguments:
     name: str = "run"
     run_dir: str | None = None
     configs: list[Path] = field(default_factory=list)
+    plain: dict[str, Any] = field(default_factory=dict)
     flags: set[str] = field(default_factory=set)
     for_new_files: set[str] = field(default_factory=set)
 
@@ -54,6 +56,8 @@ class Arguments:
             path = _find_local_config(config)
             if path.name == CONFIG and is_run_folder(path.parent):
                 self.run_dir = str(path.parent)
+            if path.parent.resolve() == bundled_configs().resolve() and path.stem in task_names():
+                self.plain = _read_yaml(path.parent / "plain" / path.name, shown_name=config)
         content = _read_yaml(path, shown_name=without_secrets(config))
         self._add_data_options(_data_options(content))
         if not self.configs:

@@ -12,9 +12,9 @@ from datamodules import TextDataModule
 from lit_models import TextModule
 from lit_runner import arguments, options
 from lit_runner.loggers.wandb import WandbOptions
-from lit_runner.run_config import RunConfig, RunParts
+from lit_runner.run_config import RunConfig, RunParts, given_names
 from lit_runner.runs.folder import PREDICTIONS, TEST_PREDICTIONS
-from lit_runner.runs.settings import with_absolute_paths
+from lit_runner.runs.settings import Settings, with_absolute_paths
 
 _HELP_FLAGS = ("-h", "--help")
 
@@ -104,6 +104,8 @@ class CommandLine(LightningCLI):
         self.run_config = RunConfig(
             parser=parser,
             values=self.config,
+            given=given_names(parser.parse_args(args, defaults=False)),
+            plain=Settings(self.arguments.plain).flat,
             name=self.arguments.name,
             options_for_new_files=frozenset(self.arguments.for_new_files),
         )

@@ -12,7 +12,7 @@ from datamodules.subclasses import import_modules
 from lit_models import TextModule
 from lit_runner.loggers.wandb import WandbOptions
 from lit_runner.parse_errors import short_error
-from lit_runner.runs.settings import option_classes, option_defaults
+from lit_runner.runs.settings import CHOSEN, option_classes, option_defaults
 
 _SET_BY_THE_RUNNER = {"data": ("tokenizer", "seed"), "checkpoint": ("dirpath",)}
 _TRAINER_DEFAULTS = {
@@ -64,7 +64,7 @@ def add_run_options(parser: LightningArgumentParser) -> None:
         "--val_every_n_steps",
         type=int | None,
         default=None,
-        help="Validate every so many optimiser steps. By default after each epoch.",
+        help="Validate every so many optimiser steps. By default about five times in a run, at the ends of epochs.",
     )
     parser.add_argument(
         "--tensorboard",
@@ -77,6 +77,12 @@ def add_run_options(parser: LightningArgumentParser) -> None:
         type=bool,
         default=False,
         help="Before step 1, have fit raise the accumulation until the heaviest step fits.",
+    )
+    parser.add_argument(
+        f"--{CHOSEN}",
+        type=dict[str, Any] | None,
+        default=None,
+        help="In a run's config.yaml, the values that fit has chosen. A new run takes no notice of them.",
     )
 
 

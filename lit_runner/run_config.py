@@ -18,7 +18,7 @@ from lit_models.training.torch_optimizers import TorchOptimizers
 from lit_runner import options
 from lit_runner.errors import UsageError, exit_status
 from lit_runner.loggers.wandb import WandbOptions
-from lit_runner.runs.settings import Settings, with_absolute_paths
+from lit_runner.runs.settings import CHOSEN, Settings, with_absolute_paths
 
 # These options say what one command is to do. They are no part of the run, and are not stored.
 _COMMAND_OPTIONS = ("config", "run_dir", "overwrite", "ckpt_path", "output", "wrong_labels", "dump")
@@ -32,6 +32,13 @@ def _refuse_command_options(names: Iterable[str]) -> None:
             raise UsageError(f"{name} is an option of one command, and not a setting of the run. Leave it out.")
 
 
+def given_names(values: Namespace) -> frozenset[str]:
+    """Return the names of the flags in a result that the parser has given without defaults."""
+    sections = values.as_dict()
+    sections.pop(CHOSEN, None)
+    return frozenset(Settings(sections).flat)
+
+
 @dataclass(frozen=True)
 class RunConfig:
     """Every setting of a run, checked and with the defaults filled in. One config can start any number of runs.
@@ -41,12 +48,16 @@ class RunConfig:
     Attributes:
         parser: The parser that has checked the values, and that builds the objects.
         values: The parser's result. To change a value, use `with_changes`.
+        given: The names of the options that a config or a flag has set. The task may choose the others.
+        plain: For a bundled task config, the settings of its twin in `configs/plain/`.
         name: The start of the default run folder's name.
         options_for_new_files: The data options that are meant for a file that the run did not begin with.
     """
 
     parser: LightningArgumentParser = field(repr=False, compare=False)
     values: Namespace = field(repr=False)
+    given: frozenset[str]
+    plain: Mapping[str, Any] = field(default_factory=dict)
     name: str = "run"
     options_for_new_files: frozenset[str] = frozenset()
 
@@ -67,7 +78,8 @@ class RunConfig:
         options.add_run_options(parser)
         options.add_class_options(parser)
         values = parser.parse_object(deepcopy(dict(settings)))
-        return cls(parser, with_absolute_paths(values), name)
+        given = given_names(parser.parse_object(deepcopy(dict(settings)), defaults=False))
+        return cls(parser, with_absolute_paths(values), given, name=name)
 
     def with_changes(self, changes: Mapping[str, Any]) -> Self:
         """Return the config of another run. The changes go by the names of their flags, as in `{"model.lr": 0.001}`."""
@@ -82,18 +94,18 @@ class RunConfig:
             else:
                 values[name] = value
         checked_values = self.parser.parse_object(values)
-        return replace(self, values=with_absolute_paths(checked_values))
+        return replace(self, values=with_absolute_paths(checked_values), given=self.given.union(changes))
 
     def settings(self) -> Settings:
         """Return the settings as a run stores them."""
         dumped = yaml.safe_load(self.parser.dump(self.values, skip_unset=False))
-        return Settings({name: value for name, value in dumped.items() if name not in _COMMAND_OPTIONS})
+        return Settings({name: value for name, value in dumped.items() if name not in (*_COMMAND_OPTIONS, CHOSEN)})
 
 
-def _instantiate(config: RunConfig) -> Namespace:
-    """Build the objects that a config describes, and raise a constructor's own error if it has one."""
+def _instantiate(parser: LightningArgumentParser, values: Namespace) -> Namespace:
+    """Build the objects that some values describe, and raise a constructor's own error if it has one."""
     try:
-        return config.parser.instantiate(config.values)
+        return parser.instantiate(values)
     except ValueError as wrapper:
         # jsonargparse buries a constructor's error under a list of the types that it tried.
         # Walk down the chain to the first error that we report to users, which is one with an exit status.
@@ -127,7 +139,7 @@ class RunParts:
 
     def __init__(self, run_config: RunConfig) -> None:
         seed_everything(run_config.values.seed_everything, workers=True, verbose=False)
-        built = _instantiate(run_config)
+        built = _instantiate(run_config.parser, run_config.values)
         self.run_config = run_config
         self.model: TextModule = built.model
         self.datamodule: TextDataModule = built.data
@@ -146,6 +158,35 @@ class RunParts:
     def settings(self) -> Settings:
         """The settings as the run stores them."""
         return self.run_config.settings()
+
+    def build_modules(self, changes: Mapping[str, Any]) -> tuple[TextModule, TextDataModule]:
+        """Build another module and data module, with some options changed. They are no part of the run."""
+        sections = Namespace(model=self.run_config.values.model, data=self.run_config.values.data).clone()
+        for name, value in changes.items():
+            section, _, option = name.partition(".")
+            if section in sections:
+                sections[f"{section}.init_args.{option}"] = value
+        built = _instantiate(self.run_config.parser, sections)
+        return built.model, built.data
+
+    def settle(self, values: Mapping[str, Any], chosen_names: Iterable[str]) -> None:
+        """Give open options their values. The module and the data module are built again, so call it before they load.
+
+        The settings then have `chosen_names` under "chosen". A trainer that exists has to be updated by the caller.
+        """
+        changes = {name: value for name, value in values.items() if value != self.settings.flat[name]}
+        if any(name.startswith(("model.", "data.")) for name in changes):
+            torch_optimizers = self.model.torch_optimizers
+            self.model, self.datamodule = self.build_modules(values)
+            self.model.torch_optimizers = torch_optimizers
+        for name, value in changes.items():
+            section, _, option = name.partition(".")
+            if section == "checkpoint":
+                setattr(self.checkpoint, option, value)
+            elif section == "trainer":
+                self.trainer_options[option] = value
+        settings = self.settings.with_values(changes)
+        self.settings = settings.with_chosen({name: settings.flat[name] for name in chosen_names})
 
     def record_precision(self, precision: str | int) -> None:
         """Put the precision that was chosen for the hardware into the settings. The config stays as it was given."""

@@ -15,6 +15,7 @@ from callbacks import BestCheckpoint, Preemption, Specialization, XLACompiles
 from datamodules.sources.remote import is_url
 from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint, weights_id
+from lit_runner.choosing.default_folder import default_run_dir
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
 from lit_runner.hardware.selection import device_options
@@ -28,21 +29,10 @@ log = logging.getLogger(__name__)
 _NEVER_VALIDATE = "To train without validating, give --trainer.limit_val_batches 0."
 
 
-def _default_run_dir(parts: RunParts) -> Path:
-    """Return the folder in `runs/` that is named after the config, and after a hash of the settings and the data."""
-    data = parts.datamodule
-    file_digests = []
-    for split in ("train", "val"):
-        shards = [shard for group in data.shard_groups(split) for shard in group]
-        file_digests.append([shard.digest(data.cache_dir) for shard in shards])
-    digest = parts.settings.digest(type(parts.model), type(data), file_digests)
-    return Path("runs") / f"{parts.run_config.name}-{digest}"
-
-
-def open_run_folder(parts: RunParts, run_dir: str | Path | None, trains: bool) -> RunFolder:
+def open_run_folder(parts: RunParts, run_dir: str | Path | None, trains: bool, starts_anew: bool = False) -> RunFolder:
     """Return the run folder at a path or a URL, or else the default one for these settings and this data."""
     if run_dir is None:
-        return RunFolder(_default_run_dir(parts))
+        return RunFolder(default_run_dir(parts, starts_anew))
     location = str(run_dir).removeprefix("file://")
     if not is_url(location):
         return RunFolder(Path(location).expanduser())
@@ -197,10 +187,37 @@ def build_trainer(parts: RunParts, folder: RunFolder, callbacks: list[Callback])
         reason = " ".join(str(error).split())
         raise UsageError(f"--trainer: {reason[:300]}") from None
     _give_profiler_a_file(trainer.profiler, folder)  # type: ignore[attr-defined]
-    # Lightning would attach these two only when it starts. The length of the run is needed before that.
+    attach_modules(parts, trainer)
+    return trainer
+
+
+def attach_modules(parts: RunParts, trainer: Trainer) -> None:
+    """Give the trainer the run's data module, and its module in place of one that has been built again.
+
+    Lightning would attach the data only when it starts. The length of the run is needed before that.
+    """
+    if trainer.strategy.lightning_module is not None:
+        trainer.strategy.connect(parts.model)
     parts.datamodule.trainer = trainer
     trainer.datamodule = parts.datamodule  # type: ignore[attr-defined]
-    return trainer
+
+
+def update_trainer(parts: RunParts, trainer: Trainer) -> None:
+    """Give a trainer the options that have been settled since it was built.
+
+    It cannot be built later: its processes have to agree first on whether the run is a new one.
+    """
+    attach_modules(parts, trainer)
+    options = parts.trainer_options
+    _check_trainer_options(options)
+    trainer.gradient_clip_val = options.gradient_clip_val
+    if options.fast_dev_run:
+        return
+    trainer.fit_loop.max_epochs = options.max_epochs
+    if parts.val_every_n_steps is None:
+        trainer.check_val_every_n_epoch = options.check_val_every_n_epoch
+        if isinstance(options.val_check_interval, float):
+            trainer.val_check_interval = options.val_check_interval
 
 
 def load_weights(module: TextModule) -> Any:

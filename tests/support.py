@@ -16,6 +16,7 @@ from pathlib import Path
 import lightning
 import pytest
 import torch
+import yaml
 
 from lit_runner import main
 from tests.tiny import SAMPLES
@@ -53,7 +54,10 @@ def flags(**options):
 
 
 def task(name, models, **options):
-    """A task's config on a tiny model: 40 rows or chunks in batches of 4, and 12 to validate on."""
+    """A task's config on a tiny model: 40 rows or chunks in batches of 4, and 12 to validate on.
+
+    An option that is `...` is left out.
+    """
     data = (
         {"data__max_input_length": 32}
         if name.endswith("mlm")
@@ -72,12 +76,30 @@ def task(name, models, **options):
         "trainer__accelerator": "cpu",
         "trainer__precision": "32-true",
         "trainer__log_every_n_steps": 1,
+        "checkpoint__include_start": False,
     }
     return [
         "--config",
         name,
         *flags(**{key: value for key, value in (defaults | data | options).items() if value is not ...}),
     ]
+
+
+def left_open(name, models, **options):
+    """The same, with the rate, the length and the batch left for `fit` to choose. A BERT is a sentence encoder."""
+    base = models["bert+mean" if TASKS[name] == "bert" else TASKS[name]]
+    unset = dict.fromkeys(
+        ("model__lr", "data__global_batch_size", "trainer__max_epochs", "checkpoint__include_start"), ...
+    )
+    return task(name, models, **{"model__pretrained": base} | unset | options)
+
+
+def chosen(run_dir="run"):
+    return yaml.safe_load(Path(run_dir, "config.yaml").read_text())["chosen"]
+
+
+def record_of(run_dir="run"):
+    return json.loads(Path(run_dir, "run.json").read_text())
 
 
 def sample_of(name):

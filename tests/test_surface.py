@@ -40,7 +40,11 @@ def test_names_arguments_and_flags_are_kept(today, release):
         for name, parameters in members.items():
             assert name in today["names"][path], (path, name)
             if parameters:
-                assert takes_the_same_calls(parameters, today["names"][path][name]), (path, name)
+                current = today["names"][path][name]
+                if (path, name) == ("lit_models.EncoderModule", "__init__"):  # It hands its base these, as *args.
+                    assert [each for each, _ in current[:3]] == ["self", "pretrained", "args"]
+                    current = today["names"]["lit_models.TextModule"][name]
+                assert takes_the_same_calls(parameters, current), (path, name)
 
 
 def test_the_docs_show_each_name_that_is_kept(today):

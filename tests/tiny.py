@@ -60,8 +60,11 @@ class Models:
         if not folder.exists():
             with torch.random.fork_rng():
                 torch.manual_seed(1)
-                for part in self._build(name):
+                for part in self._build(name.removesuffix("+mean")):
                     part.save_pretrained(folder)
+            if name.endswith("+mean"):  # This is how Sentence Transformers says what a model was trained for.
+                (folder / "1_Pooling").mkdir()
+                (folder / "1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
         return str(folder)
 
     def _t5(self, name):

@@ -35,15 +35,19 @@ class Split:
         return Summary.total(part.summary for part in self.stored)
 
 
+def length_at(share: float, length_counts: Counter[str]) -> int:
+    """Return the length that this share of the texts stay within, or 0 if there are none."""
+    lengths = sorted(map(int, length_counts))
+    if not lengths:
+        return 0
+    cumulative_counts = np.cumsum([length_counts[str(length)] for length in lengths])
+    return lengths[cumulative_counts.searchsorted(share * cumulative_counts[-1])]
+
+
 def percentiles(length_counts: Counter[str]) -> str:
     """Describe a distribution of lengths in words."""
-    lengths = sorted(map(int, length_counts))
-    cumulative_counts = np.cumsum([length_counts[str(length)] for length in lengths])
-    phrases = []
-    for share in (0.5, 0.9, 0.99):
-        position = cumulative_counts.searchsorted(share * cumulative_counts[-1])
-        phrases.append(f"{share:.0%} up to {lengths[position]:,}")
-    return f"{', '.join(phrases)}, longest {lengths[-1]:,}"
+    phrases = [f"{share:.0%} up to {length_at(share, length_counts):,}" for share in (0.5, 0.9, 0.99)]
+    return f"{', '.join(phrases)}, longest {length_at(1.0, length_counts):,}"
 
 
 def unknown_characters(summary: Summary, most: int = 20) -> str:

@@ -57,4 +57,4 @@ class Architecture:
         return table_size - self.first_position
 
     def prepare(self, model: Any) -> None:
-        """Adjust a model that has just been built, without changing what it computes."""
+        """Adjust a model that has just been built, so that it runs as this class expects."""

@@ -8,7 +8,7 @@ so that its feed-forward part does not compute them.
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,12 @@ def at_labelled(values: Tensor | None, batch: Batch) -> Tensor:
     """Pick the slots that have a label from `[rows, width, ...]` values, and return them as `[slots, ...]`."""
     assert values is not None and batch.labelled is not None
     return at_slots(values, batch.labelled)[:, 0]
+
+
+def mean_states(states: Tensor, rows: Rows) -> Tensor:
+    """Return the mean of each example's `[rows, width, hidden]` states, as `[examples, hidden]`."""
+    states_by_example, _ = rows.unpack(states)
+    return states_by_example.sum(dim=1) / rows.lengths[:, None]
 
 
 def _narrow(module: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
@@ -70,6 +76,15 @@ def _only_first_queries(query: nn.Module, rows: Rows) -> Iterator[None]:
 
 class Encoder(Architecture):
     """Runs packed rows through a body that is laid out like BERT's. A family overrides what differs."""
+
+    can_pool_by_mean: ClassVar[bool] = False
+    """Whether a classifier can read the mean of its tokens, and still be saved for plain `transformers`."""
+
+    @property
+    def pooling(self) -> Literal["first", "mean"]:
+        """What a classifier with this config reads: the first token, or the mean of all."""
+        is_mean = self.can_pool_by_mean and getattr(self.config, "classifier_pooling", None) == "mean"
+        return "mean" if is_mean else "first"
 
     def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
         """Return the body's keyword arguments, with a mask and positions that keep the examples of a row apart."""
@@ -133,6 +148,10 @@ class Encoder(Architecture):
         """Return a sequence classifier's logits, from the `[examples, 1, hidden]` states of the first tokens."""
         return model.classifier(first)
 
+    def mean_head(self, model: Any, means: Tensor) -> Tensor:
+        """Return a sequence classifier's logits from `[examples, hidden]` means, if the family `can_pool_by_mean`."""
+        raise NotImplementedError
+
     def token_head(self, model: Any, states: Tensor) -> Tensor:
         """Return a token classifier's logits."""
         return model.classifier(model.dropout(states))
@@ -150,6 +169,7 @@ class Encoder(Architecture):
     def first_token_only(self, model: Any) -> AbstractContextManager[Any]:
         """Return a context in which a sequence classifier's last layer gives only the first token of a padded row."""
         head_reads_first_token = self.packs and type(self).sequence_logits is Encoder.sequence_logits
+        head_reads_first_token = head_reads_first_token and self.pooling == "first"
         if not head_reads_first_token:
             return nullcontext()
         layer = self._layer_to_narrow(model)
@@ -160,6 +180,8 @@ class Encoder(Architecture):
     def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
         """Return a sequence classifier's logits for each example of a packed batch."""
         rows = batch.inputs
+        if self.pooling == "mean":
+            return self.mean_head(model, mean_states(self.token_states(model, batch), rows))
         layer = self._layer_to_narrow(model)
         fewer_queries = nullcontext() if layer is None else _only_first_queries(self.query(layer), rows)
         with fewer_queries:

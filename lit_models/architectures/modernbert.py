@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from datamodules.batch import Batch
-from lit_models.architectures.encoder import Encoder, at_slots
+from lit_models.architectures.encoder import Encoder
 from lit_models.architectures.masks import segment_mask, sliding_window
 
 
@@ -17,6 +17,7 @@ class ModernBert(Encoder):
 
     model_types = ("modernbert",)
     packs = True
+    can_pool_by_mean = True
 
     def body_inputs(self, model: Any, batch: Batch) -> dict[str, Any]:
         rows = batch.inputs
@@ -25,15 +26,11 @@ class ModernBert(Encoder):
         masks = {"full_attention": full_mask, "sliding_attention": sliding_mask}
         return {"input_ids": rows.ids, "attention_mask": masks, "position_ids": rows.positions}
 
-    def sequence_logits(self, model: Any, batch: Batch) -> Tensor:
-        states = self.token_states(model, batch)
-        rows = batch.inputs
-        if self.config.classifier_pooling == "mean":
-            states_by_example, _ = rows.unpack(states)
-            pooled = states_by_example.sum(dim=1) / rows.lengths[:, None]
-        else:
-            pooled = at_slots(states, rows.starts)[:, 0]
-        return self.token_head(model, pooled)
+    def sequence_head(self, model: Any, first: Tensor) -> Tensor:
+        return self.token_head(model, first[:, 0])
+
+    def mean_head(self, model: Any, means: Tensor) -> Tensor:
+        return self.token_head(model, means)
 
     def token_head(self, model: Any, states: Tensor) -> Tensor:
         return model.classifier(model.drop(model.head(states)))

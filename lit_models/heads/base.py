@@ -1,5 +1,6 @@
 """The base class of heads. It decides what a head's outputs are called, and whether a pretrained head is kept."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from datamodules.batch import Example
 from lit_models.errors import ModelError
+from lit_models.handlers import Handler
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.heads import class_weights as weighting
@@ -31,7 +33,7 @@ class Head:
     Args:
         backbone: The module's backbone, which describes the pretrained model.
         label_names: The names of the outputs, if the user has given them.
-        class_weights: The value of `--model.class_weights`: "balanced", a weight for each label name, or None.
+        class_weights: The value of `--model.class_weights`: "balanced", "sqrt", a weight by name, or None.
 
     Attributes:
         label_names: The names of the outputs by id, once they are known.
@@ -46,6 +48,8 @@ class Head:
     """How the names of the `transformers` classes with this kind of head end."""
     problem_type: ClassVar[str | None] = None
     """The value for the field of that name in the `transformers` config."""
+    fitted_scale: ClassVar[float] = 1.0
+    """The factor of a last layer that has just been fitted."""
 
     def __init__(
         self,
@@ -88,6 +92,15 @@ class Head:
         return None
 
     @property
+    def penalty(self) -> float:
+        """The factor of the squared weights, beside the summed loss, when the last layer is fitted."""
+        return 1 / 6
+
+    def label_of(self, label_id: int) -> Any:
+        """Return the `label` of an example whose text is this output's name. None means that names are no help."""
+        return None
+
+    @property
     def output_scale(self) -> Scale:
         """The scale from the outputs in training to those of the saved model. Saving folds it into the last layer."""
         return Scale()
@@ -125,6 +138,8 @@ class Head:
         """The names of the pretrained head's outputs, if it is one for this task. They may be `LABEL_0` and so on."""
         config = self.backbone.config
         if not (self._pretrained_class_ends_with(self.class_suffix) and self.fits(config)):
+            return None
+        if self.backbone.changes_pooling:
             return None
         return [str(config.id2label[index]) for index in range(config.num_labels)]
 
@@ -204,6 +219,8 @@ class Head:
         """Take how many of the training rows have each label, and return `loss_weights`."""
         if self.class_weights == "balanced":
             self.use_weights(self.balanced_weights(counts, rows))
+        elif self.class_weights == "sqrt":
+            self.use_weights([math.sqrt(weight) for weight in self.balanced_weights(counts, rows)])
         elif self.class_weights:
             self.use_weights(weighting.by_name(self.class_weights, self.known_labels()))
         smoothed_counts = torch.tensor(counts) + 0.5
@@ -264,8 +281,10 @@ class Head:
 
     def start_training(self, device: torch.device) -> None:
         """Get ready for the first step of a `fit`."""
-        if self.class_weights == "balanced" and self.label_weights is None:
-            raise ModelError("class_weights='balanced' needs a data module's counts. Give a weight by label.")
+        if self.class_weights in weighting.FROM_COUNTS and self.label_weights is None:
+            raise ModelError(
+                f"class_weights={self.class_weights!r} needs a data module's counts. Give a weight by label."
+            )
         self.has_trained = True
         self.move_label_weights(device)
 
@@ -277,3 +296,12 @@ class Head:
     def served_outputs(self, logits: Tensor) -> np.ndarray:
         """Return the outputs that the saved model would give in place of these, for the handler."""
         return self.output_scale.apply(logits.detach().cpu().double()).numpy()
+
+    def records(self, examples: Sequence[Example], logits: Tensor, handler: Handler) -> list[Record]:
+        """Return the handler's record for each example's row of logits, with its target if it has one."""
+        records = []
+        rows = self.served_outputs(logits)
+        for example, row in zip(examples, rows, strict=False):  # The rows after the examples are filler.
+            target = Record() if example.label is None else self.target_of(example)
+            records.append(target | handler.record(row))
+        return records

@@ -6,15 +6,18 @@ from typing import Any, Literal
 
 from lit_models.errors import ModelError
 
-ClassWeights = Literal["balanced"] | dict[Any, float] | None
+ClassWeights = Literal["balanced", "sqrt"] | dict[Any, float] | None
+
+FROM_COUNTS = ("balanced", "sqrt")
+"""The values of the option whose weights follow from how often each label occurs."""
 
 
 def require_valid(option: ClassWeights) -> None:
-    """Refuse what is neither `balanced` nor positive weights."""
-    if option is None or option == "balanced":
+    """Refuse what is neither one of `FROM_COUNTS` nor positive weights."""
+    if option is None or option in FROM_COUNTS:
         return
     if not isinstance(option, Mapping) or not all(0 < weight < math.inf for weight in option.values()):
-        raise ModelError(f"--model.class_weights takes balanced, or a positive weight by label; not {option!r}.")
+        raise ModelError(f"--model.class_weights takes balanced, sqrt, or a positive weight by label; not {option!r}.")
 
 
 def first_few(names: Sequence[str], count: int) -> str:

@@ -23,6 +23,7 @@ class ClassHead(Head):
     """Gives a logit for each class. `top_k` is the option of that name."""
 
     problem_type = "single_label_classification"
+    fitted_scale = 0.7  # It predicts the same classes, less surely. The encoder then has more to learn from each row.
 
     def __init__(
         self,
@@ -50,6 +51,9 @@ class ClassHead(Head):
 
     def fits(self, config: Any) -> bool:
         return config.num_labels > 1 and config.problem_type in (None, self.problem_type)
+
+    def label_of(self, label_id: int) -> int:
+        return label_id
 
     def build_model(self) -> Any:
         """Take the temperature out of a saved head again, so that training goes on from the weights that it left."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,6 +55,16 @@ class LabelSetHead(Head):
         if self.label_weights is not None:
             odds = odds * self.label_weights
         return odds.log()
+
+    @property
+    def penalty(self) -> float:
+        """Divide the penalty by the number of labels, since the loss is their mean."""
+        return super().penalty / len(self.known_labels())
+
+    def label_of(self, label_id: int) -> np.ndarray:
+        label = np.zeros(len(self.known_labels()), dtype=np.float32)
+        label[label_id] = 1
+        return label
 
     def target_of(self, example: Example) -> Record:
         names = self.known_labels()

@@ -12,7 +12,7 @@ from transformers import AddedToken, AutoConfig, AutoModelForSeq2SeqLM, Generati
 
 from datamodules.batch import Batch
 from datamodules.encoding.text import markup_ids
-from lit_models.architectures import Architecture
+from lit_models.architectures import Architecture, mean_pooled_bert
 from lit_models.errors import ModelError
 from lit_models.handlers.settings import SETTINGS_FILE
 from lit_models.loading import configs, embeddings, hub, lora, models, transformers_internals, vocabulary
@@ -40,7 +40,7 @@ class ModelKind:
 class Backbone:
     """Loads each part of a model when it is first needed, so that mistakes show before the weights load.
 
-    Most attributes are the options of the same names of `TextModule`.
+    Most attributes are the options of the same names of `TextModule` and `EncoderModule`.
 
     Attributes:
         tokenizer_source: The option `tokenizer`.
@@ -59,6 +59,7 @@ class Backbone:
     dropout: float | None = None
     lora_rank: int = 0
     lora_alpha: float | None = None
+    pooling: str | None = None
     saved: SavedBackbone | None = None
     base_digest: str | None = None
     lacks_head: bool = False
@@ -76,6 +77,8 @@ class Backbone:
         self._config: Any = None
         self._architecture: Architecture | None = None
         self._packs = False
+        self._has_pooling_layer = False
+        self._published_pooling: str | None = None
 
     def restore(self, saved: SavedBackbone) -> None:
         """Become the backbone of a checkpoint. Only dropout, and where a LoRA run's frozen base lies, stay."""
@@ -108,7 +111,12 @@ class Backbone:
             config = AutoConfig.for_model(**json.loads(self.saved["config"]))
         else:
             config = configs.published_config(self.pretrained, self.revision, self.from_scratch)
+            self._has_pooling_layer = mean_pooled_bert.has_pooling_layer(config)
+            if self._has_pooling_layer:
+                mean_pooled_bert.remove_layer_from_config(config)
             config = configs.with_overrides(config, self.config_overrides, self.from_scratch)
+            if self.pooling is not None:
+                self._set_pooling(config)
         if self.kind.auto_class is AutoModelForSeq2SeqLM and not config.is_encoder_decoder:
             raise ModelError(
                 f"{self.pretrained} is a {config.model_type} model, and this task needs an encoder-decoder such as T5. "
@@ -119,6 +127,24 @@ class Backbone:
         if config.model_type in vocabulary.T5_FAMILY and getattr(config, "decoder_start_token_id", None) is None:
             config.decoder_start_token_id = config.pad_token_id  # A fresh T5Config has none.
         self._config = config
+
+    def _set_pooling(self, config: Any) -> None:
+        """Put the option `pooling` into a config, in the field that ModernBERT has for it."""
+        family: Any = self.kind.architecture.of(config)
+        self._published_pooling = family.pooling
+        if family.can_pool_by_mean:
+            config.classifier_pooling = "mean" if self.pooling == "mean" else "cls"
+        elif self.pooling == "mean":
+            raise ModelError(
+                f"--model.pooling mean is for BERT and ModernBERT: plain transformers could not load a "
+                f"{config.model_type} model with it. Leave it out."
+            )
+
+    @property
+    def changes_pooling(self) -> bool:
+        """Whether the user has asked for another pooling than the pretrained model's, which its head does not fit."""
+        self.load_config()
+        return self._published_pooling != self.pooling
 
     @property
     def architecture(self) -> Any:
@@ -268,7 +294,11 @@ class Backbone:
                 f"{self.pretrained} is an engine's folder, which only predict and serve take. Give the run's model/."
             )
         config = copy.deepcopy(self.config)
+        if self._has_pooling_layer:
+            mean_pooled_bert.add_layer_to_config(config)
         loaded = models.pretrained_model(self.kind.auto_class, config, self.pretrained, self.revision, self.commit)
+        if self._has_pooling_layer:
+            mean_pooled_bert.remove_pooling_layer(loaded.model, self.pretrained)
         self.lacks_head = loaded.lacks_head
         if self.config_overrides:
             loaded.require_all_layers()

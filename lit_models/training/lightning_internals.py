@@ -95,3 +95,8 @@ def is_between_hooks(module: LightningModule) -> bool:
 def average_no_buffers(callback: WeightAveraging) -> None:
     """Keep the callback from averaging buffers. It would round some of BERT's position ids down."""
     callback._use_buffers = False
+
+
+def give_device_mesh(module: LightningModule, mesh: Any) -> None:
+    """Set a module's `device_mesh`."""
+    module._device_mesh = mesh

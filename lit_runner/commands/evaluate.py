@@ -9,6 +9,7 @@ from lightning import Callback, Trainer
 from callbacks import PredictionWriter, Samples, Specialization, WrongLabelWriter
 from lit_models.loading.engine_files import engine_files
 from lit_runner import console, session
+from lit_runner.choosing import settle
 from lit_runner.cli import TextCLI
 from lit_runner.commands.evaluation_outputs import OutputFiles, check_output_files, choose_output_files
 from lit_runner.commands.evaluation_weights import (
@@ -78,9 +79,11 @@ def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFi
         ranks.first(lambda: cleanup.enter_context(folder.visited()))
         weights = ranks.first(lambda: open_weights(cli, folder, cleanup))
         ranks.first(lambda: check_output_files(cli, folder, files, weights.checkpoint_path))
-        read_settings = cli.datamodule.read_settings
         # Only rank 0 has worked out which files were given after training. Broadcast that.
-        read_settings.later_files = ranks.first(lambda: read_settings.later_files)
+        later_files = ranks.first(lambda: cli.datamodule.read_settings.later_files)
+        ranks.each(lambda: settle.settle_as_stored(cli, weights.settings))
+        session.attach_modules(cli, trainer)
+        cli.datamodule.read_settings.later_files = later_files
         # A rank on another machine has its own copy of the checkpoint.
         local_checkpoint = None if weights.checkpoint_path is None else ranks.share_file(weights.checkpoint_path)
         ranks.each(lambda: load_data_and_model(cli, replace(weights, checkpoint_path=local_checkpoint)))
@@ -127,6 +130,7 @@ def _run_with_engine(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> Non
         raise UsageError("--model.pretrained is an engine's folder, which takes only predict, with no --ckpt_path.")
     with folder.visited():
         check_output_files(cli, folder, files, checkpoint_path=None)
+        settle.settle_as_stored(cli, {**cli.run_config.plain, **(cli.config.chosen or {})})
         mark_later_files_without_checkpoint(cli, folder)
         count = predict_with_engine(cli.model, cli.datamodule, files.predictions, cli.arguments.flags)
         evaluation = session.describe_evaluation(cli, "predict", checkpoint_path=None)

@@ -11,6 +11,7 @@ from datamodules.state import training_fingerprint
 from datamodules.tokens.overlap import TrainingInputs
 from lit_models.loading.checkpoints import held_open, read_checkpoint
 from lit_runner import session
+from lit_runner.choosing import settle
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
 from lit_runner.runs import departures, resume
@@ -32,10 +33,12 @@ class Weights:
             `--model.pretrained`.
         training_inputs: The inputs that the weights were trained on. With None, the data module reads the training
             source to find them.
+        settings: The values for the options that the command leaves open.
     """
 
     checkpoint_path: Path | None
     training_inputs: TrainingInputs | None
+    settings: dict[str, Any]
 
 
 def _require_pretrained_is_meant(cli: TextCLI, folder: RunFolder) -> None:
@@ -43,7 +46,8 @@ def _require_pretrained_is_meant(cli: TextCLI, folder: RunFolder) -> None:
     flags = cli.arguments.flags
     if "model.pretrained" in flags:
         return
-    base_flag = f"--model.pretrained {cli.model.backbone.pretrained}"
+    base_model = (cli.config.chosen or {}).get("model.pretrained", cli.model.backbone.pretrained)
+    base_flag = f"--model.pretrained {base_model}"
     if is_run_folder(folder.path):
         choices = f"{base_flag} for the untrained one"
         if (folder / MODEL).exists():
@@ -104,19 +108,21 @@ def open_weights(cli: TextCLI, folder: RunFolder, cleanup: ExitStack) -> Weights
     if path is None:
         mark_later_files_without_checkpoint(cli, folder)
         training_inputs = _training_inputs_of_pretrained(Path(cli.model.backbone.pretrained))
-        return Weights(checkpoint_path=None, training_inputs=training_inputs)
+        settings = {**cli.run_config.plain, **(cli.config.chosen or {})}
+        return Weights(checkpoint_path=None, training_inputs=training_inputs, settings=settings)
 
     held_path = cleanup.enter_context(held_open(path))
     checkpoint = read_checkpoint(held_path)
     log.info("Using step %s of %s", f"{checkpoint.step:,}", path)
+    settings = {**cli.run_config.plain, **settle.settings_of(checkpoint)}
     data_state = checkpoint.data_state(type(cli.datamodule))
     if cli.command == "predict" or not data_state:
-        return Weights(held_path, training_inputs=TrainingInputs())
+        return Weights(held_path, training_inputs=TrainingInputs(), settings=settings)
     for run_path in (folder.path, path.parent.parent):
         stored_inputs = _read_training_inputs(run_path)
         if stored_inputs is not None and stored_inputs.fingerprint == training_fingerprint(data_state):
-            return Weights(held_path, training_inputs=stored_inputs)
-    return Weights(held_path, training_inputs=None)
+            return Weights(held_path, training_inputs=stored_inputs, settings=settings)
+    return Weights(held_path, training_inputs=None, settings=settings)
 
 
 def _require_inputs_as_trained(cli: TextCLI, trained_format: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from datamodules.labels.base import Labels
 from datamodules.sources.remote import is_url
 from datamodules.tokens.split import Split, reading_warnings, unknown_characters
 from lit_runner import console, session
+from lit_runner.choosing import settle
 from lit_runner.cli import TextCLI
 from lit_runner.runs.folder import RunFolder
 from lit_runner.runs.settings import Settings
@@ -94,12 +95,26 @@ def _dump_training_rows(data: TextDataModule) -> None:
         print(one_line(json.dumps(fields, ensure_ascii=needs_escapes)))
 
 
+def _settle(cli: TextCLI, folder: RunFolder | None) -> list[str]:
+    """Give the open options the values that `fit` would use, and return the reasons for them."""
+    record = None if folder is None else folder.read_record()
+    if folder is not None and record is not None:
+        stored = Settings(folder.read_settings()).flat
+        if stored.get("data.train") == cli.settings.flat["data.train"]:
+            settle.settle_as_stored(cli, stored)
+            return record.reasons or []
+    chosen = settle.choose_anew(cli)
+    settle.settle_new_run(cli, chosen)
+    return chosen.reasons
+
+
 def run(command: str, args: list[str]) -> None:
     cli = TextCLI(command, args)
+    folder = None if cli.run_dir is None or is_url(cli.run_dir) else RunFolder(Path(cli.run_dir))
+    reasons = _settle(cli, folder)
     data = cli.datamodule
-    if cli.run_dir is not None and not is_url(cli.run_dir):
-        run_settings = Settings(RunFolder(Path(cli.run_dir)).read_settings()).flat
-        session.mark_later_files(cli, run_settings, ["test", "predict"])
+    if folder is not None:
+        session.mark_later_files(cli, Settings(folder.read_settings()).flat, ["test", "predict"])
     data.connect(cli.model, "fit")
     if cli.config.dump:
         _dump_training_rows(data)
@@ -108,3 +123,5 @@ def run(command: str, args: list[str]) -> None:
     if data.sources.has("predict"):
         data.load("predict")
     _show_summary(data)
+    if reasons:
+        console.say(f"\n{settle.describe(reasons)}")

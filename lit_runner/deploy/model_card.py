@@ -9,6 +9,7 @@ import yaml
 
 from datamodules.sources.remote import is_url
 from lit_models import TextModule
+from lit_models.architectures.mean_pooled_bert import MeanPooledBert
 from lit_models.handlers import Handler
 from lit_models.handlers.settings import ServingSettings
 from lit_models.loading.checkpoint_content import Checkpoint
@@ -19,6 +20,11 @@ from lit_runner.runs.settings import answering_options, defines_the_run, is_sour
 _SHOWN_TRAINER_SETTINGS = ("trainer.max_epochs", "trainer.max_steps", "trainer.precision")
 _TEXT_SETTINGS = ("data.prefix", "data.input_template", "model.label_names", "model.extra_tokens")
 _SERVING = "`code/inference.py` has SageMaker's handlers, and `lit-text serve` answers the same requests."
+_POOLING_LAYER = (
+    "**Fine-tune this folder only with lit-text.** Its last layer takes the mean of the tokens, with weights that one "
+    "step of another trainer would ruin. lit-text takes that layer out when it loads the folder. To predict, use fp32 "
+    "or fp16. For ONNX or int8, use `lit-text export`."
+)
 
 _LOADING = """\
 from transformers import {loader}, AutoTokenizer
@@ -191,6 +197,7 @@ def model_card(module: TextModule, checkpoint: Checkpoint, record: RunRecord | N
         _origin(checkpoint, base_model if is_from_hub else _base_name(base_model), from_scratch),
         "## Use",
         _usage(module.spec.handler, serving_settings, mask_token),
+        *([_POOLING_LAYER] if isinstance(module.model, MeanPooledBert) else []),
         _SERVING,
         "## Scores",
         _scores(checkpoint, record, changed),

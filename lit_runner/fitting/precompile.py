@@ -10,8 +10,10 @@ from lightning.pytorch.strategies import Strategy
 from callbacks import Samples, Specialization, Throughput
 from lit_models.training.losses import LossTally
 from lit_runner import session
+from lit_runner.choosing import settle
 from lit_runner.hardware.ranks import started
 from lit_runner.run_config import RunConfig, RunParts
+from lit_runner.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +35,13 @@ def collect_graphs(config: RunConfig, run_dir: str | None) -> None:
     """Train and validate, and write nothing but the compiler's cache. A run in the folder is left as it is."""
     parts = RunParts(config)
     log.info("neuron_parallel_compile is collecting graphs: the numbers mean nothing, and nothing is saved.")
-    parts.model.steps.losses = _UncheckedTally()
     folder = session.open_run_folder(parts, run_dir, trains=True)
+    stored = Settings(folder.read_settings()).flat
+    if stored:
+        settle.settle_as_stored(parts, stored)
+    else:
+        settle.settle_new_run(parts, settle.choose_anew(parts))
+    parts.model.steps.losses = _UncheckedTally()
     with tempfile.TemporaryDirectory() as scratch:
         parts.trainer_options.default_root_dir = scratch
         parts.trainer_options.logger = False

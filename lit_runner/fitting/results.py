@@ -11,19 +11,30 @@ from lightning import Trainer
 
 from callbacks import atomic
 from callbacks.best_score import Score
-from lit_models import TextModule
+from callbacks.scored_file import ScoredFile
+from lit_models import EncoderModule, TextModule
 from lit_models.loading.checkpoints import DamagedCheckpointError, read_checkpoint, weights_id
+from lit_models.metrics.loss import LossScorer
+from lit_models.metrics.scored import Scored
+from lit_models.metrics.scorer import Scorer
 from lit_models.metrics.verdict import FLATTERS, Verdict
 from lit_runner import console, session
 from lit_runner.deploy.export import CARD, export, fill_plain, is_whole, replace_card, weight_hashes
 from lit_runner.deploy.model_card import model_card
 from lit_runner.fitting import watching
+from lit_runner.fitting.diagnosis import FinishedRun, diagnose
+from lit_runner.fitting.word_baseline import WordBaseline
 from lit_runner.hardware.ranks import Ranks
 from lit_runner.loggers.wandb import SafeWandbLogger
+from lit_runner.report.curves import read_curves
 from lit_runner.run_config import RunParts
 from lit_runner.runs.evaluations import EvaluationRecord, Evaluations
-from lit_runner.runs.folder import BEST, MODEL, REPORT, SAMPLES, TEST_PREDICTIONS, RunFolder, RunRecord
+from lit_runner.runs.folder import BEST, METRICS, MODEL, REPORT, SAMPLES, TEST_PREDICTIONS, RunFolder, RunRecord
 from lit_runner.runs.settings import answering_options
+
+
+def _is_built_in(scorer: Scorer) -> bool:
+    return type(scorer).__module__.startswith("lit_models.") and not isinstance(scorer, LossScorer)
 
 
 class Results:
@@ -146,6 +157,8 @@ class Results:
         ranks.first(self._export)
         if "test" in self.parts.datamodule.splits:
             self._test(ranks)
+        ranks.first(self._compare_with_words)
+        ranks.first(self._diagnose)
         ranks.first(lambda: self.print_scores(self.parts.checkpoint.best))
         self.record.finished = self._dependencies(self.trainer.global_step)
         ranks.first(self._report_and_publish)
@@ -184,6 +197,52 @@ class Results:
         Evaluations(self.folder).keep_test_predictions(evaluation)
         return evaluation
 
+    def _scored_splits(self) -> dict[str, Scored]:
+        """Return the tables of the best validation and of the test, where there are any."""
+        tables = {}
+        if self.record.best:
+            path = self.folder / SAMPLES / f"step-{self.record.best['step']}.parquet"
+            validation = ScoredFile.read(path.read_bytes()) if path.exists() else None
+            if validation is not None:
+                tables["val"] = validation.scored
+        if "test" in self.record.verdicts and self.parts.model.evaluation.scored is not None:
+            tables["test"] = self.parts.model.evaluation.scored
+        return tables
+
+    def _compare_with_words(self) -> None:
+        model = self.parts.model
+        if not isinstance(model, EncoderModule) or not model.spec.has_word_baseline:
+            return
+        # A scorer of the user's own may need more than the baseline's records have.
+        tables = {split: scored for split, scored in self._scored_splits().items() if _is_built_in(scored.scorer)}
+        if not tables:
+            return
+        data = self.parts.datamodule
+        trained_rows = self.trainer.global_step * data.global_batch_size
+        baseline = WordBaseline(model, data.splits["train"].examples, max_rows=trained_rows)
+        for split, scored in tables.items():
+            comparison = baseline.compare(scored, data.splits[split].examples)
+            if comparison is not None:
+                self.record.baselines[split] = asdict(comparison)
+
+    def _diagnose(self) -> None:
+        model = self.parts.model
+        best = self.parts.checkpoint.best
+        is_validated = best is not None and best.metric.startswith("eval_")
+        metric = best.metric if best is not None and is_validated else model.monitor
+        mode = self.parts.checkpoint.mode if is_validated else model.evaluation.mode_of(metric)
+        defaults = model.spec.defaults
+        run = FinishedRun(
+            folder=self.folder.name,
+            record=self.record,
+            settings=self.parts.settings,
+            curves=read_curves((self.folder / METRICS).read_bytes() if (self.folder / METRICS).exists() else b""),
+            metric=metric,
+            is_lower_better=mode == "min",
+            larger_model=defaults.larger_model(model.backbone.pretrained) if defaults else None,
+        )
+        self.record.diagnosis = diagnose(run)
+
     def _model_card(self) -> str:
         return model_card(self.parts.model, read_checkpoint(self._best_path), self.record)
 
@@ -198,7 +257,9 @@ class Results:
         self.folder.publish(self.trainer.global_step)  # The model does not wait for W&B's uploads.
 
     def print_scores(self, best: Score | None) -> None:
-        """Print the scores, and where the model is. The test comes first, since its score is the fair one."""
+        """Print any diagnosis, the scores, and where the model is. The test leads, since its score is the fair one."""
+        for sentence in self.record.diagnosis:
+            console.say(sentence)
         verdicts = {split: Verdict(**stored) for split, stored in self.record.verdicts.items()}
         if self.record.test_scores:
             metric = self.parts.model.monitor
@@ -208,10 +269,17 @@ class Results:
             predictions = f" Predictions: {self.folder.shown(file_name)}" if file_name else ""
             console.say(f"Test: {console.scores(self.record.test_scores)}.{predictions}")
             console.support(verdicts.get("test"), metric.replace("eval_", "test_", 1))
+            self._print_baseline("test")
         if best is not None:
             console.say(f"Best {best.metric}: {best.value:.4f}, at step {best.step:,}.")
             console.support(verdicts.get("val"), best.metric)
             if "val" in verdicts:
                 advice = "" if self.record.test_scores else " For a fair score, give --data.test."
                 console.say(f"  {FLATTERS}{advice}")
+            self._print_baseline("val")
         console.say(f"Model: {self.folder.shown(MODEL)}")
+
+    def _print_baseline(self, split: str) -> None:
+        baseline = self.record.baseline(split)
+        if baseline is not None:
+            console.say(f"  {baseline}")

@@ -15,7 +15,7 @@ from callbacks import CompilerCache, PredictionWriter, Samples, Stopped, Through
 from callbacks.best_score import Score, best_score
 from lit_models.training import position
 from lit_runner import console, session
-from lit_runner.fitting import preflight, watching
+from lit_runner.fitting import preflight, settling, watching
 from lit_runner.fitting.results import Results
 from lit_runner.hardware import neuron
 from lit_runner.hardware.fit_memory import fit_memory, require_measurable
@@ -72,7 +72,7 @@ def fit_run(
             scratch = tempfile.TemporaryDirectory(prefix="lit-text-trial-", ignore_cleanup_errors=True)
             run_dir = cleanup.enter_context(scratch)
             log.info("--trainer.fast_dev_run works in a temporary folder, and keeps nothing.")
-        folder = session.open_run_folder(parts, run_dir, trains=True)
+        folder = session.open_run_folder(parts, run_dir, trains=True, starts_anew=overwrite)
         trainer = _build_trainer(parts, folder)
         ranks = cleanup.enter_context(started(trainer, parts.model, parts.datamodule.cache_dir / "received"))
         fit = _Fit(parts=parts, trainer=trainer, folder=folder, ranks=ranks, cleanup=cleanup)
@@ -132,6 +132,7 @@ class _Fit:
         start = ranks.first(lambda: self._claim_folder(ckpt_path, overwrite))
         ranks.each(self._clear_compiler_locks)
         checkpoint_path = ranks.share_file(start.checkpoint) if start.checkpoint else None
+        settling.settle_run(parts, trainer, ranks, self.folder, start, checkpoint_path)
         results = Results(parts, trainer, self.folder, start.record)
 
         checkpoint = ranks.each(lambda: preflight.load_data(parts, trainer, self.folder, start, checkpoint_path))
@@ -213,8 +214,10 @@ class _Fit:
         record.revision = self.parts.model.backbone.commit
         record.test_scores = {}
         record.test_evaluation = None
+        record.baselines = {}
+        record.diagnosis = []
         record.verdicts.pop("test", None)
-        if record.best and record.best["step"] > step:  # The run goes back to before its best checkpoint.
+        if record.best and (step == 0 or record.best["step"] > step):  # The run goes back to before its best one.
             record.best = None
             record.best_weights = None
             record.verdicts.clear()

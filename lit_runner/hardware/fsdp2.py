@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from lightning import LightningModule
 from lightning.pytorch.strategies import ModelParallelStrategy, Strategy
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim import Optimizer
+
+from lit_models.training import lightning_internals
 
 
 def _sliced_like(whole: Tensor, sharded: Tensor) -> Tensor:
@@ -29,6 +32,11 @@ class FSDP2Strategy(ModelParallelStrategy):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(tensor_parallel_size=1, save_distributed_checkpoint=False, **options)
+
+    def connect(self, model: LightningModule) -> None:
+        """Give the mesh to a module that was built after it. Lightning gives it only to the module that it had then."""
+        super().connect(model)
+        lightning_internals.give_device_mesh(model, self._device_mesh)
 
     def setup_environment(self) -> None:
         """Build the device mesh only once, because the weights stay sharded over it from `fit` to `test`."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datamodules.sources.roles import listed
 from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_runner.report.runs import Evaluation, Run
+from lit_runner.runs.folder import Baseline
 
 _FEW_EXAMPLES = 100
 
@@ -15,13 +16,15 @@ class Headline:
 
     Attributes:
         step: The step of the best validation. A test's headline has none.
-        support: The sentences that give its interval, its examples and its baseline.
+        support: The sentences that give its interval, its examples and its trivial baseline.
+        baseline: How TF-IDF does on the same examples.
     """
 
     title: str
     value: float
     step: int | None = None
     support: str | None = None
+    baseline: Baseline | None = None
 
 
 def _leading_metric(run: Run, evaluation: Evaluation) -> str:
@@ -65,13 +68,17 @@ def headlines(run: Run) -> list[Headline]:
         metric = _leading_metric(run, evaluation)
         if verdict is not None and metric in verdict.scores:
             title = metric if evaluation.split == "test" else f"{metric} on {evaluation.source or 'later data'}"
-            test_headlines.append(Headline(title, value=verdict.scores[metric], support=_support(verdict, metric)))
+            baseline = run.record.baseline(evaluation.split)
+            test_headlines.append(
+                Headline(title, verdict.scores[metric], support=_support(verdict, metric), baseline=baseline)
+            )
 
     validation_headline = Headline(
         title=f"Best {best['metric']}",
         value=best["value"],
         step=best["step"],
         support=_support(best_verdict, best["metric"]),
+        baseline=run.record.baseline("val"),
     )
     return [*test_headlines, validation_headline]
 

@@ -47,6 +47,8 @@ class _Summary:
     best: Mapping[str, Any] | None
     headlines: list[Headline]
     scores: dict[str, float]
+    diagnosis: list[str]
+    reasons: list[str]
     warnings: list[str]
     later: Table
 
@@ -84,10 +86,10 @@ def _later_evaluations(run: Run) -> Table:
     """List what each `validate` and `test` command has found, with the weights and the data that it used."""
     rows = []
     for record in run.later:
-        if not record.step:  # It used a pretrained model, and no checkpoint.
-            weights = os.path.basename(record.weights)
-        elif record.weights == run.record.best_weights:
+        if record.weights == run.record.best_weights:
             weights = f"step {record.step:,}, the best"
+        elif not record.step:  # It used a pretrained model, and no checkpoint.
+            weights = os.path.basename(record.weights)
         else:
             weights = f"step {record.step:,}"
         rows.append([record.command, weights, describe(record), console.scores(record.scores)])
@@ -122,6 +124,8 @@ def _summarise(run: Run, colour: str) -> _Summary:
         best=run.record.best,
         headlines=headlines(run),
         scores=_best_scores(run),
+        diagnosis=run.record.diagnosis,
+        reasons=run.record.reasons or [],
         warnings=verdict_warnings(run) + run.record.warnings,
         later=_later_evaluations(run),
     )

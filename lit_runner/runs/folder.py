@@ -89,6 +89,38 @@ def _new_run_id() -> str:
     return os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """How TF-IDF with a linear model does on the rows that a model was scored on.
+
+    Attributes:
+        score: The name of the score, such as "acc".
+        p_value: How often chance gives as large a gap between the two on these rows.
+        rows: How many rows it was trained on.
+    """
+
+    score: str
+    value: float
+    model_is_behind: bool
+    p_value: float
+    rows: int
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the gap is more than chance."""
+        return self.p_value < 0.05
+
+    def __str__(self) -> str:
+        if not self.is_clear:
+            finding = "The gap to the model may be chance"
+        else:
+            finding = f"The model does {'worse' if self.model_is_behind else 'better'} on these examples"
+        chance = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.3f}"
+        return (
+            f"TF-IDF with a linear model, from {self.rows:,} rows: {self.score} {self.value:.4f}. {finding} ({chance})."
+        )
+
+
 @dataclass
 class RunRecord:
     """What `run.json` holds.
@@ -108,6 +140,9 @@ class RunRecord:
         best_weights: The `weights_id` of `best.ckpt`.
         test_evaluation: The name, in `evaluations/`, of the test that ended the run.
         model_hashes: The SHA-256 of each file of weights that the run wrote to `model/`.
+        reasons: What was chosen for the run, and why. It is None in a run of a release that chose nothing.
+        baselines: For "val" and "test", the fields of a `Baseline`, once the run has finished.
+        diagnosis: What has gone wrong with the finished run, and what to try next. A good run has none.
     """
 
     id: str = field(default_factory=_new_run_id)
@@ -124,7 +159,14 @@ class RunRecord:
     best_weights: str | None = None
     test_evaluation: str | None = None
     model_hashes: dict[str, str] = field(default_factory=dict)
+    reasons: list[str] | None = None
+    baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
+    diagnosis: list[str] = field(default_factory=list)
     format: int = _FORMAT
+
+    def baseline(self, split: str) -> Baseline | None:
+        """Return how TF-IDF has done on "val" or on "test", if it was tried."""
+        return Baseline(**self.baselines[split]) if split in self.baselines else None
 
     @property
     def answering_options(self) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import inspect
 import json
 import os
 import re
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +18,9 @@ from datamodules.sources.locate import bundled_configs, is_local
 from datamodules.sources.remote import without_secrets
 from datamodules.subclasses import import_modules, subclasses
 from lit_models import TextModule
+
+CHOSEN = "chosen"
+"""The section of a run's config with the values that `fit` has chosen."""
 
 BASE_MODEL_SETTINGS = ("model.pretrained", "model.tokenizer")
 """These name the model that a run starts from."""
@@ -51,6 +56,9 @@ _OTHER_DEFINING_SETTINGS = {
 _IMPLIED_IN_OLDER_RUNS = {
     "trainer.overfit_batches": 0.0,
     "model.warmup_fraction": None,
+    "model.pooling": None,
+    "model.fit_head": False,
+    "model.freeze_embeddings": False,
     "optimizer": None,
     "lr_scheduler": None,
 }
@@ -72,12 +80,15 @@ def option_classes() -> list[tuple[str, Any]]:
     return [*modules, *data_modules]
 
 
-def option_defaults(cls: type) -> dict[str, Any]:
-    """Return the options of a class and of its bases, with their defaults."""
+def option_defaults(cls: type, inherited: bool = True) -> dict[str, Any]:
+    """Return the options of a class with their defaults, and if `inherited`, those of its bases that are ours."""
+    classes = [cls]
+    if inherited:
+        classes = [base for base in cls.__mro__ if not base.__module__.startswith(("torch", "lightning", "builtins"))]
     defaults = {}
-    for base in reversed(cls.__mro__):
+    for base in reversed(classes):
         constructor = vars(base).get("__init__")
-        if constructor is None or base.__module__.startswith(("torch", "lightning", "builtins")):
+        if constructor is None:
             continue
         for name, parameter in inspect.signature(constructor).parameters.items():
             if name not in ("self", "kwargs"):
@@ -214,6 +225,8 @@ class Settings:
         """The settings by the names of their flags. "model" and "data" hold the names of the classes."""
         flat = {}
         for section, content in self.nested.items():
+            if section == CHOSEN:
+                continue
             if not isinstance(content, dict):
                 flat[section] = content
                 continue
@@ -223,7 +236,33 @@ class Settings:
                 options = content.get("init_args", {})
             for name, value in options.items():
                 flat[f"{section}.{name}"] = value
-        return flat
+        return flat | {name: value for name, value in self.chosen.items() if name not in flat}
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The values of the options that the user left open, by the names of their flags."""
+        return self.nested.get(CHOSEN) or {}
+
+    def with_values(self, values: Mapping[str, Any]) -> "Settings":
+        """Return these settings with other values for some options of a section, such as "model.lr"."""
+        nested = deepcopy(self.nested)
+        for name, value in values.items():
+            section, _, option = name.partition(".")
+            nested[section].get("init_args", nested[section])[option] = value
+        return Settings(nested)
+
+    def with_chosen(self, values: Mapping[str, Any]) -> "Settings":
+        """Return these settings with some options under "chosen", and not in their sections.
+
+        As a config they then leave those options open, so that a run on other data chooses anew.
+        """
+        nested = deepcopy(self.nested)
+        for name in values:
+            section, _, option = name.partition(".")
+            nested[section].get("init_args", nested[section]).pop(option, None)
+        if values:
+            nested[CHOSEN] = self.chosen | dict(values)
+        return Settings(nested)
 
     def changes_since(self, old: dict[str, Any]) -> list[Change]:
         """Return how these settings differ from an earlier `flat`. An option that it did not have is no change."""

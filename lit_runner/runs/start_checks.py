@@ -37,7 +37,7 @@ def _flag_for_newest_checkpoint(folder: RunFolder) -> str | None:
                 steps[name] = read_checkpoint(folder / name).step
             except ModelError:
                 continue
-    if not steps:
+    if not any(steps.values()):  # Step 0 is nothing to continue from.
         return None
     newest = max(steps, key=lambda name: steps[name])
     return f"--ckpt_path {folder.shown(newest)} (step {steps[newest]:,})"

@@ -1,11 +1,24 @@
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from lit_models import DivergedError
 from tests.callbacks.scripted import steps
-from tests.support import Crash, Interrupt, Recorder, checkpoint
+from tests.support import (
+    Crash,
+    Interrupt,
+    Recorder,
+    assert_same_run,
+    checkpoint,
+    exit_status,
+    logged,
+    run,
+    task,
+    with_callback,
+)
 
 
 def test_last_goes_on_when_the_best_does_not(fit):
@@ -74,3 +87,30 @@ def test_a_training_loss_never_competes_with_a_validation(fit):
 def test_a_run_whose_time_is_up_is_validated_whatever_the_schedule(fit):
     best = fit(9, schedule={"check_val_every_n_epoch": 5, "max_time": timedelta(microseconds=1)}).best
     assert (best.metric, best.value) == ("eval_acc", 0.5)
+
+
+def test_the_starting_model_stays_the_best_through_a_stop_until_training_beats_it(models):
+    args = task("qna", models, model__lr=30.0, checkpoint__include_start=...)
+    run("fit", *args, "--run_dir=unbroken")
+    assert exit_status("fit", *args, with_callback(Interrupt, step=3)) == 143
+    run("fit", *args)
+    assert_same_run("run", "unbroken")
+    assert list(logged("run", "eval_loss")) == [0, 10, 20]
+    saved = load_file("run/model/model.safetensors")
+    torch.testing.assert_close(saved, load_file(f"{models['t5']}/model.safetensors"), atol=0, rtol=0)
+
+
+def test_a_run_that_dies_after_its_first_validation_starts_anew_with_any_settings(models):
+    with pytest.raises(Crash):
+        run("fit", *task("qna", models, checkpoint__include_start=...), with_callback(Interrupt, step=1, how="crash"))
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["best.ckpt"]
+    run("fit", *task("qna", models, data__global_batch_size=8, checkpoint__include_start=...))
+    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
+    assert list(logged("run", "eval_loss")) == [0, 5, 10]
+
+
+def test_without_validation_data_only_the_epochs_that_are_due_are_saved(models):
+    options = {"data__train": "sample:classification", "data__val_fraction": 0, "data__global_batch_size": 60}
+    args = task("classification", models, trainer__max_epochs=5, checkpoint__keep=-1, **options)
+    run("fit", *args, "--trainer.check_val_every_n_epoch=3")
+    assert sorted(path.name for path in Path("run/checkpoints").glob("step-*")) == ["step-10.ckpt", "step-6.ckpt"]

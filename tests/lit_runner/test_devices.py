@@ -17,10 +17,12 @@ from tests.support import (
     Interrupt,
     assert_same_run,
     checkpoint,
+    chosen,
     close_to,
     exit_status,
     finish,
     free_port,
+    left_open,
     logged,
     read_jsonl,
     run,
@@ -100,6 +102,7 @@ _QUICK = ["qna", "classification", "tagging"]
 @pytest.mark.parametrize("names", [_QUICK, slow([name for name in TASKS if name not in _QUICK])], ids=" ".join)
 def test_each_task_goes_from_two_processes_to_fsdp2_and_equals_one(models, names):
     jobs = {name: ["fit", *steady(name, models, trainer__max_steps=4), f"--run_dir={name}-moved"] for name in TASKS}
+    jobs["qna"].append("--checkpoint.include_start=true")
     jobs["tagging"].append("--data.max_input_length=12")  # The devices then have unequal numbers of windows.
     for name in ("classification", "multi-label", "tagging"):
         jobs[name].append("--model.class_weights=balanced")
@@ -150,9 +153,20 @@ def test_two_and_three_processes_and_fsdp2_equal_one(models):
 
 
 @pytest.mark.slow
+def test_chosen_settings_and_a_fitted_head_are_the_same_on_two_processes(models):
+    test = {"data__test": str(sample_part("classification", "val")), "model__eps": 1e-3, "trainer__max_steps": 6}
+    args = left_open("classification", models, **test)
+    run("fit", *args, "--run_dir=one")
+    run_on(2, [["fit", *args, "--run_dir=ddp"], ["fit", *args, *FSDP2, "--run_dir=sharded"]])
+    for folder in ("ddp", "sharded"):
+        assert chosen(folder) == chosen("one")
+        assert_close_runs(folder, "one")
+
+
+@pytest.mark.slow
 def test_two_nodes_that_share_no_folder_equal_one_process(models):
     write_csv("one.csv", [("question",), ("Only one row?",)])
-    args = steady("qna", models, data__num_workers=2, wandb__mode="offline")
+    args = steady("qna", models, data__num_workers=2, wandb__mode="offline", wandb__samples=True)
     run("fit", *args, "--run_dir=one", "--wandb.mode=disabled")
     jobs = [
         ["fit", *args, with_callback(Interrupt, step=4, rank=1)],

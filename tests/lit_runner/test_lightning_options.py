@@ -42,7 +42,7 @@ def test_a_torch_optimiser_and_scheduler_train_and_resume(models, capsys):
         "--lr_scheduler.step_size=1",
     ]
     run(*args, "--run_dir=unbroken")
-    assert "--optimizer takes the place of --model.lr, --model.weight_decay." in capsys.readouterr().err
+    assert "--optimizer takes the place of --model.lr." in capsys.readouterr().err
     expected = [rate for rate in torchs_rates(torch.optim.lr_scheduler.StepLR, 3, step_size=1) for _ in range(4)]
     assert list(logged("unbroken", "learning_rate").values()) == pytest.approx(expected)
     assert list(checkpoint("unbroken")["optimizer_states"][0]["state"][0]) == ["momentum_buffer"]

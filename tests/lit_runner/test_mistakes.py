@@ -19,7 +19,7 @@ def no_weights(monkeypatch):
     [
         ("--data.train=absent.csv", "absent.csv: no such file"),
         ("--data.train=absent/*.csv", "no data files"),
-        ("--data.train=sample:absent", "multi-label, qna"),
+        ("--data.train=sample:absent", "passages, qna"),
         ("--data.train=empty.csv", "empty.csv is empty"),
         ("--data.train=header.csv", "header.csv is empty"),
         ("--data.train=null", "Give --data.train"),

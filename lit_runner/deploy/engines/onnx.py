@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from datamodules.encoding.words import Window
-from lit_models.architectures import Encoder
+from lit_models.architectures import Encoder, mean_pooled_bert
 from lit_models.errors import first_line
 from lit_models.handlers.engines import ONNX_FILE
 from lit_models.handlers.predictor import Predictor
@@ -220,6 +220,9 @@ def attempts(
     original: Predictor, source: Path, int8: bool, texts: list[Any]
 ) -> Iterator[tuple[str, Callable[[Path], None]]]:
     """Yield the ways to write the engine's files into a folder, each with its name, the fastest first."""
+    if mean_pooled_bert.has_pooling_layer(original.model.config):  # That layer is slow, and would not survive int8.
+        mean_pooled_bert.remove_pooling_layer(original.model, str(source))
+        mean_pooled_bert.pool_by_mean(original.model)
     if not int8:
         yield "float32", partial(_write_float, original, source)
         return

@@ -62,7 +62,7 @@ def test_each_twin_is_the_score_of_the_other_rows_and_picks_the_best(models, nam
     for chosen in ("temperature", "threshold"):
         ours, theirs = (checkpoint(folder)["lit_text"]["task"].get(chosen, 1) for folder in ("run", "clean"))
         assert ours == pytest.approx(theirs, rel=1e-2)
-    headline = capsys.readouterr().out.splitlines()[1]
+    headline = capsys.readouterr().out.splitlines()[1 + len(record()["diagnosis"])]
     assert "_unseen: 95% interval" in headline and "that are not in the training data" in headline
 
 

@@ -91,7 +91,8 @@ def test_a_modernbert_folder_has_the_fields_that_transformers_4_reads(models):
 @pytest.mark.skipif("TRANSFORMERS_4_PYTHON" not in os.environ, reason="make test-transformers-4 runs it")
 def test_transformers_4_gives_the_same_answers(models):
     modernbert_with_its_own_settings(models, "own")
-    cases = [("classify", "own", TEXTS)]
+    BertClassifier(models["bert"], ["a", "b"], pooling="mean").save_pretrained("mean")
+    cases = [("classify", "own", TEXTS), ("classify", "mean", TEXTS)]
     for family in ("bert", "roberta", "xlm-roberta", "distilbert", "electra", "mpnet", "modernbert", "deberta-v2"):
         Tagger(models[family], label_names=["O", "B-PER", "I-PER"]).save_pretrained(family)
         cases.append(("tag", family, TEXTS))

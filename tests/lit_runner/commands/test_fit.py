@@ -8,6 +8,7 @@ import pytest
 import sacrebleu
 import torch
 import transformers as hf
+import yaml
 from torchmetrics.functional import classification
 
 from callbacks import Specialization
@@ -225,7 +226,8 @@ def test_every_recipe_runs_on_a_tiny_model(models, path):
         f"recipes/{path.stem}",
         *flags(data__train=options["data__val"], run_dir="run", trainer__max_steps=2, **options),
     )
-    assert checkpoint("run", "best")["global_step"] == 2
+    assert checkpoint("run")["global_step"] == 2
+    assert "model.lr" not in yaml.safe_load(Path("run/config.yaml").read_text()).get("chosen", {})
     assert Path("run/model/model.safetensors").exists()
 
 

@@ -26,12 +26,12 @@ def test_the_verdict_is_in_the_terminal_the_record_the_card_and_the_report(model
     lines, record = capsys.readouterr().out.splitlines(), json.loads(Path("run/run.json").read_text())
     tested = "95% interval 0.9220 to 0.9973, on 90 examples. Baseline, always the commonest class: 0.3556."
     assert lines[0].startswith("Test: ") and lines[1] == f"  test_acc: {tested}"
-    assert "0.8147 to 1.0000, on 18 examples" in lines[3] and "optimistic" in lines[4]
+    assert "0.8147 to 1.0000, on 18 examples" in lines[4] and "optimistic" in lines[5]
     assert record["best"]["interval"] == pytest.approx([0.8147, 1], abs=1e-4)
     run("export", "run", "again")
     assert all(tested in Path(folder, "README.md").read_text() for folder in ("run/model", "again"))
     page = opened("run/report.html")
-    assert page.inner_text(".best").split() == f"test_acc 0.9778 {tested}".split()
+    assert page.inner_text(".best").split() == f"test_acc 0.9778 {tested} {lines[2]}".split()
     assert "Only 90 test examples" in page.inner_text(".warnings") and "baseline" not in page.inner_text(".warnings")
     assert set(page.locator("td[data-name=place]").all_inner_texts()) == {"b.csv, line 23", "b.csv, line 24"}
     assert "Calibration" in pictures(page) and "90 (100%)\t97.8%" in page.inner_text("body")

@@ -1,0 +1,1 @@
+"""How good the default settings are on little data. Run it with `make bench-defaults`."""

@@ -1,0 +1,53 @@
+"""The command line's choices, for a user's own script."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning import Trainer
+
+from callbacks import BestCheckpoint
+from datamodules import TextDataModule
+from lit_models import ModelError, TextModule
+from lit_models.defaults.base import Chosen
+from lit_runner.choosing import open_options
+from lit_runner.choosing.rules import apply_rules
+from lit_runner.runs.settings import option_defaults
+
+
+def _by_flag(section: str, arguments: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {f"{section}.{name}": value for name, value in (arguments or {}).items()}
+
+
+def choose(
+    module_class: type[TextModule],
+    data_class: type[TextDataModule],
+    *,
+    data: Mapping[str, Any],
+    model: Mapping[str, Any] | None = None,
+    trainer: Mapping[str, Any] | None = None,
+) -> Chosen:
+    """Return the settings that `fit` would choose for some data, together with those that are given here.
+
+    Args:
+        module_class: The class of the task's module.
+        data_class: The class of its data module.
+        data: Arguments for the data module. They have to include `train`.
+        model: Arguments for the module, which stand as they are.
+        trainer: The same for Lightning's trainer.
+    """
+    defaults = module_class.spec.defaults
+    if defaults is None:
+        raise ModelError(f"{module_class.__name__} has no rules to choose its settings by: its spec has no defaults.")
+    given = _by_flag("model", model) | _by_flag("data", data) | _by_flag("trainer", trainer)
+    settings = _by_flag("model", option_defaults(module_class)) | _by_flag("data", option_defaults(data_class))
+    settings |= _by_flag("trainer", option_defaults(Trainer, inherited=False))
+    settings |= _by_flag("checkpoint", option_defaults(BestCheckpoint))
+    settings |= given
+
+    def build(values: Mapping[str, Any]) -> tuple[TextModule, TextDataModule]:
+        arguments = Chosen({**values, **given})
+        return module_class(**arguments.model), data_class(**arguments.data)
+
+    not_given = open_options.not_given(module_class, data_class, settings, given)
+    chosen = apply_rules(defaults, build, settings, open_options.among(not_given, defaults, settings, given))
+    return Chosen(chosen.values | given, chosen.reasons)

@@ -1,0 +1,92 @@
+"""Reads a run's data, and applies its task's rules to what it finds."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
+
+from datamodules import DataError, TextDataModule
+from datamodules.tokens.split import length_at
+from lit_models import EncoderModule, TextModule
+from lit_models.defaults.base import Choices, Chosen, Defaults, Facts, TextSample
+from lit_runner.choosing.open_options import is_plain
+
+_SCANNED_ROWS = 50_000
+_SAMPLED_TEXTS = 400
+
+Build = Callable[[Mapping[str, Any]], tuple[TextModule, TextDataModule]]
+"""Builds a new module and a new data module, with these values for the open options."""
+
+
+def _text_sample(data: TextDataModule) -> TextSample:
+    """Read the first rows as text. A mistake in them is left for the real reading, which explains it."""
+    texts = []
+    classes: set[str] = set()
+    has_pairs = False
+    with suppress(DataError):
+        for row in islice(data.entries.read_rows("train"), _SCANNED_ROWS):
+            text = row.input if isinstance(row.input, str) else " ".join(map(str, row.input))
+            texts.append(text[:1000])
+            classes.update(data.labels.classes(row))
+            has_pairs = has_pairs or row.pair is not None
+    stride = max(1, len(texts) // _SAMPLED_TEXTS)
+    return TextSample(texts[::stride], class_count=len(classes), has_pairs=has_pairs, rows=len(texts))
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Hold back the data module's warnings. The run's own data module gives those that still apply."""
+    logger = logging.getLogger(TextDataModule.__module__)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _mean_length(length_counts: Counter[str]) -> float:
+    return sum(int(length) * count for length, count in length_counts.items()) / max(1, length_counts.total())
+
+
+def _facts(model: TextModule, data: TextDataModule) -> Facts:
+    """Tokenise the data, and count. The run then finds the tokens in the cache, unless a limit of length changes."""
+    with _without_warnings():
+        data.connect(model, "fit")
+        data.splits.load_only(("train", "val"))
+    summary = data.splits["train"].summary
+    return Facts(
+        examples=len(data.splits["train"].examples),
+        val_examples=len(data.splits["val"].examples) if "val" in data.splits else 0,
+        mean_input=_mean_length(summary.input_lengths),
+        long_input=length_at(0.99, summary.input_lengths),
+        long_target=length_at(0.99, summary.target_lengths),
+        label_counts=list(summary.labels.values()),
+        keeps_head=isinstance(model, EncoderModule) and model.head.is_kept,
+    )
+
+
+def apply_rules(defaults: Defaults, build: Build, settings: Mapping[str, Any], open_options: Collection[str]) -> Chosen:
+    """Choose the open options of a new run. It loads no weights.
+
+    Args:
+        defaults: The task's rules.
+        build: Builds the run's module and data module.
+        settings: All settings, by the names of their flags.
+        open_options: The names of the options to choose.
+    """
+    choices = Choices(settings, open_options)
+    model, data = build({})
+    if is_plain(open_options):
+        defaults.choose_for_model(choices, model.backbone)
+        return choices.chosen
+
+    if choices.is_open("model.pretrained"):
+        defaults.choose_base_model(choices, _text_sample(data))
+        model, data = build(choices.chosen.values)
+    defaults.choose_for_model(choices, model.backbone)
+    facts = _facts(model, data)
+    defaults.choose_for_data(choices, model.backbone, facts)
+    return choices.chosen

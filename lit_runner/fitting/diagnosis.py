@@ -1,0 +1,171 @@
+"""Says what has gone wrong with a finished run, if anything has, and which command to try next."""
+
+import math
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lit_models.metrics.verdict import UNSEEN, Verdict
+from lit_runner.report.curves import Curve
+from lit_runner.runs.folder import RunRecord
+from lit_runner.runs.settings import Settings
+
+_NOTABLE_FALL_OF_LOSS = 0.02
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    """All that a diagnosis goes by.
+
+    Attributes:
+        folder: The run folder's name.
+        metric: The validation score that the task is judged by, such as "eval_acc".
+        is_lower_better: Whether that score is an error.
+        larger_model: A base model to suggest, if the task knows one.
+    """
+
+    folder: str
+    record: RunRecord
+    settings: Settings
+    curves: Mapping[str, Curve]
+    metric: str
+    is_lower_better: bool
+    larger_model: str | None
+
+    def gain(self, value: float, over: float) -> float:
+        """Return by how much one score is better than another."""
+        return over - value if self.is_lower_better else value - over
+
+
+def _command(run: FinishedRun, name: str, options: Mapping[str, Any]) -> str:
+    program = "python run.py" if os.path.basename(sys.argv[0]) == "run.py" else "lit-text"
+    arguments = [name, "--config", f"{run.folder.rstrip('/')}/config.yaml"]
+    for option, value in options.items():
+        arguments += [f"--{option}", str(value)]
+    return f"{program} {shlex.join(arguments)}"
+
+
+def _another_run(run: FinishedRun, options: Mapping[str, Any]) -> str:
+    return _command(run, "fit", {"run_dir": f"{run.folder.rstrip('/')}-2", **options})
+
+
+def _longer(run: FinishedRun, factor: int) -> dict[str, int]:
+    """Return the options that make the run so many times as long."""
+    limits = {name: run.settings.flat.get(name) for name in ("trainer.max_epochs", "trainer.max_steps")}
+    return {name: factor * limit for name, limit in limits.items() if limit is not None and limit > 0}
+
+
+def _leading_score(run: FinishedRun) -> tuple[str, Verdict, str] | None:
+    """Return the split that tells most, its verdict, and the name of its leading score."""
+    for split, stage in (("test", "test"), ("val", "eval")):
+        if split in run.record.verdicts:
+            verdict = Verdict(**run.record.verdicts[split])
+            metric = verdict.headline(run.metric.replace("eval", stage, 1))
+            if metric in verdict.scores:
+                return split, verdict, metric
+    return None
+
+
+def _has_not_learned(run: FinishedRun) -> str | None:
+    best = run.record.best
+    if best and best["step"] == 0:
+        return "Training did not improve on the model that it began with, so that model is the one that is saved."
+    leading = _leading_score(run)
+    if leading is not None:
+        _, verdict, metric = leading
+        value = verdict.scores[metric]
+        baseline = verdict.baseline_scores.get(metric)
+        if baseline is not None and not run.gain(value, over=baseline) > 0:
+            return (
+                f"The model has not learned: its {metric} is {value:.4f}, and {verdict.baseline} gives {baseline:.4f}."
+            )
+    curve = run.curves.get(run.metric)
+    if best and curve is not None and curve.steps[0] == 0 and best["metric"] == run.metric:
+        first = curve.value_at(0)
+        if not run.gain(best["value"], over=first) > 0:
+            return f"The model has not learned: its {run.metric} was {first:.4f} before training, and never got better."
+    return None
+
+
+def _loses_to_words(run: FinishedRun) -> str | None:
+    leading = _leading_score(run)
+    if leading is None:
+        return None
+    split, _, _ = leading
+    baseline = run.record.baseline(split)
+    if baseline is None or not baseline.model_is_behind:
+        return None
+    finding = f"The model does worse than TF-IDF with a linear model, whose {baseline.score} is {baseline.value:.4f}."
+    return finding if baseline.is_clear else f"{finding} On so few rows, that may be chance."
+
+
+def _was_still_improving(run: FinishedRun) -> str | None:
+    """Look at the last two validations. The loss must have fallen too, since a few rows can move a score by chance."""
+    best = run.record.best
+    if not best or best["step"] != run.record.step or "val" not in run.record.verdicts:
+        return None
+    metric = best["metric"]
+    scores = run.curves.get(metric)
+    losses = run.curves.get(f"eval_loss{UNSEEN}" if metric.endswith(UNSEEN) else "eval_loss")
+    if scores is None or losses is None or len(scores.steps) < 2:
+        return None
+    step_before = int(scores.steps[-2])
+    before = scores.value_at(step_before)
+    gain = run.gain(best["value"], over=before)
+    loss_fell = losses.value_at(best["step"]) < (1 - _NOTABLE_FALL_OF_LOSS) * losses.value_at(step_before)
+    if not loss_fell or not gain > _NOTABLE_FALL_OF_LOSS * abs(before):
+        return None
+    return (
+        f"The model was still improving at the end: {metric} went from {before:.4f} at step {step_before:,} "
+        f"to {best['value']:.4f}."
+    )
+
+
+def _next_try(run: FinishedRun) -> str:
+    """Return what to try after a poor result, which depends on what the user had set."""
+    chosen = run.settings.chosen
+    flat = run.settings.flat
+    if "model.lr" not in chosen and flat.get("optimizer") is None:
+        if _has_diverged(run):
+            return f"The rate may be too high. Try: {_another_run(run, {'model.lr': _rate(flat['model.lr'] / 10)})}"
+        options = {"model.lr": _rate(3 * flat["model.lr"] or 1e-4), **_longer(run, 3)}
+        return f"Leave out --model.lr and the length, so that they are chosen, or try: {_another_run(run, options)}"
+    if "trainer.max_epochs" not in chosen:
+        return f"The run may be too short. Try: {_another_run(run, _longer(run, 4))}"
+    advice = f"Check the columns and the labels with: {_command(run, 'inspect', {})}"
+    if run.larger_model:
+        advice += (
+            f"\nIf they are right, try a larger model: {_another_run(run, {'model.pretrained': run.larger_model})}"
+        )
+    return advice
+
+
+def _rate(value: float) -> str:
+    return f"{value:.2g}"
+
+
+def _has_diverged(run: FinishedRun) -> bool:
+    """Return whether the loss of validation, or else of training, has ended above its first value."""
+    for name in ("eval_loss", "train_loss"):
+        curve = run.curves.get(name)
+        if curve is not None and len(curve.steps) > 1:
+            first = curve.value_at(int(curve.steps[0]))
+            last = curve.value_at(int(curve.steps[-1]))
+            if math.isnan(last) or last > 1.05 * first:
+                return True
+    return run.settings.flat["model.lr"] > 3e-3
+
+
+def diagnose(run: FinishedRun) -> list[str]:
+    """Return a sentence for each finding, and then what to try. For a good run it returns nothing."""
+    poor_result = _has_not_learned(run) or _loses_to_words(run)
+    improving = _was_still_improving(run)
+    findings = [finding for finding in (poor_result, improving) if finding]
+    if improving and _longer(run, 2):
+        return [*findings, f"To train on, run: {_command(run, 'fit', _longer(run, 2))}"]
+    if poor_result:
+        return [*findings, *_next_try(run).split("\n")]
+    return findings

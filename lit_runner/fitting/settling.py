@@ -1,0 +1,45 @@
+"""Settles the open options of a `fit`, once it is known whether the run is a new one."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+
+from lit_models.loading.checkpoints import read_checkpoint
+from lit_runner import session
+from lit_runner.choosing import settle
+from lit_runner.hardware.ranks import Ranks
+from lit_runner.run_config import RunParts
+from lit_runner.runs.folder import RunFolder
+from lit_runner.runs.resume import Start
+from lit_runner.runs.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def _stored_settings(folder: RunFolder, start: Start, checkpoint_path: Path) -> dict[str, Any]:
+    """Return the settings that a run goes on with. What `config.yaml` has under "chosen" may have been edited."""
+    stored = settle.settings_of(read_checkpoint(checkpoint_path))
+    if start.branches:
+        return stored
+    return stored | Settings(folder.read_settings()).chosen
+
+
+def settle_run(
+    parts: RunParts, trainer: Trainer, ranks: Ranks, folder: RunFolder, start: Start, checkpoint_path: Path | None
+) -> None:
+    """Choose for a new run, and say what was chosen. A run that has a checkpoint keeps its settings."""
+    if checkpoint_path is None:
+        own_choice = ranks.each(lambda: settle.choose_anew(parts))  # Each node fills its own cache of tokens.
+        chosen = ranks.first(lambda: own_choice)
+        ranks.each(lambda: settle.settle_new_run(parts, chosen))
+        start.record.reasons = chosen.reasons
+        if chosen.reasons:
+            log.info("%s", settle.describe(chosen.reasons))
+    else:
+        stored = ranks.first(lambda: _stored_settings(folder, start, checkpoint_path))
+        ranks.each(lambda: settle.settle_as_stored(parts, stored))
+        if start.branches and start.record.reasons is None:
+            start.record.reasons = []
+    session.update_trainer(parts, trainer)
