@@ -38,7 +38,7 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "five.txt").write_text("".join(f"What is the capital of country {n}?\n" for n in range(5)))
-        fit = "fit --config plain/qna --run_dir run --trainer.max_steps 1 --wandb.mode disabled --trainer.precision 32-true"
+        fit = "fit --config qna --run_dir run --trainer.max_steps 1 --wandb.mode disabled --trainer.precision 32-true"
         cpu_seconds([_RUN, *fit.split()], folder)
         rounds = [[cpu_seconds(args, folder) for args in (_IMPORTS, *_COMMANDS.values())] for _ in range(repeats)]
     print(f"The script: {median(each[0] for each in rounds):.1f} CPU-seconds")

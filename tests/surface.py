@@ -27,6 +27,7 @@ MEMBERS = {
         build_model build_optimizer loss_sum training_loss score predict example_scorer
     """,
     "lit_models.architectures.Encoder": "model_types packs first_position",
+    "lit_models.defaults.base.Chosen": "model data trainer checkpoint reasons",
     "lit_models.handlers.Handler": "record respond schema",
     "lit_models.handlers.text.TextHandler": "",
     "lit_models.heads.ClassHead": "",

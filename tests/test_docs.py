@@ -43,6 +43,13 @@ def test_the_script(models):
     assert Path("model/model.safetensors").exists()
 
 
+def test_the_script_that_chooses(models, monkeypatch, capsys):
+    monkeypatch.setattr("lit_models.defaults.encoders.JUDGEMENT_MODEL", models["bert+mean"])
+    exec(blocks("python", models, (ROOT / "docs/defaults.md").read_text())[0], {})
+    assert "--model.fit_head true" in capsys.readouterr().out
+    assert checkpoint(".", "best")["hyper_parameters"]["pooling"] == "mean"
+
+
 def test_a_loss_an_optimiser_and_a_score_of_ones_own(models, monkeypatch):
     Path("focal.py").write_text(blocks("python", models)[1])
     monkeypatch.syspath_prepend(".")
