@@ -191,7 +191,10 @@ class EncoderModule(TextModule):
         return self.head.calibrate(scored)
 
     def warnings(self, examples: Iterable[Example] | None) -> list[str]:
-        return [] if self._fits_head else self.head.warnings()
+        had_other_labels = len(self.head.pretrained_labels or ()) > 1
+        if self._fits_head and not had_other_labels:
+            return []  # A new head was asked for, and none that the user would miss is lost.
+        return self.head.warnings()
 
     def require_trained_head(self) -> None:
         if self.head.is_random:

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any, NoReturn
 
+import yaml
 from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -14,9 +15,10 @@ from lit_runner import arguments, options
 from lit_runner.loggers.wandb import WandbOptions
 from lit_runner.run_config import RunConfig, RunParts, given_names
 from lit_runner.runs.folder import PREDICTIONS, TEST_PREDICTIONS
-from lit_runner.runs.settings import Settings, with_absolute_paths
+from lit_runner.runs.settings import CHOSEN, Settings, with_absolute_paths
 
 _HELP_FLAGS = ("-h", "--help")
+_PRINT_CONFIG = "--print_config"
 
 
 def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
@@ -100,6 +102,8 @@ class CommandLine(LightningCLI):
         """Parse the command line, or print the help and exit."""
         if self._wants_help:
             self._print_help(parser, args)
+        prints_config = _PRINT_CONFIG in args
+        args = [arg for arg in args if arg != _PRINT_CONFIG]
         self.config = with_absolute_paths(parser.parse_args(args))
         self.run_config = RunConfig(
             parser=parser,
@@ -109,6 +113,20 @@ class CommandLine(LightningCLI):
             name=self.arguments.name,
             options_for_new_files=frozenset(self.arguments.for_new_files),
         )
+        if prints_config:
+            self._print_config()
+
+    def _print_config(self) -> NoReturn:
+        """Print a config that means the same as this command line. It leaves out the options that are open."""
+        parts = RunParts(self.run_config)
+        defaults = parts.model.spec.defaults
+        options = defaults.options if defaults else ()
+        flat = parts.settings.flat
+        left_open = {name: None for name in options if name in flat and name not in self.run_config.given}
+        nested = parts.settings.with_chosen(left_open).nested
+        nested.pop(CHOSEN, None)
+        print(yaml.safe_dump(nested, sort_keys=False, allow_unicode=True), end="")
+        raise SystemExit(0)
 
     def instantiate_classes(self) -> None:
         """Leave the building to `RunParts`."""

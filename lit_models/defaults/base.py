@@ -160,8 +160,14 @@ def body_weights(backbone: Backbone) -> float:
 
 
 def steps_per_epoch(choices: Choices, facts: Facts) -> int:
-    """Return the steps of an epoch. The batch size has to be settled."""
-    return math.ceil(facts.examples / choices["data.global_batch_size"])
+    """Return the steps of an epoch, within `limit_train_batches`. The batch size has to be settled."""
+    steps = math.ceil(facts.examples / choices["data.global_batch_size"])
+    limit = choices["trainer.limit_train_batches"]
+    if isinstance(limit, float):
+        steps = int(steps * limit)
+    elif limit is not None:
+        steps = min(steps, math.ceil(limit / choices["trainer.accumulate_grad_batches"]))
+    return max(1, steps)
 
 
 def _total_steps(choices: Choices, facts: Facts) -> float:
@@ -176,7 +182,7 @@ def _total_steps(choices: Choices, facts: Facts) -> float:
 def choose_length(choices: Choices, facts: Facts, batch_size: int, epochs: int, min_steps: int) -> None:
     """Choose the batch size and the epochs. Small data gets more epochs, so that the run has `min_steps`."""
     choices.choose({"data.global_batch_size": batch_size})
-    epochs_for_min_steps = math.ceil(min_steps / steps_per_epoch(choices, facts))
+    epochs_for_min_steps = math.ceil(min_steps / math.ceil(facts.examples / choices["data.global_batch_size"]))
     choices.choose({"trainer.max_epochs": max(epochs, epochs_for_min_steps)})
     values = {name: choices[name] for name in ("data.global_batch_size", "trainer.max_epochs")}
     steps = _total_steps(choices, facts)
@@ -202,8 +208,9 @@ def choose_validation(choices: Choices, facts: Facts) -> None:
     if math.isinf(total_steps):
         return
     epochs = math.ceil(total_steps / epoch_steps)
-    if facts.val_examples == 0:  # Then only the last step is worth saving as the best.
-        choices.choose({"trainer.check_val_every_n_epoch": epochs})
+    if facts.val_examples == 0:
+        if choices["checkpoint.patience"] is None:  # Then only the last step is worth saving as the best.
+            choices.choose({"trainer.check_val_every_n_epoch": epochs})
         return
 
     reason = f"to validate about {_VALIDATIONS} times"

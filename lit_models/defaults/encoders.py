@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from transformers import AutoModel
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModel
 
 from lit_models.architectures import Encoder
 from lit_models.defaults import language
@@ -104,6 +104,9 @@ class EncoderDefaults(Defaults):
         choose_input_limit(choices, backbone, facts)
         self._choose_start(choices, backbone, facts)
         self.choose_loss(choices, facts)
+        has_lost_dropout = backbone.input_format and getattr(backbone.config, "hidden_dropout_prob", None) == 0
+        if has_lost_dropout and choices["model.dropout"] is None:
+            choices.choose({"model.dropout": 0.1}, "the base model comes from a run that had turned it off")
         self._choose_length(choices, backbone, facts)
         rate, reason = _rate_for(backbone, choices["data.global_batch_size"])
         choose_rate(choices, facts, rate, reason, weight_decay=0.01)
@@ -121,7 +124,7 @@ class EncoderDefaults(Defaults):
             return
         if self.starts_from_its_head(backbone, facts):
             choices.choose({"checkpoint.include_start": True}, "the base model has a head for these labels already")
-        else:
+        elif type(backbone.config) in MODEL_FOR_MASKED_LM_MAPPING:  # A decoder's head runs on every token.
             choices.choose({"model.fit_head": True}, "a random head would spoil the encoder's features")
         if facts.examples < _MEDIUM_DATA and not backbone.extra_tokens and not backbone.lora_rank:
             choices.choose({"model.freeze_embeddings": True}, "there are too few rows to improve them")
@@ -163,7 +166,7 @@ class LabelDefaults(EncoderDefaults):
 
     def choose_loss(self, choices: Choices, facts: Facts) -> None:
         weights = "balanced" if facts.examples < _SMALL_DATA else "sqrt"
-        choices.choose({"model.class_weights": weights}, "or a rare label would never be given")
+        choices.choose({"model.class_weights": weights}, "without weights, a rare label would never be given")
 
 
 class ClassDefaults(EncoderDefaults):

@@ -37,7 +37,7 @@ class TextToTextDefaults(Defaults):
 
     def choose_for_model(self, choices: Choices, backbone: Backbone) -> None:
         if not backbone.from_scratch:
-            choices.choose({"checkpoint.include_start": True}, "so that a worse model never replaces the base model")
+            choices.choose({"checkpoint.include_start": True}, "validation keeps the base model if that is the best")
 
     def choose_for_data(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         choose_input_limit(choices, backbone, facts)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from datamodules.batch import IGNORE, Batch, Example
 from datamodules.batching.pack import pack
+from lit_models.errors import ModelError
 from lit_models.heads.base import Head
 from lit_models.heads.label_texts import label_texts
 from lit_models.heads.scale import last_layer
@@ -124,6 +125,9 @@ def features_of(
             batch_labels = batch.labels
             assert batch_labels is not None
             if batch_values.dim() == 3:  # There is a state for each token, and only some tokens have a label.
+                if batch_values.shape[:2] != batch_labels.shape:
+                    model_type = backbone.config.model_type
+                    raise ModelError(f"The head of a {model_type} model cannot be fitted. Leave out --model.fit_head.")
                 has_label = batch_labels != IGNORE
                 batch_values = batch_values[has_label]
                 batch_labels = batch_labels[has_label]

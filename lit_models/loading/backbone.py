@@ -77,7 +77,6 @@ class Backbone:
         self._config: Any = None
         self._architecture: Architecture | None = None
         self._packs = False
-        self._has_pooling_layer = False
         self._published_pooling: str | None = None
 
     def restore(self, saved: SavedBackbone) -> None:
@@ -111,8 +110,7 @@ class Backbone:
             config = AutoConfig.for_model(**json.loads(self.saved["config"]))
         else:
             config = configs.published_config(self.pretrained, self.revision, self.from_scratch)
-            self._has_pooling_layer = mean_pooled_bert.has_pooling_layer(config)
-            if self._has_pooling_layer:
+            if mean_pooled_bert.has_pooling_layer(config):
                 mean_pooled_bert.remove_layer_from_config(config)
             config = configs.with_overrides(config, self.config_overrides, self.from_scratch)
             if self.pooling is not None:
@@ -294,10 +292,11 @@ class Backbone:
                 f"{self.pretrained} is an engine's folder, which only predict and serve take. Give the run's model/."
             )
         config = copy.deepcopy(self.config)
-        if self._has_pooling_layer:
+        has_pooling_layer = config.model_type == "bert" and self._is_saved_with_pooling_layer()
+        if has_pooling_layer:
             mean_pooled_bert.add_layer_to_config(config)
         loaded = models.pretrained_model(self.kind.auto_class, config, self.pretrained, self.revision, self.commit)
-        if self._has_pooling_layer:
+        if has_pooling_layer:
             mean_pooled_bert.remove_pooling_layer(loaded.model, self.pretrained)
         self.lacks_head = loaded.lacks_head
         if self.config_overrides:
@@ -307,6 +306,11 @@ class Backbone:
         if self.lora_rank:
             self._add_adapters(loaded.model)
         return loaded.model
+
+    def _is_saved_with_pooling_layer(self) -> bool:
+        """Look at the pretrained model's own config. The one in a LoRA run's checkpoint no longer has the mark."""
+        published = configs.published_config(self.pretrained, self.commit, from_scratch=False)
+        return mean_pooled_bert.has_pooling_layer(published)
 
     def _add_adapters(self, model: Any) -> None:
         """Freeze the model but for its head, and for its embeddings if they have new tokens."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 from transformers.utils import cached_file
 
+from lit_models.errors import ModelError
 from lit_models.loading.backbone import Backbone
 
 Pooling = Literal["first", "mean"]
@@ -19,7 +20,10 @@ def _pooling_of_sentence_encoder(backbone: Backbone) -> Pooling | None:
         path = cached_file(backbone.pretrained, _SENTENCE_TRANSFORMERS_FILE, revision=backbone.commit)
     except OSError:
         return None
-    saved = json.loads(Path(path).read_bytes())
+    try:
+        saved = json.loads(Path(path).read_bytes())
+    except ValueError:
+        raise ModelError(f"{path} is damaged. Mend it, or give --model.pooling.") from None
     if saved.get("pooling_mode_mean_tokens") or saved.get("pooling_mode") == "mean":
         return "mean"
     if saved.get("pooling_mode_cls_token") or saved.get("pooling_mode") == "cls":

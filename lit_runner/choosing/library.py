@@ -1,5 +1,6 @@
 """The command line's choices, for a user's own script."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,14 @@ from lit_runner.runs.settings import option_defaults
 
 def _by_flag(section: str, arguments: Mapping[str, Any] | None) -> dict[str, Any]:
     return {f"{section}.{name}": value for name, value in (arguments or {}).items()}
+
+
+def _accepted_options(cls: type) -> dict[str, Any]:
+    """Return a constructor's options with their defaults. Only one with `**kwargs` has those of its bases."""
+    parameters = inspect.signature(cls).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return option_defaults(cls)
+    return {name: parameter.default for name, parameter in parameters.items()}
 
 
 def choose(
@@ -39,7 +48,7 @@ def choose(
     if defaults is None:
         raise ModelError(f"{module_class.__name__} has no rules to choose its settings by: its spec has no defaults.")
     given = _by_flag("model", model) | _by_flag("data", data) | _by_flag("trainer", trainer)
-    settings = _by_flag("model", option_defaults(module_class)) | _by_flag("data", option_defaults(data_class))
+    settings = _by_flag("model", _accepted_options(module_class)) | _by_flag("data", _accepted_options(data_class))
     settings |= _by_flag("trainer", option_defaults(Trainer, inherited=False))
     settings |= _by_flag("checkpoint", option_defaults(BestCheckpoint))
     settings |= given

@@ -11,7 +11,7 @@ _OPTIMIZER_OPTIONS = ("model.lr", "model.weight_decay", "model.warmup_steps")
 _VALIDATION_OPTIONS = ("trainer.check_val_every_n_epoch", "trainer.val_check_interval")
 _REPLACED_BY = {
     "optimizer": _OPTIMIZER_OPTIONS,
-    "lr_scheduler": ("model.warmup_steps",),
+    "lr_scheduler": ("model.warmup_steps", *_VALIDATION_OPTIONS),  # It may need a validation after each epoch.
     "model.warmup_fraction": ("model.warmup_steps",),
     "model.scale_parameter": ("model.lr",),
     "trainer.max_steps": ("trainer.max_epochs",),
@@ -20,7 +20,6 @@ _REPLACED_BY = {
     "trainer.val_check_interval": _VALIDATION_OPTIONS,
 }
 """For a setting that the user has given a value, the options that are then not chosen."""
-_NO_VALUE = (None, False, -1)
 
 
 def _options_of_own_classes(section: str, cls: type) -> set[str]:
@@ -48,11 +47,10 @@ def replaced(settings: Mapping[str, Any], given: Collection[str]) -> set[str]:
     """Return the options whose place one of the `given` settings takes, as `max_steps` takes that of `max_epochs`."""
     names: set[str] = set()
     for name, others in _REPLACED_BY.items():
-        if name in given and settings.get(name) not in _NO_VALUE:
+        value = settings.get(name)
+        has_value = value is not None and value is not False and value != -1
+        if name in given and has_value:
             names.update(others)
-    runs_until_time_is_up = settings.get("trainer.max_time") and settings.get("model.schedule") in ("constant", "noam")
-    if runs_until_time_is_up:
-        names.add("trainer.max_epochs")
     return names
 
 
@@ -64,6 +62,9 @@ def is_plain(open_options: Collection[str]) -> bool:
 def among(names: list[str], defaults: Defaults, settings: Mapping[str, Any], given: Collection[str]) -> list[str]:
     """Return those of the options that are `not_given` which a new run chooses."""
     replaced_names = replaced(settings, given)
+    runs_until_time_is_up = settings.get("trainer.max_time") and settings.get("model.schedule") in ("constant", "noam")
+    if runs_until_time_is_up:
+        replaced_names.add("trainer.max_epochs")
     names = [name for name in names if name not in replaced_names]
     if is_plain(names):
         return [name for name in names if name in defaults.plain_options]

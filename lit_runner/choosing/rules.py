@@ -77,8 +77,10 @@ def apply_rules(defaults: Defaults, build: Build, settings: Mapping[str, Any], o
         settings: All settings, by the names of their flags.
         open_options: The names of the options to choose.
     """
-    choices = Choices(settings, open_options)
     model, data = build({})
+    # A user's own data module may have fixed these, and so have no such options.
+    fixed = {"data.global_batch_size": data.global_batch_size, "data.max_target_length": data.max_target_length}
+    choices = Choices(fixed | dict(settings), open_options)
     if is_plain(open_options):
         defaults.choose_for_model(choices, model.backbone)
         return choices.chosen

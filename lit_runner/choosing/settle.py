@@ -8,6 +8,11 @@ from lit_models.loading.checkpoint_content import Checkpoint
 from lit_runner.choosing import open_options
 from lit_runner.choosing.rules import apply_rules
 from lit_runner.run_config import RunParts
+from lit_runner.runs.settings import CHOSEN
+
+_LENGTHS = ("data.max_input_length", "data.max_target_length")
+_KEPT_IN_A_PLAIN_RUN = ("data.global_batch_size", "model.weight_decay", "trainer.gradient_clip_val", *_LENGTHS)
+_END_OF_A_RUN = ("trainer.max_epochs", "trainer.check_val_every_n_epoch", "trainer.val_check_interval")
 
 
 def not_given(parts: RunParts) -> list[str]:
@@ -25,8 +30,13 @@ def _open_options(parts: RunParts) -> list[str]:
 
 
 def plain_values(parts: RunParts) -> dict[str, Any]:
-    """Return the values in a bundled config's plain twin, such as its batch size, of the options that are not given."""
-    plain = parts.run_config.plain
+    """Return what a plain run takes for the options that are not given, such as its batch size.
+
+    The values are those of a bundled config's plain twin, or those that were chosen in a run's `config.yaml`.
+    """
+    chosen_before = parts.run_config.values.get(CHOSEN) or {}
+    plain = {name: chosen_before[name] for name in _KEPT_IN_A_PLAIN_RUN if name in chosen_before}
+    plain |= parts.run_config.plain
     return {name: plain[name] for name in not_given(parts) if name in plain}
 
 
@@ -61,6 +71,29 @@ def settle_as_stored(parts: RunParts, stored: Mapping[str, Any]) -> None:
     replaced = open_options.replaced(settings, changed)
     values = {name: stored[name] for name in not_given(parts) if name in stored and name not in replaced}
     parts.settle(values, chosen_names=_open_options(parts))
+
+
+def missing_end(parts: RunParts, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Choose the epochs for a run that was begun with `--trainer.max_steps`, and is continued without it."""
+    if stored.get("trainer.max_epochs") is not None or "trainer.max_epochs" not in _open_options(parts):
+        return {}
+    values = choose_anew(parts).values
+    return {name: values[name] for name in _END_OF_A_RUN if name in values}
+
+
+def values_without_checkpoint(parts: RunParts) -> dict[str, Any]:
+    """Return the values for a command that uses the base model as it is. A model folder brings its own lengths."""
+    values = dict(parts.run_config.plain)
+    for name, value in (parts.run_config.values.get(CHOSEN) or {}).items():
+        if name == "model.pretrained" or name in _LENGTHS:  # The other choices may not suit another base model.
+            values[name] = value
+    trained_format = parts.model.backbone.input_format
+    if trained_format.get("task") == parts.model.spec.name:
+        for name in _LENGTHS:
+            length = trained_format.get(name.removeprefix("data."))
+            if length is not None:
+                values[name] = length
+    return values
 
 
 def describe(reasons: list[str]) -> str:

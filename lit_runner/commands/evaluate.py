@@ -130,7 +130,7 @@ def _run_with_engine(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> Non
         raise UsageError("--model.pretrained is an engine's folder, which takes only predict, with no --ckpt_path.")
     with folder.visited():
         check_output_files(cli, folder, files, checkpoint_path=None)
-        settle.settle_as_stored(cli, {**cli.run_config.plain, **(cli.config.chosen or {})})
+        settle.settle_as_stored(cli, settle.values_without_checkpoint(cli))
         mark_later_files_without_checkpoint(cli, folder)
         count = predict_with_engine(cli.model, cli.datamodule, files.predictions, cli.arguments.flags)
         evaluation = session.describe_evaluation(cli, "predict", checkpoint_path=None)

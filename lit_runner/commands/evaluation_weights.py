@@ -108,13 +108,15 @@ def open_weights(cli: TextCLI, folder: RunFolder, cleanup: ExitStack) -> Weights
     if path is None:
         mark_later_files_without_checkpoint(cli, folder)
         training_inputs = _training_inputs_of_pretrained(Path(cli.model.backbone.pretrained))
-        settings = {**cli.run_config.plain, **(cli.config.chosen or {})}
+        settings = settle.values_without_checkpoint(cli)
         return Weights(checkpoint_path=None, training_inputs=training_inputs, settings=settings)
 
     held_path = cleanup.enter_context(held_open(path))
     checkpoint = read_checkpoint(held_path)
     log.info("Using step %s of %s", f"{checkpoint.step:,}", path)
     settings = {**cli.run_config.plain, **settle.settings_of(checkpoint)}
+    if settings.get("data.val") != cli.settings.flat.get("data.val"):  # Another file is validated whole.
+        settings.pop("data.max_val_examples", None)
     data_state = checkpoint.data_state(type(cli.datamodule))
     if cli.command == "predict" or not data_state:
         return Weights(held_path, training_inputs=TrainingInputs(), settings=settings)

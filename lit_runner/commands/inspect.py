@@ -100,7 +100,9 @@ def _settle(cli: TextCLI, folder: RunFolder | None) -> list[str]:
     record = None if folder is None else folder.read_record()
     if folder is not None and record is not None:
         stored = Settings(folder.read_settings()).flat
-        if stored.get("data.train") == cli.settings.flat["data.train"]:
+        not_given = settle.not_given(cli)
+        changes = [change for change in cli.settings.changes_since(stored) if change.name not in not_given]
+        if not any(change.defines_the_run or change.name == "data.train" for change in changes):
             settle.settle_as_stored(cli, stored)
             return record.reasons or []
     chosen = settle.choose_anew(cli)

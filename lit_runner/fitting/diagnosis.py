@@ -1,11 +1,11 @@
 """Says what has gone wrong with a finished run, if anything has, and which command to try next."""
 
-import math
 import os
 import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from lit_models.metrics.verdict import UNSEEN, Verdict
@@ -13,7 +13,9 @@ from lit_runner.report.curves import Curve
 from lit_runner.runs.folder import RunRecord
 from lit_runner.runs.settings import Settings
 
-_NOTABLE_FALL_OF_LOSS = 0.02
+_NOTABLE_CHANGE = 0.02
+_LOWEST_USEFUL_RATE = 5e-5
+_HIGHEST_USEFUL_RATE = 3e-3
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class FinishedRun:
         folder: The run folder's name.
         metric: The validation score that the task is judged by, such as "eval_acc".
         is_lower_better: Whether that score is an error.
+        rate: The peak learning rate.
         larger_model: A base model to suggest, if the task knows one.
     """
 
@@ -33,6 +36,7 @@ class FinishedRun:
     curves: Mapping[str, Curve]
     metric: str
     is_lower_better: bool
+    rate: float
     larger_model: str | None
 
     def gain(self, value: float, over: float) -> float:
@@ -49,11 +53,16 @@ def _command(run: FinishedRun, name: str, options: Mapping[str, Any]) -> str:
 
 
 def _another_run(run: FinishedRun, options: Mapping[str, Any]) -> str:
-    return _command(run, "fit", {"run_dir": f"{run.folder.rstrip('/')}-2", **options})
+    names = (f"{run.folder.rstrip('/')}-{number}" for number in count(2))
+    unused_folder = next(name for name in names if not os.path.exists(name))
+    return _command(run, "fit", {"run_dir": unused_folder, **options})
 
 
-def _longer(run: FinishedRun, factor: int) -> dict[str, int]:
-    """Return the options that make the run so many times as long."""
+def _longer(run: FinishedRun, factor: int) -> dict[str, Any]:
+    """Return the options that make the run so many times as long. A run that its time has ended loses that limit."""
+    has_run_out_of_time = run.settings.flat.get("trainer.max_time") and run.record.step != run.record.total_steps
+    if has_run_out_of_time:
+        return {"trainer.max_time": "null"} if run.record.total_steps else {}
     limits = {name: run.settings.flat.get(name) for name in ("trainer.max_epochs", "trainer.max_steps")}
     return {name: factor * limit for name, limit in limits.items() if limit is not None and limit > 0}
 
@@ -113,10 +122,12 @@ def _was_still_improving(run: FinishedRun) -> str | None:
     if scores is None or losses is None or len(scores.steps) < 2:
         return None
     step_before = int(scores.steps[-2])
+    if step_before == 0 or step_before not in losses.steps or best["step"] not in losses.steps:
+        return None
     before = scores.value_at(step_before)
     gain = run.gain(best["value"], over=before)
-    loss_fell = losses.value_at(best["step"]) < (1 - _NOTABLE_FALL_OF_LOSS) * losses.value_at(step_before)
-    if not loss_fell or not gain > _NOTABLE_FALL_OF_LOSS * abs(before):
+    loss_fell = losses.value_at(best["step"]) < (1 - _NOTABLE_CHANGE) * losses.value_at(step_before)
+    if not loss_fell or not gain > _NOTABLE_CHANGE * abs(before):
         return None
     return (
         f"The model was still improving at the end: {metric} went from {before:.4f} at step {step_before:,} "
@@ -124,39 +135,35 @@ def _was_still_improving(run: FinishedRun) -> str | None:
     )
 
 
-def _next_try(run: FinishedRun) -> str:
-    """Return what to try after a poor result, which depends on what the user had set."""
+def _next_try(run: FinishedRun) -> list[str]:
+    """Return what to try after a poor result. Only what the user has set changes, so the rest is chosen as before."""
     chosen = run.settings.chosen
-    flat = run.settings.flat
-    if "model.lr" not in chosen and flat.get("optimizer") is None:
-        if _has_diverged(run):
-            return f"The rate may be too high. Try: {_another_run(run, {'model.lr': _rate(flat['model.lr'] / 10)})}"
-        options = {"model.lr": _rate(3 * flat["model.lr"] or 1e-4), **_longer(run, 3)}
-        return f"Leave out --model.lr and the length, so that they are chosen, or try: {_another_run(run, options)}"
-    if "trainer.max_epochs" not in chosen:
-        return f"The run may be too short. Try: {_another_run(run, _longer(run, 4))}"
-    advice = f"Check the columns and the labels with: {_command(run, 'inspect', {})}"
+    longer = {} if "trainer.max_epochs" in chosen else _longer(run, 3)
+    has_own_rate = (
+        "model.lr" in run.settings.flat and "model.lr" not in chosen and not run.settings.flat.get("optimizer")
+    )
+    if has_own_rate and _is_rate_too_high(run):
+        return [f"The rate may be too high. Try: {_another_run(run, {'model.lr': f'{run.rate / 10:.2g}'})}"]
+    if has_own_rate:
+        higher_rate = f"{max(3 * run.rate, _LOWEST_USEFUL_RATE):.2g}"
+        return [f"The rate may be too low. Try: {_another_run(run, {'model.lr': higher_rate, **longer})}"]
+    if longer:
+        return [f"The run may be too short. Try: {_another_run(run, longer)}"]
+    advice = [f"Check the columns and the labels with: {_command(run, 'inspect', {})}"]
     if run.larger_model:
-        advice += (
-            f"\nIf they are right, try a larger model: {_another_run(run, {'model.pretrained': run.larger_model})}"
-        )
+        larger = _another_run(run, {"model.pretrained": run.larger_model})
+        advice.append(f"If they are right, try a larger model: {larger}")
     return advice
 
 
-def _rate(value: float) -> str:
-    return f"{value:.2g}"
-
-
-def _has_diverged(run: FinishedRun) -> bool:
-    """Return whether the loss of validation, or else of training, has ended above its first value."""
-    for name in ("eval_loss", "train_loss"):
-        curve = run.curves.get(name)
-        if curve is not None and len(curve.steps) > 1:
-            first = curve.value_at(int(curve.steps[0]))
-            last = curve.value_at(int(curve.steps[-1]))
-            if math.isnan(last) or last > 1.05 * first:
-                return True
-    return run.settings.flat["model.lr"] > 3e-3
+def _is_rate_too_high(run: FinishedRun) -> bool:
+    """Return whether the rate is beyond any in use, or the validation loss has ended well above its first value."""
+    if run.rate > _HIGHEST_USEFUL_RATE:
+        return True
+    losses = run.curves.get("eval_loss")
+    if losses is None:
+        return False
+    return losses.value_at(int(losses.steps[-1])) > 1.05 * losses.value_at(int(losses.steps[0]))
 
 
 def diagnose(run: FinishedRun) -> list[str]:
@@ -167,5 +174,5 @@ def diagnose(run: FinishedRun) -> list[str]:
     if improving and _longer(run, 2):
         return [*findings, f"To train on, run: {_command(run, 'fit', _longer(run, 2))}"]
     if poor_result:
-        return [*findings, *_next_try(run).split("\n")]
+        return [*findings, *_next_try(run)]
     return findings

@@ -239,6 +239,7 @@ class Results:
             curves=read_curves((self.folder / METRICS).read_bytes() if (self.folder / METRICS).exists() else b""),
             metric=metric,
             is_lower_better=mode == "min",
+            rate=model.lr,
             larger_model=defaults.larger_model(model.backbone.pretrained) if defaults else None,
         )
         self.record.diagnosis = diagnose(run)

@@ -8,7 +8,7 @@ from lightning import Trainer
 
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import session
-from lit_runner.choosing import settle
+from lit_runner.choosing import open_options, settle
 from lit_runner.hardware.ranks import Ranks
 from lit_runner.run_config import RunParts
 from lit_runner.runs.folder import RunFolder
@@ -18,12 +18,19 @@ from lit_runner.runs.settings import Settings
 log = logging.getLogger(__name__)
 
 
-def _stored_settings(folder: RunFolder, start: Start, checkpoint_path: Path) -> dict[str, Any]:
+def _stored_settings(parts: RunParts, folder: RunFolder, start: Start, checkpoint_path: Path) -> dict[str, Any]:
     """Return the settings that a run goes on with. What `config.yaml` has under "chosen" may have been edited."""
     stored = settle.settings_of(read_checkpoint(checkpoint_path))
     if start.branches:
         return stored
-    return stored | Settings(folder.read_settings()).chosen
+    chosen = Settings(folder.read_settings()).chosen
+    edited = {
+        name: chosen[name] for name in settle.not_given(parts) if name in chosen and chosen[name] != stored.get(name)
+    }
+    if not edited:
+        return stored
+    checked = parts.run_config.with_changes(edited).settings().flat
+    return stored | {name: checked[name] for name in edited}
 
 
 def settle_run(
@@ -33,12 +40,15 @@ def settle_run(
     if checkpoint_path is None:
         own_choice = ranks.each(lambda: settle.choose_anew(parts))  # Each node fills its own cache of tokens.
         chosen = ranks.first(lambda: own_choice)
+        if open_options.is_plain(chosen.values) and settle.plain_values(parts):
+            log.info("The model, the rate and the length are all given, so this is a plain run.")
         ranks.each(lambda: settle.settle_new_run(parts, chosen))
         start.record.reasons = chosen.reasons
         if chosen.reasons:
             log.info("%s", settle.describe(chosen.reasons))
     else:
-        stored = ranks.first(lambda: _stored_settings(folder, start, checkpoint_path))
+        stored = ranks.first(lambda: _stored_settings(parts, folder, start, checkpoint_path))
+        stored |= ranks.each(lambda: settle.missing_end(parts, stored))
         ranks.each(lambda: settle.settle_as_stored(parts, stored))
         if start.branches and start.record.reasons is None:
             start.record.reasons = []

@@ -27,6 +27,7 @@ from lit_runner.runs.folder import Baseline
 
 _MAX_OUTPUTS = 1000
 _MAX_ROWS = 100_000
+_MAX_TOKENS = 1_000_000
 _MAX_TOKENS_TIMES_OUTPUTS = 3e7
 _MAX_WEIGHTS = 2**25
 _ROWS_AT_ONCE = 4096
@@ -55,7 +56,8 @@ def _training_rows(examples: Examples, output_count: int, max_rows: int) -> list
     count = min(len(examples), max_rows, _MAX_ROWS)
     indices = np.random.default_rng(0).choice(len(examples), count, replace=False)
     tokens = examples.sizes(indices, epoch=0)[:, 0].cumsum()
-    return examples.take(indices[tokens * output_count <= _MAX_TOKENS_TIMES_OUTPUTS], epoch=0)
+    max_tokens = min(_MAX_TOKENS, _MAX_TOKENS_TIMES_OUTPUTS / output_count)
+    return examples.take(indices[tokens <= max_tokens], epoch=0)
 
 
 class WordBaseline:
@@ -79,7 +81,7 @@ class WordBaseline:
         self._vectorizer = TfidfVectorizer(
             analyzer=_terms, sublinear_tf=True, max_features=_MAX_WEIGHTS // self._output_count
         )
-        self._vectorizer.fit(rows)
+        features = self._with_shared_tokens(self._vectorizer.fit_transform(rows), rows)
         if labels.ndim == 2:
             self._estimator = OneVsRestClassifier(LinearSVC(class_weight="balanced", C=0.1, random_state=0))
         elif labels.dtype.kind == "f":
@@ -91,16 +93,17 @@ class WordBaseline:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.simplefilter("ignore", UserWarning)  # These are about rare labels.
-            self._estimator.fit(self._features(rows), labels)
+            self._estimator.fit(features, labels)
 
-    def _features(self, examples: list[Example]) -> Any:
+    def _with_shared_tokens(self, tfidf: Any, examples: list[Example]) -> Any:
         separator_id = self._module.tokenizer.sep_token_id
         shared = np.array([[_shared_tokens(example, separator_id)] for example in examples])
-        return sparse.hstack([self._vectorizer.transform(examples), sparse.csr_matrix(shared)], format="csr")
+        return sparse.hstack([tfidf, sparse.csr_matrix(shared)], format="csr")
 
     def _logits(self, examples: list[Example]) -> torch.Tensor:
         """Return the predictions in the form of the head's outputs."""
-        predictions = self._estimator.predict(self._features(examples))
+        features = self._with_shared_tokens(self._vectorizer.transform(examples), examples)
+        predictions = self._estimator.predict(features)
         if isinstance(self._estimator, Ridge):
             return torch.tensor(predictions[:, None])
         if predictions.ndim == 1:

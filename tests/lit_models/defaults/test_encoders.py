@@ -78,3 +78,8 @@ def test_a_tagger_and_a_regressor_get_a_fitted_head_too(models):
     regression = lit_runner.choose(Regressor, RegressionDataModule, data={"train": "sample:regression"}, model=model)
     assert tagging.model["fit_head"] and "pooling" not in tagging.model
     assert regression.model["fit_head"] and regression.model["pooling"] == "mean"
+
+
+def test_dropout_comes_back_after_a_run_that_had_turned_it_off(models):
+    BertClassifier(models["bert"], ["a", "b"], dropout=0.0).save_pretrained("trained")
+    assert choose("trained", {"a": 4, "b": 4}).model["dropout"] == 0.1

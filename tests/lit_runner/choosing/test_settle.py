@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from datamodules import ClassificationDataModule
+from lit_models import BertClassifier
 from lit_models.defaults import encoders
 from lit_runner.runs.settings import Settings
 from tests.support import (
@@ -28,6 +30,7 @@ from tests.support import (
     with_callback,
     write_csv,
 )
+from tests.tiny import SAMPLES
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +64,7 @@ def test_the_base_model_is_chosen_and_later_commands_find_the_run(models, monkey
     (folder,) = Path("runs").iterdir()
     assert chosen(folder)["model.pretrained"] == models["bert+mean"]
     run("test", *args, f"--data.test={sample_part('classification', 'val')}")
-    assert read_jsonl(folder / "metrics.jsonl")[-1]["test_acc"] == record_of(folder)["best"]["value"]
+    assert read_jsonl(folder / "metrics.jsonl")[-1]["test_acc"] == pytest.approx(record_of(folder)["best"]["value"])
 
 
 def test_what_the_user_sets_stands_and_the_rest_adapts(models):
@@ -129,6 +132,7 @@ def test_a_run_of_a_release_that_chose_nothing_continues_under_the_bundled_confi
     run("fit", "--config=as-stored/config.yaml", *sources)
     given_then = [
         "--model.eps=1e-3",
+        "--trainer.max_steps=6",
         "--data.max_val_examples=8",
         "--trainer.precision=32-true",
         f"--trainer.log_every_n_steps={settings('as-stored')['trainer.log_every_n_steps']}",
@@ -145,3 +149,102 @@ def test_tiny_classes_and_numbers_as_names(models, counts):
     run("fit", *left_open("classification", models, data__train=write_csv("t.csv", [("text", "label"), *rows])))
     assert checkpoint("run")["lit_text"]["task"]["label_names"] == list(counts)
     assert record_of()["finished"]
+
+
+def test_a_trial_of_a_few_steps_goes_on_to_a_chosen_end(models):
+    run("fit", *left_open("classification", models, trainer__max_steps=2))
+    run("fit", *left_open("classification", models))
+    assert record_of()["step"] == 15
+
+
+def test_a_limit_of_time_on_a_resume_keeps_the_epochs(models):
+    args = left_open("classification", models, model__schedule="constant")
+    assert exit_status("fit", *args, with_callback(Interrupt, step=4)) == 143
+    run("fit", *args, "--trainer.max_time=00:00:00:30")
+    assert record_of()["step"] == 15
+
+
+def test_an_edit_of_a_chosen_value_is_checked(models, capsys):
+    run("fit", *left_open("classification", models))
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("trainer.max_epochs: 5", "trainer.max_epochs: many"))
+    assert "max_epochs" in refusal(capsys, "fit", "--config=run/config.yaml")
+
+
+def test_a_plain_run_from_a_runs_config_keeps_its_batch_and_clipping(models, capsys):
+    run("fit", *left_open("classification", models))
+    run("fit", "--config=run/config.yaml", "--run_dir=b", "--model.lr=1e-3", "--trainer.max_epochs=1")
+    assert "this is a plain run" in capsys.readouterr().err
+    assert (settings("b")["data.global_batch_size"], settings("b")["trainer.gradient_clip_val"]) == (16, 1.0)
+
+
+def test_a_printed_config_leaves_the_same_options_open(models, capsys):
+    args = left_open("classification", models)
+    assert exit_status("fit", *args, "--print_config") == 0
+    Path("printed.yaml").write_text(capsys.readouterr().out)
+    run("fit", "--config=printed.yaml", "--run_dir=printed")
+    run("fit", *args)
+    assert chosen("printed") == chosen()
+
+
+def test_a_model_folder_is_read_at_its_own_length_and_another_file_is_validated_whole(models, capsys, monkeypatch):
+    monkeypatch.setattr("lit_models.defaults.text_to_text._MAX_VALIDATED", 5)
+    run("fit", *left_open("qna", models, trainer__max_steps=1))
+    Path("long.txt").write_text("the river " * 100)
+    capsys.readouterr()
+    run(
+        "predict", "--config=qna", "--model.pretrained=run/model", "--model.max_new_tokens=2", "--data.predict=long.txt"
+    )
+    assert "truncated" not in capsys.readouterr().err
+    run("validate", "--config=run/config.yaml", f"--data.val={sample_part('qna', 'train')}")
+    assert "on 40 examples" in capsys.readouterr().out
+
+
+def test_a_runs_pooling_is_not_forced_on_another_base_model(models, capsys):
+    run("fit", *left_open("classification", models, trainer__max_steps=1))
+    run("fit", *task("classification", models, trainer__max_steps=1, run_dir="first"))
+    run("validate", "--config=run/config.yaml", "--run_dir=other", "--model.pretrained=first/model")
+    assert logged("other", "eval_acc")[0] == pytest.approx(record_of("first")["best"]["value"])
+    run("inspect", "--config=run/config.yaml", f"--model.pretrained={models['roberta']}")
+    assert "--model.pooling" not in capsys.readouterr().out
+
+
+class OwnBatch(ClassificationDataModule):
+    def __init__(self, train: str, batch_size: int = 8):
+        super().__init__(train=train, global_batch_size=batch_size)
+
+
+@pytest.mark.parametrize(
+    ("flags", "epochs"),
+    [
+        ([f"--data={__name__}.OwnBatch", f"--data.train={SAMPLES / 'classification.csv'}"], 4),
+        (["--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.monitor=eval_loss", "--data.global_batch_size=40"], 15),
+        (["--model.warmup_fraction=0", "--trainer.limit_train_batches=1"], 5),
+    ],
+)
+def test_the_choices_suit_a_users_own_classes_and_options(models, capsys, flags, epochs):
+    run("fit", *left_open("classification", models), *flags)
+    assert chosen()["trainer.max_epochs"] == epochs
+    assert f"which make {record_of()['step']} steps" in capsys.readouterr().err
+    assert ("model.warmup_steps" in chosen()) == (epochs == 4)
+
+
+def test_a_decoder_gets_no_fitted_head(models, capsys):
+    args = left_open("classification", models, model__pretrained=models["gpt2"], trainer__max_steps=1)
+    assert "cannot be fitted" in refusal(capsys, "fit", *args, "--model.fit_head=true", "--run_dir=refused")
+    run("fit", *args)
+    assert not chosen()["model.fit_head"]
+
+
+def test_lora_on_a_folder_with_a_pooling_layer_and_other_labels_is_told_and_saved(models, capsys):
+    BertClassifier(models["bert"], ["a", "b"], pooling="mean", dropout=0.0).save_pretrained("base")
+    run("fit", *left_open("classification", models, model__pretrained="base", model__lora_rank=2, trainer__max_steps=2))
+    assert "The head is new" in capsys.readouterr().err
+    run(
+        "validate",
+        "--config=run/config.yaml",
+        "--run_dir=folder",
+        "--model.pretrained=run/model",
+        "--model.lora_rank=0",
+    )
+    assert logged("folder", "eval_loss")[0] == pytest.approx(logged("run", "eval_loss")[2], abs=1e-4)

@@ -30,7 +30,7 @@ def diagnosis(scores, losses, tfidf=None, p_value=0.01):
         record.baselines["val"] = asdict(Baseline("acc", tfidf, tfidf > max(scores), p_value, 400))
     curves = read_curves("".join(lines).encode())
     settings = Settings({"chosen": CHOSEN})
-    return diagnose(FinishedRun("my run", record, settings, curves, "eval_acc", False, larger_model="big"))
+    return diagnose(FinishedRun("my run", record, settings, curves, "eval_acc", False, rate=1e-4, larger_model="big"))
 
 
 def test_a_good_run_has_none():
@@ -63,6 +63,7 @@ def test_it_comes_first_in_the_terminal_and_the_report_and_its_command_runs(mode
     assert capsys.readouterr().out.split("Best eval_acc")[0].endswith(f"{finding}\n{advice}\n")
     page = Path("run/report.html").read_text()
     assert page.index(finding[:25]) < page.index("Best eval_acc")
+    assert "too low" in advice
     run(*shlex.split(advice.partition("lit-text ")[2]))
     assert record_of("run-2")["finished"]
 
@@ -71,3 +72,8 @@ def test_a_fine_tune_that_does_harm_leaves_the_starting_model(models):
     run("fit", *task("qna", models, model__lr=30.0, checkpoint__include_start=...))
     assert record_of()["best"]["step"] == 0
     assert "The rate may be too high" in record_of()["diagnosis"][1]
+
+
+def test_one_epoch_that_beats_the_starting_model_is_no_finding(models):
+    run("fit", *task("bert-mlm", models, trainer__max_epochs=1))
+    assert record_of()["diagnosis"] == []
