@@ -19,7 +19,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.heads import ClassHead, Head, fitting
-from lit_models.heads.scale import Scale, last_layer
+from lit_models.heads.scale import last_layer
 from lit_models.loading.backbone import ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint, store_head
 from lit_models.loading.pooling import Pooling
@@ -180,7 +180,6 @@ class EncoderModule(TextModule):
         self.training = was_training
         # Other kinds of processor round otherwise, and all ranks must start from the same weights.
         layer.load_state_dict(from_all_ranks(fitted, trainer)[0], strict=False)
-        Scale(factor=self.head.fitted_scale).fold_into(layer)
         self.head.has_trained = True
 
     def on_train_start(self) -> None:

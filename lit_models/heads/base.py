@@ -48,8 +48,6 @@ class Head:
     """How the names of the `transformers` classes with this kind of head end."""
     problem_type: ClassVar[str | None] = None
     """The value for the field of that name in the `transformers` config."""
-    fitted_scale: ClassVar[float] = 1.0
-    """The factor of a last layer that has just been fitted."""
 
     def __init__(
         self,

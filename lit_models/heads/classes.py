@@ -23,7 +23,6 @@ class ClassHead(Head):
     """Gives a logit for each class. `top_k` is the option of that name."""
 
     problem_type = "single_label_classification"
-    fitted_scale = 0.7  # It predicts the same classes, less surely. The encoder then has more to learn from each row.
 
     def __init__(
         self,
