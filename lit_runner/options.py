@@ -36,7 +36,10 @@ class OptionParser(LightningArgumentParser):
         if not self.exit_on_error:
             super().error(message, ex)
         known_options = {action.dest for action in self._actions}
-        for section, cls in option_classes():
+        classes = option_classes()
+        # An option of another task is as unknown as any, so only the class that the message names counts.
+        named_classes = [(section, cls) for section, cls in classes if f".{cls.__name__}'" in message]
+        for section, cls in named_classes or classes:
             known_options.update(f"{section}.{name}" for name in option_defaults(cls))
         raise short_error(message, known_options)
 

@@ -28,6 +28,7 @@ def no_weights(monkeypatch):
         ("--data.global_batch_size=0", "--data.global_batch_size must be at least 1"),
         ("--data.global_batch_size=many", "--data.global_batch_size cannot be many"),
         ("--data.batch_size=3", "no option --data.batch_size. Did you mean"),
+        ("--model.class_weights=sqrt", "no option --model.class_weights. See --help."),
         ("--data.encoding=klingon", "--data.encoding"),
         ("--model.lrr=1", "no option --model.lrr. Did you mean --model.lr?"),
         ("--model.lr=-1", "--model.lr must be"),
