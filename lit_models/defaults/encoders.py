@@ -69,6 +69,7 @@ class EncoderDefaults(Defaults):
     plain_options: ClassVar[tuple[str, ...]] = ("model.pooling",)
     multilingual_model: ClassVar[str] = MULTILINGUAL_MODEL
     min_steps: ClassVar[int] = 100
+    fits_head: ClassVar[bool] = True
 
     def english_model(self, sample: TextSample) -> tuple[str, str]:
         """Return the base model for English text, and the reason for it."""
@@ -122,9 +123,10 @@ class EncoderDefaults(Defaults):
     def _choose_start(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         if backbone.from_scratch:
             return
+        can_fit_head = type(backbone.config) in MODEL_FOR_MASKED_LM_MAPPING  # A decoder's head runs on every token.
         if self.starts_from_its_head(backbone, facts):
             choices.choose({"checkpoint.include_start": True}, "the base model has a head for these labels already")
-        elif type(backbone.config) in MODEL_FOR_MASKED_LM_MAPPING:  # A decoder's head runs on every token.
+        elif self.fits_head and can_fit_head:
             choices.choose({"model.fit_head": True}, "a random head would spoil the encoder's features")
         if facts.examples < _MEDIUM_DATA and not backbone.extra_tokens and not backbone.lora_rank:
             choices.choose({"model.freeze_embeddings": True}, "there are too few rows to improve them")
@@ -201,6 +203,14 @@ class TagDefaults(EncoderDefaults):
     plain_options = ()
     multilingual_model = LARGE_MULTILINGUAL_MODEL
     min_steps = 150
+    # A fitted head gets nearly all the training words right. The encoder then learns little, and misses new names.
+    fits_head = False
 
     def english_model(self, sample: TextSample) -> tuple[str, str]:
         return TAGGING_MODEL, "a small model for English that sees capital letters"
+
+    def choose_loss(self, choices: Choices, facts: Facts) -> None:
+        counts = facts.label_counts
+        if facts.examples < _SMALL_DATA and max(counts) >= _UNEVEN_RATIO * min(counts):
+            reason = f"the tags have from {min(counts):,} to {max(counts):,} words"
+            choices.choose({"model.class_weights": "sqrt"}, reason)

@@ -72,11 +72,12 @@ def test_embeddings_are_not_frozen_where_they_have_to_learn_or_are_frozen_alread
     assert not choose(models["bert"], {"a": 4, "b": 4}, **option).model["freeze_embeddings"]
 
 
-def test_a_tagger_and_a_regressor_get_a_fitted_head_too(models):
+def test_a_regressor_gets_a_fitted_head_and_a_tagger_weights_instead(models):
     model = {"pretrained": models["bert+mean"]}
     tagging = lit_runner.choose(Tagger, TaggingDataModule, data={"train": "sample:tagging"}, model=model)
     regression = lit_runner.choose(Regressor, RegressionDataModule, data={"train": "sample:regression"}, model=model)
-    assert tagging.model["fit_head"] and "pooling" not in tagging.model
+    assert not tagging.model["fit_head"] and "pooling" not in tagging.model
+    assert tagging.model["class_weights"] == "sqrt"
     assert regression.model["fit_head"] and regression.model["pooling"] == "mean"
 
 
