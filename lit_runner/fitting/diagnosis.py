@@ -112,7 +112,7 @@ def _loses_to_words(run: FinishedRun) -> str | None:
 
 
 def _was_still_improving(run: FinishedRun) -> str | None:
-    """Look at the last two validations. The loss must have fallen too, since a few rows can move a score by chance."""
+    """Look at the last two validations. The loss must be at a new low too, since a score can move by chance."""
     best = run.record.best
     if not best or best["step"] != run.record.step or "val" not in run.record.verdicts:
         return None
@@ -126,7 +126,8 @@ def _was_still_improving(run: FinishedRun) -> str | None:
         return None
     before = scores.value_at(step_before)
     gain = run.gain(best["value"], over=before)
-    loss_fell = losses.value_at(best["step"]) < (1 - _NOTABLE_CHANGE) * losses.value_at(step_before)
+    lowest_earlier_loss = min(losses.value_at(int(step)) for step in losses.steps if step < best["step"])
+    loss_fell = losses.value_at(best["step"]) < (1 - _NOTABLE_CHANGE) * lowest_earlier_loss
     if not loss_fell or not gain > _NOTABLE_CHANGE * abs(before):
         return None
     return (

@@ -36,6 +36,7 @@ def diagnosis(scores, losses, tfidf=None, p_value=0.01):
 def test_a_good_run_has_none():
     assert diagnosis([0.7, 0.9, 0.905], [0.9, 0.4, 0.39], tfidf=0.8) == []
     assert diagnosis([0.7, 0.8, 0.85], [0.9, 0.4, 0.45]) == []  # The loss says that the gain is chance.
+    assert diagnosis([0.81, 0.78, 0.82], [0.6, 0.96, 0.92]) == []  # It has overfitted, and only recovers a little.
 
 
 def test_a_run_that_has_not_learned_is_sent_to_its_data_and_to_a_larger_model():
