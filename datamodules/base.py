@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 from lightning import LightningDataModule
@@ -101,6 +101,7 @@ class TextDataModule(LightningDataModule):
         "input_column",
         "pair_column",
         "target_column",
+        "group_column",
     )
     """The options that describe the training file. They may not fit a file that is given after training."""
 
@@ -136,6 +137,9 @@ class TextDataModule(LightningDataModule):
         seed: int | None = None,
         input_template: str | None = None,
         keep_columns: list[str | int] | str | int | None = None,
+        group_column: int | str | None = None,
+        time_column: int | str | None = None,
+        date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     ) -> None:
         """Reads text when it is first needed, and serves it in packed batches.
 
@@ -175,6 +179,10 @@ class TextDataModule(LightningDataModule):
             input_template: Builds the input from columns: "question: {question} context: {context}".
                 The model keeps it, and is then asked with the same fields.
             keep_columns: Columns of test and predict to copy, as typed, into each prediction: [id, date].
+            group_column: Rows that share its value, such as one customer's, stay on one side of the
+                hold-out, and count as one in intervals. A name, or a position from 0.
+            time_column: Hold out the latest rows by this column of dates or numbers.
+            date_order: Whether 03/04/24 has the day, the month or the year first. Inferred when absent.
         """
         super().__init__()
         require_at_least(
@@ -195,7 +203,13 @@ class TextDataModule(LightningDataModule):
         self.prefix = ""
 
         self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
-        self.hold_out = HoldOut(val_fraction, self.sources)
+        self.hold_out = HoldOut(
+            val_fraction,
+            self.sources,
+            has_group_column=group_column is not None,
+            has_time_column=time_column is not None,
+            date_order=date_order,
+        )
         read_options = ReadOptions.checked(
             encoding,
             delimiter,
@@ -205,7 +219,9 @@ class TextDataModule(LightningDataModule):
             skip_bad_rows=skip_bad_rows,
             trust_pickle=trust_pickle,
         )
-        self.read_settings = ReadSettings(read_options, keep_columns=kept_names(keep_columns))
+        self.read_settings = ReadSettings(
+            read_options, keep_columns=kept_names(keep_columns), group_column=group_column, time_column=time_column
+        )
         self.entries = Entries(
             pipeline=self._pipeline,
             sources=self.sources,
@@ -352,6 +368,8 @@ class TextDataModule(LightningDataModule):
                 f"--model {type(model).__name__} does not go with --data {type(self).__name__}. "
                 "Start from the task's own config."
             )
+        if stage == "fit":
+            self.hold_out.require_use_of_times()
         needs = model.needs()
         self._needs = input_format.for_stage(needs, stage)
         if self.tokenizer is None:
@@ -433,7 +451,7 @@ class TextDataModule(LightningDataModule):
             self.max_target_length = min(self.max_target_length, needs.max_positions)
         inherits_template = stage != "fit" and self.input_column is None
         options = input_format.with_template(self.read_settings.options, needs, inherits=inherits_template)
-        self.read_settings.options = input_format.with_history_limit(options, needs, self.max_input_length)
+        self.read_settings.options = input_format.with_rows_version(options, needs, self.max_input_length)
         self.hold_out.follow(needs)
 
     def _require_room_beside_template(self) -> None:

@@ -56,7 +56,8 @@ class Example:
         overflow: The further windows of a text that is longer than the model.
         place: The file and line of a row that is scored or predicted for.
         kept: The row's cells in `keep_columns`.
-        seen: Whether the input of a row that is scored is also in the training data.
+        group: The hash of the group of a row that is scored, or 0 if it has none.
+        seen: Whether the input of a row that is scored, or its group, is also in the training data.
     """
 
     input_ids: np.ndarray
@@ -73,6 +74,7 @@ class Example:
     overflow: Sequence["Example"] = ()
     place: str = ""
     kept: dict[str, Any] | None = None
+    group: int = 0
     seen: bool = False
 
     @property

@@ -105,6 +105,11 @@ class Entries:
             if not is_held_out(row):
                 yield row
 
+    def training_inputs(self) -> TrainingInputs:
+        """Return the inputs of the training split, and its groups if the user has named their column."""
+        parts = [entry.kept for entry in self.of("train")]
+        return TrainingInputs.of(parts, with_groups=self._read_settings.group_column is not None)
+
     def recover_training_inputs(self, fingerprint: str | None) -> TrainingInputs:
         """Read the training source, to find the inputs of a model whose run has not kept them.
 
@@ -117,7 +122,7 @@ class Entries:
         # The source may be another file by now, so the other splits must not learn its columns.
         before = replace(self._read_settings)
         try:
-            recovered = TrainingInputs.of([entry.kept for entry in self.of("train")])
+            recovered = self.training_inputs()
         except DataError:
             recovered = TrainingInputs()
         finally:
@@ -161,6 +166,8 @@ class Entries:
                 workers=self._workers,
                 by_row=self.is_by_row(split),
             )
+            if self._holds_out_of(split):
+                reader.account.held_out = self._hold_out.description
             return runs, reader.account
 
         key = self._key(split, shards, reader, encoder)
@@ -183,7 +190,8 @@ class Entries:
         ]
         code = (pipeline.task_class.__qualname__, user_code(classes))
         hold_out = self._hold_out.cache_key(pipeline.labels) if self._holds_out_of(split) else None
-        reading = [code, reader.roles, reader.blank_inputs, reader.options, reader.keep, split == "train", hold_out]
+        columns = [reader.roles, reader.keep, reader.splitting]
+        reading = [code, columns, reader.blank_inputs, reader.options, split == "train", hold_out]
         return [content, reading, encoder.settings, tokenizer_digest(pipeline.tokenizer)]
 
     def _is_mostly_bad(self, split: str, shards: list[Shard]) -> bool:

@@ -1,12 +1,12 @@
 """Chooses the training rows that validate, where there is no validation source.
 
-The choice goes by the hash of each input, so repeats of an input all fall on one side. Stored runs continue on the
-rows that were chosen for them, so no change to this file may move a row.
+The choice goes by the hash of each row's group, or else of its input, so that those all fall on one side. Stored runs
+continue on the rows that were chosen for them, so no change to this file may move a row.
 """
 
 import operator
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,8 +14,10 @@ import numpy as np
 from datamodules.batch import Needs
 from datamodules.errors import DataError
 from datamodules.labels.base import Labels
+from datamodules.latest_rows import LatestRows, Timeline
 from datamodules.sources.reader import Record
 from datamodules.sources.splits import Sources
+from datamodules.sources.times import DATE_ORDERS
 from datamodules.tokens.tokenizing import input_hash
 
 _DEFAULT_FRACTION = 0.05
@@ -25,10 +27,19 @@ _COUNTED_ROWS = 20_000
 """Past this many rows without classes, a share of the hashes is near enough to that share of the rows."""
 
 HashedRow = tuple[int, Sequence[str]]
-"""The hash of a row's input, and the row's classes."""
+"""The hash of a row's group or input, and the row's classes."""
 
 Choice = Callable[[int], bool]
-"""Says whether the input with a given hash is held out."""
+"""Says whether the group or the input with a given hash is held out."""
+
+
+def _unit_hash(row: Record) -> int:
+    """Return the hash that a row shares with those that have to be on its side."""
+    return input_hash(row.input) if row.group is None else row.group
+
+
+def _by_unit(choice: Choice, row: Record) -> bool:
+    return choice(_unit_hash(row))
 
 
 class HoldOut:
@@ -37,20 +48,49 @@ class HoldOut:
     Args:
         fraction: The share of the rows to hold out. With None, the size suits the data.
         sources: The sources of all splits. Nothing is held out if they have a validation split.
+        has_group_column: Whether the user has named a column of groups.
+        has_time_column: Whether the user has named a column of times. The latest rows are then held out.
+        date_order: The order of the day, the month and the year in that column, if the user has given it.
+
+    Attributes:
+        description: The rows that have been chosen, in words, if they were chosen by their groups or their times.
     """
 
-    def __init__(self, fraction: float | None, sources: Sources) -> None:
+    def __init__(
+        self,
+        fraction: float | None,
+        sources: Sources,
+        has_group_column: bool = False,
+        has_time_column: bool = False,
+        date_order: str | None = None,
+    ) -> None:
         if fraction is not None and not 0 <= fraction < 1:
             raise DataError(f"--data.val_fraction must be at least 0 and below 1, not {fraction}.")
+        if date_order is not None and not has_time_column:
+            raise DataError("--data.date_order says how to read --data.time_column. Give that too.")
+        if date_order not in (None, *DATE_ORDERS):
+            raise DataError(f"--data.date_order must be dmy, mdy or ymd, not {date_order!r}.")
         self.fraction = fraction
+        self.description = ""
         self._sources = sources
+        self._has_group_column = has_group_column
+        self._has_time_column = has_time_column
+        self._date_order = date_order
         self._may_stratify = True
-        self._choice: Choice | None = None
+        self._is_held_out: Callable[[Record], bool] | None = None
 
     @property
     def is_active(self) -> bool:
         """Whether the validation rows come out of the training source."""
         return self.fraction != 0 and not self._sources.has("val")
+
+    def require_use_of_times(self) -> None:
+        """Raise if the latest rows are to be held out, and there is a validation source."""
+        if self._has_time_column and self._sources.has("val"):
+            raise DataError(
+                f"--data.time_column holds out the latest training rows, but {self._sources.describe('val')} "
+                "is there to validate on. Leave out one of them."
+            )
 
     def follow(self, needs: Needs) -> None:
         """Choose rows by the rule that the model's run began with."""
@@ -62,25 +102,68 @@ class HoldOut:
 
     def cache_key(self, labels: Labels) -> str:
         """Return all that the choice depends on, apart from the rows."""
-        return f"HoldOut(fraction={self.fraction!r}, stratifies={self.stratifies(labels)!r})"
+        return f"HoldOut({self.fraction!r}, stratifies={self.stratifies(labels)!r}, date_order={self._date_order!r})"
 
     def choose(self, training_rows: Iterable[Record], labels: Labels) -> Callable[[Record], bool]:
         """Return a function that says whether a training row is held out.
 
-        The choice is made once. Only a stratified one reads `training_rows`, so pass a lazy iterator.
+        The choice is made once. It may not need `training_rows`, so pass a lazy iterator.
         """
-        if self._choice is None:
-            if self.stratifies(labels):
-                hashed_rows = ((input_hash(row.input), labels.classes(row)) for row in training_rows)
-                self._choice = stratified(hashed_rows, self.fraction)
+        if self._is_held_out is None:
+            if self._has_time_column:
+                self._is_held_out = self._choose_latest(training_rows)
             else:
-                self._choice = by_hash(_DEFAULT_FRACTION if self.fraction is None else self.fraction)
-        choice = self._choice
-        return lambda row: choice(input_hash(row.input))
+                self._is_held_out = partial(_by_unit, self._choose_units(training_rows, labels))
+        return self._is_held_out
+
+    def _choose_latest(self, training_rows: Iterable[Record]) -> LatestRows:
+        timeline = Timeline(training_rows, self._date_order)
+        latest = LatestRows.choose(timeline, _wanted_rows(len(timeline.times), self.fraction))
+        self.description = latest.describe()
+        return latest
+
+    def _choose_units(self, training_rows: Iterable[Record], labels: Labels) -> Choice:
+        if self._has_group_column:
+            return self._choose_groups(training_rows, labels)
+        if self.stratifies(labels):
+            return stratified(((_unit_hash(row), labels.classes(row)) for row in training_rows), self.fraction)
+        return by_hash(_DEFAULT_FRACTION if self.fraction is None else self.fraction)
+
+    def _choose_groups(self, training_rows: Iterable[Record], labels: Labels) -> Choice:
+        """Choose among the groups that the user has named, and raise if none can be held out."""
+        groups = set()
+
+        def hashed_rows() -> Iterator[HashedRow]:
+            for row in training_rows:
+                group = _unit_hash(row)
+                groups.add(group)
+                # Any class has all rows counted, which a few large groups need however many rows they have.
+                yield group, labels.classes(row) or ("",)
+
+        choice = stratified(hashed_rows(), self.fraction)
+        held_out_count = sum(map(choice, groups))
+        if groups and held_out_count == 0:
+            raise self._no_group_error(len(groups))
+        self.description = f"{held_out_count:,} of its {len(groups):,} groups"
+        return choice
+
+    def _no_group_error(self, group_count: int) -> DataError:
+        source = self._sources.describe("train")
+        if group_count == 1:
+            return DataError(
+                f"All rows of {source} are of one group, so none can be held out. Check --data.group_column."
+            )
+        reason = "each is needed to train on one of the classes"
+        if self.fraction is not None:
+            reason += f", or is too large for --data.val_fraction {self.fraction}"
+        return DataError(
+            f"None of the {group_count:,} groups in {source} can be held out: {reason}. "
+            "Check --data.group_column, or give --data.val."
+        )
 
     def forget(self) -> None:
         """Drop the choice, so that the next one reads the rows again."""
-        self._choice = None
+        self._is_held_out = None
 
 
 def may_stratify(needs: Needs) -> bool:
@@ -115,17 +198,19 @@ def stratified(rows: Iterable[HashedRow], fraction: float | None) -> Choice:
     if row_count == 0:
         return by_hash(0)
 
-    # From here on the unit is a distinct input, which stands for all rows that repeat it.
+    # From here on the unit is a distinct input, which stands for all rows that repeat it. A group counts as one input.
     input_hashes, input_of_row, repeats = np.unique(row_hashes, return_inverse=True, return_counts=True)
     classes = [np.unique(input_of_row[rows_of_class[name]]) for name in sorted(rows_of_class)]
     classes.sort(key=len, reverse=True)
-    if fraction is None:
-        wanted_rows = max(_DEFAULT_FRACTION * row_count, min(_LARGEST_FRACTION * row_count, _ENOUGH_ROWS))
-    else:
-        wanted_rows = fraction * row_count
-    is_held_out = _choose_inputs(repeats, classes, wanted_rows, may_exceed=fraction is None)
+    is_held_out = _choose_inputs(repeats, classes, _wanted_rows(row_count, fraction), may_exceed=fraction is None)
     held_out_hashes = frozenset(input_hashes[is_held_out].tolist())
     return held_out_hashes.__contains__
+
+
+def _wanted_rows(row_count: int, fraction: float | None) -> float:
+    if fraction is not None:
+        return fraction * row_count
+    return max(_DEFAULT_FRACTION * row_count, min(_LARGEST_FRACTION * row_count, _ENOUGH_ROWS))
 
 
 def _choose_inputs(repeats: np.ndarray, classes: list[np.ndarray], wanted_rows: float, may_exceed: bool) -> np.ndarray:

@@ -12,7 +12,7 @@ from datamodules.encoding.text import markup_ids
 from datamodules.sources.table import ReadOptions
 
 ROWS_VERSION = 2
-"""How rows become examples. In version 1, which is not stored, each turn of a chat had all of its history."""
+"""How rows become examples. Version 1, which is not stored, found no groups, and kept all of a chat's history."""
 
 
 class Reading(TypedDict, total=False):
@@ -71,10 +71,12 @@ def with_template(options: ReadOptions, needs: Needs, inherits: bool) -> ReadOpt
     return replace(options, template=template, record_layouts=record_layouts)
 
 
-def with_history_limit(options: ReadOptions, needs: Needs, max_input_length: int) -> ReadOptions:
-    """Have a chat's turns keep only the history that the model can see, unless its run began with all of it."""
+def with_rows_version(options: ReadOptions, needs: Needs, max_input_length: int) -> ReadOptions:
+    """Return the options that turn rows into examples as they did when the model's run began."""
     version = needs.input_format.get("rows_version", 1) if needs.input_format else ROWS_VERSION
-    return replace(options, history_tokens=max_input_length if version >= 2 else None)
+    if version == 1:
+        return replace(options, history_tokens=None, finds_groups=False)
+    return replace(options, history_tokens=max_input_length, finds_groups=True)
 
 
 def mismatch_warnings(needs: Needs, prefix: str, template: str | None, stage: str) -> list[str]:

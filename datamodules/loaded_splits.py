@@ -80,12 +80,17 @@ class LoadedSplits(Mapping[str, Split]):
         self._sought_names = set()
         self._entries.forget()
 
+    def describe_hold_out(self) -> str:
+        """Say that the validation rows are held out, and which they are if groups or times have decided."""
+        description = self._entries.of("train")[0].account.held_out
+        return f"held out of train: {description}" if description else "held out of train"
+
     def examples_to_score(self, name: str) -> Examples:
         """Return the examples of val or test, each of which says whether the model was trained on it."""
         split = self._splits[name]
         if self.training_inputs is None:
-            if self._entries.source_split(name) == "train":
-                return split.examples  # Rows that were held out share no input with the others.
+            if self._entries.source_split(name) == "train":  # The rows that were not held out are read already.
+                return self._entries.training_inputs().mark_seen(split)
             self.training_inputs = self._entries.recover_training_inputs(self.checkpoint_fingerprint)
             self._warn(self.training_inputs.overlap_warnings(name, split))
         return self.training_inputs.mark_seen(split)
@@ -111,7 +116,7 @@ class LoadedSplits(Mapping[str, Split]):
         pipeline = self._pipeline()
         self._warn(self._sources.notes(name) + split_warnings(name, split, pipeline.max_input_length))
         if name == "train":
-            self.training_inputs = TrainingInputs.of(stored)
+            self.training_inputs = self._entries.training_inputs()
             self._warn(pipeline.labels.training_warnings(split))
         elif name != "predict":
             self._warn(pipeline.labels.evaluation_warnings(name, split))

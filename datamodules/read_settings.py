@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
+from datamodules.sources.groups import Splitting
 from datamodules.sources.reader import Reader, ReadReport
+from datamodules.sources.roles import Role
 from datamodules.sources.table import ReadOptions
 
 
@@ -13,6 +15,8 @@ class ReadSettings:
     Attributes:
         options: The encoding, the delimiter, the template and the like.
         keep_columns: The columns to copy into predictions, by their names there.
+        group_column: The column whose value makes rows a group, if the user has named one.
+        time_column: The column of the training rows' times, likewise.
         column_names: The name of each role's column in the training data. Other splits prefer these names.
         column_count: How many columns the training data has, where that is known.
         later_files: The splits whose files were given after the training. Each has the names of the `file_options`
@@ -21,6 +25,8 @@ class ReadSettings:
 
     options: ReadOptions
     keep_columns: dict[str, str | int] = field(default_factory=dict)
+    group_column: str | int | None = None
+    time_column: str | int | None = None
     column_names: dict[str, str] = field(default_factory=dict)
     column_count: int | None = None
     later_files: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -46,3 +52,16 @@ class ReadSettings:
             reader.roles = [role.for_later_file(inherited) for role in reader.roles]
         if split != "predict":  # To predict for, a conversation is one row, which is shown whole.
             reader.roles[0] = replace(reader.roles[0], most_tokens=reader.options.history_tokens)
+            finds_groups = by_row and self.group_column is None and reader.options.finds_groups
+            reader.splitting = Splitting(self._splitting_roles(split), finds_groups)
+
+    def _splitting_roles(self, split: str) -> tuple[Role, ...]:
+        """Return the columns of groups and times. Only training rows have times, and only they must have groups."""
+        roles = []
+        # A position in the training file says nothing of a later one.
+        is_inherited = "group_column" in self.later_files.get(split, ()) and str(self.group_column).isdecimal()
+        if self.group_column is not None and not is_inherited:
+            roles.append(Role("group", given=self.group_column, general=False, optional=split != "train"))
+        if self.time_column is not None and split == "train":
+            roles.append(Role("time", given=self.time_column, general=False))
+        return tuple(roles)

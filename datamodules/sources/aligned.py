@@ -80,6 +80,7 @@ def _line_records(source: TextFile, target: TextFile | None, reader: Reader) -> 
 
 def aligned_records(source: Shard, target: Shard | None, reader: Reader) -> Iterator[Record]:
     """Yield a record for each pair of lines. An empty line loses only its own pair, and never shifts the others."""
+    reader.check_splitting_columns(source.name, found=())
     source_file = _open(source, reader)
     target_file = None if target is None else _open(target, reader)
 

@@ -10,6 +10,7 @@ from datamodules.sources.cells import BadRowError, cell_preview, is_empty
 from datamodules.sources.column import Column
 from datamodules.sources.column_chooser import ColumnChooser
 from datamodules.sources.flags import take_flag_columns
+from datamodules.sources.groups import looks_like_group
 from datamodules.sources.header import Header, find_header
 from datamodules.sources.kept import as_json_value, keeping_role
 from datamodules.sources.later_columns import with_fitting_positions
@@ -34,6 +35,7 @@ class CellMap:
         warnings: Guesses that the user should check.
         flag_keys: Where the cell of each label is, in a table that has a column for each label.
         kept_keys: Where the cells are that are copied into predictions.
+        likely_groups: The names of unused columns that seem to say which rows belong together.
     """
 
     keys: Keys
@@ -45,6 +47,7 @@ class CellMap:
     warnings: list[str] = field(default_factory=list)
     flag_keys: Keys = field(default_factory=dict)
     kept_keys: Keys = field(default_factory=dict)
+    likely_groups: list[str] = field(default_factory=list)
 
     def cells(self, row: Row) -> dict[str, Any]:
         """Return a row's cells by role. With columns of flags, the target is a dictionary of the cells by label."""
@@ -146,6 +149,7 @@ class CellFinder:
         roles: The columns that the task needs.
         options: The user's options for reading.
         keep: The columns to copy into predictions, by their names there.
+        splitting_roles: The columns of groups and times. They may be columns that the task reads too.
         earlier: The map of the last shard that had a header. A shard without one, as `split -l` leaves them, is read
             like that shard.
     """
@@ -155,6 +159,7 @@ class CellFinder:
     roles: Sequence[Role]
     options: ReadOptions
     keep: Mapping[str, str | int]
+    splitting_roles: Sequence[Role]
     earlier: CellMap | None
 
     def find(self, head: list[Row]) -> tuple[CellMap, list[Row]]:
@@ -206,11 +211,12 @@ class CellFinder:
         is_list_of_values = self.table.format_name.startswith(("JSON", "pickle", "in memory")) and len(sample[0]) == 1
         if is_list_of_values:
             return None
-        # The name of a column to keep is a sign of a header too.
+        # The name of a column to keep, or to split by, is a sign of a header too.
         kept_roles = [replace(keeping_role(given), optional=True) for given in self.keep.values()]
+        splitting_roles = [replace(role, optional=True) for role in self.splitting_roles]
         return find_header(
             sample,
-            [*self.roles, *kept_roles],
+            [*self.roles, *kept_roles, *splitting_roles],
             file_name=self.file_name,
             has_header=self.options.header,
             follows_header=follows_header,
@@ -252,18 +258,31 @@ class CellFinder:
         """Choose the columns, and return a map that finds their cells `by_name` or else by position."""
         chooser = ColumnChooser(self.file_name, columns, has_names)
         kept = {name: chooser.given_column(keeping_role(given), given) for name, given in self.keep.items()}
+        splitting = self._find_splitting_columns(chooser)
         flags = take_flag_columns(chooser, self.roles)
         roles = self.roles[:-1] if flags else self.roles  # The flags are the target.
         roles = with_fitting_positions(chooser, roles, self.options.like.column_count)
         chooser.choose(roles)
         chosen = {role.name: chooser.chosen[role.name] for role in roles if role.name in chooser.chosen}
         return CellMap(
-            keys=_keys_of(chosen, by_name),
+            keys=_keys_of(chosen | splitting, by_name),
             width=len(columns),
-            description=_describe(roles, chosen, labels=list(flags)),
+            description=_describe([*roles, *self.splitting_roles], chosen | splitting, labels=list(flags)),
             column_names=_keys_of(chosen, by_name=True) if has_names else {},
             may_be_short=self.table.unit == "row",
             warnings=chooser.warnings,
             flag_keys=_keys_of(flags, by_name),
             kept_keys=_keys_of(kept, by_name),
+            likely_groups=[column.name for column in chooser.unused_columns() if looks_like_group(column)],
         )
+
+    def _find_splitting_columns(self, chooser: ColumnChooser) -> dict[str, Column]:
+        """Return the columns of groups and times by their roles, and set them aside in the chooser."""
+        found = {}
+        for role in self.splitting_roles:
+            assert role.given is not None
+            column = chooser.given_column(role, role.given)
+            if column is not None:
+                found[role.name] = column
+        chooser.splitting_columns = list(found.values())
+        return found

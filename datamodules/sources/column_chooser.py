@@ -19,6 +19,7 @@ class ColumnChooser:
         has_names: Whether the columns have names, from a header or from the keys of records.
         chosen: The column of each role, by the role's name.
         flag_columns: The columns that each stand for one label. No role can have them.
+        splitting_columns: The columns of groups and times. A role gets one only by its name, and never as a guess.
         warnings: Guesses that the user should check.
     """
 
@@ -27,6 +28,7 @@ class ColumnChooser:
     has_names: bool
     chosen: dict[str, Column] = field(default_factory=dict)
     flag_columns: list[Column] = field(default_factory=list)
+    splitting_columns: list[Column] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -111,6 +113,10 @@ class ColumnChooser:
         taken = self._taken_columns()
         return [column for column in self.columns if column not in taken and not column.is_blank()]
 
+    def unused_columns(self) -> list[Column]:
+        """Return the columns that nothing reads so far."""
+        return [column for column in self._free_columns() if column not in self.splitting_columns]
+
     def _columns_named(self, name: str | int) -> list[Column]:
         """Return the columns of exactly this name or, if there are none, those whose name has its normal form."""
         if not self.has_names:
@@ -163,7 +169,7 @@ class ColumnChooser:
 
     def _choose_by_position(self, missing: list[Role], optional: list[Role]) -> None:
         """Give the free columns to the `missing` roles, from left to right and after any ids."""
-        free = self._free_columns()
+        free = self.unused_columns()
         while free and self._begins_with_id(free, needed=len(missing)):
             free.pop(0)
         if len(free) < len(missing):
@@ -245,7 +251,7 @@ class ColumnChooser:
         if not self.has_names or all(role.given is not None for role in roles):
             return
         foreign_names = {name for role in roles for name in role.foreign}
-        for column in self._free_columns():
+        for column in self.unused_columns():
             words_of_name = re.split(r"[_.]", normal_name(column.name))
             if column.holds_prose() and foreign_names.isdisjoint(words_of_name):
                 options = " and ".join(role.option for role in roles)

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from datamodules.sources.arrow_rows import dataset_table
 from datamodules.sources.binary_formats import open_binary_table
 from datamodules.sources.cells import BadRowError, is_empty
+from datamodules.sources.groups import group_hash
 from datamodules.sources.layouts import RecordLayout
 from datamodules.sources.memory import rows_table
 from datamodules.sources.roles import Role, needs_one_column
@@ -82,7 +83,11 @@ def _apply_layout(rows: Iterator[Row], layout: RecordLayout) -> Iterator[Row]:
             yield row
             continue
         try:
-            new_rows = [Row(row.line, record) for record in layout.records(row.cells)]
+            records = layout.records(row.cells)
         except BadRowError as fault:
-            new_rows = [Row(row.line, [], str(fault))]
-        yield from new_rows
+            yield Row(row.line, [], str(fault))
+            continue
+        # The turns of one conversation repeat each other, so they belong on one side of a split.
+        group = str(group_hash(repr(row.cells))) if len(records) > 1 else ""
+        for record in records:
+            yield Row(row.line, record, group=group)

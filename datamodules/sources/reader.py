@@ -1,7 +1,7 @@
 """Reads shards of any format into records of text, and reports what it has understood."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -13,11 +13,13 @@ from datamodules.sources.cells import BadRowError, cell_text, is_empty, running_
 from datamodules.sources.class_folders import class_files, class_of
 from datamodules.sources.first_rows import split_off_head
 from datamodules.sources.formats import open_table
+from datamodules.sources.groups import Splitting, role_of_passage, without_too_few_groups
 from datamodules.sources.lists import as_list
 from datamodules.sources.roles import Role, with_fields
 from datamodules.sources.spans import with_spans_whole
 from datamodules.sources.table import ReadOptions, Row, Shard, Table
 from datamodules.sources.text import CutOffError, TextFile
+from datamodules.sources.times import Time, parse_time
 
 _SHOWN_BAD_ROWS = 3
 
@@ -33,6 +35,8 @@ class Record(NamedTuple):
         cell: A target that is no plain text, as it was read. Its kind of label parses it.
         words: Where each word of the input begins and ends, if the row says so.
         kept: The cells that are copied into its prediction.
+        group: The hash of its group, if it has one.
+        time: Its cell in the column of times.
     """
 
     place: str
@@ -42,6 +46,8 @@ class Record(NamedTuple):
     cell: Any = None
     words: Sequence[tuple[int, int]] | None = None
     kept: dict[str, Any] | None = None
+    group: int | None = None
+    time: Time | None = None
 
 
 @dataclass
@@ -59,6 +65,8 @@ class ReadReport:
         blank: How many rows have no input, where that is allowed.
         template: The template that a layout has brought.
         empty_fields: For each field of a template, how many rows have nothing in it.
+        likely_groups: The names of unused columns that seem to say which rows belong together.
+        held_out: Which of the rows are held out, in words, if they were chosen by their groups or their times.
     """
 
     files: list[str] = field(default_factory=list)
@@ -71,6 +79,8 @@ class ReadReport:
     blank: int = 0
     template: str | None = None
     empty_fields: dict[str, int] = field(default_factory=dict)
+    likely_groups: list[str] = field(default_factory=list)
+    held_out: str = ""
 
 
 def _join_words(cells: list[Any]) -> tuple[str, list[tuple[int, int]]]:
@@ -95,6 +105,7 @@ class Reader:
 
     Attributes:
         keep: The columns to copy into predictions, by their names there.
+        splitting: What says which rows belong together, and which are the latest.
         account: What reading has found so far.
     """
 
@@ -103,6 +114,7 @@ class Reader:
         self.options = options
         self.blank_inputs = blank_inputs
         self.keep: dict[str, str | int] = {}
+        self.splitting = Splitting()
         self.account = ReadReport()
         self._last_map_with_header: CellMap | None = None
         self._target_kind = self.roles[-1].holds
@@ -112,8 +124,13 @@ class Reader:
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         """Yield the records of the shards, in order."""
+        records = self._shard_records(shards)
+        return without_too_few_groups(records) if self.splitting.finds_groups else records
+
+    def _shard_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         files = class_files(shards, self.options, self.roles)
         if files:
+            self.check_splitting_columns(files[0].name, found=())
             yield from self._class_folder_records(files)
             self._note_class_folders(files, shards)
             return
@@ -160,6 +177,17 @@ class Reader:
         if self.keep and record.kept is None:
             raise DataError(f"{record.place} is no row of a table with columns. Leave out --data.keep_columns.")
         return record
+
+    def check_splitting_columns(self, file_name: str, found: Collection[str]) -> None:
+        """Raise if a file lacks the column of groups or of times. A file to score only gets a warning."""
+        for role in self.splitting.roles:
+            if role.name in found:
+                continue
+            if not role.optional:
+                raise DataError(f"{file_name} is no table with columns. Leave out {role.option}.")
+            self.account.warnings.append(
+                f"{file_name} has no column {role.given!r}, so its rows are scored as if none shared a group."
+            )
 
     def note_encoding(self, file: TextFile) -> None:
         """Add a warning if the file's encoding is a guess."""
@@ -217,6 +245,7 @@ class Reader:
             self.account.template = table.template
             self._use_template(table.template)
         cell_map, body = self._find_cells(shard.name, table, head)
+        self.check_splitting_columns(shard.name, found=cell_map.keys)
         self._remember_columns(cell_map, table)
 
         yield from self._row_records(chain(body, rest), cell_map, place_prefix=f"{shard.name}, {table.unit}")
@@ -233,6 +262,7 @@ class Reader:
             roles=roles,
             options=self.options,
             keep=self.keep,
+            splitting_roles=self.splitting.roles,
             earlier=self._last_map_with_header,
         )
         return finder.find(head)
@@ -248,6 +278,7 @@ class Reader:
         names = cell_map.column_names
         if names and not account.columns:
             account.columns = names
+            account.likely_groups = cell_map.likely_groups
             account.class_names = table.class_names.get(names.get("target", ""), [])
             self.roles = [replace(role, learned=names.get(role.name, role.learned)) for role in self.roles]
         if not account.class_names:
@@ -266,6 +297,7 @@ class Reader:
         self.account.files.append(f"{file_name} ({format_name}): {choice}")
 
     def _row_records(self, rows: Iterable[Row], cell_map: CellMap, place_prefix: str) -> Iterator[Record]:
+        passage_role = role_of_passage(cell_map.column_names)
         for row in rows:
             if is_empty(row):
                 # An empty line between rows of several cells is no row. An empty record is one.
@@ -274,7 +306,10 @@ class Reader:
                     continue
             place = f"{place_prefix} {row.line}"
             try:
-                record = self._record(place, cell_map.cells(row))
+                cells = cell_map.cells(row)
+                record = self._record(place, cells)
+                group = self.splitting.group_of(row, cells, passage_role)
+                time = parse_time(cell_text(cells["time"])) if "time" in cells else None
             except BadRowError as fault:
                 if self.blank_inputs == "keep" and self.options.skip_bad_rows:
                     # Predictions must stay in line with the rows.
@@ -285,6 +320,8 @@ class Reader:
                 continue
             if cell_map.kept_keys:
                 record = record._replace(kept=cell_map.kept_cells(row))
+            if group is not None or time is not None:
+                record = record._replace(group=group, time=time)
             yield record
 
     def _record(self, place: str, cells: dict[str, Any]) -> Record | None:

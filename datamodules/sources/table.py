@@ -30,11 +30,13 @@ class Row(NamedTuple):
         line: The number of the line or the row where it begins, from 1.
         cells: Its cells by position, or by key for JSON objects.
         fault: Why it could not be parsed, if it could not.
+        group: A text that it shares with the other rows of its document or conversation, if its layout has those.
     """
 
     line: int
     cells: list[Any] | dict[str, Any]
     fault: str | None = None
+    group: str = ""
 
 
 @dataclass
@@ -103,6 +105,7 @@ class ReadOptions:
     Attributes:
         record_layouts: Whether `RecordLayout`s apply. A model that was trained before they did must keep its rows.
         history_tokens: How many tokens of a conversation the model can see. None keeps all of it with each turn.
+        finds_groups: Whether a passage, a document or a conversation makes its rows a group.
         like: For a later file, what to try where its own content does not tell.
     """
 
@@ -115,6 +118,7 @@ class ReadOptions:
     template: str | None = None
     record_layouts: bool = True
     history_tokens: int | None = None
+    finds_groups: bool = True
     like: TrainingFile = TrainingFile()
 
     def for_later_file(self, inherited: Collection[str], column_count: int | None) -> Self:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from datamodules.batching.workers import ordered_map
 from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, EncodedRun
-from datamodules.tokens.origins import with_origins
+from datamodules.tokens.origins import with_groups, with_origins
 from datamodules.tokens.tokenizing import in_runs
 
 _LIBRARY_MODULES = ("datamodules.", "lightning.", "builtins")
@@ -57,14 +57,17 @@ def encoded_runs(
         encode: Tokenises a run.
         is_held_out: Says whether a record validates instead.
         workers: The number of threads. With 0, the caller's thread does the work.
-        by_row: Whether each example is one row. Rows that are evaluated then keep where they came from.
+        by_row: Whether each example is one row. Rows then keep their groups and, if evaluated, where they came from.
     """
 
     def encode_part(part: list[Record], is_evaluated: bool) -> Encoded | None:
         if not part:
             return None
         encoded = encode(part)
-        return with_origins(encoded, part) if by_row and is_evaluated else encoded
+        if not by_row:
+            return encoded
+        encoded = with_groups(encoded, part)
+        return with_origins(encoded, part) if is_evaluated else encoded
 
     def encode_run(run: list[Record]) -> EncodedRun:
         kept = []

@@ -13,6 +13,21 @@ from datamodules.sources.reader import Record
 from datamodules.tokens.cache import Encoded, Stored
 
 
+def with_groups(encoded: Encoded, records: Sequence[Record]) -> Encoded:
+    """Add the column `group`. It is null if the records have not become one cached row each."""
+    row_count = len(encoded.batch)
+    groups = [record.group for record in records] if row_count == len(records) else [None] * row_count
+    return replace(encoded, batch=encoded.batch.append_column("group", pa.array(groups, pa.uint64())))
+
+
+def groups_of(parts: Sequence[Stored]) -> np.ndarray:
+    """Return the hash of each row's group, or 0 for a row without one. Documents to pretrain on are no rows."""
+    groups = [np.zeros(0, np.uint64)]
+    for part in parts:
+        groups += [batch["group"].fill_null(0).to_numpy() for batch in part.batches if "group" in batch.schema.names]
+    return np.concatenate(groups)
+
+
 def with_origins(encoded: Encoded, records: Sequence[Record]) -> Encoded:
     """Add the columns `place` and `kept`. They are empty if the records have not become one cached row each."""
     row_count = len(encoded.batch)
@@ -28,7 +43,7 @@ def with_origins(encoded: Encoded, records: Sequence[Record]) -> Encoded:
 
 
 class WithOrigins(Examples):
-    """Gives examples their `place` and their `kept` cells. Example n has to be row n of `stored`."""
+    """Gives examples their `place`, their `group` and their `kept` cells. Example n has to be row n of `stored`."""
 
     def __init__(self, examples: Examples, stored: Stored) -> None:
         self._examples = examples
@@ -49,5 +64,6 @@ class WithOrigins(Examples):
         for example, batch_number, row in zip(examples, batch_numbers.tolist(), rows.tolist(), strict=True):
             batch = self._stored.batches[batch_number]
             example.place = batch["place"][row].as_py()
+            example.group = batch["group"][row].as_py() or 0
             example.kept = json.loads(batch["kept"][row].as_py())
         return examples

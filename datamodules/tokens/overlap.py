@@ -10,6 +10,7 @@ import numpy as np
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.tokens.cache import Stored, Summary
+from datamodules.tokens.origins import groups_of
 from datamodules.tokens.split import Split
 from datamodules.tokens.tokenizing import row_hash
 
@@ -28,17 +29,21 @@ class TrainingInputs:
 
     Attributes:
         fingerprint: The fingerprint of the whole training split.
-        hashes: The `row_hash` of each distinct input, sorted.
+        hashes: The `row_hash` of each distinct input, and the hash of each group that the user has named, sorted.
     """
 
     fingerprint: str = ""
     hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
 
     @classmethod
-    def of(cls, parts: Sequence[Stored]) -> Self:
-        """Return the inputs in the cached parts of a training split."""
+    def of(cls, parts: Sequence[Stored], with_groups: bool = False) -> Self:
+        """Return the inputs in the cached parts of a training split, and optionally their groups."""
         summary = Summary.total(part.summary for part in parts)
-        return cls(summary.fingerprint, np.unique(_hashes_of(parts)))
+        hashes = _hashes_of(parts)
+        if with_groups:
+            groups = groups_of(parts)
+            hashes = np.concatenate([hashes, groups[groups != 0]])
+        return cls(summary.fingerprint, np.unique(hashes))
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -62,15 +67,21 @@ class TrainingInputs:
 
     def overlap_warnings(self, name: str, split: Split) -> list[str]:
         """Return a warning if some rows of the split `name` were trained on."""
-        shared = self.shared_rows(split.stored)
-        if not shared:
-            return []
-        return [f"{name}: {shared:,} of {split.summary.rows:,} rows have an input that is also in train."]
+        counts = {"have an input": self.shared_rows(split.stored), "are of a group": self._rows_of_shared_groups(split)}
+        rows = split.summary.rows
+        return [
+            f"{name}: {count:,} of {rows:,} rows {kind} that is also in train."
+            for kind, count in counts.items()
+            if count
+        ]
+
+    def _rows_of_shared_groups(self, split: Split) -> int:
+        return int(self.holds(groups_of(split.stored)).sum())
 
     def mark_seen(self, split: Split) -> Examples:
         """Return the examples of another split, with `seen` set on those that were trained on."""
         is_training_split = self.fingerprint == split.summary.fingerprint
-        if is_training_split or self.shared_rows(split.stored):
+        if is_training_split or self.shared_rows(split.stored) or self._rows_of_shared_groups(split):
             return MarkedExamples(split.examples, self, all_seen=is_training_split)
         return split.examples
 
@@ -95,6 +106,8 @@ class MarkedExamples(Examples):
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         examples = self._examples.take(indices, epoch)
         hashes = np.array([row_hash(example.text, example.pair) for example in examples], dtype=np.uint64)
-        for example, is_trained_on in zip(examples, self._trained.holds(hashes).tolist(), strict=True):
+        groups = np.array([example.group for example in examples], dtype=np.uint64)
+        are_trained_on = self._trained.holds(hashes) | self._trained.holds(groups)
+        for example, is_trained_on in zip(examples, are_trained_on.tolist(), strict=True):
             example.seen = self._all_seen or is_trained_on
         return examples

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, special
 
-from lit_models.metrics.uncertainty import share_interval
+from lit_models.metrics.uncertainty import interval_of_hits
 
 _TEMPERATURE_RANGE = (0.02, 50.0)
 _BINS = 15
@@ -45,12 +45,15 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     return float(np.average(abs(mean_confidence - accuracy), weights=counts))
 
 
-def threshold_table(confidence: np.ndarray, right: np.ndarray) -> list[tuple[float, int, float, list[float]]]:
+def threshold_table(
+    confidence: np.ndarray, right: np.ndarray, groups: np.ndarray | None = None
+) -> list[tuple[float, int, float, list[float]]]:
     """Return a row for each threshold that any example reaches: it, their count, their accuracy and its interval."""
     rows = []
     for threshold in _THRESHOLDS:
-        hits = right[confidence >= threshold]
+        is_reached = confidence >= threshold
+        hits = right[is_reached]
         if len(hits) > 0:
-            interval = share_interval(int(hits.sum()), len(hits))
+            interval = interval_of_hits(hits, None if groups is None else groups[is_reached])
             rows.append((threshold, len(hits), float(hits.mean()), interval))
     return rows

@@ -32,8 +32,13 @@ def _intervals(scored: Scored) -> dict[str, list[float]]:
     by_name: dict[str, list[float]] = {}
     for scorer, numbers in _scorers(scored):
         if np.isfinite(numbers).all():
-            by_name |= intervals(scorer, numbers)
+            by_name |= intervals(scorer, numbers, scored.groups)
     return by_name
+
+
+def _group_count(scored: Scored) -> int:
+    groups = scored.groups
+    return 0 if groups is None else len(np.unique(groups))
 
 
 def baseline_scores(scored: Scored) -> dict[str, float]:
@@ -74,6 +79,7 @@ def judge(
         examples=len(scored),
         scores={f"{stage}_{name}": value for name, value in scores.items()},
         seen=int(scored.seen.sum()),
+        groups=_group_count(scored),
     )
     for suffix, part in parts_to_score(scored).items():
         part_scores = _scores(part) if suffix else scores

@@ -51,7 +51,8 @@ class Scored:
 
             These are there if the task knows them:
 
-            - "seen": whether it is also in the training data.
+            - "seen": whether it, or its group, is also in the training data.
+            - "group": the hash of its group, or 0 if it has none.
             - "loss" and "labels": its summed loss, and how many labels that is over.
             - "confidence": the probability of its prediction.
             - "label_probability": the probability of its target.
@@ -73,6 +74,15 @@ class Scored:
     def seen(self) -> np.ndarray:
         """Whether each example is also in the training data."""
         return self.columns.get("seen", np.zeros(len(self), dtype=bool))
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The number of each example's group, from 0. An example without one is a group of its own."""
+        if "group" not in self.columns:
+            return None
+        hashes = self.columns["group"]
+        own_hashes = np.arange(len(self), dtype=np.uint64)
+        return np.unique(np.where(hashes == 0, own_hashes, hashes), return_inverse=True)[1]
 
     def rows(self, chosen: np.ndarray) -> Self:
         """Return the table of some examples, which `chosen` gives as positions or as a mask."""

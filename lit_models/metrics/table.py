@@ -82,6 +82,7 @@ class TableBuilder:
         part = _columns_of_outputs(evaluated)
         part["index"] = np.array(indices)
         part["seen"] = np.array([example.seen for example in examples])
+        part["group"] = np.array([example.group for example in examples], dtype=np.uint64)
         part["length"] = np.array([sum(len(window.input_ids) for window in example.windows) for example in examples])
         if self.reads_records:
             part |= self._columns_of_records(records)
@@ -125,6 +126,8 @@ class TableBuilder:
             return None
         shared_names = [name for name in parts[0] if all(name in part for part in parts)]
         columns = {name: np.concatenate([part[name] for part in parts]) for name in shared_names}
+        if not columns["group"].any():
+            del columns["group"]
         if not self.reads_records:
             if "loss" not in columns:
                 return None

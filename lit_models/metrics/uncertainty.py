@@ -3,6 +3,9 @@
 A share of right answers has Clopper and Pearson's exact interval. Every other score has a Bayesian bootstrap with
 one made-up example added: all wrong for one end, and all right for the other. For a share that is the same interval
 (Gaffke, 2005). A plain bootstrap would give 11 right of 11 an interval of no width.
+
+Examples of one group, such as one customer's, tend to be right or wrong together. Each group is therefore resampled
+and swapped as a whole, and the made-up example becomes a made-up group. `groups` numbers each example's group from 0.
 """
 
 from typing import Any
@@ -18,12 +21,23 @@ _BLOCKS = 500
 _MAX_TOTALS = 2**22
 
 
-def _block_sums(sums: Any) -> Any:
-    """Add up the examples in at most `_BLOCKS` random groups. The groups vary as their examples do, for less work."""
-    count = sums.shape[0]
-    groups = np.random.default_rng(0).permutation(count) % _BLOCKS
-    membership = sparse.csr_array((np.ones(count), (groups, np.arange(count))))
+def _group_sums(sums: Any, groups: np.ndarray | None) -> Any:
+    """Add up the rows of each group."""
+    if groups is None:
+        return sums
+    groups = np.unique(groups, return_inverse=True)[1]  # A part of a table may have left some numbers unused.
+    membership = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     return membership @ sums
+
+
+def _block_sums(sums: Any) -> Any:
+    """Add up the rows in at most `_BLOCKS` random blocks. The blocks vary as their rows do, for less work."""
+    return _group_sums(sums, np.random.default_rng(0).permutation(sums.shape[0]) % _BLOCKS)
+
+
+def _usual_group_size(groups: np.ndarray | None) -> float:
+    """Return the size of an example's group, on average over the examples."""
+    return 1.0 if groups is None else float(np.bincount(groups)[groups].mean())
 
 
 def share_interval(right: int, count: int) -> list[float]:
@@ -31,13 +45,13 @@ def share_interval(right: int, count: int) -> list[float]:
     return [float(end) for end in stats.binomtest(right, count).proportion_ci()]
 
 
-def _bootstrap_intervals(scorer: Scorer, numbers: np.ndarray) -> dict[str, list[float]]:
+def _bootstrap_intervals(scorer: Scorer, numbers: np.ndarray, groups: np.ndarray | None) -> dict[str, list[float]]:
     sums = scorer.sums(numbers)
-    blocks = _block_sums(sums)
+    blocks = _block_sums(_group_sums(sums, groups))
     # In each resample, the first weight is that of the made-up example.
     weights = stats.expon.rvs(size=(_RESAMPLES, 1 + blocks.shape[0]), random_state=np.random.default_rng(0))
     chunk_count = min(_RESAMPLES, 1 + _RESAMPLES * sums.shape[1] // _MAX_TOTALS)
-    all_wrong, all_right = scorer.extremes(sums)
+    all_wrong, all_right = scorer.extremes(sums) * _usual_group_size(groups)
     with_wrong = []
     with_right = []
     for chunk in np.array_split(weights, chunk_count):
@@ -53,19 +67,32 @@ def _bootstrap_intervals(scorer: Scorer, numbers: np.ndarray) -> dict[str, list[
     return by_name
 
 
-def intervals(scorer: Scorer, numbers: np.ndarray) -> dict[str, list[float]]:
+class _ShareScorer(Scorer):
+    """Scores examples whose one number says whether they are right."""
+
+    names = ("share",)
+
+
+def interval_of_hits(hits: np.ndarray, groups: np.ndarray | None) -> list[float]:
+    """Return the 95% interval for the share of examples that are right."""
+    if _usual_group_size(groups) == 1:
+        return share_interval(int(hits.sum()), len(hits))
+    return _bootstrap_intervals(_ShareScorer(), hits[:, None].astype(float), groups)["share"]
+
+
+def intervals(scorer: Scorer, numbers: np.ndarray, groups: np.ndarray | None = None) -> dict[str, list[float]]:
     """Return the low and the high end of each score's 95% interval."""
-    exact = {name: share_interval(int(hits.sum()), len(hits)) for name, hits in scorer.hits(numbers).items()}
-    return _bootstrap_intervals(scorer, numbers) | exact
+    of_shares = {name: interval_of_hits(hits, groups) for name, hits in scorer.hits(numbers).items()}
+    return _bootstrap_intervals(scorer, numbers, groups) | of_shares
 
 
-def paired_p_value(scorer: Scorer, first: Any, second: Any) -> float:
+def paired_p_value(scorer: Scorer, first: Any, second: Any, groups: np.ndarray | None = None) -> float:
     """Return how often chance gives as large a gap in the first score as two models have on the same examples.
 
     `first` and `second` are the models' `sums`. Each example's two results are swapped at random. For right and wrong
     answers that is McNemar's test.
     """
-    changes = sparse.csr_array(second - first)
+    changes = sparse.csr_array(_group_sums(second - first, groups))
     changed_rows = np.flatnonzero(abs(changes).sum(axis=1))
     if len(changed_rows) == 0:
         return 1.0

@@ -16,7 +16,8 @@ class Verdict:
         intervals: The low and the high end, at 95%.
         baseline: A way to answer without a model, in words.
         baseline_scores: What that gets on the same examples.
-        seen: How many of the examples are also in the training data.
+        seen: How many of the examples are also in the training data, or of a group that is.
+        groups: How many groups the examples make, or 0 if they have none.
     """
 
     step: int
@@ -26,10 +27,11 @@ class Verdict:
     baseline: str | None = None
     baseline_scores: dict[str, float] = field(default_factory=dict)
     seen: int = 0
+    groups: int = 0
 
     @property
     def is_of_training_set(self) -> bool:
-        """Whether every example is also in the training data."""
+        """Whether every example, or its group, is also in the training data."""
         return self.seen > 0 and self.seen == self.examples
 
     def headline(self, metric: str) -> str:
@@ -37,7 +39,17 @@ class Verdict:
         whole = metric.removesuffix(UNSEEN)
         return whole + UNSEEN if whole + UNSEEN in self.scores else whole
 
+    def _grouped_examples_of(self, metric: str) -> str:
+        if metric.endswith(UNSEEN):
+            return f"the {self.examples - self.seen:,} examples that are new to the model."
+        examples = f"{self.examples:,} examples in {self.groups:,} group{'' if self.groups == 1 else 's'}"
+        if self.seen:
+            return f"{examples}. For {self.seen:,} of the examples, the input or the group is in the training data."
+        return f"{examples}."
+
     def _examples_of(self, metric: str) -> str:
+        if self.groups:
+            return self._grouped_examples_of(metric)
         if metric.endswith(UNSEEN):
             return f"the {self.examples - self.seen:,} examples that are not in the training data."
         if self.is_of_training_set:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from datamodules import TextDataModule
 from datamodules.batch import text_fields
 from datamodules.labels.base import Labels
 from datamodules.sources.remote import is_url
+from datamodules.tokens.origins import groups_of
 from datamodules.tokens.split import Split, reading_warnings, unknown_characters
 from lit_runner import console, session
 from lit_runner.choosing import settle
@@ -28,14 +30,31 @@ _MAX_FILES = 20
 _MAX_CHARACTERS = 400
 
 
+def _group_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]:
+    """Say how a split's rows are grouped, or which column might group them."""
+    groups = groups_of(split.stored)
+    group_count = len(np.unique(groups[groups != 0]))
+    is_named = data.read_settings.group_column is not None
+    if group_count:
+        kind = "" if is_named else ", each a passage, a document or a conversation"
+        yield f"  groups: {group_count:,}{kind}"
+    elif name == "train" and not is_named:
+        for column in split.accounts[0].likely_groups:
+            yield (
+                f"  {column!r} looks like a group. To keep each on one side of the hold-out, "
+                f"give --data.group_column {shlex.quote(column)}."
+            )
+
+
 def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]:
     """Describe one split: its size, its files, its lengths, and what it shares with the training split."""
     labels = Labels() if name == "predict" else data.labels
     size, *length_lines = labels.split_lines(split, data.max_input_length, data.max_target_length)
     is_held_out = not split.accounts  # No file was read for it.
     if is_held_out:
-        size += ", held out of train (see --data.val_fraction)"
+        size += f", {data.splits.describe_hold_out()} (see --data.val_fraction)"
     yield f"{name}: {size}"
+    yield from _group_lines(name, split, data)
     for description in split.files[:_MAX_FILES]:
         yield f"  {description}"
     if len(split.files) > _MAX_FILES:

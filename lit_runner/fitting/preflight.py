@@ -168,7 +168,7 @@ def announce(parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume
     data = parts.datamodule
     total_steps = position.total_steps(trainer)
     for name, split in data.splits.items():
-        origin = f"from {split.files[0]}" if split.files else "held out of train"
+        origin = f"from {split.files[0]}" if split.files else data.splits.describe_hold_out()
         if len(split.files) > 1:
             origin += f" (and {len(split.files) - 1} more files)"
         log.info("%s: %s examples, %s", name, f"{len(split.examples):,}", origin)

@@ -134,6 +134,6 @@ class WordBaseline:
             score=name,
             value=value,
             model_is_behind=model_value > value if name in scorer.errors else model_value < value,
-            p_value=paired_p_value(scorer, scorer.sums(numbers), scorer.sums(scored.numbers)),
+            p_value=paired_p_value(scorer, scorer.sums(numbers), scorer.sums(scored.numbers), scored.groups),
             rows=self._rows,
         )

@@ -84,7 +84,7 @@ def _scores_by_length(scored: Scored) -> Table | None:
         group = scored.rows(group_of_example == group_number)
         group_lengths = group.columns["length"]
         score = scored.scorer.totals(group.numbers)[metric]
-        low, high = intervals(scored.scorer, group.numbers)[metric]
+        low, high = intervals(scored.scorer, group.numbers, group.groups)[metric]
         cells = [
             f"{group_lengths.min():,} to {group_lengths.max():,}",
             f"{len(group):,}",
@@ -108,8 +108,9 @@ def _calibration(scored: Scored) -> Calibration | None:
     confidence = scored.columns["confidence"][has_confidence]
     hits_of_first_score = next(iter(hits_by_score.values()))
     is_right = hits_of_first_score[has_confidence]
+    groups = scored.rows(has_confidence).groups
     rows = []
-    for threshold, count, accuracy, (low, high) in threshold_table(confidence, is_right):
+    for threshold, count, accuracy, (low, high) in threshold_table(confidence, is_right, groups):
         cells = [
             f"{threshold:g}",
             f"{count:,} ({count / len(is_right):.0%})",

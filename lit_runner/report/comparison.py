@@ -114,7 +114,10 @@ def _paired_test(before: _Side, after: _Side, title: str, split: str) -> Compari
 
     score_before = scorer_before.totals(numbers_before)[metric]
     score_after = scorer_after.totals(numbers_after)[metric]
-    p_value = paired_p_value(scorer_before, scorer_before.sums(numbers_before), scorer_after.sums(numbers_after))
+    groups = before.compared.groups if after.compared.groups is None else after.compared.groups
+    sums_before = scorer_before.sums(numbers_before)
+    sums_after = scorer_after.sums(numbers_after)
+    p_value = paired_p_value(scorer_before, sums_before, sums_after, groups)
     if p_value < _SIGNIFICANCE_LEVEL:
         has_improved = score_after < score_before if is_lower_better else score_after > score_before
         finding = f"this model does {'better' if has_improved else 'worse'} on these examples."

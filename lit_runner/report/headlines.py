@@ -104,10 +104,14 @@ def verdict_warnings(run: Run) -> list[str]:
     metric = _leading_metric(run, evaluation)
 
     warnings = []
-    if verdict.is_of_training_set:
+    if verdict.is_of_training_set and verdict.groups:
+        warnings.append(f"No {split} example is new to the model. The scores say nothing of new groups.")
+    elif verdict.is_of_training_set:
         warnings.append(f"All {split} examples are in the training data. Their scores say nothing of new data.")
     example_count = verdict.examples - verdict.seen if metric.endswith(UNSEEN) else verdict.examples
-    if example_count < _FEW_EXAMPLES:
+    if 0 < verdict.groups < min(example_count, _FEW_EXAMPLES):
+        warnings.append(f"Only {verdict.groups:,} {split} group(s) were scored. Go by the interval, not by the score.")
+    elif example_count < _FEW_EXAMPLES:
         warnings.append(f"Only {example_count:,} {split} examples were scored. Go by the interval, not by the score.")
     if evaluation.examples is None:
         return warnings

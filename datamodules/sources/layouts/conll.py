@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from statistics import mode
+from typing import NamedTuple
 
 from datamodules.errors import DataError
 from datamodules.sources.layouts.base import Layout
@@ -13,14 +14,22 @@ from datamodules.sources.table import Row
 _SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 _COMMENT = re.compile(r"# ?(\w[\w.]* ?= |newdoc|newpar)")
+_NEW_DOCUMENT = re.compile(r"# ?newdoc")
 _SPACED_CELL = re.compile(r"[^ \t\r\n]+")
 _PHRASE_OR_JSON = re.compile(r' |^[\[{]"')
 _FIRST_WORD_NUMBER = re.compile(r"[01]\b")
 _CONLL_U_WIDTH = 10
 _CONLL_U_TAG_COLUMN = 3
 
-Sentence = dict[int, list[str]]
-"""The cells of each line, by the line's number."""
+Lines = dict[int, list[str]]
+"""The cells of each line of a sentence, by the line's number."""
+
+
+class Sentence(NamedTuple):
+    """The lines of one sentence, and whether a `-DOCSTART-` or a `# newdoc` stands before it."""
+
+    lines: Lines
+    begins_document: bool
 
 
 def _are_tags(cells: list[str]) -> bool:
@@ -54,10 +63,18 @@ class Conll(Layout):
         return ", ".join(f"{role} is column {position}" for role, position in self._positions.items())
 
     def rows(self) -> Iterator[Row]:
+        """Yield a row for each sentence. A document is a group, named by its number and its first sentence."""
+        document_count = 0
+        group = ""
         for sentence in self._sentences(self.file.lines()):
-            yield self._row(sentence)
+            row = self._row(sentence.lines)
+            if sentence.begins_document:
+                document_count += 1
+                words = row.cells["input"] if isinstance(row.cells, dict) else []
+                group = " ".join([str(document_count), *words])
+            yield row._replace(group=group)
 
-    def _row(self, sentence: Sentence) -> Row:
+    def _row(self, sentence: Lines) -> Row:
         for number, cells in sentence.items():
             if len(cells) != self._width:
                 return Row(number, [], f"{len(cells)} column(s) where the other lines have {self._width}")
@@ -72,21 +89,27 @@ class Conll(Layout):
         return Row(first_line, columns)
 
     def _sentences(self, lines: Iterable[str]) -> Iterator[Sentence]:
-        sentence: Sentence = {}
+        sentence: Lines = {}
+        begins_document = False
         for number, line in enumerate(lines, 1):
             cells = self._split(line)
             if not line.strip() or cells[0] == "-DOCSTART-":
                 if sentence:
-                    yield sentence
+                    yield Sentence(sentence, begins_document)
+                    begins_document = False
                 sentence = {}
+                if line.strip():
+                    begins_document = True
                 continue
             if not sentence and _COMMENT.match(line):
+                if _NEW_DOCUMENT.match(line):
+                    begins_document = True
                 continue
             if number == 1 and self._is_header(cells):
                 continue
             sentence[number] = cells
         if sentence:
-            yield sentence
+            yield Sentence(sentence, begins_document)
 
     def _split(self, line: str) -> list[str]:
         if self._has_tabs and "\t" in line:
@@ -105,9 +128,9 @@ class Conll(Layout):
         return self.head.count("\t") > line_breaks / 4
 
     @cached_property
-    def _sample(self) -> list[Sentence]:
+    def _sample(self) -> list[Lines]:
         """The sentences at the start of the file."""
-        return list(self._sentences(re.split(r"\r\n?|\n", self.head)))
+        return [sentence.lines for sentence in self._sentences(re.split(r"\r\n?|\n", self.head))]
 
     @cached_property
     def _sample_lines(self) -> list[list[str]]:

@@ -114,3 +114,49 @@ def test_models_that_are_as_good_seldom_seem_to_differ_and_a_better_one_does(mon
 
     assert np.mean([p_value(1) < 0.05 for _ in range(200)]) < 0.09
     assert p_value(2) < 0.05
+
+
+def grouped_hits(random, group_count, has_even_sizes):
+    """Return whether each example is right, and its group. Groups differ much, and 0.8 of all examples are right."""
+    sizes = np.full(group_count, 8) if has_even_sizes else random.geometric(1 / 8, group_count)
+    groups = np.repeat(np.arange(group_count), sizes)
+    return random.random(len(groups)) < random.beta(0.8, 0.2, group_count)[groups], groups
+
+
+@pytest.mark.parametrize("group_count", [3, 40])
+@pytest.mark.parametrize("has_even_sizes", [True, False])
+def test_an_interval_over_groups_holds_the_true_score_where_one_over_rows_does_not(group_count, has_even_sizes):
+    random = np.random.default_rng(0)
+    by_group = by_row = 0
+    for _ in range(100):
+        hits, groups = grouped_hits(random, group_count, has_even_sizes)
+        low, high = uncertainty.interval_of_hits(hits, groups)
+        by_group += low <= 0.8 <= high
+        low, high = share_interval(int(hits.sum()), len(hits))
+        by_row += low <= 0.8 <= high
+    assert by_group >= 95 and by_row < 80
+
+
+def test_groups_that_are_right_or_wrong_as_a_whole_count_as_one_example_each():
+    groups = np.repeat(np.arange(20), 10)
+    assert uncertainty.interval_of_hits(groups < 15, groups) == pytest.approx(share_interval(15, 20), abs=0.02)
+    assert uncertainty.interval_of_hits(np.arange(20) < 15, np.arange(20)) == share_interval(15, 20)
+
+
+def test_a_paired_test_swaps_whole_groups():
+    scorer = ClassScorer("ab")
+    groups = np.repeat(np.arange(10), 20)
+    first = scorer.sums(np.column_stack([groups < 3, np.zeros(200)]))
+    second = scorer.sums(np.zeros((200, 2)))
+    assert paired_p_value(scorer, first, second) < 0.001
+    assert paired_p_value(scorer, first, second, groups) == pytest.approx(2 / 2**3)
+
+
+@pytest.mark.parametrize("name", POPULATIONS)
+def test_repeating_each_example_within_its_group_leaves_every_interval_as_it_is(name):
+    scorer, draw = POPULATIONS[name]
+    numbers = draw(np.random.default_rng(0), 30)
+    groups = np.repeat(np.arange(30), 4)
+    repeated = intervals(scorer, numbers[groups], groups)
+    for score, interval in intervals(scorer, numbers).items():
+        assert repeated[score] == pytest.approx(interval, rel=0.06, abs=0.02)
