@@ -5,6 +5,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from lit_models import TextModule
 from lit_models.handlers import endpoint
@@ -24,11 +25,15 @@ def test_every_task_has_a_stored_run():
 
 @pytest.mark.parametrize(("archive", "name"), list(stored_runs()))
 def test_a_stored_run(archive, name):
-    """Each task has `stopped`, a run halted at step 3; `finished`, the same run at its end; and their `data`."""
+    """Each task has `stopped`, a run halted at step 3; `finished`, the same run at its end; and their `data`.
+
+    The run in `format-1+chosen` has chosen its settings, pools by the mean, and holds out groups of its training rows.
+    """
     with tarfile.open(archive) as files:
         files.extractall(filter="data")
     (data,) = Path(name).glob("data.*")
-    sources = [f"--data.{split}={data}" for split in ("train", "val", "test")]
+    stored_sources = yaml.safe_load(Path(name, "stopped/config.yaml").read_text())["data"]["init_args"]
+    sources = [f"--data.{split}={data}" for split in ("train", "val", "test") if stored_sources[split]]
     run("fit", f"--config={name}/stopped/config.yaml", *sources)
     for ours, stored in zip(logged(f"{name}/stopped"), logged(f"{name}/finished"), strict=True):
         assert {key: ours[key] for key in stored} == pytest.approx(stored, abs=1e-3)
