@@ -139,7 +139,7 @@ class TextDataModule(LightningDataModule):
         keep_columns: list[str | int] | str | int | None = None,
         group_column: int | str | None = None,
         time_column: int | str | None = None,
-        date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+        date_order: Literal["dmy", "mdy", "ymd", "number"] | None = None,
     ) -> None:
         """Reads text when it is first needed, and serves it in packed batches.
 
@@ -182,7 +182,8 @@ class TextDataModule(LightningDataModule):
             group_column: Rows that share its value, such as one customer's, stay on one side of the
                 hold-out, and count as one in intervals. A name, or a position from 0.
             time_column: Hold out the latest rows by this column of dates or numbers.
-            date_order: Whether 03/04/24 has the day, the month or the year first. Inferred when absent.
+            date_order: Whether 03/04/24 has the day, the month or the year first, or 030424 is a plain
+                number. Inferred when absent.
         """
         super().__init__()
         require_at_least(

@@ -7,10 +7,13 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from datamodules.errors import DataError, RowError
 from datamodules.hold_out import HoldOut
 from datamodules.pipeline import Pipeline
 from datamodules.read_settings import ReadSettings
+from datamodules.sources.groups import too_large_groups
 from datamodules.sources.layouts import Layout, RecordLayout
 from datamodules.sources.reader import Reader, ReadReport, Record
 from datamodules.sources.splits import Sources
@@ -18,8 +21,9 @@ from datamodules.sources.table import Shard
 from datamodules.subclasses import subclasses
 from datamodules.tokens.building import RecordEncoder, encoded_runs, user_code
 from datamodules.tokens.cache import EncodedRun, Entry, Stored, cached
+from datamodules.tokens.origins import groups_of
 from datamodules.tokens.overlap import TrainingInputs
-from datamodules.tokens.tokenizing import tokenizer_digest
+from datamodules.tokens.tokenizing import row_hash, tokenizer_digest
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +58,7 @@ class Entries:
         self._cache_dir = cache_dir
         self._workers = workers
         self._by_split: dict[str, list[Entry]] = {}
+        self._too_large_groups: dict[str, frozenset[int]] = {}
 
     def of(self, split: str) -> list[Entry]:
         """Return an entry for each group of shards of `split`."""
@@ -90,13 +95,28 @@ class Entries:
     def forget(self) -> None:
         """Drop the entries, so that the next call looks them up by the settings of that time."""
         self._by_split = {}
+        self._too_large_groups = {}
         self._hold_out.forget()
 
     def read_rows(self, split: str) -> Iterator[Record]:
         """Yield all rows of the sources of `split` as text, from the files and not from the cache."""
+        return self._without_too_large_groups(split, self._records(split))
+
+    def _records(self, split: str) -> Iterator[Record]:
         pipeline = self._pipeline()
         for shards in pipeline.shard_groups(split):
             yield from pipeline.records(split, shards, self._reader(split))
+
+    def _without_too_large_groups(self, split: str, records: Iterable[Record]) -> Iterator[Record]:
+        """Yield the records, with no group for those whose passage or document is too large a part of the split."""
+        is_named = self._read_settings.group_column is not None
+        for record in records:
+            if record.group is None or is_named:
+                yield record
+                continue
+            if split not in self._too_large_groups:
+                self._too_large_groups[split] = too_large_groups(row.group for row in self._records(split))
+            yield record._replace(group=None) if record.group in self._too_large_groups[split] else record
 
     def read_training_rows(self) -> Iterator[Record]:
         """Yield the rows that a model trains on as text, without those that are held out."""
@@ -108,7 +128,20 @@ class Entries:
     def training_inputs(self) -> TrainingInputs:
         """Return the inputs of the training split, and its groups if the user has named their column."""
         parts = [entry.kept for entry in self.of("train")]
-        return TrainingInputs.of(parts, with_groups=self._read_settings.group_column is not None)
+        inputs = TrainingInputs.of(parts)
+        return inputs if self._read_settings.group_column is None else inputs.with_groups(groups_of(parts))
+
+    def with_training_groups(self, trained: TrainingInputs) -> TrainingInputs:
+        """Add the groups of the trained rows, if their column has been named only after the training."""
+        if self._read_settings.group_column is None or trained.has_groups or not len(trained.hashes):
+            return trained
+        try:
+            rows = [(row_hash(str(row.input), row.pair), row.group or 0) for row in self.read_rows("train")]
+        except DataError as error:
+            log.warning("The model's groups are not known, so these scores may count some of them. %s", error)
+            rows = []
+        hashes, groups = np.array(rows, dtype=np.uint64).reshape(-1, 2).T
+        return trained.with_groups(groups[trained.holds(hashes)])
 
     def recover_training_inputs(self, fingerprint: str | None) -> TrainingInputs:
         """Read the training source, to find the inputs of a model whose run has not kept them.
@@ -158,9 +191,10 @@ class Entries:
         encoder = pipeline.encoder(split)
 
         def build() -> tuple[Iterable[EncodedRun], ReadReport]:
+            records = self._without_too_large_groups(split, pipeline.records(split, shards, reader))
             runs = encoded_runs(
                 split,
-                records=map(reader.require_kept, pipeline.records(split, shards, reader)),
+                records=map(reader.require_kept, records),
                 encode=encoder.encode,
                 is_held_out=self._held_out_test(split),
                 workers=self._workers,
@@ -182,6 +216,9 @@ class Entries:
         """Return all that an entry depends on: the files, how they are read, and how they are tokenised."""
         pipeline = self._pipeline()
         content = [(shard.name, shard.digest(self._cache_dir)) for shard in shards]
+        if self._holds_out_of(split) and self._hold_out.reads_all_sources:
+            all_shards = [shard for group in pipeline.shard_groups(split) for shard in group]
+            content += [(shard.name, shard.digest(self._cache_dir)) for shard in all_shards]
         classes = [
             *pipeline.task_class.__mro__,
             *type(pipeline.labels).__mro__,

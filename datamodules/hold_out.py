@@ -17,7 +17,7 @@ from datamodules.labels.base import Labels
 from datamodules.latest_rows import LatestRows, Timeline
 from datamodules.sources.reader import Record
 from datamodules.sources.splits import Sources
-from datamodules.sources.times import DATE_ORDERS
+from datamodules.sources.times import READINGS
 from datamodules.tokens.tokenizing import input_hash
 
 _DEFAULT_FRACTION = 0.05
@@ -68,8 +68,8 @@ class HoldOut:
             raise DataError(f"--data.val_fraction must be at least 0 and below 1, not {fraction}.")
         if date_order is not None and not has_time_column:
             raise DataError("--data.date_order says how to read --data.time_column. Give that too.")
-        if date_order not in (None, *DATE_ORDERS):
-            raise DataError(f"--data.date_order must be dmy, mdy or ymd, not {date_order!r}.")
+        if date_order not in (None, *READINGS):
+            raise DataError(f"--data.date_order must be dmy, mdy, ymd or number, not {date_order!r}.")
         self.fraction = fraction
         self.description = ""
         self._sources = sources
@@ -83,6 +83,11 @@ class HoldOut:
     def is_active(self) -> bool:
         """Whether the validation rows come out of the training source."""
         return self.fraction != 0 and not self._sources.has("val")
+
+    @property
+    def reads_all_sources(self) -> bool:
+        """Whether the rows that are held out of one source depend on the other sources, even in pretraining."""
+        return self._has_group_column or self._has_time_column
 
     def require_use_of_times(self) -> None:
         """Raise if the latest rows are to be held out, and there is a validation source."""
@@ -131,28 +136,28 @@ class HoldOut:
 
     def _choose_groups(self, training_rows: Iterable[Record], labels: Labels) -> Choice:
         """Choose among the groups that the user has named, and raise if none can be held out."""
+        units = set()
         groups = set()
 
         def hashed_rows() -> Iterator[HashedRow]:
             for row in training_rows:
-                group = _unit_hash(row)
-                groups.add(group)
-                # Any class has all rows counted, which a few large groups need however many rows they have.
-                yield group, labels.classes(row) or ("",)
+                units.add(_unit_hash(row))
+                groups.add(row.group)
+                yield _unit_hash(row), labels.classes(row)
 
-        choice = stratified(hashed_rows(), self.fraction)
-        held_out_count = sum(map(choice, groups))
-        if groups and held_out_count == 0:
+        choice = stratified(hashed_rows(), self.fraction, has_groups=True)
+        groups.discard(None)
+        if units and (len(groups) < 2 or not any(map(choice, units))):
             raise self._no_group_error(len(groups))
+        held_out_count = sum(choice(group) for group in groups if group is not None)
         self.description = f"{held_out_count:,} of its {len(groups):,} groups"
         return choice
 
     def _no_group_error(self, group_count: int) -> DataError:
         source = self._sources.describe("train")
-        if group_count == 1:
-            return DataError(
-                f"All rows of {source} are of one group, so none can be held out. Check --data.group_column."
-            )
+        if group_count < 2:
+            groups = "only one group" if group_count else "no group"
+            return DataError(f"{source} has {groups}, so none can be held out. Check --data.group_column.")
         reason = "each is needed to train on one of the classes"
         if self.fraction is not None:
             reason += f", or is too large for --data.val_fraction {self.fraction}"
@@ -181,14 +186,17 @@ def by_hash(fraction: float) -> Choice:
     return partial(operator.gt, limit)
 
 
-def stratified(rows: Iterable[HashedRow], fraction: float | None) -> Choice:
+def stratified(rows: Iterable[HashedRow], fraction: float | None, has_groups: bool = False) -> Choice:
     """Hold out the same share of each class, and keep each class on both sides where that is possible.
 
-    Without a `fraction`, enough rows are held out to judge a model by.
+    Without a `fraction`, enough rows are held out to judge a model by. With `has_groups` the hashes are those of named
+    groups, which may be few and large however many rows there are, and may each have many classes.
     """
     row_hashes = array("Q")
     rows_of_class: dict[str, array] = {}
     for row_hash, class_names in rows:
+        if has_groups and not class_names:
+            class_names = [""]  # As one class, such rows get a group on each side, and are counted to their end.
         for name in set(class_names):
             rows_of_class.setdefault(name, array("q")).append(len(row_hashes))
         row_hashes.append(row_hash)
@@ -200,9 +208,15 @@ def stratified(rows: Iterable[HashedRow], fraction: float | None) -> Choice:
 
     # From here on the unit is a distinct input, which stands for all rows that repeat it. A group counts as one input.
     input_hashes, input_of_row, repeats = np.unique(row_hashes, return_inverse=True, return_counts=True)
-    classes = [np.unique(input_of_row[rows_of_class[name]]) for name in sorted(rows_of_class)]
-    classes.sort(key=len, reverse=True)
-    is_held_out = _choose_inputs(repeats, classes, _wanted_rows(row_count, fraction), may_exceed=fraction is None)
+    inputs_of_rows = [input_of_row[rows_of_class[name]] for name in sorted(rows_of_class)]
+    classes = sorted(map(np.unique, inputs_of_rows), key=len, reverse=True)
+    if has_groups:
+        strata = _strata_by_share(len(repeats), inputs_of_rows)
+    else:
+        strata = _strata_by_rarest_class(len(repeats), classes)
+    is_held_out = _choose_inputs(
+        repeats, classes, strata, _wanted_rows(row_count, fraction), may_exceed=fraction is None
+    )
     held_out_hashes = frozenset(input_hashes[is_held_out].tolist())
     return held_out_hashes.__contains__
 
@@ -213,12 +227,15 @@ def _wanted_rows(row_count: int, fraction: float | None) -> float:
     return max(_DEFAULT_FRACTION * row_count, min(_LARGEST_FRACTION * row_count, _ENOUGH_ROWS))
 
 
-def _choose_inputs(repeats: np.ndarray, classes: list[np.ndarray], wanted_rows: float, may_exceed: bool) -> np.ndarray:
+def _choose_inputs(
+    repeats: np.ndarray, classes: list[np.ndarray], strata: np.ndarray, wanted_rows: float, may_exceed: bool
+) -> np.ndarray:
     """Return whether each input is held out.
 
     Args:
         repeats: The number of rows that have each input.
         classes: The inputs of each class, the commonest class first.
+        strata: The stratum of each input. Each stratum gives the same share of its rows.
         wanted_rows: How many rows to hold out.
         may_exceed: Whether to hold out more than that, so that every class is validated.
     """
@@ -237,7 +254,7 @@ def _choose_inputs(repeats: np.ndarray, classes: list[np.ndarray], wanted_rows: 
             room -= repeats[smallest]
 
     # Then all classes fill the room that is left, each in its share.
-    order = _quantiles_within_class(repeats, classes).argsort(kind="stable")
+    order = _quantiles_within_stratum(repeats, strata).argsort(kind="stable")
     is_undecided = ~(is_held_out | must_train)
     for candidate in order[is_undecided[order]]:
         if room <= 0.5:
@@ -260,14 +277,32 @@ def _reserve_for_training(repeats: np.ndarray, classes: list[np.ndarray]) -> np.
     return must_train
 
 
-def _quantiles_within_class(repeats: np.ndarray, classes: list[np.ndarray]) -> np.ndarray:
-    """Return how far into the rows of its class each input lies, from 0 to 1.
+def _strata_by_rarest_class(input_count: int, classes: list[np.ndarray]) -> np.ndarray:
+    """Put each input with the rarest of its classes. Stratum 0 has the inputs without a class."""
+    strata = np.zeros(input_count, dtype=int)
+    for stratum, members in enumerate(classes, start=1):
+        strata[members] = stratum
+    return strata
+
+
+def _strata_by_share(group_count: int, groups_of_rows: list[np.ndarray]) -> np.ndarray:
+    """Put each group with the class of whose rows it has the largest share. Each class lists its rows' groups."""
+    strata = np.zeros(group_count, dtype=int)
+    largest_shares = np.zeros(group_count)
+    for stratum, groups in enumerate(groups_of_rows):
+        members, counts = np.unique(groups, return_counts=True)
+        shares = counts / len(groups)
+        is_larger = shares > largest_shares[members]
+        strata[members[is_larger]] = stratum
+        largest_shares[members[is_larger]] = shares[is_larger]
+    return strata
+
+
+def _quantiles_within_stratum(repeats: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Return how far into the rows of its stratum each input lies, from 0 to 1.
 
     The inputs below any one value are therefore a stratified sample.
     """
-    strata = np.zeros(len(repeats), dtype=int)  # Stratum 0 has the inputs without a class.
-    for stratum, members in enumerate(classes, start=1):
-        strata[members] = stratum  # An input with several classes ends up in its rarest.
     stratum_rows = np.bincount(strata, weights=repeats)
     stratum_starts = stratum_rows.cumsum() - stratum_rows
 

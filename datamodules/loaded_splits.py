@@ -92,7 +92,8 @@ class LoadedSplits(Mapping[str, Split]):
             if self._entries.source_split(name) == "train":  # The rows that were not held out are read already.
                 return self._entries.training_inputs().mark_seen(split)
             self.training_inputs = self._entries.recover_training_inputs(self.checkpoint_fingerprint)
-            self._warn(self.training_inputs.overlap_warnings(name, split))
+        self.training_inputs = self._entries.with_training_groups(self.training_inputs)
+        self._warn(self.training_inputs.overlap_warnings(name, split))
         return self.training_inputs.mark_seen(split)
 
     def _load_split(self, name: str) -> None:

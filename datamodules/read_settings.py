@@ -52,16 +52,23 @@ class ReadSettings:
             reader.roles = [role.for_later_file(inherited) for role in reader.roles]
         if split != "predict":  # To predict for, a conversation is one row, which is shown whole.
             reader.roles[0] = replace(reader.roles[0], most_tokens=reader.options.history_tokens)
-            finds_groups = by_row and self.group_column is None and reader.options.finds_groups
-            reader.splitting = Splitting(self._splitting_roles(split), finds_groups)
+            reader.splitting = Splitting(self._splitting_roles(split), by_row and reader.options.finds_groups)
 
     def _splitting_roles(self, split: str) -> tuple[Role, ...]:
         """Return the columns of groups and times. Only training rows have times, and only they must have groups."""
         roles = []
-        # A position in the training file says nothing of a later one.
-        is_inherited = "group_column" in self.later_files.get(split, ()) and str(self.group_column).isdecimal()
-        if self.group_column is not None and not is_inherited:
-            roles.append(Role("group", given=self.group_column, general=False, optional=split != "train"))
+        group_column = self._group_column_of(split)
+        if group_column is not None:
+            roles.append(Role("group", given=group_column, general=False, optional=split != "train"))
         if self.time_column is not None and split == "train":
             roles.append(Role("time", given=self.time_column, general=False))
         return tuple(roles)
+
+    def _group_column_of(self, split: str) -> str | int | None:
+        """Return a split's column of groups. A position that was given for the training file stands for its name."""
+        if split == "train" or not str(self.group_column).isdecimal():
+            return self.group_column
+        inherited = self.later_files.get(split)
+        if inherited is None:
+            return self.column_names.get("group", self.group_column)
+        return self.column_names.get("group") if "group_column" in inherited else self.group_column

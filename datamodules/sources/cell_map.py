@@ -268,7 +268,7 @@ class CellFinder:
             keys=_keys_of(chosen | splitting, by_name),
             width=len(columns),
             description=_describe([*roles, *self.splitting_roles], chosen | splitting, labels=list(flags)),
-            column_names=_keys_of(chosen, by_name=True) if has_names else {},
+            column_names=_keys_of(chosen | splitting, by_name=True) if has_names else {},
             may_be_short=self.table.unit == "row",
             warnings=chooser.warnings,
             flag_keys=_keys_of(flags, by_name),

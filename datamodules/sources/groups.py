@@ -2,25 +2,27 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, Protocol, Self, TypeVar
+from itertools import islice
+from typing import Any
 
-from datamodules.sources.cells import cell_text, running_text
+from datamodules.sources.cells import BadRowError, cell_text, running_text
 from datamodules.sources.column import Column
 from datamodules.sources.roles import Role, is_id_name, normal_name
 from datamodules.sources.table import Row
 
-_PASSAGE_NAMES = ("context", "passage", "paragraph", "document", "article", "story")
+_PASSAGE_WORDS = {"context", "passage", "paragraph", "document", "article", "story", "evidence"}
+_QUESTION_NAMES = ("question", "query")
 _GROUP_WORDS = {
     "customer", "client", "user", "username", "account", "author", "speaker", "sender", "patient", "student", "company",
     "thread", "conversation", "dialogue", "session", "document", "doc", "group",
 }  # fmt: skip
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _WHOLE_NUMBER_AS_FLOAT = re.compile(r"(\d+)\.0")
-_MIN_FOUND_GROUPS = 10
-_MAX_ROWS_TO_FIND_THEM = 2000
+_LARGEST_SHARE = 0.2
+_FIRST_ROWS = 200
 
 
 def group_hash(name: str) -> int | None:
@@ -34,12 +36,15 @@ def group_hash(name: str) -> int | None:
     return int.from_bytes(digest, "little")
 
 
-def role_of_passage(column_names: Mapping[str, str]) -> str | None:
-    """Return the role whose column holds a passage, if the input is made of that and of another column."""
-    input_roles = [role for role in column_names if role != "target"]
-    if len(input_roles) < 2:
+def passage_field(fields: Sequence[str]) -> str | None:
+    """Return the field of a template that holds a passage: one that is named so, or the only one beside a question."""
+    if len(fields) < 2:
         return None
-    return next((role for role in input_roles if normal_name(column_names[role]) in _PASSAGE_NAMES), None)
+    for field in fields:
+        if _PASSAGE_WORDS.intersection(_BETWEEN_WORDS.split(normal_name(field))):
+            return field
+    others = [field for field in fields if normal_name(field) not in _QUESTION_NAMES]
+    return others[0] if len(others) == 1 else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Splitting:
 
     Attributes:
         roles: The columns that the user has named, as the roles "group" and "time".
-        finds_groups: Whether a passage, a document or a conversation makes its rows a group.
+        finds_groups: Whether a passage, a document or a conversation makes a group of rows that have no named one.
     """
 
     roles: tuple[Role, ...] = ()
@@ -56,10 +61,11 @@ class Splitting:
 
     def group_of(self, row: Row, cells: Mapping[str, Any], passage_role: str | None) -> int | None:
         """Return the hash of a row's group, if it has one. `cells` has the row's cells by role."""
-        if "group" in cells:
-            return group_hash(cell_text(cells["group"]))
-        if not self.finds_groups:
-            return None
+        if isinstance(cells.get("group"), list | dict | bytes):
+            raise BadRowError("its cell in --data.group_column is no single name or number")
+        named_group = group_hash(cell_text(cells["group"])) if "group" in cells else None
+        if named_group is not None or not self.finds_groups:
+            return named_group
         if passage_role is not None:
             return group_hash(running_text(cells[passage_role], allow_words=True))
         return group_hash(row.group) if row.group else None
@@ -77,39 +83,16 @@ def looks_like_group(column: Column) -> bool:
     return bool(column.name.strip()) and is_id_name(column.name) and column.has_duplicates()
 
 
-class _Grouped(Protocol):
-    @property
-    def group(self) -> int | None: ...
+def too_large_groups(groups: Iterable[int | None]) -> frozenset[int]:
+    """Given each row's group, return the groups that have over a fifth of the rows.
 
-    def _replace(self, *, group: None) -> Self: ...
-
-
-Grouped = TypeVar("Grouped", bound=_Grouped)
-
-
-def without_too_few_groups(records: Iterable[Grouped]) -> Iterator[Grouped]:
-    """Yield the records, without their groups if the first rows have under ten.
-
-    This is for groups that nobody has asked for. A model that trains on a few passages is meant for new questions on
-    those, and a few groups could not be split anyway. A row without a group counts as one.
+    This is for groups that nobody has named. A model that trains on a few passages is meant for new questions on
+    those, and a passage that most rows share may be a mere "N/A". If the first rows have no group, no more are read.
     """
-    records = iter(records)
-    waiting: list[Grouped] = []
-    groups = set()
-    lone_rows = 0
-    for record in records:
-        if record.group is None:
-            lone_rows += 1
-        else:
-            groups.add(record.group)
-        if groups:
-            waiting.append(record)
-        else:
-            yield record
-        if len(groups) + lone_rows >= _MIN_FOUND_GROUPS:
-            yield from chain(waiting, records)
-            return
-        if len(waiting) >= _MAX_ROWS_TO_FIND_THEM:
-            break
-    for record in chain(waiting, records):
-        yield record._replace(group=None)
+    groups = iter(groups)
+    sizes = Counter(islice(groups, _FIRST_ROWS))
+    if sizes.keys() <= {None}:
+        return frozenset()
+    sizes.update(groups)
+    largest_size = _LARGEST_SHARE * sizes.total()
+    return frozenset(group for group, size in sizes.items() if group is not None and size > largest_size)

@@ -13,7 +13,7 @@ from datamodules.sources.cells import BadRowError, cell_text, is_empty, running_
 from datamodules.sources.class_folders import class_files, class_of
 from datamodules.sources.first_rows import split_off_head
 from datamodules.sources.formats import open_table
-from datamodules.sources.groups import Splitting, role_of_passage, without_too_few_groups
+from datamodules.sources.groups import Splitting, passage_field
 from datamodules.sources.lists import as_list
 from datamodules.sources.roles import Role, with_fields
 from datamodules.sources.spans import with_spans_whole
@@ -124,10 +124,6 @@ class Reader:
 
     def records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         """Yield the records of the shards, in order."""
-        records = self._shard_records(shards)
-        return without_too_few_groups(records) if self.splitting.finds_groups else records
-
-    def _shard_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         files = class_files(shards, self.options, self.roles)
         if files:
             self.check_splitting_columns(files[0].name, found=())
@@ -296,8 +292,14 @@ class Reader:
         choice = choice.replace(", ;", ";").removesuffix(", ")
         self.account.files.append(f"{file_name} ({format_name}): {choice}")
 
+    def _passage_role(self) -> str | None:
+        """Return the name of the role that holds a passage, if the template has one."""
+        fields = list(self._template.fields) if self._template else []
+        passage = passage_field(fields)
+        return None if passage is None else self.roles[fields.index(passage)].name
+
     def _row_records(self, rows: Iterable[Row], cell_map: CellMap, place_prefix: str) -> Iterator[Record]:
-        passage_role = role_of_passage(cell_map.column_names)
+        passage_role = self._passage_role()
         for row in rows:
             if is_empty(row):
                 # An empty line between rows of several cells is no row. An empty record is one.

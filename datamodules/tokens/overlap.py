@@ -1,7 +1,7 @@
 """Which rows of a split are also in the training data. A score over those rows says little of new data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
 
@@ -30,28 +30,30 @@ class TrainingInputs:
     Attributes:
         fingerprint: The fingerprint of the whole training split.
         hashes: The `row_hash` of each distinct input, and the hash of each group that the user has named, sorted.
+        has_groups: Whether the user has named a column of groups.
     """
 
     fingerprint: str = ""
     hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    has_groups: bool = False
 
     @classmethod
-    def of(cls, parts: Sequence[Stored], with_groups: bool = False) -> Self:
-        """Return the inputs in the cached parts of a training split, and optionally their groups."""
+    def of(cls, parts: Sequence[Stored]) -> Self:
+        """Return the inputs in the cached parts of a training split."""
         summary = Summary.total(part.summary for part in parts)
-        hashes = _hashes_of(parts)
-        if with_groups:
-            groups = groups_of(parts)
-            hashes = np.concatenate([hashes, groups[groups != 0]])
-        return cls(summary.fingerprint, np.unique(hashes))
+        return cls(summary.fingerprint, np.unique(_hashes_of(parts)))
+
+    def with_groups(self, groups: np.ndarray) -> Self:
+        """Add the hashes of the training rows' groups, where 0 stands for none."""
+        return replace(self, hashes=np.union1d(self.hashes, groups[groups != 0]), has_groups=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         with np.load(path) as stored:
-            return cls(str(stored["fingerprint"]), stored["hashes"])
+            return cls(str(stored["fingerprint"]), stored["hashes"], bool(stored.get("has_groups", False)))
 
     def write(self, file: IO[bytes]) -> None:
-        np.savez(file, fingerprint=self.fingerprint, hashes=self.hashes)
+        np.savez(file, fingerprint=self.fingerprint, hashes=self.hashes, has_groups=self.has_groups)
 
     def holds(self, hashes: np.ndarray) -> np.ndarray:
         """Return whether each hash is that of a training input."""

@@ -80,6 +80,7 @@ def judge(
         scores={f"{stage}_{name}": value for name, value in scores.items()},
         seen=int(scored.seen.sum()),
         groups=_group_count(scored),
+        unseen_groups=_group_count(scored.unseen()),
     )
     for suffix, part in parts_to_score(scored).items():
         part_scores = _scores(part) if suffix else scores

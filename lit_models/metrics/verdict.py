@@ -18,6 +18,7 @@ class Verdict:
         baseline_scores: What that gets on the same examples.
         seen: How many of the examples are also in the training data, or of a group that is.
         groups: How many groups the examples make, or 0 if they have none.
+        unseen_groups: The same for the examples that are not `seen`.
     """
 
     step: int
@@ -28,6 +29,7 @@ class Verdict:
     baseline_scores: dict[str, float] = field(default_factory=dict)
     seen: int = 0
     groups: int = 0
+    unseen_groups: int = 0
 
     @property
     def is_of_training_set(self) -> bool:
@@ -39,10 +41,16 @@ class Verdict:
         whole = metric.removesuffix(UNSEEN)
         return whole + UNSEEN if whole + UNSEEN in self.scores else whole
 
+    def group_count(self, metric: str) -> int:
+        """Return how many groups a score is over, or 0 if its examples have none."""
+        return self.unseen_groups if metric.endswith(UNSEEN) else self.groups
+
     def _grouped_examples_of(self, metric: str) -> str:
+        group_count = self.group_count(metric)
+        groups = "one group" if group_count == 1 else f"{group_count:,} groups"
         if metric.endswith(UNSEEN):
-            return f"the {self.examples - self.seen:,} examples that are new to the model."
-        examples = f"{self.examples:,} examples in {self.groups:,} group{'' if self.groups == 1 else 's'}"
+            return f"the {self.examples - self.seen:,} examples that are new to the model, in {groups}."
+        examples = f"{self.examples:,} examples in {groups}"
         if self.seen:
             return f"{examples}. For {self.seen:,} of the examples, the input or the group is in the training data."
         return f"{examples}."

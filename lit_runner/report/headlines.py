@@ -109,8 +109,9 @@ def verdict_warnings(run: Run) -> list[str]:
     elif verdict.is_of_training_set:
         warnings.append(f"All {split} examples are in the training data. Their scores say nothing of new data.")
     example_count = verdict.examples - verdict.seen if metric.endswith(UNSEEN) else verdict.examples
-    if 0 < verdict.groups < min(example_count, _FEW_EXAMPLES):
-        warnings.append(f"Only {verdict.groups:,} {split} group(s) were scored. Go by the interval, not by the score.")
+    group_count = verdict.group_count(metric)
+    if 0 < group_count < min(example_count, _FEW_EXAMPLES):
+        warnings.append(f"Only {group_count:,} {split} group(s) were scored. Go by the interval, not by the score.")
     elif example_count < _FEW_EXAMPLES:
         warnings.append(f"Only {example_count:,} {split} examples were scored. Go by the interval, not by the score.")
     if evaluation.examples is None:

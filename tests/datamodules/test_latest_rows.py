@@ -4,7 +4,7 @@ from datetime import date, timedelta
 import openpyxl
 import pytest
 
-from datamodules import DataError
+from datamodules import DataError, SpanCorruptionDataModule
 from tests.datamodules.helpers import texts
 from tests.support import refusal, run, task, write_csv
 
@@ -22,7 +22,7 @@ def held_out(data):
 
 
 @pytest.mark.parametrize(
-    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y %I:%M %p", "%d.%m.%Y", "%b %d, %Y", "%Y%m%d", "%d%m%Y"]
+    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y %I:%M %p", "%d.%m.%Y", "%b %d, %Y", "%Y%m%d", "%d %m %Y", "%d-%b-%y"]
 )
 def test_the_latest_rows_are_held_out_however_dates_are_written(qna, form):
     write_dated([day.strftime(form) for day in DAYS])
@@ -65,9 +65,10 @@ def test_an_order_that_cannot_be_told_is_a_stop_until_it_is_given(qna):
     [
         (["13/01/2024", "01/13/2024"], {}, r"line \d: the time '.*' is not written like '.*' in rows.csv, line \d"),
         (["2024-01-13", "45355"], {}, "is not written like"),
-        (["13/01/2024", "14/01/2024"], {"date_order": "mdy"}, "does not have the month first"),
+        (["13/01/2024", "14/01/2024"], {"date_order": "mdy"}, "does not fit --data.date_order mdy"),
         (["2024-01-13", ""], {}, r"line \d: the time is empty"),
-        (["2024-01-13", "13 January 2024"], {}, "All training rows have the same time, 2024-01-13"),
+        (["2024-01-13", "13 January 2024"], {}, "All training rows have the time 2024-01-13"),
+        ([2023] * 4 + [2024] * 96, {}, "96 of the 100 training rows have the time 2024, which are too many"),
         (["1", "2"], {"time_column": "closed"}, "there is no column 'closed'.*--data.time_column"),
         (["1", "2"], {"time_column": None, "date_order": "dmy"}, "says how to read --data.time_column"),
     ],
@@ -76,6 +77,35 @@ def test_a_column_that_cannot_be_used_is_explained(qna, times, options, message)
     write_dated(times)
     with pytest.raises(DataError, match=message):
         qna(**{"time_column": "opened"} | options)
+
+
+@pytest.mark.parametrize("form", ["%d%m%y", "%d%m%Y", "%d%m%Y.0"])
+def test_numbers_that_may_be_dates_are_a_stop_until_their_reading_is_given(qna, form):
+    write_dated([day.strftime(form) for day in DAYS])
+    with pytest.raises(DataError, match=r"number for plain numbers, or --data.date_order dmy for the day first"):
+        qna(time_column="opened")
+    assert held_out(qna(time_column="opened", date_order="dmy")) == list(range(80, 100))
+    assert 40 in held_out(qna(time_column="opened", date_order="number"))  # The 30th of December.
+    write_dated(["0", *(day.strftime(form) for day in DAYS)])
+    with pytest.raises(DataError, match="more than one reading"):
+        qna(time_column="opened")
+
+
+@pytest.mark.parametrize("first", [1, 45300, 1709573400])
+def test_numbers_that_grow_need_no_option(qna, first):
+    write_dated(range(first, first + 100))
+    assert held_out(qna(time_column="opened")) == list(range(80, 100))
+
+
+def test_a_source_is_split_anew_when_another_one_changes(tokenizer):
+    def held_out_of_first(last_time):
+        for path, times in (("a.csv", range(100)), ("b.csv", range(last_time))):
+            write_csv(path, [("when", "text"), *((n, f"The river {n} runs to the sea. " * 5) for n in times)])
+        options = {"weights": [1, 1], "time_column": "when", "val_fraction": 0.2, "max_input_length": 32}
+        data = SpanCorruptionDataModule(train=["a.csv", "b.csv"], tokenizer=tokenizer, **options)
+        return data.entries.of("train")[0].held_out.summary.rows
+
+    assert [held_out_of_first(100), held_out_of_first(150)] == [20, 0]
 
 
 def test_a_row_without_a_time_can_be_skipped(qna):

@@ -66,8 +66,36 @@ def test_a_name_is_the_same_however_it_is_saved_and_a_blank_is_no_group():
 
 
 def test_rows_without_a_group_are_split_one_by_one(classes):
-    data = classes(train=write_tickets([("", text, label) for _, text, label in tickets()]), group_column="customer")
+    rows = [(customer if customer in ("c1", "c2") else "", text, label) for customer, text, label in tickets()]
+    data = classes(train=write_tickets(rows), group_column="customer")
     assert len(data.splits["val"].examples) == 60
+    assert second_words(data, "train") & second_words(data, "val")
+
+
+@pytest.mark.parametrize("prefix", "cdefg")
+def test_groups_of_mixed_classes_are_stratified_by_their_counts(classes, prefix):
+    rows = [
+        (f"{prefix}{customer}", f"river {customer} {n}", "ab"[(customer + (n == 0)) % 2])
+        for customer in range(20)
+        for n in range(10)
+    ]
+    data = classes(train=write_tickets(rows), group_column="customer")
+    assert Counter(example.references[0] for example in examples(data, "val")) == {"a": 20, "b": 20}
+
+
+def test_a_position_stands_for_the_columns_name_in_other_files(classes):
+    test = write_csv("test.csv", [("text", "label", "customer"), *((*row[1:], row[0]) for row in tickets())])
+    data = classes(train=write_tickets(tickets()), test=test, group_column=0)
+    assert "test: 240 of 300 rows are of a group that is also in train." in data.warnings
+
+
+def test_a_column_that_is_named_only_for_a_later_test_still_finds_the_trained_groups(models, capsys):
+    run("fit", *task("classification", models, data__train=write_tickets(tickets(10)), data__val_fraction=0))
+    later = write_tickets([(customer, f"{text} again", label) for customer, text, label in tickets(12)], "later.csv")
+    run("test", "--config=run/config.yaml", f"--data.test={later}", "--data.group_column=customer")
+    output = capsys.readouterr()
+    assert "50 of 60 rows are of a group that is also in train" in output.err
+    assert "the 10 examples that are new to the model, in 2 groups" in output.out
 
 
 def test_the_column_is_never_guessed_for_a_role_but_may_be_one(classes):
@@ -90,7 +118,8 @@ def test_documents_to_pretrain_on_are_held_out_by_group(tokenizer):
     ("rows", "flag", "message"),
     [
         (tickets(), "--data.group_column=client", "there is no column 'client'"),
-        ([("c", text, label) for _, text, label in tickets()], "", "are of one group"),
+        ([("c", text, label) for _, text, label in tickets()], "", "has only one group"),
+        ([("", text, label) for _, text, label in tickets()], "", "has no group"),
         ([(label, text, label) for _, text, label in tickets()], "", "None of the 3 groups"),
         (tickets(4, first=1), "--data.val_fraction=0.05", "too large for --data.val_fraction 0.05"),
     ],
@@ -119,7 +148,7 @@ def test_a_run_scores_by_group_and_leads_with_the_groups_that_it_has_not_seen(mo
     assert "test: 240 of 320 rows are of a group that is also in train" in output.err
     assert "on 60 examples in 12 groups" in output.out
     assert "on the 80 examples that are new to the model" in output.out
-    assert "Only 64 test group(s) were scored" in Path("run/report.html").read_text()
+    assert "Only 16 test group(s) were scored" in Path("run/report.html").read_text()
     assert "test_acc_unseen" in record_of()["test_scores"]
 
     run("test", "--config=run/config.yaml")
@@ -150,6 +179,16 @@ def test_questions_on_one_passage_are_a_group_unless_the_passages_are_few(qna):
     assert len(texts(data, "val")) == 20 and not any(example.group for example in examples(data, "val"))
 
 
+def test_a_passage_that_most_rows_share_is_no_group_and_long_ones_in_order_are(qna):
+    rows = [(f"What is river {n}?", "N/A" if n < 400 else f"Passage {n // 5}.", "water") for n in range(500)]
+    write_csv("rows.csv", [("question", "text", "answer"), *rows])
+    data = qna(input_template="question: {question} context: {text}")
+    assert passages(data, "val") & passages(data, "train") == {" N/A"}
+    write_csv("rows.csv", [("question", "context", "answer"), *((n, f"Passage {n // 230}.", "a") for n in range(2530))])
+    data = qna(input_template=TEMPLATE)
+    assert len(passages(data, "val")) == 2 and not passages(data, "val") & passages(data, "train")
+
+
 def test_a_run_from_before_groups_were_found_keeps_its_rows(models):
     module = T5QnA(models["t5"])
     module.input_format = {"input_template": TEMPLATE, "stratified": True, "special_as_text": []}
@@ -170,13 +209,21 @@ def test_the_sentences_of_a_document_are_a_group(models, heading, documents, is_
     assert trained.isdisjoint(second_words(data, "val")) == is_grouped
 
 
-def test_the_turns_of_a_conversation_are_a_group(qna):
+@pytest.mark.parametrize("group_column", [None, "user"])
+def test_the_turns_of_a_conversation_are_a_group(qna, group_column):
     lines = []
     for chat in range(25):
         turns = [("user" if n % 2 == 0 else "assistant", f"chat{chat} turn {n}") for n in range(8)]
-        lines.append(json.dumps({"messages": [{"role": role, "content": text} for role, text in turns]}))
+        lines.append(
+            json.dumps(
+                {
+                    "user": chat if chat < 3 else None,
+                    "messages": [{"role": role, "content": text} for role, text in turns],
+                }
+            )
+        )
     Path("chats.jsonl").write_text("\n".join(lines))
-    data = qna(train="chats.jsonl")
+    data = qna(train="chats.jsonl", group_column=group_column)
     replies = Counter(example.references[0].split()[0] for example in examples(data, "val"))
     assert list(replies.values()) == [4] * 5
 

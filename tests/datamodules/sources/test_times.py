@@ -26,7 +26,7 @@ def seconds(*parts):
         ("2024-03-04T17:30:00.000Z", (2024, 3, 4, 17, 30)),
         ("2024-03-04T17:30:00+02:00", (2024, 3, 4, 15, 30)),
         ("4 March 2024", (2024, 3, 4)),
-        ("04-Mar-24", (2024, 3, 4)),
+        ("Mon Mar 04 2024 17:30:00 GMT+0200", (2024, 3, 4, 15, 30)),
         ("March 4th, 2024 5:30 PM", (2024, 3, 4, 17, 30)),
         ("Mon, 04 Mar 2024 17:30:00 -0500", (2024, 3, 4, 22, 30)),
         ("Mon Mar 04 17:30:00 +0000 2024", (2024, 3, 4, 17, 30)),
@@ -49,7 +49,9 @@ def test_a_date_that_has_one_reading_has_it_in_every_order(text, expected):
         ("15/03/24", {"dmy": seconds(2024, 3, 15), "ymd": seconds(2015, 3, 24)}),
         ("15-03-98", {"dmy": seconds(1998, 3, 15)}),
         ("31012024", {"dmy": seconds(2024, 1, 31), "number": 31012024}),
-        ("20240131", {"number": 20240131}),
+        ("20240131", {"ymd": seconds(2024, 1, 31), "number": 20240131}),
+        ("03 04 2024", {"dmy": seconds(2024, 4, 3), "mdy": seconds(2024, 3, 4)}),
+        ("05-Mar-70", {"dmy": seconds(1970, 3, 5), "mdy": seconds(1970, 3, 5)}),
         ("1709573400", {"number": 1709573400}),
         ("45355.5", {"number": 45355.5}),
     ],
@@ -59,7 +61,8 @@ def test_numbers_have_the_readings_that_fit(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "soon", "March 4", "17:30", "31/31/2024", "2024-02-30", "4 März 2024", "9" * 30 + "h"]
+    "text",
+    ["", "soon", "1,234", "T-1001", "March 4", "17:30", "31/31/2024", "2024-02-30", "4 März 2024", "9" * 30 + "h"],
 )
 def test_what_is_no_date_with_a_year_is_a_bad_row(text):
     with pytest.raises(BadRowError, match="the time"):
