@@ -84,6 +84,12 @@ def _seconds(text: str) -> float:
         return math.nan
 
 
+@lru_cache(maxsize=2**17)
+def _time_of_day(before_date: str, after_date: str) -> float:
+    """Return the seconds that the text around a date adds to it. Many rows share that text, and dateutil is slow."""
+    return _seconds(f"{before_date}1970-01-01{after_date}")
+
+
 def _seconds_in_order(match: re.Match[str], order: str) -> float:
     """Read the three numbers of a date in one order, with whatever stands around them."""
     parts = dict(zip(order, match.groups(), strict=True))
@@ -91,11 +97,11 @@ def _seconds_in_order(match: re.Match[str], order: str) -> float:
         return math.nan
     year = int(parts["y"]) if len(parts["y"]) == 4 else _full_year(int(parts["y"]))
     try:
-        day = datetime(year, int(parts["m"]), int(parts["d"])).date()
+        day = datetime(year, int(parts["m"]), int(parts["d"]), tzinfo=UTC)
     except ValueError:
         return math.nan
     text = match.string
-    return _seconds(f"{text[: match.start()]}{day.isoformat()}{text[match.end() :]}")
+    return day.timestamp() + _time_of_day(text[: match.start()], text[match.end() :])
 
 
 def _in_any_order(text: str, seconds: float) -> Time:
