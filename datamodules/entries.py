@@ -20,8 +20,7 @@ from datamodules.sources.splits import Sources
 from datamodules.sources.table import Shard
 from datamodules.subclasses import subclasses
 from datamodules.tokens.building import RecordEncoder, encoded_runs, user_code
-from datamodules.tokens.cache import EncodedRun, Entry, Stored, cached
-from datamodules.tokens.origins import groups_of
+from datamodules.tokens.cache import EncodedRun, Entry, Stored, cached, hash_column
 from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.tokenizing import row_hash, tokenizer_digest
 
@@ -129,7 +128,9 @@ class Entries:
         """Return the inputs of the training split, and its groups if the user has named their column."""
         parts = [entry.kept for entry in self.of("train")]
         inputs = TrainingInputs.of(parts)
-        return inputs if self._read_settings.group_column is None else inputs.with_groups(groups_of(parts))
+        if self._read_settings.group_column is None:
+            return inputs
+        return inputs.with_groups(hash_column(parts, "group"))
 
     def with_training_groups(self, trained: TrainingInputs) -> TrainingInputs:
         """Add the groups of the trained rows, if their column has been named only after the training."""
@@ -217,8 +218,9 @@ class Entries:
         pipeline = self._pipeline()
         content = [(shard.name, shard.digest(self._cache_dir)) for shard in shards]
         if self._holds_out_of(split) and self._hold_out.reads_all_sources:
-            all_shards = [shard for group in pipeline.shard_groups(split) for shard in group]
-            content += [(shard.name, shard.digest(self._cache_dir)) for shard in all_shards]
+            shard_groups = pipeline.shard_groups(split)
+            if len(shard_groups) > 1:
+                content += [(shard.name, shard.digest(self._cache_dir)) for group in shard_groups for shard in group]
         classes = [
             *pipeline.task_class.__mro__,
             *type(pipeline.labels).__mro__,

@@ -141,9 +141,10 @@ class HoldOut:
 
         def hashed_rows() -> Iterator[HashedRow]:
             for row in training_rows:
-                units.add(_unit_hash(row))
+                unit = _unit_hash(row)
+                units.add(unit)
                 groups.add(row.group)
-                yield _unit_hash(row), labels.classes(row)
+                yield unit, labels.classes(row)
 
         choice = stratified(hashed_rows(), self.fraction, has_groups=True)
         groups.discard(None)

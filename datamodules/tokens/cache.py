@@ -147,6 +147,14 @@ class Stored:
         return batch_numbers, indices - self._starts[batch_numbers]
 
 
+def hash_column(parts: Iterable[Stored], name: str) -> np.ndarray:
+    """Return a column of hashes, with 0 for a row that has none. Documents to pretrain on have no such columns."""
+    hashes = [np.zeros(0, np.uint64)]
+    for part in parts:
+        hashes += [batch[name].fill_null(0).to_numpy() for batch in part.batches if name in batch.schema.names]
+    return np.concatenate(hashes)
+
+
 @dataclass
 class Entry:
     """One source in the cache: the rows that are kept, those held out for validation, and the report of reading it."""

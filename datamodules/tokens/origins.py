@@ -20,14 +20,6 @@ def with_groups(encoded: Encoded, records: Sequence[Record]) -> Encoded:
     return replace(encoded, batch=encoded.batch.append_column("group", pa.array(groups, pa.uint64())))
 
 
-def groups_of(parts: Sequence[Stored]) -> np.ndarray:
-    """Return the hash of each row's group, or 0 for a row without one. Documents to pretrain on are no rows."""
-    groups = [np.zeros(0, np.uint64)]
-    for part in parts:
-        groups += [batch["group"].fill_null(0).to_numpy() for batch in part.batches if "group" in batch.schema.names]
-    return np.concatenate(groups)
-
-
 def with_origins(encoded: Encoded, records: Sequence[Record]) -> Encoded:
     """Add the columns `place` and `kept`. They are empty if the records have not become one cached row each."""
     row_count = len(encoded.batch)

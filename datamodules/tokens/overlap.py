@@ -9,18 +9,9 @@ import numpy as np
 
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
-from datamodules.tokens.cache import Stored, Summary
-from datamodules.tokens.origins import groups_of
+from datamodules.tokens.cache import Stored, Summary, hash_column
 from datamodules.tokens.split import Split
 from datamodules.tokens.tokenizing import row_hash
-
-
-def _hashes_of(parts: Sequence[Stored]) -> np.ndarray:
-    """Return each row's `row_hash`. Documents to pretrain on are no rows, and have none."""
-    hashes = [np.zeros(0, np.uint64)]
-    for part in parts:
-        hashes += [batch["input_hash"].to_numpy() for batch in part.batches if "input_hash" in batch.schema.names]
-    return np.concatenate(hashes)
 
 
 @dataclass
@@ -41,7 +32,7 @@ class TrainingInputs:
     def of(cls, parts: Sequence[Stored]) -> Self:
         """Return the inputs in the cached parts of a training split."""
         summary = Summary.total(part.summary for part in parts)
-        return cls(summary.fingerprint, np.unique(_hashes_of(parts)))
+        return cls(summary.fingerprint, np.unique(hash_column(parts, "input_hash")))
 
     def with_groups(self, groups: np.ndarray) -> Self:
         """Add the hashes of the training rows' groups, where 0 stands for none."""
@@ -64,7 +55,7 @@ class TrainingInputs:
 
     def shared_rows(self, parts: Sequence[Stored]) -> int | None:
         """Count the rows of another split that were trained on. Return None if it is not made of rows."""
-        hashes = _hashes_of(parts)
+        hashes = hash_column(parts, "input_hash")
         return int(self.holds(hashes).sum()) if len(hashes) else None
 
     def overlap_warnings(self, name: str, split: Split) -> list[str]:
@@ -78,7 +69,7 @@ class TrainingInputs:
         ]
 
     def _rows_of_shared_groups(self, split: Split) -> int:
-        return int(self.holds(groups_of(split.stored)).sum())
+        return int(self.holds(hash_column(split.stored, "group")).sum())
 
     def mark_seen(self, split: Split) -> Examples:
         """Return the examples of another split, with `seen` set on those that were trained on."""

@@ -15,7 +15,7 @@ from datamodules import TextDataModule
 from datamodules.batch import text_fields
 from datamodules.labels.base import Labels
 from datamodules.sources.remote import is_url
-from datamodules.tokens.origins import groups_of
+from datamodules.tokens.cache import hash_column
 from datamodules.tokens.split import Split, reading_warnings, unknown_characters
 from lit_runner import console, session
 from lit_runner.choosing import settle
@@ -32,7 +32,7 @@ _MAX_CHARACTERS = 400
 
 def _group_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]:
     """Say how a split's rows are grouped, or which column might group them."""
-    groups = groups_of(split.stored)
+    groups = hash_column(split.stored, "group")
     group_count = len(np.unique(groups[groups != 0]))
     is_named = data.read_settings.group_column is not None
     if group_count:
