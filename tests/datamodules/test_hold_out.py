@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules import hold_out
+from datamodules.stratified import stratified
 from datamodules.tokens.tokenizing import input_hash
 from tests.datamodules.helpers import HEADER, QUESTIONS, texts
 from tests.support import Interrupt, checkpoint, exit_status, flags, refusal, run, task, with_callback, write_csv
@@ -21,7 +21,7 @@ ROWS = [(f"the river {label} {n}", label) for label, size in SIZES.items() for n
 
 
 def held(rows, fraction):
-    is_held_out = hold_out.stratified([(input_hash(text), labels) for text, labels in rows], fraction)
+    is_held_out = stratified([(input_hash(text), labels) for text, labels in rows], fraction)
     return [row for row in rows if is_held_out(input_hash(row[0]))]
 
 
@@ -46,7 +46,7 @@ def test_the_rows_never_move_since_stored_runs_continue_on_them():
 
 def test_a_large_source_without_classes_is_not_read_to_its_end():
     rows = ((input_hash(str(n)), ()) for n in range(10**9))
-    assert 450 < sum(map(hold_out.stratified(rows, None), (input_hash(str(n)) for n in range(10_000)))) < 550
+    assert 450 < sum(map(stratified(rows, None), (input_hash(str(n)) for n in range(10_000)))) < 550
 
 
 @given(st.lists(st.tuples(st.integers(0, 30).map(str), st.lists(st.sampled_from("abcde"), max_size=3))), st.randoms())
