@@ -20,8 +20,31 @@ SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test"
 _NO_VALIDATION = "There is no validation data, so the epoch's mean training loss picks the best checkpoint."
 
 
-class LoadedSplits(Mapping[str, Split]):
-    """The splits that have been loaded, by name.
+class NamedSplits(Mapping[str, Split]):
+    """The splits that have been loaded, by name. A subclass loads them.
+
+    Attributes:
+        checkpoint_fingerprint: The fingerprint of the split that the model was trained on, if a checkpoint gave one.
+        plan_start: Where in the run the training split came into use. It is later than step 0 in a later stage.
+    """
+
+    def __init__(self) -> None:
+        self.checkpoint_fingerprint: str | None = None
+        self.plan_start = FROM_THE_BEGINNING
+        self._splits: dict[str, Split] = {}
+
+    def __getitem__(self, name: str) -> Split:
+        return self._splits[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._splits)
+
+    def __len__(self) -> int:
+        return len(self._splits)
+
+
+class LoadedSplits(NamedSplits):
+    """The splits of one task, which come from its entries in the token cache.
 
     Args:
         pipeline: Returns the task's pipeline.
@@ -33,8 +56,6 @@ class LoadedSplits(Mapping[str, Split]):
     Attributes:
         training_inputs: The inputs that the model was trained on. Until it is set, the training source is used.
         base_inputs: The inputs that the model had been trained on before this run. Set it before loading.
-        checkpoint_fingerprint: The fingerprint of the split that the model was trained on, if a checkpoint gave one.
-        plan_start: Where in the run the training split came into use. It is later than step 0 in a later stage.
     """
 
     def __init__(
@@ -45,26 +66,15 @@ class LoadedSplits(Mapping[str, Split]):
         max_val_examples: int | None,
         warn: Callable[[list[str]], None],
     ) -> None:
+        super().__init__()
         self.training_inputs: TrainingInputs | None = None
         self.base_inputs = TrainingInputs()
-        self.checkpoint_fingerprint: str | None = None
-        self.plan_start = FROM_THE_BEGINNING
         self._pipeline = pipeline
         self._sources = sources
         self._entries = entries
         self._max_val_examples = max_val_examples
         self._warn = warn
-        self._splits: dict[str, Split] = {}
         self._sought_names: set[str] = set()
-
-    def __getitem__(self, name: str) -> Split:
-        return self._splits[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._splits)
-
-    def __len__(self) -> int:
-        return len(self._splits)
 
     def load(self, stage: str) -> None:
         """Load the splits of `stage` that have not been looked for yet. Raise if the one that it needs is absent."""

@@ -11,9 +11,8 @@ import numpy as np
 from datamodules.base import TextDataModule
 from datamodules.batch import Example
 from datamodules.batching.examples import Annotated, Examples
-from datamodules.batching.plan import FROM_THE_BEGINNING
 from datamodules.errors import DataError
-from datamodules.loaded_splits import SPLITS_OF_STAGE
+from datamodules.loaded_splits import SPLITS_OF_STAGE, NamedSplits
 from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.split import Split
 from datamodules.tokens.views import Mixture, StridedSubset
@@ -93,7 +92,7 @@ def can_load(part: TextDataModule, split: str) -> bool:
     return split == "train" or part.sources.has(split) or (split == "val" and part.hold_out.is_active)
 
 
-class MixedSplits(Mapping[str, Split]):
+class MixedSplits(NamedSplits):
     """Stands for the `LoadedSplits` of a mixture. Training draws by the shares, and the rest is part after part.
 
     Attributes:
@@ -103,22 +102,11 @@ class MixedSplits(Mapping[str, Split]):
     def __init__(
         self, parts: Mapping[str, TextDataModule], shares: Shares, seed: int, max_val_examples: int | None
     ) -> None:
+        super().__init__()
         self.parts = parts
-        self.checkpoint_fingerprint: str | None = None
-        self.plan_start = FROM_THE_BEGINNING
         self._shares = shares
         self._seed = seed
         self._max_val_examples = max_val_examples
-        self._splits: dict[str, Split] = {}
-
-    def __getitem__(self, name: str) -> Split:
-        return self._splits[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._splits)
-
-    def __len__(self) -> int:
-        return len(self._splits)
 
     @property
     def training_inputs(self) -> TrainingInputs | None:

@@ -266,6 +266,11 @@ class SpanCorruptionDataModule(TextDataModule):
         return bool(self.weights) and self.entries.source_split(split) == "train"
 
 
+def spaced_chunks(count: int, **options: Any) -> TextDataModule:
+    """Return a data module that validates on `count` evenly spaced chunks of its `val`, with the default noise."""
+    return SpanCorruptionDataModule(max_val_examples=count, **options)
+
+
 def _first_bad_id(tokens: Iterable[str], vocabulary_size: int, sentinels: set[int]) -> str | None:
     """Return the first of a row's token ids that is no number, lies outside the vocabulary, or is a sentinel."""
     for token in tokens:

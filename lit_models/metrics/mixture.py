@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
-from typing import Any, cast
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import torch
@@ -51,6 +51,22 @@ class PartScoring:
 
     scorer: Scorer
     modes: Mapping[str, str]
+
+
+@runtime_checkable
+class CountsPasses(Protocol):
+    """A data module that draws from parts. Models import no data module, so they know it only by this."""
+
+    def passes(self, step: int) -> dict[str, float]:
+        """Return how often training has gone over each part by `step`."""
+
+
+def _passes(trainer: Trainer, step: int) -> dict[str, float]:
+    """Return the passes over each part in a `fit`. There are none outside one, or with a user's own loaders."""
+    data = getattr(trainer, "datamodule", None)
+    if trainer.state.fn == "fit" and isinstance(data, CountsPasses):
+        return data.passes(step)
+    return {}
 
 
 def _uncalibrated(scored: Scored) -> Scored:
@@ -125,8 +141,7 @@ class MixtureEvaluation(Evaluation):
         scores = super().end(trainer, step, calibrate)
         if self.verdict is None:
             return scores
-        # The data module has the passes. It is known only by that, since models do not import data modules.
-        passes = trainer.datamodule.passes(step) if trainer.state.fn == "fit" else {}  # type: ignore[attr-defined]
+        passes = _passes(trainer, step)
         for part, verdict in verdicts.items():
             if part in passes:
                 verdict.scores[f"{self._stage}_{part}{PASSES}"] = passes[part]

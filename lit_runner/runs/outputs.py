@@ -27,7 +27,8 @@ from lit_runner.runs.folder import (
     is_listed_name,
     is_run_folder,
 )
-from lit_runner.runs.settings import BASE_MODEL_SETTINGS, is_source, option_classes, options_of_parts
+from lit_runner.runs.parts import PARTS, options_of_parts
+from lit_runner.runs.settings import BASE_MODEL_SETTINGS, is_source, option_classes
 
 # The files in a pretrained folder that transformers may read. It looks into no subfolder.
 _MODEL_FILE = re.compile(
@@ -84,7 +85,7 @@ class Input:
 def inputs_of(settings: Mapping[str, Any]) -> list[Input]:
     """Return the data and the models on this machine that flat settings name."""
     inputs = []
-    for options in options_of_parts(settings.get("data.parts")):
+    for options in options_of_parts(settings.get(PARTS)):
         inputs += inputs_of({f"data.{name}": value for name, value in options.items()})
     for name, value in settings.items():
         is_input = is_source(name) or name in BASE_MODEL_SETTINGS

@@ -5,7 +5,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +19,7 @@ from datamodules.sources.remote import without_secrets
 from datamodules.subclasses import import_modules, subclasses
 from lit_models import TextModule
 from lit_models.training.optimization import DECAY_FRACTION
+from lit_runner.runs.parts import PARTS, options_of_parts, parts_differ, parts_without
 
 CHOSEN = "chosen"
 """The section of a run's config with the values that `fit` has chosen."""
@@ -84,29 +85,6 @@ def is_source(name: str) -> bool:
     return bool(_SOURCE.fullmatch(name))
 
 
-def options_of_parts(parts: Any) -> list[dict[str, Any]]:
-    """Return the options of each part that `data.parts` describes. They are those of any data module."""
-    if not isinstance(parts, dict):
-        return []
-    all_options = []
-    for description in parts.values():
-        # A part of another shape is passed over here. Its data module refuses it.
-        options = description.get("init_args", description) if isinstance(description, dict) else None
-        if isinstance(options, dict):
-            all_options.append(options)
-    return all_options
-
-
-def parts_without(parts: Any, is_left_out: Callable[[str], bool]) -> Any:
-    """Return a copy of `data.parts` without some options. Each is asked about by a name such as "data.test"."""
-    parts = deepcopy(parts)
-    for options in options_of_parts(parts):
-        for name in list(options):
-            if is_left_out(f"data.{name}"):
-                del options[name]
-    return parts
-
-
 def option_classes() -> list[tuple[str, Any]]:
     """Return each known module and data module class, as a pair of its section ("model" or "data") and the class."""
     import_modules("lit_models")
@@ -159,6 +137,18 @@ def defines_the_run(name: str) -> bool:
         may_change = name in _free_settings() or name in _READING_SETTINGS or is_source(name)
         return not may_change
     return name in _OTHER_DEFINING_SETTINGS
+
+
+def _makes_another_run(name: str) -> bool:
+    return defines_the_run(name) and not name.endswith("_column")
+
+
+def _bears_on_results(name: str) -> bool:
+    if name in _TRAINER_SETTINGS_OF_RESULTS:
+        return True
+    if name in _SPEED_SETTINGS or is_source(name):
+        return False
+    return name.startswith(("model.", "data."))
 
 
 def _absolute(source: str) -> str:
@@ -226,23 +216,16 @@ class Change:
     @property
     def defines_the_run(self) -> bool:
         """Whether this change makes another run. Another column need not, because the rows themselves are compared."""
-        if self.name == "data.parts":
-            return self._differs_without(lambda name: not Change(name, None, None).defines_the_run)
-        return defines_the_run(self.name) and not self.name.endswith("_column")
-
-    def _differs_without(self, is_left_out: Callable[[str], bool]) -> bool:
-        return parts_without(self.old, is_left_out) != parts_without(self.new, is_left_out)
+        if self.name == PARTS:
+            return parts_differ(self.old, self.new, counts=_makes_another_run)
+        return _makes_another_run(self.name)
 
     @property
     def bears_on_results(self) -> bool:
         """Whether this change may give other scores or predictions for the same weights on the same rows."""
-        if self.name in _TRAINER_SETTINGS_OF_RESULTS:
-            return True
-        if self.name == "data.parts":
-            return self._differs_without(lambda name: not Change(name, None, None).bears_on_results)
-        if self.name in _SPEED_SETTINGS or is_source(self.name):
-            return False
-        return self.name.startswith(("model.", "data."))
+        if self.name == PARTS:
+            return parts_differ(self.old, self.new, counts=_bears_on_results)
+        return _bears_on_results(self.name)
 
 
 def _is_moved_base_model(change: Change) -> bool:
@@ -358,6 +341,6 @@ class Settings:
         for name, value in self.flat.items():
             is_default = value == defaults.get(name) or _is_former_default(name, value)
             if not is_default and (defines_the_run(name) or name in _READING_SETTINGS):
-                hashed[name] = parts_without(value, is_source) if name == "data.parts" else value
+                hashed[name] = parts_without(value, is_source) if name == PARTS else value
         text = json.dumps([hashed, content], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -17,8 +17,8 @@ from lit_runner.fitting.run import Fit, opened
 from lit_runner.loggers.wandb import sweep_trial
 from lit_runner.run_config import RunConfig
 from lit_runner.runs.folder import RunFolder
+from lit_runner.runs.parts import parts_without
 from lit_runner.runs.record import RunRecord
-from lit_runner.runs.settings import parts_without
 from lit_runner.studies.progress import StudyProgress
 
 # The study's own run has read the same files, and has shown their warnings.

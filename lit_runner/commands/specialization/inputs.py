@@ -10,6 +10,7 @@ from jsonargparse import Namespace
 from datamodules import TextDataModule
 from datamodules.batch import Example
 from datamodules.labels.text import SpanLabels
+from datamodules.span_corruption import spaced_chunks
 from lit_models import Seq2SeqModule
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_runner.commands.specialization.subjects import Subject
@@ -17,7 +18,6 @@ from lit_runner.commands.text_sources import read_texts
 from lit_runner.errors import UsageError
 from lit_runner.reservoir import reservoir
 from lit_runner.runs.departures import warn_of_another_hold_out
-from lit_runner.runs.settings import option_classes
 from lit_runner.runs.stored_data import stored_data, stored_data_class
 
 log = logging.getLogger(__name__)
@@ -38,14 +38,20 @@ class Inputs:
     description: str
 
 
+def _truncated(token_ids: list[int], max_length: int) -> np.ndarray:
+    """Cut a line's tokens down to `max_length`. The last one stays, since it is T5's end token."""
+    *text_ids, end_id = token_ids
+    return np.array([*text_ids[: max_length - 1], end_id])
+
+
 def _lines(tokenizer: Any, options: Namespace) -> Inputs:
     """Sample the lines of the text, and warn of those that are truncated."""
     texts, text_count = reservoir(read_texts([options.text], options.data), options.examples)
     if not texts:
         raise UsageError(f"{options.text} is empty: it holds no text.")
     max_length = options.max_input_length or _DEFAULT_LENGTH
-    untruncated = tokenizer(texts, verbose=False)["input_ids"]
-    truncated_count = sum(len(token_ids) > max_length for token_ids in untruncated)
+    lines = tokenizer(texts, verbose=False)["input_ids"]
+    truncated_count = sum(len(token_ids) > max_length for token_ids in lines)
     if truncated_count:
         log.warning(
             "%d of %d examples are truncated to %d tokens (--max_input_length).",
@@ -53,8 +59,7 @@ def _lines(tokenizer: Any, options: Namespace) -> Inputs:
             len(texts),
             max_length,
         )
-    truncated = tokenizer(texts, truncation=True, max_length=max_length)["input_ids"]
-    examples = [Example(np.array(token_ids)) for token_ids in truncated]
+    examples = [Example(_truncated(token_ids, max_length)) for token_ids in lines]
     return Inputs(examples, f"{len(texts):,} of {text_count:,} examples")
 
 
@@ -96,22 +101,16 @@ def _run_examples(checkpoint: Checkpoint, module: Seq2SeqModule, options: Namesp
     return Inputs(examples, f"{len(examples):,} validation examples of the run")
 
 
-def _masks_spans(data_class: type[TextDataModule]) -> bool:
-    return isinstance(data_class.labels, SpanLabels)
-
-
 def _chunks(module: Seq2SeqModule, options: Namespace) -> Inputs:
     """Return evenly spaced chunks of the text, with the default noise."""
-    data_classes = [cls for section, cls in option_classes() if section == "data" and _masks_spans(cls)]
-    data_class = min(data_classes, key=lambda cls: len(cls.__mro__))  # The others are a user's subclasses of it.
-    data = data_class(max_val_examples=options.examples, **_data_options(options))
+    data = spaced_chunks(options.examples, **_data_options(options))
     examples = _first_validation_examples(data, module, options.examples)
     return Inputs(examples, f"{len(examples):,} corrupted chunks")
 
 
 def _is_of_pretraining(checkpoint: Checkpoint) -> bool:
     data_class = stored_data_class(checkpoint)
-    return data_class is not None and _masks_spans(data_class)
+    return data_class is not None and isinstance(data_class.labels, SpanLabels)
 
 
 def require_source(subject: Subject, options: Namespace) -> None:
