@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from callbacks import atomic
 from callbacks.sample_records import SHORT_TEXT, KeptRecords, RatedRecord, shown
-from callbacks.scored_file import ScoredFile
+from callbacks.scored_file import ScoredFile, name_for_part
 from lit_models import ModelError, TextModule
 from lit_models.metrics.evaluation import Evaluation, is_real_evaluation
 from lit_models.metrics.scored import Scored
@@ -49,8 +49,11 @@ def _content(kept: KeptRecords, evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _scored_file(kept: KeptRecords, scored: Scored) -> ScoredFile:
+    indices = set(scored.columns["index"].tolist())
     texts = {}
     for record in (*kept.spread.values.values(), *kept.doubtful):
+        if record["index"] not in indices:  # It is of another part.
+            continue
         sample = shown(scored.scorer.as_sample(record), SHORT_TEXT)
         texts[record["index"]] = {"place": record.get("place"), **sample}
     return ScoredFile(scored, texts)
@@ -60,8 +63,8 @@ class Samples(Callback):
     """At each validation of a `fit`, keeps the same few examples, the worst ones, and its task's panels.
 
     They go to `step-N.json` in a folder, and `step-N.parquet` has a few numbers for every example. A test leaves
-    `test.json` and `test.parquet`. Every logger that takes tables and images gets the panels, which hold only numbers
-    and the names of labels.
+    `test.json` and `test.parquet`. Data with parts also leaves a file for each, such as `test-part-a.parquet`.
+    Every logger that takes tables and images gets the panels, which hold only numbers and the names of labels.
     """
 
     def __init__(
@@ -130,6 +133,8 @@ class Samples(Callback):
         try:
             if evaluation.scored is not None:
                 _scored_file(kept, evaluation.scored).write(folder / f"{name}.parquet")
+                for part, scored in evaluation.scored_parts.items():
+                    _scored_file(kept, scored).write(folder / f"{name_for_part(name, part)}.parquet")
             atomic.write_text(folder / f"{name}.json", json.dumps(content, ensure_ascii=False))
             for logger in trainer.loggers:
                 if isinstance(logger, MediaLogger) and not trainer.testing:

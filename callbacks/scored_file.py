@@ -20,6 +20,11 @@ _SCORER_KEY = b"lit_text_scorer"
 """The entry of the file's metadata that has the name of the scorer's class, and its fields."""
 
 
+def name_for_part(name: str, part: str) -> str:
+    """Return the name of the file with one part's examples, given that of the whole's. Both are without a suffix."""
+    return f"{name}-part-{part}"
+
+
 @dataclass
 class ScoredFile:
     """The content of one such file.

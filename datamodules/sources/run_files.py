@@ -10,7 +10,7 @@ RUN_FILE = re.compile(
     r"|training-inputs\.npz|fold-table\.npz"
     r"|checkpoints/(best|last|step-\d+)\.ckpt|checkpoints/compiler-cache\.bin"
     r"|checkpoints-former/(best|abandoned)-\d+\.ckpt"
-    rf"|samples/(step-\d+|test|later-test|{_EVALUATION})\.(json|parquet)"
+    rf"|samples/(step-\d+|test|later-test|{_EVALUATION})(\.json|(-part-\w+)?\.parquet)"
     rf"|specialization/(step-\d+|{_EVALUATION})\.(json|png)"
     rf"|evaluations/{_EVALUATION}\.jsonl?"
     r"|tensorboard/events\.out\.tfevents\..+|profile/(fit|validate|test|predict)-profile.+"

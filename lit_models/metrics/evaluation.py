@@ -54,6 +54,7 @@ class Evaluation:
         scorer: The scorer of the evaluation under way, or of the latest one.
         scored: The table of the latest evaluation.
         verdict: Its scores, with their intervals and baselines.
+        scored_parts: If its examples are of several parts, the table of each by its own task's scorer.
     """
 
     def __init__(self, metrics: Any, modes: Mapping[str, str]) -> None:
@@ -63,6 +64,7 @@ class Evaluation:
         self.scorer: Scorer = LossScorer()
         self.scored: Scored | None = None
         self.verdict: Verdict | None = None
+        self.scored_parts: dict[str, Scored] = {}
         self._metrics = metrics
         self._modes = modes
         self._stage = "eval"

@@ -134,6 +134,7 @@ class MixtureEvaluation(Evaluation):
         for evaluation in self._parts.values():
             evaluation.end(trainer, step, _uncalibrated)
         verdicts = {part: evaluation.verdict for part, evaluation in self._parts.items() if evaluation.verdict}
+        self.scored_parts = {part: evaluation.scored for part, evaluation in self._parts.items() if evaluation.scored}
         if verdicts:
             losses = [verdict.scores[f"{self._stage}_{part}_loss"] for part, verdict in verdicts.items()]
             self._metrics["loss"].reset()

@@ -93,7 +93,7 @@ def run(command: str, args: list[str]) -> None:
 
     shorten_names(runs)
     groups = seed_groups(runs)
-    comparisons = [compare_groups(groups[0], other) for other in groups[1:]]
+    comparisons = [comparison for other in groups[1:] for comparison in compare_groups(groups[0], other)]
     page = render(runs, comparisons)
     if path is None:
         _upload(output, page)

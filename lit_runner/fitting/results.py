@@ -111,7 +111,7 @@ class Results:
     def _remove_scored_examples(self, kept_steps: tuple[int | None, ...]) -> None:
         """Delete the scored examples of the other validations. The report reads only those of the best one."""
         for path in (self.folder / SAMPLES).glob("step-*.parquet"):
-            number = path.stem.removeprefix("step-")
+            number = path.stem.split("-")[1]  # The name of a part may follow it.
             if number.isdecimal() and int(number) not in kept_steps:
                 self.folder.remove(f"{SAMPLES}/{path.name}")
 

@@ -5,7 +5,7 @@ model. That takes several seeds of each.
 """
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -22,6 +22,7 @@ from lit_runner.report.shared_rows import SharedRows, Side, shared_rows
 
 _SIGNIFICANCE_LEVEL = 0.05
 _MAX_LISTED = 50
+_NOT_TESTED = "not tested."
 
 
 @dataclass
@@ -106,9 +107,9 @@ def _not_tested(title: str, runs: list[Run]) -> Comparison:
             "They were scored on other text, other noise or another vocabulary, so their losses cannot be ranked. Give "
             "both the same --data.val and --data.val_denoisers. Between vocabularies, only bits per byte compare."
         )
-        return Comparison(title=title, finding="not tested.", evidence=reason)
+        return Comparison(title=title, finding=_NOT_TESTED, evidence=reason)
     advice = "They have no scored example in common. Run test on both, with the same task, classes and --data.test."
-    return Comparison(title=title, finding="not tested.", evidence=advice)
+    return Comparison(title=title, finding=_NOT_TESTED, evidence=advice)
 
 
 def compare(first: Run, second: Run) -> Comparison:
@@ -167,8 +168,41 @@ def compare_settings(first: list[Run], second: list[Run], metric: str = "") -> C
     return Comparison(title=title, finding=finding, evidence=evidence, is_behind=is_behind)
 
 
-def compare_groups(first: list[Run], second: list[Run]) -> Comparison:
-    """Compare two groups of seeds. If either has only one, that is a comparison of their first models."""
+def _compare_whole(first: list[Run], second: list[Run]) -> Comparison:
     if len(first) > 1 and len(second) > 1:
         return compare_settings(first, second)
     return compare(first[0], second[0])
+
+
+def _with_part_alone(run: Run, part: str) -> Run:
+    """Return a run as if it had scored only one of its parts. A run without parts stays as it is."""
+    if not run.part_names:
+        return run
+    evaluations = [replace(evaluation, examples=evaluation.part_examples.get(part)) for evaluation in run.evaluations]
+    return replace(run, evaluations=evaluations)
+
+
+def _compare_part(first: list[Run], second: list[Run], part: str) -> Comparison:
+    comparison = _compare_whole(
+        [_with_part_alone(run, part) for run in first], [_with_part_alone(run, part) for run in second]
+    )
+    return replace(comparison, title=f"{comparison.title}, part {part}")
+
+
+def compare_groups(first: list[Run], second: list[Run]) -> list[Comparison]:
+    """Compare two groups of seeds. If either has only one, that is a comparison of their first models.
+
+    Runs with parts are compared in each part that both have, and as a whole if all their parts compare. Beside a run
+    without parts, those parts are compared that have scored some of its examples.
+    """
+    first_parts = first[0].part_names
+    second_parts = second[0].part_names
+    if first_parts and second_parts:
+        comparisons = [_compare_part(first, second, part) for part in first_parts if part in second_parts]
+    else:
+        comparisons = [_compare_part(first, second, part) for part in first_parts or second_parts]
+        comparisons = [comparison for comparison in comparisons if comparison.finding != _NOT_TESTED]
+    are_all_tested = all(comparison.finding != _NOT_TESTED for comparison in comparisons)
+    if not comparisons or (first_parts == second_parts and are_all_tested):
+        comparisons.insert(0, _compare_whole(first, second))
+    return comparisons

@@ -51,13 +51,29 @@ def _support(verdict: Verdict | None, metric: str) -> str | None:
     return support
 
 
+def _title(metric: str, evaluation: Evaluation) -> str:
+    if evaluation.split == "later test":
+        return f"{metric} on {evaluation.source or 'later data'}"
+    return metric
+
+
 def _shown_first(run: Run) -> list[Headline]:
-    """Return the scores that say more than the monitor does, of the test or else of the best validation."""
-    verdict = run.evaluations[0].verdict if run.evaluations else None
-    if verdict is None:
-        return []
-    metrics = map(verdict.headline, verdict.shown_first)
-    return [Headline(name, name, verdict.scores[name], support=_support(verdict, name)) for name in metrics]
+    """Return the scores that say more than the monitor does, each of the test or else of the best validation.
+
+    A test may be of only one part of the data. The other parts then show their validation.
+    """
+    by_score: dict[str, Headline] = {}
+    for evaluation in run.evaluations:
+        verdict = evaluation.verdict
+        if verdict is None:
+            continue
+        for name in verdict.shown_first:
+            metric = verdict.headline(name)
+            headline = Headline(
+                _title(metric, evaluation), metric, verdict.scores[metric], support=_support(verdict, metric)
+            )
+            by_score.setdefault(name.partition("_")[2], headline)  # "test_f1" and "eval_f1" are both "f1".
+    return list(by_score.values())
 
 
 def headlines(run: Run) -> list[Headline]:
@@ -81,7 +97,7 @@ def headlines(run: Run) -> list[Headline]:
             continue
         metric = _leading_metric(run, evaluation)
         if verdict is not None and metric in verdict.scores:
-            title = metric if evaluation.split == "test" else f"{metric} on {evaluation.source or 'later data'}"
+            title = _title(metric, evaluation)
             baseline = run.record.baseline(evaluation.split)
             test_headlines.append(
                 Headline(title, metric, verdict.scores[metric], support=_support(verdict, metric), baseline=baseline)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import fsspec
 import yaml
 
-from callbacks.scored_file import ScoredFile
+from callbacks.scored_file import ScoredFile, name_for_part
 from datamodules.sources.remote import is_url, without_secrets
 from lit_models.metrics.verdict import Verdict
 from lit_runner.errors import UsageError
@@ -46,13 +46,18 @@ class StepFile:
 
 @dataclass
 class Evaluation:
-    """What the `Samples` callback has kept of a validation or a test. An older run has kept no `examples`."""
+    """What the `Samples` callback has kept of a validation or a test. An older run has kept no `examples`.
+
+    Attributes:
+        part_examples: For data of several parts, the examples of each, as its own task has scored them.
+    """
 
     step: int
     samples: dict[str, Any]
     examples: ScoredFile | None
     split: Split = "validation"
     record: EvaluationRecord | None = None
+    part_examples: dict[str, ScoredFile] = field(default_factory=dict)
 
     @property
     def source(self) -> str:
@@ -99,6 +104,11 @@ class Run:
         """The latest step that was logged or saved."""
         last_logged_steps = [int(curve.steps[-1]) for curve in self.curves.values()]
         return max([self.record.step, *last_logged_steps])
+
+    @property
+    def part_names(self) -> list[str]:
+        """The names of the parts of its data that have been scored, if it has parts."""
+        return sorted({name for evaluation in self.evaluations for name in evaluation.part_examples})
 
     @property
     def best_metric(self) -> str | None:
@@ -163,6 +173,12 @@ def _read_examples(files: _RunFiles, name: str) -> ScoredFile | None:
         return None
 
 
+def _read_part_examples(files: _RunFiles, name: str, samples: dict[str, Any]) -> dict[str, ScoredFile]:
+    part_names = (samples.get("verdict") or {}).get("parts", {})
+    by_part = {part: _read_examples(files, name_for_part(name, part)) for part in part_names}
+    return {part: examples for part, examples in by_part.items() if examples is not None}
+
+
 def _read_later_records(files: _RunFiles, run_record: RunRecord) -> list[EvaluationRecord]:
     """Read the records of the `validate` and `test` commands, the latest first."""
     records = []
@@ -181,12 +197,14 @@ def _read_test(
     """Read the samples of a test, if they exist and are of the best checkpoint."""
     if not files.exists(f"{SAMPLES}/{name}.json"):
         return None
+    samples = json.loads(files.read(f"{SAMPLES}/{name}.json"))
     test = Evaluation(
         step=best_step,
-        samples=json.loads(files.read(f"{SAMPLES}/{name}.json")),
+        samples=samples,
         examples=_read_examples(files, name),
         split=split,
         record=record,
+        part_examples=_read_part_examples(files, name, samples),
     )
     if test.verdict is None:
         return None
@@ -227,8 +245,10 @@ def read_logs(folder: str, record: RunRecord, settings: dict[str, Any]) -> Run:
         run.evaluations = _read_tests(files, run, record.best["step"])
     validation = _read_step_file(files, SAMPLES, run)
     if validation is not None:
-        examples = _read_examples(files, f"step-{validation.step}")
-        run.evaluations.append(Evaluation(validation.step, validation.content, examples))
+        name = f"step-{validation.step}"
+        examples = _read_examples(files, name)
+        part_examples = _read_part_examples(files, name, validation.content)
+        run.evaluations.append(Evaluation(validation.step, validation.content, examples, part_examples=part_examples))
     return run
 
 

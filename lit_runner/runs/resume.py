@@ -26,7 +26,7 @@ from lit_runner.runs.start_checks import OR_START_ANEW
 
 log = logging.getLogger(__name__)
 
-_FILE_OF_A_STEP = re.compile(rf"({SAMPLES}|{SPECIALIZATION})/step-(?P<step>\d+)\.\w+")
+_FILE_OF_A_STEP = re.compile(rf"({SAMPLES}|{SPECIALIZATION})/step-(?P<step>\d+)(-part-\w+)?\.\w+")
 _MAX_CHANGES_SHOWN = 4
 
 
