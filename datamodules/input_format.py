@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from datamodules.batch import Needs
 from datamodules.encoding.text import markup_ids
+from datamodules.part_formats import format_for
 from datamodules.sources.table import ReadOptions
 
 ROWS_VERSION = 2
@@ -52,7 +53,7 @@ def for_stage(needs: Needs, stage: str) -> Needs:
     """
     if stage == "fit" or needs.input_format:
         return needs
-    return replace(needs, input_format=needs.base_format)
+    return replace(needs, input_format=format_for(needs.base_format, needs.task))
 
 
 def special_as_text(needs: Needs, tokenizer: Any, reserved_ids: set[int]) -> list[int]:
@@ -91,7 +92,7 @@ def with_rows_version(options: ReadOptions, needs: Needs, max_input_length: int)
 def mismatch_warnings(needs: Needs, prefix: str, template: str | None, stage: str) -> list[str]:
     """Return warnings about inputs that are not made as the model's were."""
     warnings = []
-    base_prefix = needs.base_format.get("prefix") or prefix
+    base_prefix = format_for(needs.base_format, needs.task).get("prefix") or prefix
     trained_prefix = needs.input_format.get("prefix", base_prefix)
     if trained_prefix != prefix:
         warnings.append(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from datamodules import input_format
+from datamodules import input_format, part_formats
 from datamodules.base import TextDataModule
 from datamodules.contract import Model
 from datamodules.errors import require_at_least
@@ -65,6 +65,9 @@ class TextToTextDataModule(TextDataModule):
         if stage != "fit" and self.labels.kind in model.spec.label_kinds:
             needs = input_format.for_stage(model.needs(), stage)
             is_for_this_task = needs.input_format.get("task") in (None, needs.task)
+            if not self._has_prefix_or_template:
+                part_formats.require_one_part(needs.input_format, needs.task)
+            self._warn(part_formats.generation_warnings(needs.input_format))
             if is_for_this_task and not self._has_prefix_or_template:
                 self._inherit_prefix(needs.input_format)
         super().connect(model, stage)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from datamodules.part_formats import format_for
 from lit_models.defaults.base import Chosen
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_runner.choosing import open_options
@@ -114,7 +115,7 @@ def values_without_checkpoint(parts: RunParts) -> dict[str, Any]:
     for name, value in (parts.run_config.values.get(CHOSEN) or {}).items():
         if name == "model.pretrained" or name in _LENGTHS:  # The other choices may not suit another base model.
             values[name] = value
-    trained_format = parts.model.backbone.input_format
+    trained_format = format_for(parts.model.backbone.input_format, parts.model.spec.name)
     if trained_format.get("task") == parts.model.spec.name:
         for name in _LENGTHS:
             length = trained_format.get(name.removeprefix("data."))

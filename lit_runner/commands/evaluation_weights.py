@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from datamodules.part_formats import format_for
 from datamodules.state import training_fingerprint
 from datamodules.tokens.overlap import TrainingInputs
 from lit_models.loading.checkpoints import held_open, read_checkpoint
@@ -133,7 +134,7 @@ def _prepare_for_pretrained(cli: TextCLI) -> None:
     model.require_trained_head()
     cli.datamodule.prepare(model, cli.command)
     model.require_trained_head()  # The data may have named other classes.
-    _require_inputs_as_trained(cli, model.backbone.input_format)
+    _require_inputs_as_trained(cli, format_for(model.backbone.input_format, model.spec.name))
 
 
 def _prepare_for_checkpoint(cli: TextCLI, checkpoint_path: Path) -> None:
