@@ -17,7 +17,7 @@ from datamodules.tokens.views import StridedSubset
 
 SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 """A stage needs the first of its splits, and loads the others if they exist."""
-_NO_VALIDATION = "There is no validation data, so the epoch's mean training loss picks the best checkpoint."
+NO_VALIDATION = "There is no validation data, so the epoch's mean training loss picks the best checkpoint."
 
 
 class NamedSplits(Mapping[str, Split]):
@@ -56,6 +56,7 @@ class LoadedSplits(NamedSplits):
     Attributes:
         training_inputs: The inputs that the model was trained on. Until it is set, the training source is used.
         base_inputs: The inputs that the model had been trained on before this run. Set it before loading.
+        lack_of_validation: The warning for a training split that comes without a validation split.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class LoadedSplits(NamedSplits):
         super().__init__()
         self.training_inputs: TrainingInputs | None = None
         self.base_inputs = TrainingInputs()
+        self.lack_of_validation = NO_VALIDATION
         self._pipeline = pipeline
         self._sources = sources
         self._entries = entries
@@ -133,7 +135,7 @@ class LoadedSplits(NamedSplits):
             return
         if not stored:
             if name == "val" and "train" in self._splits and not self._entries.is_cross_validated:
-                self._warn([_NO_VALIDATION])
+                self._warn([self.lack_of_validation])
             return
 
         split = Split(self._examples(name, stored), stored, reports)

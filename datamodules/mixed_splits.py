@@ -1,7 +1,7 @@
 """The sources and the splits of a mixture, which are made of those of its parts."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -12,7 +12,8 @@ from datamodules.base import TextDataModule
 from datamodules.batch import Example
 from datamodules.batching.examples import Annotated, Examples
 from datamodules.errors import DataError
-from datamodules.loaded_splits import SPLITS_OF_STAGE, NamedSplits
+from datamodules.loaded_splits import NO_VALIDATION, SPLITS_OF_STAGE, NamedSplits
+from datamodules.tokens.cache import hash_column
 from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.split import Split
 from datamodules.tokens.views import Mixture, StridedSubset
@@ -100,13 +101,19 @@ class MixedSplits(NamedSplits):
     """
 
     def __init__(
-        self, parts: Mapping[str, TextDataModule], shares: Shares, seed: int, max_val_examples: int | None
+        self,
+        parts: Mapping[str, TextDataModule],
+        shares: Shares,
+        seed: int,
+        max_val_examples: int | None,
+        warn: Callable[[list[str]], None],
     ) -> None:
         super().__init__()
         self.parts = parts
         self._shares = shares
         self._seed = seed
         self._max_val_examples = max_val_examples
+        self._warn = warn
 
     @property
     def training_inputs(self) -> TrainingInputs | None:
@@ -150,6 +157,11 @@ class MixedSplits(NamedSplits):
             self._join(name)
         if needed not in self._splits:
             raise DataError(f"There is no {needed} data. Give --data.{needed} with --data.part.")
+        if needed == "train":
+            if "val" in names and "val" not in self._splits:
+                self._warn([NO_VALIDATION])
+            for split in names[1:]:
+                self._warn_of_rows_of_other_parts(split)
 
     def forget(self) -> None:
         self._splits = {}
@@ -160,11 +172,46 @@ class MixedSplits(NamedSplits):
         return "held out of the parts' training data"
 
     def examples_to_score(self, split: str) -> Examples:
+        """Return the examples of val or test. Each is `seen` if any part has trained on its input."""
         by_part = {}
         for name, part in self._parts_with(split).items():
             with naming(name):
                 by_part[name] = part.splits.examples_to_score(split)
+        for name in by_part:
+            if self._count_rows_of_other_parts(name, split):
+                by_part[name] = self._with_other_parts(name).mark_seen(self.parts[name].splits[split])
+        self._warn_of_rows_of_other_parts(split)
         return self._mixed(split, by_part)
+
+    def _inputs_of(self, name: str) -> TrainingInputs:
+        """Return the inputs that one part has trained on. If no run has kept them, they are read from its source."""
+        part = self.parts[name]
+        if part.training_inputs is None:
+            with naming(name):
+                part.training_inputs = part.entries.recover_training_inputs(part.splits.checkpoint_fingerprint)
+        return part.training_inputs
+
+    def _with_other_parts(self, name: str) -> TrainingInputs:
+        """Return the training inputs of one part, with those of the others added."""
+        hashes = reduce(np.union1d, (self._inputs_of(other).hashes for other in self.parts))
+        return replace(self._inputs_of(name), hashes=hashes)
+
+    def _count_rows_of_other_parts(self, name: str, split: str) -> int:
+        """Count the rows of a part's split whose input only another part has trained on."""
+        stored = self.parts[name].splits[split].stored
+        input_hashes = hash_column(stored, "input_hash")
+        if len(self.parts) == 1 or not len(input_hashes):
+            return 0
+        are_known_to_any = self._with_other_parts(name).holds(input_hashes)
+        return int(np.sum(are_known_to_any & ~self._inputs_of(name).holds(input_hashes)))
+
+    def _warn_of_rows_of_other_parts(self, split: str) -> None:
+        for name, part in self._parts_with(split).items():
+            count = self._count_rows_of_other_parts(name, split)
+            if count:
+                rows = part.splits[split].summary.rows
+                warning = f"{split}: {count:,} of {rows:,} rows have an input that another part trains on."
+                self._warn([f"Part {name}: {warning}"])
 
     def _parts_with(self, split: str) -> dict[str, TextDataModule]:
         return {name: part for name, part in self.parts.items() if split in part.splits}

@@ -162,7 +162,10 @@ class MixtureDataModule(TextDataModule):
         self._models_of_parts: dict[str, _ModelOfPart] = {}
         self._trained_formats: dict[str, Any] = {}
         self.sources = cast(Any, MixedSources(self._in_use))
-        self.splits = cast(Any, MixedSplits(self._in_use, shares, self.seed, kwargs.get("max_val_examples")))
+        splits = MixedSplits(
+            self._in_use, shares, seed=self.seed, max_val_examples=kwargs.get("max_val_examples"), warn=self._warn
+        )
+        self.splits = cast(Any, splits)
 
     def _check_options(self) -> None:
         for name in self._options:
@@ -190,6 +193,7 @@ class MixtureDataModule(TextDataModule):
                 inherited = frozenset(own.keys() & set(part.file_options) - overrides.keys())
                 part.read_settings.later_files |= {split: inherited for split in _SOURCES if split in overrides}
             _task_of(part)
+        part.splits.lack_of_validation = "There is no validation data, so this part is not scored."
         return part
 
     # Agreeing with a model.
