@@ -19,6 +19,7 @@ from lit_runner.errors import UsageError
 from lit_runner.runs.folder import CONFIG, is_run_folder
 
 _TEXT_OPTION = re.compile(r"--data\.(?:init_args\.)?(prefix|input_template)")
+_PART_OPTION = re.compile(r"--data\.(?:init_args\.)?parts\.(?P<part>\w+)\.(?:init_args\.)?(?P<option>.+)")
 _YAML_SYNTAX = re.compile(r"[{\[:]")
 
 
@@ -34,6 +35,8 @@ class Arguments:
         plain: If one of them is a bundled task config, the content of its twin in `configs/plain/`.
         flags: The names of the options that are given as flags, such as `data.header`.
         for_new_files: The names of the data options that are given without a training source beside them.
+        part_options: The values of flags such as `--data.parts.text.objective`, by the part and the option. They are
+            not among `args`, since the parser would put one in the place of its whole part.
     """
 
     args: list[str] = field(default_factory=list)
@@ -43,6 +46,7 @@ class Arguments:
     plain: dict[str, Any] = field(default_factory=dict)
     flags: set[str] = field(default_factory=set)
     for_new_files: set[str] = field(default_factory=set)
+    part_options: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     def add_config(self, config: str, downloads: Path) -> None:
         """Add the value of one `--config`. A config behind a URL is copied into `downloads`."""
@@ -69,7 +73,24 @@ class Arguments:
         """Add all the arguments that are not configs."""
         self.flags = {_option_name(arg) for arg in args if arg.startswith("--")}
         self._add_data_options({name.removeprefix("data.") for name in self.flags if name.startswith("data.")})
-        self.args += _protect_texts(_fill_in_tensorboard(args))
+        self.args += _protect_texts(_fill_in_tensorboard(self._take_part_options(args)))
+
+    def _take_part_options(self, args: list[str]) -> list[str]:
+        """Note the flags that set one option of a part, and return the other arguments."""
+        other_args = []
+        remaining = iter(args)
+        for arg in remaining:
+            flag, equals, attached_value = arg.partition("=")
+            match = _PART_OPTION.fullmatch(flag)
+            if match is None:
+                other_args.append(arg)
+                continue
+            text = attached_value if equals else next(remaining, None)
+            if text is None:
+                raise UsageError(f"{flag} needs a value.")
+            is_text_option = _TEXT_OPTION.fullmatch(f"--data.{match['option']}")
+            self.part_options[match["part"], match["option"]] = text if is_text_option else _flag_value(flag, text)
+        return other_args
 
     def _add_data_options(self, names: set[str]) -> None:
         """Note the data options of one config, or of the flags. Beside a training source, they describe that source."""
@@ -111,6 +132,13 @@ def _read_yaml(path: Path, shown_name: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UsageError(f"{shown_name} is no config: it holds no settings.")
     return content
+
+
+def _flag_value(flag: str, text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise UsageError(f"{flag} cannot be {text}: that is no YAML. Put a text in quotes.") from None
 
 
 def _data_options(config: dict[str, Any]) -> set[str]:

@@ -1,6 +1,7 @@
 """The command line of fit, tune, validate, test, predict and inspect, on LightningCLI."""
 
 import inspect
+import json
 from typing import Any, NoReturn
 
 import yaml
@@ -15,6 +16,7 @@ from lit_runner import arguments, options
 from lit_runner.loggers.wandb import WandbOptions
 from lit_runner.run_config import RunConfig, RunParts, given_names
 from lit_runner.runs.folder import PREDICTIONS, TEST_PREDICTIONS
+from lit_runner.runs.parts import parts_with
 from lit_runner.runs.settings import CHOSEN, Settings, with_absolute_paths
 
 _HELP_FLAGS = ("-h", "--help")
@@ -114,6 +116,9 @@ class CommandLine(LightningCLI):
             self._print_help(parser, args)
         prints_config = _PRINT_CONFIG in args
         args = [arg for arg in args if arg != _PRINT_CONFIG]
+        if self.arguments.part_options:
+            parts = parts_with(parser.parse_args(args).get("data.init_args.parts"), self.arguments.part_options)
+            args.append(f"--data={json.dumps({'init_args': {'parts': parts}}, ensure_ascii=False, default=str)}")
         self.config = with_absolute_paths(parser.parse_args(args))
         self.run_config = RunConfig(
             parser=parser,

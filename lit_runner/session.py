@@ -22,6 +22,7 @@ from lit_runner.errors import UsageError
 from lit_runner.hardware.selection import device_options
 from lit_runner.progress import StepProgress
 from lit_runner.run_config import RunParts
+from lit_runner.runs import departures
 from lit_runner.runs.evaluations import EvaluationRecord
 from lit_runner.runs.folder import PROFILE, SPECIALIZATION, RunFolder
 
@@ -82,8 +83,7 @@ def describe_evaluation(parts: RunParts, command: str, checkpoint_path: Path | N
         checkpoint = read_checkpoint(checkpoint_path)
         step = checkpoint.step
         weights = weights_id(checkpoint_path)
-        all_changes = parts.settings.changes_since(checkpoint.run.settings)
-        changes = [str(change) for change in all_changes if change.bears_on_results]
+        changes = departures.describe_departures(checkpoint, parts.settings)
     return EvaluationRecord(
         command,
         step=step,

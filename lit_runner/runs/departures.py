@@ -7,7 +7,7 @@ from collections.abc import Collection
 from datamodules import TextDataModule
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_runner.errors import UsageError
-from lit_runner.runs.settings import BASE_MODEL_SETTINGS, Settings
+from lit_runner.runs.settings import BASE_MODEL_SETTINGS, Change, Settings
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,24 @@ def check_departures(checkpoint: Checkpoint, settings: Settings, flags: Collecti
             )
         if _INPUT_SETTING.fullmatch(change.name):
             log.warning("The checkpoint was trained with other settings: this changes %s.", change)
+
+
+def _is_overruled(change: Change, checkpoint: Checkpoint) -> bool:
+    """Return whether a change has no effect, because the checkpoint's own value holds."""
+    if change.name == "model.mask_heads":
+        return change.new is None or (not change.new and not change.old)
+    return change.name in BASE_MODEL_SETTINGS and not checkpoint.module.backbone["lora_rank"]
+
+
+def describe_departures(checkpoint: Checkpoint, settings: Settings) -> list[str]:
+    """Return in words the settings that bear on an evaluation's results, and differ from the checkpoint's."""
+    descriptions = []
+    for change in settings.changes_since(checkpoint.run.settings):
+        if change.name == "data.part" and change.new is not None:  # It selects, and changes nothing.
+            descriptions.append(f"--data.part {change.new}")
+        elif change.bears_on_results and not _is_overruled(change, checkpoint):
+            descriptions.append(str(change))
+    return descriptions
 
 
 def warn_of_another_hold_out(checkpoint: Checkpoint, data: TextDataModule) -> None:

@@ -1,8 +1,10 @@
 """The setting `data.parts`, which holds the options of other data modules by the names of the parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
+
+from lit_runner.errors import UsageError
 
 PARTS = "data.parts"
 
@@ -37,3 +39,39 @@ def parts_differ(old: Any, new: Any, counts: Callable[[str], bool]) -> bool:
         return not counts(name)
 
     return parts_without(old, is_left_out) != parts_without(new, is_left_out)
+
+
+def parts_with(parts: Any, changes: Mapping[tuple[str, str], Any]) -> Any:
+    """Return a copy of `data.parts` with other values for some options, each given by its part and its name."""
+    parts = deepcopy(parts) or {}
+    for (part, option), value in changes.items():
+        description = parts.get(part)
+        if not isinstance(description, dict):
+            choices = f"Choose from {', '.join(parts)}." if parts else "The config has none."
+            raise UsageError(f"--{PARTS}.{part}.{option}: {part} is no part. {choices}")
+        options = description.get("init_args")
+        if option == "class_path" or not isinstance(options, dict):
+            options = description
+        options[option] = value
+    return parts
+
+
+def _flat(parts: Any) -> dict[str, Any]:
+    """Return the class and the options of each part, by names such as "text.objective"."""
+    flat = {}
+    for part, description in parts.items() if isinstance(parts, dict) else ():
+        for options in options_of_parts({part: description}):
+            flat[f"{part}.class_path"] = description.get("class_path")
+            flat |= {f"{part}.{option}": value for option, value in options.items()}
+    return flat
+
+
+def changed_options(old: Any, new: Any) -> dict[str, tuple[Any, Any]]:
+    """Return the old and the new value of each option that differs between two values of `data.parts`, by its flag."""
+    old_options = _flat(old)
+    new_options = _flat(new)
+    changed = {}
+    for name in old_options | new_options:
+        if old_options.get(name) != new_options.get(name):
+            changed[f"{PARTS}.{name}"] = (old_options.get(name), new_options.get(name))
+    return changed

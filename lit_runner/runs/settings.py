@@ -19,7 +19,7 @@ from datamodules.sources.remote import without_secrets
 from datamodules.subclasses import import_modules, subclasses
 from lit_models import TextModule
 from lit_models.training.optimization import DECAY_FRACTION
-from lit_runner.runs.parts import PARTS, options_of_parts, parts_differ, parts_without
+from lit_runner.runs.parts import PARTS, changed_options, options_of_parts, parts_differ, parts_without
 
 CHOSEN = "chosen"
 """The section of a run's config with the values that `fit` has chosen."""
@@ -209,6 +209,9 @@ class Change:
     new: Any
 
     def __str__(self) -> str:
+        of_parts = changed_options(self.old, self.new) if self.name == PARTS else {}
+        if of_parts:
+            return "; ".join(str(Change(name, old, new)) for name, (old, new) in of_parts.items())
         old = json.dumps(self.old, ensure_ascii=False)
         new = json.dumps(self.new, ensure_ascii=False)
         return f"--{self.name} from {old} to {new}"
