@@ -47,7 +47,7 @@ class SpanLabels(Labels):
         input_length, target_length = split.examples.longest()
         yield f"{split.summary.rows:,} documents, {tokens:,} tokens, {len(split.examples):,} chunks"
         yield _document_length_line(split)
-        yield f"each chunk: {input_length:,} input and {target_length:,} target tokens"
+        yield f"each chunk: up to {input_length:,} input and {target_length:,} target tokens"
         yield from _blank_document_lines(split)
 
 

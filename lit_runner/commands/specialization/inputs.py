@@ -98,7 +98,11 @@ def _run_examples(checkpoint: Checkpoint, module: Seq2SeqModule, options: Namesp
     if options.text is not None:
         return Inputs(examples, f"{len(examples):,} examples, corrupted as in the run")
     warn_of_another_hold_out(checkpoint, data)
-    return Inputs(examples, f"{len(examples):,} validation examples of the run")
+    description = f"{len(examples):,} validation examples of the run"
+    parts = dict.fromkeys(example.part for example in examples if example.part)
+    if parts:
+        description += f", from {' and '.join(f'its part {part}' for part in parts)}"
+    return Inputs(examples, description)
 
 
 def _chunks(module: Seq2SeqModule, options: Namespace) -> Inputs:
