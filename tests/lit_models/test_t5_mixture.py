@@ -1,18 +1,30 @@
 import json
 import math
+import re
+import shutil
 from collections import Counter
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import lit_runner
 from datamodules import DataError, MixtureDataModule, QnADataModule, SpanCorruptionDataModule, TranslationDataModule
 from lit_models import ModelError, T5Mixture, TextModule
 from lit_models.handlers import endpoint
 from lit_models.handlers.requests import RequestError
+from lit_runner.report.comparison import compare_groups
+from lit_runner.report.headlines import headlines
+from lit_runner.report.runs import read_run
+from tests.jobs import NO_PICTURES
 from tests.support import (
+    ROOT,
+    close_to,
+    exit_status,
+    flags,
     logged,
     read_jsonl,
     record_of,
@@ -160,7 +172,8 @@ def test_a_run_continues_with_its_data_in_another_place_but_not_with_another_pre
     Path("moved.csv").write_text(sample_part("qna", "train").read_text())
     run("fit", *mixture(models, {"trivia": part("qna", train="moved.csv")}))
     assert record_of()["step"] == 20
-    assert "--data.parts" in refusal(capsys, "fit", *mixture(models, {"trivia": part("qna", prefix="q: ")}))
+    message = refusal(capsys, "fit", *mixture(models, {"trivia": part("qna", prefix="q: ")}))
+    assert '--data.parts.trivia.prefix from null to "q: "' in message
     assert "moved.csv" in refusal(capsys, "test", "--config=run/config.yaml", "--output=moved.csv")
 
 
@@ -193,3 +206,95 @@ def test_parts_that_need_different_tokenizers_are_refused(models):
         MixtureDataModule({"a": TranslationDataModule(train="sample:translation")}).prepare(
             T5Mixture(models["mbart25"]), "fit"
         )
+
+
+def test_no_base_class_knows_of_mixtures():
+    for name in ("datamodules/base.py", "lit_models/base.py", "lit_models/seq2seq.py"):
+        assert not re.search(r"(?i)mixture|\.parts?\b|[\"']parts?[\"']", (ROOT / name).read_text()), name
+
+
+def test_a_flag_changes_one_option_of_a_part(models, capsys):
+    def printed(*args):
+        assert exit_status("fit", *mixture(models, three_parts()), *args, "--print_config") == 0
+        return yaml.safe_load(capsys.readouterr().out)["data"]["init_args"]["parts"]
+
+    expected = three_parts()
+    expected["text"]["init_args"] |= {"objective": "ul2", "max_input_length": 48}
+    expected["trivia"]["init_args"]["prefix"] = "ask: "
+    changes = ["--data.parts.text.init_args.objective", "ul2", "--data.parts.text.max_input_length=48"]
+    assert printed(*changes, "--data.parts.trivia.prefix=ask: ") == expected
+    misspelled = ["fit", *mixture(models, three_parts()), "--data.parts.txet.objective=ul2"]
+    assert "txet is no part. Choose from trivia, romanian, text" in refusal(capsys, *misspelled)
+
+
+@pytest.mark.parametrize("stage", ["fit", "validate"])
+def test_a_row_is_seen_if_another_part_trains_on_its_input(models, stage):
+    rows = [(f"question {number}", "yes") for number in range(20)]
+    parts = {"a": QnADataModule(train=rows, val_fraction=0.3), "b": QnADataModule(train=rows[:10], val_fraction=0)}
+    data = MixtureDataModule(parts)
+    data.prepare(T5Mixture(models["t5"]), stage)
+    examples = [example for batch in data.val_dataloader() for example in batch.examples]
+    seen = {example.text for example in examples if example.seen}
+    assert seen == {example.text for example in examples} & {question for question, _ in rows[:10]}
+    assert 0 < len(seen) < len(examples)
+    assert f"Part a: val: {len(seen)} of 6 rows have an input that another part trains on." in data.warnings
+    assert not [warning for warning in data.warnings if "training loss picks" in warning]
+
+
+@pytest.fixture(scope="module")
+def _original_run(models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixed")
+    options = {"trainer__max_steps": 3, "val_every_n_steps": 1, "model__max_new_tokens": ...}
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        for target, stand_in in NO_PICTURES.items():
+            patch.setattr(target, stand_in)
+        parts = three_parts() | {"again": part("translation", prefix="again: ", max_target_length=2)}
+        run("fit", *mixture(models, parts, model__mask_heads="{encoder: {0: [1]}}", **options))
+    return folder / "run"
+
+
+@pytest.fixture
+def mixed_run(_original_run):
+    """Copies in a finished `run` with a masked head. It has one part of QnA, one of text and two of translation."""
+    shutil.copytree(_original_run, "run")
+
+
+def test_runs_are_compared_in_each_part_by_its_own_score(models, mixed_run):
+    def compared(other):
+        comparisons = compare_groups([read_run("run")], [read_run(other)])
+        return {comparison.title.partition(", ")[2]: comparison.evidence.split()[0] for comparison in comparisons}
+
+    scores = {"part again": "bleu", "part romanian": "bleu", "part text": "text_loss", "part trivia": "exact_match"}
+    assert compared("run") == {"": "loss"} | scores
+    shutil.copytree("run", "partial")
+    for path in Path("partial/samples").glob("*-part-text.parquet"):  # It then shares no chunk, as with other noise.
+        shutil.copy(path.with_name(path.name.replace("text", "trivia")), path)
+    assert compared("partial").keys() == scores.keys()
+    run("fit", *task("qna", models, run_dir="alone", trainer__max_steps=1))
+    assert compared("alone") == {"part trivia": "exact_match"}
+    kept_steps = {int(path.stem.split("-")[1]) for path in Path("run/samples").glob("*.parquet")}
+    assert kept_steps == {3, record_of()["best"]["step"]}
+
+
+def test_after_a_test_of_one_part_the_report_still_leads_with_the_others(mixed_run):
+    write_csv("new.csv", [("question", "answer"), (TEXTS[0], "Norway")])
+    run("test", "--config=run/config.yaml", "--data.part=trivia", "--data.test=new.csv")
+    titles = [headline.title for headline in headlines(read_run("run"))]
+    assert titles[:2] == ["test_trivia_exact_match on new.csv (--data.part trivia)", "eval_again_bleu"]
+    assert "eval_trivia_exact_match" not in titles
+
+
+def test_the_mask_and_the_base_that_a_checkpoint_keeps_are_no_changes(mixed_run):
+    run("validate", "--config=mixture", "--run_dir=run", *flags(data__parts={"text": part("mlm")}, data__part="text"))
+    (record,) = read_run("run").later
+    assert not [change for change in record.changes if "mask_heads" in change or "pretrained" in change]
+
+
+def test_a_single_task_answers_as_its_only_part_does_and_stops_without_one(mixed_run, capsys):
+    Path("new.txt").write_text("\n".join(TEXTS))
+    args = ["--model.pretrained=run/model", "--data.predict=new.txt", "--output=out.jsonl"]
+    run("predict", "--config=qna", *args)
+    expected = lit_runner.load("run").predict(TEXTS, part="trivia")
+    assert [record | {"part": "trivia"} for record in read_jsonl("out.jsonl")] == close_to(expected)
+    assert "several parts for translation: again, romanian" in refusal(capsys, "predict", "--config=translation", *args)
+    assert "no part for summarization" in refusal(capsys, "predict", "--config=summarization", *args)

@@ -14,6 +14,7 @@ from lightning import Callback
 from tests.support import (
     ROOT,
     TASKS,
+    Crash,
     Interrupt,
     assert_same_run,
     checkpoint,
@@ -107,12 +108,22 @@ def test_each_task_goes_from_two_processes_to_fsdp2_and_equals_one(models, names
     jobs["tagging"].append("--data.max_input_length=12")  # The devices then have unequal numbers of windows.
     for name in ("classification", "multi-label", "tagging"):
         jobs[name].append("--model.class_weights=balanced")
+    jobs["mixture"].append("--data.weights={trivia: 1, text: 2}")  # The text then runs out, and is shuffled again.
     jobs = {name: jobs[name] for name in names}
+    killed = []
+    if "mixture" in jobs:  # It is also killed in one process, and continued in two.
+        killed = [[*jobs["mixture"], "--run_dir=killed", "--checkpoint.every_n_steps=1"]]
+        with pytest.raises(Crash):
+            run(*killed[0], with_callback(Interrupt, step=2, how="crash"))
+        assert checkpoint("killed")["global_step"] == 1
     stopped = [[*job, ACCUMULATE, with_callback(Interrupt, step=2, rank=1)] for job in jobs.values()]
-    run_on(2, stopped + [[*job, *SHARDED] for job in jobs.values()], [143] * len(jobs) + [0] * len(jobs))
+    continued = [[*job, *SHARDED] for job in jobs.values()] + killed
+    run_on(2, stopped + continued, [143] * len(stopped) + [0] * len(continued))
     for name, job in jobs.items():
         run(*job, f"--run_dir={name}-one")
         assert_close_runs(f"{name}-moved", f"{name}-one")
+    if killed:
+        assert_close_runs("killed", "mixture-one")
 
 
 @pytest.mark.slow

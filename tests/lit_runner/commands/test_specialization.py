@@ -42,6 +42,16 @@ def test_the_specialization_command_gives_the_functions_value(models, capsys):
     assert "T5" in refusal(capsys, "specialization", models["mbart25"], "--text", "text.txt")
 
 
+def test_a_long_line_is_cut_as_its_tokenizer_would_cut_it(models, capsys):
+    text = "A ferry is the simplest way over a river."
+    Path("text.txt").write_text(text)
+    value = measured(models["flan"], "--text=text.txt", "--max_input_length=6")["specialization_metric"]
+    inputs = hf.AutoTokenizer.from_pretrained(models["flan"])(text, truncation=True, max_length=6, return_tensors="pt")
+    expected = specialization_metric(hf.AutoModelForSeq2SeqLM.from_pretrained(models["flan"]), **inputs)
+    assert value == pytest.approx(expected.item(), abs=1e-5)
+    assert "1 of 1 examples are truncated" in capsys.readouterr().err
+
+
 def test_specialization_does_not_replace_its_text(models, capsys):
     Path("specialization.json").write_text('["the river rose"]')
     assert "is also the input" in refusal(capsys, "specialization", models["t5"], "--text=specialization.json")
