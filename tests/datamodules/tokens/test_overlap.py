@@ -63,7 +63,8 @@ def test_each_twin_is_the_score_of_the_other_rows_and_picks_the_best(models, nam
         ours, theirs = (checkpoint(folder)["lit_text"]["task"].get(chosen, 1) for folder in ("run", "clean"))
         assert ours == pytest.approx(theirs, rel=1e-2)
     headline = capsys.readouterr().out.splitlines()[1 + len(record()["diagnosis"])]
-    assert "_unseen: 95% interval" in headline and "that are not in the training data" in headline
+    assert headline.split()[0].removesuffix(":").endswith("_unseen")  # A part's score has its value after its name.
+    assert ": 95% interval" in headline and "that are not in the training data" in headline
 
 
 @pytest.mark.parametrize("has_kept_inputs", [True, False])

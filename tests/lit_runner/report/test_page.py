@@ -37,6 +37,7 @@ def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name
     assert headings[:2] == ["Warnings", "Predictions, worst first"] and headings[-2] == "Optimiser and speed"
     own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
     own |= {"multi-label": "Scores by label", "tagging": "Scores by entity", "bert-mlm": "eval_acc"}
+    own["mixture"] = "eval_trivia_passes"
     assert {"loss", "learning_rate", "examples_per_second", own.get(name, best["metric"])} <= set(pictures(page))
     assert "eval_loss by tokens" in pictures(page)
     scores = [float(text) for text in page.locator(".examples").first.locator("td.number").all_inner_texts()]

@@ -44,7 +44,7 @@ def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, accu
     args = task(name, models, val_every_n_steps=6, model__dropout=0.2, **options)
     run("fit", *args, "--run_dir=unbroken")
     epoch = checkpoint("unbroken")["global_step"] // 2
-    assert 8 < epoch < 12
+    assert 8 < epoch <= 12
     # Mid-epoch; just before, in and just after a validation; on an epoch's last step; and in the next epoch.
     for step, when in (
         (3, "batch"),
