@@ -25,13 +25,16 @@ _ADAMW = {
     "model.decay_fraction": 0.2,
     "trainer.max_steps": 2000,
 }
-_SHORT = {"trainer.max_steps": 400}
+_SHORT = {"trainer.max_steps": 400, "model.weight_decay": 0}
 _CANDIDATES: dict[str, dict[str, Any]] = {
     "adamw-linear": _ADAMW | {"trainer.max_steps": 500},
     "adamw-wsd": _SHORT | {"model.optimizer": "adamw", "model.lr": 0.01, "model.weight_decay": 0.1},
     "scaled-0.02": _SHORT | {"model.lr": 0.02},
     "scaled-0.05": _SHORT | {"model.lr": 0.05},
     "scaled-0.1": _SHORT | {"model.lr": 0.1},
+    "decay-0.03": {"model.weight_decay": 0.03},
+    "decay-0": {"model.weight_decay": 0},
+    "decay-0.1": {"model.weight_decay": 0.1},
 }
 
 

@@ -20,6 +20,7 @@ from datamodules.batching.plan import FROM_THE_BEGINNING
 from datamodules.batching.timeline import Timeline
 from datamodules.contract import Model
 from datamodules.encoding.template import Template
+from datamodules.encoding.windows import Windowing
 from datamodules.entries import Entries
 from datamodules.errors import DataError, require_at_least
 from datamodules.folds import Fold
@@ -40,9 +41,10 @@ from datamodules.state import DataState
 from datamodules.tokens.building import RecordEncoder
 from datamodules.tokens.cache import Encoded, Stored, default_cache_dir
 from datamodules.tokens.overlap import TrainingInputs
+from datamodules.tokens.row_encoding import encode_rows
 from datamodules.tokens.rows import RowExamples
 from datamodules.tokens.split import list_characters
-from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, encode_rows
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 from datamodules.tokens.views import StridedSubset
 
 log = logging.getLogger(__name__)
@@ -87,6 +89,10 @@ class TextDataModule(LightningDataModule):
 
     labels: Any = Labels()
     """The kind of label, a subclass of `Labels`. It parses and checks targets, and gives examples their labels."""
+    windowing: ClassVar[Windowing | None] = None
+    """How `encode_rows` cuts this task's long inputs into windows. With None it truncates them."""
+    long_input_choices: ClassVar[tuple[str, ...]] = ("truncate",)
+    """The values of `long_inputs` that the task can honour."""
     free_options: ClassVar[tuple[str, ...]] = (
         "packing",
         "static_shapes",
@@ -145,6 +151,7 @@ class TextDataModule(LightningDataModule):
         time_column: int | str | None = None,
         date_order: Literal["dmy", "mdy", "ymd", "number"] | None = None,
         fold: str | None = None,
+        long_inputs: Literal["windows", "truncate"] | None = None,
     ) -> None:
         """Reads text when it is first needed, and serves it in packed batches.
 
@@ -162,8 +169,7 @@ class TextDataModule(LightningDataModule):
             eval_batch_size: Examples in one evaluation batch, over all devices. By default as many
                 as one accumulation step of training holds.
             max_val_examples: Validate on this many examples, evenly spaced, over all devices.
-            max_input_length: In tokens. Longer inputs are truncated, and counted. Tagging and
-                pretraining split them instead.
+            max_input_length: The most tokens that the model reads at once. See long_inputs for longer texts.
             packing: Lay several examples in each row. It changes the speed, not the loss.
             static_shapes: Give all batches of a split one of at most four shapes, for devices that
                 compile each shape. It adds some padding, and does not change the loss. By default
@@ -190,6 +196,8 @@ class TextDataModule(LightningDataModule):
             date_order: Whether 03/04/24 has the day, the month or the year first, or 030424 is a plain
                 number. Inferred when absent.
             fold: Hold out one fold of a cross-validation, such as 2/5. --folds sets it for each of its runs.
+            long_inputs: Whether a text over max_input_length is read whole, in windows, or truncated. By
+                default in windows, but a trained model goes on as it was trained.
         """
         super().__init__()
         require_at_least(
@@ -199,6 +207,8 @@ class TextDataModule(LightningDataModule):
         require_at_least(0, num_workers=num_workers)
         if input_template is not None and input_column is not None:
             raise DataError("--data.input_template names the input's columns. Leave out --data.input_column.")
+        if long_inputs not in (None, *self.long_input_choices):
+            raise DataError(f"{type(self).__name__} has no --data.long_inputs {long_inputs}. Leave the option out.")
 
         self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
         self.tokenizer = tokenizer
@@ -208,6 +218,8 @@ class TextDataModule(LightningDataModule):
         self.max_input_length = max_input_length
         self.max_target_length: int | None = None
         self.prefix = ""
+        self._long_inputs = long_inputs
+        self._windowing = None if long_inputs == "truncate" else self.windowing
 
         self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
         self.hold_out = HoldOut(
@@ -327,6 +339,7 @@ class TextDataModule(LightningDataModule):
             input_limit=self.max_input_length,
             target_limit=None if split == "predict" else self.max_target_length,
             as_text=tuple(self._special_as_text()),
+            windowing=self._windowing,
         )
 
         def encode_and_count(records: Sequence[Record]) -> Encoded:
@@ -416,6 +429,8 @@ class TextDataModule(LightningDataModule):
             if stage == "fit" and self.trainer.global_step == 0:  # A checkpoint's start is loaded after this.
                 self.splits.plan_start = FROM_THE_BEGINNING
             self.prepare(cast(Model, self.trainer.lightning_module), stage)
+            if stage == "fit":
+                self._loaders().make_room_for_windows(self.splits["train"].examples, self.seed, self.max_input_length)
 
     def prepare(self, model: Model, stage: str) -> None:
         """Connect to `model`, load the splits of `stage`, and have the model check the training examples."""
@@ -487,6 +502,7 @@ class TextDataModule(LightningDataModule):
         options = input_format.with_pairs(options, needs, stage)
         self.read_settings.options = input_format.with_rows_version(options, needs, self.max_input_length)
         self.hold_out.follow(needs)
+        self._windowing = input_format.windowing_for(needs, self.windowing, self._long_inputs)
 
     def _require_room_beside_template(self) -> None:
         if not self.read_settings.options.template:
@@ -507,7 +523,7 @@ class TextDataModule(LightningDataModule):
 
     def _reading(self) -> Reading:
         stratified = self.hold_out.stratifies(self.labels)
-        return input_format.reading(self._special_as_text(), self.read_settings.options, stratified)
+        return input_format.reading(self._special_as_text(), self.read_settings.options, stratified, self._windowing)
 
     def _sample_training_examples(self) -> Iterator[Example]:
         """Yield evenly spaced training examples. They are made in parts, so that few are in memory at once."""
@@ -533,6 +549,9 @@ class TextDataModule(LightningDataModule):
             labels=self.labels,
             tokenizer=self.tokenizer,
             max_input_length=self.max_input_length,
+            windowing=self._windowing,
+            reads_whole_texts=self._windowing is not None or self.long_input_choices == ("windows",),
+            seed=self.seed,
             task_class=type(self),
         )
 

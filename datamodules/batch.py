@@ -30,6 +30,7 @@ class Needs:
         input_format: The format that the module has been given or has from a checkpoint, if any.
         base_format: The format that the pretrained model was trained with, if lit-text wrote that model.
         task: The name of the module's task.
+        windowings: The kinds of windows whose outputs it can join.
     """
 
     unpacked_type: str | None = None
@@ -41,6 +42,7 @@ class Needs:
     input_format: dict[str, Any] = field(default_factory=dict)
     base_format: dict[str, Any] = field(default_factory=dict)
     task: str = ""
+    windowings: tuple[str, ...] = ()
 
 
 class Unigram(NamedTuple):
@@ -66,6 +68,8 @@ class Example:
         first_tokens: The position of the first token of each word that is tagged in these `input_ids`.
         word_spans: `[words, 2]`: where each word of the text begins and ends.
         overflow: The further windows of a text that is longer than the model.
+        gap: For a window that is a sentence, what stands between it and the one before.
+        truncated: Whether some of its text is in no window.
         place: The file and line of a row that is scored or predicted for.
         kept: The row's cells in `keep_columns`.
         group: The hash of the group of a row that is scored, or 0 if it has none.
@@ -87,6 +91,8 @@ class Example:
     first_tokens: np.ndarray | None = None
     word_spans: np.ndarray | None = None
     overflow: Sequence["Example"] = ()
+    gap: str = ""
+    truncated: bool = False
     place: str = ""
     kept: dict[str, Any] | None = None
     group: int = 0
@@ -200,7 +206,8 @@ class Batch:
         planned: False for a batch of a user's own loader, which knows nothing of its step or of a seed.
         labelled: Where the examples have `token_labels`, the flattened slots that have a label, example by
             example. A static batch fills it up with a slot that has none.
-        overflow: The further windows of its examples, in their order.
+        overflow: In an evaluation, the further windows of its examples, in their order.
+        owners: In training, all windows are in `inputs`. If an example has several, this has each one's example.
         step_tokens: The real tokens of the whole step, on all devices, if a plan has counted them.
     """
 
@@ -221,6 +228,7 @@ class Batch:
     labelled: Tensor | None = None
     overflow: Sequence["Batch"] = ()
     step_tokens: int | None = None
+    owners: Tensor | None = None
 
     def to(self, device: torch.device, non_blocking: bool = True) -> Self:
         """Move the tensors to `device`. The examples stay on the host. Lightning calls this with no more arguments."""

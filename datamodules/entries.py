@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.encoding.windows import length_fault
 from datamodules.errors import DataError, RowError
 from datamodules.hold_out import CHOOSE_ANOTHER_GROUP, HoldOut
 from datamodules.pipeline import Pipeline
@@ -29,6 +30,13 @@ from datamodules.tokens.tokenizing import row_hash, tokenizer_digest
 log = logging.getLogger(__name__)
 
 _PROBED_ROWS = 200
+
+
+def _require_readable_length(record: Record) -> Record:
+    fault = length_fault(str(record.input), record.pair)
+    if fault:
+        raise DataError(f"{record.place}: the input {fault}.")
+    return record
 
 
 class Entries:
@@ -242,6 +250,8 @@ class Entries:
 
         def build() -> tuple[Iterable[EncodedRun], ReadReport]:
             records = self._without_too_large_groups(split, pipeline.records(split, shards, reader))
+            if pipeline.reads_whole_texts and self.is_by_row(split):
+                records = map(_require_readable_length, records)
             runs = encoded_runs(
                 split,
                 records=map(reader.require_kept, records),

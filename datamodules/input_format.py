@@ -9,6 +9,8 @@ from typing import Any, TypedDict
 
 from datamodules.batch import Needs
 from datamodules.encoding.text import markup_ids
+from datamodules.encoding.windows import Windowing
+from datamodules.errors import DataError
 from datamodules.sources.table import ReadOptions
 
 ROWS_VERSION = 2
@@ -24,6 +26,7 @@ class Reading(TypedDict, total=False):
         stratified: True, if the hold-out is stratified. Otherwise the field is absent.
         rows_version: The `ROWS_VERSION` with which the run began.
         word_splitting: How a tagger splits raw text, if that is not the usual way.
+        windowing: How a long input is cut into windows. Without this field it is truncated.
     """
 
     special_as_text: list[int]
@@ -31,9 +34,10 @@ class Reading(TypedDict, total=False):
     stratified: bool
     rows_version: int
     word_splitting: dict[str, Any]
+    windowing: Windowing
 
 
-def reading(as_text: list[int], options: ReadOptions, stratified: bool) -> Reading:
+def reading(as_text: list[int], options: ReadOptions, stratified: bool, windowing: Windowing | None) -> Reading:
     """Return the `Reading` of a run. An older model is known by the fields that it lacks, so it never gains them."""
     fields: Reading = {"special_as_text": as_text}
     if options.record_layouts:
@@ -42,7 +46,21 @@ def reading(as_text: list[int], options: ReadOptions, stratified: bool) -> Readi
         fields["stratified"] = True
     if options.history_tokens is not None:
         fields["rows_version"] = ROWS_VERSION
+    if windowing is not None:
+        fields["windowing"] = windowing
     return fields
+
+
+def windowing_for(needs: Needs, of_task: Windowing | None, long_inputs: str | None) -> Windowing | None:
+    """Return how long inputs are read, or None to truncate them. The user decides, or else a trained model does."""
+    if of_task is None or long_inputs == "truncate":
+        return None
+    if of_task not in needs.windowings:
+        if long_inputs == "windows":
+            raise DataError("This module cannot join the outputs of windows. Leave out --data.long_inputs.")
+        return None
+    was_trained_truncated = bool(needs.input_format) and "windowing" not in needs.input_format
+    return None if was_trained_truncated and long_inputs is None else of_task
 
 
 def for_stage(needs: Needs, stage: str) -> Needs:

@@ -10,9 +10,10 @@ from datamodules.errors import ColumnError, DataError
 from datamodules.pipeline import Pipeline
 from datamodules.sources.splits import Sources
 from datamodules.tokens.cache import Stored
+from datamodules.tokens.long_rows import for_training
 from datamodules.tokens.origins import WithOrigins
 from datamodules.tokens.overlap import TrainingInputs
-from datamodules.tokens.split import Split, split_warnings
+from datamodules.tokens.split import UNTRAINED, Split, split_warnings
 from datamodules.tokens.views import StridedSubset
 
 SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
@@ -71,6 +72,8 @@ class LoadedSplits(Mapping[str, Split]):
         self.load_only(SPLITS_OF_STAGE[stage])
         if stage == "fit":
             self._entries.require_groups_apart_from_labels()
+            if len(self._splits["train"].examples) == 0:
+                raise DataError(f"No row is left to train on: all {UNTRAINED[self._pipeline().windowing]}.")
 
     def load_only(self, names: Sequence[str]) -> None:
         """Load some splits, unless they have been looked for. Raise if the first is absent."""
@@ -129,7 +132,8 @@ class LoadedSplits(Mapping[str, Split]):
         split = Split(self._examples(name, stored), stored, reports)
         self._splits[name] = split
         pipeline = self._pipeline()
-        self._warn(self._sources.notes(name) + split_warnings(name, split, pipeline.max_input_length))
+        self._warn(self._sources.notes(name))
+        self._warn(split_warnings(name, split, pipeline.max_input_length, pipeline.windowing))
         if name == "train":
             base_inputs = self._entries.with_training_groups(self.base_inputs)
             self.training_inputs = self._entries.training_inputs().with_base(base_inputs)
@@ -143,8 +147,11 @@ class LoadedSplits(Mapping[str, Split]):
 
     def _examples(self, name: str, stored: list[Stored]) -> Examples:
         """Return the task's examples, with the origin of each evaluated row, and within `max_val_examples`."""
-        examples = self._pipeline().examples(name, stored)
+        pipeline = self._pipeline()
+        examples = pipeline.examples(name, stored)
         has_one_example_a_row = len(stored) == 1 and len(stored[0]) == len(examples)
+        if name == "train" and has_one_example_a_row:
+            return for_training(examples, stored[0], pipeline.windowing, pipeline.max_input_length, pipeline.seed)
         if name != "train" and self._entries.is_by_row(name) and has_one_example_a_row:
             examples = WithOrigins(examples, stored[0])
         if name == "val" and self._max_val_examples is not None:

@@ -37,7 +37,7 @@ _CLASS_OF_TASK: dict[str, type[TextDataModule]] = {
 _PART_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # What becomes of the options of `TextDataModule`. Any other has to be given to a part.
 _FOR_THE_WHOLE = ("global_batch_size", "eval_batch_size", "packing", "static_shapes", "tokenizer", "seed")
-_FOR_ALL_PARTS = ("val_fraction", "max_input_length", "skip_bad_rows", "cache_dir", "num_workers")
+_FOR_ALL_PARTS = ("val_fraction", "max_input_length", "long_inputs", "skip_bad_rows", "cache_dir", "num_workers")
 _SOURCES = ("val", "test", "predict")
 _FOR_THE_NAMED_PART = (*_SOURCES, "keep_columns", *TextDataModule.file_options)
 
@@ -121,6 +121,7 @@ class MixtureDataModule(TextDataModule):
     """
 
     labels = PartLabels()
+    long_input_choices = ("windows", "truncate")
     free_options = ("part",)
 
     def __init__(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from datamodules.batching.examples import Examples
+from datamodules.encoding.windows import Windowing
 from datamodules.labels.base import Labels
 from datamodules.sources.reader import Reader
 from datamodules.sources.record import Record
@@ -24,6 +25,9 @@ class Pipeline:
         labels: The task's kind of label.
         tokenizer: The tokenizer that `encoder` uses.
         max_input_length: The limit at which `encoder` truncates.
+        windowing: How it cuts a longer input into windows instead, if it does.
+        reads_whole_texts: Whether no input is truncated, by those windows or by the task's own.
+        seed: Decides which windows of a very long text are trained on.
         task_class: The class that defines the hooks. Its name, and a user's code, are part of the cache's key.
     """
 
@@ -35,4 +39,7 @@ class Pipeline:
     labels: Labels
     tokenizer: Any
     max_input_length: int
+    windowing: Windowing | None
+    reads_whole_texts: bool
+    seed: int
     task_class: type

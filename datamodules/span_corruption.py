@@ -50,6 +50,7 @@ class SpanCorruptionDataModule(TextDataModule):
     """
 
     labels: Any = SpanLabels()
+    long_input_choices = ()
 
     def __init__(
         self,

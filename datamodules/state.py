@@ -90,4 +90,6 @@ def stored_reading(state: DataState) -> Reading:
         reading["rows_version"] = state["rows_version"]
     if "word_splitting" in state:
         reading["word_splitting"] = state["word_splitting"]
+    if "windowing" in state:
+        reading["windowing"] = state["windowing"]
     return reading

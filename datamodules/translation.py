@@ -25,6 +25,9 @@ _COMMA_BELOW = set("șțȘȚ")
 class TranslationDataModule(TextToTextDataModule):
     """Sentence pairs, in a table or in line-aligned files, laid out as the model's family expects."""
 
+    windowing = "sentences"
+    long_input_choices = ("windows", "truncate")
+
     def __init__(
         self,
         source_lang: str = "en",

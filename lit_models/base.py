@@ -254,7 +254,7 @@ class TextModule(LightningModule):
         """Return what the handler needs beside the model and the tokenizer. A model folder has it as lit_text.json."""
         identity = {"format": PLAIN_FORMAT, "task": self.spec.name, "handler": self.spec.handler.__name__}
         settings = identity | {"prefix": "", "max_input_length": min(self.backbone.architecture.max_positions, 512)}
-        settings |= self.input_format or self.backbone.input_format
+        settings |= self.input_format or self.backbone.input_format or {"windowing": self.spec.handler.windowing}
         settings |= identity  # The format of a base model names that model's task.
         return cast(ServingSettings, settings)
 
@@ -319,8 +319,8 @@ class TextModule(LightningModule):
         self.require_trained_head()
         handler = self.handler
         # An encoder that lit-text did not train does not say whether it was trained on pairs.
-        inputs = handler.encode(read_inputs(texts, handler.settings, may_pair=not self.model.can_generate()))
-        predicting.warn_of_truncation(inputs, handler.settings["max_input_length"])
+        given = read_inputs(texts, handler.settings, may_pair=not self.model.can_generate())
+        inputs = predicting.encode_inputs(given, handler)
         by_index = {}
         with in_eval_mode(self):
             for batch in predicting.batches_of(inputs, batch_size, self.backbone):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from datamodules.batch import IGNORE, Batch, Example
+from datamodules.batch import IGNORE, Batch, Example, Needs
 from lit_models.architectures import Encoder
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.base import TextModule
@@ -20,6 +20,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.heads import ClassHead, Head, fitting
+from lit_models.heads.joining import join_outputs, joined_with_overflow
 from lit_models.heads.scale import last_layer
 from lit_models.loading import model_folder
 from lit_models.loading.backbone import ModelKind
@@ -28,6 +29,7 @@ from lit_models.loading.pooling import Pooling
 from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import Scored
 from lit_models.training import padded_batches
+from lit_models.training.windows import run_windows
 
 
 class EncoderModule(TextModule):
@@ -87,14 +89,33 @@ class EncoderModule(TextModule):
     # Running the model.
 
     def forward(self, batch: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Return the `logits` of a `Batch`. Any other arguments go to the `transformers` model."""
-        if isinstance(batch, Batch):
+        """Return the `logits` of a `Batch`, joined over each text's windows. Other arguments go to the model."""
+        if not isinstance(batch, Batch):
+            self._fit_model_to_labels()
+            return padded_batches.call_model(self.model, batch, args, kwargs)
+        return self._logits_of_texts(batch) if self._has_outputs_by_sequence else self.logits(batch)
+
+    @property
+    def _has_outputs_by_sequence(self) -> bool:
+        return self.model_kind.auto_class is AutoModelForSequenceClassification
+
+    def _logits_of_texts(self, batch: Batch) -> Tensor:
+        joins_by = self.spec.handler.joins_by
+        if batch.owners is not None:
+            assert batch.labels is not None
+            return join_outputs(self.logits(batch), batch.owners, count=len(batch.labels), by=joins_by)
+        if self.training and not batch.overflow:
             return self.logits(batch)
-        self._fit_model_to_labels()
-        return padded_batches.call_model(self.model, batch, args, kwargs)
+        return joined_with_overflow(run_windows(batch, self.logits, self.model, self._trainer), joins_by)
+
+    def needs(self) -> Needs:
+        """Add that windows can be joined, unless a subclass's own `forward` may expect a sequence for each example."""
+        has_our_forward = type(self).forward.__module__.startswith("lit_models.")
+        can_join = has_our_forward and self._has_outputs_by_sequence
+        return replace(super().needs(), windowings=("overlapping",) if can_join else ())
 
     def logits(self, batch: Batch) -> Tensor:
-        """Return the head's outputs, with a row for each example."""
+        """Return the head's outputs, with a row for each sequence, which is a text or one of its windows."""
         model = self.model
         if self.backbone.takes_segments(batch):
             return self.backbone.architecture.sequence_logits(model, batch)
@@ -178,7 +199,7 @@ class EncoderModule(TextModule):
         was_training = self.training
         self.training = True  # The class weights count only in training.
         self.head.move_label_weights(torch.device("cpu"))
-        fitted = fitting.fit_linear(features, layer.out_features, loss, self.head.penalty)
+        fitted = fitting.fit_linear(features, layer.out_features, loss, self.head.penalty, self.spec.handler.joins_by)
         self.training = was_training
         # Other kinds of processor round otherwise, and all ranks must start from the same weights.
         layer.load_state_dict(from_all_ranks(fitted, trainer)[0], strict=False)

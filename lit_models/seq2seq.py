@@ -4,17 +4,21 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSeq2SeqLM
 
-from datamodules.batch import IGNORE, Batch, Example
+from datamodules.batch import IGNORE, Batch, Example, Needs
 from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.confidence import LogProbabilities
+from lit_models.handlers.long_texts import GeneratedText
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.handlers.text import TextHandler
@@ -30,6 +34,7 @@ from lit_models.speed.sharding import is_sharded
 from lit_models.speed.shortcuts import overrides
 from lit_models.task import Task
 from lit_models.training import padded_batches
+from lit_models.training.windows import run_windows
 
 log = logging.getLogger(__name__)
 
@@ -146,6 +151,9 @@ class Seq2SeqModule(TextModule):
         if trainer is not None and trainer.datamodule is not None and trainer.state.fn:
             trainer.datamodule.setup(trainer.state.fn)
 
+    def needs(self) -> Needs:
+        return replace(super().needs(), windowings=("passage", "sentences"))
+
     def serving_settings(self) -> ServingSettings:
         return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}
 
@@ -158,7 +166,7 @@ class Seq2SeqModule(TextModule):
             return shared[batch.inputs.ids]
         model = self.model
         encoded = self.backbone.architecture.encode(model, batch.inputs, self.backbone.takes_segments(batch))
-        if shared is not None:
+        if shared is not None and batch.targets is not None:  # The further windows of long texts have no loss.
             shared[batch.inputs.ids] = encoded
         return encoded
 
@@ -242,14 +250,24 @@ class Seq2SeqModule(TextModule):
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
         """Return each text, with the model's "confidence" in it unless a subclass's `generate` replaces ours."""
+        handler = cast(TextHandler, self.handler)
+        parts = run_windows(batch, partial(self._write, handler), self.model, self._trainer)
+        _, first_texts = next(parts)
+        further_texts = (text for part, texts in parts for text in texts[: len(part.examples)])
+        for row, example in enumerate(batch.examples):
+            texts = [first_texts[row], *islice(further_texts, len(example.overflow))]
+            first_texts[row] = handler.join_texts(texts, example.text, gaps=[window.gap for window in example.windows])
+        return [handler.record(text) for text in first_texts]
+
+    def _write(self, handler: TextHandler, batch: Batch) -> list[GeneratedText]:
+        """Return the generated text for each sequence of a batch."""
         tracker = LogProbabilities(self.model.generation_config)
         self._log_probabilities = tracker
         try:
             sequences = self.generate(batch)
         finally:
             self._log_probabilities = None
-        handler = cast(TextHandler, self.handler)
-        return [handler.record(text) for text in handler.read_sequences(sequences, tracker)]
+        return handler.read_sequences(sequences, tracker)
 
     # Head specialization.
 

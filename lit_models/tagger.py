@@ -1,7 +1,7 @@
 """Tagging: named entities, parts of speech and the like."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -26,13 +26,12 @@ from lit_models.heads.class_weights import ClassWeights
 from lit_models.loading import vocabulary
 from lit_models.loading.backbone import ModelKind
 from lit_models.metrics.entities import EntityScorer
-from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.table import BatchOutputs
 from lit_models.panels.entities import EntityPanel
-from lit_models.speed.sharding import is_sharded
 from lit_models.speed.shortcuts import overrides
 from lit_models.task import Task
 from lit_models.training.padded_batches import add_token_labels
+from lit_models.training.windows import run_windows
 
 
 def _right_tags(example: Example) -> np.ndarray:
@@ -102,20 +101,11 @@ class Tagger(EncoderModule):
     def example_scorer(self) -> EntityScorer:
         return EntityScorer(sorted(self.head.known_labels()))
 
-    def _run_windows(self, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
-        """Yield the batch, and then each batch of its texts' further windows, with their logits on the host."""
-        if is_sharded(self.model):  # The devices gather weights together, so all must run as often as the busiest.
-            max_batches = max(from_all_ranks(len(batch.overflow), self.trainer))
-            for _ in range(max_batches - len(batch.overflow)):
-                self(batch)
-        for part in (batch, *batch.overflow):
-            yield part, self(part).cpu().float()
-
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
         """Return the summed loss, and as the outputs the id of the likeliest tag of each word, text after text."""
         loss_sum = torch.zeros(())
         by_window = {}  # The log probabilities of the words that a window tags, by the window's identity.
-        for part, logits in self._run_windows(batch):
+        for part, logits in run_windows(batch, lambda part: self(part).cpu().float(), self.model, self._trainer):
             if part.labels is not None:
                 loss_sum = loss_sum + self.loss_sum(logits, part)
             by_slot = logits.detach().flatten(0, 1).log_softmax(dim=-1).numpy()

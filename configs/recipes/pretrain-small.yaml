@@ -29,6 +29,6 @@ data:
     max_val_examples: 1024
 val_every_n_steps: 200
 trainer:
-  max_steps: 1500
+  max_steps: 1600
   gradient_clip_val: 1.0
   log_every_n_steps: 50

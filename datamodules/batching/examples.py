@@ -28,6 +28,10 @@ class Examples:
         """Return the most input tokens and the most target tokens of any example."""
         raise NotImplementedError
 
+    def most_windows(self, example_count: int) -> int:
+        """Return the most windows that so many examples bring into one batch."""
+        return example_count
+
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         """Return the examples as they are in `epoch`."""
         raise NotImplementedError

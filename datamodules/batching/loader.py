@@ -129,6 +129,7 @@ class StepLoader:
                 packing=self.packing,
                 shapes=self.shapes,
                 filler=not positions,
+                all_windows=is_training,
                 step_targets=step_targets or 1,
                 indices=[step_indices[position] for position in positions],
                 step_indices=step_indices,
@@ -159,14 +160,22 @@ class StepLoader:
         if not self.static_shapes:
             return None
         longest_input, longest_target = self.dataset.longest()
-        worst = Shape(rows=self._most_examples, input_width=longest_input, target_width=longest_target)
+        most_windows = self.dataset.most_windows(self._most_examples)
+        worst = Shape(rows=most_windows, input_width=longest_input, target_width=longest_target)
         step_count = min(self.plan.steps_per_epoch, math.ceil(_SAMPLED_MICROBATCHES / self._microbatches_per_step))
         sampled_steps = np.linspace(0, self.plan.steps_per_epoch - 1, step_count).astype(np.int64)
         sample = []
         for step in sampled_steps.tolist():
-            lengths = self.dataset.sizes(self.plan.examples(epoch=0, step=step), epoch=0)[:, :2]
-            sample += [lengths[positions] for positions in self._split(lengths) if positions]
+            indices = self.plan.examples(epoch=0, step=step)
+            lengths = self.dataset.sizes(indices, epoch=0)[:, :2]
+            for positions in filter(None, self._split(lengths)):
+                has_windows = most_windows > self._most_examples
+                sample.append(self._window_lengths(indices[positions]) if has_windows else lengths[positions])
         return choose_shapes(sample, worst, packing=self.packing, hidden_size=self.hidden_size)
+
+    def _window_lengths(self, indices: np.ndarray) -> np.ndarray:
+        examples = self.dataset.take(indices, epoch=0)
+        return np.array([(len(window.input_ids), 0) for example in examples for window in example.windows])
 
     def heaviest_steps(self, steps: int) -> set[tuple[int, int]]:
         """Return the epoch and the step of those among a run's first `steps` that may need the most memory.

@@ -11,6 +11,7 @@ from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from datamodules.batch import Needs
+from datamodules.batching import accumulation
 from datamodules.batching.examples import Examples
 from datamodules.batching.loader import StepLoader
 from datamodules.batching.plan import FROM_THE_BEGINNING, LongestFirst, Plan, PlanStart
@@ -78,6 +79,14 @@ class Loaders:
             plan=Plan(len(examples), self.global_batch_size, seed),
             overfits=self._overfits,
         )
+
+    def make_room_for_windows(self, examples: Examples, seed: int, limit: int) -> None:
+        """Raise the trainer's accumulation for documents of several windows, where Lightning allows any."""
+        trainer = self.trainer
+        if trainer is None or self._steps_to_merge is not None or not trainer.lightning_module.automatic_optimization:
+            return
+        plan = Plan(len(examples), self.global_batch_size, seed)
+        accumulation.make_room_for_windows(trainer, examples, plan, limit, self.steps_per_epoch(examples))
 
     def for_training(self, examples: Examples, seed: int, class_weights: Sequence[float] | None = None) -> StepLoader:
         """Return a loader for the epoch that the trainer is in, which starts at the step that it has reached."""

@@ -33,6 +33,7 @@ def pack(
     packing: bool = True,
     shapes: Shapes | None = None,
     filler: bool = False,
+    all_windows: bool = False,
     step_targets: float | None = None,
     indices: Sequence[int] | None = None,
     step_indices: Sequence[int] | None = None,
@@ -47,14 +48,18 @@ def pack(
         shapes: The shapes that the batch may have, if they are static.
         filler: Whether the examples only give the model something to run on, and have no weight. A device with an
             empty microbatch must still take part in the collectives of the others.
+        all_windows: Whether the further windows of long examples are laid into the batch itself, so that one backward
+            pass goes through them all. Otherwise they are its `overflow`, which takes less memory.
         step_targets: This and the remaining arguments are the fields of `Batch` of the same names.
     """
-    input_ids = [example.input_ids for example in examples]
+    windows = [window for example in examples for window in example.windows] if all_windows else examples
+    has_further_windows = len(windows) > len(examples)
+    input_ids = [window.input_ids for window in windows]
     target_ids = [example.target_ids for example in examples if example.target_ids is not None]
-    token_types = [example.token_types for example in examples if example.token_types is not None]
+    token_types = [window.token_types for window in windows if window.token_types is not None]
     token_labels = [example.token_labels for example in examples if example.token_labels is not None]
     example_labels = [example.label for example in examples if example.label is not None]
-    lengths = np.zeros((len(examples), 2), dtype=np.int64)
+    lengths = np.zeros((len(windows), 2), dtype=np.int64)
     lengths[:, 0] = [len(ids) for ids in input_ids]
     if target_ids:
         lengths[:, 1] = [len(ids) for ids in target_ids]
@@ -67,7 +72,7 @@ def pack(
     labels = None
     labelled = None
     if example_labels:
-        labels = _stack_labels(example_labels, count=len(inputs.starts))
+        labels = _stack_labels(example_labels, count=len(inputs.starts) if shapes else len(examples))
     if token_labels:
         labels = _lay_out_like(inputs, token_labels, fill=IGNORE)
         labelled = _labelled_slots(inputs, labels, label_share=examples[0].label_share if shapes else None)
@@ -94,8 +99,15 @@ def pack(
         tokens=0 if filler else int(lengths.sum()),
         slots=slots,
         labelled=labelled,
-        overflow=[] if filler else _pack_overflow(examples, pad_id, packing, shapes),
+        overflow=[] if filler or all_windows else _pack_overflow(examples, pad_id, packing, shapes),
+        owners=_owners(examples, len(inputs.starts)) if has_further_windows else None,
     )
+
+
+def _owners(examples: Sequence[Example], sequence_count: int) -> torch.Tensor:
+    """Return the example of each sequence. A static batch's spare ones each belong to a row without a label."""
+    owners = [row for row, example in enumerate(examples) for _ in example.windows]
+    return torch.tensor([*owners, *range(len(owners), sequence_count)])
 
 
 def weight_of(examples: Sequence[Example], class_weights: Sequence[float]) -> float:

@@ -1,11 +1,15 @@
-"""Encodes texts for a trained model, in `predict_texts` and at an endpoint."""
+"""Encodes a model's inputs, for training, `predict` and every endpoint."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from datamodules.encoding.sentences import by_sentences
+from datamodules.encoding.sliding import Slid, parts_of, slide
+from datamodules.encoding.template import Filled
 from datamodules.encoding.text import TextEncoder
-from datamodules.encoding.words import Window, WordEncoder, WordSplitting
+from datamodules.encoding.windows import Window, Windowing
+from datamodules.encoding.words import WordEncoder, WordSplitting
 
 TextAndPair = tuple[str, str | None]
 """A text, with its second text or None."""
@@ -18,6 +22,9 @@ class EncodedInput:
     Attributes:
         truncated: Whether some of the text is in no window.
         word_spans: For a tagger, where each word of the text begins and ends.
+        length: The tokens that the whole input would have as one sequence, as far as they were counted.
+        is_long: Whether it was too long for one window, and has been cut into its own.
+        spelled: Whether the text spells a special token.
     """
 
     text: str
@@ -25,22 +32,70 @@ class EncodedInput:
     windows: list[Window]
     truncated: bool = False
     word_spans: list[tuple[int, int]] | None = None
+    length: int = 0
+    is_long: bool = False
+    spelled: bool = False
+
+
+def _can_be_windowed(text: str, windowing: Windowing | None) -> bool:
+    """Return whether windows of a text would make sense. A conversation loses its oldest turns instead."""
+    if windowing is None:
+        return False
+    if not isinstance(text, Filled):
+        return windowing != "passage"  # In a plain text the question could be anywhere, and most windows would lack it.
+    if any(part.kind == "history" for part in text.parts):
+        return False
+    filled_parts = [part for part in text.parts if part.kind != "words"]
+    return windowing != "passage" or max(filled_parts, key=lambda part: len(part.text)).kind == "field"
+
+
+def _windows_of(encoder: TextEncoder, text: str, pair: str | None, prefix: str, windowing: Any) -> Slid | None:
+    parts = parts_of(text, prefix)
+    if windowing == "sentences":
+        return by_sentences(encoder, parts)
+    return slide(encoder, [parts] if pair is None else [parts, parts_of(pair, prefix="")])
 
 
 def encode_texts(
-    tokenizer: Any, texts: Sequence[TextAndPair], limit: int, prefix: str, as_text: Collection[int]
+    tokenizer: Any,
+    texts: Sequence[TextAndPair],
+    limit: int,
+    prefix: str,
+    as_text: Collection[int],
+    windowing: Windowing | None = None,
+    count_all: bool = False,
 ) -> list[EncodedInput]:
-    """Encode each text or pair as one window, which is cut to `limit`. `as_text` is as in `TextEncoder`."""
+    """Encode texts or pairs. One that fits `limit` is one window, with the tokens that the tokenizer gives it.
+
+    Args:
+        tokenizer: Any of `transformers`.
+        texts: The inputs.
+        limit: The most tokens of a window.
+        prefix: The text before each input, and so in each window.
+        as_text: Special tokens that are ordinary text where a text spells them.
+        windowing: How a longer input is cut into windows. With None it is truncated.
+        count_all: Whether to count the tokens that truncation drops.
+    """
     if not texts:
         return []
-    prefixed = [prefix + text for text, _ in texts]
-    are_pairs = texts[0][1] is not None
+    encoder = TextEncoder(tokenizer, limit, as_text)
+    are_pairs = any(pair is not None for _, pair in texts)
     pairs = [pair or "" for _, pair in texts] if are_pairs else None
-    encodings = TextEncoder(tokenizer, limit, as_text)(prefixed, pairs, count_all=False)
+    is_windowed = [_can_be_windowed(text, windowing) for text, _ in texts]
+    # The windows count their own tokens, so a book need not be tokenised twice.
+    encodings = encoder([prefix + text for text, _ in texts], pairs, count_all=count_all and not all(is_windowed))
     inputs = []
-    for (text, pair), encoding in zip(texts, encodings, strict=True):
-        window = Window(encoding.ids, first_tokens=[], types=encoding.types)
-        inputs.append(EncodedInput(text, pair, [window], truncated=encoding.truncated))
+    for number, ((text, pair), encoding) in enumerate(zip(texts, encodings, strict=True)):
+        slid = None
+        if encoding.truncated and is_windowed[number]:
+            slid = _windows_of(encoder, text, pairs[number] if pairs else None, prefix, windowing)
+        if slid is None:
+            window = Window(encoding.ids, types=encoding.types)
+            encoded = EncodedInput(text, pair, [window], truncated=encoding.truncated, length=encoding.length)
+        else:
+            encoded = EncodedInput(text, pair, slid.windows, length=slid.length, is_long=True)
+        encoded.spelled = encoding.spelled
+        inputs.append(encoded)
     return inputs
 
 

@@ -4,6 +4,7 @@ The tokenizer only splits each text, and this file adds the special tokens and c
 makes every overflowing window, for a pair all combinations of them, and it takes text such as `</s>` for the token.
 """
 
+import copy
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -96,7 +97,7 @@ class Encoding:
 
 
 @dataclass
-class _Frame:
+class Frame:
     """The special tokens that a tokenizer puts around one text, or around a pair.
 
     Attributes:
@@ -138,25 +139,26 @@ class TextEncoder:
 
     def __init__(self, tokenizer: Any, limit: int, as_text: Collection[int] = (), targets: bool = False) -> None:
         self._tokenizer = tokenizer
-        self._limit = limit
+        self.limit = limit
         self._as_text = set(as_text)
         self._argument = "text_target" if targets else "text"
         self._cuts_start = tokenizer.truncation_side == "left"
+        self._frames: dict[int, Frame] = {}
 
     def __call__(
         self, texts: Sequence[str], pairs: Sequence[str] | None = None, count_all: bool = True
     ) -> list[Encoding]:
         """Encode texts, or pairs. Without `count_all`, little more of a long text is tokenised than is kept."""
         columns = [texts] if pairs is None else [texts, pairs]
-        frame = self._frame(len(columns))
-        room = max(0, self._limit - frame.length)
+        frame = self.frame(len(columns))
+        room = max(0, self.limit - frame.length)
         tokenise = self._tokenise if count_all else self._tokenise_enough
         tokenised = [tokenise(column) for column in columns]
         has_spare_token = not count_all and pairs is not None and room % 2 == 1
         encodings = []
         for row, raw_sides in zip(zip(*columns, strict=True), zip(*tokenised, strict=True), strict=True):
             sides = [self._spell_reserved(ids) for ids in raw_sides]
-            if has_spare_token and min(map(len, sides)) > self._limit:
+            if has_spare_token and min(map(len, sides)) > self.limit:
                 sides = self._compare_long_sides(row[0], row[1], sides)
             length = sum(map(len, sides))
             kept = sides if length <= room else self._cut(row, sides, room)
@@ -164,9 +166,21 @@ class TextEncoder:
             encodings.append(Encoding(ids, types, length + frame.length, spelled=sides != list(raw_sides)))
         return encodings
 
+    def with_limit(self, limit: int) -> "TextEncoder":
+        """Return the same encoder with another limit."""
+        encoder = copy.copy(self)
+        encoder.limit = limit
+        return encoder
+
+    def frame(self, side_count: int) -> Frame:
+        """Return the special tokens around one text, or around two."""
+        if side_count not in self._frames:
+            self._frames[side_count] = self._find_frame(side_count)
+        return self._frames[side_count]
+
     def marks(self) -> tuple[list[int], list[int]]:
         """Return the special tokens before and after a single text."""
-        before, after = self._frame(1).tokens
+        before, after = self.frame(1).tokens
         return before, after
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:
@@ -211,7 +225,7 @@ class TextEncoder:
             return ids
         return spelled_out(ids, self._as_text, self._tokenizer)
 
-    def _frame(self, side_count: int) -> _Frame:
+    def _find_frame(self, side_count: int) -> Frame:
         """Find the special tokens, by letting the tokenizer encode a short text for each side."""
         probes = ["a", "b"][:side_count]
         arguments = dict(zip((self._argument, "text_pair"), probes, strict=False))
@@ -230,15 +244,15 @@ class TextEncoder:
 
         end_id = self._tokenizer.eos_token_id
         if self._argument == "text_target" and not tokens[-1] and end_id is not None:
-            return _Frame([tokens[0], [end_id]])  # Gemma's tokenizer ends no text, and a decoder has to learn to stop.
+            return Frame([tokens[0], [end_id]])  # Gemma's tokenizer ends no text, and a decoder has to learn to stop.
         types = encoded.get("token_type_ids")
         if not types:
-            return _Frame(tokens)
-        return _Frame(tokens, [types[run] for run in runs], [types[start] for start in side_starts])
+            return Frame(tokens)
+        return Frame(tokens, [types[run] for run in runs], [types[start] for start in side_starts])
 
     def _enough_of(self, text: str, from_end: bool) -> str:
         """Return the end of a long text that is kept: more tokens than the limit, or all of it."""
-        size = _CHARACTERS_A_TOKEN * self._limit
+        size = _CHARACTERS_A_TOKEN * self.limit
         while 2 * size < len(text):
             # A cut at a space changes no token. Where none is near, as in Chinese, it changes only the nearest ones.
             if from_end:
@@ -247,7 +261,7 @@ class TextEncoder:
             else:
                 space = text.find(" ", size, 2 * size)
                 kept = text[:space] if space >= 0 else text[: 2 * size]
-            if len(self._tokenise([kept])[0]) > self._limit + 8:  # The tokens next to the cut may differ.
+            if len(self._tokenise([kept])[0]) > self.limit + 8:  # The tokens next to the cut may differ.
                 return kept
             size = 4 * len(kept)
         return text
@@ -308,5 +322,5 @@ class TextEncoder:
         if len(first) + len(second) <= _MAX_COUNTED_CHARACTERS:
             return self.pieces([first, second])
         # Counting would hold up a server for seconds, so the side with more characters is taken to be the longer.
-        lengths = [self._limit + 1, self._limit] if len(first) > len(second) else [self._limit, self._limit + 1]
+        lengths = [self.limit + 1, self.limit] if len(first) > len(second) else [self.limit, self.limit + 1]
         return [self._shortened(ids, length) for ids, length in zip(sides, lengths, strict=True)]

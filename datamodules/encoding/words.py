@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import regex
 
 from datamodules.encoding.text import TextEncoder
+from datamodules.encoding.windows import Window, overlapping_cuts
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 LETTER = rf"[^\W{_UNSPACED}]"
@@ -101,20 +102,6 @@ class WordSplitting:
         return pairwise(start + cut for cut in sorted(cuts))
 
 
-class Window(NamedTuple):
-    """As many tokens as the model reads at once.
-
-    Attributes:
-        ids: The tokens, with the tokenizer's special tokens around them.
-        first_tokens: For a tagger, the position of the first token of each word that this window tags.
-        types: For a pair of texts, the side that each token belongs to, if the model is told so.
-    """
-
-    ids: list[int]
-    first_tokens: list[int]
-    types: list[int] | None = None
-
-
 class WordEncoder:
     """Tokenises words as `is_split_into_words` does with `add_prefix_space`. The arguments are `TextEncoder`'s."""
 
@@ -133,28 +120,11 @@ class WordEncoder:
         return [self._windows([tokens[word] for word in words]) for words in texts]
 
     def _windows(self, words: list[list[int]]) -> list[Window]:
-        """Cut the tokens of some words into windows that overlap by a quarter.
-
-        A window reads the words from `start` to `end`, and tags those from `tag_start` to `tag_end`. The others are
-        context, so that a tagged word is at least an eighth of a window away from a cut.
-        """
+        """Cut the tokens of some words into windows. A window tags its own words, and reads the others as context."""
         offsets = [0, *accumulate(map(len, words))]
-        margin = self._room // 8
-        windows: list[Window] = []
-        tag_start = 0
-        while tag_start < len(words) or not windows:
-            start = tag_start
-            end = min(tag_start + 1, len(words))
-            left_context = min(self._room - (offsets[end] - offsets[tag_start]), margin)
-            while start > 0 and offsets[tag_start] - offsets[start - 1] <= left_context:
-                start -= 1
-            while end < len(words) and offsets[end + 1] - offsets[start] <= self._room:
-                end += 1
-            tag_end = end
-            while end < len(words) and tag_end > tag_start + 1 and offsets[end] - offsets[tag_end] < margin:
-                tag_end -= 1
-            ids = [*self._before, *chain.from_iterable(words[start:end]), *self._after]
-            first_tokens = [len(self._before) + offsets[word] - offsets[start] for word in range(tag_start, tag_end)]
+        windows = []
+        for read, own in overlapping_cuts(offsets, self._room):
+            ids = [*self._before, *chain.from_iterable(words[read.start : read.stop]), *self._after]
+            first_tokens = [len(self._before) + offsets[word] - offsets[read.start] for word in own]
             windows.append(Window(ids or self._unknown, first_tokens))
-            tag_start = tag_end
         return windows

@@ -8,7 +8,7 @@ from datamodules.batching.examples import Examples
 from datamodules.sources.record import ReadReport, Record
 from datamodules.tokens.cache import Entry, Stored, Summary
 from datamodules.tokens.rows import RowExamples
-from datamodules.tokens.split import Split, percentiles
+from datamodules.tokens.split import Split, percentiles, window_lines
 
 
 class CachedSplits(Protocol):
@@ -86,6 +86,7 @@ class Labels:
         else:
             yield f"{summary.rows:,} rows, of which {used:,} are used"
         yield f"input tokens: {percentiles(summary.input_lengths)}; {summary.cut_inputs:,} truncated at {input_limit:,}"
+        yield from window_lines(summary)
         if summary.target_lengths:
             lengths = percentiles(summary.target_lengths)
             yield f"target tokens: {lengths}; {summary.cut_targets:,} truncated at {target_limit:,}"

@@ -25,7 +25,7 @@ from datamodules.sources.record import ReadReport
 
 log = logging.getLogger(__name__)
 
-_LAYOUT_VERSION = 9
+_LAYOUT_VERSION = 10
 """Part of every key. Raise it when reading or tokenising gives another result for the same file."""
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
@@ -49,6 +49,10 @@ class Summary:
         target_lengths: The same for targets.
         cut_inputs: The number of inputs that were truncated.
         cut_targets: The same for targets.
+        long_inputs: The number of inputs that are read in windows.
+        windows: The number of their windows.
+        tokens_past_limit: The number of their tokens that truncation would drop.
+        untrained_rows: The number of long rows that have no window for which the target is right.
         altered_targets: The number of targets whose tokens decode to another text.
         first_altered: The first of those, in words.
         missing_characters: What the tokenizer lacks to spell the targets, in an entry that has looked for that.
@@ -64,6 +68,10 @@ class Summary:
     target_lengths: Counter[str] = field(default_factory=Counter)
     cut_inputs: int = 0
     cut_targets: int = 0
+    long_inputs: int = 0
+    windows: int = 0
+    tokens_past_limit: int = 0
+    untrained_rows: int = 0
     altered_targets: int = 0
     first_altered: str = ""
     missing_characters: list[str] = field(default_factory=list)
@@ -85,6 +93,10 @@ class Summary:
         self.target_lengths.update(later.target_lengths)
         self.cut_inputs += later.cut_inputs
         self.cut_targets += later.cut_targets
+        self.long_inputs += later.long_inputs
+        self.windows += later.windows
+        self.tokens_past_limit += later.tokens_past_limit
+        self.untrained_rows += later.untrained_rows
         self.altered_targets += later.altered_targets
         self.first_altered = self.first_altered or later.first_altered
         self.missing_characters += later.missing_characters

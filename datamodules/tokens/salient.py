@@ -11,6 +11,7 @@ import pyarrow as pa
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples, sizes_array
 from datamodules.batching.plan import derive_seed
+from datamodules.encoding.sentences import SENTENCE_END
 from datamodules.encoding.text import TextEncoder
 from datamodules.sources.record import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
@@ -34,12 +35,6 @@ _DATE = (
 )
 _NUMBER = r"(?>\d+(?:[.,:/]\d+)*)(?:st|nd|rd|th|s)?"  # 1,200 or 3.5 or 21st or 1990s
 _DATE_OR_NUMBER = re.compile(rf"(?<![a-zA-Z\d])(?:{_DATE}|{_NUMBER})(?![a-zA-Z\d])")
-_SENTENCE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b[MDSJ][rst])(?<!\bMrs)"  # Not after an initial or a short title.
-    r"[.!?]+[\"'”’)]*\s+"
-    r"(?![\sa-z\d])"  # Not before a small letter or a digit.
-    r"|[。！？]|\n"
-)
 _NO_SPAN = "sentence(s) have no name, date or number, and are left out"
 _TOO_LONG = f"span(s) are not masked, since they have no token or over {LONGEST_SPAN}"
 _SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "spans": pa.list_(pa.int32())})
@@ -61,7 +56,7 @@ def salient_spans(text: str, names: Sequence[Span]) -> list[Span]:
 def sentences(text: str, spans: list[Span]) -> list[tuple[str, list[Span]]]:
     """Return each sentence with its spans, counted from its own start. No sentence ends inside a span."""
     inside_spans = {offset for start, end in spans for offset in range(start + 1, end)}
-    sentence_ends = [match.end() for match in _SENTENCE_END.finditer(text) if match.end() not in inside_spans]
+    sentence_ends = [match.end() for match in SENTENCE_END.finditer(text) if match.end() not in inside_spans]
     result = []
     for start, end in pairwise([0, *sentence_ends, len(text)]):
         sentence = text[start:end].strip()

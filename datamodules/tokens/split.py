@@ -9,8 +9,21 @@ from functools import cached_property
 import numpy as np
 
 from datamodules.batching.examples import Examples
+from datamodules.encoding.windows import Windowing
 from datamodules.sources.record import ReadReport
 from datamodules.tokens.cache import Stored, Summary
+
+UNTRAINED: dict[Windowing | None, str] = {
+    "passage": (
+        "have a long passage in which no window holds the answer. If your answers are not quotes from the passage, "
+        "give --data.long_inputs truncate, or raise --data.max_input_length"
+    ),
+    "sentences": (
+        "are longer than --data.max_input_length or .max_target_length, and their two sides would not match if they "
+        "were cut. Give such pairs sentence by sentence, or raise those limits"
+    ),
+}
+"""Why long rows are left out of training, and the way out."""
 
 
 @dataclass
@@ -52,6 +65,18 @@ def percentiles(length_counts: Counter[str]) -> str:
     return f"{', '.join(phrases)}, longest {length_at(1.0, length_counts):,}"
 
 
+def window_lines(summary: Summary) -> list[str]:
+    """Say how many windows the long inputs make, and what truncation would lose."""
+    if not summary.long_inputs:
+        return []
+    tokens = sum(int(length) * count for length, count in summary.input_lengths.items())
+    return [
+        f"{summary.long_inputs:,} long inputs are read in {summary.windows:,} windows",
+        f"--data.long_inputs truncate would lose {summary.tokens_past_limit:,} tokens, "
+        f"{summary.tokens_past_limit / tokens:.0%} of all",
+    ]
+
+
 def list_characters(characters: Sequence[str], most: int = 20) -> str:
     """List the first of some characters. Those that would not show are given by their codes."""
     words = []
@@ -87,7 +112,7 @@ def reading_warnings(name: str, account: ReadReport) -> list[str]:
     return warnings
 
 
-def _tokenising_losses(summary: Summary, input_limit: int) -> list[str]:
+def _tokenising_losses(summary: Summary, input_limit: int, windowing: Windowing | None) -> list[str]:
     """Return a clause for each way in which tokenising has cut or changed the text."""
     losses = []
     if summary.cut_inputs:
@@ -95,7 +120,9 @@ def _tokenising_losses(summary: Summary, input_limit: int) -> list[str]:
             f"{summary.cut_inputs:,} of {summary.input_lengths.total():,} inputs are truncated to "
             f"{input_limit} tokens (--data.max_input_length)"
         )
-    if summary.cut_targets:
+        if windowing == "passage":
+            losses[-1] += ". A passage is read in windows if it has its own field in --data.input_template"
+    if summary.cut_targets and windowing != "sentences":
         losses.append(f"{summary.cut_targets:,} of {summary.rows:,} targets are truncated (--data.max_target_length)")
     if summary.unknown_chars:
         losses.append(f"the tokenizer cannot spell {unknown_characters(summary)} (they become its unknown token)")
@@ -111,11 +138,16 @@ def _tokenising_losses(summary: Summary, input_limit: int) -> list[str]:
     return losses
 
 
-def split_warnings(name: str, split: Split, input_limit: int) -> list[str]:
+def split_warnings(name: str, split: Split, input_limit: int, windowing: Windowing | None) -> list[str]:
     """Return warnings about all that was guessed, skipped, cut or lost in a split."""
     warnings = []
     for account in split.accounts:
         warnings += reading_warnings(name, account)
-    for loss in _tokenising_losses(split.summary, input_limit):
+    summary = split.summary
+    for loss in _tokenising_losses(summary, input_limit, windowing):
         warnings.append(f"{name}: {loss}.")
+    if name == "train" and summary.untrained_rows:
+        warnings.append(
+            f"train: left out {summary.untrained_rows:,} of {summary.rows:,} rows. They {UNTRAINED[windowing]}."
+        )
     return warnings

@@ -1,4 +1,4 @@
-"""From records to token ids."""
+"""What all ways from records to token ids share: hashes, runs of records, and a tokenizer for each thread."""
 
 import copy
 import hashlib
@@ -8,13 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import pyarrow as pa
-
-from datamodules.encoding.text import Encoding, TextEncoder
+from datamodules.encoding.windows import Windowing
 from datamodules.sources.record import Record
-from datamodules.tokens.cache import Encoded, Summary
 
 _RUN_RECORDS = 2048
 _RUN_CHARACTERS = 2**19
@@ -22,20 +19,6 @@ _RUN_CHARACTERS = 2**19
 _BETWEEN_TARGETS = "\x1d"
 _AFTER_RECORD = "\x1e"
 _BETWEEN_FIELDS = "\x1f"
-_SPELLED_OUT = (
-    "row(s) spell a special token, which is read as ordinary text (one that is in --model.extra_tokens stays a token)"
-)
-_SCHEMA = pa.schema(
-    {
-        "input": pa.string(),
-        "pair": pa.string(),
-        "targets": pa.list_(pa.string()),
-        "input_hash": pa.uint64(),
-        "input_ids": pa.list_(pa.int32()),
-        "token_types": pa.list_(pa.int8()),
-        "target_ids": pa.list_(pa.int32()),
-    }
-)
 
 
 def input_hash(text: str | list[str]) -> int:
@@ -149,93 +132,11 @@ class RowFormat:
         input_limit: The most tokens of an input.
         target_limit: The most tokens of a target. With None, targets are not tokenised.
         as_text: The ids of the special tokens that are ordinary text where a text spells them.
+        windowing: How a longer input is cut into windows. With None it is truncated.
     """
 
     prefix: str
     input_limit: int
     target_limit: int | None
     as_text: tuple[int, ...]
-
-
-def encode_rows(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat) -> Encoded:
-    """Tokenise the input of each record, and its first target if targets have a limit."""
-    texts = [cast(str, record.input) for record in records]
-    prefixed_texts = [row_format.prefix + text for text in texts]
-    has_pairs = any(record.pair is not None for record in records)
-    pairs = [record.pair or "" for record in records]
-    encoder = TextEncoder(tokenizers.get(), row_format.input_limit, row_format.as_text)
-    inputs = encoder(prefixed_texts, pairs if has_pairs else None)
-    input_ids = [encoding.ids for encoding in inputs]
-    whole_texts = (text + pair for text, pair in zip(prefixed_texts, pairs, strict=True))
-    summary = Summary(
-        rows=len(records),
-        input_lengths=count_lengths(encoding.length for encoding in inputs),
-        cut_inputs=sum(encoding.truncated for encoding in inputs),
-        unknown_chars=tokenizers.unknown_chars(whole_texts, input_ids),
-    )
-
-    nulls = [None] * len(records)
-    target_ids: Sequence[list[int] | None]
-    if row_format.target_limit is None:
-        target_ids = nulls
-        spelled_rows = sum(encoding.spelled for encoding in inputs)
-    else:
-        encoder = TextEncoder(tokenizers.get(), row_format.target_limit, row_format.as_text, targets=True)
-        targets = _encode_targets(records, encoder, tokenizers, summary)
-        target_ids = [target.ids for target in targets]
-        spelled_rows = sum(source.spelled or target.spelled for source, target in zip(inputs, targets, strict=True))
-    summary.note(_SPELLED_OUT, spelled_rows)
-
-    columns = {
-        "input": texts,
-        "pair": pairs if has_pairs else nulls,
-        "targets": [record.targets for record in records],
-        "input_hash": [row_hash(text, pair) for text, pair in zip(texts, pairs, strict=True)],
-        "input_ids": input_ids,
-        "token_types": [encoding.types for encoding in inputs],
-        "target_ids": target_ids,
-    }
-    return Encoded(pa.RecordBatch.from_pydict(columns, _SCHEMA), summary, content_of(records))
-
-
-def _encode_targets(
-    records: Sequence[Record], encoder: TextEncoder, tokenizers: ThreadLocalTokenizer, summary: Summary
-) -> list[Encoding]:
-    """Tokenise the first target of each record, and add its counts to `summary`."""
-    texts = [record.targets[0] for record in records]
-    targets = encoder(texts)
-    summary.target_lengths = count_lengths(target.length for target in targets)
-    summary.cut_targets = sum(target.truncated for target in targets)
-    summary.unknown_chars += tokenizers.unknown_chars(texts, (target.ids for target in targets))
-    _count_altered_targets(records, targets, tokenizers.get(), summary)
-    return targets
-
-
-def _count_altered_targets(
-    records: Sequence[Record], targets: list[Encoding], tokenizer: Any, summary: Summary
-) -> None:
-    """Count the targets that no model could write, because their own tokens decode to another text."""
-    added_ids = {*tokenizer(text_target="")["input_ids"], tokenizer.eos_token_id}
-    unknown_id = tokenizer.unk_token_id
-    checked_records = []
-    checked_ids = []
-    for record, target in zip(records, targets, strict=True):
-        if target.truncated:  # These have a warning of their own.
-            continue
-        checked_records.append(record)
-        checked_ids.append([token_id for token_id in target.ids if token_id not in added_ids])
-    if not checked_records:
-        return
-    for record, ids, decoded in zip(checked_records, checked_ids, _decoded(checked_ids, tokenizer), strict=True):
-        original = record.targets[0]
-        if unknown_id in ids or decoded.strip(" ") != original.strip(" "):
-            summary.altered_targets += 1
-            if not summary.first_altered:
-                summary.first_altered = f"{record.place}: {original[:80]!r} comes back as {decoded[:80]!r}"
-
-
-def _decoded(rows: list[list[int]], tokenizer: Any) -> list[str]:
-    """Decode rows of ids. transformers would check each id in Python, which takes longer than the decoding."""
-    if tokenizer.is_fast:
-        return tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=False)
-    return tokenizer.batch_decode(rows, clean_up_tokenization_spaces=False)
+    windowing: Windowing | None = None

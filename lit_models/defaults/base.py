@@ -152,6 +152,9 @@ class Defaults:
     def choose_for_model(self, choices: Choices, backbone: Backbone) -> None:
         """Choose the `plain_options`, which depend only on the base model."""
 
+    def choose_lengths(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
+        """Choose the limits of inputs and targets. The examples that the other rules count depend on those."""
+
     def choose_for_data(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         """Choose all the other options."""
         raise NotImplementedError

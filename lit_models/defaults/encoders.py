@@ -102,8 +102,10 @@ class EncoderDefaults(Defaults):
         else:
             choices.choose({"model.pooling": pooling})
 
-    def choose_for_data(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
+    def choose_lengths(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         choose_input_limit(choices, backbone, facts)
+
+    def choose_for_data(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         self._choose_start(choices, backbone, facts)
         self.choose_loss(choices, facts)
         has_lost_dropout = backbone.input_format and getattr(backbone.config, "hidden_dropout_prob", None) == 0

@@ -39,11 +39,13 @@ class TextToTextDefaults(Defaults):
         if not backbone.from_scratch:
             choices.choose({"checkpoint.include_start": True}, "validation keeps the base model if that is the best")
 
-    def choose_for_data(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
+    def choose_lengths(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         choose_input_limit(choices, backbone, facts)
         if facts.long_target > 0.8 * choices["data.max_target_length"]:
             limit = min(64 * math.ceil(1.5 * facts.long_target / 64), _MAX_TARGET_LIMIT)
             choices.choose({"data.max_target_length": limit}, f"targets have up to {facts.long_target:,} tokens")
+
+    def choose_for_data(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         if facts.val_examples > _MAX_VALIDATED:
             choices.choose({"data.max_val_examples": _MAX_VALIDATED}, "generating is slow")
 

@@ -2,21 +2,34 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
 from datamodules.encoding.inputs import EncodedInput, TextAndPair, encode_texts
-from datamodules.encoding.words import Window
+from datamodules.encoding.windows import Window, Windowing
 from datamodules.subclasses import subclasses
 from lit_models.handlers.batching import BatchLimits, batches_by_length
 from lit_models.handlers.records import Record
 from lit_models.handlers.schemas import Schema
 from lit_models.handlers.settings import ServingSettings
+
+Outcome = TypeVar("Outcome")
+Work = Generator[None, None, Outcome]
+"""A job that pauses between its batches, so that a server can take turns among its requests."""
+
+
+def finish(work: Work[Outcome]) -> Outcome:
+    """Do a job without a pause, and return its outcome."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value
 
 
 @dataclass
@@ -56,8 +69,10 @@ class Handler:
     """The record for an empty input."""
     tasks: ClassVar[tuple[str, ...]] = ()
     """The tasks that it serves if a model folder names no handler. Folders of the first release name none."""
-    most_characters: ClassVar[int | None] = None
-    """The most characters in one request. A handler that never truncates needs this to bound its work."""
+    windowing: ClassVar[Windowing | None] = None
+    """How a long input is read by a model that lit-text has not trained. A trained one has that in its settings."""
+    joins_by: ClassVar[Literal["max", "mean"]] = "mean"
+    """How the logits of a long text's windows become its own, in training too."""
     example_text: ClassVar[str] = "Your text here."
     """The input in the model card's example. `{mask}` stands for the tokenizer's mask token."""
     example_output: ClassVar[str] = "model(**inputs).logits"
@@ -101,7 +116,12 @@ class Handler:
 
     def record_for(self, text: str, result: Result) -> Record:
         """Return the `record` of a result, or the blank one if the text is empty."""
-        return self.record(result.output) if text.strip() else self.blank_record()
+        if not text.strip():
+            return self.blank_record()
+        record = self.record(result.output)
+        if result.truncated:
+            record["truncated"] = True
+        return record
 
     @classmethod
     def blank_record(cls) -> Record:
@@ -110,10 +130,7 @@ class Handler:
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         """Return the endpoint's response as plain values. `bare` means that the texts did not come under "inputs"."""
-        return [
-            result.noting_truncation(dict(self.record_for(text, result)))
-            for text, result in zip(texts, results, strict=True)
-        ]
+        return [self.record_for(text, result) for text, result in zip(texts, results, strict=True)]
 
     def schema(self) -> Schema:
         """Return the JSON schema of what `respond` gives. The empty schema allows anything."""
@@ -129,15 +146,26 @@ class Handler:
             limit=self.settings["max_input_length"],
             prefix=self.settings["prefix"],
             as_text=self.settings.get("special_as_text", []),
+            windowing=self.settings.get("windowing"),
         )
 
+    @property
+    def reads_whole_texts(self) -> bool:
+        """Whether a text may be read to its end, so that its length has to be bounded."""
+        return self.settings.get("windowing") is not None
+
     def results(self, texts: Sequence[TextAndPair]) -> list[Result]:
+        """Return the result of each text."""
+        return finish(self.work(texts))
+
+    def work(self, texts: Sequence[TextAndPair]) -> Work[list[Result]]:
         """Encode texts, and run the model on their windows in batches of similar length."""
         inputs = self.encode(texts)
         windows = [window for encoded in inputs for window in encoded.windows]
         lengths = [len(window.ids) for window in windows]
         outputs: list[Any] = [None] * len(windows)
         for batch in batches_by_length(lengths, self.batch_limits()):
+            yield
             padded = self.pad([windows[index] for index in batch])
             for index, output in zip(batch, self.run(padded), strict=True):
                 outputs[index] = output
@@ -155,8 +183,10 @@ class Handler:
 
     def join(self, encoded: EncodedInput, outputs: list[Any]) -> Any:
         """Return the output of a text, from those of its windows."""
-        (output,) = outputs
-        return output
+        if len(outputs) == 1:
+            return outputs[0]
+        reduce = np.max if self.joins_by == "max" else np.mean
+        return reduce(outputs, axis=0).tolist()
 
     def batch_limits(self) -> BatchLimits:
         """Return how large a batch may be. On a CPU, two batches are quicker than a badly padded one."""

@@ -13,6 +13,8 @@ class ClassHandler(Handler):
     """Responds with a label and the calibrated probabilities of all classes, or to a bare request with the logits."""
 
     tasks = ("classification",)
+    windowing = "overlapping"
+    joins_by = "max"  # A mean would drown a deciding sentence in a long text.
     example_output = "model.config.id2label[int(model(**inputs).logits.argmax())]"
 
     def _probabilities(self, logits: Any) -> np.ndarray:

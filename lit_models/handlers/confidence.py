@@ -55,6 +55,8 @@ class LogProbabilities:
 
     def __init__(self, generation_config: Any) -> None:
         self._end_ids = token_ids(generation_config.eos_token_id)
+        self._most_tokens = generation_config.max_new_tokens or (generation_config.max_length or math.inf) - 1
+        self._forces_end = generation_config.forced_eos_token_id is not None
         self._beams = generation_config.num_beams or 1
         self._pad_id = generation_config.pad_token_id if generation_config.stop_strings else None
         self._steps: list[_Step] = []
@@ -92,6 +94,11 @@ class LogProbabilities:
         lengths = [self._generated_length(ids) for ids in rows]
         totals = self._log_probabilities(sequences, rows, lengths) if self.totals is None else self.totals.tolist()
         return [text_confidence(total, length, per_token) for total, length in zip(totals, lengths, strict=True)]
+
+    def was_stopped_by_limit(self, ids: list[int]) -> bool:
+        """Return whether a sequence reached the limit of new tokens. BART is made to write its end token there."""
+        length = self._generated_length(ids)
+        return length >= self._most_tokens and (self._forces_end or ids[length] not in self._end_ids)
 
     def _generated_length(self, ids: list[int]) -> int:
         """Count the tokens after the start token, up to and with the end token."""

@@ -110,8 +110,8 @@ class CTranslate2Model(Engine):
         self._forced_last_ids = engine["forced_last_ids"]
         self._translator = library.Translator(str(folder / CTRANSLATE2_FOLDER), intra_threads=_threads())
 
-    def search(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> list[tuple[list[int], float]]:
-        """Return for each row the ids as `generate` would give them, and their log probability."""
+    def search(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> list[tuple[list[int], float, bool]]:
+        """Return for each row the ids as `generate` would give them, their log probability, and whether they ended."""
         rows = [list(map(str, ids[mask == 1])) for ids, mask in zip(input_ids, attention_mask, strict=True)]
         prefixes = None
         if self._forced_first_ids:
@@ -125,7 +125,7 @@ class CTranslate2Model(Engine):
             if not has_ended:
                 ids += self._forced_last_ids
             log_probability = result.scores[0] * len(tokens) ** options["length_penalty"]
-            sequences.append((ids, log_probability))
+            sequences.append((ids, log_probability, has_ended))
         return sequences
 
 

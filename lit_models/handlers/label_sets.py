@@ -23,6 +23,8 @@ class LabelSetHandler(Handler):
     """Responds with the labels that reach the threshold and all probabilities, or to a bare request with the logits."""
 
     blank: ClassVar[Record] = {"prediction": [], "probabilities": {}}
+    windowing = "overlapping"
+    joins_by = "max"  # A text has a label if any of its windows has.
     example_output = "dict(zip(model.config.id2label.values(), model(**inputs).logits.sigmoid()[0].tolist()))"
 
     def record(self, output: Any) -> Record:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from datamodules.encoding.inputs import TextAndPair
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import Handler, Result, Work
 from lit_models.handlers.parts import ForPart, generation_config_of_part, settings_of_part
 from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
 from lit_models.handlers.text import TextHandler
@@ -14,6 +14,8 @@ from lit_models.handlers.text import TextHandler
 
 class MixtureHandler(TextHandler):
     """Hands each text to the handler of its part's own task, and responds as that does."""
+
+    reads_whole_texts = True
 
     @cached_property
     def _handlers(self) -> dict[str, TextHandler]:
@@ -28,12 +30,12 @@ class MixtureHandler(TextHandler):
             handlers[part] = cast(TextHandler, Handler.named_by(settings)(model, self.tokenizer, settings))
         return handlers
 
-    def results(self, texts: Sequence[TextAndPair]) -> list[Result]:
+    def work(self, texts: Sequence[TextAndPair]) -> Work[list[Result]]:
         inputs = [cast(ForPart, text) for text, _ in texts]
         results: dict[int, Result] = {}
         for part in {text.part for text in inputs}:
             indices = [index for index, text in enumerate(inputs) if text.part == part]
-            of_part = self._handlers[part].results([(inputs[index].text, None) for index in indices])
+            of_part = yield from self._handlers[part].work([(inputs[index].text, None) for index in indices])
             results.update(zip(indices, of_part, strict=True))
         return [results[index] for index in range(len(inputs))]
 
@@ -42,4 +44,4 @@ class MixtureHandler(TextHandler):
 
     def schema(self) -> Schema:
         texts = {handler.key: list_of(TEXT) for handler in self._handlers.values()}
-        return object_of({}, texts | {"truncated": list_of(INTEGER)})
+        return object_of({}, texts | {"truncated": list_of(INTEGER), "unfinished": list_of(INTEGER)})

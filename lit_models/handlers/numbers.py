@@ -19,6 +19,7 @@ def remove_mean(model: Any, centring: Centring) -> None:
 class NumberHandler(Handler):
     """Responds with an object that has the "value", or to a bare request with the number. An empty text gets null."""
 
+    windowing = "overlapping"
     example_output = "model(**inputs).logits.item()"
 
     def prepare_model(self) -> None:

@@ -9,7 +9,9 @@ from typing import Any
 
 from datamodules.encoding.inputs import TextAndPair
 from datamodules.encoding.template import Filled, Template
-from lit_models.handlers.base import Handler, Result
+from datamodules.encoding.windows import length_fault
+from lit_models.handlers.base import Handler, Result, Work, finish
+from lit_models.handlers.batching import BatchLimits, batches_by_length
 from lit_models.handlers.engines import load_engine
 from lit_models.handlers.parts import ForPart, marked, settings_of_part
 from lit_models.handlers.records import Record
@@ -18,7 +20,7 @@ from lit_models.handlers.settings import ENGINE_FORMAT, SETTINGS_FILE, ServingSe
 
 log = logging.getLogger(__name__)
 
-_TEXTS_AT_ONCE = 4096
+_PART_LIMITS = BatchLimits(rows=4096, slots=2**21)  # These slots are characters.
 
 
 def _load_transformers(folder: Path, loader: str, device: str | None) -> tuple[Any, Any]:
@@ -86,10 +88,7 @@ class Predictor:
         template = settings.get("input_template")
         filled = [_fill_template(template, text, pair, index) for index, (text, pair) in enumerate(request.texts)]
         request.texts = marked(filled, settings)
-        characters = sum(len(text) for text, _ in request.texts)
-        limit = self.handler.most_characters
-        if limit and characters > limit:
-            raise RequestError(f"The inputs have {characters:,} characters. Send at most {limit:,} in a request.", 413)
+        self.require_readable(request.texts)
         if request.confidence and not self.generates:
             raise RequestError('This model generates no text, so it takes no "confidence".')
         takes_pairs = self.settings.get("pairs", False)
@@ -101,16 +100,37 @@ class Predictor:
             if not takes_pairs and pair is not None:
                 raise RequestError(f"This model was trained on texts. {FORMS}")
 
+    def require_readable(self, texts: list[TextAndPair]) -> None:
+        """Raise a `RequestError` if a text is past the limit of what is read in windows."""
+        if not self.handler.reads_whole_texts:
+            return
+        for index, (text, pair) in enumerate(texts):
+            fault = length_fault(text, pair)
+            if fault:
+                raise RequestError(f"Input {index} {fault}.", 413)
+
     def run(self, texts: list[TextAndPair]) -> list[Result]:
-        """Run the model. A long list is taken in parts of similar length, so that its tokens need little memory."""
+        """Run the model."""
+        return finish(self.work(texts))
+
+    def work(self, texts: list[TextAndPair]) -> Work[list[Result]]:
+        """Run the model with a pause after each batch. In a pause other work may run, and any thread may go on."""
+        work = self._work_in_parts(texts)
+        try:
+            while True:
+                with self._lock, self._without_gradients():
+                    next(work)
+                yield
+        except StopIteration as end:
+            return end.value
+
+    def _work_in_parts(self, texts: list[TextAndPair]) -> Work[list[Result]]:
+        """Take a long list in parts of similar length, so that its tokens need little memory."""
         lengths = [len(text) + len(pair or "") for text, pair in texts]
-        order = sorted(range(len(texts)), key=lengths.__getitem__)
         results: dict[int, Result] = {}
-        with self._lock, self._without_gradients():
-            for start in range(0, len(order), _TEXTS_AT_ONCE):
-                indices = order[start : start + _TEXTS_AT_ONCE]
-                part = self.handler.results([texts[index] for index in indices])
-                results.update(zip(indices, part, strict=True))
+        for indices in batches_by_length(lengths, _PART_LIMITS):
+            part = yield from self.handler.work([texts[index] for index in indices])
+            results.update(zip(indices, part, strict=True))
         truncated = sum(result.truncated for result in results.values())
         if truncated:
             log.warning("%d input(s) were truncated to %d tokens.", truncated, self.settings["max_input_length"])
@@ -125,6 +145,7 @@ class Predictor:
 
     def records(self, texts: list[TextAndPair]) -> list[Record]:
         """Return the records that the `predict` command would write."""
+        self.require_readable(texts)
         records = []
         for (text, pair), result in zip(texts, self.run(texts), strict=True):
             record: Record = {"part": text.part} if isinstance(text, ForPart) else {}

@@ -26,6 +26,8 @@ class Record(TypedDict, total=False):
         probability: The probability of a predicted class.
         probabilities: The probabilities by label, or of each predicted token.
         confidence: The probability of a generated text.
+        truncated: True if some of the input was not read. Otherwise it is absent.
+        unfinished: True if a generated text was stopped by the limit of new tokens. Otherwise it is absent.
         words: The words that a tagger has tagged.
         entities: The entities that the predicted tags make.
         target_entities: The entities that the right tags make.
@@ -41,6 +43,8 @@ class Record(TypedDict, total=False):
     probability: float
     probabilities: Any
     confidence: float
+    truncated: bool
+    unfinished: bool
     words: list[str]
     entities: list[Entity]
     target_entities: list[Entity]

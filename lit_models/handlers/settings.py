@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+from datamodules.encoding.windows import Windowing
+
 SETTINGS_FILE = "lit_text.json"
 
 PLAIN_FORMAT = 1
@@ -39,6 +41,7 @@ class ServingSettings(TypedDict, total=False):
         max_input_length: The most tokens that the model reads at once.
         max_target_length: The most tokens of a target in training.
         special_as_text: The special tokens that are ordinary text where an input spells them.
+        windowing: How a longer input is cut into windows. Without it, that is truncated.
         word_splitting: How a tagger splits a text into words, if that is not the usual way.
         target_lang: The language that a translator writes.
         markup_ids: The special tokens that are left out of a generated text.
@@ -65,6 +68,7 @@ class ServingSettings(TypedDict, total=False):
     max_input_length: int
     max_target_length: int
     special_as_text: list[int]
+    windowing: Windowing | None
     word_splitting: dict[str, Any]
     target_lang: str
     markup_ids: list[int]

@@ -27,7 +27,7 @@ class TagHandler(Handler):
 
     loader = "AutoModelForTokenClassification"
     blank: ClassVar[Record] = {"prediction": [], "words": [], "entities": []}
-    most_characters = 100_000
+    reads_whole_texts = True
     example_output = (
         "list(zip(inputs.tokens(), map(model.config.id2label.get, model(**inputs).logits[0].argmax(-1).tolist())))"
     )

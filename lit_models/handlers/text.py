@@ -1,19 +1,16 @@
 """A generated text for each text."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from datamodules.encoding.inputs import EncodedInput
 from lit_models.handlers.base import Handler, Result
 from lit_models.handlers.batching import BatchLimits
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
+from lit_models.handlers.long_texts import GeneratedText, best_answer, joined_sentences
 from lit_models.handlers.records import Record
 from lit_models.handlers.sampling import seeded_sampling
 from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
-
-
-class GeneratedText(str):
-    """A text, with the model's confidence in it."""
-
-    confidence: float | None = None
 
 
 class TextHandler(Handler):
@@ -46,21 +43,36 @@ class TextHandler(Handler):
 
     def _search_with_engine(self, ids: Any, mask: Any) -> list[GeneratedText]:
         texts = []
-        for sequence, log_probability in self.model.search(ids, mask):
+        for sequence, log_probability, has_ended in self.model.search(ids, mask):
             confidence = text_confidence(log_probability, len(sequence) - 1, self.per_token)
-            texts.append(self._generated_text(sequence, confidence))
+            texts.append(self._generated_text(sequence, confidence, unfinished=not has_ended))
         return texts
 
     def read_sequences(self, sequences: Any, tracker: LogProbabilities) -> list[GeneratedText]:
         """Decode the tensor that `generate` has returned. `tracker` is the logits processor that followed it."""
         rows = sequences.tolist()
         confidences = tracker.confidences(sequences, rows, self.per_token)
-        return [self._generated_text(ids, confidence) for ids, confidence in zip(rows, confidences, strict=True)]
+        return [
+            self._generated_text(ids, confidence, unfinished=tracker.was_stopped_by_limit(ids))
+            for ids, confidence in zip(rows, confidences, strict=True)
+        ]
 
-    def _generated_text(self, ids: list[int], confidence: float | None) -> GeneratedText:
+    def _generated_text(self, ids: list[int], confidence: float | None, unfinished: bool) -> GeneratedText:
         text = GeneratedText(self.decode(ids))
         text.confidence = confidence
+        text.unfinished = unfinished
         return text
+
+    def join(self, encoded: EncodedInput, outputs: list[GeneratedText]) -> GeneratedText:
+        return self.join_texts(outputs, encoded.text, gaps=[window.gap for window in encoded.windows])
+
+    def join_texts(self, outputs: Sequence[GeneratedText], text: str, gaps: Sequence[str]) -> GeneratedText:
+        """Return what is written for a text, from what was written for each of its windows."""
+        if len(outputs) == 1:
+            return outputs[0]
+        if self.settings.get("windowing") == "sentences":
+            return joined_sentences(outputs, gaps)
+        return best_answer(outputs, text)
 
     def decode(self, ids: list[int]) -> str:
         """Return the text of some ids, without the tokenizer's built-in special tokens."""
@@ -73,25 +85,31 @@ class TextHandler(Handler):
         record: Record = {"prediction": str(output)}
         if isinstance(output, GeneratedText) and output.confidence is not None:
             record["confidence"] = output.confidence
+        if isinstance(output, GeneratedText) and output.unfinished:
+            record["unfinished"] = True
         return record
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """Return the texts, and under "truncated" the indices of any inputs that were cut."""
+        """Return the texts, with the indices of any inputs that were "truncated", and of "unfinished" texts."""
         outputs = [result.output if text.strip() else "" for text, result in zip(texts, results, strict=True)]
         response: dict[str, Any] = {self.key: outputs}
         truncated = [index for index, result in enumerate(results) if result.truncated]
         if truncated:
             response["truncated"] = truncated
+        unfinished = [index for index, output in enumerate(outputs) if getattr(output, "unfinished", False)]
+        if unfinished:
+            response["unfinished"] = unfinished
         return response
 
     def schema(self) -> Schema:
-        return object_of({self.key: list_of(TEXT)}, {"truncated": list_of(INTEGER)})
+        return object_of({self.key: list_of(TEXT)}, {"truncated": list_of(INTEGER), "unfinished": list_of(INTEGER)})
 
 
 class AnswerHandler(TextHandler):
     """Responds with short answers, whose confidence is the probability of the whole answer."""
 
     tasks = ("qna",)
+    windowing = "passage"
     key = "answer"
     per_token = False
 
@@ -100,6 +118,7 @@ class TranslationHandler(TextHandler):
     """Responds with translations."""
 
     tasks = ("translation",)
+    windowing = "sentences"
     key = "translation"
 
 

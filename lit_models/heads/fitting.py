@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from datamodules.batch import IGNORE, Batch, Example
 from datamodules.batching.pack import pack
 from lit_models.errors import ModelError
 from lit_models.heads.base import Head
+from lit_models.heads.joining import join_outputs
 from lit_models.heads.label_texts import label_texts
 from lit_models.heads.scale import last_layer
 from lit_models.loading.backbone import Backbone
@@ -45,10 +46,15 @@ SummedLoss = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass
 class Features:
-    """The inputs of the last layer, with a row for each label."""
+    """The inputs of the last layer, with a row for each label, or for each window of a long text.
+
+    Attributes:
+        owners: For each row of `values`, the row of its label. They do not decrease.
+    """
 
     values: Tensor
     labels: Tensor
+    owners: Tensor
 
 
 def sample_examples(examples: Any, output_count: int) -> list[Example]:
@@ -80,7 +86,7 @@ def _groups(examples: list[Example]) -> Iterator[list[Example]]:
     tokens = 0
     for example in examples:
         group.append(example)
-        tokens += len(example.input_ids)
+        tokens += sum(len(window.input_ids) for window in example.windows)
         if tokens >= _TOKENS_IN_A_BATCH:
             yield group
             group = []
@@ -114,12 +120,14 @@ def features_of(
     layer_inputs: list[Tensor] = []
     values = []
     labels = []
+    window_counts = []
     with (
         last_layer(model).register_forward_pre_hook(lambda _layer, args: layer_inputs.append(args[0])),
         _on_fast_device(model, trainer) as device,
     ):
         for group in _groups(examples):
-            batch = pack(group, backbone.tokenizer.pad_token_id or 0, packing=backbone.supports_packing)
+            pad_id = backbone.tokenizer.pad_token_id or 0
+            batch = pack(group, pad_id, packing=backbone.supports_packing, all_windows=True)
             forward(batch.to(device))
             batch_values = layer_inputs.pop().cpu().float()
             batch_labels = batch.labels
@@ -133,11 +141,15 @@ def features_of(
                 batch_labels = batch_labels[has_label]
             values.append(batch_values)
             labels.append(batch_labels)
-    return Features(torch.cat(values), torch.cat(labels))
+            owners = torch.arange(len(batch_labels)) if batch.owners is None else batch.owners
+            window_counts.append(owners.bincount())
+    return Features(torch.cat(values), torch.cat(labels), owners=torch.repeat_interleave(torch.cat(window_counts)))
 
 
 @torch.enable_grad()
-def fit_linear(features: Features, output_count: int, loss: SummedLoss, penalty: float) -> dict[str, Tensor]:
+def fit_linear(
+    features: Features, output_count: int, loss: SummedLoss, penalty: float, joins_by: Literal["max", "mean"] = "max"
+) -> dict[str, Tensor]:
     """Return the "weight" and the "bias" that minimise the loss plus `penalty` times the squared weights.
 
     The penalty is for features that are centred and have a mean length of 1, so one value suits any encoder.
@@ -153,14 +165,26 @@ def fit_linear(features: Features, output_count: int, loss: SummedLoss, penalty:
     affordable_iterations = math.floor(_MAX_PRODUCTS / (row_count * width * output_count))
     iterations = min(max(affordable_iterations, _MIN_ITERATIONS), _MAX_ITERATIONS)
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe")
-    rows_at_once = max(1, _LOGITS_AT_ONCE // output_count)
+    labels_at_once = max(1, _LOGITS_AT_ONCE * len(features.labels) // (output_count * row_count))
+    rows_by_chunk = (features.owners // labels_at_once).bincount().tolist()
+    chunks = list(
+        zip(
+            standardised.split(rows_by_chunk),
+            (features.owners % labels_at_once).split(rows_by_chunk),
+            features.labels.split(labels_at_once),
+            strict=True,
+        )
+    )
 
     def objective() -> Tensor:
         optimizer.zero_grad()
         total = penalty * (weight.square().sum() + _BIAS_PENALTY * bias.square().sum())
         total.backward()
-        for values, labels in zip(standardised.split(rows_at_once), features.labels.split(rows_at_once), strict=True):
-            part = loss(nn.functional.linear(values, weight, bias), labels)
+        for values, owners, labels in chunks:
+            logits = nn.functional.linear(values, weight, bias)
+            if len(values) > len(labels):
+                logits = join_outputs(logits, owners, len(labels), joins_by)
+            part = loss(logits, labels)
             part.backward()
             total = total.detach() + part.detach()
         return total

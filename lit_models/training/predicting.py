@@ -7,7 +7,9 @@ from typing import cast
 import numpy as np
 
 from datamodules.batch import Batch, Example
-from datamodules.encoding.inputs import EncodedInput
+from datamodules.encoding.inputs import EncodedInput, TextAndPair
+from datamodules.encoding.windows import length_fault
+from lit_models.errors import ModelError
 from lit_models.handlers import Handler
 from lit_models.handlers.records import Record
 from lit_models.loading.backbone import Backbone
@@ -28,14 +30,17 @@ def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[H
     for index, example, prediction in zip(batch.indices, batch.examples, predictions, strict=False):
         text = prediction.get("input", example.text)
         answer = blank_from.blank_record() if blank_from and not text.strip() else prediction
-        records.append(cast(Record, {"index": index, **example.as_text(), **answer}))
+        record = cast(Record, {"index": index, **example.as_text(), **answer})
+        if example.truncated:
+            record["truncated"] = True
+        records.append(record)
     return records
 
 
 def _as_example(encoded: EncodedInput) -> Example:
     windows = []
     for window in encoded.windows:
-        example = Example(np.array(window.ids))
+        example = Example(np.array(window.ids), gap=window.gap)
         if window.types is not None:
             example.token_types = np.array(window.types)
         if encoded.word_spans is not None:
@@ -45,16 +50,24 @@ def _as_example(encoded: EncodedInput) -> Example:
     first.overflow = windows[1:]
     first.text = encoded.text
     first.pair = encoded.pair
+    first.truncated = encoded.truncated
     if encoded.word_spans is not None:
         first.word_spans = np.array(encoded.word_spans, dtype=int).reshape(-1, 2)
     return first
 
 
-def warn_of_truncation(inputs: Sequence[EncodedInput], limit: int) -> None:
-    """Say how many inputs were cut."""
+def encode_inputs(texts: Sequence[TextAndPair], handler: Handler) -> list[EncodedInput]:
+    """Encode a script's texts, and say how many were cut. Raise for one that is too long to read in windows."""
+    for index, (text, pair) in enumerate(texts):
+        fault = length_fault(text, pair)
+        if fault and handler.reads_whole_texts:
+            raise ModelError(f"Input {index} {fault}.")
+    inputs = handler.encode(texts)
     truncated = sum(encoded.truncated for encoded in inputs)
     if truncated:
+        limit = handler.settings["max_input_length"]
         log.warning("%d of %d inputs are truncated to %d tokens.", truncated, len(inputs), limit)
+    return inputs
 
 
 def batches_of(inputs: Sequence[EncodedInput], batch_size: int, backbone: Backbone) -> Iterator[Batch]:

@@ -63,7 +63,7 @@ def _epoch_tokens(data: TextDataModule) -> float:
 
 
 def _facts(model: TextModule, data: TextDataModule, has_max_tokens: bool) -> Facts:
-    """Tokenise the data, and count. The run then finds the tokens in the cache, unless a limit of length changes."""
+    """Tokenise the data, and count. The run then finds the tokens in the cache."""
     with _without_warnings():
         data.connect(model, "fit")
         data.splits.load_only(("train", "val"))
@@ -104,6 +104,12 @@ def apply_rules(
         defaults.choose_base_model(choices, _text_sample(data))
         model, data = build(choices.chosen.values)
     defaults.choose_for_model(choices, model.backbone)
-    facts = _facts(model, data, has_max_tokens=choices["max_tokens"] is not None)
+    has_max_tokens = choices["max_tokens"] is not None
+    facts = _facts(model, data, has_max_tokens)
+    values_before = dict(choices.chosen.values)
+    defaults.choose_lengths(choices, model.backbone, facts)
+    if choices.chosen.values != values_before:
+        model, data = build(choices.chosen.values)
+        facts = _facts(model, data, has_max_tokens)
     defaults.choose_for_data(choices, model.backbone, facts)
     return choices.chosen

@@ -4,7 +4,8 @@ import json
 import logging
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from datamodules.labels.base import Labels
 from datamodules.mixed_splits import parts_of
 from datamodules.sources.remote import is_url
 from datamodules.tokens.cache import hash_column
+from datamodules.tokens.long_rows import teaching_flags
 from datamodules.tokens.split import Split, reading_warnings, unknown_characters
 from lit_runner import console, session
 from lit_runner.choosing import settle
@@ -100,6 +102,12 @@ def _show_summary(data: TextDataModule) -> None:
     console.say("\n\n".join(paragraph for paragraph in paragraphs if paragraph))
 
 
+def _rows_that_teach(data: TextDataModule) -> Iterable[bool]:
+    """Return for each training row whether it is trained on. A long one may have no window that its target fits."""
+    kept = data.entries.filled("train")[0].kept
+    return teaching_flags(kept).tolist() if kept.summary.untrained_rows else repeat(True)
+
+
 def _dump_training_rows(data: TextDataModule) -> None:
     """Print the rows that a run would train on, as JSON Lines."""
     # Filling the token cache first finds every bad row before there is any output.
@@ -107,7 +115,9 @@ def _dump_training_rows(data: TextDataModule) -> None:
         for warning in reading_warnings("train", entry.account):
             log.warning("%s", warning)
     needs_escapes = (sys.stdout.encoding or "").lower() != "utf-8"
-    for record in data.entries.read_training_rows():
+    for record, teaches in zip(data.entries.read_training_rows(), _rows_that_teach(data), strict=False):
+        if not teaches:
+            continue
         has_token_ids = not isinstance(record.input, str)
         row_input = [int(token_id) for token_id in record.input] if has_token_ids else record.input
         fields = text_fields(row_input, record.pair, record.targets)

@@ -1,13 +1,19 @@
-"""Requests that arrive while the model is busy are run together as its next batch."""
+"""Runs the model for a server's requests. Those that arrive while it is busy are run together as its next batch."""
 
 import asyncio
+import time
 from collections import deque
 from dataclasses import dataclass
 
 from lit_models.handlers import Result
+from lit_models.handlers.base import Work
 from lit_models.handlers.predictor import Predictor
 from lit_models.handlers.requests import Request
 from lit_runner.deploy.monitoring import Metrics
+
+_TURN_SECONDS = 0.2
+_CHARACTERS_A_TEXT = 2048
+"""A longer text counts as several towards the size of a batch, so that short requests do not wait for it there."""
 
 
 @dataclass(eq=False)
@@ -17,20 +23,48 @@ class _Job:
     request: Request
     results: asyncio.Future[list[Result]]
 
+    @property
+    def size(self) -> int:
+        return sum(1 + (len(text) + len(pair or "")) // _CHARACTERS_A_TEXT for text, pair in self.request.texts)
+
+
+@dataclass
+class _Batch:
+    """Some requests that the model has begun on."""
+
+    jobs: list[_Job]
+    work: Work[list[Result]]
+
+
+def _take_turn(work: Work[list[Result]]) -> list[Result] | None:
+    """Go on with some work for a moment. Return its results if it has ended."""
+    end_of_turn = time.monotonic() + _TURN_SECONDS
+    try:
+        while True:
+            next(work)
+            if time.monotonic() >= end_of_turn:
+                return None
+    except StopIteration as end:
+        return end.value
+
 
 class Batcher:
-    """Runs the model on one batch at a time. It never waits for a batch to fill, so a lone request is not delayed."""
+    """Runs the model on one batch at a time. It never waits for a batch to fill, so a lone request is not delayed.
+
+    A batch that takes long, such as the windows of a book, takes turns with those that come after it.
+    """
 
     def __init__(self, predictor: Predictor, batch_size: int, metrics: Metrics) -> None:
         self._predictor = predictor
         self._batch_size = batch_size
         self._metrics = metrics
         self._queue: deque[_Job] = deque()
+        self._begun: deque[_Batch] = deque()
         self._worker: asyncio.Task[None] | None = None
         metrics.queue.set_function(lambda: len(self._queue))
 
     def submit(self, request: Request) -> asyncio.Future[list[Result]]:
-        """Queue a request's texts. Cancelling the future takes them out again, unless the model has begun on them."""
+        """Queue a request's texts. Cancelling the future takes them out again, or ends the work on them."""
         job = _Job(request, asyncio.get_running_loop().create_future())
         self._queue.append(job)
         job.results.add_done_callback(lambda _: self._remove_if_cancelled(job))
@@ -43,34 +77,45 @@ class Batcher:
             self._queue.remove(job)
 
     async def _run_until_empty(self) -> None:
-        while self._queue:
-            await self._run_batch(self._take_batch())
+        while self._queue or self._begun:
+            if self._begun:
+                await self._give_turn(self._begun.popleft())
+            if self._queue:
+                await self._give_turn(self._begin(self._take_jobs()))
 
-    def _take_batch(self) -> list[_Job]:
+    def _take_jobs(self) -> list[_Job]:
         """Take the first job from the queue, however large it is, and as many of the next as fit beside it."""
-        batch = [self._queue.popleft()]
-        text_count = len(batch[0].request.texts)
+        jobs = [self._queue.popleft()]
+        size = jobs[0].size
         while self._queue:
-            text_count += len(self._queue[0].request.texts)
-            if text_count > self._batch_size:
+            size += self._queue[0].size
+            if size > self._batch_size:
                 break
-            batch.append(self._queue.popleft())
-        return batch
+            jobs.append(self._queue.popleft())
+        return jobs
 
-    async def _run_batch(self, batch: list[_Job]) -> None:
-        texts = [text for job in batch for text in job.request.texts]
+    def _begin(self, jobs: list[_Job]) -> _Batch:
+        texts = [text for job in jobs for text in job.request.texts]
         self._metrics.batch_size.observe(len(texts))
+        return _Batch(jobs, self._predictor.work(texts))
+
+    async def _give_turn(self, batch: _Batch) -> None:
+        jobs = batch.jobs
+        if all(job.results.done() for job in jobs):  # The clients have left.
+            return
         try:
-            results = await asyncio.to_thread(self._predictor.run, texts)
+            results = await asyncio.to_thread(_take_turn, batch.work)
         except Exception as error:
-            if len(batch) > 1:  # Find the request that is to blame, and answer the others.
-                for job in batch:
-                    await self._run_batch([job])
-            elif not batch[0].results.done():
-                batch[0].results.set_exception(error)
+            if len(jobs) > 1:  # Find the request that is to blame, and answer the others.
+                self._begun.extend(self._begin([job]) for job in jobs)
+            elif not jobs[0].results.done():
+                jobs[0].results.set_exception(error)
+            return
+        if results is None:
+            self._begun.append(batch)
             return
         start = 0
-        for job in batch:
+        for job in jobs:
             end = start + len(job.request.texts)
             if not job.results.done():  # The client may have left meanwhile.
                 job.results.set_result(results[start:end])

@@ -44,6 +44,7 @@ def _apply_options(model: TextModule, settings: ServingSettings) -> None:
     """Change a loaded folder's settings by the options that its handler can follow."""
     settings["prefix"] = model.input_format["prefix"]
     settings["max_input_length"] = model.input_format["max_input_length"]
+    settings["windowing"] = model.input_format.get("windowing")
     if model.hparams.get("top_k"):
         settings["top_k"] = model.hparams["top_k"]
     if model.hparams.get("threshold"):

@@ -13,6 +13,7 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 
 from datamodules import TextDataModule
 from datamodules.batch import Batch
+from datamodules.batching.accumulation import set_accumulation
 from lit_models import TextModule
 from lit_models.encoder import EncoderModule
 from lit_models.metrics.gathering import from_all_ranks
@@ -154,9 +155,4 @@ def fit_memory(trainer: Trainer, module: TextModule, data: TextDataModule) -> No
         )
 
     log.info("--fit_memory: the heaviest step fits with --trainer.accumulate_grad_batches %d.", accumulation)
-    trainer.accumulate_grad_batches = accumulation
-    # Lightning counts these two in batches, and not in steps.
-    if isinstance(trainer.limit_train_batches, int):
-        trainer.limit_train_batches = steps_per_epoch * accumulation
-    if isinstance(trainer.val_check_interval, int):
-        trainer.val_check_interval = trainer.val_check_interval // given_accumulation * accumulation
+    set_accumulation(trainer, accumulation, steps_per_epoch)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from datamodules.encoding.words import Window
+from datamodules.encoding.windows import Window
 from lit_models.architectures import Encoder, mean_pooled_bert
 from lit_models.errors import first_line
 from lit_models.handlers.engines import ONNX_FILE

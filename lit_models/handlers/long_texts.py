@@ -1,0 +1,44 @@
+"""A generated text, and how one is made of the texts that a model has written for the windows of a long input."""
+
+import math
+from collections.abc import Sequence
+
+from datamodules.encoding.answers import comparable
+
+
+class GeneratedText(str):
+    """A text, with the model's confidence in it, and whether it was stopped by the limit of new tokens."""
+
+    confidence: float | None = None
+    unfinished: bool = False
+
+
+def best_answer(answers: Sequence[GeneratedText], text: str) -> GeneratedText:
+    """Return the likeliest answer that is a quote from the text, or else the likeliest of all.
+
+    Most windows rightly say that they have no answer, so an empty one is taken last. The order does not matter.
+    """
+    words = comparable(text)
+
+    def rank(answer: GeneratedText) -> tuple[bool, bool, float, str]:
+        answer_words = comparable(answer)
+        return answer_words in words, bool(answer.strip()), answer.confidence or 0.0, answer
+
+    return max(answers, key=rank)
+
+
+def joined_sentences(sentences: Sequence[GeneratedText], gaps: Sequence[str]) -> GeneratedText:
+    """Put translated sentences together, with what stood between the originals.
+
+    The confidence is the geometric mean of theirs.
+    """
+    leading, *between = gaps
+    pieces = [leading, sentences[0]]
+    for gap, sentence in zip(between, sentences[1:], strict=True):
+        pieces += [gap or " ", sentence]  # Chinese has nothing between its sentences.
+    whole = GeneratedText("".join(pieces))
+    whole.unfinished = any(sentence.unfinished for sentence in sentences)
+    confidences = [sentence.confidence for sentence in sentences if sentence.confidence is not None]
+    if len(confidences) == len(sentences):
+        whole.confidence = round(math.prod(confidence ** (1 / len(sentences)) for confidence in confidences), 6)
+    return whole
