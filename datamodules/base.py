@@ -89,10 +89,6 @@ class TextDataModule(LightningDataModule):
 
     labels: Any = Labels()
     """The kind of label, a subclass of `Labels`. It parses and checks targets, and gives examples their labels."""
-    windowing: ClassVar[Windowing | None] = None
-    """How `encode_rows` cuts this task's long inputs into windows. With None it truncates them."""
-    long_input_choices: ClassVar[tuple[str, ...]] = ("truncate",)
-    """The values of `long_inputs` that the task can honour."""
     free_options: ClassVar[tuple[str, ...]] = (
         "packing",
         "static_shapes",
@@ -207,8 +203,6 @@ class TextDataModule(LightningDataModule):
         require_at_least(0, num_workers=num_workers)
         if input_template is not None and input_column is not None:
             raise DataError("--data.input_template names the input's columns. Leave out --data.input_column.")
-        if long_inputs not in (None, *self.long_input_choices):
-            raise DataError(f"{type(self).__name__} has no --data.long_inputs {long_inputs}. Leave the option out.")
 
         self.cache_dir = Path(cache_dir).expanduser() if cache_dir else default_cache_dir()
         self.tokenizer = tokenizer
@@ -219,7 +213,6 @@ class TextDataModule(LightningDataModule):
         self.max_target_length: int | None = None
         self.prefix = ""
         self._long_inputs = long_inputs
-        self._windowing = None if long_inputs == "truncate" else self.windowing
 
         self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
         self.hold_out = HoldOut(
@@ -502,7 +495,6 @@ class TextDataModule(LightningDataModule):
         options = input_format.with_pairs(options, needs, stage)
         self.read_settings.options = input_format.with_rows_version(options, needs, self.max_input_length)
         self.hold_out.follow(needs)
-        self._windowing = input_format.windowing_for(needs, self.windowing, self._long_inputs)
 
     def _require_room_beside_template(self) -> None:
         if not self.read_settings.options.template:
@@ -520,6 +512,10 @@ class TextDataModule(LightningDataModule):
 
     def _special_as_text(self) -> list[int]:
         return input_format.special_as_text(self._needs, self.tokenizer, self.reserved_token_ids())
+
+    @property
+    def _windowing(self) -> Windowing | None:
+        return input_format.windowing_for(self._needs, self.labels, self._long_inputs)
 
     def _reading(self) -> Reading:
         stratified = self.hold_out.stratifies(self.labels)
@@ -550,7 +546,7 @@ class TextDataModule(LightningDataModule):
             tokenizer=self.tokenizer,
             max_input_length=self.max_input_length,
             windowing=self._windowing,
-            reads_whole_texts=self._windowing is not None or self.long_input_choices == ("windows",),
+            reads_whole_texts=self._windowing is not None or self.labels.long_input_choices == ("windows",),
             seed=self.seed,
             task_class=type(self),
         )

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from datamodules.encoding.windows import Windowing
 
 IGNORE = -100
 """The label of padding and filler, which takes no part in losses or metrics."""
@@ -42,7 +44,7 @@ class Needs:
     input_format: dict[str, Any] = field(default_factory=dict)
     base_format: dict[str, Any] = field(default_factory=dict)
     task: str = ""
-    windowings: tuple[str, ...] = ()
+    windowings: tuple[Windowing, ...] = get_args(Windowing)
 
 
 class Unigram(NamedTuple):

@@ -11,6 +11,7 @@ from datamodules.batch import Needs
 from datamodules.encoding.text import markup_ids
 from datamodules.encoding.windows import Windowing
 from datamodules.errors import DataError
+from datamodules.labels.base import Labels
 from datamodules.sources.table import ReadOptions
 
 ROWS_VERSION = 2
@@ -51,16 +52,18 @@ def reading(as_text: list[int], options: ReadOptions, stratified: bool, windowin
     return fields
 
 
-def windowing_for(needs: Needs, of_task: Windowing | None, long_inputs: str | None) -> Windowing | None:
+def windowing_for(needs: Needs, labels: Labels, long_inputs: str | None) -> Windowing | None:
     """Return how long inputs are read, or None to truncate them. The user decides, or else a trained model does."""
-    if of_task is None or long_inputs == "truncate":
+    if long_inputs not in (None, *labels.long_input_choices):
+        raise DataError(f"This task has no --data.long_inputs {long_inputs}. Leave the option out.")
+    if labels.windowing is None or long_inputs == "truncate":
         return None
-    if of_task not in needs.windowings:
+    if labels.windowing not in needs.windowings:
         if long_inputs == "windows":
             raise DataError("This module cannot join the outputs of windows. Leave out --data.long_inputs.")
         return None
     was_trained_truncated = bool(needs.input_format) and "windowing" not in needs.input_format
-    return None if was_trained_truncated and long_inputs is None else of_task
+    return None if was_trained_truncated and long_inputs is None else labels.windowing
 
 
 def for_stage(needs: Needs, stage: str) -> Needs:

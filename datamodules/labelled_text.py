@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from datamodules.base import TextDataModule
-from datamodules.encoding.windows import Windowing
 from datamodules.errors import DataError
 from datamodules.labels.listed import ListedLabels
 from datamodules.sources.non_examples import unlabelled_marks
@@ -31,8 +30,6 @@ class LabelledTextDataModule(TextDataModule):
         listed_labels: The label names that one of the `label_files` lists, for the task's `labels` to use.
     """
 
-    windowing: ClassVar[Windowing | None] = "overlapping"
-    long_input_choices: ClassVar[tuple[str, ...]] = ("windows", "truncate")
     target_names: ClassVar[tuple[str, ...]] = ()
     """The names that the column of the labels usually has."""
     label_files: ClassVar[tuple[str, ...]] = ()

@@ -22,7 +22,6 @@ class MaskedTextDataModule(TextDataModule):
     """Documents, each on its own, and in several passages where it is longer than `max_input_length`."""
 
     labels = MaskLabels()
-    long_input_choices = ()
 
     def __init__(self, mask_probability: float = 0.15, whole_words: bool = False, **kwargs: Any) -> None:
         """Reads documents, and masks other tokens of them in each epoch.

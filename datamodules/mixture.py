@@ -121,7 +121,6 @@ class MixtureDataModule(TextDataModule):
     """
 
     labels = PartLabels()
-    long_input_choices = ("windows", "truncate")
     free_options = ("part",)
 
     def __init__(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from datamodules.labels.text import AnswerLabels
 from datamodules.sources.roles import Role
 from datamodules.text_to_text import TextToTextDataModule
 
@@ -9,8 +10,7 @@ from datamodules.text_to_text import TextToTextDataModule
 class QnADataModule(TextToTextDataModule):
     """Rows of a question and its answer, or a list of answers that are all right."""
 
-    windowing = "passage"
-    long_input_choices = ("windows", "truncate")
+    labels = AnswerLabels()
     input_names = ("question", "questions", "qtext", "question_text", "query")
     target_names = ("answer", "answers", "answers.text", "answer.value", "answer_text")
 

@@ -50,7 +50,6 @@ class SpanCorruptionDataModule(TextDataModule):
     """
 
     labels: Any = SpanLabels()
-    long_input_choices = ()
 
     def __init__(
         self,

@@ -37,8 +37,6 @@ _TARGET_NAMES = (
 class TaggingDataModule(LabelledTextDataModule):
     """Words with a tag each, or texts with spans. A text over `max_input_length` is read in overlapping windows."""
 
-    windowing = None  # Its windows are cut between words, by its own `encode`.
-    long_input_choices = ("windows",)
     label_files = ("labels.txt", "tags.txt")
     file_options = (*LabelledTextDataModule.file_options, "offsets")
 

@@ -7,6 +7,7 @@ from typing import Any
 from datamodules.contract import Model
 from datamodules.encoding.text import sentinel_ids
 from datamodules.errors import DataError
+from datamodules.labels.text import TranslationLabels
 from datamodules.sources.languages import Language, language_codes
 from datamodules.sources.pairing import Pair, pair_by_name
 from datamodules.sources.reader import Reader
@@ -25,8 +26,7 @@ _COMMA_BELOW = set("șțȘȚ")
 class TranslationDataModule(TextToTextDataModule):
     """Sentence pairs, in a table or in line-aligned files, laid out as the model's family expects."""
 
-    windowing = "sentences"
-    long_input_choices = ("windows", "truncate")
+    labels = TranslationLabels()
 
     def __init__(
         self,

@@ -380,6 +380,7 @@ class TextModule(LightningModule):
             input_format=self.input_format,
             base_format=self.backbone.input_format,
             task=self.spec.name,
+            windowings=(),
         )
 
     def adopt(self, checkpoint: Checkpoint) -> None:

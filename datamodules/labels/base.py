@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Protocol
 
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
+from datamodules.encoding.windows import Windowing
 from datamodules.sources.record import ReadReport, Record
 from datamodules.tokens.cache import Entry, Stored, Summary
 from datamodules.tokens.rows import RowExamples
@@ -30,6 +31,10 @@ class Labels:
     """Whether a row is one example to score. A document to pretrain on is not."""
     generates: ClassVar[bool] = False
     """Whether evaluation generates text."""
+    windowing: ClassVar[Windowing | None] = None
+    """How `encode_rows` cuts a long input into windows, so that its label still fits. With None it truncates."""
+    long_input_choices: ClassVar[tuple[str, ...]] = ("truncate",)
+    """The values of the option `long_inputs` that can be honoured."""
     lack_of_examples: ClassVar[str] = ""
     """Where rows may give no example, the end of the sentence that says so after a source's name."""
     loss_weights: Sequence[float] | None = None

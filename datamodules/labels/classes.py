@@ -29,6 +29,8 @@ class ClassLabels(NamedLabels):
     """An example's label is the id of its class."""
 
     kind = "class"
+    windowing = "overlapping"
+    long_input_choices = ("windows", "truncate")
 
     def order_names(self, summary: Summary, declared: Sequence[str]) -> list[str]:
         if not declared:

@@ -117,6 +117,8 @@ class LabelSets(NamedLabels):
     """An example's label is a 0 or 1 for each name. A parsed record's `cell` says whether its labels were absent."""
 
     kind = "set"
+    windowing = "overlapping"
+    long_input_choices = ("windows", "truncate")
     plural = "labels"
 
     def __init__(self, entries: CachedSplits, listed_labels: ListedLabels, separator: str | None) -> None:

@@ -71,6 +71,7 @@ class TagLabels(NamedLabels):
     """
 
     kind = "tags"
+    long_input_choices = ("windows",)  # They are cut between words, by the data module's own `encode`.
     plural = "tags"
 
     def __init__(self, entries: CachedSplits, listed_labels: ListedLabels, keeps_outer_spans: bool = False) -> None:

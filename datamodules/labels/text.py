@@ -28,10 +28,25 @@ class TextLabels(Labels):
     generates = True
 
 
+class AnswerLabels(TextLabels):
+    """The target is an answer, which one window of a long passage holds."""
+
+    windowing = "passage"
+    long_input_choices = ("windows", "truncate")
+
+
+class TranslationLabels(TextLabels):
+    """The target says what the input says, sentence by sentence."""
+
+    windowing = "sentences"
+    long_input_choices = ("windows", "truncate")
+
+
 class PartLabels(Labels):
     """A mixture has no rows of its own. Each of its parts has its kind of label."""
 
     kind = "parts"
+    long_input_choices = ("windows", "truncate")
     by_row = False
     generates = True
 
@@ -40,6 +55,7 @@ class SpanLabels(Labels):
     """Documents have no labels of their own: the target of each chunk is cut out of it."""
 
     kind = "spans"
+    long_input_choices = ()
     by_row = False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
@@ -55,6 +71,7 @@ class SalientLabels(Labels):
     """A document may list the spans of its names, as a tagger predicts them. Dates and numbers need no list."""
 
     kind = "spans"
+    long_input_choices = ()
     by_row = False
     lack_of_examples = "has no sentence with a name, a date or a number"
 
@@ -91,6 +108,7 @@ class MaskLabels(Labels):
     """Documents have no labels of their own: those of each passage are the tokens that are masked in it."""
 
     kind = "masks"
+    long_input_choices = ()
     by_row = False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:

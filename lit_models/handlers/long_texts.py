@@ -14,15 +14,15 @@ class GeneratedText(str):
 
 
 def best_answer(answers: Sequence[GeneratedText], text: str) -> GeneratedText:
-    """Return the likeliest answer that is a quote from the text, or else the likeliest of all.
+    """Return the likeliest answer that is a quote from the text. The order of the answers does not matter.
 
-    Most windows rightly say that they have no answer, so an empty one is taken last. The order does not matter.
+    Most windows rightly have no answer, so an empty one is taken only if none is a quote. Last come all others.
     """
     words = comparable(text)
 
     def rank(answer: GeneratedText) -> tuple[bool, bool, float, str]:
-        answer_words = comparable(answer)
-        return answer_words in words, bool(answer.strip()), answer.confidence or 0.0, answer
+        is_empty = not answer.strip()
+        return is_empty or comparable(answer) in words, not is_empty, answer.confidence or 0.0, answer
 
     return max(answers, key=rank)
 

@@ -14,12 +14,12 @@ class Gated(Predictor):
         super().__init__(folder)
         self.gate, self.batches = threading.Event(), []
 
-    def run(self, texts):
+    def work(self, texts):
         self.batches.append(len(texts))
         assert self.gate.wait(60)
         if ("poison", None) in texts:
             raise RuntimeError("a secret cause")
-        return super().run(texts)
+        return (yield from super().work(texts))
 
 
 def metrics_of(port):

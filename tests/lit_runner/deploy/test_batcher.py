@@ -1,3 +1,4 @@
+import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ import pytest
 
 from lit_models import BertClassifier
 from lit_models.handlers import endpoint
+from lit_runner.deploy import batcher
 from lit_runner.deploy.server import Limits, build_app
 from tests.lit_runner.deploy.servers import Gated, metrics_of, wait_until
 from tests.support import post, serving
@@ -64,3 +66,30 @@ def test_the_texts_of_a_client_that_gives_up_are_not_run(folder):
             model.gate.set()
         assert first.result()[0] == post(port, "last")[0] == 200
         assert model.batches == [1, 1]
+
+
+def test_a_long_request_takes_turns_with_the_others_and_ends_when_its_client_leaves(folder, monkeypatch):
+    monkeypatch.setattr(batcher, "_TURN_SECONDS", 0)
+    model = endpoint.model_fn(folder)
+    run_batch, batches = model.handler.run, []
+
+    def slowly(inputs):
+        batches.append(inputs["input_ids"].shape[1])
+        time.sleep(0.05)
+        return run_batch(inputs)
+
+    model.handler.run = slowly
+    book = json.dumps("the river " * 200_000).encode()  # Its windows make 500 batches.
+    with serving(build_app(model, Limits())) as port:
+        with socket.create_connection(("127.0.0.1", port)) as reader:
+            reader.sendall(
+                f"POST /invocations HTTP/1.1\r\nHost: a\r\nContent-Length: {len(book)}\r\n\r\n".encode() + book
+            )
+            wait_until(lambda: batches)
+            assert post(port, "the sea")[0] == 200
+            assert len(batches) < 100
+        wait_until(lambda: ("lit_text_requests_total", "499") in metrics_of(port))
+        assert post(port, "the sea")[0] == 200
+        count = len(batches)
+        assert post(port, "the sea")[0] == 200
+        assert len(batches) == count + 1

@@ -1,0 +1,316 @@
+"""Texts that are longer than the model, from a file to every kind of answer."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+from datamodules import ClassificationDataModule, DataError, QnADataModule, TranslationDataModule
+from datamodules.encoding import windows
+from datamodules.tokens import long_rows
+from lit_models import BertClassifier, ModelError, T5QnA, Translator
+from lit_models.handlers import endpoint
+from lit_models.handlers.long_texts import GeneratedText, best_answer
+from lit_models.handlers.predictor import Predictor
+from lit_models.handlers.requests import RequestError
+from tests.datamodules.encoding.test_windows import text
+from tests.support import (
+    ROOT,
+    Crash,
+    Interrupt,
+    Recorder,
+    checkpoint,
+    close_to,
+    finish,
+    logged,
+    read_jsonl,
+    refusal,
+    run,
+    slow,
+    spawn,
+    task,
+    trainer,
+    with_callback,
+    write_csv,
+)
+
+LIMIT = 24
+TEMPLATE = "q: {question} c: {context}"
+LABELS = {"classification": ["a", "b"], "multi-label": ["a|b", "b", "a"], "regression": [1.5, 4, 9]}
+
+
+def documents(count=12, name="classification"):
+    """Rows of one to a dozen windows."""
+    labels = LABELS[name]
+    return [(text([8, 150, 60, 30][row % 4], seed=row + count), labels[row % len(labels)]) for row in range(count)]
+
+
+def options(name="classification"):
+    files = {
+        split: write_csv(f"{split}.csv", [("text", "label"), *documents(count, name)])
+        for split, count in (("train", 12), ("val", 6))
+    }
+    return {"data__train": files["train"], "data__val": files["val"], "data__max_input_length": LIMIT}
+
+
+def classifier_data(**more):
+    rows = [{"text": document, "label": label} for document, label in documents()]
+    return ClassificationDataModule(train=rows, val_fraction=0, max_input_length=LIMIT, **more)
+
+
+def first_gradient(models, batch_size=6, trainer_options=None, **data_options):
+    torch.manual_seed(0)
+    recorder = Recorder()
+    module = BertClassifier(models["bert"], dropout=0.0)
+    fitter = trainer(max_steps=1, callbacks=[recorder], **(trainer_options or {}))
+    fitter.fit(module, classifier_data(global_batch_size=batch_size, **data_options))
+    return recorder.gradient, recorder.steps[1], fitter
+
+
+def test_the_gradient_is_that_of_plain_transformers_on_the_highest_logits_of_each_documents_windows(models):
+    gradient, texts, _ = first_gradient(models)
+    torch.manual_seed(0)
+    module = BertClassifier(models["bert"], dropout=0.0)
+    classifier_data().prepare(module, "fit")
+    module.configure_model()
+    logits = []
+    for encoded in module.handler.encode([(document, None) for document in texts]):
+        by_window = [module.model(torch.tensor([window.ids])).logits[0] for window in encoded.windows]
+        logits.append(torch.stack(by_window).amax(dim=0))
+    labels = torch.tensor([module.label_names.index(dict(documents())[document]) for document in texts])
+    torch.nn.functional.cross_entropy(torch.stack(logits), labels).backward()
+    torch.testing.assert_close(gradient, {name: weight.grad for name, weight in module.model.named_parameters()})
+
+
+@pytest.mark.parametrize(
+    "switch", [{"packing": False}, {"static_shapes": True}, {"trainer_options": {"accumulate_grad_batches": 4}}]
+)
+def test_no_switch_changes_the_gradient_of_sampled_windows(models, switch, monkeypatch):
+    monkeypatch.setattr(long_rows, "TRAINED_TOKENS", 4 * LIMIT)
+    torch.testing.assert_close(first_gradient(models, **switch)[0], first_gradient(models)[0])
+
+
+def test_a_step_takes_a_bounded_sample_of_a_documents_windows_and_another_in_each_epoch(models, monkeypatch):
+    monkeypatch.setattr(long_rows, "TRAINED_TOKENS", 4 * LIMIT)
+    data = classifier_data()
+    data.prepare(BertClassifier(models["bert"]), "fit")
+    examples = data.splits["train"].examples
+    indices = np.arange(len(examples))
+    samples = []
+    for epoch in (0, 1, 0):
+        taken = examples.take(indices, epoch)
+        assert max(len(example.windows) for example in taken) == 4
+        tokens = [sum(len(window.input_ids) for window in example.windows) for example in taken]
+        assert examples.sizes(indices, epoch)[:, 0].tolist() == tokens
+        samples.append([window.input_ids.tolist() for window in taken[1].windows])
+    assert samples[0] == samples[2] != samples[1]
+
+
+def test_steps_of_long_documents_are_split_and_the_trainers_other_options_keep_their_steps(models):
+    rows = [{"text": text(700, seed), "label": "ab"[seed % 2]} for seed in range(12)]
+    data = ClassificationDataModule(train=rows, val=rows[:1], max_input_length=64, global_batch_size=4)
+    recorder = Recorder()
+    fitter = trainer(max_epochs=1, limit_train_batches=2, val_check_interval=1, callbacks=[recorder])
+    fitter.fit(BertClassifier(models["bert"]), data)
+    assert fitter.accumulate_grad_batches == 2
+    assert [len(step) for step in recorder.steps.values()] == [4, 4]
+    assert list(recorder.validated) == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["classification", slow("multi-label"), "regression"])
+def test_predict_the_library_and_the_endpoint_agree_and_the_end_of_a_document_counts(models, name):
+    run("fit", *task(name, models, **options(name), trainer__max_epochs=1, model__fit_head=True))
+    long = text(150)
+    texts = ["the river", long, f"{long} {text(40, seed=1)}"]
+    source = write_csv("new.csv", [["text"], *([document] for document in texts)])
+    run("predict", "--config=run/config.yaml", f"--data.predict={source}", "--output=out.jsonl")
+    records = read_jsonl("out.jsonl")
+    assert Predictor("run/model").records([(document, None) for document in texts]) == close_to(records)
+    assert records[1] | {"input": ""} != records[2] | {"input": ""}
+    assert not any("truncated" in record for record in records)
+
+    run(
+        "predict",
+        "--config=run/config.yaml",
+        f"--data.predict={source}",
+        "--output=cut.jsonl",
+        "--data.long_inputs=truncate",
+    )
+    short, first, second = read_jsonl("cut.jsonl")
+    assert short == close_to(records[0])
+    assert first["truncated"]
+    assert first | {"input": ""} == close_to(second | {"input": ""})
+
+
+def test_static_shapes_and_small_batches_give_the_same_scores(models):
+    module = BertClassifier(models["bert"])
+    trainer(max_steps=1).fit(module, classifier_data())
+    rows = [{"text": document, "label": label} for document, label in documents(7)]
+    scores = [
+        trainer().test(module, classifier_data(test=rows, **switch), verbose=False)[0]
+        for switch in ({}, {"static_shapes": True, "eval_batch_size": 3})
+    ]
+    assert scores[0] == close_to(scores[1])
+
+
+@pytest.mark.parametrize("strategy", ["ddp", slow("fsdp2")])
+@pytest.mark.slow
+def test_a_killed_run_continues_on_two_devices_as_it_would_have_on_one(models, strategy):
+    shared = options() | {"model__dropout": 0.0, "model__lr": 1e-4, "model__eps": 1e-3}
+    run("fit", *task("classification", models, **shared, run_dir="whole"))
+    with pytest.raises(Crash):
+        run("fit", *task("classification", models, **shared), with_callback(Interrupt, step=5, how="crash"))
+    hardware = ["--config=hardware/fsdp2"] if strategy == "fsdp2" else []
+    finish(spawn(ROOT / "run.py", "fit", *task("classification", models, **shared), *hardware, "--trainer.devices=2"))
+    assert logged("run", "train_loss") == close_to(logged("whole", "train_loss"), 1e-5)
+    assert logged("run", "eval_loss") == close_to(logged("whole", "eval_loss"), 1e-5)
+    torch.testing.assert_close(checkpoint("run")["state_dict"], checkpoint("whole")["state_dict"], atol=1e-5, rtol=0)
+
+
+def test_a_model_that_was_trained_on_truncated_texts_goes_on_so_unless_it_is_told_otherwise(models):
+    module = BertClassifier(models["bert"])
+    trainer(max_steps=1).fit(module, classifier_data(long_inputs="truncate"))
+    module.save_pretrained("cut")
+    assert "windowing" not in json.loads(Path("cut/lit_text.json").read_text())  # As in a folder of 0.2.
+    assert Predictor("cut").records([(text(100), None)])[0]["truncated"]
+    for long_inputs, is_cut in ((None, True), ("windows", False)):
+        data = classifier_data(predict=[text(100)], long_inputs=long_inputs)
+        ((record,),) = trainer().predict(BertClassifier("cut"), data)
+        assert ("truncated" in record) == is_cut
+
+
+def test_a_subclass_with_its_own_forward_gets_one_sequence_for_each_example(models):
+    class Own(BertClassifier):
+        def forward(self, batch):
+            return self.logits(batch)
+
+    data = classifier_data()
+    trainer(max_steps=1).fit(Own(models["bert"]), data)
+    assert any("truncated" in warning for warning in data.warnings)
+    with pytest.raises(DataError, match="cannot join"):
+        trainer(max_steps=1).fit(Own(models["bert"]), classifier_data(long_inputs="windows"))
+
+
+def test_inspect_counts_the_windows_and_what_truncation_would_lose(models, capsys):
+    run("inspect", *task("classification", models, **options()))
+    tokenizer = hf.AutoTokenizer.from_pretrained(models["bert"])
+    lost = sum(max(0, len(tokenizer(document)["input_ids"]) - LIMIT) for document, _ in documents())
+    output = capsys.readouterr().out
+    assert "9 long inputs are read in 45 windows" in output
+    assert f"--data.long_inputs truncate would lose {lost} tokens" in output
+
+
+@pytest.mark.parametrize(("name", "way"), [("tagging", "truncate"), ("summarization", "windows"), ("mlm", "truncate")])
+def test_a_way_that_the_task_lacks_is_refused(models, capsys, name, way):
+    assert f"no --data.long_inputs {way}" in refusal(capsys, "inspect", *task(name, models, data__long_inputs=way))
+
+
+def test_a_text_past_the_limit_is_refused_everywhere(models, monkeypatch):
+    monkeypatch.setattr(windows, "MOST_CHARACTERS", 500)
+    module = BertClassifier(models["bert"], label_names=["a", "b"])
+    module.head.has_trained = True
+    with pytest.raises(DataError, match=r"2: the input has \d+ characters, and at most 500"):
+        classifier_data(seed=5, cache_dir="cache").prepare(module, "fit")
+    with pytest.raises(ModelError, match="Input 1 has 501 characters"):
+        module.predict_texts(["a", "a" * 501])
+    module.save_pretrained("model")
+    with pytest.raises(RequestError, match="Input 0 has 501 characters") as refused:
+        endpoint.predict_fn(endpoint.input_fn(json.dumps("a" * 501), None), Predictor("model"))
+    assert refused.value.status_code == 413
+
+
+def qna_data(rows, **more):
+    return QnADataModule(train=rows, val_fraction=0, input_template=TEMPLATE, max_input_length=64, **more)
+
+
+def test_only_a_window_that_holds_the_answer_is_trained_to_give_it(models):
+    filler = "the and of " * 60
+    rows = [
+        {"question": "which river", "context": f"{filler} 417 {filler} the river 417 {filler}", "answer": "417"},
+        {"question": "is it 99", "context": f"{filler} 1990", "answer": "99"},
+        {"question": "which", "context": "the river", "answer": "55"},
+        {"question": "who", "context": filler, "answer": []},
+    ]
+    module = T5QnA(models["t5"])
+    data = qna_data(rows)
+    data.prepare(module, "fit")
+    examples = data.splits["train"].examples.take(np.arange(3), epoch=0)
+    assert len(data.splits["train"].examples) == 3
+    assert [example.references for example in examples] == [["417"], ["55"], [""]]
+    assert not any(example.overflow for example in examples)
+    window = module.tokenizer.decode(examples[0].input_ids)
+    assert window.startswith("q: which river c:")
+    assert "the river 417" in window
+    assert any("left out 1 of 4 rows" in warning for warning in data.warnings)
+    with pytest.raises(DataError, match=r"No row is left to train on.*--data.long_inputs truncate"):
+        qna_data(rows[1:2]).prepare(module, "fit")
+
+
+def test_the_best_answer_is_the_likeliest_quote_and_none_only_if_no_window_has_one():
+    def answers(**confidences):
+        texts = [GeneratedText(answer.strip("_")) for answer in confidences]
+        for answer, confidence in zip(texts, confidences.values(), strict=True):
+            answer.confidence = confidence
+        return texts
+
+    passage = "The Rhine meets the Main."
+    assert best_answer(answers(_=0.99, Danube=0.9, rhine=0.3, Main=0.2), passage) == "rhine"
+    assert best_answer(answers(Danube=0.2, Po=0.3), passage) == "Po"
+    assert best_answer(answers(_=0.9, Danube=0.2), passage) == ""
+
+
+@pytest.mark.parametrize("static_shapes", [False, slow(True)])
+def test_an_answer_is_the_same_in_a_test_in_the_library_and_at_an_endpoint(models, static_shapes):
+    rows = [
+        {"question": "which", "context": text(count, count), "answer": text(count, count)[-20:]}
+        for count in (5, 90, 200)
+    ]
+    module = T5QnA(models["t5"], max_new_tokens=3)
+    data = qna_data(rows, predict=rows, static_shapes=static_shapes)
+    records = [record for batch in trainer().predict(module, data) for record in batch]
+    fields = [{"question": row["question"], "context": row["context"]} for row in rows]
+    module.save_pretrained("model")
+    request = endpoint.input_fn(json.dumps({"inputs": fields, "confidence": True}), None)
+    response = endpoint.predict_fn(request, Predictor("model"))
+    for others in (records, module.predict_texts(fields)):
+        assert response["answer"] == [record["prediction"] for record in others]
+        assert response["confidence"] == close_to([record["confidence"] for record in others])
+    assert response["unfinished"] == [index for index, record in enumerate(records) if record.get("unfinished")]
+
+
+def test_a_long_text_is_translated_by_sentences_with_its_paragraphs_and_is_not_trained_on(models):
+    sentences = [f"The {text(5, seed)}." for seed in range(7)]
+    long = f"{' '.join(sentences[:4])}\n\n{' '.join(sentences[4:])}"
+    rows = [
+        {"en": long, "ro": "Un râu. Un lac."},
+        {"en": "A river.", "ro": text(60)},
+        {"en": "A sea.", "ro": "O mare."},
+    ]
+    data = TranslationDataModule(
+        train=rows, val=rows, predict=[long], max_input_length=64, max_target_length=32, prefix=""
+    )
+    module = Translator(models["t5"], max_new_tokens=3)
+    recorder = Recorder()
+    trainer(max_epochs=1, callbacks=[recorder]).fit(module, data)
+    assert (recorder.steps, recorder.validated) == ({1: ["A sea."]}, {1: 3})
+
+    alone = [record["prediction"] for record in module.predict_texts(sentences)]
+    expected = f"{' '.join(alone[:4])}\n\n{' '.join(alone[4:])}"
+    module.save_pretrained("model")
+    ((from_file,),) = trainer().predict(module, data)
+    for record in (from_file, *module.predict_texts([long]), *Predictor("model").records([(long, None)])):
+        assert record["prediction"] == expected
+        assert "truncated" not in record
+
+
+@pytest.mark.parametrize("forces_end", [False, True])
+def test_a_text_that_reaches_the_limit_of_new_tokens_says_so_and_one_that_ends_does_not(models, forces_end):
+    end_id = hf.AutoTokenizer.from_pretrained(models["t5"]).eos_token_id
+    forced = {"forced_eos_token_id": end_id} if forces_end else {}
+    for bias, unfinished in ((-100.0, True), (100.0, None)):
+        generation = {"sequence_bias": [[[end_id], bias]]} | forced
+        (record,) = T5QnA(models["t5"], max_new_tokens=4, generation=generation).predict_texts(["the river"])
+        assert record.get("unfinished") is unfinished
