@@ -38,7 +38,6 @@ class TaggingDataModule(LabelledTextDataModule):
     """Words with a tag each, or texts with spans. A text over `max_input_length` is read in overlapping windows."""
 
     label_files = ("labels.txt", "tags.txt")
-
     file_options = (*LabelledTextDataModule.file_options, "offsets")
 
     def __init__(self, offsets: str | None = None, keep_outer_spans: bool = False, **kwargs: Any) -> None:
