@@ -53,7 +53,7 @@ def part(name, **options):
 def three_parts():
     return {
         "trivia": part("qna", prefix="trivia: ", max_target_length=3),
-        "romanian": part("translation", max_target_length=7),
+        "romanian": part("translation", max_target_length=7, long_inputs="truncate"),
         "text": part("mlm"),
     }
 
@@ -248,7 +248,9 @@ def _original_run(models, tmp_path_factory):
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         for target, stand_in in NO_PICTURES.items():
             patch.setattr(target, stand_in)
-        parts = three_parts() | {"again": part("translation", prefix="again: ", max_target_length=2)}
+        parts = three_parts() | {
+            "again": part("translation", prefix="again: ", max_target_length=2, long_inputs="truncate")
+        }
         run("fit", *mixture(models, parts, model__mask_heads="{encoder: {0: [1]}}", **options))
     return folder / "run"
 
