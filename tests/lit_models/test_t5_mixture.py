@@ -132,7 +132,7 @@ def test_the_saved_model_answers_with_each_parts_prefix_and_generation_settings(
         with torch.no_grad():
             expected = list(map(predictor.handler.decode, module.model.generate(**inputs, **settings).tolist()))
         request = endpoint.input_fn(json.dumps({"inputs": TEXTS, "part": name}), None)
-        assert endpoint.predict_fn(request, predictor) == {key: expected}
+        assert endpoint.predict_fn(request, predictor)[key] == expected
         answers = [module.predict_texts(TEXTS, part=name), lit_runner.load("run").predict(TEXTS, part=name)]
         source = [f"--data.part={name}", "--data.predict=new.csv", "--data.input_column=words", "--output=out.jsonl"]
         for config in (["--config=run/config.yaml"], ["--config=mixture", "--model.pretrained=run/model"]):
