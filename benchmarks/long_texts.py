@@ -78,7 +78,8 @@ def passages(data: Path, keep: Path) -> dict[str, Any]:
 def _hidden(rows: list[tuple[str, str]], corpus: Path, generator: random.Random) -> list[dict[str, str]]:
     """Put each text between two sentences of a stretch of the corpus. The thirds of the stretch take turns."""
     sentences = [sentence + " ." for sentence in " ".join(corpus.read_text().split()).split(" . ")]
-    lengths = [len(ids) for ids in AutoTokenizer.from_pretrained(MINILM)(sentences, add_special_tokens=False).input_ids]
+    tokenizer = AutoTokenizer.from_pretrained(MINILM)
+    lengths = [len(ids) for ids in tokenizer(sentences, add_special_tokens=False, verbose=False).input_ids]
     tokens_before = np.cumsum([0, *lengths])
     last_start = int(tokens_before.searchsorted(tokens_before[-1] - _FILLER_TOKENS)) - 1
     documents = []
@@ -92,9 +93,9 @@ def _hidden(rows: list[tuple[str, str]], corpus: Path, generator: random.Random)
     return documents
 
 
-def _write_hidden(data: Path, keep: Path) -> dict[str, str]:
+def write_hidden(data: Path, keep: Path, seed: int = 0) -> dict[str, str]:
     """Write the three splits. The test's texts and its filler come from other files than those of training."""
-    generator = random.Random(0)
+    generator = random.Random(seed)
     classes = generator.sample(encoder_data.label_names(encoder_data.read("classification", data)), _CLASSES)
     known_count = _TRAINING_DOCUMENTS + _VALIDATION_DOCUMENTS
     documents = {}
@@ -109,7 +110,7 @@ def _write_hidden(data: Path, keep: Path) -> dict[str, str]:
 
 def hidden(data: Path, keep: Path) -> dict[str, Any]:
     """Return the accuracy of a default `fit` on Banking77 texts that are hidden in WikiText, by where they stand."""
-    files = _write_hidden(data, keep)
+    files = write_hidden(data, keep)
     run_dir = keep / "hidden"
     _run("fit", "classification", {"data.train": files["train"], "data.val": files["val"], "run_dir": run_dir})
     output = keep / "hidden-predictions.jsonl"

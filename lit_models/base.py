@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from datamodules.batch import IGNORE, Batch, Example, Needs, send
+from datamodules.part_formats import format_for
 from datamodules.subclasses import import_modules, subclasses
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.errors import ModelError
@@ -254,7 +255,8 @@ class TextModule(LightningModule):
         """Return what the handler needs beside the model and the tokenizer. A model folder has it as lit_text.json."""
         identity = {"format": PLAIN_FORMAT, "task": self.spec.name, "handler": self.spec.handler.__name__}
         settings = identity | {"prefix": "", "max_input_length": min(self.backbone.architecture.max_positions, 512)}
-        settings |= self.input_format or self.backbone.input_format or {"windowing": self.spec.handler.windowing}
+        trained_format = self.input_format or format_for(self.backbone.input_format, self.spec.name)
+        settings |= trained_format or {"windowing": self.spec.handler.windowing}
         settings |= identity  # The format of a base model names that model's task.
         return cast(ServingSettings, settings)
 

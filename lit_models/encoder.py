@@ -28,6 +28,8 @@ from lit_models.loading.checkpoint_content import Checkpoint, store_head
 from lit_models.loading.pooling import Pooling
 from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import Scored
+from lit_models.speed import winning_windows
+from lit_models.speed.sharding import is_sharded
 from lit_models.training import padded_batches
 from lit_models.training.windows import run_windows
 
@@ -138,6 +140,19 @@ class EncoderModule(TextModule):
             reduction="sum",
             label_smoothing=label_smoothing,
         )
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        """Train only on the windows that get a gradient, where a first pass finds just the same ones."""
+        if self._finds_winning_windows and winning_windows.saves_time(batch, len(self.head.known_labels())):
+            batch = winning_windows.with_winners_only(batch, self.logits, self.tokenizer.pad_token_id or 0)
+        return super().training_loss(batch)
+
+    @property
+    def _finds_winning_windows(self) -> bool:
+        """With dropout, other windows would win in the second pass. Sharded devices must all run equally often."""
+        if torch.compiler.is_compiling() or self.spec.handler.joins_by != "max":
+            return False
+        return self.hparams.get("dropout") == 0 and not is_sharded(self.model)
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
         """Return the handler's record for each example's row of outputs, with its target if it has one."""

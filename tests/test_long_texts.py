@@ -1,6 +1,7 @@
 """Texts that are longer than the model, from a file to every kind of answer."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from lit_models.handlers import endpoint
 from lit_models.handlers.long_texts import GeneratedText, best_answer
 from lit_models.handlers.predictor import Predictor
 from lit_models.handlers.requests import RequestError
+from lit_models.heads import fitting
+from lit_models.speed import winning_windows
 from tests.datamodules.encoding.test_windows import text
 from tests.support import (
     ROOT,
@@ -25,6 +28,7 @@ from tests.support import (
     checkpoint,
     close_to,
     finish,
+    left_open,
     logged,
     read_jsonl,
     refusal,
@@ -91,6 +95,57 @@ def test_the_gradient_is_that_of_plain_transformers_on_the_highest_logits_of_eac
 def test_no_switch_changes_the_gradient_of_sampled_windows(models, switch, monkeypatch):
     monkeypatch.setattr(long_rows, "TRAINED_TOKENS", 4 * LIMIT)
     torch.testing.assert_close(first_gradient(models, **switch)[0], first_gradient(models)[0])
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_leaving_out_the_windows_that_do_not_win_does_not_change_the_gradient(models, monkeypatch, precision):
+    options = {"trainer_options": {"precision": precision}}
+    kept = []
+    with_winners_only = winning_windows.with_winners_only
+
+    def counting(batch, *arguments):
+        smaller = with_winners_only(batch, *arguments)
+        kept.append(len(smaller.inputs.starts) / len(batch.inputs.starts))
+        return smaller
+
+    monkeypatch.setattr(winning_windows, "with_winners_only", counting)
+    monkeypatch.setattr(winning_windows, "_MAX_WINNING_SHARE", 1)
+    of_winners = first_gradient(models, **options)[0]
+    monkeypatch.setattr(winning_windows, "_MAX_WINNING_SHARE", 0)
+    of_all = first_gradient(models, **options)[0]
+    assert len(kept) == 1
+    assert kept[0] < 0.6
+    assert of_winners.keys() == of_all.keys()
+    if precision == "32-true":  # In bf16 the logits of a random model's windows tie.
+        torch.testing.assert_close(of_winners, of_all)
+
+
+def test_a_fitted_head_finds_the_window_that_decides_among_many():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(120) % 3
+    values = torch.randn(120, 40, 64, generator=generator)
+    values[:, 7] = 0.6 * values[:, 7] + 0.8 * torch.randn(3, 64, generator=generator)[labels]
+    features = fitting.Features(values[:60].flatten(0, 1), labels[:60], torch.arange(60).repeat_interleave(40))
+    fitted = fitting.fit_linear(features, 3, partial(torch.nn.functional.cross_entropy, reduction="sum"), 1 / 6)
+    logits = torch.nn.functional.linear(values[60:], **fitted).amax(dim=1)
+    assert (logits.argmax(dim=1) == labels[60:]).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_short_windows_are_chosen_only_where_one_passage_decides(models, capsys, is_local):
+    rows = []
+    for row in range(40):
+        keywords = [["11", "22", "33"], ["77", "88", "99"]][row % 2]
+        filler = [text(40, seed=4 * row + part) for part in range(3)]
+        parts = (
+            [*filler, *keywords]
+            if is_local
+            else [piece for both in zip(filler, keywords, strict=True) for piece in both]
+        )
+        rows.append((" ".join(parts), "ab"[row % 2]))
+    source = write_csv("train.csv", [("text", "label"), *rows])
+    run("inspect", *left_open("classification", models, data__train=source, data__val_fraction=0))
+    assert ("--data.max_input_length 32: a short passage" in capsys.readouterr().out) == is_local
 
 
 def test_a_step_takes_a_bounded_sample_of_a_documents_windows_and_another_in_each_epoch(models, monkeypatch):

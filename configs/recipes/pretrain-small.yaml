@@ -17,7 +17,7 @@ model:
     dropout: 0.0
     optimizer: adamw_scaled
     lr: 0.05
-    weight_decay: 0.0
+    weight_decay: 0.03
     schedule: wsd
     warmup_steps: 40
     decay_fraction: 0.4

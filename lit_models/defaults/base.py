@@ -38,6 +38,7 @@ class Facts:
         label_counts: How often each label occurs in training, for those that do.
         keeps_head: Whether the base model has a head for these labels.
         epoch_tokens: About how many input and target tokens an epoch trains on. Only a run with `max_tokens` has it.
+        has_local_evidence: Whether the inputs are long documents, whose labels one short passage decides.
     """
 
     examples: int
@@ -48,6 +49,7 @@ class Facts:
     label_counts: list[int]
     keeps_head: bool
     epoch_tokens: float = 0.0
+    has_local_evidence: bool = False
 
 
 @dataclass

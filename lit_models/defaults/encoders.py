@@ -34,6 +34,7 @@ _SMALL_DATA = 2000
 _MEDIUM_DATA = 20_000
 _LARGE_DATA = 200_000
 _UNEVEN_RATIO = 3
+_PASSAGE_TOKENS = 32
 _MIN_STEPS_OF_RAW_MODEL = 200
 
 
@@ -103,7 +104,11 @@ class EncoderDefaults(Defaults):
             choices.choose({"model.pooling": pooling})
 
     def choose_lengths(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
-        choose_input_limit(choices, backbone, facts)
+        if facts.has_local_evidence:
+            reason = "a short passage of each long document decides its label, and stands out in short windows"
+            choices.choose({"data.max_input_length": _PASSAGE_TOKENS}, reason)
+        else:
+            choose_input_limit(choices, backbone, facts)
 
     def choose_for_data(self, choices: Choices, backbone: Backbone, facts: Facts) -> None:
         self._choose_start(choices, backbone, facts)

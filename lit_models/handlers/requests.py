@@ -85,8 +85,9 @@ def read_request(body: str | bytes | bytearray, content_type: str | None) -> Req
     if not bare:
         if isinstance(content.get("confidence"), bool):
             confidence = content.pop("confidence")
-        if isinstance(content.get("part"), str):
-            part = content.pop("part")
+        part = content.pop("part", None)
+        if not isinstance(part, str | None):
+            raise RequestError('"part" must be the name of a part, as a string.')
         if content.keys() != {"inputs"}:
             keys = ascii(list(content))[:100]
             raise RequestError(f'The body must have the key "inputs" and no other, not {keys}. {FORMS}')

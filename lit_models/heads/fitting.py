@@ -7,8 +7,8 @@ them. With few rows the run never recovers from that. A fitted head is a good mo
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from datamodules.batch import IGNORE, Batch, Example
 from datamodules.batching.pack import pack
 from lit_models.errors import ModelError
 from lit_models.heads.base import Head
+from lit_models.heads.deciding_windows import deciding_windows
 from lit_models.heads.joining import join_outputs
 from lit_models.heads.label_texts import label_texts
 from lit_models.heads.scale import last_layer
@@ -37,6 +38,7 @@ _MIN_ITERATIONS = 10
 _MAX_ITERATIONS = 100
 _TOKENS_IN_A_BATCH = 1024
 _MAX_NAME_TOKENS = 32
+_START_LENGTH = 5
 _BIAS_PENALTY = 1e-3
 """The bias is free, but for this much. Without any penalty, a class that has no row would never settle."""
 
@@ -55,6 +57,18 @@ class Features:
     values: Tensor
     labels: Tensor
     owners: Tensor
+
+    @property
+    def has_windows(self) -> bool:
+        return len(self.values) > len(self.labels)
+
+
+class _Fit(NamedTuple):
+    """A last layer for standardised features, and its loss with the penalty."""
+
+    weight: Tensor
+    bias: Tensor
+    objective: float
 
 
 def sample_examples(examples: Any, output_count: int) -> list[Example]:
@@ -146,6 +160,15 @@ def features_of(
     return Features(torch.cat(values), torch.cat(labels), owners=torch.repeat_interleave(torch.cat(window_counts)))
 
 
+def _in_chunks(features: Features, output_count: int) -> list[Features]:
+    """Split features between their labels, so that each chunk's logits take little memory."""
+    labels_at_once = max(1, _LOGITS_AT_ONCE * len(features.labels) // (output_count * len(features.values)))
+    row_counts = (features.owners // labels_at_once).bincount().tolist()
+    values = features.values.split(row_counts)
+    owners = (features.owners % labels_at_once).split(row_counts)
+    return list(map(Features, values, features.labels.split(labels_at_once), owners))
+
+
 @torch.enable_grad()
 def fit_linear(
     features: Features, output_count: int, loss: SummedLoss, penalty: float, joins_by: Literal["max", "mean"] = "max"
@@ -159,36 +182,40 @@ def fit_linear(
     spread = centred.square().sum(dim=1).mean().sqrt().clamp(min=1e-3)
     standardised = centred / spread
     row_count, width = standardised.shape
-
-    weight = torch.zeros(output_count, width, requires_grad=True)
-    bias = torch.zeros(output_count, requires_grad=True)
     affordable_iterations = math.floor(_MAX_PRODUCTS / (row_count * width * output_count))
     iterations = min(max(affordable_iterations, _MIN_ITERATIONS), _MAX_ITERATIONS)
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe")
-    labels_at_once = max(1, _LOGITS_AT_ONCE * len(features.labels) // (output_count * row_count))
-    rows_by_chunk = (features.owners // labels_at_once).bincount().tolist()
-    chunks = list(
-        zip(
-            standardised.split(rows_by_chunk),
-            (features.owners % labels_at_once).split(rows_by_chunk),
-            features.labels.split(labels_at_once),
-            strict=True,
+    chunks = _in_chunks(replace(features, values=standardised), output_count)
+
+    def minimise(start: Tensor) -> _Fit:
+        weight = start.clone().requires_grad_()
+        bias = torch.zeros(output_count, requires_grad=True)
+        optimizer = torch.optim.LBFGS(
+            [weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe"
         )
-    )
+        totals = []
 
-    def objective() -> Tensor:
-        optimizer.zero_grad()
-        total = penalty * (weight.square().sum() + _BIAS_PENALTY * bias.square().sum())
-        total.backward()
-        for values, owners, labels in chunks:
-            logits = nn.functional.linear(values, weight, bias)
-            if len(values) > len(labels):
-                logits = join_outputs(logits, owners, len(labels), joins_by)
-            part = loss(logits, labels)
-            part.backward()
-            total = total.detach() + part.detach()
-        return total
+        def objective() -> Tensor:
+            optimizer.zero_grad()
+            total = penalty * (weight.square().sum() + _BIAS_PENALTY * bias.square().sum())
+            total.backward()
+            for chunk in chunks:
+                logits = nn.functional.linear(chunk.values, weight, bias)
+                if chunk.has_windows:
+                    logits = join_outputs(logits, chunk.owners, len(chunk.labels), joins_by)
+                part = loss(logits, chunk.labels)
+                part.backward()
+                total = total.detach() + part.detach()
+            totals.append(float(total))
+            return total
 
-    optimizer.step(objective)
-    raw_weight = weight.detach() / spread
-    return {"weight": raw_weight, "bias": bias.detach() - raw_weight @ centre}
+        optimizer.step(objective)
+        return _Fit(weight.detach(), bias.detach(), objective=min(totals))
+
+    starts = [torch.zeros(output_count, width)]
+    if features.has_windows and joins_by == "max":  # Only then has the objective several minima.
+        zero_logits = torch.zeros(len(features.labels), output_count, requires_grad=True)
+        (gradient,) = torch.autograd.grad(loss(zero_logits, features.labels), zero_logits)
+        starts.append(_START_LENGTH * deciding_windows(standardised, features.owners, wanted=-gradient))
+    best = min(map(minimise, starts), key=lambda fit: fit.objective)
+    raw_weight = best.weight / spread
+    return {"weight": raw_weight, "bias": best.bias - raw_weight @ centre}

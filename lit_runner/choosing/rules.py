@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -13,11 +14,14 @@ from datamodules import DataError, TextDataModule
 from datamodules.tokens.split import length_at
 from datamodules.tokens.views import StridedSubset
 from lit_models import EncoderModule, TextModule
+from lit_models.defaults import evidence
 from lit_models.defaults.base import Choices, Chosen, Defaults, Facts, TextSample
 
 _SCANNED_ROWS = 50_000
 _SAMPLED_TEXTS = 400
 _SAMPLED_SIZES = 4096
+_SAMPLED_DOCUMENTS = 1000
+_SAMPLED_CHARACTERS = 30_000_000
 
 Build = Callable[[Mapping[str, Any]], tuple[TextModule, TextDataModule]]
 """Builds a new module and a new data module, with these values for the open options."""
@@ -60,6 +64,24 @@ def _epoch_tokens(data: TextDataModule) -> float:
     sample = StridedSubset(examples, _SAMPLED_SIZES)
     lengths = sample.sizes(np.arange(len(sample)), epoch=0)[:, :2]
     return float(lengths.sum()) * len(examples) / len(sample)
+
+
+def _has_local_evidence(data: TextDataModule) -> bool:
+    """Look at evenly spaced documents, if most inputs are long. Each window of a pair or a template repeats some."""
+    train = data.splits["train"]
+    is_mostly_long = 2 * train.summary.long_inputs > train.summary.rows
+    if not is_mostly_long or not train.summary.labels or data.read_settings.options.template:
+        return False
+    documents = []
+    characters = 0
+    for row in islice(data.entries.read_training_rows(), 0, None, 1 + train.summary.rows // _SAMPLED_DOCUMENTS):
+        if row.pair is not None:
+            return False
+        documents.append(evidence.LabelledText(str(row.input), data.labels.classes(row)))
+        characters += len(row.input)
+        if characters > _SAMPLED_CHARACTERS:
+            break
+    return evidence.is_local(documents)
 
 
 def _facts(model: TextModule, data: TextDataModule, has_max_tokens: bool) -> Facts:
@@ -107,7 +129,8 @@ def apply_rules(
     has_max_tokens = choices["max_tokens"] is not None
     facts = _facts(model, data, has_max_tokens)
     values_before = dict(choices.chosen.values)
-    defaults.choose_lengths(choices, model.backbone, facts)
+    has_local_evidence = choices.is_open("data.max_input_length") and _has_local_evidence(data)
+    defaults.choose_lengths(choices, model.backbone, replace(facts, has_local_evidence=has_local_evidence))
     if choices.chosen.values != values_before:
         model, data = build(choices.chosen.values)
         facts = _facts(model, data, has_max_tokens)
