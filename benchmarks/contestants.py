@@ -35,6 +35,7 @@ class Workload:
         narrow: Whether the model has random weights and a width of 8.
         layers: The depth of a model with random weights, or 0 for the published one.
         compiles: Whether to measure both sides compiled as well.
+        windows: The windows of each example. The Trainer trains on each as an example of its own.
         warm_up: Passes that are not timed. A compiled side meets its shapes in them.
     """
 
@@ -49,6 +50,7 @@ class Workload:
     narrow: bool = False
     layers: int = 0
     compiles: bool = False
+    windows: int = 1
     warm_up: int = 0
 
     @property
@@ -180,13 +182,13 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, 
     class Laps(hf.TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             if state.global_step == 1:
-                watch.lap(flops=useful_flops(model, examples))
+                watch.lap(flops=useful_flops(model, examples) * workload.windows)
             else:
                 watch.after_step(state.global_step)
 
     arguments = hf.Seq2SeqTrainingArguments(
         folder,
-        per_device_train_batch_size=workload.batch_size,
+        per_device_train_batch_size=workload.batch_size * workload.windows,
         per_device_eval_batch_size=workload.batch_size,
         learning_rate=_LR,
         weight_decay=_WEIGHT_DECAY,

@@ -8,14 +8,17 @@ The models have real tokenizers and a few random weights, so that the time is th
 import io
 import json
 import random
+import resource
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
@@ -122,6 +125,31 @@ def after_impatient_clients(port: int, clients: int) -> dict[str, float]:
     return {"seconds": seconds_of_request(port, "Is anybody there?")}
 
 
+def long_document(task: str, words: int) -> dict[str, float]:
+    """Predict for one document, in a process of its own. The seconds are without its start."""
+    sentences = " ".join(f"The {text(9, seed)}." for seed in range(words // 10))
+    source = write_rows(f"{task}-{words}.jsonl", [{"text": sentences}])
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
+        return process.submit(_predict_and_measure, task, source).result()
+
+
+def _predict_and_measure(task: str, source: str) -> dict[str, float]:
+    predict = "predict", f"--config={task}/config.yaml", "--output=predictions.jsonl"
+    seconds_of_command(*predict, f"--data.predict={write_rows('short.jsonl', [{'text': 'A river.'}])}")
+    seconds = seconds_of_command(*predict, f"--data.predict={source}")
+    return {"seconds": seconds, "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}
+
+
+def beside_a_long_request(port: int, words: int) -> dict[str, float]:
+    """Return the longest wait of short requests, while the server reads a long one."""
+    waits = []
+    with ThreadPoolExecutor(1) as client:
+        long_request = client.submit(seconds_of_request, port, text(words, 0))
+        while not long_request.done():
+            waits.append(seconds_of_request(port, "Is anybody there?"))
+    return {"seconds of the longest wait": max(waits), "seconds of the long one": long_request.result()}
+
+
 def show(name: str, measure: Callable[[int], dict[str, float]], size: int) -> None:
     """Print a row of the table for each thing that is measured."""
     measure(max(2, size // 10))  # The first call pays for imports.
@@ -144,9 +172,13 @@ def main() -> None:
         fit_small("summarization", _SMALL_T5, "--model.max_new_tokens=4")
         show("Eight documents of {:,} words", documents, 1000)
         fit_small("classification", _SMALL_ENCODER, f"--model.pretrained={_ENCODER}")
+        show("A document of {:,} words to classify", partial(long_document, "classification"), 50_000)
+        fit_small("translation", _SMALL_T5, "--model.max_new_tokens=4")
+        show("A document of {:,} words to translate", partial(long_document, "translation"), 5000)
         with serving("classification") as port:
-            show("A request of {:,} characters with no space", partial(unspaced_request, port, "river,bank;"), 500_000)
-            show("A request of {:,} Chinese characters", partial(unspaced_request, port, "河水上涨了。"), 90_000)
+            show("Short requests beside one of {:,} words", partial(beside_a_long_request, port), 50_000)
+            show("A request of {:,} characters with no space", partial(unspaced_request, port, "river,bank;"), 100_000)
+            show("A request of {:,} Chinese characters", partial(unspaced_request, port, "河水上涨了。"), 30_000)
             show("The request after {:,} clients gave up", partial(after_impatient_clients, port), 12)
 
 

@@ -14,6 +14,7 @@ class Laps(Callback):
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self._watch = Stopwatch(Workload(**fields))
+        self._steps_done = 0
         self._outputs: dict[int, str] = {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -23,7 +24,9 @@ class Laps(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Count a step."""
-        self._watch.after_step(trainer.global_step)
+        if trainer.global_step > self._steps_done:  # A step of long documents has several batches.
+            self._steps_done = trainer.global_step
+            self._watch.after_step(trainer.global_step)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Each pass is a `test` of its own, timed from here. The first warms up on one batch."""

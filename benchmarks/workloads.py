@@ -15,6 +15,7 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 from benchmarks import encoder_data, synthetic
 from benchmarks.contestants import Workload, mixture_parts
 from datamodules import MaskedTextDataModule, MixtureDataModule, SpanCorruptionDataModule
+from datamodules.encoding.inputs import encode_texts
 
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
 DISTILBERT, MINILM = "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
@@ -35,12 +36,13 @@ ON_CPU = {
     "masked-lm": Workload("bert-mlm", DISTILBERT, 4, 4, max_length=512),
     "modernbert": Workload("classification", MODERNBERT, 32, 8),
     "mixture": Workload("mixture", T5, 8, 8, grouped_steps=8, max_length=512),
+    "windows": Workload("classification", DISTILBERT, 2, 4, max_length=512, windows=4),
 }
 ON_CPU |= {
     f"host-{name}": Workload(name, model, 32, 60, narrow=True, compiles=True)
     for name, model in (("qna", T5), ("classification", BERT))
 }
-NEED_DATA_AND_HUB = ("summarization", "multi-label", "tagging", "masked-lm", "modernbert", "mixture")
+NEED_DATA_AND_HUB = ("summarization", "multi-label", "tagging", "masked-lm", "modernbert", "mixture", "windows")
 ON_GPU = {
     "qna": Workload("qna", T5, 32, 80, grouped_steps=80, compiles=True),
     "classification": Workload("classification", BERT, 32, 200, grouped_steps=200, compiles=True),
@@ -140,6 +142,24 @@ def _mixed(workload: Workload, data: Path | None, sample: Path, tokenizer: Any, 
     return [{"input_ids": each.input_ids.tolist(), "labels": each.target_ids.tolist()} for each in examples]
 
 
+def _windows(workload: Workload, data: Path | None, sample: Path, tokenizer: Any) -> list[dict[str, Any]]:
+    """Write documents whose last windows have evenly spaced lengths. Return all their windows, for the Trainer."""
+    count = workload.batch_size * workload.steps
+    words = _corpus(data, 2 * count * workload.windows * workload.max_length).split()
+    rows = []
+    examples = []
+    for number, start in enumerate(range(0, len(words), len(words) // count)[:count]):
+        ends = range(start + 1, start + len(words) // count, 10)
+        texts = [(" ".join(words[start:end]), None) for end in ends]
+        inputs = encode_texts(tokenizer, texts, workload.max_length, prefix="", as_text=(), windowing="overlapping")
+        fitting = [encoded for encoded in inputs if len(encoded.windows) == workload.windows]
+        document = fitting[int((number + 0.5) / count * len(fitting))]
+        rows.append({"input": document.text, "target": "ab"[number % 2]})
+        examples += [{"input_ids": window.ids, "labels": number % 2} for window in document.windows]
+    sample.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return examples
+
+
 def passages(path: Path, tokenizer: Any, limit: int, cache: Path) -> list[dict[str, Any]]:
     """Those that lit-text cuts a text into, without masks: the Trainer's collator makes its own."""
     data = MaskedTextDataModule(
@@ -158,6 +178,8 @@ def write_sample(workload: Workload, data: Path | None, path: Path, grouped: boo
         examples = _corrupted(workload, path, tokenizer)
     elif workload.task == "mixture":
         examples = _mixed(workload, data, path, tokenizer, grouped)
+    elif workload.windows > 1:
+        examples = _windows(workload, data, path, tokenizer)
     elif workload.task == "bert-mlm":  # One document, so that neither side pads.
         path.write_text(json.dumps({"text": _corpus(data, 520 * size)}) + "\n")
         examples = passages(path, tokenizer, workload.max_length, path.parent)[:size]

@@ -123,6 +123,8 @@ def _usage(handler: type[Handler], serving_settings: ServingSettings, mask_token
         arguments += ', "Its second text."'
     code = _LOADING.format(loader=handler.loader, texts=arguments, limit=serving_settings["max_input_length"])
     code += f"print({handler.example_output})"
+    if serving_settings.get("windowing"):
+        code = "# This truncates a long text. lit-text and its endpoints read all of it, in windows.\n" + code
     if template:
         code = "# Put your own texts in place of the {fields}. An endpoint takes them by name.\n" + code
     return _code_block(code, "python")

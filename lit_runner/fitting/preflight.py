@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import EarlyStopping, Timer
 from callbacks.best_score import STATE_KEY
 from datamodules import TextDataModule
 from datamodules.mixed_splits import parts_of
+from datamodules.tokens.split import window_lines
 from lit_models import TextModule
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
@@ -234,6 +235,8 @@ def _announce_splits(data: TextDataModule, part_name: str) -> None:
         origin = f"from {split.files[0]}" if split.files else data.splits.describe_hold_out()
         if len(split.files) > 1:
             origin += f" (and {len(split.files) - 1} more files)"
+        if split.summary.long_inputs:
+            origin += f"; {window_lines(split.summary)[0]}"
         log.info("%s: %s examples, %s", f"{part_name} {name}".strip(), f"{len(split.examples):,}", origin)
 
 
