@@ -8,18 +8,22 @@ import json
 import random
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from benchmarks.workloads import T5
-from datamodules import MixtureDataModule, SpanCorruptionDataModule, TextDataModule
+from datamodules import MixtureDataModule, SpanCorruptionDataModule
+from datamodules.batch import Batch
+from datamodules.batching.pack import pack
 from lit_models import T5MLM
 from lit_runner import main as lit_text
 
 _TRAINING_ROWS = 1280
 _TEST_ROWS = 400
+_TIMED_STEPS = 12
 _CLASSES = {"qna": "QnADataModule", "translation": "TranslationDataModule"}
 
 
@@ -70,26 +74,36 @@ def _corpus(data: Path, objective: Any, module: T5MLM) -> SpanCorruptionDataModu
     return corpus
 
 
-def ul2(data: Path, work: Path) -> dict[str, float]:
-    """Return the tokens a second of t5-small's forward and backward passes. The objectives take turns, for 8 steps."""
+def _sorted_by_shape(batches: list[Batch], pad_id: int) -> list[Batch]:
+    """Regroup the examples so that each batch has like ones. No run does that: a step would have one denoiser."""
+    examples = [example for batch in batches for example in batch.examples]
+    examples.sort(key=lambda example: len(example.input_ids))
+    size = len(batches[0].examples)
+    return [pack(examples[start : start + size], pad_id) for start in range(0, len(examples), size)]
+
+
+def ul2(data: Path, work: Path) -> dict[str, dict[str, float]]:
+    """Return the tokens a second of t5-small's forward and backward passes, and the padding. The cases take turns."""
     module = T5MLM(T5).train()
-    loaders = {name: iter(_corpus(data, name, module).train_dataloader()) for name in ("random_spans", "ul2")}
+    cases = {}
+    for name in ("random_spans", "ul2"):
+        cases[name] = list(islice(_corpus(data, name, module).train_dataloader(), _TIMED_STEPS))
+    cases["ul2, sorted"] = _sorted_by_shape(cases["ul2"], module.tokenizer.pad_token_id)
     module.configure_model()
-    tokens = dict.fromkeys(loaders, 0)
-    seconds = dict.fromkeys(loaders, 0.0)
-    for step in range(9):
-        for name, loader in loaders.items():
+    module.training_loss(cases["ul2"][0]).backward()  # The first step warms up.
+    seconds = dict.fromkeys(cases, 0.0)
+    for step in range(_TIMED_STEPS):
+        for name, batches in cases.items():
             start = time.perf_counter()
-            batch = next(loader)
-            module.training_loss(batch).backward()
-            if step > 0:  # The first step warms up.
-                seconds[name] += time.perf_counter() - start
-                tokens[name] += batch.tokens
-    return {name: tokens[name] / seconds[name] for name in loaders}
+            module.training_loss(batches[step]).backward()
+            seconds[name] += time.perf_counter() - start
+    return {
+        name: {"tokens a second": sum(batch.tokens for batch in batches) / seconds[name], "padding": _padding(batches)}
+        for name, batches in cases.items()
+    }
 
 
-def _padding(data: TextDataModule) -> float:
-    batches = list(data.train_dataloader())
+def _padding(batches: list[Batch]) -> float:
     return 1 - sum(batch.tokens for batch in batches) / sum(batch.slots for batch in batches)
 
 
@@ -106,7 +120,8 @@ def padding(data: Path, work: Path) -> dict[str, float]:
         corpus.global_batch_size = size
         mixture = MixtureDataModule(parts, val_fraction=0, global_batch_size=size, tokenizer=module.tokenizer)
         mixture.load("fit")
-        shares |= {f"ul2, batches of {size}": _padding(corpus), f"mixture, batches of {size}": _padding(mixture)}
+        shares[f"ul2, batches of {size}"] = _padding(list(corpus.train_dataloader()))
+        shares[f"mixture, batches of {size}"] = _padding(list(mixture.train_dataloader()))
     return shares
 
 

@@ -14,7 +14,7 @@ from datamodules.batch import IGNORE, Batch, Example, Rows
 from datamodules.batching.rows import assign_rows
 from datamodules.batching.shapes import Shapes
 
-_WINDOWS_AT_ONCE = 8
+_OVERFLOW_TOKENS = 4096
 
 
 class _Frame(NamedTuple):
@@ -233,9 +233,10 @@ def count_labels(examples: Sequence[Example]) -> int:
 
 
 def _pack_overflow(examples: Sequence[Example], pad_id: int, packing: bool, shapes: Shapes | None) -> list[Batch]:
-    """Pack the further windows of long examples into batches of about the size of the first."""
+    """Pack the further windows of long examples into batches as large as the first, or of some thousand tokens."""
     windows = [window for example in examples for window in example.overflow]
-    size = shapes.worst.rows if shapes else max(len(examples), _WINDOWS_AT_ONCE)
+    longest = max((len(window.input_ids) for window in windows), default=1)
+    size = shapes.worst.rows if shapes else max(len(examples), _OVERFLOW_TOKENS // longest)
     batches = []
     for start in range(0, len(windows), size):
         batches.append(pack(windows[start : start + size], pad_id, packing=packing, shapes=shapes))

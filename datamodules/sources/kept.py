@@ -13,8 +13,7 @@ log = logging.getLogger(__name__)
 
 _FIELDS_OF_A_PREDICTION = {
     "index", "input", "pair", "target", "targets", "prediction", "probability", "probabilities", "confidence",
-    "truncated", "unfinished",
-    "words", "entities", "target_entities",
+    "truncated", "unfinished", "words", "entities", "target_entities",
 }  # fmt: skip
 
 
