@@ -87,30 +87,8 @@ bench: install
 bench-defaults: .venv-setfit/installed
 	$(BIN)/python -m benchmarks.small_data --data $(DATA) $(OPTIONS)
 
-# A GPU machine often has the packages already, in versions that suit its driver. They are then used as they are.
-NEEDED := accelerate, chardet, xopen, datasets, fastapi, jsonargparse, lazy_loader, lightning, matplotlib, optuna, peft, pytest, sacrebleu, sentencepiece, sklearn, wandb
-HAS_PACKAGES = $(shell $(PYTHON) -c 'import $(NEEDED)' 2>/dev/null && echo yes)
-GPU_PARTS := test test-compiled test-compiled-encoders short qna-compiled classification-compiled long pretraining
-FIGURES ?= runs/gpu-check.md
-GPU_BENCH = -m benchmarks.against_trainer --gpu_cases --from_config --output $(FIGURES) $(OPTIONS)
-gpu-test: RUN = -m pytest tests/gpu -k 'not compiled'
-TEXT_TO_TEXT := (qna or translation or summarization or (mlm and not bert))
-gpu-test-compiled: RUN = -m pytest tests/gpu -k 'compiled and $(TEXT_TO_TEXT)'
-gpu-test-compiled-encoders: RUN = -m pytest tests/gpu -k 'compiled and not $(TEXT_TO_TEXT)'
-gpu-short: RUN = $(GPU_BENCH) --modes eager --only qna classification generation
-gpu-qna-compiled: RUN = $(GPU_BENCH) --modes compiled --only qna
-gpu-classification-compiled: RUN = $(GPU_BENCH) --modes compiled --only classification
-gpu-long: RUN = $(GPU_BENCH) --only long-classification long-translation
-gpu-pretraining: RUN = $(GPU_BENCH) --only pretraining
-
-.NOTPARALLEL:
-.PHONY: $(GPU_PARTS:%=gpu-%)
-gpu-check: $(GPU_PARTS:%=gpu-%)
-	@echo "The figures are in $(FIGURES)."
-
-$(GPU_PARTS:%=gpu-%):
-	@mkdir -p $(dir $(FIGURES))
-	$(if $(HAS_PACKAGES),HF_HUB_OFFLINE=1 $(PYTHON),$(MAKE) install && HF_HUB_OFFLINE=1 $(BIN)/python) $(RUN)
+gpu-check: install
+	$(BIN)/python -m benchmarks.gpu_check $(OPTIONS)
 
 sweeps: install
 	$(BIN)/python -m lit_runner.studies.sweep_files

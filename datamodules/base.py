@@ -163,7 +163,7 @@ class TextDataModule(LightningDataModule):
             input_column: A name, or a position from 0. Inferred when absent.
             global_batch_size: Examples in one optimiser step, over all devices and accumulation steps.
             eval_batch_size: Examples in one evaluation batch, over all devices. By default as many
-                as one accumulation step of training holds.
+                as one accumulation step of training holds, or for generation as fit into 512 MiB of cache.
             max_val_examples: Validate on this many examples, evenly spaced, over all devices.
             max_input_length: The most tokens that the model reads at once. See long_inputs for longer texts.
             packing: Lay several examples in each row. It changes the speed, not the loss.

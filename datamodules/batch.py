@@ -13,9 +13,27 @@ from datamodules.encoding.windows import Windowing
 IGNORE = -100
 """The label of padding and filler, which takes no part in losses or metrics."""
 
+_MAX_GENERATED_ROWS = 256
 _PINNING_DEVICES = ("cuda",)
 # Apple's GPU can read a temporary after it is freed, and the host a result before it has arrived.
 _BLOCKING_DEVICES = ("mps", "cpu")
+
+
+@dataclass(frozen=True)
+class GenerationBudget:
+    """Each step of a search reads all the weights, so a large batch is quicker. Its cache of keys and values bounds it.
+
+    Attributes:
+        tokens: How many tokens of inputs and outputs the cache may hold.
+        new_tokens: What each input takes beside its own tokens: the most that are generated, and room for its logits.
+    """
+
+    tokens: int
+    new_tokens: int
+
+    def rows(self, input_length: int) -> int:
+        """Return how many inputs of up to this length fit."""
+        return min(self.tokens // (input_length + self.new_tokens), _MAX_GENERATED_ROWS)
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,7 @@ class Needs:
         input_format: The format that the module has been given or has from a checkpoint, if any.
         base_format: The format that the pretrained model was trained with, if lit-text wrote that model.
         task: The name of the module's task.
+        generation: How many inputs it can generate for at once, if it generates.
         windowings: The kinds of windows whose outputs it can join.
     """
 
@@ -44,6 +63,7 @@ class Needs:
     input_format: dict[str, Any] = field(default_factory=dict)
     base_format: dict[str, Any] = field(default_factory=dict)
     task: str = ""
+    generation: GenerationBudget | None = None
     windowings: tuple[Windowing, ...] = get_args(Windowing)
 
 

@@ -313,9 +313,12 @@ class TextModule(LightningModule):
         return padded_batches.with_own_mean(packed, trainer).to(device)
 
     @torch.no_grad()
-    def predict_texts(self, texts: Iterable[Any], batch_size: int = 32) -> list[Record]:
-        """Return the records of the `predict` command for some texts, or pairs of texts. It needs no trainer."""
-        if batch_size < 1:
+    def predict_texts(self, texts: Iterable[Any], batch_size: int | None = None) -> list[Record]:
+        """Return the records of the `predict` command for some texts, or pairs of texts. It needs no trainer.
+
+        A batch has 32 texts by default. In generation it has more, where they fit into little memory.
+        """
+        if batch_size is not None and batch_size < 1:
             raise ModelError(f"batch_size must be at least 1, not {batch_size}.")
         self.configure_model()
         self.require_trained_head()
@@ -325,7 +328,7 @@ class TextModule(LightningModule):
         inputs = predicting.encode_inputs(given, handler)
         by_index = {}
         with in_eval_mode(self):
-            for batch in predicting.batches_of(inputs, batch_size, self.backbone):
+            for batch in predicting.batches_of(inputs, batch_size, self.needs().generation, self.backbone):
                 predictions = self.predict(batch.to(self.model.device))
                 for record in predicting.full_records(batch, predictions, blank_from=self.spec.handler):
                     by_index[record.pop("index")] = record
@@ -532,7 +535,7 @@ class TextModule(LightningModule):
         return self.as_batch(batch) if is_our_step else batch
 
     def _begin_batch(self, batch: Any) -> None:
-        self._execution.choose_attention(batch)
+        self._execution.avoid_cudnn_attention()
         self._batch_size = max(1, len(batch.examples)) if isinstance(batch, Batch) else None
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:

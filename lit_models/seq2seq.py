@@ -28,7 +28,7 @@ from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.generation_settings import InheritedGeneration
 from lit_models.metrics.specialization import SpecializationMeter, head_distances
 from lit_models.metrics.table import BatchOutputs
-from lit_models.speed.generating import generate_from_states
+from lit_models.speed.generating import generate_from_states, generation_budget
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy, with_z_loss
 from lit_models.speed.sharding import is_sharded
 from lit_models.speed.shortcuts import overrides
@@ -152,7 +152,10 @@ class Seq2SeqModule(TextModule):
             trainer.datamodule.setup(trainer.state.fn)
 
     def needs(self) -> Needs:
-        return replace(super().needs(), windowings=("passage", "sentences"))
+        options = {"num_beams": self.num_beams, "max_new_tokens": self.max_new_tokens} | (self.generation or {})
+        new_tokens = options["max_new_tokens"] or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
+        budget = generation_budget(self.backbone.config, options["num_beams"] or 1, new_tokens)
+        return replace(super().needs(), windowings=("passage", "sentences"), generation=budget)
 
     def serving_settings(self) -> ServingSettings:
         return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}

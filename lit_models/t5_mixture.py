@@ -204,7 +204,9 @@ class T5Mixture(Seq2SeqModule):
         examples = [replace(batch.examples[row], target_ids=None) for row in rows]
         return self.predict(pack_unplanned(examples, rows, self.backbone).to(batch.inputs.ids.device))
 
-    def predict_texts(self, texts: Iterable[Any], batch_size: int = 32, part: str | None = None) -> list[Record]:
+    def predict_texts(
+        self, texts: Iterable[Any], batch_size: int | None = None, part: str | None = None
+    ) -> list[Record]:
         """Return the records of the `predict` command for some texts of one part. It needs no trainer."""
         self.configure_model()
         with self._as_part(part):

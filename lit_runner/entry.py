@@ -1,5 +1,6 @@
 """The program: picks the command, and turns what ends it into a message and an exit status."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -96,6 +97,17 @@ def _dispatch(args: list[str]) -> None:
         raise UsageError(f"{problem}. Choose from {', '.join(_COMMANDS)}, or see --help.")
 
 
+def _leave_without_peers() -> None:
+    """Have this process end at once, after an error that the other ranks do not know of.
+
+    With NCCL, Lightning destroys the process group at exit. That waits for the other ranks, which wait for this one in
+    a collective, for up to 30 minutes.
+    """
+    distributed = sys.modules.get("lightning.fabric.utilities.distributed")
+    if distributed is not None:
+        atexit.unregister(distributed._destroy_dist_connection)  # noqa: SLF001
+
+
 def _fail_on_any_rank(message: str) -> NoReturn:
     """Print an error that the other ranks do not know of, whichever rank this is, and exit."""
     print(f"error: {message}", file=sys.stderr, flush=True)
@@ -106,6 +118,7 @@ def _handle_error(error: Exception, args: list[str], is_child_rank: bool) -> Non
     """Turn a known error into a message and an exit status. Any other error is a bug, and is raised again."""
     full_disk_message = unreported_full_disk(error)
     if full_disk_message:
+        _leave_without_peers()
         _fail_on_any_rank(full_disk_message)
     status = exit_status(error)
     if status is not None:
@@ -116,6 +129,7 @@ def _handle_error(error: Exception, args: list[str], is_child_rank: bool) -> Non
     if is_child_rank:
         # If rank 0 is failing, this error only follows from that. This process then ends before it can show it.
         time.sleep(_GRACE_SECONDS)
+    _leave_without_peers()
     if is_out_of_memory(error):
         if sagemaker.is_job(args) or args[0] in ("fit", "tune"):
             _fail_on_any_rank(out_of_memory_message(error, training=True))

@@ -11,7 +11,7 @@ from tests.surface import MEMBERS, surface
 
 RELEASES = sorted((Path(__file__).parent / "stored").glob("surface-*.json"))
 # Defaults that have changed without changing any stored run's result.
-NEW_DEFAULTS = {"num_workers", "val_fraction"}
+NEW_DEFAULTS = {"batch_size", "num_workers", "val_fraction"}
 
 
 @pytest.fixture(scope="module")

@@ -124,7 +124,13 @@ class Loaders:
         def input_lengths(indices: np.ndarray) -> np.ndarray:
             return examples.sizes(indices, epoch=0)[:, 0]
 
-        return self._loader(examples, LongestFirst(len(examples), batch_size, input_lengths))
+        return self._loader(examples, LongestFirst(len(examples), batch_size, input_lengths, self._generation_room))
+
+    def _generation_room(self, input_length: int) -> int:
+        """Return how many inputs all devices can generate for at once, or 0 if the user has set that."""
+        if self.options.eval_batch_size or self.needs.generation is None or self.trainer is None:
+            return 0
+        return self.needs.generation.rows(input_length) * self.trainer.world_size
 
     @property
     def _overfits(self) -> bool:

@@ -79,24 +79,45 @@ class Plan:
 class LongestFirst(Plan):
     """Puts examples of similar length into one step.
 
-    Only a group of steps is sorted together, so that results can be written as they come. `lengths` returns the
-    length of the example at each of some indices.
+    Only a group of steps is sorted together, so that results can be written as they come.
+
+    Args:
+        size: The number of examples.
+        batch_size: The fewest examples of a step, but for the last of a group.
+        lengths: Returns the length of the example at each of some indices.
+        room: Returns how many examples of up to some length a step has room for.
     """
 
-    def __init__(self, size: int, batch_size: int, lengths: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(
+        self, size: int, batch_size: int, lengths: Callable[[np.ndarray], np.ndarray], room: Callable[[int], int]
+    ) -> None:
         super().__init__(size, batch_size)
+        self._groups = Plan(size, batch_size * _STEPS_SORTED_TOGETHER)
         self._lengths = lengths
-        self._group_order = lru_cache(maxsize=2)(self._sort_group)
+        self._room = room
+        self._steps_of_group = lru_cache(maxsize=2)(self._cut_group)
+        step_counts = [len(self._steps_of_group(group)) for group in range(self._groups.steps_per_epoch)]
+        self._first_steps = np.cumsum([0, *step_counts])
 
-    def _sort_group(self, group: int) -> np.ndarray:
-        groups = Plan(self.size, self.batch_size * _STEPS_SORTED_TOGETHER)
-        indices = groups.examples(epoch=0, step=group)
-        return indices[np.argsort(-self._lengths(indices), kind="stable")]
+    def _cut_group(self, group: int) -> list[np.ndarray]:
+        indices = self._groups.examples(epoch=0, step=group)
+        lengths = self._lengths(indices)
+        order = np.argsort(-lengths, kind="stable")
+        steps = []
+        start = 0
+        while start < len(order):
+            end = start + max(self.batch_size, self._room(int(lengths[order[start]])))
+            steps.append(indices[order[start:end]])
+            start = end
+        return steps
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return int(self._first_steps[-1])
 
     def examples(self, epoch: int, step: int) -> np.ndarray:
-        group, step_in_group = divmod(step, _STEPS_SORTED_TOGETHER)
-        start = step_in_group * self.batch_size
-        return self._group_order(group)[start : start + self.batch_size]
+        group = int(self._first_steps.searchsorted(step, side="right")) - 1
+        return self._steps_of_group(group)[step - self._first_steps[group]]
 
 
 class PlanStart(NamedTuple):

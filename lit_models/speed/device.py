@@ -8,6 +8,7 @@ from torch import Tensor
 from datamodules.batch import Batch
 from lit_models.errors import ModelError
 from lit_models.speed.compiling import compile_blocks, compiled_loss
+from lit_models.speed.fused_layers import fuse_layers
 from lit_models.speed.host_attention import use_host_dropout
 
 
@@ -19,6 +20,10 @@ def recompute_activations(model: Any) -> None:
     enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
     enable({"use_reentrant": False})
     model.disable_input_require_grads()  # Only the reentrant kind needs that hook, and it breaks graphs.
+    for layer in model.modules():
+        # With this flag, T5's attention sets `requires_grad` on a bias of zeros. That too breaks graphs.
+        if hasattr(layer, "has_relative_attention_bias"):
+            layer.gradient_checkpointing = False
 
 
 def seed_dropout(seed: int, device: torch.device) -> None:
@@ -45,6 +50,8 @@ class Execution:
     def configure(self, model: Any, device_type: str, packs: bool, is_sharded: bool) -> None:
         """Fit the model to its device. The parity tests cover the CPU's dropout for the families that pack."""
         use_host_dropout(model, on=device_type == "cpu" and packs)
+        if not self.compiles:  # The compiler fuses them by itself.
+            fuse_layers(model, device_type)
         self._compiles_step = self.compiles and not is_sharded and device_type != "neuron"
         if self.compiles and not self._compiles_step:
             compile_blocks(model)
@@ -55,17 +62,18 @@ class Execution:
             return compiled_loss(type(module).training_loss, module, batch, index_in_step)
         return module.training_loss(batch)
 
-    def choose_attention(self, batch: Any) -> None:
-        """Keep SDPA from cuDNN while shapes vary: recent GPUs prefer it, and it plans each shape for about 0.4 s.
+    def avoid_cudnn_attention(self) -> None:
+        """Keep SDPA from cuDNN, which recent GPUs prefer.
 
+        It plans each shape for about 0.4 s, can round dropout to sixteenths, and gives NaN gradients at some widths.
         The switch is global and not a context, so that recomputation in the backward pass finds it as it was.
         """
         if self._had_cudnn is None:
             self._had_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
-        torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn and isinstance(batch, Batch) and batch.static)
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
     def restore(self) -> None:
-        """Put the switch of `choose_attention` back."""
+        """Put the switch of `avoid_cudnn_attention` back."""
         if self._had_cudnn is not None:
             torch.backends.cuda.enable_cudnn_sdp(self._had_cudnn)
             self._had_cudnn = None

@@ -7,13 +7,29 @@ from torch import Tensor
 from transformers import LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
-from datamodules.batch import Batch
+from datamodules.batch import Batch, GenerationBudget
 from lit_models.handlers.confidence import LogProbabilities
 from lit_models.handlers.sampling import seeded_sampling
 from lit_models.loading.backbone import Backbone
 from lit_models.speed.fixed_generation import generate_in_fixed_shapes
 from lit_models.speed.greedy import can_shrink, shrinking_greedy
 from lit_models.speed.sharding import is_sharded
+
+_CACHE_BYTES = 2**29
+_FP32_BYTES = 4
+
+
+def generation_budget(config: Any, beams: int, new_tokens: int) -> GenerationBudget:
+    """Return how many tokens a model can generate with at once, from its config alone."""
+    decoder = getattr(config, "decoder", None) or config
+    layer_counts = [getattr(decoder, name, 0) for name in ("num_decoder_layers", "decoder_layers", "num_hidden_layers")]
+    layers = next(filter(None, layer_counts), 12)
+    # The heads of the largest T5s are together far wider than the model.
+    width = max(getattr(decoder, "hidden_size", 1024), getattr(decoder, "d_kv", 0) * getattr(decoder, "num_heads", 0))
+    bytes_per_token = 2 * layers * width * _FP32_BYTES * beams  # A key and a value in each layer.
+    # A step's logits and their copies take as much as this many tokens do.
+    logit_tokens = 4 * getattr(decoder, "vocab_size", 0) // (2 * layers * width)
+    return GenerationBudget(tokens=_CACHE_BYTES // bytes_per_token, new_tokens=new_tokens + logit_tokens)
 
 
 def generate_from_states(

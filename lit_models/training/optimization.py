@@ -10,7 +10,6 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lit_models.errors import ModelError
-from lit_models.speed.sharding import is_sharded
 from lit_models.training import lightning_internals
 from lit_models.training.scaled_adamw import ScaledAdamW
 
@@ -149,9 +148,9 @@ class Optimization:
         elif self.optimizer == "adamw_scaled":
             optimizer = ScaledAdamW(groups, lr=self.lr, betas=self.betas, eps=self.eps)
         else:
-            from lit_models.training.adafactor import Adafactor, ShardedAdafactor  # Its module imports peft.
+            from lit_models.training.adafactor import adafactor_for  # Its module imports peft.
 
-            adafactor = ShardedAdafactor if is_sharded(model) else Adafactor
+            adafactor = adafactor_for(model)
             optimizer = adafactor(groups, lr=self.lr, scale_parameter=self.scale_parameter, relative_step=False)
         optimizer.register_load_state_dict_pre_hook(_keep_own_options)
         return optimizer

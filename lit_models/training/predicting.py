@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from datamodules.batch import Batch, Example
+from datamodules.batch import Batch, Example, GenerationBudget
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
 from datamodules.encoding.windows import length_fault
 from lit_models.errors import ModelError
@@ -16,6 +16,8 @@ from lit_models.loading.backbone import Backbone
 from lit_models.training.padded_batches import pack_unplanned
 
 log = logging.getLogger(__name__)
+
+_USUAL_BATCH_SIZE = 32
 
 
 def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[Handler] | None = None) -> list[Record]:
@@ -70,10 +72,15 @@ def encode_inputs(texts: Sequence[TextAndPair], handler: Handler) -> list[Encode
     return inputs
 
 
-def batches_of(inputs: Sequence[EncodedInput], batch_size: int, backbone: Backbone) -> Iterator[Batch]:
+def batches_of(
+    inputs: Sequence[EncodedInput], batch_size: int | None, budget: GenerationBudget | None, backbone: Backbone
+) -> Iterator[Batch]:
     """Pack inputs into batches of similar length, which suits generation. Each has its examples' `indices`."""
     examples = [_as_example(encoded) for encoded in inputs]
     longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index].input_ids))
-    for start in range(0, len(examples), batch_size):
-        indices = longest_first[start : start + batch_size]
+    start = 0
+    while start < len(examples):
+        room = budget.rows(len(examples[longest_first[start]].input_ids)) if budget else 0
+        indices = longest_first[start : start + (batch_size or max(room, _USUAL_BATCH_SIZE))]
+        start += len(indices)
         yield pack_unplanned([examples[index] for index in indices], indices, backbone)

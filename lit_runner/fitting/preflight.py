@@ -22,6 +22,7 @@ from lit_runner import session
 from lit_runner.deploy.code import users_files
 from lit_runner.errors import UsageError
 from lit_runner.fitting import token_limit
+from lit_runner.hardware.precision import has_native_bf16
 from lit_runner.run_config import RunParts
 from lit_runner.runs import resume, stages
 from lit_runner.runs.folder import RunFolder
@@ -240,6 +241,12 @@ def _announce_splits(data: TextDataModule, part_name: str) -> None:
         log.info("%s: %s examples, %s", f"{part_name} {name}".strip(), f"{len(split.examples):,}", origin)
 
 
+def _would_gain_from_fp16(model: TextModule, trainer: Trainer) -> bool:
+    """Return whether a run is in fp32 only because its GPU is too old for bf16, as a T4 is."""
+    is_old_gpu = trainer.strategy.root_device.type == "cuda" and not has_native_bf16("cuda")
+    return is_old_gpu and trainer.precision == "32-true" and not model.backbone.architecture.overflows_in_fp16
+
+
 def announce(parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume.Start, course: Course) -> None:
     """Say what is about to be trained, on what, and where."""
     data = parts.datamodule
@@ -257,6 +264,8 @@ def announce(parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume
             "Pass --trainer.max_epochs -1 to count in steps alone.",
             trainer.max_epochs,
         )
+    if _would_gain_from_fp16(parts.model, trainer):
+        log.info("This GPU has no bf16. This model should work with --trainer.precision 16-mixed, which is faster.")
     microbatches_per_step = trainer.world_size * trainer.accumulate_grad_batches
     if data.global_batch_size < microbatches_per_step:
         log.warning(

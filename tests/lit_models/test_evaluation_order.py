@@ -11,7 +11,8 @@ from callbacks import PredictionWriter, Samples
 from datamodules import QnADataModule, TextToTextDataModule
 from datamodules.batching import plan
 from lit_models import T5QnA
-from tests.support import logged, read_jsonl, run, slow, task, trainer, with_callback
+from lit_models.speed import generating
+from tests.support import close_to, logged, read_jsonl, run, slow, task, trainer, with_callback
 
 QUESTIONS = {"test": "sample:qna", "predict": "sample:qna", "eval_batch_size": 4}
 
@@ -34,7 +35,7 @@ def test_sorting_changes_no_score_and_no_line_of_the_predictions(models, monkeyp
     for folder in ("sorted", "plain"):
         monkeypatch.setattr(TextToTextDataModule.labels, "generates", folder == "sorted")
         args = task(name, models, run_dir=folder, data__test=f"sample:{name}", output=f"{folder}.jsonl")
-        run("test", *args, with_callback(Places))
+        run("test", *args, "--data.eval_batch_size=4", with_callback(Places))
         assert (Places.seen == sorted(Places.seen)) == (folder == "plain")
     assert read_jsonl("sorted.jsonl") == read_jsonl("plain.jsonl")
     assert logged("sorted", "test_loss") == pytest.approx(logged("plain", "test_loss"), rel=1e-5)
@@ -81,3 +82,22 @@ def test_all_records_are_written_where_a_module_gives_none_or_several_for_an_exa
     batches = trainer(callbacks=[PredictionWriter("written.jsonl")]).predict(module, data)
     inputs = [record["input"] for batch in batches for record in batch]
     assert [record["input"] for record in read_jsonl("written.jsonl")] == inputs
+
+
+def test_generation_takes_as_many_rows_as_its_budget_allows_unless_the_user_has_said_how_many(models, monkeypatch):
+    monkeypatch.setattr(generating, "_CACHE_BYTES", 2**20)
+    module = T5QnA(models["t5"], max_new_tokens=2)
+    sizes = {}
+    for name, options in (("free", {"global_batch_size": 4}), ("given", {"eval_batch_size": 4})):
+        batches = []
+        watcher = lightning.pytorch.callbacks.LambdaCallback(
+            on_predict_batch_start=lambda *args, batches=batches: batches.append(args[2])
+        )
+        data = QnADataModule(predict="sample:qna", **options)
+        trainer(callbacks=[watcher, PredictionWriter(f"{name}.jsonl")]).predict(module, data, return_predictions=False)
+        sizes[name] = [(len(batch.examples), batch.inputs.longest) for batch in batches]
+    budget = module.needs().generation
+    assert all(rows * (longest + budget.new_tokens) <= budget.tokens for rows, longest in sizes["free"])
+    assert 4 < sizes["free"][0][0] < sizes["free"][-2][0]
+    assert max(sizes["given"])[0] == 4
+    assert read_jsonl("free.jsonl") == close_to(read_jsonl("given.jsonl"))

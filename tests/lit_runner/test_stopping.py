@@ -180,3 +180,20 @@ with unittest.mock.patch({stage!r}, signalling):
     assert requeues() >= 1
     assert "on 2 x cpu" in srun(ROOT / "run.py", status=0)[0]
     assert record_of()["finished"]
+
+
+@pytest.mark.slow
+def test_a_rank_that_crashes_does_not_wait_for_the_others_at_its_exit():
+    program = """
+import atexit
+from lightning.fabric.utilities import distributed
+from lit_runner import entry
+
+distributed._distributed_is_initialized = lambda: print("It waits for its peers.")
+atexit.register(distributed._destroy_dist_connection)  # As Lightning does for NCCL.
+entry._dispatch = lambda args: 1 / 0
+entry.main(["fit"])
+"""
+    output = finish(spawn("-c", program), status=1)
+    assert "ZeroDivisionError" in output
+    assert "It waits" not in output

@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.utils import counters
 
 from lit_models.speed import compiling, output_head
-from tests.support import logged, run, slow_but, task, with_callback
+from tests.support import logged, run, slow, slow_but, task, with_callback
 
 
 class CountGraphs(lightning.Callback):
@@ -45,11 +45,13 @@ def test_each_shape_is_one_graph_compiled_once_with_the_eager_result(models, bac
     assert max(map(len, CountGraphs.seen.values())) > 1
 
 
-def test_dropout_layerdrop_lora_and_recomputation_break_no_graph(models, backend):
+@pytest.mark.parametrize("name", ["translation", slow("qna")])
+def test_dropout_layerdrop_lora_and_recomputation_break_no_graph(models, backend, name):
     backend("eager")
-    options = {"model__config_overrides": {"encoder_layerdrop": 0.3}, "model__gradient_checkpointing": True}
+    layerdrop = {"encoder_layerdrop": 0.3} if name == "translation" else {}
+    options = {"model__config_overrides": layerdrop, "model__gradient_checkpointing": True}
     options |= {"model__dropout": 0.1, "model__lora_rank": 2, "model__compile": True, "trainer__max_epochs": 2}
-    run("fit", *one_shape("translation", models, **options))
+    run("fit", *one_shape(name, models, **options))
     assert (counters["stats"]["unique_graphs"], dict(counters["graph_break"])) == (1, {})
 
 

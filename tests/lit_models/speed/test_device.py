@@ -11,7 +11,7 @@ from tests.support import trainer, write_csv
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_cudnn_attention_is_off_while_shapes_vary_and_is_put_back(models, static):
+def test_cudnn_attention_is_off_in_a_run_and_is_put_back(models, static):
     seen = set()
     torch.backends.cuda.enable_cudnn_sdp(True)  # A fit that another test broke off may have left it off.
 
@@ -23,7 +23,7 @@ def test_cudnn_attention_is_off_while_shapes_vary_and_is_put_back(models, static
 
     data = QnADataModule(train="sample:qna", static_shapes=static)
     trainer(max_steps=1, val_check_interval=1, callbacks=[Note()]).fit(T5QnA(models["t5"], max_new_tokens=2), data)
-    assert seen == {static}
+    assert seen == {False}
     assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
