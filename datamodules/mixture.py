@@ -14,12 +14,13 @@ from datamodules.batch import Example, Needs
 from datamodules.contract import Model, TaskSpec, Vocabulary
 from datamodules.described import constructor_of
 from datamodules.errors import DataError
+from datamodules.input_format import Reading
 from datamodules.labels.text import PartLabels
 from datamodules.mixed_splits import MixedSources, MixedSplits, Shares, can_load, naming
 from datamodules.qna import QnADataModule
 from datamodules.sources.table import Shard
 from datamodules.span_corruption import SpanCorruptionDataModule
-from datamodules.state import DataState
+from datamodules.state import DataState, stored_reading
 from datamodules.summarization import SummarizationDataModule
 from datamodules.text_to_text import TextToTextDataModule
 from datamodules.tokens.views import Mixture
@@ -290,4 +291,21 @@ class MixtureDataModule(TextDataModule):
         for name, part_state in state_dict.get("parts", {}).items():
             if name in self.parts:
                 self.parts[name].load_state_dict(part_state)
+        self._read_parts_as_stored(state_dict.get("parts", {}))
         super().load_state_dict(state_dict)
+
+    def _read_parts_as_stored(self, part_states: Mapping[str, DataState]) -> None:
+        """Load the splits again if a checkpoint's run read a part otherwise. The parts have no trainer to do so."""
+        if self.trainer is None or not self.trainer.state.fn:
+            return
+        formats = cast(Model, self.trainer.lightning_module).input_format["parts"]
+        has_changed = False
+        for name in self._in_use.keys() & part_states.keys():
+            others = {key: value for key, value in formats[name].items() if key not in Reading.__annotations__}
+            stored_format = others | dict(stored_reading(part_states[name]))
+            if stored_format != formats[name]:
+                formats[name] = stored_format
+                has_changed = True
+        if has_changed:
+            self.splits.forget()
+            self.setup(self.trainer.state.fn)

@@ -77,6 +77,8 @@ def require_same_plan(stored: DataState, current: DataState) -> None:
     for name, value in current["plan"].items():
         if stored["plan"].get(name) != value:
             raise DataError(f"{name} has changed since the checkpoint. Put it back, or start a new run.")
+    if stored.get("windowing") != current.get("windowing"):
+        raise DataError("--data.long_inputs has changed since the checkpoint. Leave it out, or start a new run.")
 
 
 def stored_reading(state: DataState) -> Reading:

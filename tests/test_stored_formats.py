@@ -9,7 +9,7 @@ import yaml
 
 from lit_models import TextModule
 from lit_models.handlers import endpoint
-from tests.support import TASKS, close_to, logged, read_jsonl, record_of, run
+from tests.support import TASKS, close_to, logged, read_jsonl, record_of, refusal, run
 
 
 def stored_runs():
@@ -48,6 +48,16 @@ def test_a_stored_run(archive, name):
         response = endpoint.predict_fn(endpoint.input_fn(json.dumps(request), None), endpoint.model_fn(folder))
         assert response == close_to(expected)
     assert read_jsonl(f"{name}/stopped/test_predictions.jsonl")
+
+
+def test_a_stored_run_does_not_continue_on_windows(capsys):
+    with tarfile.open(Path(__file__).parent / "stored/format-1.tar.xz") as files:
+        files.extractall(filter="data")
+    sources = [f"--data.{split}=classification/data.csv" for split in ("train", "val", "test")]
+    message = refusal(
+        capsys, "fit", "--config=classification/stopped/config.yaml", *sources, "--data.long_inputs=windows"
+    )
+    assert 'changes --data.long_inputs from null to "windows"' in message
 
 
 @pytest.fixture

@@ -72,6 +72,7 @@ _IMPLIED_IN_OLDER_RUNS = {
     "data.objective": "random_spans",
     "data.denoisers": None,
     "data.val_denoisers": None,
+    "data.long_inputs": None,
     "optimizer": None,
     "lr_scheduler": None,
     "folds": None,
