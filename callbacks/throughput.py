@@ -78,7 +78,8 @@ class Throughput(Callback):
         self._usage.tokens += batch.tokens
         self._usage.slots += batch.slots
         if self._flop_count is not None:
-            self._usage.flops += sum(map(self._flop_count.of_example, batch.examples))
+            windows = [window for example in batch.examples for window in example.windows]
+            self._usage.flops += sum(map(self._flop_count.of_example, windows))
         if pl_module.steps.ends_logged_step(trainer):
             self._log(trainer, pl_module)
 

@@ -38,20 +38,24 @@ _SURE_LOGIT = 20.0
 
 
 def _terms(example: Example) -> list[int]:
-    """Return a number for each token, and one for each pair of neighbours."""
-    ids = example.input_ids.astype(np.int64) + 1
+    """Return a number for each token, and one for each pair of neighbours, in all windows."""
+    ids = np.concatenate([window.input_ids for window in example.windows]).astype(np.int64) + 1
     pairs = (ids[:-1] << 32) + ids[1:]
     return [*ids.tolist(), *pairs.tolist()]
 
 
 def _shared_tokens(example: Example, separator_id: int | None) -> float:
     """Return the share of its distinct tokens that both texts of a pair have. That says more than the words do."""
-    ids = example.input_ids.tolist()
-    if example.pair is None or separator_id not in ids:
+    if example.pair is None or separator_id not in example.input_ids.tolist():
         return 0.0
-    end_of_first = ids.index(separator_id)
-    first = set(ids[1:end_of_first])
-    second = set(ids[end_of_first:]) - {separator_id}
+    first = set()
+    second = set()
+    for window in example.windows:
+        ids = window.input_ids.tolist()
+        end_of_first = ids.index(separator_id)
+        first.update(ids[1:end_of_first])
+        second.update(ids[end_of_first:])
+    second.discard(separator_id)
     return len(first & second) / max(1, len(first | second))
 
 

@@ -3,7 +3,8 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
 from callbacks import Throughput, gpu_peaks
-from lit_models import T5QnA
+from datamodules import ClassificationDataModule
+from lit_models import BertClassifier, T5QnA
 from lit_models.speed.flops import FlopCount
 from tests.lit_models.training.helpers import Collected, questions
 from tests.support import trainer
@@ -39,3 +40,14 @@ def test_only_a_known_gpu_logs_its_share_of_the_peak(models, monkeypatch, name):
     assert log.series("peak_flops_fraction") == (
         [pytest.approx(flops / seconds / 121e12, abs=0, rel=1e-6)] if name else []
     )
+
+
+def test_all_windows_of_a_document_count_towards_the_share_of_the_peak(models, monkeypatch):
+    monkeypatch.setattr(gpu_peaks, "_gpu_name", lambda device: "NVIDIA L4")
+    monkeypatch.setattr(FlopCount, "of_example", lambda _, example: 121e12 * len(example.input_ids))
+    rows = [{"text": "the river " * 40, "label": label} for label in "ab"]
+    data = ClassificationDataModule(train=rows, val_fraction=0, max_input_length=24)
+    log = Collected()
+    options = {"max_steps": 2, "log_every_n_steps": 2, "precision": "bf16-mixed"}
+    trainer(logger=log, callbacks=[Throughput()], **options).fit(BertClassifier(models["bert"]), data)
+    assert log.rows[2]["peak_flops_fraction"] == pytest.approx(log.rows[2]["tokens_per_second"])
