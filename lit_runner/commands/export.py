@@ -9,7 +9,6 @@ from typing import Any, Literal
 from jsonargparse import Namespace
 
 from datamodules import DataError, TextDataModule
-from datamodules.batching.loader import StepLoader
 from datamodules.sources.remote import fetch, is_url
 from datamodules.tokens.cache import default_cache_dir
 from lit_models import TextModule
@@ -128,9 +127,7 @@ def _build_check(module: TextModule, checkpoint: Checkpoint, options: Namespace)
         data.splits.validate_on_training_rows()
     else:
         warn_of_another_hold_out(checkpoint, data)
-    loader = data.val_dataloader()
-    assert isinstance(loader, StepLoader)
-    return Check(module, loader, cross_validated=checkpoint.module.scores if has_no_validation_rows else None)
+    return Check(module, data, cross_validated=checkpoint.module.scores if has_no_validation_rows else None)
 
 
 def _run_of_best_checkpoint(checkpoint_path: Path) -> Path | None:

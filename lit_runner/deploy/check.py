@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
+from datamodules import TextDataModule
 from datamodules.batching.loader import StepLoader
+from datamodules.encoding.template import Filled
 from datamodules.encoding.words import Worded
+from datamodules.mixed_splits import parts_of
 from lit_models import TextModule
 from lit_models.handlers.parts import ForPart
 from lit_models.handlers.predictor import Predictor
@@ -39,9 +42,29 @@ class ScoreDrop(NamedTuple):
     score: str
 
 
+def _filled_templates(data: TextDataModule, loader: StepLoader) -> dict[str, str]:
+    """Return by their text the loader's inputs as a template has built them, where it has built long ones.
+
+    Windows repeat the question and the template's words. The cache does not say where those are, but the files do.
+    """
+    filled: dict[str, str] = {}
+    for part in parts_of(data).values():
+        has_long_inputs = "val" in part.splits and part.splits["val"].summary.long_inputs > 0
+        if not has_long_inputs or not part.read_settings.options.template:
+            continue
+        texts = {example.text for batch in loader for example in batch.examples}
+        for row in part.entries.read_rows("val" if part.sources.has("val") else "train"):
+            if isinstance(row.input, Filled) and row.input in texts:
+                filled[str(row.input)] = row.input
+    return filled
+
+
 @torch.no_grad()
-def _labelled_records(module: TextModule, loader: StepLoader) -> list[Record]:
-    """Return each example's input and target, in the form that its task's records have."""
+def _labelled_records(module: TextModule, data: TextDataModule) -> list[Record]:
+    """Return each validation example's input and target, in the form that its task's records have."""
+    loader = data.val_dataloader()
+    assert isinstance(loader, StepLoader)
+    filled = _filled_templates(data, loader)
     labelled = []
     for batch in loader:
         if all(example.references for example in batch.examples):
@@ -50,6 +73,8 @@ def _labelled_records(module: TextModule, loader: StepLoader) -> list[Record]:
             outputs = module.eval().evaluate_batch(batch).outputs
             records = full_records(batch, module.predict(batch, outputs))
         for example, record in zip(batch.examples, records, strict=True):
+            if example.text in filled:
+                record["input"] = filled[example.text]
             if example.word_spans is not None:  # The handler must not split the text into other words.
                 record["input"] = Worded.of(example.text, example.word_spans.tolist())
             if example.part:
@@ -63,16 +88,18 @@ class Check:
 
     Args:
         module: Gives the scorer and the targets.
-        loader: The rows to score on.
+        data: Its validation rows are the ones to score on.
         cross_validated: For a model that has trained on those rows, the scores of its folds. It knows the rows' labels
             by heart, so the predictions of the first folder that is tried take the labels' place.
     """
 
-    def __init__(self, module: TextModule, loader: StepLoader, cross_validated: dict[str, float] | None = None) -> None:
+    def __init__(
+        self, module: TextModule, data: TextDataModule, cross_validated: dict[str, float] | None = None
+    ) -> None:
         self._cross_validated = cross_validated
         self._needs_targets = cross_validated is not None
         self._scorer = module.example_scorer() or LossScorer()
-        self._labelled = _labelled_records(module, loader)
+        self._labelled = _labelled_records(module, data)
         self.texts = [(record["input"], record.get("pair")) for record in self._labelled]
 
     def _scores(self, records: list[Record]) -> dict[str, float]:

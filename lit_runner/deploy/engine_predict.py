@@ -75,6 +75,8 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
     part, *other_parts = parts_of(data)
     if other_parts:
         raise UsageError("An engine's folder predicts for one part at a time. Name it with --data.part.")
+    if part:
+        settings["parts"][part]["windowing"] = parts_of(data)[part].input_format().get("windowing")
     part_settings = settings_of_part(settings, part or None)
 
     file = RecordFile(path)
