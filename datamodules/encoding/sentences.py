@@ -15,6 +15,10 @@ SENTENCE_END = re.compile(
     r"(?![\sa-z\d])"  # Not before a small letter or a digit.
     r"|[。！？]|\n"
 )
+_SENTENCE_OR_QUOTE_END = re.compile(rf"[。！？]+[”’」』）]*|{SENTENCE_END.pattern}")
+_ABBREVIATION = re.compile(r"\b(?:[a-z]\.[a-z]|Prof|Capt|Gen|Rev|Mme|Hr|Fr|Mt|vs|cf|bzw|z)\. \Z")
+_LONGEST_ABBREVIATION = len("Prof. ")
+_NEXT_WORD = re.compile(r"[ \t]*(?![a-z][.)] )(\w)")  # A list's "b) " is no word.
 _LETTER = re.compile(r"[^\W\d_]")
 # The translation of more would often pass the usual limit of new tokens.
 _MAX_SENTENCE_TOKENS = 96
@@ -23,9 +27,13 @@ _SENTENCES_AT_ONCE = 256
 Span = tuple[int, int]
 
 
-def _is_wrapped_line(text: str, end: int) -> bool:
-    """Return whether the line that ends here goes on in the next, as in a text that is wrapped at a fixed width."""
-    return text[end - 1] == "\n" and text[end : end + 1].islower() and text[max(0, end - 3) : end].count("\n") == 1
+def _goes_on(text: str, end: int) -> bool:
+    """Return whether a sentence only seems to end here: after an abbreviation, or where its line is wrapped."""
+    if _ABBREVIATION.search(text, max(0, end - _LONGEST_ABBREVIATION), end):
+        return True
+    is_after_empty_line = text.count("\n", max(0, end - len("\n\r\n")), end) > 1
+    next_word = _NEXT_WORD.match(text, end)
+    return next_word is not None and next_word[1].islower() and not is_after_empty_line
 
 
 def _stripped(text: str, start: int, end: int) -> Span:
@@ -35,7 +43,7 @@ def _stripped(text: str, start: int, end: int) -> Span:
 
 def sentence_spans(text: str) -> list[Span]:
     """Return where each sentence begins and ends. A stretch without a letter, such as a list's number, is none."""
-    ends = [match.end() for match in SENTENCE_END.finditer(text) if not _is_wrapped_line(text, match.end())]
+    ends = [match.end() for match in _SENTENCE_OR_QUOTE_END.finditer(text) if not _goes_on(text, match.end())]
     spans = []
     for start, end in pairwise([0, *ends, len(text)]):
         if _LETTER.search(text, start, end):
@@ -46,7 +54,7 @@ def sentence_spans(text: str) -> list[Span]:
 
 def _halves(text: str, start: int, end: int) -> list[Span]:
     """Cut a stretch near its middle: after a mark if one is there, or else at a space."""
-    third = (end - start) // 3
+    third = max(1, (end - start) // 3)
     middle = (start + end) // 2
     for separator in (". ", "। ", "; ", ", ", "，", " "):
         position = text.find(separator, start + third, end - third)

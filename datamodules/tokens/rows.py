@@ -30,6 +30,7 @@ class RowBatch:
         self._overflow_types = ListColumn(batch["overflow_types"].values)
         self._first_overflow = batch["overflow_ids"].offsets.to_numpy().data
         self._gaps = batch["gaps"]
+        self._first_gap = batch["gaps"].offsets.to_numpy().data
 
     def window_lengths(self, row: int) -> list[int]:
         """Return the tokens of each of a row's windows."""
@@ -64,7 +65,7 @@ class RowBatch:
         for number in range(self._first_references[row], self._first_references[row + 1]):
             example.references.append(str(self._references[offsets[number] : offsets[number + 1]], "utf-8"))
         example.truncated = bool(self._truncated[row])
-        if self._first_overflow[row] < self._first_overflow[row + 1]:
+        if self._first_gap[row] < self._first_gap[row + 1]:  # Only a long row has gaps.
             self._add_windows(example, row)
         return example
 

@@ -18,13 +18,13 @@ def best_answer(answers: Sequence[GeneratedText], text: str) -> GeneratedText:
 
     Most windows rightly have no answer, so an empty one is taken only if none is a quote. Last come all others.
     """
+    likeliest_first = sorted(answers, key=lambda answer: (answer.confidence or 0.0, answer), reverse=True)
     words = comparable(text)
-
-    def rank(answer: GeneratedText) -> tuple[bool, bool, float, str]:
-        is_empty = not answer.strip()
-        return is_empty or comparable(answer) in words, not is_empty, answer.confidence or 0.0, answer
-
-    return max(answers, key=rank)
+    for answer in likeliest_first:
+        if answer.strip() and comparable(answer) in words:
+            return answer
+    empty_answers = [answer for answer in likeliest_first if not answer.strip()]
+    return empty_answers[0] if empty_answers else likeliest_first[0]
 
 
 def joined_sentences(sentences: Sequence[GeneratedText], gaps: Sequence[str]) -> GeneratedText:

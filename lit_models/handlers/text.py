@@ -68,7 +68,7 @@ class TextHandler(Handler):
 
     def join_texts(self, outputs: Sequence[GeneratedText], text: str, gaps: Sequence[str]) -> GeneratedText:
         """Return what is written for a text, from what was written for each of its windows."""
-        if len(outputs) == 1:
+        if len(outputs) == 1 and not gaps[0]:
             return outputs[0]
         if self.settings.get("windowing") == "sentences":
             return joined_sentences(outputs, gaps)

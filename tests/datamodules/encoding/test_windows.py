@@ -122,6 +122,11 @@ def test_a_prefix_that_fills_the_window_leaves_a_truncated_input(tokenizer, wind
         ("A line that is\r\nwrapped.\r\n\r\nnext", ["A line that is\r\nwrapped.", "next"]),
         ("1. One\n***\n2. Two\n42", ["One", "Two\n42"]),
         ("河水上涨了。我们走吧！", ["河水上涨了。", "我们走吧！"]),
+        ("他说：“走吧。”我们走了。", ["他说：“走吧。”", "我们走了。"]),
+        ("Ask Prof. Ames, e.g. Monday. Go.", ["Ask Prof. Ames, e.g. Monday.", "Go."]),
+        ("Это стоит 5 руб. или больше. Да.", ["Это стоит 5 руб. или больше.", "Да."]),
+        ("  A line that is\n  indented.", ["A line that is\n  indented."]),
+        ("Steps:\na) One\nb) Two", ["Steps:", "a) One", "b) Two"]),
         ("123 456", ["123 456"]),
     ],
 )
