@@ -110,10 +110,13 @@ class EncoderModule(TextModule):
             return self.logits(batch)
         return joined_with_overflow(run_windows(batch, self.logits, self.model, self._trainer), joins_by)
 
+    @property
+    def _has_our_forward(self) -> bool:
+        """A subclass's own `forward` may expect one sequence for each example, so it gets no windows."""
+        return type(self).forward.__module__.startswith("lit_models.")
+
     def needs(self) -> Needs:
-        """Add that windows can be joined, unless a subclass's own `forward` may expect a sequence for each example."""
-        has_our_forward = type(self).forward.__module__.startswith("lit_models.")
-        can_join = has_our_forward and self._has_outputs_by_sequence
+        can_join = self._has_our_forward and self._has_outputs_by_sequence
         return replace(super().needs(), windowings=("overlapping",) if can_join else ())
 
     def logits(self, batch: Batch) -> Tensor:
@@ -242,7 +245,10 @@ class EncoderModule(TextModule):
 
     def serving_settings(self) -> ServingSettings:
         self._fit_model_to_labels()
-        return super().serving_settings() | self.head.serving_settings()
+        settings = super().serving_settings() | self.head.serving_settings()
+        if not self._has_our_forward:
+            settings.pop("windowing", None)
+        return settings
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder with the head's scale in its weights, so that plain `transformers` gives our answers."""

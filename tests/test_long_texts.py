@@ -9,16 +9,18 @@ import pytest
 import torch
 import transformers as hf
 
-from datamodules import ClassificationDataModule, DataError, QnADataModule, TranslationDataModule
+from datamodules import ClassificationDataModule, DataError, MixtureDataModule, QnADataModule, TranslationDataModule
 from datamodules.encoding import windows
 from datamodules.tokens import long_rows
-from lit_models import BertClassifier, ModelError, T5QnA, Translator
+from lit_models import BertClassifier, ModelError, T5Mixture, T5QnA, Translator
 from lit_models.handlers import endpoint
 from lit_models.handlers.long_texts import GeneratedText, best_answer
 from lit_models.handlers.predictor import Predictor
 from lit_models.handlers.requests import RequestError
 from lit_models.heads import fitting
 from lit_models.speed import winning_windows
+from lit_runner.deploy.check import Check
+from lit_runner.fitting import word_baseline
 from tests.datamodules.encoding.test_windows import text
 from tests.support import (
     ROOT,
@@ -175,6 +177,25 @@ def test_steps_of_long_documents_are_split_and_the_trainers_other_options_keep_t
     assert list(recorder.validated) == [1, 2]
 
 
+def test_a_limit_of_no_training_batches_stays(models):
+    rows = [{"text": text(700, seed), "label": "ab"[seed % 2]} for seed in range(4)]
+    data = ClassificationDataModule(train=rows, val_fraction=0, max_input_length=64, global_batch_size=4)
+    fitter = trainer(max_epochs=1, limit_train_batches=0)
+    fitter.fit(BertClassifier(models["bert"]), data)
+    assert fitter.global_step == 0
+
+
+def test_the_word_baseline_reads_all_windows(models):
+    rows = [{"text": f"{text(60)} {word}", "label": word} for word in ("river", "417")]
+    data = ClassificationDataModule(train=rows, val_fraction=0, max_input_length=LIMIT)
+    module = BertClassifier(models["bert"])
+    data.prepare(module, "fit")
+    module.configure_model()
+    baseline = word_baseline.trained(module, data, steps=1)
+    (records,) = baseline._records(data.splits["train"].examples, np.arange(2))
+    assert [record["prediction"] for record in records] == ["river", "417"]
+
+
 @pytest.mark.parametrize("name", ["classification", slow("multi-label"), "regression"])
 def test_predict_the_library_and_the_endpoint_agree_and_the_end_of_a_document_counts(models, name):
     run("fit", *task(name, models, **options(name), trainer__max_epochs=1, model__fit_head=True))
@@ -249,6 +270,42 @@ def test_a_subclass_with_its_own_forward_gets_one_sequence_for_each_example(mode
         trainer(max_steps=1).fit(Own(models["bert"]), classifier_data(long_inputs="windows"))
 
 
+def test_a_subclass_with_its_own_forward_says_that_it_truncates_for_a_model_that_had_windows(models):
+    class Own(BertClassifier):
+        def forward(self, batch):
+            return self.logits(batch)
+
+    module = BertClassifier(models["bert"])
+    trainer(max_steps=1).fit(module, classifier_data())
+    module.save_pretrained("model")
+    assert Own("model").predict_texts([text(100)])[0]["truncated"]
+
+
+def test_a_checkpoint_of_truncated_texts_continues_on_those_and_not_on_windows(models):
+    fitter = trainer(max_steps=1)
+    fitter.fit(BertClassifier(models["bert"]), classifier_data(long_inputs="truncate"))
+    fitter.save_checkpoint("cut.ckpt")
+    data = classifier_data()
+    trainer(max_steps=2).fit(BertClassifier(models["bert"]), data, ckpt_path="cut.ckpt")
+    assert data.splits["train"].summary.cut_inputs == 9
+    data = classifier_data(long_inputs="windows")
+    with pytest.raises(DataError, match="long_inputs has changed"):
+        trainer(max_steps=2).fit(BertClassifier(models["bert"]), data, ckpt_path="cut.ckpt")
+
+
+def test_the_parts_of_a_mixture_go_on_truncating_from_its_checkpoint(models):
+    def data(**more):
+        rows = [{"question": "which", "context": f"{text(100, seed)} 417", "answer": "417"} for seed in range(2)]
+        return MixtureDataModule({"qna": qna_data(rows, **more)})
+
+    fitter = trainer(max_steps=1)
+    fitter.fit(T5Mixture(models["t5"]), data(long_inputs="truncate"))
+    fitter.save_checkpoint("cut.ckpt")
+    continued = data()
+    trainer(max_steps=2).fit(T5Mixture(models["t5"]), continued, ckpt_path="cut.ckpt")
+    assert continued.splits["train"].summary.cut_inputs == 2
+
+
 def test_inspect_counts_the_windows_and_what_truncation_would_lose(models, capsys):
     run("inspect", *task("classification", models, **options()))
     tokenizer = hf.AutoTokenizer.from_pretrained(models["bert"])
@@ -302,6 +359,33 @@ def test_only_a_window_that_holds_the_answer_is_trained_to_give_it(models):
     assert any("left out 1 of 4 rows" in warning for warning in data.warnings)
     with pytest.raises(DataError, match=r"No row is left to train on.*--data.long_inputs truncate"):
         qna_data(rows[1:2]).prepare(module, "fit")
+
+
+def test_the_check_of_an_export_reads_a_passage_in_the_windows_of_validation(models):
+    rows = [{"question": "which", "context": f"{text(100)} 417", "answer": "417"}]
+    module = T5QnA(models["t5"])
+    data = qna_data(rows, val=rows)
+    data.prepare(module, "validate")
+    (example,) = data.splits["val"].examples.take(np.arange(1), epoch=0)
+    (encoded,) = module.handler.encode(Check(module, data).texts)
+    assert sorted(window.ids for window in encoded.windows) == sorted(
+        window.input_ids.tolist() for window in example.windows
+    )
+
+
+@pytest.mark.slow
+def test_an_engine_answers_as_predict_does_for_a_part_in_windows_and_truncated(models):
+    pytest.importorskip("ctranslate2")
+    source = write_csv("rows.csv", [("question", "context", "answer"), ("which", f"{text(100)} 417", "417")])
+    own = {"train": source, "val": source, "input_template": TEMPLATE, "max_input_length": 64}
+    parts = {"trivia": {"class_path": "QnADataModule", "init_args": own}}
+    run("fit", *task("mixture", models, data__parts=parts, trainer__max_epochs=1))
+    run("export", "run", "fast", "--format=ctranslate2")
+    for way in ("windows", "truncate"):
+        shared = ["--config=run/config.yaml", f"--data.predict={source}", f"--data.long_inputs={way}"]
+        run("predict", *shared, "--output=ours.jsonl")
+        run("predict", *shared, "--output=engine.jsonl", "--model.pretrained=fast")
+        assert read_jsonl("engine.jsonl") == close_to(read_jsonl("ours.jsonl"), 1e-3)
 
 
 def test_the_best_answer_is_the_likeliest_quote_and_none_only_if_no_window_has_one():
@@ -359,6 +443,15 @@ def test_a_long_text_is_translated_by_sentences_with_its_paragraphs_and_is_not_t
     for record in (from_file, *module.predict_texts([long]), *Predictor("model").records([(long, None)])):
         assert record["prediction"] == expected
         assert "truncated" not in record
+
+
+def test_what_stands_before_the_only_sentence_of_a_long_text_is_kept(models):
+    numbers = "417 99\n" * 40
+    long = f"{numbers}The river."
+    module = Translator(models["t5"], max_new_tokens=2)
+    ((from_file,),) = trainer().predict(module, TranslationDataModule(predict=[long], max_input_length=32, prefix=""))
+    for record in (from_file, *module.predict_texts([long])):
+        assert record["prediction"].startswith(numbers)
 
 
 @pytest.mark.parametrize("forces_end", [False, True])

@@ -14,25 +14,26 @@ log = logging.getLogger(__name__)
 
 _SAMPLED_STEPS = 128
 _USUAL_LIMIT = 512
-_fitted_trainers: WeakSet[Trainer] = WeakSet()
+_trainers_with_set_accumulation: WeakSet[Trainer] = WeakSet()
+"""`setup` runs again after a tuner, a checkpoint or `--fit_memory`, and must not multiply their accumulation again."""
 
 
 def set_accumulation(trainer: Trainer, accumulation: int, steps_per_epoch: int) -> None:
     """Set the accumulation before a `fit`, and keep the trainer's other options at the same steps."""
     # Lightning counts these two in batches, and not in steps.
-    if isinstance(trainer.limit_train_batches, int):
+    if isinstance(trainer.limit_train_batches, int) and trainer.limit_train_batches > 0:
         trainer.limit_train_batches = steps_per_epoch * accumulation
     if isinstance(trainer.val_check_interval, int):
         steps_between = max(1, trainer.val_check_interval // trainer.accumulate_grad_batches)
         trainer.val_check_interval = steps_between * accumulation
     trainer.accumulate_grad_batches = accumulation
-    _fitted_trainers.add(trainer)
+    _trainers_with_set_accumulation.add(trainer)
 
 
 def make_room_for_windows(trainer: Trainer, examples: Examples, plan: Plan, limit: int, steps_per_epoch: int) -> None:
     """Split steps of long documents, so that a batch has about as many tokens as it would with truncated ones."""
     step_size = min(plan.batch_size, plan.size)
-    if trainer in _fitted_trainers or examples.most_windows(step_size) == step_size:
+    if trainer in _trainers_with_set_accumulation or examples.most_windows(step_size) == step_size:
         return
     steps = np.unique(np.linspace(0, plan.steps_per_epoch - 1, _SAMPLED_STEPS).astype(int))
     most_tokens = max(examples.sizes(plan.examples(0, step), epoch=0)[:, 0].sum() for step in steps.tolist())
