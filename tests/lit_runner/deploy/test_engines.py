@@ -144,7 +144,7 @@ def test_a_real_loss_is_measured_in_points(models, monkeypatch, capsys):
     rows = [("question", "answer"), *((f"what is {n}", "river") for n in range(40))]
     run("fit", *task("qna", models, data__train=write_csv("a.csv", rows), model__lr=0.02, trainer__max_epochs=3))
     monkeypatch.setattr(
-        "lit_models.handlers.engines.CTranslate2Model.search", lambda _, ids, mask: [([0, 9, 1], 0)] * len(ids)
+        "lit_models.handlers.engines.CTranslate2Model.search", lambda _, ids, mask: [([0, 9, 1], 0, True)] * len(ids)
     )
     assert "loses 100.00 points" in refusal(capsys, "export", "run", "fast", "--format=ctranslate2")
     run("export", "run", "fast", "--format=ctranslate2", "--max_loss=100")
