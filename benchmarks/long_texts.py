@@ -17,7 +17,6 @@ from transformers import AutoTokenizer
 from benchmarks import encoder_data
 from benchmarks.growth import write_rows
 from benchmarks.workloads import MINILM, T5
-from lit_models import Summarizer
 from lit_models.metrics.rouge import rouge_scores
 from lit_models.metrics.uncertainty import share_interval
 from lit_runner import main as lit_text
@@ -137,22 +136,14 @@ def _covid_articles(data: Path) -> list[tuple[str, str]]:
 
 def summaries(data: Path, keep: Path) -> dict[str, Any]:
     """Return t5-small's ROUGE from an article's start, and from the summaries of its parts, and their difference."""
-    module = Summarizer(T5)
-    tokenizer = module.tokenizer
-    room = 500
-
-    def summarise(texts: list[str]) -> list[str]:
-        return [record["prediction"] for record in module.predict_texts([f"summarize: {text}" for text in texts])]
-
-    def summarise_in_parts(text: str) -> str:
-        ids = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
-        if len(ids) <= room:
-            return summarise([text])[0]
-        parts = [tokenizer.decode(part) for part in np.array_split(ids, -(-len(ids) // room))]
-        return summarise_in_parts(" ".join(summarise(parts)))
-
     bodies, abstracts = zip(*_covid_articles(data), strict=True)
-    predictions = {"cut": summarise(list(bodies)), "parts": [summarise_in_parts(body) for body in bodies]}
+    source = write_rows(str(keep / "articles.jsonl"), [{"document": body} for body in bodies])
+    predictions = {}
+    for long_inputs in ("truncate", "windows"):
+        output = keep / f"summaries-{long_inputs}.jsonl"
+        options = {"data.predict": source, "data.long_inputs": long_inputs, "output": output}
+        _run("predict", "summarization", options | {"model.pretrained": T5, "run_dir": keep / "summaries"})
+        predictions[long_inputs] = [json.loads(line)["prediction"] for line in output.read_text().splitlines()]
     results = {}
     for name in ("rouge1", "rouge2", "rouge_l"):
         cut, parts = (

@@ -5,6 +5,7 @@ from typing import Any
 
 from datamodules.contract import Model
 from datamodules.encoding.text import sentinel_ids
+from datamodules.labels.text import SummaryLabels
 from datamodules.sources.roles import Role
 from datamodules.text_to_text import TextToTextDataModule
 
@@ -12,6 +13,7 @@ from datamodules.text_to_text import TextToTextDataModule
 class SummarizationDataModule(TextToTextDataModule):
     """Rows of a document, or its sentences, and a summary or several."""
 
+    labels = SummaryLabels()
     input_names = ("document", "article", "dialogue", "report", "body", "content", "article_text")
     target_names = ("summary", "summaries", "highlights", "tldr", "abstract", "abstract_text")
 

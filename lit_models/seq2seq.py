@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any, ClassVar, cast
 
 import torch
@@ -34,7 +33,7 @@ from lit_models.speed.sharding import is_sharded
 from lit_models.speed.shortcuts import overrides
 from lit_models.task import Task
 from lit_models.training import padded_batches
-from lit_models.training.windows import run_windows
+from lit_models.training.writing import Writer
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +154,7 @@ class Seq2SeqModule(TextModule):
         options = {"num_beams": self.num_beams, "max_new_tokens": self.max_new_tokens} | (self.generation or {})
         new_tokens = options["max_new_tokens"] or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
         budget = generation_budget(self.backbone.config, options["num_beams"] or 1, new_tokens)
-        return replace(super().needs(), windowings=("passage", "sentences"), generation=budget)
+        return replace(super().needs(), windowings=("passage", "sentences", "parts"), generation=budget)
 
     def serving_settings(self) -> ServingSettings:
         return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}
@@ -254,13 +253,8 @@ class Seq2SeqModule(TextModule):
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
         """Return each text, with the model's "confidence" in it unless a subclass's `generate` replaces ours."""
         handler = cast(TextHandler, self.handler)
-        parts = run_windows(batch, partial(self._write, handler), self.model, self._trainer)
-        _, first_texts = next(parts)
-        further_texts = (text for part, texts in parts for text in texts[: len(part.examples)])
-        for row, example in enumerate(batch.examples):
-            texts = [first_texts[row], *islice(further_texts, len(example.overflow))]
-            first_texts[row] = handler.join_texts(texts, example.text, gaps=[window.gap for window in example.windows])
-        return [handler.record(text) for text in first_texts]
+        writer = Writer(partial(self._write, handler), handler, self.backbone, self._trainer)
+        return writer.records(batch)
 
     def _write(self, handler: TextHandler, batch: Batch) -> list[GeneratedText]:
         """Return the generated text for each sequence of a batch."""

@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 MOST_CHARACTERS = 5_000_000
 """The longest text that is read in windows. War and Peace has 3.2 million characters."""
 
-Windowing = Literal["overlapping", "passage", "sentences"]
+Windowing = Literal["overlapping", "passage", "sentences", "parts"]
 """How a task cuts a long input.
 
 - overlapping: any input, into windows that overlap.
 - passage: in the same way, but only an input whose passage can be told from its question.
 - sentences: into sentences, each of which is answered alone.
+- parts: a plain text, into windows that overlap. Their summaries are then summarised together.
 """
 
 _PIECE_CHARACTERS = 2**14

@@ -42,6 +42,13 @@ class TranslationLabels(TextLabels):
     long_input_choices = ("windows", "truncate")
 
 
+class SummaryLabels(TextLabels):
+    """The target is a summary of the whole input. A long one is trained on by its first window."""
+
+    windowing = "parts"
+    long_input_choices = ("windows", "truncate")
+
+
 class PartLabels(Labels):
     """A mixture has no rows of its own. Each of its parts has its kind of label."""
 

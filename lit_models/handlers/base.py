@@ -159,8 +159,11 @@ class Handler:
         return finish(self.work(texts))
 
     def work(self, texts: Sequence[TextAndPair]) -> Work[list[Result]]:
-        """Encode texts, and run the model on their windows in batches of similar length."""
-        inputs = self.encode(texts)
+        """Encode texts, and run the model on them."""
+        return (yield from self._work_on(self.encode(texts)))
+
+    def _work_on(self, inputs: list[EncodedInput]) -> Work[list[Result]]:
+        """Run the model on the windows of some inputs, in batches of similar length."""
         windows = [window for encoded in inputs for window in encoded.windows]
         lengths = [len(window.ids) for window in windows]
         outputs: list[Any] = [None] * len(windows)

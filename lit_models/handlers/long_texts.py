@@ -13,6 +13,18 @@ class GeneratedText(str):
     unfinished: bool = False
 
 
+class PartSummaries(GeneratedText):
+    """The summaries of a document's parts, one after another. They have yet to be summarised together."""
+
+    part_count: int
+
+    @classmethod
+    def of(cls, summaries: Sequence[str]) -> "PartSummaries":
+        joined = cls(" ".join(summaries))
+        joined.part_count = len(summaries)
+        return joined
+
+
 def best_answer(answers: Sequence[GeneratedText], text: str) -> GeneratedText:
     """Return the likeliest answer that is a quote from the text. The order of the answers does not matter.
 

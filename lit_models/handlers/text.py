@@ -1,16 +1,20 @@
 """A generated text for each text."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from datamodules.encoding.inputs import EncodedInput
-from lit_models.handlers.base import Handler, Result
+from datamodules.encoding.inputs import EncodedInput, TextAndPair
+from lit_models.handlers.base import Handler, Result, Work
 from lit_models.handlers.batching import BatchLimits
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
-from lit_models.handlers.long_texts import GeneratedText, best_answer, joined_sentences
+from lit_models.handlers.long_texts import GeneratedText, PartSummaries, best_answer, joined_sentences
 from lit_models.handlers.records import Record
 from lit_models.handlers.sampling import seeded_sampling
 from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
+
+_MAX_SHARE_LEFT = 0.75
+"""A round of summaries has to leave at most this share of a document's windows."""
 
 
 class TextHandler(Handler):
@@ -72,7 +76,29 @@ class TextHandler(Handler):
             return outputs[0]
         if self.settings.get("windowing") == "sentences":
             return joined_sentences(outputs, gaps)
+        if self.settings.get("windowing") == "parts":
+            return PartSummaries.of(outputs)
         return best_answer(outputs, text)
+
+    def next_round(self, outputs: Sequence[str]) -> dict[int, EncodedInput]:
+        """Return, by their positions, the outputs that are summaries of parts, as the inputs to summarise next."""
+        inputs = {}
+        for position, output in enumerate(outputs):
+            if not isinstance(output, PartSummaries):
+                continue
+            (encoded,) = self.encode([(str(output), None)])
+            if len(encoded.windows) > _MAX_SHARE_LEFT * output.part_count:  # The rounds might never end.
+                encoded = replace(encoded, windows=encoded.windows[:1], truncated=True)
+            inputs[position] = encoded
+        return inputs
+
+    def work(self, texts: Sequence[TextAndPair]) -> Work[list[Result]]:
+        results = yield from super().work(texts)
+        while inputs := self.next_round([result.output for result in results]):
+            of_round = yield from self._work_on(list(inputs.values()))
+            for position, result in zip(inputs, of_round, strict=True):
+                results[position] = result
+        return results
 
     def decode(self, ids: list[int]) -> str:
         """Return the text of some ids, without the tokenizer's built-in special tokens."""
@@ -97,7 +123,8 @@ class TextHandler(Handler):
         if truncated:
             response["truncated"] = truncated
         unfinished = [index for index, output in enumerate(outputs) if getattr(output, "unfinished", False)]
-        if unfinished:
+        is_of_older_release = self.settings.keys().isdisjoint({"rows_version", "windowing"})
+        if unfinished and not is_of_older_release:  # Such a folder answers as the code inside it does.
             response["unfinished"] = unfinished
         return response
 
@@ -125,6 +152,7 @@ class TranslationHandler(TextHandler):
 class SummaryHandler(TextHandler):
     """Responds with summaries."""
 
+    windowing = "parts"
     key = "summary"
 
 

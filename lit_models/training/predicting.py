@@ -39,7 +39,8 @@ def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[H
     return records
 
 
-def _as_example(encoded: EncodedInput) -> Example:
+def as_example(encoded: EncodedInput) -> Example:
+    """Return an input as an example, with its further windows as the `overflow`."""
     windows = []
     for window in encoded.windows:
         example = Example(np.array(window.ids), gap=window.gap)
@@ -76,7 +77,7 @@ def batches_of(
     inputs: Sequence[EncodedInput], batch_size: int | None, budget: GenerationBudget | None, backbone: Backbone
 ) -> Iterator[Batch]:
     """Pack inputs into batches of similar length, which suits generation. Each has its examples' `indices`."""
-    examples = [_as_example(encoded) for encoded in inputs]
+    examples = [as_example(encoded) for encoded in inputs]
     longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index].input_ids))
     start = 0
     while start < len(examples):
