@@ -9,10 +9,17 @@ import pytest
 import torch
 import transformers as hf
 
-from datamodules import ClassificationDataModule, DataError, MixtureDataModule, QnADataModule, TranslationDataModule
+from datamodules import (
+    ClassificationDataModule,
+    DataError,
+    MixtureDataModule,
+    QnADataModule,
+    SummarizationDataModule,
+    TranslationDataModule,
+)
 from datamodules.encoding import windows
 from datamodules.tokens import long_rows
-from lit_models import BertClassifier, ModelError, T5Mixture, T5QnA, Translator
+from lit_models import BertClassifier, ModelError, Summarizer, T5Mixture, T5QnA, Translator
 from lit_models.handlers import endpoint
 from lit_models.handlers.long_texts import GeneratedText, best_answer
 from lit_models.handlers.predictor import Predictor
@@ -315,7 +322,7 @@ def test_inspect_counts_the_windows_and_what_truncation_would_lose(models, capsy
     assert f"--data.long_inputs truncate would lose {lost} tokens" in output
 
 
-@pytest.mark.parametrize(("name", "way"), [("tagging", "truncate"), ("summarization", "windows"), ("mlm", "truncate")])
+@pytest.mark.parametrize(("name", "way"), [("tagging", "truncate"), ("mlm", "truncate")])
 def test_a_way_that_the_task_lacks_is_refused(models, capsys, name, way):
     assert f"no --data.long_inputs {way}" in refusal(capsys, "inspect", *task(name, models, data__long_inputs=way))
 
@@ -452,6 +459,25 @@ def test_what_stands_before_the_only_sentence_of_a_long_text_is_kept(models):
     ((from_file,),) = trainer().predict(module, TranslationDataModule(predict=[long], max_input_length=32, prefix=""))
     for record in (from_file, *module.predict_texts([long])):
         assert record["prediction"].startswith(numbers)
+
+
+@pytest.mark.parametrize(("new_tokens", "static_shapes"), [(2, False), (2, True), (40, False)])
+def test_a_long_document_is_summarised_in_parts_and_then_those_together(models, new_tokens, static_shapes):
+    documents = [text(200), "the river"]
+    word = hf.AutoTokenizer.from_pretrained(models["t5"]).convert_tokens_to_ids("▁the")
+    generation = {"sequence_bias": [[[word], 100.0 if new_tokens == 40 else 0.0]]}
+    module = Summarizer(models["t5"], max_new_tokens=new_tokens, generation=generation)
+    data = SummarizationDataModule(predict=documents, max_input_length=48, static_shapes=static_shapes)
+    (records,) = trainer().predict(module, data)
+    module.save_pretrained("model")
+    served = Predictor("model").records([(document, None) for document in documents])
+    assert [{"index": index} | record for index, record in enumerate(served)] == close_to(records)
+    assert [record.get("truncated") for record in records] == [True if new_tokens == 40 else None, None]
+    if new_tokens == 2:
+        (encoded,) = module.handler.encode([(documents[0], None)])
+        of_parts = [module.eval().handler.run(module.handler.pad([window]))[0] for window in encoded.windows]
+        assert len(of_parts) > 5
+        assert module.predict_texts([" ".join(of_parts)])[0]["confidence"] == close_to(records[0]["confidence"])
 
 
 @pytest.mark.parametrize("forces_end", [False, True])

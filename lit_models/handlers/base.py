@@ -39,6 +39,11 @@ class Result:
     output: Any
     truncated: bool
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether the output is a generated text that was stopped by the limit of new tokens."""
+        return getattr(self.output, "unfinished", False)
+
     def noting_truncation(self, entry: dict[str, Any]) -> dict[str, Any]:
         """Return this text's entry of a response, with "truncated" added if the text was cut."""
         return entry | {"truncated": True} if self.truncated else entry

@@ -44,4 +44,4 @@ class MixtureHandler(TextHandler):
 
     def schema(self) -> Schema:
         texts = {handler.key: list_of(TEXT) for handler in self._handlers.values()}
-        return object_of({}, texts | {"truncated": list_of(INTEGER), "unfinished": list_of(INTEGER)})
+        return object_of({}, texts | {"truncated": list_of(INTEGER)})

@@ -134,6 +134,9 @@ class Predictor:
         truncated = sum(result.truncated for result in results.values())
         if truncated:
             log.warning("%d input(s) were truncated to %d tokens.", truncated, self.settings["max_input_length"])
+        unfinished = sum(result.unfinished for result in results.values())
+        if unfinished:
+            log.warning("%d generated text(s) reached the limit of new tokens.", unfinished)
         return [results[index] for index in range(len(texts))]
 
     def _without_gradients(self) -> Any:
@@ -156,10 +159,12 @@ class Predictor:
         return records
 
     def respond(self, request: Request, results: list[Result]) -> Any:
-        """Return the handler's response to a request, with the confidences if it has asked for them."""
+        """Return the handler's response to a request, with the confidences and the unfinished texts if it asks."""
         texts = [text for text, _ in request.texts]
         response = self.handler.respond(texts, results, request.bare)
         if not request.confidence:
             return response
         records = [self.handler.record_for(text, result) for text, result in zip(texts, results, strict=True)]
-        return response | {"confidence": [record.get("confidence") for record in records]}
+        response = response | {"confidence": [record.get("confidence") for record in records]}
+        unfinished = [index for index, record in enumerate(records) if record.get("unfinished")]
+        return response | {"unfinished": unfinished} if unfinished else response

@@ -116,20 +116,16 @@ class TextHandler(Handler):
         return record
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """Return the texts, with the indices of any inputs that were "truncated", and of "unfinished" texts."""
+        """Return the texts, and under "truncated" the indices of any inputs that were cut."""
         outputs = [result.output if text.strip() else "" for text, result in zip(texts, results, strict=True)]
         response: dict[str, Any] = {self.key: outputs}
         truncated = [index for index, result in enumerate(results) if result.truncated]
         if truncated:
             response["truncated"] = truncated
-        unfinished = [index for index, output in enumerate(outputs) if getattr(output, "unfinished", False)]
-        is_of_older_release = self.settings.keys().isdisjoint({"rows_version", "windowing"})
-        if unfinished and not is_of_older_release:  # Such a folder answers as the code inside it does.
-            response["unfinished"] = unfinished
         return response
 
     def schema(self) -> Schema:
-        return object_of({self.key: list_of(TEXT)}, {"truncated": list_of(INTEGER), "unfinished": list_of(INTEGER)})
+        return object_of({self.key: list_of(TEXT)}, {"truncated": list_of(INTEGER)})
 
 
 class AnswerHandler(TextHandler):

@@ -138,9 +138,11 @@ class _Endpoint:
 
         results = await self._predict(request, model_request)
 
-        truncated_indices = [str(index) for index, result in enumerate(results) if result.truncated]
-        self._metrics.truncated.inc(len(truncated_indices))
-        headers = {"X-Truncated-Inputs": ",".join(truncated_indices)} if truncated_indices else None
+        truncated = [str(index) for index, result in enumerate(results) if result.truncated]
+        unfinished = [str(index) for index, result in enumerate(results) if result.unfinished]
+        self._metrics.truncated.inc(len(truncated))
+        indices_by_header = {"X-Truncated-Inputs": truncated, "X-Unfinished-Outputs": unfinished}
+        headers = {name: ",".join(indices) for name, indices in indices_by_header.items() if indices}
         response_body = endpoint.output_fn(self._predictor.respond(model_request, results), accept)
         return Response(response_body, headers=headers, media_type="application/json")
 

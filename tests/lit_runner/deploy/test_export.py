@@ -64,7 +64,10 @@ def test_a_moved_archive_answers_as_predict_does_in_every_way(models, monkeypatc
     model, body = handlers["model_fn"]("moved"), json.dumps({"inputs": TEXTS}, ensure_ascii=False)
     response = handle(handlers, model, body)
     assert texts_of(name, response) == expected
-    assert response[2]["truncated"] if name == "classification" else response["truncated"] == [2]
+    if name == "classification":
+        assert "truncated" not in response[2]
+    else:  # QnA without a passage, and T5's pretraining, have no windows.
+        assert response.get("truncated") == ([2] if name in ("qna", "mlm") else None)
     for sent, kind in (
         (body.encode(), "application/json"),
         (bytearray(body, "utf-16"), "Application/JSON; charset=UTF-16"),

@@ -17,7 +17,9 @@ def folder(models, tmp_path_factory):
 
 
 def test_an_operator_gets_metrics_and_a_description_with_the_key(folder):
-    with serving(build_app(Predictor(folder), Limits(), "key")) as port:
+    predictor = Predictor(folder)
+    del predictor.settings["windowing"]
+    with serving(build_app(predictor, Limits(), "key")) as port:
         statuses = [post(port, body, x_api_key="key")[0] for body in (["a", "b", "river " * 999], "a", [])]
         assert statuses == [200, 200, 400]
         assert [post(port, b"", path, "GET")[0] for path in ("/metrics", "/openapi.json")] == [401, 401]
