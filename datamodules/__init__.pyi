@@ -4,6 +4,7 @@ from .denoisers import Denoiser as Denoiser
 from .denoisers import PrefixLM as PrefixLM
 from .denoisers import RandomSpans as RandomSpans
 from .errors import DataError as DataError
+from .extractive_qa import ExtractiveQADataModule as ExtractiveQADataModule
 from .labelled_text import LabelledTextDataModule as LabelledTextDataModule
 from .masked_text import MaskedTextDataModule as MaskedTextDataModule
 from .mixture import MixtureDataModule as MixtureDataModule

@@ -10,6 +10,8 @@ from torch import Tensor
 
 IGNORE = -100
 """The label of padding and filler, which takes no part in losses or metrics."""
+NO_ANSWER = (0, 0)
+"""The label of a window that does not hold its question's answer. As in BERT, it points at the first token."""
 
 _PINNING_DEVICES = ("cuda",)
 # Apple's GPU can read a temporary after it is freed, and the host a result before it has arrived.
@@ -67,6 +69,7 @@ class Example:
         label_share: About what share of its tokens have a label. A static batch's `labelled` is sized by it.
         first_tokens: The position of the first token of each word that is tagged in these `input_ids`.
         word_spans: `[words, 2]`: where each word of the text begins and ends.
+        token_spans: For a question on a passage, its window's field of that name.
         overflow: The further windows of a text that is longer than the model.
         gap: For a window that is a sentence, what stands between it and the one before.
         truncated: Whether some of its text is in no window.
@@ -90,6 +93,7 @@ class Example:
     label_share: float = 1.0
     first_tokens: np.ndarray | None = None
     word_spans: np.ndarray | None = None
+    token_spans: Any = None
     overflow: Sequence["Example"] = ()
     gap: str = ""
     truncated: bool = False

@@ -94,8 +94,8 @@ class LoadedSplits(Mapping[str, Split]):
     def validate_on_training_rows(self) -> None:
         """Let the training split, which has to be loaded, stand in for the validation split that a run lacks."""
         train = self._splits["train"]
-        examples = StridedSubset(train.examples, self._max_val_examples or len(train.examples))
-        self._splits["val"] = replace(train, examples=examples)
+        rows = self._pipeline().examples("val", train.stored)  # Training may take single windows for examples.
+        self._splits["val"] = replace(train, examples=StridedSubset(rows, self._max_val_examples or len(rows)))
 
     def describe_hold_out(self) -> str:
         """Say that the validation rows are held out, and which they are if groups or times have decided."""

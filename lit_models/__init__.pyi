@@ -4,6 +4,7 @@ from .bert_mlm import BertMLM as BertMLM
 from .encoder import EncoderModule as EncoderModule
 from .errors import DivergedError as DivergedError
 from .errors import ModelError as ModelError
+from .extractive_qa import ExtractiveQA as ExtractiveQA
 from .metrics.specialization import specialization_metric as specialization_metric
 from .multi_label_classifier import MultiLabelClassifier as MultiLabelClassifier
 from .regressor import Regressor as Regressor

@@ -1,7 +1,7 @@
 """Inputs that are built from fields."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 _PIECE = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
@@ -86,13 +86,18 @@ class Template:
         """
         if isinstance(given, str) and len(self.fields) == 1:
             given = {self.fields[0]: given}
-        if not isinstance(given, Mapping) or given.keys() != set(self.fields):
-            fault = f"has {ascii(list(given))[:100]}" if isinstance(given, Mapping) else "is no object"
-            raise ValueError(f"{fault}, and this model takes the fields {', '.join(self.fields)}")
-        cells = {}
-        for name, value in given.items():
-            sentences = value if isinstance(value, list) else [value]
-            if not all(isinstance(sentence, str) for sentence in sentences):
-                raise ValueError(f"has a {name} that is not a string")
-            cells[name] = " ".join(sentences)
-        return self.fill(cells)
+        return self.fill(read_fields(given, self.fields))
+
+
+def read_fields(given: Any, fields: Sequence[str]) -> dict[str, str]:
+    """Return the texts of an object that has exactly these fields, each a text or a list of sentences."""
+    if not isinstance(given, Mapping) or given.keys() != set(fields):
+        fault = f"has {ascii(list(given))[:100]}" if isinstance(given, Mapping) else "is no object"
+        raise ValueError(f"{fault}, and this model takes the fields {', '.join(fields)}")
+    cells = {}
+    for name in fields:
+        sentences = given[name] if isinstance(given[name], list) else [given[name]]
+        if not all(isinstance(sentence, str) for sentence in sentences):
+            raise ValueError(f"has a {name} that is not a string")
+        cells[name] = " ".join(sentences)
+    return cells

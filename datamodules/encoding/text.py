@@ -189,6 +189,19 @@ class TextEncoder:
             return []
         return [self._spell_reserved(ids) for ids in self._tokenise(texts)]
 
+    def pieces_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Return the `pieces` of a text, and the characters at which each begins and ends. It needs offsets."""
+        encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        if self._as_text.isdisjoint(encoded["input_ids"]):
+            return encoded["input_ids"], encoded["offset_mapping"]
+        spellings = {token_id: self._spell_reserved([token_id]) for token_id in set(encoded["input_ids"])}
+        ids = []
+        spans = []
+        for token_id, span in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
+            ids += spellings[token_id]
+            spans += [span] * len(spellings[token_id])
+        return ids, spans
+
     def edges(self, text: str, offsets: Sequence[int]) -> tuple[list[int], list[tuple[int, bool]]]:
         """Return a text's tokens, and where among them each character offset lies.
 

@@ -2,17 +2,18 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 MOST_CHARACTERS = 5_000_000
 """The longest text that is read in windows. War and Peace has 3.2 million characters."""
 
-Windowing = Literal["overlapping", "passage", "sentences"]
+Windowing = Literal["overlapping", "passage", "sentences", "spans"]
 """How a task cuts a long input.
 
 - overlapping: any input, into windows that overlap.
 - passage: in the same way, but only an input whose passage can be told from its question.
 - sentences: into sentences, each of which is answered alone.
+- spans: the passage of a pair, into overlapping windows in which an answer is marked. `questions.py` cuts these.
 """
 
 _PIECE_CHARACTERS = 2**14
@@ -26,12 +27,15 @@ class Window(NamedTuple):
         first_tokens: For a tagger, the position of the first token of each word that this window tags.
         types: For a pair of texts, the side that each token belongs to, if the model is told so.
         gap: For a sentence, what stands between it and the sentence before, such as the end of a paragraph.
+        token_spans: For a question on a passage, an array of `[tokens, 2]`: the characters of the passage at which each
+            token begins and ends. Both are 0 for the other tokens.
     """
 
     ids: list[int]
     first_tokens: Sequence[int] = ()
     types: list[int] | None = None
     gap: str = ""
+    token_spans: Any = None
 
 
 class Cut(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any
 from datamodules.encoding.template import Template
 from datamodules.errors import DataError, RowError
 from datamodules.sources.agreement import agreed_rows
+from datamodules.sources.answers import AnswerCells
 from datamodules.sources.cell_map import CellFinder, CellMap
 from datamodules.sources.cells import BadRowError, cell_text, is_empty, running_text
 from datamodules.sources.class_folders import class_files, class_of
@@ -350,6 +351,8 @@ class Reader:
         if pair is not None and not pair.strip() and self.blank_inputs == "bad":
             raise BadRowError("the pair is empty")
 
+        if self._target_kind == "answers":
+            return Record(place, text, pair, cell=AnswerCells(cells.get("target"), cells.get("start")))
         if self._target_kind != "text":
             return Record(place, text, pair, cell=cells.get("target"), words=word_spans)
         if "target" not in cells:

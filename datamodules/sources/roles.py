@@ -50,7 +50,7 @@ class Role:
     """A column that a task needs.
 
     Attributes:
-        name: "input", "pair" or "target". Its option is `--data.<name>_column`.
+        name: "input", "pair", "start" or "target". Its option is `--data.<name>_column`.
         usual: Names that the column often has, in groups. An earlier group wins over a later one.
         given: The name or position that the user gave.
         learned: The name that the column had in the training data.
@@ -63,7 +63,7 @@ class Role:
         second_text: What the input does with a partner, where the user has not chosen the input's column. It takes it
             for its "pair", or for its "passage"; or it has reading "stop".
         lists: Whether a list of texts holds "several" targets, or the sentences of one to "join". None infers it.
-        holds: What a target's cell is: "text", a "set" of labels, or the "tags" of words.
+        holds: What a target's cell is: "text", a "set" of labels, the "tags" of words, or "answers" in a passage.
         flags: For a set, the columns that the user gave as one for each label.
         flag: Its command-line option, where that is not `--data.<name>_column`.
         unanswerable: An empty list of targets says that the passage has no answer.
@@ -83,7 +83,7 @@ class Role:
     partners: tuple[tuple[str, ...], str] = ((), "")
     second_text: Literal["pair", "passage", "stop"] | None = None
     lists: Literal["several", "join"] | None = "several"
-    holds: Literal["text", "set", "tags"] = "text"
+    holds: Literal["text", "set", "tags", "answers"] = "text"
     flags: tuple[str | int, ...] = ()
     flag: str | None = None
     unanswerable: bool = False

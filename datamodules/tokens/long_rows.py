@@ -92,6 +92,8 @@ def for_training(examples: Examples, stored: Stored, windowing: Windowing | None
     """Return the rows of a training split as a step takes them. Example n has to be row n of `stored`."""
     if not stored.summary.long_inputs and not stored.summary.untrained_rows:
         return examples
+    if windowing in (None, "spans"):  # Such a task has chosen its windows itself.
+        return examples
     if windowing == "overlapping":
         return SampledWindows(examples, stored, most=max(2, TRAINED_TOKENS // limit), seed=seed)
     return TeachingRows(examples, stored)

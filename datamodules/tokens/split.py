@@ -22,6 +22,8 @@ UNTRAINED: dict[Windowing | None, str] = {
         "are longer than --data.max_input_length or .max_target_length, and their two sides would not match if they "
         "were cut. Give such pairs sentence by sentence, or raise those limits"
     ),
+    "spans": "have an answer that is longer than a window, or that has no token. Raise --data.max_input_length",
+    None: "have their answer where the passage is truncated. Give --data.long_inputs windows",
 }
 """Why long rows are left out of training, and the way out."""
 

@@ -37,13 +37,20 @@ def in_runs(records: Iterable[Record]) -> Iterator[list[Record]]:
     """Group records into runs, so that a tokenizer call is long enough to be fast and short enough to fit."""
     run: list[Record] = []
     characters = 0
+    pair_characters = 0
     for record in records:
-        run.append(record)
-        characters += len(record.input) + sum(map(len, record.targets))
-        if len(run) >= _RUN_RECORDS or characters >= _RUN_CHARACTERS:
+        # The questions on one passage share its tokens, so it counts once and they stay together.
+        has_new_pair = not run or record.pair != run[-1].pair
+        is_full = len(run) >= _RUN_RECORDS or characters >= _RUN_CHARACTERS
+        if is_full or (has_new_pair and pair_characters >= _RUN_CHARACTERS):
             yield run
             run = []
             characters = 0
+            pair_characters = 0
+        run.append(record)
+        characters += len(record.input) + sum(map(len, record.targets))
+        if has_new_pair:
+            pair_characters += len(record.pair or "")
     if run:
         yield run
 

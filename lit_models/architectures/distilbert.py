@@ -32,6 +32,9 @@ class DistilBert(Encoder):
         pooled = model.pre_classifier(first[:, 0]).relu()
         return model.classifier(model.dropout(pooled))
 
+    def answer_head(self, model: Any, states: Tensor) -> Tensor:
+        return model.qa_outputs(model.dropout(states))
+
     def lm_transform(self, model: Any, states: Tensor) -> Tensor:
         hidden = model.activation(model.vocab_transform(states))
         return model.vocab_layer_norm(hidden)

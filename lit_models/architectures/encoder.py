@@ -6,6 +6,7 @@ Where the head reads only some slots, the last layer is narrowed: hooks drop the
 so that its feed-forward part does not compute them.
 """
 
+import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, Literal
@@ -33,6 +34,13 @@ def mean_states(states: Tensor, rows: Rows) -> Tensor:
     """Return the mean of each example's `[rows, width, hidden]` states, as `[examples, hidden]`."""
     states_by_example, _ = rows.unpack(states)
     return states_by_example.sum(dim=1) / rows.lengths[:, None]
+
+
+def output_logits(output: Any) -> Tensor:
+    """Return the logits in a model's output. Those of an answer's start and end become `[rows, width, 2]`."""
+    if hasattr(output, "start_logits"):
+        return torch.stack([output.start_logits, output.end_logits], dim=-1)
+    return output.logits
 
 
 def _narrow(module: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
@@ -102,8 +110,10 @@ class Encoder(Architecture):
         rows = batch.inputs
         # An empty row, which only fills the shape, attends to its first slot. Attending to nothing could give NaN.
         is_first = torch.arange(rows.ids.shape[1], device=rows.ids.device) == 0
-        attention_mask = ((rows.segments > 0) | is_first).long()
-        return model(input_ids=rows.ids, attention_mask=attention_mask).logits
+        inputs = {"input_ids": rows.ids, "attention_mask": ((rows.segments > 0) | is_first).long()}
+        if batch.token_types is not None and "token_type_ids" in inspect.signature(model.forward).parameters:
+            inputs["token_type_ids"] = batch.token_types
+        return output_logits(model(**inputs))
 
     def token_states(self, model: Any, batch: Batch) -> Tensor:
         """Return the body's output, `[rows, width, hidden]`."""
@@ -155,6 +165,10 @@ class Encoder(Architecture):
     def token_head(self, model: Any, states: Tensor) -> Tensor:
         """Return a token classifier's logits."""
         return model.classifier(model.dropout(states))
+
+    def answer_head(self, model: Any, states: Tensor) -> Tensor:
+        """Return the two logits of each token: that an answer starts there, and that it ends there."""
+        return model.qa_outputs(states)
 
     @property
     def has_plain_lm_head(self) -> bool:

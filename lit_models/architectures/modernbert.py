@@ -35,5 +35,8 @@ class ModernBert(Encoder):
     def token_head(self, model: Any, states: Tensor) -> Tensor:
         return model.classifier(model.drop(model.head(states)))
 
+    def answer_head(self, model: Any, states: Tensor) -> Tensor:
+        return self.token_head(model, states)
+
     def lm_transform(self, model: Any, states: Tensor) -> Tensor:
         return model.head(states)

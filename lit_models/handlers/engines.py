@@ -53,7 +53,8 @@ class EngineTokenizer:
             encodings = self._backend.encode_batch_fast(text, add_special_tokens=add_special_tokens)
             return {"input_ids": [encoding.ids for encoding in encodings]}
         encoding = self._backend.encode(text, text_pair, add_special_tokens=add_special_tokens)
-        return {"input_ids": encoding.ids, "token_type_ids": encoding.type_ids if self._has_types else None}
+        types = encoding.type_ids if self._has_types else None
+        return {"input_ids": encoding.ids, "token_type_ids": types, "offset_mapping": encoding.offsets}
 
     def convert_ids_to_tokens(self, index: int) -> str | None:
         return self._backend.id_to_token(index)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.encoding.inputs import TextAndPair
-from datamodules.encoding.template import Filled, Template
+from datamodules.encoding.template import Filled, Template, read_fields
 from datamodules.encoding.windows import length_fault
 from lit_models.handlers.base import Handler, Result, Work, finish
 from lit_models.handlers.batching import BatchLimits, batches_by_length
@@ -42,13 +42,17 @@ def _load_transformers(folder: Path, loader: str, device: str | None) -> tuple[A
     return tokenizer, model.to(device).eval()
 
 
-def _fill_template(template: str | None, text: Any, pair: str | None, index: int) -> TextAndPair:
-    if template and not isinstance(text, Filled) and text != "":
-        fields = text if pair is None else {"text": text, "text_pair": pair}
-        try:
+def _as_input(settings: ServingSettings, text: Any, pair: str | None, index: int) -> TextAndPair:
+    """Return an input of a request as the model takes it. Fields fill its template, or are its two texts."""
+    template = settings.get("input_template")
+    try:
+        if template and not isinstance(text, Filled) and text != "":
+            fields = text if pair is None else {"text": text, "text_pair": pair}
             return Template(template).fill_given(fields), None
-        except ValueError as error:
-            raise RequestError(f"Input {index} {error}.") from None
+        if "pair_fields" in settings and pair is None:
+            text, pair = read_fields(text, settings["pair_fields"]).values()
+    except ValueError as error:
+        raise RequestError(f"Input {index} {error}.") from None
     if not isinstance(text, str):
         raise RequestError(f"Input {index} is not a string. {FORMS}")
     return text, pair
@@ -85,8 +89,7 @@ class Predictor:
             settings = settings_of_part(self.settings, request.part)
         except ValueError as error:
             raise RequestError(str(error)) from None
-        template = settings.get("input_template")
-        filled = [_fill_template(template, text, pair, index) for index, (text, pair) in enumerate(request.texts)]
+        filled = [_as_input(settings, text, pair, index) for index, (text, pair) in enumerate(request.texts)]
         request.texts = marked(filled, settings)
         self.require_readable(request.texts)
         if request.confidence and not self.generates:

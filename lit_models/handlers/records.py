@@ -23,7 +23,7 @@ class Record(TypedDict, total=False):
         target: The right answer, where it is known.
         targets: All the right answers, where there are several.
         prediction: The model's answer, in the form of `target`.
-        probability: The probability of a predicted class.
+        probability: The probability of a predicted class, or of an answer that is marked in a passage.
         probabilities: The probabilities by label, or of each predicted token.
         confidence: The probability of a generated text.
         truncated: True if some of the input was not read. Otherwise it is absent.
@@ -31,6 +31,10 @@ class Record(TypedDict, total=False):
         words: The words that a tagger has tagged.
         entities: The entities that the predicted tags make.
         target_entities: The entities that the right tags make.
+        start: The character of the passage, which is `pair`, at which an answer begins. It is None if there is none.
+        end: The character after that answer.
+        target_start: The same for the right answer, if a window holds it.
+        target_end: The character after the right answer.
     """
 
     index: int
@@ -48,3 +52,7 @@ class Record(TypedDict, total=False):
     words: list[str]
     entities: list[Entity]
     target_entities: list[Entity]
+    start: int | None
+    end: int | None
+    target_start: int
+    target_end: int

@@ -38,6 +38,7 @@ class ServingSettings(TypedDict, total=False):
         prefix: The words before each input.
         input_template: The template that builds an input from fields.
         pairs: Whether the model takes pairs of texts.
+        pair_fields: The names under which a caller may give the two texts, beside "text" and "text_pair".
         max_input_length: The most tokens that the model reads at once.
         max_target_length: The most tokens of a target in training.
         special_as_text: The special tokens that are ordinary text where an input spells them.
@@ -50,6 +51,8 @@ class ServingSettings(TypedDict, total=False):
         temperature_in_head: The temperature that the head's weights have been divided by already.
         top_k: How many probabilities a classifier's record has.
         threshold: The probability from which a multi-label classifier gives a label.
+        max_answer_length: The most tokens of an answer that is marked in a passage.
+        allow_no_answer: Whether such an answer may be that there is none.
         digits: The significant digits of a regressor's predictions, where seven are too few.
         centring: How such a regressor's folder keeps those digits.
         parts: For a mixture, what each part has in the place of these settings.
@@ -65,6 +68,7 @@ class ServingSettings(TypedDict, total=False):
     prefix: str
     input_template: str
     pairs: bool
+    pair_fields: list[str]
     max_input_length: int
     max_target_length: int
     special_as_text: list[int]
@@ -77,6 +81,8 @@ class ServingSettings(TypedDict, total=False):
     temperature_in_head: float
     top_k: int | None
     threshold: float
+    max_answer_length: int
+    allow_no_answer: bool
     digits: int
     centring: Centring
     parts: dict[str, dict[str, Any]]

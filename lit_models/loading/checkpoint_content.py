@@ -62,6 +62,8 @@ class SavedHead(TypedDict, total=False):
     temperature: float
     threshold: float | None
     target_format: dict[str, Any]
+    max_answer_length: int
+    allow_no_answer: bool
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from lit_models.handlers.records import Record
 from lit_models.metrics.scorer import Scorer, references
 
@@ -68,3 +70,23 @@ class AnswerScorer(Scorer):
 
     def example_score(self, record: Record) -> float:
         return word_f1(record["prediction"], references(record))
+
+
+class AnswerSpanScorer(Scorer):
+    """Gives the means of `word_f1` and `exact_match`. A third number says whether the question has no answer."""
+
+    names = ("f1", "exact_match")
+    yes_or_no = ("exact_match",)
+    copies_input = False
+    baseline_name = "giving no answer"
+
+    def numbers(self, record: Record) -> Sequence[float]:
+        prediction = record["prediction"]
+        answers = references(record)
+        return word_f1(prediction, answers), exact_match(prediction, answers), exact_match("", answers)
+
+    def sums(self, numbers: np.ndarray) -> np.ndarray:
+        return super().sums(numbers[:, :2])
+
+    def baseline(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers[:, [2, 2, 2]]

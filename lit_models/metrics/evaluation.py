@@ -32,11 +32,14 @@ def is_fit_validation(trainer: Trainer) -> bool:
     return trainer.state.fn == "fit" and is_real_evaluation(trainer)
 
 
-def _label_count(labels: Tensor) -> Tensor:
-    """Count the labels that a loss is summed over. A row of real numbers is one label, and NaN marks filler."""
+def _label_count(batch: Batch) -> Tensor:
+    """Count the labels that a loss is summed over. An example's own `label` is one, whatever its shape."""
+    assert batch.labels is not None
+    labels = batch.labels.cpu()
+    if batch.targets is None and batch.labelled is None:
+        labels = labels.reshape(len(labels), -1)[:, 0]
     if labels.is_floating_point():
-        first_of_each_row = labels.reshape(len(labels), -1)[:, 0]
-        return (~first_of_each_row.isnan()).sum()
+        return (~labels.isnan()).sum()
     return (labels != IGNORE).sum()
 
 
@@ -125,7 +128,7 @@ class Evaluation:
     def add(self, batch: Batch, evaluated: BatchOutputs, records: Sequence[Record]) -> None:
         """Add a batch to the loss and to the table."""
         parts = (batch, *batch.overflow)
-        label_count = sum(_label_count(part.labels.cpu()) for part in parts if part.labels is not None)
+        label_count = sum(_label_count(part) for part in parts if part.labels is not None)
         self._metrics["loss"].update(evaluated.loss_sum, label_count)
         self._table.add(batch, evaluated, records)
 

@@ -8,6 +8,9 @@ from datamodules.subclasses import subclasses
 
 _LONGEST_NAME = 48
 
+Span = tuple[int, int, str]
+"""The start, the end and the label of a marked part of a text."""
+
 
 class MarkedText(str):
     """A table cell in which the report highlights some parts. As a plain string it reads `[Paris](LOC)`.
@@ -23,6 +26,22 @@ class MarkedText(str):
         cell = super().__new__(cls, "".join(pieces))
         cell.parts = parts
         return cell
+
+
+def marked_parts(text: str, spans: list[Span], right: set[Span], excerpt: slice) -> list[list[Any]]:
+    """Cut an excerpt of the text at its spans, into the parts that `MarkedText` takes."""
+    opening = "…" if excerpt.start > 0 else ""
+    closing = "…" if excerpt.stop < len(text) else ""
+    parts: list[list[Any]] = [[opening, None, True]]
+    position = excerpt.start
+    for span in spans:
+        start, end, label = span
+        if end > excerpt.start and start < excerpt.stop:
+            parts.append([text[position:start], None, True])
+            parts.append([text[start:end], label, span in right])
+            position = end
+    parts.append([text[position : excerpt.stop] + closing, None, True])
+    return parts
 
 
 def printable(name: str) -> str:

@@ -3,15 +3,12 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from lit_models.panels.base import MarkedText, Panel, Table, sampling_key
+from lit_models.panels.base import MarkedText, Panel, Span, Table, marked_parts, sampling_key
 from lit_models.panels.labels import LabelScore, label_scores, score_bars
 
 _MAX_TEXTS = 16
 _CONTEXT = 160
 """The number of characters that are shown on each side of a text's first mistake."""
-
-Span = tuple[int, int, str]
-"""An entity's start, end and label."""
 
 
 class _TaggedText(NamedTuple):
@@ -31,29 +28,13 @@ def _spans(entities: list[dict[str, Any]]) -> list[Span]:
     return [(entity["start"], entity["end"], entity["label"]) for entity in entities]
 
 
-def _marked_parts(text: str, spans: list[Span], right: set[Span], excerpt: slice) -> list[list[Any]]:
-    """Cut an excerpt of the text at its entities, into the parts that `MarkedText` takes."""
-    opening = "…" if excerpt.start > 0 else ""
-    closing = "…" if excerpt.stop < len(text) else ""
-    parts: list[list[Any]] = [[opening, None, True]]
-    position = excerpt.start
-    for span in spans:
-        start, end, label = span
-        if end > excerpt.start and start < excerpt.stop:
-            parts.append([text[position:start], None, True])
-            parts.append([text[start:end], label, span in right])
-            position = end
-    parts.append([text[position : excerpt.stop] + closing, None, True])
-    return parts
-
-
 def _mistake_row(tagged: _TaggedText) -> list[Any]:
     """Return the row that shows the text around its first wrong or missing entity."""
     right = tagged.right
     start, end, _ = min(span for span in tagged.predicted + tagged.actual if span not in right)
     excerpt = slice(max(0, start - _CONTEXT), min(len(tagged.text), end + _CONTEXT))
-    target_parts = _marked_parts(tagged.text, tagged.actual, right=right, excerpt=excerpt)
-    predicted_parts = _marked_parts(tagged.text, tagged.predicted, right=right, excerpt=excerpt)
+    target_parts = marked_parts(tagged.text, tagged.actual, right=right, excerpt=excerpt)
+    predicted_parts = marked_parts(tagged.text, tagged.predicted, right=right, excerpt=excerpt)
     return ["mistake", tagged.example_index, target_parts, predicted_parts]
 
 

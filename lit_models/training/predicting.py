@@ -40,7 +40,7 @@ def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[H
 def _as_example(encoded: EncodedInput) -> Example:
     windows = []
     for window in encoded.windows:
-        example = Example(np.array(window.ids), gap=window.gap)
+        example = Example(np.array(window.ids), token_spans=window.token_spans, gap=window.gap)
         if window.types is not None:
             example.token_types = np.array(window.types)
         if encoded.word_spans is not None:

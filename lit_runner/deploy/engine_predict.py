@@ -49,6 +49,10 @@ def _apply_options(model: TextModule, settings: ServingSettings) -> None:
         settings["top_k"] = model.hparams["top_k"]
     if model.hparams.get("threshold"):
         settings["threshold"] = model.hparams["threshold"]
+    if model.hparams.get("max_answer_length"):
+        settings["max_answer_length"] = model.hparams["max_answer_length"]
+    if model.hparams.get("allow_no_answer") is not None:
+        settings["allow_no_answer"] = model.hparams["allow_no_answer"]
 
 
 def _text_of(row: Record) -> str:

@@ -35,7 +35,7 @@ def _input_schema(settings: ServingSettings) -> dict[str, Any]:
         fields_by_name = object_of({name: {"anyOf": [TEXT, list_of(TEXT)]} for name in fields})
         return {"anyOf": [fields_by_name, TEXT]} if len(fields) == 1 else fields_by_name
     if settings.get("pairs"):
-        return object_of({"text": TEXT, "text_pair": TEXT})
+        return object_of(dict.fromkeys(settings.get("pair_fields", ["text", "text_pair"]), TEXT))
     return TEXT
 
 

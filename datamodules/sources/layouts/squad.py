@@ -16,7 +16,13 @@ def _answers(question: dict[str, Any]) -> list[Any] | None:
     return distinct_texts or None
 
 
-def _article_records(article: Any) -> list[dict[str, Any]]:
+def _starts(question: dict[str, Any], texts: list[Any] | None) -> list[Any]:
+    """Return the first offset that the question gives for each of its distinct answers."""
+    starts = {answer["text"]: answer.get("answer_start") for answer in reversed(question.get("answers") or ())}
+    return [starts[text] for text in texts or ()]
+
+
+def _article_records(article: Any, with_starts: bool) -> list[dict[str, Any]]:
     records = []
     try:
         for paragraph in article["paragraphs"]:
@@ -32,6 +38,8 @@ def _article_records(article: Any) -> list[dict[str, Any]]:
                         "answers": answers,
                     }
                 )
+                if with_starts:
+                    records[-1]["answer_start"] = _starts(question, answers)
     except KeyError as missing_key:
         raise BadRowError(f"the article that begins here lacks {missing_key}") from None
     except (TypeError, AttributeError):
@@ -40,7 +48,10 @@ def _article_records(article: Any) -> list[dict[str, Any]]:
 
 
 class Squad(JsonRecords):
-    """Makes a row of each question, with its `id`, `title`, `context` and `answers`."""
+    """Makes a row of each question, with its `id`, `title`, `context` and `answers`.
+
+    Only a task that marks answers gets their `answer_start` too. Another could take that column for one of its own.
+    """
 
     template = "question: {question} context: {context}"
 
@@ -50,6 +61,7 @@ class Squad(JsonRecords):
 
     def records(self, value: Any, is_whole_file: bool) -> list[Any]:
         records = []
+        with_starts = self.roles[-1].holds == "answers"
         for article in super().records(value, is_whole_file):
-            records += _article_records(article)
+            records += _article_records(article, with_starts)
         return records

@@ -13,6 +13,7 @@ import torch
 
 from datamodules.encoding.windows import Window
 from lit_models.architectures import Encoder, mean_pooled_bert
+from lit_models.architectures.encoder import output_logits
 from lit_models.errors import first_line
 from lit_models.handlers.engines import ONNX_FILE
 from lit_models.handlers.predictor import Predictor
@@ -53,7 +54,7 @@ class _Logits(torch.nn.Module):
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
         if token_type_ids is not None:
             inputs["token_type_ids"] = token_type_ids
-        return self.model(**inputs).logits
+        return output_logits(self.model(**inputs))
 
 
 @contextmanager
@@ -140,7 +141,7 @@ def _agrees(original: Predictor, path: Path) -> bool:
     """
     for lengths in ([4], [original.settings["max_input_length"], 9]):
         inputs = _example_batch(original, lengths)
-        expected = original.model(**inputs).logits
+        expected = output_logits(original.model(**inputs))
         actual = _run_graph(path, inputs)
         if actual is None:
             return False

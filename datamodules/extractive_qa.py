@@ -1,0 +1,125 @@
+"""Data for extractive question answering, where each answer is a stretch of its passage."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from datamodules.batching.examples import Examples
+from datamodules.contract import Model
+from datamodules.encoding.text import TextEncoder
+from datamodules.errors import DataError, require_at_least
+from datamodules.labelled_text import LabelledTextDataModule
+from datamodules.labels.answers import AnswerLabels
+from datamodules.qna import QnADataModule
+from datamodules.sources.answers import START_NAMES
+from datamodules.sources.groups import group_hash
+from datamodules.sources.non_examples import unlabelled_marks
+from datamodules.sources.reader import Reader
+from datamodules.sources.record import Record
+from datamodules.sources.roles import Role
+from datamodules.sources.table import Shard
+from datamodules.tokens.building import RecordEncoder
+from datamodules.tokens.cache import Encoded, Stored
+from datamodules.tokens.question_encoding import encode_questions
+from datamodules.tokens.questions import QuestionExamples, TrainingWindows
+from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
+
+_PASSAGE_NAMES = (("context", "passage", "paragraph"), ("document", "article", "story", "text", "content"))
+_ANSWER_NAMES = (("answers.text", "answer.text"), QnADataModule.target_names)
+_START_NAMES = tuple(f"{owner}{name}" for owner in ("", "answers.", "answer.") for name in START_NAMES)
+_FEWEST_TOKENS = 4
+
+
+class ExtractiveQADataModule(LabelledTextDataModule):
+    """Rows of a question, its passage and its answers. The question is an example's text, and the passage its pair."""
+
+    windowing = "spans"
+    file_options = (*LabelledTextDataModule.file_options, "start_column")
+
+    def __init__(
+        self,
+        start_column: int | str | None = None,
+        no_answer: list[str | None] | str | None = None,
+        other_windows: int = 2,
+        **kwargs: Any,
+    ) -> None:
+        """Reads SQuAD 1 and 2, or tables. input_column has the questions, and pair_column their passages.
+
+        Args:
+            start_column: The character of the passage at which each answer begins: a name, or a position from 0.
+                Inferred when absent. Without such a column, answers are looked for in their passages.
+            no_answer: The answers that mean that the passage has none, such as [unknown, null]. null stands for an
+                empty cell. An empty list of answers always means that.
+            other_windows: How many windows without the answer an epoch trains on, for each question on a long
+                passage. They are drawn anew in each epoch.
+            **kwargs: The options of `LabelledTextDataModule`.
+        """
+        super().__init__(**kwargs)
+        require_at_least(0, other_windows=other_windows)
+        if self.read_settings.options.template:
+            raise DataError(
+                "An answer's place belongs to one column's text. Leave out --data.input_template, and name the "
+                "columns with --data.input_column and --data.pair_column."
+            )
+        self.start_column = start_column
+        self.other_windows = other_windows
+        self.labels = AnswerLabels(self.entries, unlabelled_marks(no_answer))
+
+    def connect(self, model: Model, stage: str) -> None:
+        """Refuse a limit that leaves no room for a question and a passage, before anything is tokenised."""
+        fewest = TextEncoder(model.tokenizer, self.max_input_length).frame(2).length + _FEWEST_TOKENS
+        if self.max_input_length < fewest:
+            raise DataError(f"--data.max_input_length must be at least {fewest}, for a question and its passage.")
+        super().connect(model, stage)
+
+    def input_format(self) -> dict[str, Any]:
+        return super().input_format() | {"pairs": True}
+
+    def roles(self, split: str) -> list[Role]:
+        question = Role("input", usual=(QnADataModule.input_names,), given=self.input_column, general=False)
+        passage = Role("pair", usual=_PASSAGE_NAMES, given=self.pair_column)
+        has_given_starts = split == "train" and self.start_column is not None
+        start = Role("start", usual=(_START_NAMES,), given=self.start_column, optional=not has_given_starts)
+        answer = Role(
+            "target",
+            usual=_ANSWER_NAMES,
+            given=self.target_column,
+            optional=split == "predict",
+            foreign=("title",),
+            holds="answers",
+        )
+        return [question, passage, start, answer]
+
+    def records(self, split: str, shards: list[Shard], reader: Reader) -> Iterator[Record]:
+        """Yield the rows. The questions on one passage are a group, unless the user has named another."""
+        group_of_passage = lru_cache(maxsize=1)(group_hash)
+        for record in super().records(split, shards, reader):
+            if split == "predict":
+                record = self.labels.with_any_targets(record)
+            elif record.group is None and reader.splitting.finds_groups:
+                record = record._replace(group=group_of_passage(record.pair or ""))
+            yield record
+
+    def reader(self, split: str) -> Reader:
+        """Return a reader that refuses a file of single texts."""
+        reader = super().reader(split)
+        reader.options = replace(reader.options, has_pairs=True)
+        return reader
+
+    def encoder(self, split: str) -> RecordEncoder:
+        """Add to the cache's key what decides which rows have no answer."""
+        encoder = super().encoder(split)
+        return replace(encoder, settings=(encoder.settings, self.labels.no_answer_marks))
+
+    def encode(
+        self, split: str, records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row_format: RowFormat
+    ) -> Encoded:
+        return encode_questions(records, tokenizers, row_format)
+
+    def examples(self, split: str, stored: list[Stored]) -> Examples:
+        limit = self.max_input_length
+        frame = TextEncoder(self.tokenizer, limit).frame(2)
+        if split == "train":
+            return TrainingWindows(stored[0], frame, limit, self.other_windows, self.seed)
+        return QuestionExamples(stored[0], frame, limit, is_labelled=split != "predict")
