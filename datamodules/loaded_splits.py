@@ -72,11 +72,9 @@ class LoadedSplits(Mapping[str, Split]):
         self.load_only(SPLITS_OF_STAGE[stage])
         if stage == "fit":
             self._entries.require_groups_apart_from_labels()
-            if len(self._splits["train"].examples) == 0:
-                raise DataError(f"No row is left to train on: all {UNTRAINED[self._pipeline().windowing]}.")
 
     def load_only(self, names: Sequence[str]) -> None:
-        """Load some splits, unless they have been looked for. Raise if the first is absent."""
+        """Load some splits, unless they have been looked for. Raise if the first is absent, or trains on nothing."""
         for name in names:
             if name not in self._sought_names:
                 self._load_split(name)
@@ -84,6 +82,8 @@ class LoadedSplits(Mapping[str, Split]):
         needed = names[0]
         if needed not in self._splits:
             raise DataError(f"There is no {needed} data. Give --data.{needed}.")
+        if needed == "train" and len(self._splits["train"].examples) == 0:
+            raise DataError(f"No row is left to train on: all {UNTRAINED[self._pipeline().windowing]}.")
 
     def forget(self) -> None:
         """Drop all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
