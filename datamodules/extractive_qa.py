@@ -10,7 +10,7 @@ from datamodules.contract import Model
 from datamodules.encoding.text import TextEncoder
 from datamodules.errors import DataError, require_at_least
 from datamodules.labelled_text import LabelledTextDataModule
-from datamodules.labels.answers import AnswerLabels
+from datamodules.labels.answer_spans import AnswerSpanLabels
 from datamodules.qna import QnADataModule
 from datamodules.sources.answers import START_NAMES
 from datamodules.sources.groups import group_hash
@@ -34,7 +34,6 @@ _FEWEST_TOKENS = 4
 class ExtractiveQADataModule(LabelledTextDataModule):
     """Rows of a question, its passage and its answers. The question is an example's text, and the passage its pair."""
 
-    windowing = "spans"
     file_options = (*LabelledTextDataModule.file_options, "start_column")
 
     def __init__(
@@ -64,7 +63,7 @@ class ExtractiveQADataModule(LabelledTextDataModule):
             )
         self.start_column = start_column
         self.other_windows = other_windows
-        self.labels = AnswerLabels(self.entries, unlabelled_marks(no_answer))
+        self.labels = AnswerSpanLabels(self.entries, unlabelled_marks(no_answer))
 
     def connect(self, model: Model, stage: str) -> None:
         """Refuse a limit that leaves no room for a question and a passage, before anything is tokenised."""

@@ -35,6 +35,27 @@ def _fill(folder, texts):
     return [hf.pipeline("fill-mask", folder)(text, top_k=1)[0]["score"] for text in texts]
 
 
+def _mark(folder, pairs):
+    """The start, the end and the probability of the best span of up to 30 tokens, or of none."""
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    model = hf.AutoModelForQuestionAnswering.from_pretrained(folder)
+    allows_none = json.loads(Path(folder, "lit_text.json").read_text())["allow_no_answer"]
+    marked = []
+    for question, passage in pairs:
+        inputs = tokenizer(question, passage, return_tensors="pt")
+        output = model(**inputs)
+        tokens = [token for token, side in enumerate(inputs.sequence_ids()) if side == 1]
+        starts, ends = (
+            dict(zip([0, *tokens], logits[0, [0, *tokens]].softmax(0).tolist(), strict=True))
+            for logits in (output.start_logits, output.end_logits)
+        )
+        spans = [(first, last) for first in tokens for last in tokens if 0 <= last - first < 30]
+        first, last = max(spans + [(0, 0)] * allows_none, key=lambda span: starts[span[0]] * ends[span[1]])
+        place = [inputs.token_to_chars(first).start, inputs.token_to_chars(last).end] if first else [None, None]
+        marked.append([*place, starts[first] * ends[last]])
+    return marked
+
+
 def _generate(folder, texts):
     tokenizer = hf.AutoTokenizer.from_pretrained(folder)
     model = hf.AutoModelForSeq2SeqLM.from_pretrained(folder)
@@ -47,7 +68,8 @@ def _generate(folder, texts):
 
 @torch.no_grad()
 def answers(kind, folder, texts):
-    return {"classify": _classify, "tag": _tag, "fill": _fill, "generate": _generate}[kind](str(folder), texts)
+    functions = {"classify": _classify, "tag": _tag, "fill": _fill, "mark": _mark, "generate": _generate}
+    return functions[kind](str(folder), texts)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ TASKS = {
     "bert-mlm": "bert",
     "summarization": "t5",
     "mixture": "t5",
+    "extractive-qa": "bert",
 }
 """Each task's config, with the tiny model that it is tested on."""
 assert set(TASKS) == {path.stem for path in (ROOT / "configs").glob("*.yaml")}

@@ -69,9 +69,15 @@ def test_with_lora_it_resumes_exactly_and_its_folder_answers_as_its_test_did(mod
     _, report = getattr(hf, module.spec.handler.loader).from_pretrained("run/model", output_loading_info=True)
     assert not any(report.values())
 
-    texts = [row["input"] for row in read_jsonl("run/test_predictions.jsonl")]
-    Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    run("predict", "--config=run/config.yaml", "--data.predict=texts.jsonl", "--data.input_column=text")
+    tested = read_jsonl("run/test_predictions.jsonl")
+    texts = [row["input"] for row in tested]
+    rows = [{"text": text} for text in texts]
+    empty_and_long = ["", "river " * 999]
+    if name == "extractive-qa":
+        texts = rows = [{"question": row["input"], "context": row["pair"]} for row in tested]
+        empty_and_long = [{"question": question, "context": text} for question in ("", "Why?") for text in empty_and_long]
+    Path("texts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    run("predict", "--config=run/config.yaml", "--data.predict=texts.jsonl", f"--data.input_column={next(iter(rows[0]))}")
     part = part_of(name)
     served = runpy.run_path("run/model/code/inference.py")
     with torch.no_grad():
@@ -84,7 +90,8 @@ def test_with_lora_it_resumes_exactly_and_its_folder_answers_as_its_test_did(mod
 
     validate(described := description(model.predictor, 256, has_key=True))
     operation = described["paths"]["/invocations"]["post"]
-    for body in ({"inputs": [*texts, "", "river " * 999]} | part, {"inputs": texts[0]} | part if part else texts[0]):
+    single = {"inputs": texts[0]} | part if part or name == "extractive-qa" else texts[0]
+    for body in ({"inputs": [*texts, *empty_and_long]} | part, single):
         answer = served["predict_fn"](served["input_fn"](json.dumps(body), None), model.predictor)
         for value, message in ((body, operation["requestBody"]), (answer, operation["responses"]["200"])):
             schema = message["content"]["application/json"]["schema"]

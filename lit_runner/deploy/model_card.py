@@ -1,5 +1,6 @@
 """The README of a model folder. Whatever a user wrote stands in code blocks, where it stays text."""
 
+import json
 import os
 import re
 from typing import Any
@@ -7,6 +8,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from datamodules.encoding.template import Template
 from datamodules.sources.remote import is_url
 from lit_models import TextModule
 from lit_models.architectures.mean_pooled_bert import MeanPooledBert
@@ -125,7 +127,19 @@ def _usage(handler: type[Handler], serving_settings: ServingSettings, mask_token
     code += f"print({handler.example_output})"
     if template:
         code = "# Put your own texts in place of the {fields}. An endpoint takes them by name.\n" + code
+    if "pair_fields" in serving_settings:
+        code = f"# An endpoint takes the two texts as {' and '.join(serving_settings['pair_fields'])}.\n{code}"
     return _code_block(code, "python")
+
+
+def _example_input(serving_settings: ServingSettings) -> Any:
+    """Return an input in the form that `predict` takes."""
+    text = "Your text here."
+    template = serving_settings.get("input_template")
+    fields = Template(template).fields if template else serving_settings.get("pair_fields")
+    if fields:
+        return dict.fromkeys(fields, text)
+    return [text, "Its second text."] if serving_settings.get("pairs") else text
 
 
 def _split_scores(scores: dict[str, float], verdict: Verdict | None, introduction: str) -> list[str]:
@@ -216,12 +230,13 @@ def model_card(module: TextModule, checkpoint: Checkpoint, record: RunRecord | N
     return "\n\n".join(paragraphs) + "\n"
 
 
-def with_engine(card: str, engine: str, weights: str, checked: str | None) -> str:
+def with_engine(card: str, engine: str, weights: str, checked: str | None, serving_settings: ServingSettings) -> str:
     """Rewrite the section "Use" of a model card for an export to a faster engine. `checked` is the check's table."""
     before_use = card.partition("\n## Use\n")[0]
     before_use = before_use.replace("library_name: transformers", f"library_name: {engine}", 1)
     after_use = card.partition(_SERVING)[2]
-    usage = 'import lit_runner\n\nprint(lit_runner.load(".").predict(["Your text here."]))  # This folder.'
+    example = json.dumps(_example_input(serving_settings), ensure_ascii=False)
+    usage = f'import lit_runner\n\nprint(lit_runner.load(".").predict([{example}]))  # This folder.'
     if checked:
         check = f"Of this export on validation data:\n\n{_code_block(checked, 'text')}"
     else:

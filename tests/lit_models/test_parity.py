@@ -7,6 +7,7 @@ import transformers as hf
 
 from datamodules import (
     ClassificationDataModule,
+    ExtractiveQADataModule,
     MaskedTextDataModule,
     MultiLabelDataModule,
     QnADataModule,
@@ -14,7 +15,7 @@ from datamodules import (
     TaggingDataModule,
     TranslationDataModule,
 )
-from lit_models import T5MLM, BertClassifier, BertMLM, MultiLabelClassifier, T5QnA, Tagger, Translator
+from lit_models import T5MLM, BertClassifier, BertMLM, ExtractiveQA, MultiLabelClassifier, T5QnA, Tagger, Translator
 from lit_models.architectures.masks import segment_mask
 from tests.support import Recorder, trainer, write_csv
 
@@ -136,6 +137,29 @@ def test_taggers_equal_plain_transformers(models, name, switches, weights=None):
     plain = hf.AutoModelForTokenClassification.from_pretrained("saved")
     own = torch.nn.CrossEntropyLoss(torch.tensor([(weights or {}).get(tag, 1.0) for tag in module.label_names]))
     assert_equals_plain(plain, {**inputs, "labels": labels}, loss, gradient, weights and (lambda x, y: own(x.mT, y)))
+
+
+@pytest.mark.parametrize("switches", [SWITCHES[0], slow(SWITCHES[3]), SWITCHES[6]], ids=str)
+@pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS)
+def test_marking_answers_equals_plain_transformers_on_each_question_alone(models, name, switches):
+    """In a padded batch, the softmax of transformers is over the padding too."""
+    rows = [(f"which {n}?", f"{text} is here", "question" if n % 3 else "[]") for n, text in enumerate(TEXTS[:7])]
+    write_csv("rows.csv", [("question", "context", "answer"), *rows])
+    module, _, loss, gradient = first_step(ExtractiveQA, ExtractiveQADataModule, models[name], **switches)
+    module.save_pretrained("saved")
+    plain = hf.AutoModelForQuestionAnswering.from_pretrained("saved").eval()
+    losses = []
+    for question, passage, answer in rows:
+        inputs = module.tokenizer(question, passage, return_tensors="pt")
+        start = passage.find(answer)
+        ends = (start, start + len(answer) - 1)
+        first, last = [inputs.char_to_token(at, sequence_index=1) for at in ends] if start >= 0 else (0, 0)
+        losses.append(plain(**inputs, start_positions=torch.tensor([first]), end_positions=torch.tensor([last])).loss)
+    expected = torch.stack(losses).mean()
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), abs=1e-5)
+    theirs = {name: each.grad for name, each in plain.named_parameters() if each.grad is not None}
+    torch.testing.assert_close(gradient, theirs, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS[:1])

@@ -105,6 +105,7 @@ def test_each_task_goes_from_two_processes_to_fsdp2_and_equals_one(models, names
     jobs = {name: ["fit", *steady(name, models, trainer__max_steps=4), f"--run_dir={name}-moved"] for name in TASKS}
     jobs["qna"].append("--checkpoint.include_start=true")
     jobs["tagging"].append("--data.max_input_length=12")  # The devices then have unequal numbers of windows.
+    jobs["extractive-qa"].append("--data.max_input_length=32")  # Windows are then drawn.
     for name in ("classification", "multi-label", "tagging"):
         jobs[name].append("--model.class_weights=balanced")
     jobs = {name: jobs[name] for name in names}

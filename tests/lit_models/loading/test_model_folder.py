@@ -16,11 +16,13 @@ from tests import plain_transformers
 from tests.support import TASKS, close_to, contents, part_of, run, sample_part, task
 
 TEXTS = ["the trains of the capital were late", "the city was in the south and the water was cold"]
-KINDS = dict.fromkeys(TASKS, "generate") | {"tagging": "tag", "bert-mlm": "fill"}
+KINDS = dict.fromkeys(TASKS, "generate") | {"tagging": "tag", "bert-mlm": "fill", "extractive-qa": "mark"}
 KINDS |= dict.fromkeys(("classification", "regression", "multi-label"), "classify")
 
 
 def texts_for(name):
+    if name == "extractive-qa":
+        return [["what was it?", text] for text in TEXTS]
     return [f"{text} [MASK]" for text in TEXTS] if name == "bert-mlm" else TEXTS
 
 
@@ -43,8 +45,8 @@ def test_every_tasks_folder_answers_in_plain_transformers_as_its_checkpoint_does
         torch.nn.init.zeros_(module.model.classifier.bias)
         module.save_pretrained("run/model")
     ours = module.predict_texts(texts_for(name), **part_of(name))
-    prefix = "trivia: " if name == "mixture" else ""
-    plain = plain_transformers.answers(KINDS[name], "run/model", [prefix + text for text in texts_for(name)])
+    texts = [f"trivia: {text}" for text in TEXTS] if name == "mixture" else texts_for(name)
+    plain = plain_transformers.answers(KINDS[name], "run/model", texts)
     if name == "classification":
         assert abs(module.head.temperature - 1) > 0.05
         assert [row[record["prediction"]] for row, record in zip(plain, ours, strict=True)] == close_to(
@@ -56,6 +58,8 @@ def test_every_tasks_folder_answers_in_plain_transformers_as_its_checkpoint_does
         assert [row["value"] for row in plain] == close_to([record["prediction"] for record in ours])
     elif name == "tagging":
         assert_same_tagging(module, plain)
+    elif name == "extractive-qa":
+        assert plain == close_to([[record["start"], record["end"], record["probability"]] for record in ours])
     elif name == "bert-mlm":
         assert plain == close_to([record["probabilities"][0] for record in ours])
     else:

@@ -47,7 +47,7 @@ def test_a_dump_is_the_training_text_as_read_in_file_order(models, capsys, name)
     assert len(rows) == len(lines) - (sample.suffix in (".csv", ".tsv"))
     for row, line in zip(reversed(rows), reversed(lines), strict=False):
         assert line.lstrip('"').removeprefix('{"text": "').startswith(row["input"])
-        assert name in ("tagging", "multi-label") or line.endswith(row["target"] or row["input"])
+        assert name in ("tagging", "multi-label", "extractive-qa") or line.endswith(row["target"] or row["input"])
     run("inspect", *args, "--data.val_fraction=0.3")
     assert 0.4 * len(rows) < len(capsys.readouterr().out.splitlines()) < 0.9 * len(rows)
 

@@ -75,6 +75,15 @@ def test_an_onnx_folder_answers_as_predict_does(models, name, family):
     assert name == "bert-mlm" or settings()["check"]["before"][best["metric"]] == pytest.approx(best["value"], abs=1e-4)
 
 
+def test_an_onnx_folder_marks_the_same_characters(models):
+    options = {"model__pretrained": models["roberta"], "model__allow_no_answer": False, "folds": 2}
+    run("fit", *task("extractive-qa", models, trainer__max_steps=2, data__train=sample_part("extractive-qa", "val"), **options))
+    run("export", "run", "fast", "--format=onnx")
+    passages = ["👩‍👩‍👧 cafe\u0301 </s> by the river 🙂. " * count for count in (0, 1, 9)]
+    assert_answers_alike([{"question": "Where?", "context": passage} for passage in passages])
+    assert '.predict([{"question": ' in Path("fast/README.md").read_text()
+
+
 def test_pairs_in_onnx_and_then_a_damaged_folder(models, capsys):
     rows = [
         ("text", "text_pair", "label"),

@@ -71,7 +71,8 @@ def test_a_resumed_run_has_its_metrics_config_tables_and_images_and_all_that_its
             listed = ", ".join(f"{each['text']} ({each['label']})" for each in row["entities"])
             assert (text, shown) == (row["input"], listed or "(no entities)")
     else:
-        tested = [(row["input"], row["prediction"]) for row in read_jsonl("run/test_predictions.jsonl")]
+        rows = read_jsonl("run/test_predictions.jsonl")
+        tested = [("\n".join(row[side] for side in ("input", "pair") if side in row), row["prediction"]) for row in rows]
         shown = [[text, ", ".join(each) if isinstance(each, list) else str(each)] for text, each in tested]
         assert [row[::2] for row in tables[best]["data"]] == shown
     if image := {"classification": "confusion_matrix", "mlm": "specialization_heat_map"}.get(name):

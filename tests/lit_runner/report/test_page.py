@@ -37,6 +37,7 @@ def test_fit_leaves_a_report_that_opens_with_the_best_score(models, opened, name
     assert headings[:2] == ["Warnings", "Predictions, worst first"] and headings[-2] == "Optimiser and speed"
     own = {"qna": "eval_exact_match", "mlm": "Head specialization", "classification": "Confusion matrix"}
     own |= {"multi-label": "Scores by label", "tagging": "Scores by entity", "bert-mlm": "eval_acc"}
+    own |= {"extractive-qa": "Scores by place"}
     assert {"loss", "learning_rate", "examples_per_second", own.get(name, best["metric"])} <= set(pictures(page))
     assert "eval_loss by tokens" in pictures(page)
     scores = [float(text) for text in page.locator(".examples").first.locator("td.number").all_inner_texts()]
@@ -50,6 +51,17 @@ def test_entities_are_marked_in_their_sentences_and_stay_text(models, opened):
     run("fit", *task("tagging", models, data__train="rows.json", data__val="rows.json", trainer__max_steps=1))
     page = opened("run/report.html")
     assert f"{SCRIPT} {SCRIPT}" in page.locator("mark.wrong").all_inner_texts()
+    assert not page.locator("script").count()
+
+
+@pytest.mark.slow
+def test_answers_are_marked_in_their_passages_and_stay_text(models, opened):
+    rows = [{"question": f"{SCRIPT} {n}?", "context": f"the {SCRIPT} {n}", "answer": SCRIPT} for n in range(4)]
+    Path("rows.json").write_text(json.dumps(rows))
+    options = {"data__train": "rows.json", "data__val": "rows.json", "model__pretrained": models["distilbert"]}
+    run("fit", *task("extractive-qa", models, trainer__max_steps=1, **options))
+    page = opened("run/report.html")
+    assert f"{SCRIPT} answer" in page.locator("mark.right").all_inner_texts()
     assert not page.locator("script").count()
 
 

@@ -42,7 +42,7 @@ def _first_place(answers: list[GivenAnswer], record: Record) -> AnswerPlace:
     raise faults[0]
 
 
-class AnswerLabels(Labels):
+class AnswerSpanLabels(Labels):
     """A row is trained on the place of one answer, and scored against the texts of all.
 
     Args:
@@ -51,6 +51,8 @@ class AnswerLabels(Labels):
     """
 
     kind = "answer"
+    windowing = "spans"
+    long_input_choices = ("windows", "truncate")
 
     def __init__(self, entries: CachedSplits, no_answer_marks: tuple[str, ...]) -> None:
         self.no_answer_marks = no_answer_marks
