@@ -26,7 +26,7 @@ from datamodules.tokens.questions import QuestionExamples, TrainingWindows
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 
 _PASSAGE_NAMES = (("context", "passage", "paragraph"), ("document", "article", "story", "text", "content"))
-_ANSWER_NAMES = (("answers.text", "answer.text"), QnADataModule.target_names)
+_ANSWER_NAMES = (("answer", "answers"), QnADataModule.target_names)
 _START_NAMES = tuple(f"{owner}{name}" for owner in ("", "answers.", "answer.") for name in START_NAMES)
 _FEWEST_TOKENS = 4
 

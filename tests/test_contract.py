@@ -75,9 +75,16 @@ def test_with_lora_it_resumes_exactly_and_its_folder_answers_as_its_test_did(mod
     empty_and_long = ["", "river " * 999]
     if name == "extractive-qa":
         texts = rows = [{"question": row["input"], "context": row["pair"]} for row in tested]
-        empty_and_long = [{"question": question, "context": text} for question in ("", "Why?") for text in empty_and_long]
+        empty_and_long = [
+            {"question": question, "context": text} for question in ("", "Why?") for text in empty_and_long
+        ]
     Path("texts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    run("predict", "--config=run/config.yaml", "--data.predict=texts.jsonl", f"--data.input_column={next(iter(rows[0]))}")
+    run(
+        "predict",
+        "--config=run/config.yaml",
+        "--data.predict=texts.jsonl",
+        f"--data.input_column={next(iter(rows[0]))}",
+    )
     part = part_of(name)
     served = runpy.run_path("run/model/code/inference.py")
     with torch.no_grad():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.lists import as_list
 from datamodules.sources.spans import STARTS
+from datamodules.sources.table import Row
 
 START_NAMES = ("answer_start", *STARTS)
 """The names of an answer's offset, as a column or as a field of the answer."""
@@ -28,6 +29,14 @@ class GivenAnswer(NamedTuple):
 
     text: str
     start: int | None
+
+
+def with_answer_texts(row: Row) -> Row:
+    """Copy a row's `answers.text` to `answers`, which is where a row with an empty list of such objects has it."""
+    if not isinstance(row.cells, dict):
+        return row
+    texts = {name: row.cells[f"{name}.text"] for name in ("answer", "answers") if f"{name}.text" in row.cells}
+    return row._replace(cells=row.cells | texts) if texts else row
 
 
 def _offset(cell: Any) -> int | None:

@@ -106,7 +106,7 @@ class EngineExport:
             settings = self._convert(original, source, engine, folder)
         (folder / SETTINGS_FILE).write_text(json.dumps(settings) + "\n")
         checked = table(settings["check"]) if settings["check"] else None
-        card = with_engine(card, self.name, settings["engine"]["weights"], checked)
+        card = with_engine(card, self.name, settings["engine"]["weights"], checked, settings)
         (folder / CARD).write_text(card, encoding="utf-8")
         write_code(folder, self.module.spec.handler, _requirements(PACKAGES[self.name]))
 

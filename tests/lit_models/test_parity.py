@@ -17,7 +17,7 @@ from datamodules import (
 )
 from lit_models import T5MLM, BertClassifier, BertMLM, ExtractiveQA, MultiLabelClassifier, T5QnA, Tagger, Translator
 from lit_models.architectures.masks import segment_mask
-from tests.support import Recorder, trainer, write_csv
+from tests.support import Recorder, slow, trainer, write_csv
 
 TEXTS = [f"{'the river and the sea ' * (n % 5)}question {n}" for n in range(21)]
 # Targets of 2 and of over 30 tokens: a mean of means would weigh them wrongly.
