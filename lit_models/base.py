@@ -320,14 +320,13 @@ class TextModule(LightningModule):
         handler = self.handler
         # An encoder that lit-text did not train does not say whether it was trained on pairs.
         given = read_inputs(texts, handler.settings, may_pair=not self.model.can_generate())
-        inputs = predicting.encode_inputs(given, handler)
         by_index = {}
         with in_eval_mode(self):
-            for batch in predicting.batches_of(inputs, batch_size, self.backbone):
+            for batch in predicting.batches_of(given, handler, batch_size, self.backbone):
                 predictions = self.predict(batch.to(self.model.device))
                 for record in predicting.full_records(batch, predictions, blank_from=self.spec.handler):
                     by_index[record.pop("index")] = record
-        return [by_index[index] for index in range(len(inputs))]
+        return [by_index[index] for index in range(len(given))]
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""

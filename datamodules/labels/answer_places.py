@@ -46,16 +46,8 @@ def _occurrences(text: str, passage: str, as_written: bool) -> list[Span]:
     return [match.span() for match in pattern.finditer(passage)]
 
 
-def _likeliest_occurrences(text: str, passage: str) -> list[Span]:
-    """Return the places of the first kind that a text has: as whole words before inside one, as written before not."""
-    inside_words: list[Span] = []
-    for as_written in (True, False):
-        spans = _occurrences(text, passage, as_written)
-        whole_words = [span for span in spans if not _cuts_word(passage, span)]
-        if whole_words:
-            return whole_words
-        inside_words = inside_words or spans
-    return inside_words
+def _as_whole_words(spans: list[Span], passage: str) -> list[Span]:
+    return [span for span in spans if not _cuts_word(passage, span)]
 
 
 def _nearest(spans: list[Span], answer: GivenAnswer, start: int) -> Span:
@@ -90,14 +82,16 @@ def find_place(answer: GivenAnswer, passage: str, question: str) -> AnswerPlace:
         if passage.startswith(text, start):
             return AnswerPlace(start, start + len(text), MENDED)
 
-    spans = _likeliest_occurrences(text, passage)
-    if not spans:
+    exact = _occurrences(text, passage, as_written=True)
+    loose = _occurrences(text, passage, as_written=False)
+    if not loose:
         raise BadRowError(
             f"the answer {text!r:.60} is not in its passage, and this task can only quote "
             "(--data.no_answer names the words that mean that there is none)"
         )
     if start is not None and start >= 0:
-        return AnswerPlace(*_nearest(spans, answer, start), MENDED)
+        return AnswerPlace(*_nearest(exact or loose, answer, start), MENDED)
+    spans = _as_whole_words(exact, passage) or _as_whole_words(loose, passage) or exact or loose
     span = _nearest_to_question(spans, passage, question)
     if _cuts_word(passage, span):
         return AnswerPlace(*span, INSIDE_WORD)

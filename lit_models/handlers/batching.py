@@ -1,7 +1,10 @@
 """Groups inputs of similar length into batches, so that little of an endpoint's work goes to padding."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from datamodules.encoding.inputs import TextAndPair
 
 
 @dataclass(frozen=True)
@@ -11,6 +14,9 @@ class BatchLimits:
     rows: int
     slots: float = math.inf
     padding: float = math.inf
+
+
+_PART_LIMITS = BatchLimits(rows=4096, slots=2**21)  # These slots are characters.
 
 
 def batches_by_length(lengths: list[int], limits: BatchLimits) -> list[list[int]]:
@@ -29,3 +35,8 @@ def batches_by_length(lengths: list[int], limits: BatchLimits) -> list[list[int]
         batch.append(index)
         tokens += length
     return batches
+
+
+def parts_by_length(texts: Sequence[TextAndPair]) -> list[list[int]]:
+    """Return the indices of a long list in parts of similar length, so that the tokens of each need little memory."""
+    return batches_by_length([len(text) + len(pair or "") for text, pair in texts], _PART_LIMITS)

@@ -11,7 +11,7 @@ from datamodules.encoding.inputs import TextAndPair
 from datamodules.encoding.template import Filled, Template, read_fields
 from datamodules.encoding.windows import length_fault
 from lit_models.handlers.base import Handler, Result, Work, finish
-from lit_models.handlers.batching import BatchLimits, batches_by_length
+from lit_models.handlers.batching import parts_by_length
 from lit_models.handlers.engines import load_engine
 from lit_models.handlers.parts import ForPart, marked, settings_of_part
 from lit_models.handlers.records import Record
@@ -19,8 +19,6 @@ from lit_models.handlers.requests import FORMS, Request, RequestError
 from lit_models.handlers.settings import ENGINE_FORMAT, SETTINGS_FILE, ServingSettings
 
 log = logging.getLogger(__name__)
-
-_PART_LIMITS = BatchLimits(rows=4096, slots=2**21)  # These slots are characters.
 
 
 def _load_transformers(folder: Path, loader: str, device: str | None) -> tuple[Any, Any]:
@@ -128,10 +126,8 @@ class Predictor:
             return end.value
 
     def _work_in_parts(self, texts: list[TextAndPair]) -> Work[list[Result]]:
-        """Take a long list in parts of similar length, so that its tokens need little memory."""
-        lengths = [len(text) + len(pair or "") for text, pair in texts]
         results: dict[int, Result] = {}
-        for indices in batches_by_length(lengths, _PART_LIMITS):
+        for indices in parts_by_length(texts):
             part = yield from self.handler.work([texts[index] for index in indices])
             results.update(zip(indices, part, strict=True))
         truncated = sum(result.truncated for result in results.values())

@@ -11,6 +11,7 @@ from datamodules.encoding.inputs import EncodedInput, TextAndPair
 from datamodules.encoding.windows import length_fault
 from lit_models.errors import ModelError
 from lit_models.handlers import Handler
+from lit_models.handlers.batching import parts_by_length
 from lit_models.handlers.records import Record
 from lit_models.loading.backbone import Backbone
 from lit_models.training.padded_batches import pack_unplanned
@@ -56,24 +57,29 @@ def _as_example(encoded: EncodedInput) -> Example:
     return first
 
 
-def encode_inputs(texts: Sequence[TextAndPair], handler: Handler) -> list[EncodedInput]:
-    """Encode a script's texts, and say how many were cut. Raise for one that is too long to read in windows."""
+def _require_readable(texts: Sequence[TextAndPair]) -> None:
     for index, (text, pair) in enumerate(texts):
         fault = length_fault(text, pair)
-        if fault and handler.reads_whole_texts:
+        if fault:
             raise ModelError(f"Input {index} {fault}.")
-    inputs = handler.encode(texts)
-    truncated = sum(encoded.truncated for encoded in inputs)
+
+
+def batches_of(texts: Sequence[TextAndPair], handler: Handler, batch_size: int, backbone: Backbone) -> Iterator[Batch]:
+    """Pack a script's texts into batches of similar length, which suits generation. Each has its examples' `indices`.
+
+    It says how many texts were cut, and raises for one that is too long to read in windows.
+    """
+    if handler.reads_whole_texts:
+        _require_readable(texts)
+    truncated = 0
+    for part in parts_by_length(texts):
+        inputs = handler.encode([texts[index] for index in part])
+        truncated += sum(encoded.truncated for encoded in inputs)
+        examples = dict(zip(part, map(_as_example, inputs), strict=True))
+        longest_first = sorted(part, key=lambda index: (-len(examples[index].input_ids), index))
+        for start in range(0, len(part), batch_size):
+            indices = longest_first[start : start + batch_size]
+            yield pack_unplanned([examples[index] for index in indices], indices, backbone)
     if truncated:
         limit = handler.settings["max_input_length"]
-        log.warning("%d of %d inputs are truncated to %d tokens.", truncated, len(inputs), limit)
-    return inputs
-
-
-def batches_of(inputs: Sequence[EncodedInput], batch_size: int, backbone: Backbone) -> Iterator[Batch]:
-    """Pack inputs into batches of similar length, which suits generation. Each has its examples' `indices`."""
-    examples = [_as_example(encoded) for encoded in inputs]
-    longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index].input_ids))
-    for start in range(0, len(examples), batch_size):
-        indices = longest_first[start : start + batch_size]
-        yield pack_unplanned([examples[index] for index in indices], indices, backbone)
+        log.warning("%d of %d inputs are truncated to %d tokens.", truncated, len(texts), limit)

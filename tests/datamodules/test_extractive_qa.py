@@ -96,6 +96,7 @@ def test_the_task_that_writes_answers_gets_no_column_of_offsets(models):
         (row("river", answer_start=f"{SECOND_RIVER + 3}.0"), SECOND_RIVER, "misses"),
         (row("river", "🙂🙂🙂 " + PASSAGE, answer_start=SECOND_RIVER + 7), SECOND_RIVER + 4, "misses"),
         (row("river", "The river is cold." + " " * 200 + "One river is long."), 222, "more than once"),
+        (row("서울", "서울 " + "가" * 30 + " 서울에", answer_start=35), 34, "misses"),
         (row("SEA  is"), PASSAGE.index("sea"), None),
         (row("café", "a cafe\u0301"), 2, None),
         (row("art", "The party has art."), 14, None),

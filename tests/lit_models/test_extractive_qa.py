@@ -143,7 +143,7 @@ def test_a_model_without_a_head_or_without_offsets_and_options_that_mean_nothing
         assert words in refusal(capsys, "fit", *task("extractive-qa", models), option)
 
 
-@pytest.mark.parametrize("has_unanswerable", [slow(False), True])
+@pytest.mark.parametrize("has_unanswerable", [False, slow(True)])
 def test_a_run_goes_by_its_data_and_keeps_a_start_that_is_best(models, capsys, has_unanswerable):
     passages = [text(100, seed=number) for number in range(8)]
     rows = [ASKED | {"context": passage, "answer": " ".join(passage.split()[:33])} for passage in passages]
@@ -165,6 +165,9 @@ def test_a_run_goes_by_its_data_and_keeps_a_start_that_is_best(models, capsys, h
     assert expected["max_answer_length"] >= 33
     for module in (TextModule.load_from_checkpoint("run/checkpoints/best.ckpt"), ExtractiveQA("run/model")):
         assert expected.items() <= module.serving_settings().items()
+    given = ["--model.max_answer_length=1", "--model.allow_no_answer=false"]
+    run("predict", "--config=run/config.yaml", "--data.predict=rows.jsonl", *given)
+    assert {len(record["prediction"].split()) for record in read_jsonl("run/predictions.jsonl")} == {1}
 
 
 @pytest.mark.slow

@@ -139,7 +139,7 @@ def test_taggers_equal_plain_transformers(models, name, switches, weights=None):
     assert_equals_plain(plain, {**inputs, "labels": labels}, loss, gradient, weights and (lambda x, y: own(x.mT, y)))
 
 
-@pytest.mark.parametrize("switches", [SWITCHES[0], slow(SWITCHES[3]), SWITCHES[6]], ids=str)
+@pytest.mark.parametrize("switches", [SWITCHES[0], slow(SWITCHES[3]), slow(SWITCHES[6])], ids=str)
 @pytest.mark.parametrize("name", ENCODERS + PADDED_ENCODERS)
 def test_marking_answers_equals_plain_transformers_on_each_question_alone(models, name, switches):
     """In a padded batch, the softmax of transformers is over the padding too."""

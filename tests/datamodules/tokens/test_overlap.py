@@ -64,7 +64,8 @@ def test_each_twin_is_the_score_of_the_other_rows_and_picks_the_best(models, nam
         assert ours == pytest.approx(theirs, rel=1e-2)
     headline = capsys.readouterr().out.splitlines()[1 + len(record()["diagnosis"])]
     assert headline.split()[0].removesuffix(":").endswith("_unseen")  # A part's score has its value after its name.
-    assert ": 95% interval" in headline and "that are not in the training data" in headline
+    rows = "that are new to the model" if name == "extractive-qa" else "that are not in the training data"
+    assert ": 95% interval" in headline and rows in headline
 
 
 @pytest.mark.parametrize("has_kept_inputs", [True, False])

@@ -41,6 +41,8 @@ def stop(args, step, **how):
 def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, accumulates):
     options = {"trainer__accumulate_grad_batches": 3, "data__num_workers": 2, "trainer__log_every_n_steps": 4}
     options = options if accumulates else {}
+    if name == "extractive-qa":  # Its 40 rows make more windows.
+        options["data__global_batch_size"] = 6
     args = task(name, models, val_every_n_steps=6, model__dropout=0.2, **options)
     run("fit", *args, "--run_dir=unbroken")
     epoch = checkpoint("unbroken")["global_step"] // 2

@@ -42,7 +42,8 @@ def test_each_row_is_predicted_once_and_the_saved_model_is_that_of_all_rows(mode
     run("fit", *study(name, models, folds=2))
     record = record_of()
     predictions = read_jsonl("run/cv_predictions.jsonl")
-    assert len(predictions) == record["examples"]["train"] == 40
+    assert len(predictions) == 40
+    assert record["examples"]["train"] == 40 or name == "extractive-qa"  # That trains on windows.
     assert {prediction["fold"] for prediction in predictions} == {1, 2}
     low, high = record["cross_validation"]["interval"]
     assert low <= record["cross_validation"]["value"] == record["best"]["value"] <= high
