@@ -119,7 +119,7 @@ class ExtractiveQA(EncoderModule):
         """Return the summed loss, and as the outputs the two logits of each token, window after window."""
         loss_sum = torch.zeros(())
         logits_of = {}  # These two go by a window's identity.
-        loss_of = {}
+        loss_of: dict[int, float] = {}
         for part, logits in run_windows(batch, lambda part: self(part).cpu().float(), self.model, self._trainer):
             part = replace(part, overflow=()).to(logits.device)
             by_slot = logits.detach().flatten(0, 1)

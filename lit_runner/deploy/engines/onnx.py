@@ -150,7 +150,7 @@ def _agrees(original: Predictor, path: Path) -> bool:
             is_token = inputs["attention_mask"].bool()
             errors = errors[is_token]
             expected = expected[is_token]
-        tolerance = 1e-3 * max(1, expected.abs().max())
+        tolerance = 1e-3 * max(1, float(expected.abs().max()))
         if errors.isnan().any() or errors.abs().max() > tolerance:
             return False
     return True
