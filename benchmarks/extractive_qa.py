@@ -20,8 +20,8 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 from benchmarks.seeds import case_parser, seed_folders
 from lit_models import ExtractiveQA
 from lit_models.defaults.answer_spans import SQUAD_MODEL
+from lit_models.handlers.answer_spans import USUAL_ANSWER_LENGTH
 from lit_models.handlers.records import Record
-from lit_models.heads.answer_spans import USUAL_ANSWER_LENGTH
 from lit_models.metrics.answers import AnswerSpanScorer
 from lit_models.metrics.uncertainty import intervals, paired_p_value
 from lit_runner import main as lit_text

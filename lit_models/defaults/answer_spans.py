@@ -2,7 +2,7 @@
 
 from lit_models.defaults.base import Choices, Facts, TextSample, choose_length, choose_rate, choose_validation
 from lit_models.defaults.encoders import LARGE_MULTILINGUAL_MODEL, EncoderDefaults, TagDefaults
-from lit_models.heads.answer_spans import USUAL_ANSWER_LENGTH
+from lit_models.handlers.answer_spans import USUAL_ANSWER_LENGTH
 from lit_models.loading.backbone import Backbone
 
 SQUAD_MODEL = "distilbert/distilbert-base-cased-distilled-squad"

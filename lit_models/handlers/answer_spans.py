@@ -17,6 +17,9 @@ from lit_models.handlers.base import Handler, softmax
 from lit_models.handlers.records import Record
 from lit_models.handlers.schemas import INTEGER, NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
 
+USUAL_ANSWER_LENGTH = 30
+"""The most tokens of an answer in the scripts that published models were scored with."""
+
 _GRAPHEME = regex.compile(r"\X")
 _LONGEST_GRAPHEME = 32
 

@@ -4,13 +4,12 @@ import re
 from typing import Any
 
 from lit_models.errors import ModelError
+from lit_models.handlers.answer_spans import USUAL_ANSWER_LENGTH
 from lit_models.handlers.settings import ServingSettings
 from lit_models.heads.base import Head
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoint_content import SavedHead
 
-USUAL_ANSWER_LENGTH = 30
-"""The most tokens of an answer in the scripts that published models were scored with."""
 # A config does not say what its model was trained on, but such models are named for it: squad2, squad_v2, squad-2.0.
 _SQUAD_2 = re.compile(r"squad[-_]?v?2(?!\d)", re.IGNORECASE)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lit_models.metrics.answers import exact_match, word_f1
 from lit_models.panels.base import MarkedText, Panel, Table, marked_parts, sampling_key
 
 _MAX_QUESTIONS = 16
@@ -46,7 +45,7 @@ class AnswerSpanPanel(Panel):
     The first cell of a row names its kind. Merging turns the first kind into the other two, which are stored:
 
     - `["question", a row of the second kind, a row of the third]`
-    - `["place", its number, questions, summed F1, summed exact match]`
+    - `["place", its number, questions, summed F1]`
     - `["sample", example's index, whether it is right, question, parts of the target, parts of the prediction]`
     """
 
@@ -57,20 +56,19 @@ class AnswerSpanPanel(Panel):
 
     @classmethod
     def row(cls, record: dict[str, Any]) -> list[Any]:
-        prediction = record["prediction"]
-        answers = record.get("targets") or [record["target"]]
-        is_right = bool(exact_match(prediction, answers))
+        """Keep a record's "score", which is its F1, and the excerpts around its two answers."""
+        is_right = record["score"] == 1
         passage = record["pair"]
-        target = _marked_answer(passage, answers[0], record.get("target_start"), record.get("target_end"), True)
-        predicted = _marked_answer(passage, prediction, record["start"], record["end"], is_right)
-        place_row = ["place", _place(record), 1, word_f1(prediction, answers), int(is_right)]
+        target = _marked_answer(passage, record["target"], record.get("target_start"), record.get("target_end"), True)
+        predicted = _marked_answer(passage, record["prediction"], record["start"], record["end"], is_right)
+        place_row = ["place", _place(record), 1, record["score"]]
         sample_row = ["sample", record["index"], is_right, record["input"][:_LONGEST_QUESTION], target, predicted]
         return ["question", place_row, sample_row]
 
     @classmethod
     def merged(cls, rows: list[list[Any]]) -> list[list[Any]]:
         """Add up the scores of each place, and keep a few samples: wrong answers, and right ones if those are few."""
-        sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(3))
+        sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
         samples = []
         for given_row in rows:
             for row in given_row[1:] if given_row[0] == "question" else [given_row]:
@@ -85,22 +83,20 @@ class AnswerSpanPanel(Panel):
 
     def _scores(self) -> list[list[Any]]:
         place_rows = [row[1:] for row in self.rows if row[0] == "place"]
-        return [[_PLACES[place], int(count), f1 / count, exact / count] for place, count, f1, exact in place_rows]
+        return [[_PLACES[place], int(count), f1 / count] for place, count, f1 in place_rows]
 
     def figure(self) -> Any:
         from matplotlib.figure import Figure
 
-        names, counts, f1s, exact_matches = zip(*self._scores(), strict=True)
+        names, counts, f1s = zip(*self._scores(), strict=True)
         positions = range(len(names))
         figure = Figure(figsize=(6.3, 1.4 + 0.3 * len(names)), dpi=110, layout="constrained")
         axes = figure.subplots()
-        axes.barh(positions, f1s, height=0.7, color="#9ecae9", label="F1")
-        axes.plot(exact_matches, positions, "o", color="#0b3c5d", label="exact match", clip_on=False)
+        axes.barh(positions, f1s, height=0.7, color="#9ecae9")
         axes.set_yticks(positions, [f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)], size=9)
         axes.set(xlim=(0, 1), ylim=(len(names) - 0.4, -0.6))
-        axes.set_title("Where the right answer begins (questions)", size=10)
+        axes.set_title("F1 by where the right answer begins (questions)", size=10)
         axes.spines[:].set_visible(False)
-        figure.legend(loc="outside lower center", ncols=2, frameon=False)
         return figure
 
     def tables(self) -> list[Table]:
@@ -113,7 +109,7 @@ class AnswerSpanPanel(Panel):
             ),
             Table(
                 title="Scores by where the right answer begins",
-                columns=["place", "questions", "f1", "exact match"],
+                columns=["place", "questions", "f1"],
                 rows=self._scores(),
                 name="place_scores",
             ),
