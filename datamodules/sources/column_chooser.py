@@ -254,9 +254,8 @@ class ColumnChooser:
             ):
                 # The second may be a passage, and the third the answer.
                 raise self._ambiguity_error(missing[-1], free[1:])
-            self._warn(
-                f"took {free[0].label} and {free[1].label} by their position, and not {free[2].label}. Check that."
-            )
+            taken = " and ".join(column.label for column in free[: len(missing)])
+            self._warn(f"took {taken} by their position, and not {spare[0].label}. Check that.")
 
         roles = list(missing)
         if len(free) == 2:  # With more columns, there is no telling which an optional role would have.
