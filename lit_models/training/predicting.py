@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from datamodules.batch import Batch, Example
+from datamodules.batch import Batch, Example, GenerationBudget
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
 from datamodules.encoding.windows import length_fault
 from lit_models.errors import ModelError
@@ -17,6 +17,8 @@ from lit_models.loading.backbone import Backbone
 from lit_models.training.padded_batches import pack_unplanned
 
 log = logging.getLogger(__name__)
+
+_USUAL_BATCH_SIZE = 32
 
 
 def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[Handler] | None = None) -> list[Record]:
@@ -64,7 +66,13 @@ def _require_readable(texts: Sequence[TextAndPair]) -> None:
             raise ModelError(f"Input {index} {fault}.")
 
 
-def batches_of(texts: Sequence[TextAndPair], handler: Handler, batch_size: int, backbone: Backbone) -> Iterator[Batch]:
+def batches_of(
+    texts: Sequence[TextAndPair],
+    handler: Handler,
+    batch_size: int | None,
+    budget: GenerationBudget | None,
+    backbone: Backbone,
+) -> Iterator[Batch]:
     """Pack a script's texts into batches of similar length, which suits generation. Each has its examples' `indices`.
 
     It says how many texts were cut, and raises for one that is too long to read in windows.
@@ -77,8 +85,11 @@ def batches_of(texts: Sequence[TextAndPair], handler: Handler, batch_size: int, 
         truncated += sum(encoded.truncated for encoded in inputs)
         examples = dict(zip(part, map(_as_example, inputs), strict=True))
         longest_first = sorted(part, key=lambda index: (-len(examples[index].input_ids), index))
-        for start in range(0, len(part), batch_size):
-            indices = longest_first[start : start + batch_size]
+        start = 0
+        while start < len(part):
+            room = budget.rows(len(examples[longest_first[start]].input_ids)) if budget else 0
+            indices = longest_first[start : start + (batch_size or max(room, _USUAL_BATCH_SIZE))]
+            start += len(indices)
             yield pack_unplanned([examples[index] for index in indices], indices, backbone)
     if truncated:
         limit = handler.settings["max_input_length"]
