@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
@@ -26,10 +27,14 @@ def kept_names(given: list[str | int] | str | int | None) -> dict[str, str | int
     if given is None:
         return {}
     columns = given if isinstance(given, list) else [given]
+    return apart_from(_FIELDS_OF_A_PREDICTION, {str(column): column for column in columns})
+
+
+def apart_from(fields: Collection[str], columns: dict[str, str | int]) -> dict[str, str | int]:
+    """Give other names to the kept columns that are named as one of a prediction's own fields."""
     by_name = {}
-    for column in columns:
-        name = str(column)
-        if name in _FIELDS_OF_A_PREDICTION:
+    for name, column in columns.items():
+        if name in fields:
             name = f"kept_{column}"
             log.warning("A prediction has a field %r of its own, so that column is kept as %r.", column, name)
         by_name[name] = column

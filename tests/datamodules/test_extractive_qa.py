@@ -133,6 +133,13 @@ def test_the_user_names_the_answers_that_mean_none(models):
     assert places(prepared(models, rows, no_answer=["unknown", None])) == [(23, 26), None, None, None]
 
 
+def test_a_kept_column_of_offsets_stays_apart_from_the_predicted_ones(models):
+    data = ExtractiveQADataModule(predict=[row("sea", start=23, id="a")], keep_columns=["id", "start"])
+    data.prepare(ExtractiveQA(models["bert"]), "predict")
+    (example,) = data.splits["predict"].examples.take(np.arange(1), epoch=0)
+    assert (example.kept, example.references) == ({"id": "a", "kept_start": 23}, ["sea"])
+
+
 def test_questions_without_passages_are_refused(models):
     Path("questions.txt").write_text("What is long?\n")
     data = ExtractiveQADataModule(predict="questions.txt")
