@@ -13,18 +13,30 @@ class GeneratedText(str):
     unfinished: bool = False
 
 
+class PartSummaries(GeneratedText):
+    """The summaries of a document's parts, one after another. They have yet to be summarised together."""
+
+    part_count: int
+
+    @classmethod
+    def of(cls, summaries: Sequence[str]) -> "PartSummaries":
+        joined = cls(" ".join(summaries))
+        joined.part_count = len(summaries)
+        return joined
+
+
 def best_answer(answers: Sequence[GeneratedText], text: str) -> GeneratedText:
     """Return the likeliest answer that is a quote from the text. The order of the answers does not matter.
 
     Most windows rightly have no answer, so an empty one is taken only if none is a quote. Last come all others.
     """
+    likeliest_first = sorted(answers, key=lambda answer: (answer.confidence or 0.0, answer), reverse=True)
     words = comparable(text)
-
-    def rank(answer: GeneratedText) -> tuple[bool, bool, float, str]:
-        is_empty = not answer.strip()
-        return is_empty or comparable(answer) in words, not is_empty, answer.confidence or 0.0, answer
-
-    return max(answers, key=rank)
+    for answer in likeliest_first:
+        if answer.strip() and comparable(answer) in words:
+            return answer
+    empty_answers = [answer for answer in likeliest_first if not answer.strip()]
+    return empty_answers[0] if empty_answers else likeliest_first[0]
 
 
 def joined_sentences(sentences: Sequence[GeneratedText], gaps: Sequence[str]) -> GeneratedText:

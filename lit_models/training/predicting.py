@@ -40,7 +40,8 @@ def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[H
     return records
 
 
-def _as_example(encoded: EncodedInput) -> Example:
+def as_example(encoded: EncodedInput) -> Example:
+    """Return an input as an example, with its further windows as the `overflow`."""
     windows = []
     for window in encoded.windows:
         example = Example(np.array(window.ids), token_spans=window.token_spans, gap=window.gap)
@@ -83,7 +84,7 @@ def batches_of(
     for part in parts_by_length(texts):
         inputs = handler.encode([texts[index] for index in part])
         truncated += sum(encoded.truncated for encoded in inputs)
-        examples = dict(zip(part, map(_as_example, inputs), strict=True))
+        examples = dict(zip(part, map(as_example, inputs), strict=True))
         longest_first = sorted(part, key=lambda index: (-len(examples[index].input_ids), index))
         start = 0
         while start < len(part):
