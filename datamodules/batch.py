@@ -12,6 +12,8 @@ from datamodules.encoding.windows import Windowing
 
 IGNORE = -100
 """The label of padding and filler, which takes no part in losses or metrics."""
+NO_ANSWER = (0, 0)
+"""The label of a window that does not hold its question's answer. As in BERT, it points at the first token."""
 
 _MAX_GENERATED_ROWS = 256
 _PINNING_DEVICES = ("cuda",)
@@ -89,6 +91,7 @@ class Example:
         label_share: About what share of its tokens have a label. A static batch's `labelled` is sized by it.
         first_tokens: The position of the first token of each word that is tagged in these `input_ids`.
         word_spans: `[words, 2]`: where each word of the text begins and ends.
+        token_spans: For a question on a passage, its window's field of that name.
         overflow: The further windows of a text that is longer than the model.
         gap: For a window that is a sentence, what stands between it and the one before.
         truncated: Whether some of its text is in no window.
@@ -112,6 +115,7 @@ class Example:
     label_share: float = 1.0
     first_tokens: np.ndarray | None = None
     word_spans: np.ndarray | None = None
+    token_spans: Any = None
     overflow: Sequence["Example"] = ()
     gap: str = ""
     truncated: bool = False

@@ -84,11 +84,9 @@ class LoadedSplits(NamedSplits):
         self.load_only(SPLITS_OF_STAGE[stage])
         if stage == "fit":
             self._entries.require_groups_apart_from_labels()
-            if len(self._splits["train"].examples) == 0:
-                raise DataError(f"No row is left to train on: all {UNTRAINED[self._pipeline().windowing]}.")
 
     def load_only(self, names: Sequence[str]) -> None:
-        """Load some splits, unless they have been looked for. Raise if the first is absent."""
+        """Load some splits, unless they have been looked for. Raise if the first is absent, or trains on nothing."""
         for name in names:
             if name not in self._sought_names:
                 self._load_split(name)
@@ -96,6 +94,8 @@ class LoadedSplits(NamedSplits):
         needed = names[0]
         if needed not in self._splits:
             raise DataError(f"There is no {needed} data. Give --data.{needed}.")
+        if needed == "train" and len(self._splits["train"].examples) == 0:
+            raise DataError(f"No row is left to train on: all {UNTRAINED[self._pipeline().windowing]}.")
 
     def forget(self) -> None:
         """Drop all that depends on the tokenizer. The next `load` reads again, or finds the cache."""
@@ -106,8 +106,8 @@ class LoadedSplits(NamedSplits):
     def validate_on_training_rows(self) -> None:
         """Let the training split, which has to be loaded, stand in for the validation split that a run lacks."""
         train = self._splits["train"]
-        examples = StridedSubset(train.examples, self._max_val_examples or len(train.examples))
-        self._splits["val"] = replace(train, examples=examples)
+        rows = self._pipeline().examples("val", train.stored)  # Training may take single windows for examples.
+        self._splits["val"] = replace(train, examples=StridedSubset(rows, self._max_val_examples or len(rows)))
 
     def describe_hold_out(self) -> str:
         """Say that the validation rows are held out, and which they are if groups or times have decided."""

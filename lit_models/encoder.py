@@ -246,7 +246,7 @@ class EncoderModule(TextModule):
     def serving_settings(self) -> ServingSettings:
         self._fit_model_to_labels()
         settings = super().serving_settings() | self.head.serving_settings()
-        if not self._has_our_forward:
+        if self._has_outputs_by_sequence and not self._has_our_forward:
             settings.pop("windowing", None)
         return settings
 

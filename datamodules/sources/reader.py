@@ -11,6 +11,7 @@ from typing import Any
 from datamodules.encoding.template import Template
 from datamodules.errors import DataError, RowError
 from datamodules.sources.agreement import agreed_rows
+from datamodules.sources.answers import AnswerCells, with_answer_texts
 from datamodules.sources.cell_map import CellFinder, CellMap
 from datamodules.sources.cells import BadRowError, cell_text, is_empty, running_text
 from datamodules.sources.class_folders import class_files, class_of
@@ -210,6 +211,8 @@ class Reader:
     def _table_records(self, shard: Shard) -> Iterator[Record]:
         table = open_table(shard, self.options, self.roles, self.account, is_predicting=self.blank_inputs == "keep")
         rows = map(with_spans_whole, table.rows) if self._target_kind == "tags" else table.rows
+        if self._target_kind == "answers":
+            rows = map(with_answer_texts, rows)
         head, rest = split_off_head(rows)
         filled_rows = [row for row in head if not is_empty(row)]
         keeps_empty_rows = self.blank_inputs == "keep"
@@ -350,6 +353,8 @@ class Reader:
         if pair is not None and not pair.strip() and self.blank_inputs == "bad":
             raise BadRowError("the pair is empty")
 
+        if self._target_kind == "answers":
+            return Record(place, text, pair, cell=AnswerCells(cells.get("target"), cells.get("start")))
         if self._target_kind != "text":
             return Record(place, text, pair, cell=cells.get("target"), words=word_spans)
         if "target" not in cells:

@@ -11,6 +11,7 @@ from datamodules.encoding.inputs import EncodedInput, TextAndPair
 from datamodules.encoding.windows import length_fault
 from lit_models.errors import ModelError
 from lit_models.handlers import Handler
+from lit_models.handlers.batching import parts_by_length
 from lit_models.handlers.records import Record
 from lit_models.loading.backbone import Backbone
 from lit_models.training.padded_batches import pack_unplanned
@@ -43,7 +44,7 @@ def as_example(encoded: EncodedInput) -> Example:
     """Return an input as an example, with its further windows as the `overflow`."""
     windows = []
     for window in encoded.windows:
-        example = Example(np.array(window.ids), gap=window.gap)
+        example = Example(np.array(window.ids), token_spans=window.token_spans, gap=window.gap)
         if window.types is not None:
             example.token_types = np.array(window.types)
         if encoded.word_spans is not None:
@@ -59,29 +60,38 @@ def as_example(encoded: EncodedInput) -> Example:
     return first
 
 
-def encode_inputs(texts: Sequence[TextAndPair], handler: Handler) -> list[EncodedInput]:
-    """Encode a script's texts, and say how many were cut. Raise for one that is too long to read in windows."""
+def _require_readable(texts: Sequence[TextAndPair]) -> None:
     for index, (text, pair) in enumerate(texts):
         fault = length_fault(text, pair)
-        if fault and handler.reads_whole_texts:
+        if fault:
             raise ModelError(f"Input {index} {fault}.")
-    inputs = handler.encode(texts)
-    truncated = sum(encoded.truncated for encoded in inputs)
-    if truncated:
-        limit = handler.settings["max_input_length"]
-        log.warning("%d of %d inputs are truncated to %d tokens.", truncated, len(inputs), limit)
-    return inputs
 
 
 def batches_of(
-    inputs: Sequence[EncodedInput], batch_size: int | None, budget: GenerationBudget | None, backbone: Backbone
+    texts: Sequence[TextAndPair],
+    handler: Handler,
+    batch_size: int | None,
+    budget: GenerationBudget | None,
+    backbone: Backbone,
 ) -> Iterator[Batch]:
-    """Pack inputs into batches of similar length, which suits generation. Each has its examples' `indices`."""
-    examples = [as_example(encoded) for encoded in inputs]
-    longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index].input_ids))
-    start = 0
-    while start < len(examples):
-        room = budget.rows(len(examples[longest_first[start]].input_ids)) if budget else 0
-        indices = longest_first[start : start + (batch_size or max(room, _USUAL_BATCH_SIZE))]
-        start += len(indices)
-        yield pack_unplanned([examples[index] for index in indices], indices, backbone)
+    """Pack a script's texts into batches of similar length, which suits generation. Each has its examples' `indices`.
+
+    It says how many texts were cut, and raises for one that is too long to read in windows.
+    """
+    if handler.reads_whole_texts:
+        _require_readable(texts)
+    truncated = 0
+    for part in parts_by_length(texts):
+        inputs = handler.encode([texts[index] for index in part])
+        truncated += sum(encoded.truncated for encoded in inputs)
+        examples = dict(zip(part, map(as_example, inputs), strict=True))
+        longest_first = sorted(part, key=lambda index: (-len(examples[index].input_ids), index))
+        start = 0
+        while start < len(part):
+            room = budget.rows(len(examples[longest_first[start]].input_ids)) if budget else 0
+            indices = longest_first[start : start + (batch_size or max(room, _USUAL_BATCH_SIZE))]
+            start += len(indices)
+            yield pack_unplanned([examples[index] for index in indices], indices, backbone)
+    if truncated:
+        limit = handler.settings["max_input_length"]
+        log.warning("%d of %d inputs are truncated to %d tokens.", truncated, len(texts), limit)
