@@ -37,8 +37,8 @@ def test_a_long_raw_text_gets_the_same_entities_everywhere(models, name):
     assert endpoint.predict_fn(endpoint.input_fn(json.dumps(texts), None), predictor) == [
         r["entities"] for r in records
     ]
-    with pytest.raises(RequestError, match="at most 100,000"):
-        endpoint.predict_fn(endpoint.input_fn(json.dumps("a " * 60_000), None), predictor)
+    with pytest.raises(RequestError, match="at most 5,000,000"):
+        endpoint.predict_fn(endpoint.input_fn(json.dumps("a " * 2_500_001), None), predictor)
 
 
 def test_samples_show_entities_and_predictions_keep_their_tags(models):

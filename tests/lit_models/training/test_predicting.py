@@ -13,7 +13,7 @@ def test_texts_get_the_records_of_predict_and_leave_the_module_as_it_was(models,
     module, texts = classifier(models), [*TEXTS[:5], "", "the sea " * 99]
     with pytest.raises(ModelError, match="no head that is trained"):
         classifier(models, label_names=NAMES).predict_texts(texts)
-    fit(module, source := data(predict=texts))
+    fit(module, source := data(predict=texts, long_inputs="truncate"))
     expected = [record for batch in trainer().predict(module, source) for record in batch]
     caplog.clear()
     for ours, theirs in zip(module.predict_texts(texts, batch_size=3), expected, strict=True):
