@@ -17,7 +17,9 @@ from transformers import AutoTokenizer
 from benchmarks import encoder_data
 from benchmarks.growth import write_rows
 from benchmarks.workloads import MINILM, T5
+from lit_models.metrics.answers import exact_match
 from lit_models.metrics.rouge import rouge_scores
+from lit_models.metrics.scorer import references
 from lit_models.metrics.uncertainty import share_interval
 from lit_runner import main as lit_text
 
@@ -34,6 +36,11 @@ _ARTICLES = 30
 def _run(command: str, config: str | Path, options: dict[str, Any]) -> None:
     flags = [f"--{name}={value}" for name, value in options.items()]
     lit_text([command, f"--config={config}", "--wandb.mode=disabled", "--trainer.precision=32-true", *flags])
+
+
+def _predict(config: str | Path, options: dict[str, Any], output: Path) -> list[Any]:
+    _run("predict", config, options | {"output": output})
+    return [json.loads(line) for line in output.read_text().splitlines()]
 
 
 def _share(hits: Sequence[bool]) -> list[float]:
@@ -67,10 +74,10 @@ def passages(data: Path, keep: Path) -> dict[str, Any]:
     for place, long_inputs in cases:
         name = f"{place or 'paragraph'}-{long_inputs}"
         source = write_rows(str(keep / f"xquad-{place}.jsonl"), _xquad_rows(data, place))
-        options = {"data.test": source, "data.long_inputs": long_inputs, "run_dir": keep / name}
-        _run("test", "qna", options | {"data.train": "null", "model.pretrained": T5})
-        verdict = json.loads((keep / name / "run.json").read_text())["verdicts"]["test"]
-        results[name] = [verdict["scores"]["test_exact_match"], *verdict["intervals"]["test_exact_match"]]
+        options = {"data.predict": source, "data.long_inputs": long_inputs, "model.pretrained": T5}
+        records = _predict("qna", options | {"run_dir": keep / "passages"}, keep / f"{name}.jsonl")
+        results[name] = _share([exact_match(record["prediction"], references(record)) == 1 for record in records])
+        print(name, results[name], flush=True)
     return results
 
 
@@ -112,10 +119,8 @@ def hidden(data: Path, keep: Path) -> dict[str, Any]:
     files = write_hidden(data, keep)
     run_dir = keep / "hidden"
     _run("fit", "classification", {"data.train": files["train"], "data.val": files["val"], "run_dir": run_dir})
-    output = keep / "hidden-predictions.jsonl"
-    options = {"data.predict": files["test"], "data.keep_columns": "[place]", "output": output}
-    _run("predict", run_dir / "config.yaml", options)
-    records = [json.loads(line) for line in output.read_text().splitlines()]
+    options = {"data.predict": files["test"], "data.keep_columns": "[place]"}
+    records = _predict(run_dir / "config.yaml", options, keep / "hidden-predictions.jsonl")
     hits = {
         place: [row["prediction"] == row["target"] for row in records if row["place"] == place] for place in _PLACES
     }
@@ -140,10 +145,9 @@ def summaries(data: Path, keep: Path) -> dict[str, Any]:
     source = write_rows(str(keep / "articles.jsonl"), [{"document": body} for body in bodies])
     predictions = {}
     for long_inputs in ("truncate", "windows"):
-        output = keep / f"summaries-{long_inputs}.jsonl"
-        options = {"data.predict": source, "data.long_inputs": long_inputs, "output": output}
-        _run("predict", "summarization", options | {"model.pretrained": T5, "run_dir": keep / "summaries"})
-        predictions[long_inputs] = [json.loads(line)["prediction"] for line in output.read_text().splitlines()]
+        options = {"data.predict": source, "data.long_inputs": long_inputs, "model.pretrained": T5}
+        records = _predict("summarization", options | {"run_dir": keep / "summaries"}, keep / f"{long_inputs}.jsonl")
+        predictions[long_inputs] = [record["prediction"] for record in records]
     results = {}
     for name in ("rouge1", "rouge2", "rouge_l"):
         cut, parts = (
