@@ -207,7 +207,7 @@ def test_the_word_baseline_reads_all_windows(models):
 def test_predict_the_library_and_the_endpoint_agree_and_the_end_of_a_document_counts(models, name):
     run("fit", *task(name, models, **options(name), trainer__max_epochs=1, model__fit_head=True))
     long = text(150)
-    texts = ["the river", long, f"{long} {text(40, seed=1)}"]
+    texts = ["the river", long, f"{long} {text(600, seed=1)}"]
     source = write_csv("new.csv", [["text"], *([document] for document in texts)])
     run("predict", "--config=run/config.yaml", f"--data.predict={source}", "--output=out.jsonl")
     records = read_jsonl("out.jsonl")
@@ -247,7 +247,7 @@ def test_a_killed_run_continues_on_two_devices_as_it_would_have_on_one(models, s
     with pytest.raises(Crash):
         run("fit", *task("classification", models, **shared), with_callback(Interrupt, step=5, how="crash"))
     hardware = ["--config=hardware/fsdp2"] if strategy == "fsdp2" else []
-    finish(spawn(ROOT / "run.py", "fit", *task("classification", models, **shared), *hardware, "--trainer.devices=2"))
+    finish(spawn(ROOT / "run.py", "fit", *hardware, *task("classification", models, **shared), "--trainer.devices=2"))
     assert logged("run", "train_loss") == close_to(logged("whole", "train_loss"), 1e-5)
     assert logged("run", "eval_loss") == close_to(logged("whole", "eval_loss"), 1e-5)
     torch.testing.assert_close(checkpoint("run")["state_dict"], checkpoint("whole")["state_dict"], atol=1e-5, rtol=0)
@@ -488,3 +488,14 @@ def test_a_text_that_reaches_the_limit_of_new_tokens_says_so_and_one_that_ends_d
         generation = {"sequence_bias": [[[end_id], bias]]} | forced
         (record,) = T5QnA(models["t5"], max_new_tokens=4, generation=generation).predict_texts(["the river"])
         assert record.get("unfinished") is unfinished
+
+
+@pytest.mark.slow
+def test_sharded_devices_with_unequal_windows_summarise_as_one_device_does(models):
+    source = write_csv("long.csv", [("document", "summary"), *documents(5)])
+    args = task("summarization", models, data__train=source, data__val=source, data__max_input_length=32)
+    run("fit", *args, "--model.lr=0", "--trainer.max_steps=1", "--run_dir=one")
+    sharded = ["--config=hardware/fsdp2", "--trainer.devices=2"]
+    finish(spawn(ROOT / "run.py", "fit", *sharded, *args, "--model.lr=0", "--trainer.max_steps=1"))
+    for score in ("eval_loss", "eval_rouge_l"):
+        assert logged("run", score) == close_to(logged("one", score))

@@ -31,7 +31,9 @@ from tests.support import (
     spawn,
     task,
     with_callback,
+    write_csv,
 )
+from tests.test_long_texts import documents
 
 XLA = "--trainer.accelerator=xla"
 # Autograd counts the devices at its first backward pass, which in these tests can be on the CPU.
@@ -118,6 +120,25 @@ def test_each_task_moves_from_the_cpu_and_goes_on_as_it_would_there(models, name
     saved = [loader.from_pretrained(f"{each}/model").state_dict() for each in folders]
     torch.testing.assert_close(*saved, atol=1e-4, rtol=1e-4)
     assert list(logged("run", "xla_compiles")) == list(logged("run", "train_loss"))[2:]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["classification", "regression", "summarization"])
+def test_documents_of_several_windows_give_what_they_give_on_the_cpu(models, name):
+    labelled = documents(12, "regression" if name == "regression" else "classification")
+    source = write_csv("long.csv", [("input", "target"), *labelled])
+    args = steady(name, models, data__train=source, data__val=source, data__max_input_length=32)
+    run("fit", *args, "--run_dir=cpu")
+    run("fit", *args, XLA)
+    assert_same_metrics("run", "cpu")
+
+
+@pytest.mark.slow
+def test_ul2_with_masked_heads_gives_what_it_gives_on_the_cpu(models):
+    args = steady("mlm", models, data__objective="ul2", model__mask_heads={"encoder": {0: [1]}}, data__test=...)
+    run("fit", *args, "--run_dir=cpu")
+    run("fit", *args, XLA)
+    assert_same_metrics("run", "cpu")
 
 
 @pytest.mark.slow
