@@ -18,6 +18,7 @@ from datamodules import (
     TranslationDataModule,
 )
 from datamodules.encoding import windows
+from datamodules.encoding.answers import PassageWindows
 from datamodules.tokens import long_rows
 from lit_models import BertClassifier, ModelError, Summarizer, T5Mixture, T5QnA, Translator
 from lit_models.handlers import endpoint
@@ -395,17 +396,24 @@ def test_an_engine_answers_as_predict_does_for_a_part_in_windows_and_truncated(m
         assert read_jsonl("engine.jsonl") == close_to(read_jsonl("ours.jsonl"), 1e-3)
 
 
-def test_the_best_answer_is_the_likeliest_quote_and_none_only_if_no_window_has_one():
-    def answers(**confidences):
-        texts = [GeneratedText(answer.strip("_")) for answer in confidences]
-        for answer, confidence in zip(texts, confidences.values(), strict=True):
-            answer.confidence = confidence
-        return texts
-
-    passage = "The Rhine meets the Main."
-    assert best_answer(answers(_=0.99, Danube=0.9, rhine=0.3, Main=0.2), passage) == "rhine"
-    assert best_answer(answers(Danube=0.2, Po=0.3), passage) == "Po"
-    assert best_answer(answers(_=0.9, Danube=0.2), passage) == ""
+@pytest.mark.parametrize(
+    ("answers", "best"),
+    [
+        ([("", 0.99), ("Po", 0.9), ("elbe", 0.3)], "elbe"),  # Only the last is a quote.
+        ([("Main", 0.6), ("Danube", 0.99), ("Elbe", 0.99)], "Main"),  # Its window has the question's rare words.
+        ([("Main", 0.01), ("Danube", 0.9), ("Elbe", 0.99)], "Elbe"),
+        ([("Po", 0.2), ("", 0.1), ("Po", 0.9)], ""),
+        ([("Po", 0.9), ("Inn", 0.2), ("Inn", 0.2)], "Po"),
+    ],
+)
+def test_the_best_answer_is_a_likely_quote_from_a_window_that_is_about_the_question(answers, best):
+    passages = ["The Rhine meets the Main.", "Then comes the Danube question.", "Far off is the Elbe!"]
+    rows = [list(f"question: What meets the Rhine? context: {passage}".encode()) for passage in passages]
+    windows = PassageWindows(rows, lambda ids: bytes(ids).decode(), fixed_text="question: context:")
+    texts = [GeneratedText(answer) for answer, _ in answers]
+    for answer, (_, confidence) in zip(texts, answers, strict=True):
+        answer.confidence = confidence
+    assert best_answer(texts, windows) == best
 
 
 @pytest.mark.parametrize("static_shapes", [False, slow(True)])

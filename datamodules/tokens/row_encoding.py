@@ -1,18 +1,18 @@
 """Tokenises rows of an input and its targets into the columns of the cache."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain
 from typing import Any, cast
 
 import pyarrow as pa
 
+from datamodules.encoding.answers import PassageWindows
 from datamodules.encoding.inputs import EncodedInput, encode_texts
 from datamodules.encoding.sentences import sentence_spans
+from datamodules.encoding.sliding import parts_of
 from datamodules.encoding.text import Encoding, TextEncoder
 from datamodules.sources.record import Record
 from datamodules.tokens.cache import Encoded, Summary
-from datamodules.tokens.passages import answering_window
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, content_of, count_lengths, row_hash
 
 _SPELLED_OUT = (
@@ -61,7 +61,7 @@ def encode_rows(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row
         targets = _encode_targets(records, encoder, tokenizers, summary)
         spelled_rows = sum(source.spelled or target.spelled for source, target in zip(inputs, targets, strict=True))
         if row_format.windowing == "passage":
-            teaches = _put_answers_first(inputs, targets, tokenizers.get())
+            teaches = _put_answers_first(inputs, targets, tokenizers.get(), row_format.prefix)
         elif row_format.windowing == "sentences":
             teaches = [not (source.is_long or target.truncated) for source, target in zip(inputs, targets, strict=True)]
             targets = _with_first_sentences(records, inputs, targets, encoder)
@@ -118,15 +118,20 @@ def _window_columns(inputs: list[EncodedInput]) -> dict[str, list[Any]]:
     return columns
 
 
-def _put_answers_first(inputs: list[EncodedInput], answers: list[Encoding], tokenizer: Any) -> list[bool]:
+def _put_answers_first(inputs: list[EncodedInput], answers: list[Encoding], tokenizer: Any, prefix: str) -> list[bool]:
     """Make the window that holds its answer the first of each long passage. Return whether each row has one."""
     added_ids = _added_target_ids(tokenizer)
+
+    def decode(ids: list[int]) -> str:
+        return _decoded([[token_id for token_id in ids if token_id not in added_ids]], tokenizer)[0]
+
     teaches = []
     for encoded, answer in zip(inputs, answers, strict=True):
         number: int | None = 0
         if encoded.is_long:
-            answer_ids = [token_id for token_id in answer.ids if token_id not in added_ids]
-            number = answering_window(encoded, answer_ids, partial(_decoded, tokenizer=tokenizer))
+            fixed_words = [part.text for part in parts_of(encoded.text, prefix) if part.kind == "words"]
+            windows = PassageWindows([window.ids for window in encoded.windows], decode, " ".join(fixed_words))
+            number = windows.best_that_holds(decode(answer.ids))
         if number:
             encoded.windows.insert(0, encoded.windows.pop(number))
         teaches.append(number is not None)

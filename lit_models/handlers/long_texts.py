@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from datamodules.encoding.answers import comparable
+from datamodules.encoding.answers import PassageWindows
+
+_SMALLEST_CONFIDENCE = 1e-9
 
 
 class GeneratedText(str):
@@ -25,18 +27,20 @@ class PartSummaries(GeneratedText):
         return joined
 
 
-def best_answer(answers: Sequence[GeneratedText], text: str) -> GeneratedText:
-    """Return the likeliest answer that is a quote from the text. The order of the answers does not matter.
+def best_answer(answers: Sequence[GeneratedText], windows: PassageWindows) -> GeneratedText:
+    """Return the best of the answers that are quotes from their windows. The order of the windows does not matter.
 
-    Most windows rightly have no answer, so an empty one is taken only if none is a quote. Last come all others.
+    A model that has never seen a passage without an answer is sure of a wrong one there. So an answer's log
+    probability is added to its window's relevance. Most windows rightly have no answer, so an empty one is taken
+    only if none is a quote.
     """
-    likeliest_first = sorted(answers, key=lambda answer: (answer.confidence or 0.0, answer), reverse=True)
-    words = comparable(text)
-    for answer in likeliest_first:
-        if answer.strip() and comparable(answer) in words:
-            return answer
-    empty_answers = [answer for answer in likeliest_first if not answer.strip()]
-    return empty_answers[0] if empty_answers else likeliest_first[0]
+
+    def rank(number: int) -> tuple[bool, bool, float, str]:
+        answer = answers[number]
+        score = math.log((answer.confidence or 0) + _SMALLEST_CONFIDENCE) + windows.relevance[number]
+        return windows.holds(number, answer), bool(answer.strip()), score, answer
+
+    return answers[max(range(len(answers)), key=rank)]
 
 
 def joined_sentences(sentences: Sequence[GeneratedText], gaps: Sequence[str]) -> GeneratedText:

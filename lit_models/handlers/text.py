@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from datamodules.encoding.answers import PassageWindows
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
+from datamodules.encoding.template import Template
 from lit_models.handlers.base import Handler, Result, Work
 from lit_models.handlers.batching import BatchLimits
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
@@ -68,17 +70,18 @@ class TextHandler(Handler):
         return text
 
     def join(self, encoded: EncodedInput, outputs: list[GeneratedText]) -> GeneratedText:
-        return self.join_texts(outputs, encoded.text, gaps=[window.gap for window in encoded.windows])
-
-    def join_texts(self, outputs: Sequence[GeneratedText], text: str, gaps: Sequence[str]) -> GeneratedText:
         """Return what is written for a text, from what was written for each of its windows."""
-        if len(outputs) == 1 and not gaps[0]:
+        windows = encoded.windows
+        windowing = self.settings.get("windowing")
+        if len(outputs) == 1 and not windows[0].gap:
             return outputs[0]
-        if self.settings.get("windowing") == "sentences":
-            return joined_sentences(outputs, gaps)
-        if self.settings.get("windowing") == "parts":
+        if windowing == "sentences":
+            return joined_sentences(outputs, [window.gap for window in windows])
+        if windowing == "parts":
             return PartSummaries.of(outputs)
-        return best_answer(outputs, text)
+        template = self.settings.get("input_template")
+        fixed_text = f"{self.settings['prefix']} {Template(template).words if template else ''}"
+        return best_answer(outputs, PassageWindows([window.ids for window in windows], self.decode, fixed_text))
 
     def next_round(self, outputs: Sequence[str]) -> dict[int, EncodedInput]:
         """Return, by their positions, the outputs that are summaries of parts, as the inputs to summarise next."""

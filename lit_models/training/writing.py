@@ -9,6 +9,8 @@ from lightning import Trainer
 from datamodules.batch import Batch, Example
 from datamodules.batching.pack import pack
 from datamodules.batching.shapes import Shape, Shapes
+from datamodules.encoding.inputs import EncodedInput
+from datamodules.encoding.windows import Window
 from lit_models.handlers.long_texts import GeneratedText
 from lit_models.handlers.records import Record
 from lit_models.handlers.text import TextHandler
@@ -57,7 +59,8 @@ class Writer:
         further_texts = (text for part, of_part in parts for text in of_part[: len(part.examples)])
         for row, example in enumerate(batch.examples):
             of_windows = [texts[row], *islice(further_texts, len(example.overflow))]
-            texts[row] = self.handler.join_texts(of_windows, example.text, [window.gap for window in example.windows])
+            windows = [Window(window.input_ids.tolist(), gap=window.gap) for window in example.windows]
+            texts[row] = self.handler.join(EncodedInput(example.text, example.pair, windows), of_windows)
         return texts
 
     def _on_any_device(self, is_true_here: bool) -> bool:
