@@ -1,6 +1,6 @@
 """Measures what windows gain on long texts, against truncation.
 
-python -m benchmarks.long_texts --data $DATA --keep FOLDER passages hidden summaries
+python -m benchmarks.long_texts --data $DATA --keep FOLDER passages passages_512 hidden summaries
 """
 
 import argparse
@@ -67,7 +67,7 @@ def _xquad_rows(data: Path, place: str | None) -> list[dict[str, Any]]:
     return [rows[number * len(rows) // _QUESTIONS] for number in range(_QUESTIONS)]
 
 
-def passages(data: Path, keep: Path) -> dict[str, Any]:
+def passages(data: Path, keep: Path, limit: int | None = None) -> dict[str, Any]:
     """Return the exact match of the published t5-small on XQuAD, with its interval."""
     cases = [(None, "windows"), *((place, "windows") for place in reversed(_PLACES)), ("last", "truncate")]
     results = {}
@@ -75,10 +75,16 @@ def passages(data: Path, keep: Path) -> dict[str, Any]:
         name = f"{place or 'paragraph'}-{long_inputs}"
         source = write_rows(str(keep / f"xquad-{place}.jsonl"), _xquad_rows(data, place))
         options = {"data.predict": source, "data.long_inputs": long_inputs, "model.pretrained": T5}
+        options |= {"data.max_input_length": limit} if limit else {}
         records = _predict("qna", options | {"run_dir": keep / "passages"}, keep / f"{name}.jsonl")
         results[name] = _share([exact_match(record["prediction"], references(record)) == 1 for record in records])
         print(name, results[name], flush=True)
     return results
+
+
+def passages_512(data: Path, keep: Path) -> dict[str, Any]:
+    """Return the same for windows of 512 tokens. Without a `fit`, the QnA config's have 128."""
+    return passages(data, keep, limit=512)
 
 
 def _hidden(rows: list[tuple[str, str]], corpus: Path, generator: random.Random) -> list[dict[str, str]]:
@@ -161,7 +167,7 @@ def summaries(data: Path, keep: Path) -> dict[str, Any]:
 
 def main() -> None:
     """Print the result of each measurement as a line of JSON."""
-    measurements = {function.__name__: function for function in (passages, hidden, summaries)}
+    measurements = {function.__name__: function for function in (passages, passages_512, hidden, summaries)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="The folder of the public data sets.")
     parser.add_argument("--keep", type=Path, required=True, help="A folder for the runs.")

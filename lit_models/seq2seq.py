@@ -154,7 +154,7 @@ class Seq2SeqModule(TextModule):
         options = {"num_beams": self.num_beams, "max_new_tokens": self.max_new_tokens} | (self.generation or {})
         new_tokens = options["max_new_tokens"] or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
         budget = generation_budget(self.backbone.config, options["num_beams"] or 1, new_tokens)
-        return replace(super().needs(), windowings=("passage", "sentences", "parts"), generation=budget)
+        return replace(super().needs(), windowings=("passage", "sentences", "summaries"), generation=budget)
 
     def serving_settings(self) -> ServingSettings:
         return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from lit_models.handlers.requests import RequestError
 from lit_models.heads import fitting
 from lit_models.speed import winning_windows
 from lit_runner.deploy.check import Check
+from lit_runner.deploy.server import Limits, build_app
 from lit_runner.fitting import word_baseline
 from tests.datamodules.encoding.test_windows import text
 from tests.support import (
@@ -43,6 +45,7 @@ from tests.support import (
     read_jsonl,
     refusal,
     run,
+    serving,
     slow,
     spawn,
     task,
@@ -432,7 +435,13 @@ def test_an_answer_is_the_same_in_a_test_in_the_library_and_at_an_endpoint(model
     for others in (records, module.predict_texts(fields)):
         assert response["answer"] == [record["prediction"] for record in others]
         assert response["confidence"] == close_to([record["confidence"] for record in others])
-    assert response["unfinished"] == [index for index, record in enumerate(records) if record.get("unfinished")]
+    with serving(build_app(Predictor("model"), Limits())) as port:
+        body = json.dumps({"inputs": fields}).encode()
+        with urlopen(
+            Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"})
+        ) as sent:
+            unfinished = [str(index) for index, record in enumerate(records) if record.get("unfinished")]
+            assert sent.headers["X-Unfinished-Outputs"].split(",") == unfinished
 
 
 def test_a_long_text_is_translated_by_sentences_with_its_paragraphs_and_is_not_trained_on(models):

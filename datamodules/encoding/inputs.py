@@ -43,7 +43,7 @@ def _can_be_windowed(text: str, windowing: Windowing | None) -> bool:
         return False
     if not isinstance(text, Filled):
         return windowing != "passage"  # In a plain text the question could be anywhere, and most windows would lack it.
-    if windowing == "parts":
+    if windowing == "summaries":
         return False  # The summaries of its parts would lack the template's other fields.
     if any(part.kind == "history" for part in text.parts):
         return False

@@ -26,8 +26,8 @@ class Filled(str):
 
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Filled":
-        """Join parts into one input."""
-        kept = [part for part in parts if part.text]
+        """Join parts into one input. Even an empty history stays, since it marks a conversation."""
+        kept = [part for part in parts if part.text or part.kind == "history"]
         text = cls("".join(part.text for part in kept))
         text.parts = kept
         return text

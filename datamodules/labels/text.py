@@ -45,7 +45,7 @@ class TranslationLabels(TextLabels):
 class SummaryLabels(TextLabels):
     """The target is a summary of the whole input. A long one is trained on by its first window."""
 
-    windowing = "parts"
+    windowing = "summaries"
     long_input_choices = ("windows", "truncate")
 
 

@@ -148,7 +148,7 @@ def split_warnings(name: str, split: Split, input_limit: int, windowing: Windowi
     summary = split.summary
     for loss in _tokenising_losses(summary, input_limit, windowing):
         warnings.append(f"{name}: {loss}.")
-    if name == "train" and summary.long_inputs and windowing == "parts":
+    if name == "train" and summary.long_inputs and windowing == "summaries":
         warnings.append(
             f"train: {summary.long_inputs:,} of {summary.rows:,} documents are trained on by their first "
             f"{input_limit} tokens (--data.max_input_length). Predictions read all of a document."

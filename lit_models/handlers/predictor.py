@@ -158,12 +158,10 @@ class Predictor:
         return records
 
     def respond(self, request: Request, results: list[Result]) -> Any:
-        """Return the handler's response to a request, with the confidences and the unfinished texts if it asks."""
+        """Return the handler's response to a request, with the confidences if it has asked for them."""
         texts = [text for text, _ in request.texts]
         response = self.handler.respond(texts, results, request.bare)
         if not request.confidence:
             return response
         records = [self.handler.record_for(text, result) for text, result in zip(texts, results, strict=True)]
-        response = response | {"confidence": [record.get("confidence") for record in records]}
-        unfinished = [index for index, record in enumerate(records) if record.get("unfinished")]
-        return response | {"unfinished": unfinished} if unfinished else response
+        return response | {"confidence": [record.get("confidence") for record in records]}

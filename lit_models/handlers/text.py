@@ -77,7 +77,7 @@ class TextHandler(Handler):
             return outputs[0]
         if windowing == "sentences":
             return joined_sentences(outputs, [window.gap for window in windows])
-        if windowing == "parts":
+        if windowing == "summaries":
             return PartSummaries.of(outputs)
         template = self.settings.get("input_template")
         fixed_text = f"{self.settings['prefix']} {Template(template).words if template else ''}"
@@ -151,7 +151,7 @@ class TranslationHandler(TextHandler):
 class SummaryHandler(TextHandler):
     """Responds with summaries."""
 
-    windowing = "parts"
+    windowing = "summaries"
     key = "summary"
 
 

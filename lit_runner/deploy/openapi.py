@@ -5,7 +5,7 @@ from typing import Any
 from datamodules.encoding.template import Template
 from lit_models.handlers.parts import settings_of_part
 from lit_models.handlers.predictor import Predictor
-from lit_models.handlers.schemas import INTEGER, NUMBER, TEXT, list_of, object_of
+from lit_models.handlers.schemas import NUMBER, TEXT, list_of, object_of
 from lit_models.handlers.settings import ServingSettings
 
 _FAILURES = {
@@ -78,7 +78,6 @@ def _response_schema(predictor: Predictor) -> dict[str, Any]:
     schema = predictor.handler.schema()
     if predictor.generates and "properties" in schema:
         schema["properties"]["confidence"] = list_of({"anyOf": [NUMBER, {"type": "null"}]})
-        schema["properties"]["unfinished"] = list_of(INTEGER)
     return schema
 
 

@@ -8,8 +8,9 @@ import lightning
 import pytest
 
 from callbacks import PredictionWriter, Samples
-from datamodules import QnADataModule, TextToTextDataModule
+from datamodules import QnADataModule
 from datamodules.batching import plan
+from datamodules.labels.text import TextLabels
 from lit_models import T5QnA
 from lit_models.speed import generating
 from tests.support import close_to, logged, read_jsonl, run, slow, task, trainer, with_callback
@@ -33,7 +34,7 @@ class Places(lightning.Callback):
 def test_sorting_changes_no_score_and_no_line_of_the_predictions(models, monkeypatch, name):
     monkeypatch.setattr(plan, "_STEPS_SORTED_TOGETHER", 3)
     for folder in ("sorted", "plain"):
-        monkeypatch.setattr(TextToTextDataModule.labels, "generates", folder == "sorted")
+        monkeypatch.setattr(TextLabels, "generates", folder == "sorted")
         args = task(name, models, run_dir=folder, data__test=f"sample:{name}", output=f"{folder}.jsonl")
         run("test", *args, "--data.eval_batch_size=4", with_callback(Places))
         assert (Places.seen == sorted(Places.seen)) == (folder == "plain")

@@ -45,7 +45,7 @@ def test_a_step_of_a_huge_corpus_draws_from_all_of_it():
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=400), st.integers(1, 5))
 def test_longest_first_holds_each_example_once_and_moves_none_far(lengths, batch_size):
     lengths, window = np.array(lengths), 64 * batch_size
-    order = np.array(epoch_order(LongestFirst(len(lengths), batch_size, lengths.take), 0))
+    order = np.array(epoch_order(LongestFirst(len(lengths), batch_size, lengths.take, room=lambda length: 0), 0))
     assert sorted(order) == list(range(len(lengths)))
     assert (order // window == np.arange(len(lengths)) // window).all()
     assert (np.diff(lengths[order[:window]]) <= 0).all()

@@ -29,7 +29,9 @@ def standardised(values):
 def test_classes_get_scikit_learns_logistic_regression(values, monkeypatch):
     monkeypatch.setattr(fitting, "_LOGITS_AT_ONCE", 60)
     labels = values[:, :3].argmax(1)
-    fitted = fitting.fit_linear(fitting.Features(values, labels), 3, summed_cross_entropy, penalty=1 / 6)
+    fitted = fitting.fit_linear(
+        fitting.Features(values, labels, torch.arange(len(labels))), 3, summed_cross_entropy, penalty=1 / 6
+    )
     ours = torch.nn.functional.linear(values, **fitted).softmax(1)
     theirs = LogisticRegression(C=3, tol=1e-8).fit(standardised(values), labels).predict_proba(standardised(values))
     np.testing.assert_allclose(ours, theirs, atol=2e-3)
@@ -41,13 +43,13 @@ def test_numbers_get_scikit_learns_ridge(values):
     def loss(logits, targets):
         return (logits[:, 0] - targets).square().sum()
 
-    fitted = fitting.fit_linear(fitting.Features(values, labels), 1, loss, penalty=0.5)
+    fitted = fitting.fit_linear(fitting.Features(values, labels, torch.arange(len(labels))), 1, loss, penalty=0.5)
     theirs = Ridge(alpha=0.5).fit(standardised(values), labels).predict(standardised(values))
     np.testing.assert_allclose(torch.nn.functional.linear(values, **fitted)[:, 0], theirs, atol=2e-3)
 
 
 def test_equal_features_and_a_class_without_rows_give_finite_weights():
-    features = fitting.Features(torch.ones(4, 8), torch.tensor([0, 0, 0, 1]))
+    features = fitting.Features(torch.ones(4, 8), torch.tensor([0, 0, 0, 1]), torch.arange(4))
     logits = torch.nn.functional.linear(torch.ones(8), **fitting.fit_linear(features, 3, summed_cross_entropy, 1 / 6))
     assert logits.softmax(0).tolist() == pytest.approx([0.75, 0.25, 0], abs=0.01)
 

@@ -55,7 +55,7 @@ def assert_answers_alike(texts, *options):
 
 
 def assert_needs_no_torch():
-    answers = json.loads(finish(spawn("-c", WITHOUT_TORCH, "fast")))
+    answers = json.loads(finish(spawn("-c", WITHOUT_TORCH, "fast")).splitlines()[-1])
     assert answers == close_to([ask("fast", {"inputs": "a river"}), lit_runner.load("fast").predict("a river")])
 
 

@@ -75,6 +75,7 @@ def test_markup_in_a_label_an_example_or_a_name_stays_text(models, opened):
     run(
         "fit",
         *task("classification", models, data__train=path, data__val=path, run_dir="<i>run", data__max_input_length=60),
+        "--data.long_inputs=truncate",
     )
     page = opened("<i>run/report.html")
     assert page.title() == "<i>run · lit-text"

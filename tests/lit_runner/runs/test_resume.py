@@ -43,7 +43,7 @@ def test_a_run_stopped_again_and_again_equals_an_unbroken_one(models, name, accu
     options = options if accumulates else {}
     if name == "extractive-qa":  # Its 40 rows make more windows.
         options["data__global_batch_size"] = 6
-    args = task(name, models, val_every_n_steps=6, model__dropout=0.2, **options)
+    args = task(name, models, val_every_n_steps=6, model__dropout=0.2, data__eval_batch_size=4, **options)
     run("fit", *args, "--run_dir=unbroken")
     epoch = checkpoint("unbroken")["global_step"] // 2
     assert 8 < epoch <= 12
