@@ -248,6 +248,7 @@ def test_a_signal_to_either_rank_stops_both_and_the_resume_is_exact(models):
         models,
         trainer__devices=2,
         trainer__accumulate_grad_batches=2,
+        data__eval_batch_size=2,
         trainer__log_every_n_steps=3,
         overwrite=True,
     )
