@@ -8,7 +8,6 @@ The models have real tokenizers and a few random weights, so that the time is th
 import io
 import json
 import random
-import resource
 import socket
 import subprocess
 import sys
@@ -137,7 +136,9 @@ def _predict_and_measure(task: str, source: str) -> dict[str, float]:
     predict = "predict", f"--config={task}/config.yaml", "--output=predictions.jsonl"
     seconds_of_command(*predict, f"--data.predict={write_rows('short.jsonl', [{'text': 'A river.'}])}")
     seconds = seconds_of_command(*predict, f"--data.predict={source}")
-    return {"seconds": seconds, "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}
+    # `getrusage` would give the peak of the parent process, which a child inherits.
+    peak_kilobytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return {"seconds": seconds, "peak MB": int(peak_kilobytes) / 1e3}
 
 
 def beside_a_long_request(port: int, words: int) -> dict[str, float]:
