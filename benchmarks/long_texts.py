@@ -75,7 +75,7 @@ def passages(data: Path, keep: Path, limit: int | None = None) -> dict[str, Any]
         name = f"{place or 'paragraph'}-{long_inputs}"
         source = write_rows(str(keep / f"xquad-{place}.jsonl"), _xquad_rows(data, place))
         options = {"data.predict": source, "data.long_inputs": long_inputs, "model.pretrained": T5}
-        options |= {"data.max_input_length": limit} if limit else {}
+        options |= {"data.max_input_length": str(limit)} if limit else {}
         records = _predict("qna", options | {"run_dir": keep / "passages"}, keep / f"{name}.jsonl")
         results[name] = _share([exact_match(record["prediction"], references(record)) == 1 for record in records])
         print(name, results[name], flush=True)
