@@ -14,7 +14,7 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from benchmarks import encoder_data, synthetic
 from benchmarks.contestants import Workload, mixture_parts
-from datamodules import MaskedTextDataModule, MixtureDataModule, SpanCorruptionDataModule
+from datamodules import MaskedTextDataModule, MixtureDataModule, SpanCorruptionDataModule, TextDataModule
 from datamodules.encoding.inputs import encode_texts
 
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
@@ -109,6 +109,17 @@ def typical_batches(lengths: np.ndarray, workload: Workload, grouped: bool) -> n
     return ranked[np.random.default_rng(0).permutation(ranks)]
 
 
+def _for_the_trainer(data: TextDataModule) -> list[dict[str, Any]]:
+    """Return an epoch of examples that have targets, in the form that the Trainer takes."""
+    data.load("fit")
+    rows = []
+    for batch in data.train_dataloader():
+        for example in batch.examples:
+            assert example.target_ids is not None
+            rows.append({"input_ids": example.input_ids.tolist(), "labels": example.target_ids.tolist()})
+    return rows
+
+
 def _corrupted(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[str, Any]]:
     """The Trainer has no span corruption, so it is handed lit-text's examples, made beforehand."""
     data = SpanCorruptionDataModule(
@@ -118,10 +129,7 @@ def _corrupted(workload: Workload, sample: Path, tokenizer: Any) -> list[dict[st
         tokenizer=tokenizer,
         cache_dir=str(sample.parent),
     )
-    data.load("fit")
-    examples: list[Any] = [example for batch in data.train_dataloader() for example in batch.examples]
-    encoded = [{"input_ids": each.input_ids.tolist(), "labels": each.target_ids.tolist()} for each in examples]
-    return encoded[: workload.batch_size * workload.steps]
+    return _for_the_trainer(data)[: workload.batch_size * workload.steps]
 
 
 def _mixed(workload: Workload, data: Path | None, sample: Path, tokenizer: Any, grouped: bool) -> list[dict[str, Any]]:
@@ -133,13 +141,12 @@ def _mixed(workload: Workload, data: Path | None, sample: Path, tokenizer: Any, 
     sample.with_name("text.jsonl").write_text(json.dumps({"input_ids": ids}) + "\n")
     parts = mixture_parts(sample)
     mixture = MixtureDataModule(parts, val_fraction=0, tokenizer=tokenizer, cache_dir=str(sample.parent))
-    mixture.load("fit")
-    examples: list[Any] = [example for batch in mixture.train_dataloader() for example in batch.examples]
+    examples = _for_the_trainer(mixture)
     if grouped:
-        examples.sort(key=lambda example: -len(example.input_ids))
+        examples.sort(key=lambda example: -len(example["input_ids"]))
     else:
         random.Random(0).shuffle(examples)
-    return [{"input_ids": each.input_ids.tolist(), "labels": each.target_ids.tolist()} for each in examples]
+    return examples
 
 
 def _windows(workload: Workload, data: Path | None, sample: Path, tokenizer: Any) -> list[dict[str, Any]]:
