@@ -5,6 +5,7 @@ from callbacks.compiler_cache import CompilerCache
 from callbacks.errors import SaveError, Stopped
 from callbacks.predictions import PredictionWriter, WrongLabelWriter
 from callbacks.preemption import Preemption
+from callbacks.reasons import Reasons
 from callbacks.samples import Samples
 from callbacks.specialization import Specialization
 from callbacks.throughput import Throughput
@@ -15,6 +16,7 @@ __all__ = [
     "CompilerCache",
     "PredictionWriter",
     "Preemption",
+    "Reasons",
     "Samples",
     "SaveError",
     "Specialization",

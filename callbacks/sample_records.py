@@ -92,6 +92,7 @@ class KeptRecords:
         worst: The records with the lowest scores.
         doubtful: Brief records of the examples whose own label has the lowest probability.
         spread: Brief records of evenly spaced examples.
+        marked: For some of the worst, by their index, the input with the words that led to the mistake.
     """
 
     followed_indices: set[int]
@@ -101,6 +102,7 @@ class KeptRecords:
     worst: list[RatedRecord] = field(default_factory=list)
     doubtful: list[RatedRecord] = field(default_factory=list)
     spread: EvenSample[RatedRecord] = field(default_factory=lambda: EvenSample(_MAX_TEXTS))
+    marked: Mapping[int, Any] = field(default_factory=dict)
 
     def add(self, records: Sequence[RatedRecord]) -> None:
         """Take the records of a batch."""

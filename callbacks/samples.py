@@ -12,6 +12,8 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from callbacks import atomic
+from callbacks.marked_mistakes import mark_mistakes
+from callbacks.reasons import inputs_with_fields
 from callbacks.sample_records import SHORT_TEXT, KeptRecords, RatedRecord, shown
 from callbacks.scored_file import ScoredFile, name_for_part
 from lit_models import ModelError, TextModule
@@ -39,6 +41,9 @@ def _content(kept: KeptRecords, evaluation: Evaluation) -> dict[str, Any]:
     content: dict[str, Any] = {
         "followed": [shown(scorer.as_sample(record)) for record in kept.followed],
         "worst": [shown(scorer.as_sample(record)) for record in kept.worst],
+        "marked": {
+            record["index"]: kept.marked[record["index"]] for record in kept.worst if record["index"] in kept.marked
+        },
         "verdict": asdict(evaluation.verdict) if evaluation.verdict else None,
         "confusion": [],  # Every file of this format has it.
     }
@@ -85,9 +90,13 @@ class Samples(Callback):
         self.test_name = test_name
         self.send_texts = send_texts
         self._kept: KeptRecords | None = None
+        self._tokens_at_last_validation = 0
 
     def setup(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
         pl_module.evaluation.shows_samples = stage in ("fit", "test")
+
+    def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._tokens_at_last_validation = pl_module.steps.tokens.seen or 0
 
     def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         self._kept = None
@@ -103,15 +112,20 @@ class Samples(Callback):
         indices = np.linspace(0, span - 1, self.examples).astype(int).tolist()
         return KeptRecords(set(indices), self.examples, {panel: [] for panel in module.spec.panels})
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: TextModule, outputs: Any, batch: Any, *_: Any
+    ) -> None:
         records = outputs.get("predictions") if isinstance(outputs, dict) else None  # The step may be a user's own.
         if self._kept is None or not records:
             return
         evaluation = pl_module.evaluation
+        filled = inputs_with_fields(batch)
         rated = []
         for record in records:
             notes: Any = evaluation.notes.get(record["index"], {})
             rated.append(cast(RatedRecord, {**record, "score": evaluation.scorer.example_score(record), **notes}))
+            if record["index"] in filled:
+                rated[-1]["input"] = filled[record["index"]]
         self._kept.add(rated)
 
     def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
@@ -121,7 +135,18 @@ class Samples(Callback):
         kept = self._kept.gather(trainer)
         self._kept = None
         if trainer.is_global_zero:
+            self._mark_mistakes(trainer, pl_module, kept)
             self.show(trainer, pl_module, kept)
+
+    def _mark_mistakes(self, trainer: Trainer, module: TextModule, kept: KeptRecords) -> None:
+        """Explain the worst predictions, as far as the training since the last validation, or before a test, allows."""
+        tokens_seen = module.steps.tokens.seen or 0
+        trained_tokens = tokens_seen if trainer.testing else tokens_seen - self._tokens_at_last_validation
+        self._tokens_at_last_validation = tokens_seen
+        try:
+            kept.marked = mark_mistakes(module, kept.worst, trained_tokens // trainer.world_size)
+        except Exception as error:  # The marks are not worth a run.
+            log.warning("Could not mark the words in the worst predictions: %s", error)
 
     def show(self, trainer: Trainer, module: TextModule, kept: KeptRecords) -> None:
         """Write the files of the module's latest evaluation, and give the loggers its panels."""

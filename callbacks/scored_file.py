@@ -16,6 +16,8 @@ from lit_models.metrics.scored import Scored
 from lit_models.metrics.scorer import Scorer
 
 TEXTS = ("place", "input", "target", "prediction")
+_WITH_ROWS = {"numbers", "bands"}
+"""The columns that have a row of numbers for each example."""
 _SCORER_KEY = b"lit_text_scorer"
 """The entry of the file's metadata that has the name of the scorer's class, and its fields."""
 
@@ -38,9 +40,9 @@ class ScoredFile:
 
     def write(self, path: Path) -> None:
         scorer = self.scored.scorer
-        numbers = self.scored.numbers
         columns = {name: values for name, values in self.scored.columns.items() if name not in ("loss", "labels")}
-        columns["numbers"] = pa.FixedSizeListArray.from_arrays(numbers.ravel(), numbers.shape[1])
+        for name in columns.keys() & _WITH_ROWS:
+            columns[name] = pa.FixedSizeListArray.from_arrays(columns[name].ravel(), columns[name].shape[1])
         texts_by_row = [self.texts.get(index, {}) for index in columns["index"].tolist()]
         for name in TEXTS:
             columns[name] = pa.array([texts.get(name) for texts in texts_by_row], pa.string())
@@ -57,8 +59,9 @@ class ScoredFile:
         scorer_classes = {scorer.__name__: scorer for scorer in subclasses(Scorer)}
         if scorer_name not in scorer_classes:
             return None
-        columns = {name: table[name].to_numpy() for name in table.column_names if name not in (*TEXTS, "numbers")}
-        columns["numbers"] = np.asarray(table["numbers"].combine_chunks().values).reshape(len(table), -1)
+        columns = {name: table[name].to_numpy() for name in table.column_names if name not in (*TEXTS, *_WITH_ROWS)}
+        for name in _WITH_ROWS.intersection(table.column_names):
+            columns[name] = np.asarray(table[name].combine_chunks().values).reshape(len(table), -1)
         rows_with_texts = table.filter(table["input"].is_valid()).select(["index", *TEXTS]).to_pylist()
         scored = Scored(scorer_classes[scorer_name](**fields), columns)
         return cls(scored, {row["index"]: row for row in rows_with_texts})

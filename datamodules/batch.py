@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules.encoding.template import Filled
 from datamodules.encoding.windows import Windowing
 
 IGNORE = -100
@@ -97,6 +98,7 @@ class Example:
         truncated: Whether some of its text is in no window.
         place: The file and line of a row that is scored or predicted for.
         kept: The row's cells in `keep_columns`.
+        filled: For such a row that a template has built, its text with the fields that it was built from.
         group: The hash of the group of a row that is scored, or 0 if it has none.
         seen: Whether the input of a row that is scored, or its group, is also in the training data.
         part: The name of the part of a mixture that it is from.
@@ -126,6 +128,7 @@ class Example:
     part: str = ""
     corpus: int = 0
     unigram: Unigram | None = None
+    filled: Filled | None = None
 
     @property
     def windows(self) -> tuple["Example", ...]:

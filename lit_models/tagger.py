@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from lit_models.encoder import EncoderModule
 from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
-from lit_models.handlers.tags import TaggedText, TagHandler
+from lit_models.handlers.tags import TaggedText, TagHandler, likeliest_tags, tagged_text
 from lit_models.heads import TagHead
 from lit_models.heads.class_weights import ClassWeights
 from lit_models.loading import vocabulary
@@ -102,7 +101,7 @@ class Tagger(EncoderModule):
         return EntityScorer(sorted(self.head.known_labels()))
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
-        """Return the summed loss, and as the outputs the id of the likeliest tag of each word, text after text."""
+        """Return the summed loss, and as the outputs the tags' log probabilities for each word, text after text."""
         loss_sum = torch.zeros(())
         by_window = {}  # The log probabilities of the words that a window tags, by the window's identity.
         for part, logits in run_windows(batch, lambda part: self(part).cpu().float(), self.model, self._trainer):
@@ -112,29 +111,29 @@ class Tagger(EncoderModule):
             for window, start in zip(part.examples, part.inputs.starts.tolist(), strict=False):
                 by_window[id(window)] = by_slot[start:][window.first_tokens]
 
-        tag_ids = []
+        by_text = [np.zeros((0, len(self.head.known_labels())), dtype=np.float32)]  # A batch may have no text.
         word_losses = []
         for example in batch.examples:
             by_word = np.concatenate([by_window[id(window)] for window in example.windows])
-            tag_ids += by_word.argmax(axis=1).tolist()
+            by_text.append(by_word)
             if example.token_labels is not None:
                 word_losses.append(-by_word[np.arange(len(by_word)), _right_tags(example)])
-        return BatchOutputs(loss_sum, torch.tensor(tag_ids, dtype=torch.long)).with_token_losses(word_losses)
+        return BatchOutputs(loss_sum, torch.from_numpy(np.concatenate(by_text))).with_token_losses(word_losses)
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
-        """Return a tag for each of the "words", and the "entities" with their offsets in the input."""
+        """Return a tag for each of the "words", and the "entities" with their offsets and probabilities."""
         if any(example.word_spans is None for example in batch.examples):
             raise ModelError("A padded batch without labels does not show its words. Use predict_texts.")
         if outputs is None:
             outputs = self.evaluate_batch(batch).outputs
-        remaining_tags = iter(outputs.tolist())
+        remaining_tags = likeliest_tags(outputs.numpy())
         handler = self.handler
         records = []
         for example in batch.examples:
             assert example.word_spans is not None
             spans = example.word_spans.tolist()
-            tag_ids = list(islice(remaining_tags, len(spans)))
-            record = handler.record(TaggedText(example.text, spans, tag_ids))
+            tags, remaining_tags = np.split(remaining_tags, [len(spans)])
+            record = handler.record(tagged_text(example.text, spans, tags))
             if example.token_labels is not None:
                 target = handler.record(TaggedText(example.text, spans, _right_tags(example).tolist()))
                 record["target"] = target["prediction"]

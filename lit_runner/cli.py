@@ -51,6 +51,13 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             help="The file to write: .csv, .tsv, .parquet, or else JSON Lines; also with .gz, and - for standard "
             f"output. By default {default_file} in the run folder.",
         )
+    if command == "predict":
+        parser.add_argument(
+            "--explain",
+            type=bool,
+            default=False,
+            help="Add the words that decided each class, label or number. It takes 30 to 100 times as long.",
+        )
     if command == "tune":
         parser.add_argument(
             "--trials", type=int | None, default=None, help="Stop after this many trials. By default 12."

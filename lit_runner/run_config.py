@@ -23,6 +23,7 @@ from lit_runner.runs.settings import CHOSEN, Settings, with_absolute_paths
 # These options say what one command is to do. They are no part of the run, and are not stored.
 _COMMAND_OPTIONS = (
     "config", "run_dir", "overwrite", "ckpt_path", "output", "wrong_labels", "dump", "trials", "minutes", "space",
+    "explain",
 )  # fmt: skip
 _SECTIONS_WITH_A_CLASS = ("model", "data", "optimizer", "lr_scheduler")
 _LARGEST_SEED = 2**32 - 1

@@ -12,8 +12,9 @@ from lit_runner import main
 NO_PICTURES = {
     "lit_runner.fitting.watching.render": lambda runs: "",
     "callbacks.specialization.heat_map_figure": lambda *_: mock.Mock(),
+    "callbacks.samples.mark_mistakes": lambda *_: {},
 }
-"""Drawing takes longer than a tiny model's training."""
+"""Drawing, and finding the words that the report marks, take longer than a tiny model's training."""
 
 if __name__ == "__main__":
     gc.disable()

@@ -19,6 +19,14 @@ def stored_runs():
             yield pytest.param(archive, name, id=f"{archive.name}-{name}")
 
 
+def without_entity_probabilities(response):
+    """Entities have gained a probability since the tagger's response was stored."""
+    for entry in response:
+        for entity in entry.get("entities", []) if isinstance(entry, dict) else []:
+            assert 0 < entity.pop("probability") <= 1
+    return response
+
+
 def test_every_task_has_a_stored_run():
     assert {each.values[1] for each in stored_runs()} == set(TASKS)
 
@@ -46,7 +54,7 @@ def test_a_stored_run(archive, name):
     request, expected = json.loads(Path(name, "exchange.json").read_text())
     for folder in (f"{name}/finished/model", "again"):
         response = endpoint.predict_fn(endpoint.input_fn(json.dumps(request), None), endpoint.model_fn(folder))
-        assert response == close_to(expected)
+        assert without_entity_probabilities(response) == close_to(expected)
     assert read_jsonl(f"{name}/stopped/test_predictions.jsonl")
 
 

@@ -44,6 +44,16 @@ def _stretches(encoder: TextEncoder, parts: list[Part], side: int) -> list[_Stre
     return stretches
 
 
+def equal_widths(lengths: list[int], room: int) -> list[int]:
+    """Share the room equally among fields. What a short one does not need goes to the longer ones."""
+    widths = list(lengths)
+    shortest_first = sorted(range(len(lengths)), key=lengths.__getitem__)
+    for number, field in enumerate(shortest_first):
+        widths[field] = min(lengths[field], room // (len(lengths) - number))
+        room -= widths[field]
+    return widths
+
+
 def _widths(lengths: list[int], room: int) -> list[int]:
     """Return how many tokens of each field a window has.
 
@@ -52,20 +62,20 @@ def _widths(lengths: list[int], room: int) -> list[int]:
     """
     longest = lengths.index(max(lengths))
     repeated = sum(lengths) - lengths[longest]
+    if repeated > _MAX_REPEATED_SHARE * room:
+        return equal_widths(lengths, room)
     widths = list(lengths)
-    if repeated <= _MAX_REPEATED_SHARE * room:
-        widths[longest] = room - repeated
-        return widths
-    shortest_first = sorted(range(len(lengths)), key=lengths.__getitem__)
-    for number, field in enumerate(shortest_first):
-        widths[field] = min(lengths[field], room // (len(lengths) - number))
-        room -= widths[field]
+    widths[longest] = room - repeated
     return widths
 
 
-def _slices(ids: list[int], width: int) -> list[list[int]]:
-    cuts = overlapping_cuts(range(len(ids) + 1), width)
-    return [ids[cut.read.start : cut.read.stop] for cut in cuts]
+def window_ranges(lengths: list[int], room: int) -> list[list[range]]:
+    """Return for each window the tokens that it has of each field, given the fields' lengths."""
+    by_field = []
+    for length, width in zip(lengths, _widths(lengths, room), strict=True):
+        by_field.append([cut.read for cut in overlapping_cuts(range(length + 1), width)])
+    window_count = max(map(len, by_field))
+    return [[ranges[number * len(ranges) // window_count] for ranges in by_field] for number in range(window_count)]
 
 
 def slide(encoder: TextEncoder, sides: list[list[Part]]) -> Slid | None:
@@ -78,16 +88,13 @@ def slide(encoder: TextEncoder, sides: list[list[Part]]) -> Slid | None:
     if not 0 < len(field_lengths) <= room:
         return None
 
-    field_widths = iter(_widths(field_lengths, room))
-    slices = []
-    for stretch in stretches:
-        slices.append([stretch.ids] if stretch.is_fixed else _slices(stretch.ids, next(field_widths)))
-    window_count = max(map(len, slices))
     windows = []
-    for number in range(window_count):
+    for ranges in window_ranges(field_lengths, room):
+        field_ranges = iter(ranges)
         ids_by_side: list[list[int]] = [[] for _ in sides]
-        for stretch, its_slices in zip(stretches, slices, strict=True):
-            ids_by_side[stretch.side] += its_slices[number * len(its_slices) // window_count]
+        for stretch in stretches:
+            tokens = range(len(stretch.ids)) if stretch.is_fixed else next(field_ranges)
+            ids_by_side[stretch.side] += stretch.ids[tokens.start : tokens.stop]
         ids, types = frame.around(ids_by_side)
         windows.append(Window(ids, types=types))
     return Slid(windows, length)

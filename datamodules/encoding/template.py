@@ -12,11 +12,12 @@ class Part(NamedTuple):
     """A stretch of an input. Its kind decides how it is cut when the input is too long.
 
     Fields are cut first, at their end, and with them a history, at its start. A question is cut only after those, and
-    the template's own words last of all.
+    the template's own words last of all. A part that a template has filled has the `name` of its field.
     """
 
     text: str
     kind: Literal["field", "history", "question", "words"]
+    name: str = ""
 
 
 class Filled(str):
@@ -32,13 +33,22 @@ class Filled(str):
         text.parts = kept
         return text
 
+    @property
+    def cells(self) -> dict[str, str]:
+        """The text of each of its template's fields that is not empty, by name."""
+        return {part.name: part.text for part in self.parts if part.name}
+
+    def with_cells(self, cells: Mapping[str, str]) -> "Filled":
+        """Return the same input with other texts in those fields."""
+        return Filled.of(part._replace(text=cells[part.name]) if part.name else part for part in self.parts)
+
     def __radd__(self, prefix: str) -> "Filled":
         """Keep the parts when a prefix is put before the text."""
         return Filled.of([Part(prefix, "words"), *self.parts])
 
 
 def _parse(text: str) -> list[Part]:
-    """Split a template into its words and its fields. The text of a field's part is the field's name."""
+    """Split a template into its words and its fields, which have no text yet."""
     parts = []
     end = 0
     for match in _PIECE.finditer(text):
@@ -48,7 +58,7 @@ def _parse(text: str) -> list[Part]:
         field_name = match[1]
         if field_name:
             parts.append(Part(words, "words"))
-            parts.append(Part(field_name, "question" if _QUESTION.search(field_name) else "field"))
+            parts.append(Part("", "question" if _QUESTION.search(field_name) else "field", field_name))
         else:  # A doubled brace stands for one.
             parts.append(Part(words + match[0][0], "words"))
         end = match.end()
@@ -67,7 +77,7 @@ class Template:
     def __init__(self, text: str) -> None:
         self.text = text
         self._parts = _parse(text)
-        self.fields = list(dict.fromkeys(part.text for part in self._parts if part.kind != "words"))
+        self.fields = list(dict.fromkeys(part.name for part in self._parts if part.name))
         self.words = "".join(part.text for part in self._parts if part.kind == "words")
         if not self.fields:
             raise ValueError('names no field. Give it columns in braces, such as "question: {question}"')
@@ -76,7 +86,7 @@ class Template:
         """Return the input for a row's cells. It is empty if all its fields are."""
         if not any(cells[name].strip() for name in self.fields):
             return ""
-        return Filled.of(part if part.kind == "words" else Part(cells[part.text], part.kind) for part in self._parts)
+        return Filled.of(part._replace(text=cells[part.name]) if part.name else part for part in self._parts)
 
     def fill_given(self, given: Any) -> str:
         """Return the input for what a caller has sent.

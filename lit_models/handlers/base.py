@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from datamodules.encoding.inputs import EncodedInput, TextAndPair, encode_texts
 from datamodules.encoding.windows import Window, Windowing
 from datamodules.subclasses import subclasses
 from lit_models.handlers.batching import BatchLimits, batches_by_length
-from lit_models.handlers.records import Record
+from lit_models.handlers.records import Evidence, Record
 from lit_models.handlers.schemas import Schema
 from lit_models.handlers.settings import ServingSettings
 
@@ -34,10 +34,11 @@ def finish(work: Work[Outcome]) -> Outcome:
 
 @dataclass
 class Result:
-    """Holds the model's output for one text, and whether the text had to be cut."""
+    """Holds the model's output for one text, whether the text had to be cut, and any evidence that was asked for."""
 
     output: Any
     truncated: bool
+    evidence: list[Evidence] | None = None
 
     @property
     def unfinished(self) -> bool:
@@ -47,6 +48,24 @@ class Result:
     def noting_truncation(self, entry: dict[str, Any]) -> dict[str, Any]:
         """Return this text's entry of a response, with "truncated" added if the text was cut."""
         return entry | {"truncated": True} if self.truncated else entry
+
+
+class Decision(NamedTuple):
+    """A part of a prediction for which reasons can be given.
+
+    Attributes:
+        output: The index of the model's output that stands for it.
+        label: Its name, where a prediction may have several.
+        is_number: Whether the words that lower that output are reasons too.
+    """
+
+    output: int
+    label: str | None = None
+    is_number: bool = False
+
+    def importance(self, weight: float) -> float:
+        """Return what words are ranked by, given their weight."""
+        return abs(weight) if self.is_number else weight
 
 
 def softmax(logits: Any) -> np.ndarray:
@@ -78,6 +97,8 @@ class Handler:
     """How a long input is read by a model that lit-text has not trained. A trained one has that in its settings."""
     joins_by: ClassVar[Literal["max", "mean"]] = "mean"
     """How the logits of a long text's windows become its own, in training too."""
+    explains: ClassVar[bool] = False
+    """Whether it gives reasons. It then has `decisions`."""
     example_text: ClassVar[str] = "Your text here."
     """The input in the model card's example. `{mask}` stands for the tokenizer's mask token."""
     example_output: ClassVar[str] = "model(**inputs).logits"
@@ -140,6 +161,16 @@ class Handler:
     def schema(self) -> Schema:
         """Return the JSON schema of what `respond` gives. The empty schema allows anything."""
         return {}
+
+    # For reasons.
+
+    def decisions(self, record: Record) -> list[Decision]:
+        """Return the parts of a record's prediction for which reasons are to be found."""
+        raise NotImplementedError
+
+    def support(self, outputs: np.ndarray, index: int) -> np.ndarray:
+        """Return how strongly each row of outputs speaks for one of them. A word's weight is the fall in this."""
+        return outputs[:, index]
 
     # From texts to outputs.
 

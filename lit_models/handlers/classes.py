@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lit_models.handlers.base import Handler, Result, softmax
+from lit_models.handlers.base import Decision, Handler, Result, softmax
 from lit_models.handlers.records import Record
-from lit_models.handlers.schemas import NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
+from lit_models.handlers.schemas import EVIDENCE, NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
 
 
 class ClassHandler(Handler):
@@ -15,6 +15,7 @@ class ClassHandler(Handler):
     tasks = ("classification",)
     windowing = "overlapping"
     joins_by = "max"  # A mean would drown a deciding sentence in a long text.
+    explains = True
     example_output = "model.config.id2label[int(model(**inputs).logits.argmax())]"
 
     def _probabilities(self, logits: Any) -> np.ndarray:
@@ -31,6 +32,14 @@ class ClassHandler(Handler):
                 self.label_names[index]: round(float(probabilities[index]), 6) for index in ranked
             }
         return record
+
+    def decisions(self, record: Record) -> list[Decision]:
+        return [Decision(index) for index, name in enumerate(self.label_names) if name == record["prediction"]]
+
+    def support(self, outputs: np.ndarray, index: int) -> np.ndarray:
+        """Return the log odds of a class. Unlike its probability, they still move where the model is sure."""
+        logits = outputs / self.settings.get("temperature", 1.0)
+        return logits[:, index] - np.logaddexp.reduce(np.delete(logits, index, axis=1), axis=1)
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         if bare:
@@ -49,4 +58,4 @@ class ClassHandler(Handler):
             "label": TEXT | {"enum": [*self.label_names, ""]},
             "probabilities": object_of({}, dict.fromkeys(self.label_names, NUMBER)),
         }
-        return {"anyOf": [list_of(object_of(fields, TRUNCATED)), list_of(list_of(NUMBER))]}
+        return {"anyOf": [list_of(object_of(fields, TRUNCATED | EVIDENCE)), list_of(list_of(NUMBER))]}

@@ -25,7 +25,7 @@ def input_fn(body: str | bytes | bytearray, content_type: str | None) -> Request
 def predict_fn(request: Request, model: Predictor) -> Any:
     """Run the model, and return the response."""
     model.check(request)
-    return model.respond(request, model.run(request.texts))
+    return model.respond(request, model.run(request.texts, request.explain))
 
 
 def output_fn(prediction: Any, accept: str | None) -> str:

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import Decision, Handler, Result
 from lit_models.handlers.records import Record
-from lit_models.handlers.schemas import NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
+from lit_models.handlers.schemas import EVIDENCE, NUMBER, TEXT, TRUNCATED, Schema, list_of, object_of
 
 
 def apply_threshold(probabilities: Mapping[str, float], threshold: float) -> list[str]:
@@ -25,6 +25,7 @@ class LabelSetHandler(Handler):
     blank: ClassVar[Record] = {"prediction": [], "probabilities": {}}
     windowing = "overlapping"
     joins_by = "max"  # A text has a label if any of its windows has.
+    explains = True
     example_output = "dict(zip(model.config.id2label.values(), model(**inputs).logits.sigmoid()[0].tolist()))"
 
     def record(self, output: Any) -> Record:
@@ -32,6 +33,9 @@ class LabelSetHandler(Handler):
         probabilities = dict(zip(self.label_names, rounded, strict=True))
         labels = apply_threshold(probabilities, self.settings["threshold"])
         return {"prediction": labels, "probabilities": probabilities}
+
+    def decisions(self, record: Record) -> list[Decision]:
+        return [Decision(index, label) for index, label in enumerate(self.label_names) if label in record["prediction"]]
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         if bare:
@@ -53,4 +57,4 @@ class LabelSetHandler(Handler):
             "probabilities": object_of({}, dict.fromkeys(self.label_names, NUMBER)),
             "threshold": NUMBER,
         }
-        return {"anyOf": [list_of(object_of(fields, TRUNCATED)), list_of(list_of(NUMBER))]}
+        return {"anyOf": [list_of(object_of(fields, TRUNCATED | EVIDENCE)), list_of(list_of(NUMBER))]}

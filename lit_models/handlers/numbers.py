@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import Decision, Handler, Result
 from lit_models.handlers.records import Record
-from lit_models.handlers.schemas import TRUNCATED, Schema, list_of, object_of
+from lit_models.handlers.schemas import EVIDENCE, TRUNCATED, Schema, list_of, object_of
 from lit_models.handlers.settings import Centring
 
 FP32_DIGITS = 7
@@ -20,6 +20,7 @@ class NumberHandler(Handler):
     """Responds with an object that has the "value", or to a bare request with the number. An empty text gets null."""
 
     windowing = "overlapping"
+    explains = True
     example_output = "model(**inputs).logits.item()"
 
     def prepare_model(self) -> None:
@@ -38,6 +39,9 @@ class NumberHandler(Handler):
         digits = self.settings.get("digits", FP32_DIGITS)
         return {"prediction": float(f"{output[0]:.{digits}g}")}
 
+    def decisions(self, record: Record) -> list[Decision]:
+        return [Decision(0, is_number=True)]
+
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
         values = [result.output[0] if text.strip() else None for text, result in zip(texts, results, strict=True)]
         if bare:
@@ -46,4 +50,4 @@ class NumberHandler(Handler):
 
     def schema(self) -> Schema:
         value = {"type": ["number", "null"]}
-        return {"anyOf": [list_of(object_of({"value": value}, TRUNCATED)), list_of(value)]}
+        return {"anyOf": [list_of(object_of({"value": value}, TRUNCATED | EVIDENCE)), list_of(value)]}

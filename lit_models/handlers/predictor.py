@@ -10,10 +10,11 @@ from typing import Any
 from datamodules.encoding.inputs import TextAndPair
 from datamodules.encoding.template import Filled, Template, read_fields
 from datamodules.encoding.windows import length_fault
-from lit_models.handlers.base import Handler, Result, Work, finish
+from lit_models.handlers.base import Handler, Outcome, Result, Work, finish
 from lit_models.handlers.batching import parts_by_length
 from lit_models.handlers.engines import load_engine
 from lit_models.handlers.parts import ForPart, marked, settings_of_part
+from lit_models.handlers.reasons import CANNOT_EXPLAIN, explain
 from lit_models.handlers.records import Record
 from lit_models.handlers.requests import FORMS, Request, RequestError
 from lit_models.handlers.settings import ENGINE_FORMAT, SETTINGS_FILE, ServingSettings
@@ -56,6 +57,15 @@ def _as_input(settings: ServingSettings, text: Any, pair: str | None, index: int
     return text, pair
 
 
+def _with_evidence(response: Any, results: list[Result]) -> Any:
+    """Put the evidence into each entry of a response. A user's own handler may respond in another shape."""
+    evidence = [result.evidence for result in results]
+    if isinstance(response, dict):
+        return response | {"evidence": evidence}
+    entries = [entry if isinstance(entry, dict) else {"prediction": entry} for entry in response]
+    return [entry | {"evidence": words} for entry, words in zip(entries, evidence, strict=True)]
+
+
 class Predictor:
     """A loaded folder. Threads may share it.
 
@@ -92,6 +102,8 @@ class Predictor:
         self.require_readable(request.texts)
         if request.confidence and not self.generates:
             raise RequestError('This model generates no text, so it takes no "confidence".')
+        if request.explain:
+            self._require_explains()
         takes_pairs = self.settings.get("pairs", False)
         for _, pair in request.texts:
             if takes_pairs and pair is None:
@@ -100,6 +112,10 @@ class Predictor:
                 )
             if not takes_pairs and pair is not None:
                 raise RequestError(f"This model was trained on texts. {FORMS}")
+
+    def _require_explains(self) -> None:
+        if not self.handler.explains:
+            raise RequestError(f'{CANNOT_EXPLAIN}. This model is for {self.settings["task"]}, and takes no "explain".')
 
     def require_readable(self, texts: list[TextAndPair]) -> None:
         """Raise a `RequestError` if a text is past the limit of what is read in windows."""
@@ -110,13 +126,29 @@ class Predictor:
             if fault:
                 raise RequestError(f"Input {index} {fault}.", 413)
 
-    def run(self, texts: list[TextAndPair]) -> list[Result]:
-        """Run the model."""
-        return finish(self.work(texts))
+    def run(self, texts: list[TextAndPair], explains: bool = False) -> list[Result]:
+        """Run the model. With `explains`, each result has its evidence."""
+        return finish(self.work_with_evidence(texts) if explains else self.work(texts))
 
     def work(self, texts: list[TextAndPair]) -> Work[list[Result]]:
         """Run the model with a pause after each batch. In a pause other work may run, and any thread may go on."""
-        work = self._work_in_parts(texts)
+        return self._in_turns(self._work_in_parts(texts))
+
+    def work_with_evidence(self, texts: list[TextAndPair]) -> Work[list[Result]]:
+        """Do the same as `work`, and then find the words that decided each result."""
+        self._require_explains()
+        results = yield from self.work(texts)
+        for (text, pair), result in zip(texts, results, strict=True):
+            record = self.handler.record_for(text, result)
+            result.evidence = yield from self._in_turns(explain(self.handler, self._outputs, text, pair, record))
+        return results
+
+    def _outputs(self, texts: list[TextAndPair]) -> Work[list[Any]]:
+        results = yield from self.handler.work(texts)
+        return [result.output for result in results]
+
+    def _in_turns(self, work: Work[Outcome]) -> Work[Outcome]:
+        """Have the model and the tokenizer to oneself from each pause of some work to the next."""
         try:
             while True:
                 with self._lock, self._without_gradients():
@@ -145,22 +177,27 @@ class Predictor:
 
         return torch.no_grad()
 
-    def records(self, texts: list[TextAndPair]) -> list[Record]:
-        """Return the records that the `predict` command would write."""
+    def records(self, texts: list[TextAndPair], explains: bool = False) -> list[Record]:
+        """Return the records that the `predict` command would write. With `explains`, each has its evidence."""
         self.require_readable(texts)
         records = []
-        for (text, pair), result in zip(texts, self.run(texts), strict=True):
+        for (text, pair), result in zip(texts, self.run(texts, explains), strict=True):
             record: Record = {"part": text.part} if isinstance(text, ForPart) else {}
             record["input"] = str(text)
             if pair is not None:
                 record["pair"] = pair
-            records.append(record | self.handler.record_for(text, result))
+            record |= self.handler.record_for(text, result)
+            if result.evidence is not None:
+                record["evidence"] = result.evidence
+            records.append(record)
         return records
 
     def respond(self, request: Request, results: list[Result]) -> Any:
-        """Return the handler's response to a request, with the confidences if it has asked for them."""
+        """Return the handler's response to a request, with the confidences or the evidence that it has asked for."""
         texts = [text for text, _ in request.texts]
         response = self.handler.respond(texts, results, request.bare)
+        if request.explain:
+            return _with_evidence(response, results)
         if not request.confidence:
             return response
         records = [self.handler.record_for(text, result) for text, result in zip(texts, results, strict=True)]

@@ -1,15 +1,38 @@
 """The record of one example: a line of `predictions.jsonl`."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 
 class Entity(TypedDict):
-    """A run of words that a tagger has found. `start` and `end` are character offsets in the input."""
+    """A run of words that a tagger has found. `start` and `end` are character offsets in the input.
+
+    A predicted entity has a `probability`, which is the lowest of those of its words' tags.
+    """
 
     text: str
     label: str
     start: int
     end: int
+    probability: NotRequired[float]
+
+
+class Evidence(TypedDict):
+    """A word that has decided a prediction.
+
+    Attributes:
+        start: The character of the user's own text at which it begins.
+        end: The character after it.
+        weight: How much lower the log odds of the class or label would be without it, or the predicted number.
+        field: Which text it is in, if the input has several: "text" or "text_pair", or a field of the template.
+        label: Which label of a set it speaks for.
+    """
+
+    text: str
+    start: int
+    end: int
+    weight: float
+    field: NotRequired[str]
+    label: NotRequired[str]
 
 
 class Record(TypedDict, total=False):
@@ -26,6 +49,7 @@ class Record(TypedDict, total=False):
         probability: The probability of a predicted class, or of an answer that is marked in a passage.
         probabilities: The probabilities by label, or of each predicted token.
         confidence: The probability of a generated text.
+        evidence: The words that decided the prediction, the weightiest first, if they were asked for.
         truncated: True if some of the input was not read. Otherwise it is absent.
         unfinished: True if a generated text was stopped by the limit of new tokens. Otherwise it is absent.
         words: The words that a tagger has tagged.
@@ -47,6 +71,7 @@ class Record(TypedDict, total=False):
     probability: float
     probabilities: Any
     confidence: float
+    evidence: list[Evidence]
     truncated: bool
     unfinished: bool
     words: list[str]

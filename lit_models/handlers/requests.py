@@ -32,12 +32,14 @@ class Request:
         bare: Whether the texts came by themselves, and not under "inputs".
         confidence: Whether the response should have the confidence in each generated text.
         part: The part of a mixture that the texts are for.
+        explain: Whether each entry of the response should have the words that decided it.
     """
 
     texts: list[tuple[Any, str | None]]
     bare: bool = False
     confidence: bool = False
     part: str | None = None
+    explain: bool = False
 
 
 def _parse_json(body: str | bytes | bytearray, content_type: str | None) -> Any:
@@ -82,12 +84,16 @@ def read_request(body: str | bytes | bytearray, content_type: str | None) -> Req
     bare = not isinstance(content, dict)
     confidence = False
     part = None
+    explain = False
     if not bare:
         if isinstance(content.get("confidence"), bool):
             confidence = content.pop("confidence")
         part = content.pop("part", None)
         if not isinstance(part, str | None):
             raise RequestError('"part" must be the name of a part, as a string.')
+        explain = content.pop("explain", False)
+        if not isinstance(explain, bool):
+            raise RequestError('"explain" must be true or false.')
         if content.keys() != {"inputs"}:
             keys = ascii(list(content))[:100]
             raise RequestError(f'The body must have the key "inputs" and no other, not {keys}. {FORMS}')
@@ -96,7 +102,7 @@ def read_request(body: str | bytes | bytearray, content_type: str | None) -> Req
     if not items:
         raise RequestError(f"The list of inputs is empty. {FORMS}")
     texts = [_read_input(item, index) for index, item in enumerate(items)]
-    return Request(texts, bare=bare, confidence=confidence, part=part)
+    return Request(texts, bare=bare, confidence=confidence, part=part, explain=explain)
 
 
 def require_json(accept: str | None) -> None:

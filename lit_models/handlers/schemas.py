@@ -20,3 +20,8 @@ def object_of(required: Schema, optional: Schema | None = None) -> Schema:
     """Return the schema of an object that has these fields and no others."""
     properties = required | (optional or {})
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
+_WORD = object_of({"text": TEXT, "start": INTEGER, "end": INTEGER, "weight": NUMBER}, {"field": TEXT, "label": TEXT})
+EVIDENCE: Schema = {"evidence": list_of(_WORD)}
+"""The optional field that a request with "explain" gets."""

@@ -5,21 +5,35 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from datamodules.encoding.inputs import EncodedInput, TextAndPair, encode_words
 from datamodules.encoding.tags import TagScheme
 from datamodules.encoding.words import WordSplitting
-from lit_models.handlers.base import Handler, Result
+from lit_models.handlers.base import Handler, Result, softmax
 from lit_models.handlers.records import Entity, Record
-from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
+from lit_models.handlers.schemas import INTEGER, NUMBER, TEXT, Schema, list_of, object_of
 
 
 @dataclass
 class TaggedText:
-    """A text, where each of its words begins and ends, and the id of each word's tag."""
+    """A text, where each of its words begins and ends, and the id of each word's tag, with any probability."""
 
     text: str
     word_spans: Sequence[Sequence[int]]
     tag_ids: list[int]
+    probabilities: list[float] | None = None
+
+
+def likeliest_tags(logits: Any) -> np.ndarray:
+    """Return for each row of logits the id of the likeliest tag, and its probability."""
+    probabilities = softmax(logits)
+    return np.stack([probabilities.argmax(axis=-1), probabilities.max(axis=-1)], axis=-1)
+
+
+def tagged_text(text: str, word_spans: Sequence[Sequence[int]], tags: np.ndarray) -> TaggedText:
+    """Return a text with the `likeliest_tags` of its words."""
+    return TaggedText(text, word_spans, tag_ids=tags[:, 0].astype(int).tolist(), probabilities=tags[:, 1].tolist())
 
 
 class TagHandler(Handler):
@@ -51,17 +65,19 @@ class TagHandler(Handler):
             splitting=WordSplitting.from_stored(self.settings.get("word_splitting")),
         )
 
-    def run(self, inputs: dict[str, Any]) -> list[list[int]]:
-        """Return the id of the likeliest tag for each token of each window."""
-        tag_ids = self.model(**inputs).logits.argmax(-1)
-        return [row[mask == 1].tolist() for row, mask in zip(tag_ids, inputs["attention_mask"], strict=True)]
+    def run(self, inputs: dict[str, Any]) -> list[np.ndarray]:
+        """Return the `likeliest_tags` of the tokens of each window."""
+        logits = self.model(**inputs).logits
+        if not isinstance(logits, np.ndarray):
+            logits = logits.detach().float().cpu().numpy()
+        is_token = np.array(inputs["attention_mask"].tolist()) == 1
+        return [row[mask] for row, mask in zip(likeliest_tags(logits), is_token, strict=True)]
 
-    def join(self, encoded: EncodedInput, outputs: list[list[int]]) -> TaggedText:
+    def join(self, encoded: EncodedInput, outputs: list[np.ndarray]) -> TaggedText:
         """Give each word the tag of its first token, in the window that tags it."""
-        tag_ids = []
-        for window, by_token in zip(encoded.windows, outputs, strict=True):
-            tag_ids += [by_token[position] for position in window.first_tokens]
-        return TaggedText(encoded.text, encoded.word_spans or [], tag_ids)
+        windows = zip(encoded.windows, outputs, strict=True)
+        tags = np.concatenate([by_token[list(window.first_tokens)] for window, by_token in windows])
+        return tagged_text(encoded.text, encoded.word_spans or [], tags)
 
     def record(self, output: TaggedText) -> Record:
         words = [output.text[start:end] for start, end in output.word_spans]
@@ -70,7 +86,10 @@ class TagHandler(Handler):
         for chunk in self._scheme.chunks(tags):
             start = output.word_spans[chunk.first][0]
             end = output.word_spans[chunk.last][1]
-            entities.append({"text": output.text[start:end], "label": chunk.label, "start": start, "end": end})
+            entity: Entity = {"text": output.text[start:end], "label": chunk.label, "start": start, "end": end}
+            if output.probabilities is not None:
+                entity["probability"] = round(min(output.probabilities[chunk.first : chunk.last + 1]), 6)
+            entities.append(entity)
         return {"words": words, "prediction": tags, "entities": entities}
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
@@ -83,6 +102,7 @@ class TagHandler(Handler):
         ]
 
     def schema(self) -> Schema:
-        entities = list_of(object_of({"text": TEXT, "label": TEXT, "start": INTEGER, "end": INTEGER}))
+        entity = {"text": TEXT, "label": TEXT, "start": INTEGER, "end": INTEGER, "probability": NUMBER}
+        entities = list_of(object_of(entity))
         fields = {"tags": list_of(TEXT | {"enum": self.label_names}), "words": list_of(TEXT), "entities": entities}
         return {"anyOf": [list_of(object_of(fields)), list_of(entities)]}

@@ -1,5 +1,8 @@
 """Whether probabilities mean what they say: the temperature that corrects them, and how to check them."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 from scipy import optimize, special
 
@@ -8,6 +11,16 @@ from lit_models.metrics.uncertainty import interval_of_hits
 _TEMPERATURE_RANGE = (0.02, 50.0)
 _BINS = 15
 _THRESHOLDS = (0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+_BAND_STARTS = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
+"""Each threshold begins a band, so that counts by band give the table of thresholds exactly."""
+
+
+class RatedPredictions(NamedTuple):
+    """The confidence in each of some predictions, whether it is right, and its group if they have groups."""
+
+    confidence: np.ndarray
+    right: np.ndarray
+    groups: np.ndarray | None
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -57,3 +70,29 @@ def threshold_table(
             interval = interval_of_hits(hits, None if groups is None else groups[is_reached])
             rows.append((threshold, len(hits), float(hits.mean()), interval))
     return rows
+
+
+def in_bands(predictions: Iterable[tuple[float, bool]]) -> np.ndarray:
+    """Condense the predictions for one example, each a confidence and whether it is right, to a row of fixed length.
+
+    For each band of confidence, and there for the wrong and the right ones, it has their count and summed confidence.
+    """
+    bands = np.zeros((len(_BAND_STARTS), 2, 2), dtype=np.float32)
+    for confidence, is_right in predictions:
+        if np.isfinite(confidence):
+            bands[_BAND_STARTS.searchsorted(confidence, side="right") - 1, int(is_right)] += (1, confidence)
+    return bands.ravel()
+
+
+def from_bands(rows: np.ndarray, groups: np.ndarray | None) -> RatedPredictions:
+    """Undo `in_bands` for a row of each example. The predictions for one example are of one group."""
+    bands = rows.reshape(len(rows), len(_BAND_STARTS), 2, 2)
+    example, band, is_right = np.nonzero(bands[..., 0])
+    counts, sums = bands[example, band, is_right].astype(float).T
+    confidence = np.maximum(sums / counts, _BAND_STARTS[band])  # Rounding must not put one below its threshold.
+    group = example if groups is None else groups[example]
+    group_numbers = np.unique(group, return_inverse=True)[1]
+    repeats = counts.astype(int)
+    return RatedPredictions(
+        confidence.repeat(repeats), is_right.astype(bool).repeat(repeats), group_numbers.repeat(repeats)
+    )

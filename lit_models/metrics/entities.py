@@ -102,6 +102,18 @@ class EntityScorer(Scorer):
         actual = _as_set(record.get("target_entities", []))
         return (2 * len(predicted & actual) + 2) / (len(predicted) + len(actual) + 2)
 
+    def rated_parts(self, record: Record) -> list[tuple[float, bool]] | None:
+        """Return the probability of each predicted entity, and whether it is right."""
+        entities = record.get("entities")
+        if entities is None or any("probability" not in entity for entity in entities):
+            return None  # A subclass has made its own records.
+        actual = _as_set(record.get("target_entities", []))
+        return [(entity["probability"], _as_set([entity]) <= actual) for entity in entities]
+
+    def actual_entities(self, numbers: np.ndarray) -> int:
+        """Count the entities that the right tags of some texts make."""
+        return int(_Counts(*self.sums(numbers).T).actual_entities.sum())
+
     def as_sample(self, record: Record) -> Record:
         """Show the entities, since a long row of tags would be hard to read."""
         sample = record.copy()

@@ -55,6 +55,7 @@ class Scored:
             - "group": the hash of its group, or 0 if it has none.
             - "loss" and "labels": its summed loss, and how many labels that is over.
             - "confidence": the probability of its prediction.
+            - "bands": its entities, counted by their probability and by whether they are right.
             - "label_probability": the probability of its target.
         logits: For a classifier, the label and the logits of evenly spaced examples, by their index.
     """

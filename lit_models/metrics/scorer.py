@@ -132,6 +132,10 @@ class Scorer:
         """Return a record as it is shown among the samples, once its validation has ended."""
         return self.restated(record)
 
+    def rated_parts(self, record: Record) -> list[tuple[float, bool]] | None:
+        """Return the probability of each part of a prediction and whether it is right, if it has such parts."""
+        return None
+
     def panel_rows(self, numbers: np.ndarray) -> dict[str, list[list[Any]]]:
         """Return, by the key of a panel, the rows that come from a whole split and not from single records."""
         return {}

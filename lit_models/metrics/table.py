@@ -12,6 +12,7 @@ from torch import Tensor
 from datamodules.batch import Batch
 from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
+from lit_models.metrics.calibration import in_bands
 from lit_models.metrics.gathering import EvenSample, from_all_ranks
 from lit_models.metrics.loss import LossScorer
 from lit_models.metrics.scored import Scored, key_of_record, key_of_tokens
@@ -123,6 +124,9 @@ class TableBuilder:
         confidence = [record.get("probability", record.get("confidence")) for record in records]
         if None not in confidence:
             columns["confidence"] = np.array(confidence)
+        rated = [parts for parts in map(self.scorer.rated_parts, records) if parts is not None]
+        if len(rated) == len(records):
+            columns["bands"] = np.array([in_bands(parts) for parts in rated])
         return columns
 
     def gather(self, trainer: Trainer) -> Scored | None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from lightning import Callback, Trainer
 
-from callbacks import PredictionWriter, Samples, Specialization, WrongLabelWriter
+from callbacks import PredictionWriter, Reasons, Samples, Specialization, WrongLabelWriter
+from callbacks.reasons import require_explains
 from lit_models.loading.engine_files import engine_files
 from lit_runner import console, session, stopping
 from lit_runner.choosing import settle
@@ -111,6 +112,8 @@ def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFi
 def _run_with_trainer(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> None:
     prediction_writer = PredictionWriter(files.predictions)
     callbacks: list[Callback] = [prediction_writer]
+    if cli.config.get("explain"):
+        callbacks.insert(0, Reasons())
     wrong_label_writer = None
     if files.wrong_labels is not None:
         wrong_label_writer = WrongLabelWriter(files.wrong_labels)
@@ -137,7 +140,9 @@ def _run_with_engine(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> Non
         check_output_files(cli, folder, files, checkpoint_path=None)
         settle.settle_as_stored(cli, settle.values_without_checkpoint(cli))
         mark_later_files_without_checkpoint(cli, folder)
-        count = predict_with_engine(cli.model, cli.datamodule, files.predictions, cli.arguments.flags)
+        count = predict_with_engine(
+            cli.model, cli.datamodule, files.predictions, cli.arguments.flags, cli.config.explain
+        )
         evaluation = session.describe_evaluation(cli, "predict", checkpoint_path=None)
         _store_record(folder, evaluation, files)
         folder.publish()
@@ -145,6 +150,8 @@ def _run_with_engine(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> Non
 
 
 def _run_command(cli: TextCLI) -> None:
+    if cli.config.get("explain"):
+        require_explains(cli.model)
     folder = session.find_run_folder(cli)
     files = choose_output_files(cli, folder)
     with outputs.messages_aside_for(files.predictions, files.wrong_labels):

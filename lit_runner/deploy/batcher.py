@@ -51,7 +51,8 @@ def _take_turn(work: Work[list[Result]]) -> list[Result] | None:
 class Batcher:
     """Runs the model on one batch at a time. It never waits for a batch to fill, so a lone request is not delayed.
 
-    A batch that takes long, such as the windows of a book, takes turns with those that come after it.
+    A batch that takes long, such as the windows of a book, takes turns with those that come after it. A request for
+    reasons takes many passes of the model, so it is a batch of its own.
     """
 
     def __init__(self, predictor: Predictor, batch_size: int, metrics: Metrics) -> None:
@@ -87,7 +88,7 @@ class Batcher:
         """Take the first job from the queue, however large it is, and as many of the next as fit beside it."""
         jobs = [self._queue.popleft()]
         size = jobs[0].size
-        while self._queue:
+        while self._queue and not jobs[0].request.explain and not self._queue[0].request.explain:
             size += self._queue[0].size
             if size > self._batch_size:
                 break
@@ -97,6 +98,8 @@ class Batcher:
     def _begin(self, jobs: list[_Job]) -> _Batch:
         texts = [text for job in jobs for text in job.request.texts]
         self._metrics.batch_size.observe(len(texts))
+        if jobs[0].request.explain:
+            return _Batch(jobs, self._predictor.work_with_evidence(texts))
         return _Batch(jobs, self._predictor.work(texts))
 
     async def _give_turn(self, batch: _Batch) -> None:

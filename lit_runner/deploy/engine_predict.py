@@ -60,7 +60,9 @@ def _text_of(row: Record) -> str:
     return Worded.of(row.input, row.words) if row.words else cast(str, row.input)
 
 
-def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, flags: Collection[str]) -> int:
+def predict_with_engine(
+    model: TextModule, data: TextDataModule, path: Path, flags: Collection[str], explains: bool
+) -> int:
     """Write the predictions, and return their count. `flags` names the options that the command line has."""
     _require_same_heads(flags)
     predictor = open_folder(Path(model.backbone.pretrained))
@@ -88,7 +90,7 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
     try:
         for rows in in_runs(data.entries.read_rows("predict")):
             texts = [(_text_of(row), row.pair) for row in rows]
-            for row, record in zip(rows, predictor.records(marked(texts, part_settings)), strict=True):
+            for row, record in zip(rows, predictor.records(marked(texts, part_settings), explains), strict=True):
                 file.add({**(row.kept or {}), **text_fields(row.input, row.pair, row.targets), **record})
             count += len(rows)
         file.finish()

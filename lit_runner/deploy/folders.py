@@ -41,16 +41,16 @@ class Model:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
 
-    def predict(self, texts: Iterable[Any], part: str | None = None) -> list[Record]:
+    def predict(self, texts: Iterable[Any], part: str | None = None, *, explain: bool = False) -> list[Record]:
         """Return the records of the `predict` command, for texts, pairs of texts, or the fields of a template.
 
-        A model that was trained on several parts needs the name of one.
+        A model that was trained on several parts needs the name of one. With `explain`, each record has "evidence".
         """
         try:
             settings = settings_of_part(self.predictor.settings, part)
         except ValueError as error:
             raise ModelError(str(error)) from None
-        return self.predictor.records(marked(read_inputs(texts, settings, may_pair=False), settings))
+        return self.predictor.records(marked(read_inputs(texts, settings, may_pair=False), settings), explain)
 
 
 def load(folder: str | os.PathLike[str]) -> Model:

@@ -55,6 +55,8 @@ def _request_schema(predictor: Predictor, max_inputs: int) -> dict[str, Any]:
     several_inputs = list_of(one_input) | {"minItems": 1, "maxItems": max_inputs}
     required = {"inputs": {"anyOf": [one_input, several_inputs]}}
     optional = {"confidence": {"type": "boolean"}} if predictor.generates else {}
+    if predictor.handler.explains:
+        optional["explain"] = {"type": "boolean"}
     forms = [object_of(required, optional), several_inputs]
     if one_input == TEXT or TEXT in one_input.get("anyOf", ()):
         forms.append(TEXT)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from callbacks.marked_mistakes import MarkedMistake
 from callbacks.scored_file import ScoredFile
-from lit_models.metrics.calibration import calibration_error, reliability, threshold_table
+from lit_models.metrics.calibration import RatedPredictions, calibration_error, from_bands, reliability, threshold_table
+from lit_models.metrics.entities import EntityScorer
 from lit_models.metrics.scored import Scored, is_doubtful
 from lit_models.metrics.uncertainty import intervals
 from lit_models.panels import Panel, Table
@@ -40,11 +42,12 @@ class DrawnPanel:
 
 @dataclass
 class Calibration:
-    """How well the model's confidence tells right predictions from wrong ones."""
+    """How well the model's confidence tells right predictions from wrong ones, or right entities from wrong ones."""
 
     thresholds: Table
     picture: Picture
     error: float
+    is_of_entities: bool = False
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Analysis:
         worst: The examples with the worst predictions.
         followed: The examples that every validation shows, from all over the split.
         wrong_labels: The examples whose labels are likely wrong, the likeliest first.
+        marked: For some of the worst, by their index, the input with the words that led to the mistake.
     """
 
     split: str
@@ -63,6 +67,7 @@ class Analysis:
     worst: list[dict[str, Any]]
     followed: list[dict[str, Any]]
     panels: list[DrawnPanel]
+    marked: dict[int, MarkedMistake]
     wrong_labels: list[dict[str, Any]] | None = None
     by_length: Table | None = None
     calibration: Calibration | None = None
@@ -98,8 +103,37 @@ def _scores_by_length(scored: Scored) -> Table | None:
     return Table(f"Scores by input length: {metric}", ["tokens", "rows", "score", "95% interval"], rows)
 
 
+def _thresholds(predictions: RatedPredictions, unit: str, right_answers: int | None = None) -> Calibration:
+    """Return the table of thresholds and its picture. With the number of all `right_answers`, it has the recall."""
+    confidence, is_right, groups = predictions
+    rows = []
+    for threshold, count, accuracy, (low, high) in threshold_table(confidence, is_right, groups):
+        cells = [
+            f"{threshold:g}",
+            f"{count:,} ({count / len(is_right):.0%})",
+            f"{accuracy:.1%}",
+            f"{low:.0%} to {high:.0%}",
+        ]
+        if right_answers is not None:
+            cells.append(f"{count * accuracy / max(1, right_answers):.1%}")
+        rows.append([Figures(cell) for cell in cells])
+    columns = ["from", unit, "right", "95% interval"]
+    if right_answers is not None:
+        columns.append("recall")
+    return Calibration(
+        thresholds=Table("Which predictions need no review", columns, rows),
+        picture=calibration_picture(reliability(confidence, is_right)),
+        error=calibration_error(confidence, is_right),
+        is_of_entities=right_answers is not None,
+    )
+
+
 def _calibration(scored: Scored) -> Calibration | None:
     """Return the calibration, for a task whose predictions have a confidence and are either right or wrong."""
+    if isinstance(scored.scorer, EntityScorer) and "bands" in scored.columns:
+        entities = from_bands(scored.columns["bands"], scored.groups)
+        actual_count = scored.scorer.actual_entities(scored.numbers)
+        return _thresholds(entities, "entities", actual_count) if len(entities.right) else None
     hits_by_score = scored.scorer.hits(scored.numbers)
     if not hits_by_score or "confidence" not in scored.columns:
         return None
@@ -109,21 +143,7 @@ def _calibration(scored: Scored) -> Calibration | None:
     confidence = scored.columns["confidence"][has_confidence]
     hits_of_first_score = next(iter(hits_by_score.values()))
     is_right = hits_of_first_score[has_confidence]
-    groups = scored.rows(has_confidence).groups
-    rows = []
-    for threshold, count, accuracy, (low, high) in threshold_table(confidence, is_right, groups):
-        cells = [
-            f"{threshold:g}",
-            f"{count:,} ({count / len(is_right):.0%})",
-            f"{accuracy:.1%}",
-            f"{low:.0%} to {high:.0%}",
-        ]
-        rows.append([Figures(cell) for cell in cells])
-    return Calibration(
-        thresholds=Table("Which predictions need no review", ["from", "rows", "right", "95% interval"], rows),
-        picture=calibration_picture(reliability(confidence, is_right)),
-        error=calibration_error(confidence, is_right),
-    )
+    return _thresholds(RatedPredictions(confidence, is_right, scored.rows(has_confidence).groups), "rows")
 
 
 def _wrong_labels(examples: ScoredFile) -> list[dict[str, Any]] | None:
@@ -151,6 +171,7 @@ def analyse(evaluation: Evaluation) -> Analysis:
         worst=evaluation.samples["worst"],
         followed=evaluation.samples["followed"],
         panels=[_draw_panel(panel) for panel in Panel.stored_in(evaluation.samples)],
+        marked={int(index): mistake for index, mistake in evaluation.samples.get("marked", {}).items()},
     )
     examples = evaluation.examples
     if examples is not None and np.isfinite(examples.scored.numbers).all():

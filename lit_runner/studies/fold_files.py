@@ -1,7 +1,7 @@
 """What a fold leaves for its study: a record for each held-out row, and the table of their numbers."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from lit_models.metrics.evaluation import is_fit_validation
 from lit_models.metrics.gathering import from_all_ranks
 from lit_runner.errors import UsageError
 from lit_runner.fitting import word_baseline
-from lit_runner.runs.folder import CV_PREDICTIONS, FOLD_TABLE, RunFolder
+from lit_runner.runs.folder import CV_PREDICTIONS, FOLD_TABLE, SAMPLES, RunFolder
 from lit_runner.runs.record import RunRecord
 
 
@@ -29,11 +29,13 @@ class FoldResults:
         columns: The columns of a `Scored`, before any calibration. A classifier adds "logits" and "label". Where
             TF-IDF was tried, "words" has its numbers, and "word_rows" the rows that it was trained on.
         scores: The validation's scores, by their logged names.
+        marked: For some of the worst records, by their position, the input with the words that led to the mistake.
     """
 
     records: list[dict[str, Any]]
     columns: dict[str, np.ndarray]
     scores: dict[str, float]
+    marked: dict[int, Any] = field(default_factory=dict)
 
 
 class FoldWriter(Callback):
@@ -95,6 +97,15 @@ def _scores(record: RunRecord) -> dict[str, float]:
     return scores
 
 
+def _marked_mistakes(folder: RunFolder, step: int) -> dict[int, Any]:
+    """Return the mistakes that a fold has explained. The run on all rows could not, since it has learnt those rows."""
+    try:
+        samples = json.loads((folder / SAMPLES / f"step-{step}.json").read_bytes())
+    except (OSError, ValueError):  # A user's own `Samples` may write elsewhere.
+        return {}
+    return {int(index): mistake for index, mistake in samples.get("marked", {}).items()}
+
+
 def read_fold(folder: RunFolder) -> FoldResults:
     """Read the results of a fold that has finished."""
     record = folder.read_record()
@@ -108,4 +119,4 @@ def read_fold(folder: RunFolder) -> FoldResults:
         is_whole = False
     if not is_whole:
         raise UsageError(f"The results in {folder.name} are damaged. Delete that folder to train the fold again.")
-    return FoldResults(records, columns, _scores(record))
+    return FoldResults(records, columns, _scores(record), _marked_mistakes(folder, record.step))

@@ -44,7 +44,9 @@ def pool(folds: list[FoldResults], fold_of_row: np.ndarray) -> FoldResults:
     for name in folds[0].scores:
         if all(name in fold.scores for fold in folds):
             scores[name] = float(np.average([fold.scores[name] for fold in folds], weights=sizes))
-    return FoldResults([records[position] for position in order], columns, scores)
+    marks = [fold.marked.get(index) for fold in folds for index in range(len(fold.records))]
+    marked = {index: marks[position] for index, position in enumerate(order) if marks[position]}
+    return FoldResults([records[position] for position in order], columns, scores, marked)
 
 
 def _table(module: TextModule, pooled: FoldResults) -> Scored:
@@ -146,4 +148,5 @@ class PooledValidation(Callback):
             if isinstance(callback, Samples):
                 kept = callback.new_records(module, len(rated))
                 kept.add(rated)
+                kept.marked = self._pooled.marked
                 callback.show(trainer, module, kept)

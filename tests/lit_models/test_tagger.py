@@ -10,10 +10,13 @@ import seqeval.metrics
 import torch
 import transformers as hf
 
+import lit_runner
 from lit_models import Tagger, TextModule
 from lit_models.handlers import endpoint
 from lit_models.handlers.requests import RequestError
-from tests.support import logged, read_jsonl, run, sample_part, task, trainer
+from lit_runner.report.analysis import _calibration
+from lit_runner.report.runs import read_run
+from tests.support import close_to, logged, read_jsonl, run, sample_part, task, trainer
 
 
 @pytest.mark.parametrize("name", ["bert", "roberta"])
@@ -32,13 +35,48 @@ def test_a_long_raw_text_gets_the_same_entities_everywhere(models, name):
     assert [len(record["prediction"]) for record in records] == [7 * 40, 0, 6]
     assert records[0]["entities"][-1]["start"] > 900
     assert all(texts[0][each["start"] : each["end"]] == each["text"] for each in records[0]["entities"])
-    assert TextModule.load_from_checkpoint("run/checkpoints/best.ckpt").predict_texts(texts) == records
+    assert TextModule.load_from_checkpoint("run/checkpoints/best.ckpt").predict_texts(texts) == close_to(records)
     predictor = endpoint.model_fn("run/model")
-    assert endpoint.predict_fn(endpoint.input_fn(json.dumps(texts), None), predictor) == [
-        r["entities"] for r in records
-    ]
+    assert endpoint.predict_fn(endpoint.input_fn(json.dumps(texts), None), predictor) == close_to(
+        [record["entities"] for record in records]
+    )
     with pytest.raises(RequestError, match="at most 5,000,000"):
         endpoint.predict_fn(endpoint.input_fn(json.dumps("a " * 2_500_001), None), predictor)
+
+
+def test_an_entity_has_the_lowest_probability_of_its_words_tags(models):
+    module = Tagger(models["bert"], label_names=["I-X", "I-Y"])
+    module.save_pretrained("model")
+    words = ["the", "river", "rose", "by", "the", "bank", "and", "the", "sea"]
+    inputs = module.tokenizer(words, is_split_into_words=True, return_tensors="pt")
+    by_token = module.model.eval()(**inputs).logits[0].softmax(-1).amax(-1)
+    by_word = [by_token[inputs.word_ids().index(number)].item() for number in range(len(words))]
+    (record,) = lit_runner.load("model").predict([" ".join(words)])
+    assert len(record["entities"]) < len(words)
+    for entity in record["entities"]:
+        first = record["input"][: entity["start"]].count(" ")
+        own = by_word[first : first + len(entity["text"].split())]
+        assert entity["probability"] == pytest.approx(min(own), abs=1e-5)
+
+
+@pytest.mark.parametrize("folds", [0, 2])
+def test_the_table_of_thresholds_counts_the_entities_of_the_predictions(models, folds):
+    sources = {"data__train": sample_part("tagging", "train"), "data__test": sample_part("tagging", "val")}
+    options = {"model__class_weights": "balanced", "trainer__max_epochs": 1, "model__lr": 0.01, "folds": folds}
+    run("fit", *task("tagging", models, **sources, **options))
+    records = read_jsonl("run/cv_predictions.jsonl" if folds else "run/test_predictions.jsonl")
+    rated = [
+        (entity.pop("probability"), entity in record["target_entities"])
+        for record in records
+        for entity in record["entities"]
+    ]
+    actual = sum(len(record["target_entities"]) for record in records)
+    rows = _calibration(read_run("run").evaluations[-1 if folds else 0].examples.scored).thresholds.rows
+    assert len(rows) > 1
+    for threshold, count, share_right, _, recall in rows:
+        hits = [is_right for probability, is_right in rated if probability >= float(threshold)]
+        assert count.startswith(f"{len(hits)} (")
+        assert (share_right, recall) == (f"{sum(hits) / len(hits):.1%}", f"{sum(hits) / actual:.1%}")
 
 
 def test_samples_show_entities_and_predictions_keep_their_tags(models):

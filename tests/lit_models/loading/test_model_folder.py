@@ -73,7 +73,7 @@ def test_a_byte_level_taggers_words_have_their_space(models, family):
     module = Tagger(models[family], label_names=["B-PER", "I-PER", "B-LOC", "O"])
     module.save_pretrained("model")
     assert_same_tagging(Tagger("model"), plain_transformers.answers("tag", "model", TEXTS))
-    assert lit_runner.load("model").predict(TEXTS) == Tagger("model").predict_texts(TEXTS)
+    assert lit_runner.load("model").predict(TEXTS) == close_to(Tagger("model").predict_texts(TEXTS))
 
 
 def modernbert_with_its_own_settings(models, folder):

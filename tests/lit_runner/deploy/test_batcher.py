@@ -68,6 +68,29 @@ def test_the_texts_of_a_client_that_gives_up_are_not_run(folder):
         assert model.batches == [1, 1]
 
 
+def test_a_request_for_reasons_takes_turns_and_holds_up_no_other(folder, monkeypatch):
+    monkeypatch.setattr(batcher, "_TURN_SECONDS", 0)
+    model = Gated(folder)
+    run_batch = model.handler.run
+
+    def slowly(inputs):
+        time.sleep(0.02)
+        return run_batch(inputs)
+
+    model.handler.run = slowly
+    request = {"inputs": ["the river rose by the bank"] * 12, "explain": True}
+    with serving(build_app(model, Limits())) as port, ThreadPoolExecutor(4) as clients:
+        answers = []
+        for waiting, body in enumerate(["first", "before", request, "after"]):
+            answers.append(clients.submit(post, port, body))
+            wait_until(lambda n=waiting: model.batches and metrics_of(port)["lit_text_queue_requests",] == n)
+        model.gate.set()
+        assert answers[3].result()[0] == 200
+        assert not answers[2].done()
+        assert model.batches == [1, 1, 12, 1]
+        assert all(entry["evidence"] for entry in answers[2].result()[1])
+
+
 def test_a_long_request_takes_turns_with_the_others_and_ends_when_its_client_leaves(folder, monkeypatch):
     monkeypatch.setattr(batcher, "_TURN_SECONDS", 0)
     model = endpoint.model_fn(folder)

@@ -24,6 +24,7 @@ BAD = [
     ({"text": "a"}, {}, 400, '"inputs"'),
     ({"inputs": "a", "parameters": {}}, {}, 400, "no other"),
     ({"inputs": {"text": "a", "text_pair": "b"}}, {}, 400, "trained on texts"),
+    ({"inputs": "a", "explain": "yes"}, {}, 400, "true or false"),
     ("a", {"content_type": "text/csv"}, 415, "application/json"),
     ("a", {"content_type": "application/json; charset=rot13"}, 415, "charset"),
     ("a", {"accept": "text/html"}, 406, "Accept"),

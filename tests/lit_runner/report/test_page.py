@@ -10,6 +10,7 @@ from tests.support import (
     logged,
     refusal,
     run,
+    slow,
     slow_but,
     task,
     with_callback,
@@ -84,6 +85,22 @@ def test_markup_in_a_label_an_example_or_a_name_stays_text(models, opened):
     assert page.inner_text("td[data-name=input]").startswith(SCRIPT)
     assert "inputs are truncated" in page.inner_text("ul")
     assert "<b>rows.csv" in page.inner_text(".settings")
+
+
+@pytest.mark.parametrize("folds", [0, slow(2)])
+def test_the_words_that_led_to_a_mistake_are_marked_and_stay_text(models, opened, folds):
+    rows = [
+        (f"the {word} <i>", f"<b> {n}", "river" if (word, n) == ("bank", 3) else word)
+        for n in range(20)
+        for word in ("river", "bank")
+    ]
+    path = write_csv("rows.csv", [("subject", "body", "label"), *rows])
+    options = {"data__input_template": "Subject {subject} and {body}", "trainer__max_epochs": 4, "folds": folds}
+    run("fit", *task("classification", models, data__train=path, data__val=... if folds else path, **options))
+    worst = opened("run/report.html").locator(".examples tr").nth(1)
+    assert worst.locator("td[data-name=input]").inner_text() == "Subject the bank <i> and <b> 3"
+    assert "bank" in worst.locator("mark.reason").all_inner_texts()
+    assert worst.locator(".reasons").inner_text().startswith("because of bank")
 
 
 def test_several_runs_are_overlaid_with_the_settings_that_differ_even_while_one_is_going(models, opened, capsys):
