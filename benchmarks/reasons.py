@@ -106,7 +106,7 @@ def planted(scratch: Path, options: argparse.Namespace) -> None:
         csv.writer(file).writerows([("text", "label"), *rows])
     training = {"data.train": scratch / "planted.csv", "data.max_input_length": 64, "trainer.max_epochs": 3}
     model = _fit("classification", scratch / "planted", training)
-    for joined, count in ((1, options.texts // 2), (3, options.texts // 8), (40, options.texts // 8)):
+    for joined, count in ((1, options.texts // 2), (3, options.texts // 8), (40, options.texts // 20)):
         texts = _texts(options.data, "test", joined * count, random)
         cases = [_plant(" ".join(texts[start : start + joined]), random) for start in range(0, len(texts), joined)]
         records, cost = _explained(model, [text for text, _, _ in cases])

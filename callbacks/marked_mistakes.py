@@ -10,9 +10,11 @@ from lit_models import TextModule
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.handlers.records import Evidence
 
-_LEAST_TOKENS = 8192
+_LEAST_TOKENS = 4096
 _SHARE_OF_TRAINING = 0.1
 """A token takes a third as long without a gradient, so this share of the tokens adds about 3% to the time."""
+_DEAREST_MISTAKE = 3
+"""One long text may take this many budgets. Otherwise a run on documents would never have a mark."""
 _SMALLEST_SHARE = 0.2
 """A word with less than this share of the greatest weight is not marked."""
 _CONTEXT = 200
@@ -89,6 +91,8 @@ def mark_mistakes(module: TextModule, worst: Sequence[RatedRecord], trained_toke
         for record in worst:
             mistake = _to_explain(record | module.evaluation.scorer.restated(record))
             if mistake is None or explainer.tokens >= budget:
+                continue
+            if explainer.likely_tokens(record["input"], record.get("pair")) > _DEAREST_MISTAKE * budget:
                 continue
             if evidence := explainer.evidence(record["input"], mistake):
                 marked[record["index"]] = _marked(record, evidence)

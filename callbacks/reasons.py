@@ -16,6 +16,8 @@ from lit_models.speed.sharding import is_sharded
 from lit_models.training import predicting
 
 _COMPILES_EACH_SHAPE = ("xla", "neuron")
+_PASSES_A_TOKEN = 3
+_PASSES_A_WINDOW = 130
 
 
 def can_explain(module: TextModule) -> bool:
@@ -59,6 +61,12 @@ class Explainer:
             self.tokens += batch.tokens
             yield
         return [outputs[index] for index in range(len(texts))]
+
+    def likely_tokens(self, text: str, pair: str | None) -> int:
+        """Return about how many tokens the module would read to explain an input."""
+        (encoded,) = self._handler.encode([(text, pair)])
+        lengths = [len(window.ids) for window in encoded.windows]
+        return sum(lengths) + max(lengths) * min(_PASSES_A_TOKEN * max(lengths), _PASSES_A_WINDOW)
 
     @torch.no_grad()
     def evidence(self, text: str, record: Record) -> list[Evidence]:

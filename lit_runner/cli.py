@@ -56,7 +56,7 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             "--explain",
             type=bool,
             default=False,
-            help="Add the words that decided each class, label or number. It takes 30 to 100 times as long.",
+            help="Add the words that decided each class, label or number. It takes some 40 times as long, or more.",
         )
     if command == "tune":
         parser.add_argument(

@@ -80,6 +80,7 @@ def test_marking_mistakes_stays_within_its_budget_and_changes_no_run(models, mon
     run("fit", *task("classification", models, run_dir="unmarked", **options))
     monkeypatch.setattr("callbacks.samples.mark_mistakes", marked_mistakes.mark_mistakes)
     monkeypatch.setattr(marked_mistakes, "_LEAST_TOKENS", 1)
+    monkeypatch.setattr(marked_mistakes, "_DEAREST_MISTAKE", 1000)
     run("fit", *task("classification", models, **options))
     assert_same_run("run", "unmarked")
     samples = json.loads(Path("run/samples/step-2.json").read_text())
@@ -89,7 +90,9 @@ def test_marking_mistakes_stays_within_its_budget_and_changes_no_run(models, mon
     assert "".join(text for text, _ in samples["marked"][str(worst["index"])]["pieces"]) == worst["input"]
 
 
-def test_of_a_long_pair_the_stretch_with_the_weightiest_word_is_kept(models, monkeypatch):
+def test_a_long_pair_is_marked_after_a_long_training_and_keeps_the_stretch_with_its_weightiest_word(
+    models, monkeypatch
+):
     pair = "the sea " * 2000 + "bank" + " the sea" * 2000
     evidence = [
         {"text": "bank", "start": 16000, "end": 16004, "weight": 2.0, "field": "text_pair"},
@@ -98,6 +101,8 @@ def test_of_a_long_pair_the_stretch_with_the_weightiest_word_is_kept(models, mon
     monkeypatch.setattr(Explainer, "evidence", lambda *_: evidence)
     module = BertClassifier(models["bert"], label_names=["a", "b"])
     record = {"index": 7, "input": "river", "pair": pair, "target": "a", "prediction": "b"}
-    (mistake,) = marked_mistakes.mark_mistakes(module, [record, record | {"index": 8, "target": "b"}], 0).values()
+    records = [record, record | {"index": 8, "target": "b"}]
+    assert marked_mistakes.mark_mistakes(module, records, trained_tokens=0) == {}
+    (mistake,) = marked_mistakes.mark_mistakes(module, records, trained_tokens=10**6).values()
     assert [text for text, is_marked in mistake["pieces"] if is_marked] == mistake["words"] == ["bank"]
     assert sum(len(text) for text, _ in mistake["pieces"]) == len("……") + 4000

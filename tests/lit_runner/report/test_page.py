@@ -95,7 +95,7 @@ def test_the_words_that_led_to_a_mistake_are_marked_and_stay_text(models, opened
         for word in ("river", "bank")
     ]
     path = write_csv("rows.csv", [("subject", "body", "label"), *rows])
-    options = {"data__input_template": "Subject {subject} and {body}", "trainer__max_epochs": 4, "folds": folds}
+    options = {"data__input_template": "Subject {subject} and {body}", "trainer__max_epochs": 12, "folds": folds}
     run("fit", *task("classification", models, data__train=path, data__val=... if folds else path, **options))
     worst = opened("run/report.html").locator(".examples tr").nth(1)
     assert worst.locator("td[data-name=input]").inner_text() == "Subject the bank <i> and <b> 3"
