@@ -54,7 +54,7 @@ class Explainer:
 
     def _outputs(self, texts: Sequence[TextAndPair]) -> Work[list[Any]]:
         module = self._module
-        outputs = {}
+        outputs: dict[int, Any] = {}
         for batch in predicting.batches_of(texts, self._handler, None, None, module.backbone):
             rows = module.head.served_outputs(module(batch.to(module.device)))
             outputs.update(zip(batch.indices, rows, strict=False))
