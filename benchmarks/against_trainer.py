@@ -28,6 +28,7 @@ from benchmarks.random_models import build_from_config
 from benchmarks.workloads import NEED_DATA_AND_HUB, ON_CPU, ON_GPU, rehearsal, tokenizer_texts, write_sample
 
 _MODES = ["eager", "compiled", "ablations"]
+_LARGER_BATCHES = ["sorted, batch 32", "sorted, batch 64"]
 Pair = tuple[str, str]
 """The names of lit-text's side and of the Trainer's."""
 
@@ -76,12 +77,12 @@ class Side:
         return (workload.batch_size * workload.steps / seconds[workload.warm_up :]).tolist()
 
 
-def matmul_rate() -> float:
+def matmul_rate(tries: int) -> float:
     """The best FLOP/s of a large square product, in the benchmark's precision."""
     on_gpu = torch.cuda.is_available()
     square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16) if on_gpu else torch.randn(2048, 2048)
     times = []
-    for _ in range(12):
+    for _ in range(tries):
         start = time.perf_counter()
         float((square @ square)[0, 0])
         times.append(time.perf_counter() - start)
@@ -107,7 +108,7 @@ def _row(name: str, workload: Workload, ours: Side, theirs: Side, peak: float) -
     return f"| {' | '.join(cells)} |"
 
 
-def compare(name: str, workload: Workload, pairs: list[Pair], options: argparse.Namespace, peak: float) -> list[str]:
+def compare(name: str, workload: Workload, pairs: list[Pair], options: argparse.Namespace) -> list[str]:
     """Print a row for each pair of sides. All take turns on one sample. Returns remarks."""
     names, random_weights = (
         dict.fromkeys(side for pair in pairs for side in pair),
@@ -119,9 +120,11 @@ def compare(name: str, workload: Workload, pairs: list[Pair], options: argparse.
             workload = replace(workload, model=build_from_config(workload, texts, Path(scratch) / "model"))
         write_sample(workload, options.data, sample := Path(scratch) / "sample.jsonl", grouped="grouped" in names)
         sides = {side: Side(side, workload, sample, options.options, closing) for side in names}
+        peak = 0.0
         for turn in range((workload.warm_up + options.repeats) * workload.turns):
             for side in list(sides.values())[:: -1 if turn % 2 else 1]:
                 side.take_a_turn()
+            peak = max(peak, matmul_rate(tries=2))  # It has to meet the same load on the machine as the sides do.
     for ours, theirs in pairs:
         options.show(_row(name, workload, sides[ours], sides[theirs], peak))
     if not workload.generates:
@@ -136,7 +139,8 @@ def _comparisons(name: str, workload: Workload, modes: list[str]) -> Iterator[tu
     if "eager" in modes:
         yield workload, [("lit-text", "default")]
         if workload.grouped_steps:
-            yield replace(workload, steps=workload.grouped_steps), [("lit-text", "grouped")]
+            peers = ["grouped", *_LARGER_BATCHES] if workload.generates else ["grouped"]
+            yield replace(workload, steps=workload.grouped_steps), [("lit-text", peer) for peer in peers]
     if "compiled" in modes and workload.compiles:
         # A CUDA graph is recorded the second time that its shape comes.
         yield replace(workload, warm_up=2), [("lit-text compiled", "default"), ("lit-text compiled", "compiled")]
@@ -178,13 +182,14 @@ def main() -> None:
         with open(options.output or os.devnull, "a") as file:
             print(text, file=file)
 
-    options.show, peak = show, matmul_rate()
+    options.show = show
     logging.disable(logging.WARNING)  # Those about the data would break into the table.
     transformers.logging.disable_progress_bar()
     machine = f"{torch.cuda.get_device_name()}, bf16" if on_gpu else f"CPU, {torch.get_num_threads()} threads, fp32"
     versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
     text = "real text" if options.data else "made-up text"
-    show(f"{machine}; {versions}; matrix products at {peak / 1e9:,.0f} GFLOP/s; {text}")
+    gigaflops = matmul_rate(tries=12) / 1e9
+    show(f"{machine}; {versions}; matrix products at {gigaflops:,.0f} GFLOP/s; {text}")
     if options.gpu_cases and not on_gpu:
         show("There is no GPU, so this is a rehearsal on tiny models. Its figures say nothing about a GPU.")
     show("\nPairs of figures are lit-text / the Trainer.\n")
@@ -194,7 +199,7 @@ def main() -> None:
     try:
         for name, workload in options.cases.items():
             for comparison in _comparisons(name, workload, options.modes):
-                remarks += compare(name, *comparison, options, peak)
+                remarks += compare(name, *comparison, options)
     except FileNotFoundError as error:
         raise SystemExit(f"{error.filename} is missing. docs/results.md lists the files of --data.") from None
     show("\n".join(["", *remarks]))

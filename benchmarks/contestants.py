@@ -10,7 +10,7 @@ import resource
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Workload:
         steps: Batches in a pass over the sample.
         grouped_steps: The same against the Trainer that groups by length, or 0 where that is no choice.
         long: Whether the texts are made-up ones of some hundred tokens.
+        verses: Whether the texts are lines of poems, which all have about 12 tokens.
         narrow: Whether the model has random weights and a width of 8.
         layers: The depth of a model with random weights, or 0 for the published one.
         compiles: Whether to measure both sides compiled as well.
@@ -47,6 +48,7 @@ class Workload:
     max_length: int = 256
     generates: bool = False
     long: bool = False
+    verses: bool = False
     narrow: bool = False
     layers: int = 0
     compiles: bool = False
@@ -166,10 +168,13 @@ def useful_flops(model: Any, examples: list[dict[str, Any]]) -> float:
     return total / len(examples)
 
 
-def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, compiles: bool) -> None:
-    """The Trainer with SDPA, fused AdamW and dynamic padding."""
+def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, side: str) -> None:
+    """The Trainer with SDPA, fused AdamW and dynamic padding. A side such as "sorted, batch 64" has its own batch."""
     watch, tokenizer = Stopwatch(workload), hf.AutoTokenizer.from_pretrained(workload.model)
     examples, encodes = json.loads(sample.with_name("tokens.json").read_text()), workload.task in encoder_data.TASKS
+    if side.startswith("sorted"):
+        examples.sort(key=lambda example: -len(example["input_ids"]))
+        workload = replace(workload, batch_size=int(side.split()[-1]))
     if encodes:
         labels = len(
             encoder_data.label_names([("", each.get("target", [])) for each in map(json.loads, sample.open())])
@@ -201,7 +206,7 @@ def run_trainer(workload: Workload, sample: Path, folder: Path, precision: str, 
         bf16=precision == "bf16-mixed",
         use_cpu=not hf.utils.is_torch_cuda_available(),
         train_sampling_strategy="sequential",  # The sample is in its batches already, random or grouped.
-        torch_compile=compiles,
+        torch_compile=side == "compiled",
         predict_with_generate=workload.generates,
     )
     trainer = (hf.Trainer if encodes else hf.Seq2SeqTrainer)(
@@ -224,4 +229,4 @@ if __name__ == "__main__":
             turn_off(without)
         run_lit_text(*given, chosen_precision, [f"--model.compile={side == 'lit-text compiled'}", *more])
     else:
-        run_trainer(*given, chosen_precision, compiles=side == "compiled")
+        run_trainer(*given, chosen_precision, side)

@@ -24,6 +24,12 @@ def read(task: str, data: Path, split: str = "train") -> list[Row]:
     return [([word for word, _ in each], [tag for _, tag in each]) for each in sentences if each]
 
 
+def read_verses(data: Path) -> list[Row]:
+    """Return the verses and classes of Poem Sentiment's training split."""
+    lines = (data / "poem_sentiment/train.tsv").read_text().splitlines()
+    return [(verse, f"class {label}") for _, verse, label in (line.split("\t") for line in lines)]
+
+
 def label_names(rows: list[Row]) -> list[str]:
     """Sorted."""
     return sorted({name for _, target in rows for name in ([target] if isinstance(target, str) else target)})

@@ -16,33 +16,11 @@ from typing import Any
 
 import sacrebleu
 import torch
-import transformers as hf
 
 import lit_runner
+from benchmarks.plain_predictor import PlainPredictor
 
 Predict = Callable[[list[str]], list[str]]
-_BATCH_SIZE = 32
-
-
-def _plain(folder: Path, settings: dict[str, Any], generates: bool) -> Predict:
-    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
-    model = (hf.AutoModelForSeq2SeqLM if generates else hf.AutoModelForSequenceClassification).from_pretrained(folder)
-    options = {"truncation": True, "max_length": settings["max_input_length"]}
-
-    @torch.inference_mode()
-    def predict(texts: list[str]) -> list[str]:
-        ids, found = tokenizer([settings["prefix"] + text for text in texts], **options)["input_ids"], dict[int, str]()
-        order = sorted(range(len(ids)), key=lambda at: len(ids[at]))
-        for batch in (order[start : start + _BATCH_SIZE] for start in range(0, len(ids), _BATCH_SIZE)):
-            inputs = tokenizer.pad({"input_ids": [ids[at] for at in batch]}, return_tensors="pt")
-            if generates:
-                outputs = tokenizer.batch_decode(model.generate(**inputs), True, clean_up_tokenization_spaces=False)
-            else:
-                outputs = [model.config.id2label[each] for each in model(**inputs).logits.argmax(-1).tolist()]
-            found |= dict(zip(batch, outputs, strict=True))
-        return [found[at] for at in range(len(ids))]
-
-    return predict
 
 
 def _exported(folder: Path) -> Predict:
@@ -85,7 +63,8 @@ def main() -> None:
     options = parser.parse_args()
     settings = json.loads((options.folder / "lit_text.json").read_text())
     texts, targets = _rows(options.data, generates := settings["task"] == "translation", options.lines)
-    sides = {"transformers": _plain(options.folder, settings, generates)}
+    loader = "AutoModelForSeq2SeqLM" if generates else "AutoModelForSequenceClassification"
+    sides: dict[str, Predict] = {"transformers": PlainPredictor(options.folder, loader, settings["prefix"]).predict}
     sides |= {folder.name: _exported(folder) for folder in options.exports}
     results = _race(sides, [texts], options.repeats)
     singles = [[text] for text in texts[:: len(texts) // options.singles]] if options.singles else []

@@ -27,6 +27,7 @@ _PREFIXES = {"translation": "translate English to Romanian: ", "summarization": 
 ON_CPU = {
     "qna": Workload("qna", T5, 32, 10, grouped_steps=10),
     "classification": Workload("classification", BERT, 32, 10, grouped_steps=24),
+    "verses": Workload("classification", BERT, 32, 10, grouped_steps=10, verses=True),
     "translation": Workload("translation", T5, 16, 6, grouped_steps=6),
     "pretraining": Workload("mlm", T5, 4, 4, max_length=512),
     "generation": Workload("translation", T5, 16, 6, grouped_steps=6, generates=True),
@@ -42,7 +43,9 @@ ON_CPU |= {
     f"host-{name}": Workload(name, model, 32, 60, narrow=True, compiles=True)
     for name, model in (("qna", T5), ("classification", BERT))
 }
-NEED_DATA_AND_HUB = ("summarization", "multi-label", "tagging", "masked-lm", "modernbert", "mixture", "windows")
+NEED_DATA_AND_HUB = (
+    "verses", "summarization", "multi-label", "tagging", "masked-lm", "modernbert", "mixture", "windows",
+)  # fmt: skip
 ON_GPU = {
     "qna": Workload("qna", T5, 32, 80, grouped_steps=80, compiles=True),
     "classification": Workload("classification", BERT, 32, 200, grouped_steps=200, compiles=True),
@@ -69,6 +72,8 @@ def _rows(workload: Workload, data: Path | None) -> list[tuple[str, str]]:
     task = workload.task
     if data is None or workload.long:
         return synthetic.rows(task, workload.long)
+    if workload.verses:
+        return encoder_data.read_verses(data)
     if task == "qna":
         questions = json.loads((data / "webquestions/trainmodel.json").read_text())
         return [(row["qText"], row["answers"][0]) for row in questions]

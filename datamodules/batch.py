@@ -1,6 +1,6 @@
 """Defines the examples and the packed batches that a data module hands to a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, get_args
 
@@ -15,27 +15,9 @@ IGNORE = -100
 NO_ANSWER = (0, 0)
 """The label of a window that does not hold its question's answer. As in BERT, it points at the first token."""
 
-_MAX_GENERATED_ROWS = 256
 _PINNING_DEVICES = ("cuda",)
 # Apple's GPU can read a temporary after it is freed, and the host a result before it has arrived.
 _BLOCKING_DEVICES = ("mps", "cpu")
-
-
-@dataclass(frozen=True)
-class GenerationBudget:
-    """Each step of a search reads all the weights, so a large batch is quicker. Its cache of keys and values bounds it.
-
-    Attributes:
-        tokens: How many tokens of inputs and outputs the cache may hold.
-        new_tokens: What each input takes beside its own tokens: the most that are generated, and room for its logits.
-    """
-
-    tokens: int
-    new_tokens: int
-
-    def rows(self, input_length: int) -> int:
-        """Return how many inputs of up to this length fit."""
-        return min(self.tokens // (input_length + self.new_tokens), _MAX_GENERATED_ROWS)
 
 
 @dataclass(frozen=True)
@@ -52,7 +34,7 @@ class Needs:
         input_format: The format that the module has been given or has from a checkpoint, if any.
         base_format: The format that the pretrained model was trained with, if lit-text wrote that model.
         task: The name of the module's task.
-        generation: How many inputs it can generate for at once, if it generates.
+        generated_rows: Returns how many inputs of up to some length it can generate for at once, if it generates.
         windowings: The kinds of windows whose outputs it can join.
     """
 
@@ -65,7 +47,7 @@ class Needs:
     input_format: dict[str, Any] = field(default_factory=dict)
     base_format: dict[str, Any] = field(default_factory=dict)
     task: str = ""
-    generation: GenerationBudget | None = None
+    generated_rows: Callable[[int], int] | None = None
     windowings: tuple[Windowing, ...] = get_args(Windowing)
 
 

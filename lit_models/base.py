@@ -34,6 +34,7 @@ from lit_models.metrics.scorer import Scorer
 from lit_models.metrics.sums import HostMetrics, Ratio
 from lit_models.metrics.table import BatchOutputs
 from lit_models.metrics.verdict import UNSEEN, Verdict
+from lit_models.speed.clipping import can_clip_in_step, clip_in_step
 from lit_models.speed.device import Execution, recompute_activations, seed_dropout
 from lit_models.speed.sharding import is_sharded, shard
 from lit_models.task import Task
@@ -192,7 +193,7 @@ class TextModule(LightningModule):
 
     def build_optimizer(self) -> Optimizer:
         """Build the optimiser. The module's schedule drives its rates."""
-        has_fused_kernel = self.trainer.strategy.root_device.type in ("cpu", "cuda")
+        has_fused_kernel = self.trainer.strategy.root_device.type in ("cpu", "cuda", "mps")
         return self.optimization.build_optimizer(self, fused=has_fused_kernel)
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
@@ -327,7 +328,7 @@ class TextModule(LightningModule):
         given = read_inputs(texts, handler.settings, may_pair=not self.model.can_generate())
         by_index = {}
         with in_eval_mode(self):
-            for batch in predicting.batches_of(given, handler, batch_size, self.needs().generation, self.backbone):
+            for batch in predicting.batches_of(given, handler, batch_size, self.needs().generated_rows, self.backbone):
                 predictions = self.predict(batch.to(self.model.device))
                 for record in predicting.full_records(batch, predictions, blank_from=self.spec.handler):
                     by_index[record.pop("index")] = record
@@ -556,6 +557,16 @@ class TextModule(LightningModule):
         # Callbacks log and save in `on_train_batch_end` before the module's own hook of that name runs.
         self.steps.tokens.close_step(self.trainer)
         self.steps.note_gradient(self, optimizer)
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Clip as Lightning does. One CPU process leaves it to the optimiser's kernel, which saves a pass."""
+        is_by_norm = gradient_clip_algorithm in (None, "norm")
+        if gradient_clip_val and is_by_norm and self.trainer.world_size == 1 and can_clip_in_step(optimizer):
+            clip_in_step(optimizer, gradient_clip_val)
+        else:
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.steps.end_batch(self.trainer, outputs, batch)

@@ -16,6 +16,7 @@ from datamodules.batch import IGNORE, Batch, Example, Needs
 from lit_models.architectures import EncoderDecoder
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
+from lit_models.handlers.batching import GenerationBudget
 from lit_models.handlers.confidence import LogProbabilities
 from lit_models.handlers.long_texts import GeneratedText
 from lit_models.handlers.records import Record
@@ -27,7 +28,7 @@ from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.generation_settings import InheritedGeneration
 from lit_models.metrics.specialization import SpecializationMeter, head_distances
 from lit_models.metrics.table import BatchOutputs
-from lit_models.speed.generating import generate_from_states, generation_budget
+from lit_models.speed.generating import generate_from_states
 from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy, with_z_loss
 from lit_models.speed.sharding import is_sharded
 from lit_models.speed.shortcuts import overrides
@@ -153,8 +154,8 @@ class Seq2SeqModule(TextModule):
     def needs(self) -> Needs:
         options = {"num_beams": self.num_beams, "max_new_tokens": self.max_new_tokens} | (self.generation or {})
         new_tokens = options["max_new_tokens"] or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
-        budget = generation_budget(self.backbone.config, options["num_beams"] or 1, new_tokens)
-        return replace(super().needs(), windowings=("passage", "sentences", "summaries"), generation=budget)
+        budget = GenerationBudget.of_model(self.backbone.config, options["num_beams"] or 1, new_tokens)
+        return replace(super().needs(), windowings=("passage", "sentences", "summaries"), generated_rows=budget.rows)
 
     def serving_settings(self) -> ServingSettings:
         return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 from lightning import Trainer
-from lightning.pytorch.accelerators import XLAAccelerator
+from lightning.pytorch.accelerators import MPSAccelerator, XLAAccelerator
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from datamodules.batch import Needs
@@ -128,9 +128,9 @@ class Loaders:
 
     def _generation_room(self, input_length: int) -> int:
         """Return how many inputs all devices can generate for at once, or 0 if the user has set that."""
-        if self.options.eval_batch_size or self.needs.generation is None or self.trainer is None:
+        if self.options.eval_batch_size or self.needs.generated_rows is None or self.trainer is None:
             return 0
-        return self.needs.generation.rows(input_length) * self.trainer.world_size
+        return self.needs.generated_rows(input_length) * self.trainer.world_size
 
     @property
     def _overfits(self) -> bool:
@@ -186,6 +186,8 @@ class Loaders:
         if is_training and self.needs.static_training:
             return True
         accelerator = self.trainer.accelerator
+        if is_training and isinstance(accelerator, MPSAccelerator):
+            return True  # Apple's GPU keeps a graph for each shape that it has met, so its memory would keep growing.
         if isinstance(accelerator, CompilesShapes):
             return accelerator.compiles_shapes
         return isinstance(accelerator, XLAAccelerator)

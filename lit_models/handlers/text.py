@@ -8,12 +8,13 @@ from datamodules.encoding.answers import PassageWindows
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
 from datamodules.encoding.template import Template
 from lit_models.handlers.base import Handler, Result, Work
-from lit_models.handlers.batching import BatchLimits
+from lit_models.handlers.batching import BatchLimits, GenerationBudget
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
 from lit_models.handlers.long_texts import GeneratedText, PartSummaries, best_answer, joined_sentences
 from lit_models.handlers.records import Record
 from lit_models.handlers.sampling import seeded_sampling
 from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
+from lit_models.handlers.search import search
 
 _MAX_SHARE_LEFT = 0.75
 """A round of summaries has to leave at most this share of a document's windows."""
@@ -33,7 +34,10 @@ class TextHandler(Handler):
         """Allow much padding, since each step of a search reads all the weights, however few rows it has."""
         if "engine" in self.settings:
             return BatchLimits(rows=64, slots=2**14)  # An engine's finished rows leave the batch.
-        return BatchLimits(rows=32)
+        options = self.model.generation_config
+        new_tokens = options.max_new_tokens or options.max_length or self.settings["max_input_length"]
+        budget = GenerationBudget.of_model(self.model.config, options.num_beams or 1, new_tokens)
+        return BatchLimits(rows=32, room=budget.rows)
 
     def run(self, inputs: dict[str, Any]) -> list[GeneratedText]:
         ids = inputs["input_ids"]
@@ -44,7 +48,7 @@ class TextHandler(Handler):
         options = {"tokenizer": self.tokenizer} if generation_config.stop_strings else {}
         tracker = LogProbabilities(generation_config)
         with seeded_sampling(generation_config, self.settings.get("seed", 0), ids, mask):
-            sequences = self.model.generate(input_ids=ids, attention_mask=mask, logits_processor=[tracker], **options)
+            sequences = search(self.model, tracker, input_ids=ids, attention_mask=mask, **options)
         return self.read_sequences(sequences, tracker)
 
     def _search_with_engine(self, ids: Any, mask: Any) -> list[GeneratedText]:

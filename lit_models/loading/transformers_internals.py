@@ -18,11 +18,6 @@ def make_explicit(generation_config: Any) -> None:
     generation_config._from_model_config = False
 
 
-def pad_id(generation_config: Any) -> int:
-    """Return the id that `generate` has chosen to pad with, which may be the end token's."""
-    return int(generation_config._pad_token_tensor)
-
-
 def cache_argument(model: Any) -> str:
     """Return the name under which a model and its layers take their cache. It changed within transformers 5."""
     return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"

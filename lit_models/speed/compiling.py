@@ -29,14 +29,19 @@ def _compiled(function: Any, device_type: str, static: bool = True, replays: boo
     return torch.compile(function, dynamic=False if static else None, options=options)
 
 
+def replays_graphs(batch: Batch) -> bool:
+    """Return whether a compiled step on this batch runs as a CUDA graph."""
+    # DDP splits the step into several graphs, and replaying those has crashed in several releases of torch.
+    has_peers = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return batch.static and batch.inputs.ids.device.type in _HAVE_CUDA_GRAPHS and not has_peers
+
+
 def compiled_loss(
     function: Callable[[Any, Batch], Tensor], module: nn.Module, batch: Batch, index_in_step: int
 ) -> Tensor:
     """Return `function(module, batch)`, compiled. On one GPU a static shape runs as a CUDA graph."""
     device_type = batch.inputs.ids.device.type
-    # DDP splits the step into several graphs, and replaying those has crashed in several releases of torch.
-    has_peers = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if has_peers or not (batch.static and device_type in _HAVE_CUDA_GRAPHS):
+    if not replays_graphs(batch):
         return _compiled(function, device_type, batch.static)(module, batch)
     # A replay writes over all that the one before gave: its loss, and the gradients that later batches add to.
     if index_in_step == 1:

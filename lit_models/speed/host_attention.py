@@ -63,25 +63,28 @@ def attend_plainly(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, bias
     return (kept_weights @ value).transpose(1, 2).contiguous()
 
 
+def _attend_at_once(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, bias: Tensor | None, rate: float
+) -> Tensor:
+    rows, heads = query.shape[:2]
+    offsets = mask if bias is None else bias + mask
+    offsets = offsets.to(query.dtype).expand(rows, heads, -1, -1)
+    output = _Attention.apply(query.flatten(0, 1), key.flatten(0, 1), value.flatten(0, 1), offsets.flatten(0, 1), rate)
+    return output.view(rows, heads, *output.shape[1:]).transpose(1, 2)
+
+
 def _attend_by_rows(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor, bias: Tensor | None, rate: float
 ) -> Tensor:
     """Attend a few rows at a time, so that their weights fit the processor's cache."""
     if bias is not None:
         bias = bias.contiguous()
-    heads = query.shape[1]
-    weights_per_row = heads * query.shape[2] * key.shape[2]
+    weights_per_row = query.shape[1] * query.shape[2] * key.shape[2]
     rows = max(1, _WEIGHTS_AT_ONCE // weights_per_row)
+    if rows >= len(query):
+        return _attend_at_once(query, key, value, mask, bias, rate).contiguous()
     chunks = zip(query.split(rows), key.split(rows), value.split(rows), mask.split(rows), strict=True)
-    outputs = []
-    for chunk_query, chunk_key, chunk_value, chunk_mask in chunks:
-        offsets = chunk_mask if bias is None else bias + chunk_mask
-        offsets = offsets.to(query.dtype).expand(-1, heads, -1, -1)
-        output = _Attention.apply(
-            chunk_query.flatten(0, 1), chunk_key.flatten(0, 1), chunk_value.flatten(0, 1), offsets.flatten(0, 1), rate
-        )
-        outputs.append(output.unflatten(0, (-1, heads)).transpose(1, 2))
-    return torch.cat(outputs)
+    return torch.cat([_attend_at_once(*chunk, bias=bias, rate=rate) for chunk in chunks])
 
 
 def _attend_by_blocks(

@@ -11,21 +11,34 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random.bit_generator import ISeedSequence
 from torch import Tensor, nn
 
 _LEVELS = 2**16
 """Each element gets a random 16-bit number, and is dropped if that is below a threshold."""
+_FEW_ELEMENTS = 2**15
+"""Below this, calling an autograd function of our own costs more than the copies that it saves."""
+
+
+class _RandomWords(ISeedSequence):
+    """Seeds a generator with words that are random already. NumPy's own hashing of a seed takes longer than a mask."""
+
+    def __init__(self, words: Tensor) -> None:
+        self._words = words.numpy().view(np.uint64)
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint64) -> np.ndarray:
+        return self._words[:n_words]
 
 
 def applies(values: Tensor, rate: float) -> bool:
     """Return whether the values are on the CPU, and 16 bits can tell the rate from both 0 and 1."""
-    return values.device.type == "cpu" and 1 <= rate * _LEVELS < _LEVELS - 1
+    return values.is_cpu and 1 <= rate * _LEVELS < _LEVELS - 1
 
 
 def _keep_mask(seed: Tensor, shape: Sequence[int], dropped: int) -> Tensor:
     """Return a random mask of bytes, in which `dropped` out of `_LEVELS` elements are 0 and the others are 1."""
     count = math.prod(shape)
-    draws = np.random.SFC64(int(seed)).random_raw(math.ceil(count / 4))
+    draws = np.random.SFC64(_RandomWords(seed)).random_raw(math.ceil(count / 4))
     is_kept = draws.view(np.uint16)[:count] >= dropped
     return torch.from_numpy(is_kept.view(np.uint8).reshape(shape))
 
@@ -40,7 +53,7 @@ def draw(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
     """Return a mask of the elements to keep, and the factor that restores the mean. The rate is rounded to 1/65,536."""
     dropped = round(rate * _LEVELS)
     keep_mask = torch.ops.lit_text.keep if torch.compiler.is_compiling() else _keep_mask
-    seed = torch.randint(2**62, ())
+    seed = torch.randint(2**62, (3,))  # As many words as SFC64 asks for.
     factor = _LEVELS / (_LEVELS - dropped)
     return keep_mask(seed, shape, dropped), factor
 
@@ -50,6 +63,8 @@ def drop(values: Tensor, rate: float) -> Tensor:
     keep, factor = draw(values.shape, rate)
     if torch.compiler.is_compiling():
         return values * keep * factor
+    if values.numel() < _FEW_ELEMENTS:
+        return values * keep.to(values.dtype).mul_(factor)
     return _Masked.apply(values, keep, factor)
 
 

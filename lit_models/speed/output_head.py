@@ -20,6 +20,8 @@ _LOGITS_AT_ONCE_ON_ACCELERATORS = 2**28
 _HAVE_LINEAR_CROSS_ENTROPY = ("cuda",) if hasattr(torch.nn, "LinearCrossEntropyOptions") else ()
 """The device types on which torch's own chunked loss is used."""
 _FEWEST_ROWS = 128  # With fewer, the time goes into reading the head's weights.
+_NEED_ALIGNED_PRODUCTS = ("cuda",)
+_ALIGNMENT = 8
 
 
 def _divide_rounding_up(dividend: int, divisor: int) -> int:
@@ -35,25 +37,42 @@ def _chunk_rows(hidden: Tensor, weight: Tensor) -> int:
     return _divide_rounding_up(len(hidden), chunk_count)
 
 
-def _log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor, Tensor]]:
+def _aligned(weight: Tensor) -> Tensor:
+    """Pad the vocabulary with rows of zeros. A GPU's products in bf16 are slow unless it is a multiple of 8."""
+    missing = -len(weight) % _ALIGNMENT
+    if missing and weight.device.type in _NEED_ALIGNED_PRODUCTS and weight.dtype == torch.bfloat16:
+        return torch.nn.functional.pad(weight, (0, 0, 0, missing))
+    return weight
+
+
+def _padded_columns(values: Tensor, count: int) -> Tensor:
+    missing = count - values.shape[-1]
+    return torch.nn.functional.pad(values, (0, missing)) if missing else values
+
+
+def _log_probabilities(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, vocabulary_size: int
+) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Yield the rows of each chunk, their log-probabilities in fp32 or better, and the log of their normalisers."""
     size = _chunk_rows(hidden, weight)
+    if bias is not None:
+        bias = _padded_columns(bias, len(weight))
     for start in range(0, len(hidden), size):
         rows = slice(start, start + size)
-        logits = torch.nn.functional.linear(hidden[rows], weight, bias)
+        logits = torch.nn.functional.linear(hidden[rows], weight, bias)[:, :vocabulary_size]
         log_probabilities = logits.log_softmax(dim=-1, dtype=torch.promote_types(logits.dtype, torch.float32))
         # Every logit exceeds its log-probability by the log of the normaliser, so one column gives it.
         yield rows, log_probabilities, logits[:, :1] - log_probabilities[:, :1]
 
 
 def _in_compute_dtype(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Cast the three as autocast would, but never to fp16."""
+    """Cast the three as autocast would, but never to fp16. The weight may gain rows of padding."""
     device_type = hidden.device.type
     dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else weight.dtype
     if dtype == torch.float16:  # The gradients are made before the loss is scaled, and would underflow.
         dtype = torch.float32
     hidden = hidden.to(dtype)
-    weight = weight.to(dtype)
+    weight = _aligned(weight.to(dtype))
     if bias is not None:
         bias = bias.flatten().to(dtype)
     return hidden, weight, bias
@@ -85,7 +104,8 @@ class _SummedCrossEntropy(torch.autograd.Function):
         bias_grads = []
         grad_weight = None
         with torch.autocast(hidden.device.type, enabled=False):
-            for rows, log_probabilities, log_normalisers in _log_probabilities(cast_hidden, cast_weight, cast_bias):
+            chunks = _log_probabilities(cast_hidden, cast_weight, cast_bias, vocabulary_size=len(weight))
+            for rows, log_probabilities, log_normalisers in chunks:
                 loss = -(1 - smoothing) * log_probabilities.gather(1, label_ids[rows])
                 if smoothing:
                     loss = loss - smoothing * log_probabilities.mean(dim=1, keepdim=True)
@@ -98,17 +118,19 @@ class _SummedCrossEntropy(torch.autograd.Function):
                 if z_loss:  # The gradient of the normaliser's log is the probabilities too.
                     grad_logits.mul_(1 + 2 * z_loss * log_normalisers)
                 if smoothing:
-                    grad_logits.sub_(smoothing / len(cast_weight))
+                    grad_logits.sub_(smoothing / len(weight))
                 grad_logits.scatter_add_(1, label_ids[rows], torch.full_like(loss, smoothing - 1))
 
                 if bias_needs_grad:
                     bias_grads.append(label_mask[rows, 0].to(grad_logits.dtype) @ grad_logits)
-                grad_logits = grad_logits.to(cast_weight.dtype)
+                grad_logits = _padded_columns(grad_logits.to(cast_weight.dtype), len(cast_weight))
                 hidden_grads.append((grad_logits @ cast_weight) * label_mask[rows])
                 if weight_needs_grad:
                     grad_weight = _add_product(
                         grad_weight, left=grad_logits.T, right=cast_hidden[rows] * label_mask[rows], dtype=weight.dtype
                     )
+        if grad_weight is not None:
+            grad_weight = grad_weight[: len(weight)]
         grad_bias = None
         if bias_grads and bias is not None:
             grad_bias = torch.stack(bias_grads).sum(dim=0).to(bias.dtype).view_as(bias)
@@ -184,9 +206,9 @@ def summed_cross_entropy(
 def losses_and_predictions(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
     """Return each slot's loss and its likeliest token, stacked as `[2, slots]`. Call it without gradients."""
     label_ids = labels.clamp(min=0)[:, None]
-    hidden, weight, bias = _in_compute_dtype(hidden, weight, bias)
+    cast = _in_compute_dtype(hidden, weight, bias)
     chunks = []
-    for rows, log_probabilities, _ in _log_probabilities(hidden, weight, bias):
+    for rows, log_probabilities, _ in _log_probabilities(*cast, vocabulary_size=len(weight)):
         losses = -log_probabilities.gather(1, label_ids[rows])[:, 0]
         predictions = log_probabilities.argmax(dim=1).to(log_probabilities.dtype)
         chunks.append(torch.stack([losses, predictions]))

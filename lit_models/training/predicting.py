@@ -1,12 +1,12 @@
 """Makes batches of bare texts, and whole records of a module's predictions."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
-from datamodules.batch import Batch, Example, GenerationBudget
+from datamodules.batch import Batch, Example
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
 from datamodules.encoding.windows import length_fault
 from lit_models.errors import ModelError
@@ -71,7 +71,7 @@ def batches_of(
     texts: Sequence[TextAndPair],
     handler: Handler,
     batch_size: int | None,
-    budget: GenerationBudget | None,
+    generated_rows: Callable[[int], int] | None,
     backbone: Backbone,
 ) -> Iterator[Batch]:
     """Pack a script's texts into batches of similar length, which suits generation. Each has its examples' `indices`.
@@ -88,7 +88,7 @@ def batches_of(
         longest_first = sorted(part, key=lambda index: (-len(examples[index].input_ids), index))
         start = 0
         while start < len(part):
-            room = budget.rows(len(examples[longest_first[start]].input_ids)) if budget else 0
+            room = generated_rows(len(examples[longest_first[start]].input_ids)) if generated_rows else 0
             indices = longest_first[start : start + (batch_size or max(room, _USUAL_BATCH_SIZE))]
             start += len(indices)
             yield pack_unplanned([examples[index] for index in indices], indices, backbone)

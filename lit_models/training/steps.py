@@ -12,6 +12,7 @@ from torchmetrics import Metric
 
 from datamodules.batch import Batch
 from lit_models.metrics.sums import collect_scores
+from lit_models.speed.clipping import forget_clipping
 from lit_models.training import lightning_internals
 from lit_models.training.losses import SINCE_EPOCH, SINCE_LOG, LossTally
 from lit_models.training.tokens import TOKENS_SEEN, TokenTally
@@ -126,6 +127,7 @@ class Steps:
             # Lightning would keep the gradients through the next forward pass, beside all its activations.
             for optimizer in trainer.optimizers:
                 optimizer.zero_grad()
+                forget_clipping(optimizer)
         if self._has_loss:
             self.losses.close_step(batch.step_targets if _is_planned(batch) else None, trainer.world_size)
         scores = self._step_scores(trainer)

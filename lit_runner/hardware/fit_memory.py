@@ -17,6 +17,7 @@ from datamodules.batching.accumulation import set_accumulation
 from lit_models import TextModule
 from lit_models.encoder import EncoderModule
 from lit_models.metrics.gathering import from_all_ranks
+from lit_models.speed.compiling import replays_graphs
 from lit_models.training import position
 from lit_runner.errors import UsageError, is_out_of_memory
 from lit_runner.hardware.host_memory import failing_when_full
@@ -79,7 +80,7 @@ class _Trials:
         if total_steps > max_steps and len(self._steps) > 1:
             log.warning("--fit_memory looks at the first %s steps. A later one may be heavier.", f"{max_steps:,}")
 
-    def _reserve_memory(self, accumulation: int) -> list[torch.Tensor]:
+    def _reserve_memory(self, accumulation: int, has_pool: bool) -> list[torch.Tensor]:
         """Allocate what a real step holds besides its batch. The memory is freed when the result is deleted."""
         trained = [parameter for parameter in self._module.parameters() if parameter.requires_grad]
         copies = 0
@@ -89,6 +90,8 @@ class _Trials:
             copies += 3  # The moments, and the updates.
         if self._trainer.world_size > 1:
             copies += 1  # DDP's buckets.
+        if has_pool:
+            copies += 1  # The gradients in the pool of the CUDA graphs.
         reserved = [torch.empty_like(parameter) for _ in range(copies) for parameter in trained]
         if accumulation > 1:  # The earlier batches of a step leave their gradients.
             for parameter in trained:
@@ -99,9 +102,14 @@ class _Trials:
         return reserved
 
     def _run(self, batch: Batch, accumulation: int) -> None:
-        reserved = self._reserve_memory(accumulation)
+        batch = batch.to(self._device)
+        has_pool = self._module.needs().static_training and replays_graphs(batch)
+        reserved = self._reserve_memory(accumulation, has_pool)
         with self._trainer.precision_plugin.train_step_context():
-            loss = self._module.training_loss(batch.to(self._device))
+            loss = self._module.training_loss(batch)
+            if has_pool:  # CUDA graphs never give a step's memory back, so a validation has to fit beside it.
+                with torch.no_grad():
+                    self._module.training_loss(batch)
         loss.backward()
         del reserved
 

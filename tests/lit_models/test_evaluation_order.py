@@ -12,7 +12,6 @@ from datamodules import QnADataModule
 from datamodules.batching import plan
 from datamodules.labels.text import TextLabels
 from lit_models import T5QnA
-from lit_models.speed import generating
 from tests.support import close_to, logged, read_jsonl, run, slow, task, trainer, with_callback
 
 QUESTIONS = {"test": "sample:qna", "predict": "sample:qna", "eval_batch_size": 4}
@@ -86,7 +85,7 @@ def test_all_records_are_written_where_a_module_gives_none_or_several_for_an_exa
 
 
 def test_generation_takes_as_many_rows_as_its_budget_allows_unless_the_user_has_said_how_many(models, monkeypatch):
-    monkeypatch.setattr(generating, "_CACHE_BYTES", 2**20)
+    monkeypatch.setattr("lit_models.handlers.batching._CACHE_BYTES", 2**20)
     module = T5QnA(models["t5"], max_new_tokens=2)
     sizes = {}
     for name, options in (("free", {"global_batch_size": 4}), ("given", {"eval_batch_size": 4})):
@@ -97,8 +96,7 @@ def test_generation_takes_as_many_rows_as_its_budget_allows_unless_the_user_has_
         data = QnADataModule(predict="sample:qna", **options)
         trainer(callbacks=[watcher, PredictionWriter(f"{name}.jsonl")]).predict(module, data, return_predictions=False)
         sizes[name] = [(len(batch.examples), batch.inputs.longest) for batch in batches]
-    budget = module.needs().generation
-    assert all(rows * (longest + budget.new_tokens) <= budget.tokens for rows, longest in sizes["free"])
+    assert all(rows <= module.needs().generated_rows(longest) for rows, longest in sizes["free"])
     assert 4 < sizes["free"][0][0] < sizes["free"][-2][0]
     assert max(sizes["given"])[0] == 4
     assert read_jsonl("free.jsonl") == close_to(read_jsonl("given.jsonl"))

@@ -7,7 +7,7 @@ from datamodules import QnADataModule
 from datamodules.batch import IGNORE
 from datamodules.batching.shapes import Shape, choose_shapes
 from lit_models import T5QnA
-from tests.support import shapes_of, write_csv
+from tests.support import shapes_of, trainer, write_csv
 
 
 @pytest.mark.parametrize("packing", [True, False])
@@ -41,3 +41,12 @@ def test_a_batch_beyond_the_sample_gets_the_worst_shape_and_is_not_cut():
     assert shapes.fit(np.full((8, 2), 5))[1] != shapes.worst
     rows, shape = shapes.fit(np.tile([300, 40], (8, 1)))
     assert (rows.tolist(), shape) == (list(range(8)), shapes.worst)
+
+
+def test_apples_gpu_trains_on_a_few_shapes(models, monkeypatch):
+    data = QnADataModule(train="sample:qna", tokenizer=T5QnA(models["t5"]).tokenizer)
+    data.trainer = trainer()
+    monkeypatch.setattr("datamodules.batching.loaders.MPSAccelerator", type(data.trainer.accelerator))
+    data.load("fit")
+    assert next(iter(data.train_dataloader())).static
+    assert not next(iter(data.val_dataloader())).static

@@ -7,6 +7,17 @@ from lit_models.speed import host_dropout
 from tests.support import Recorder, trainer
 
 
+def test_small_and_large_tensors_are_dropped_alike(monkeypatch):
+    values = torch.randn(30, 7, requires_grad=True)
+    results = []
+    for few_elements in (0, 1000):
+        monkeypatch.setattr(host_dropout, "_FEW_ELEMENTS", few_elements)
+        torch.manual_seed(0)
+        dropped = host_dropout.drop(values, 0.3)
+        results.append((dropped, *torch.autograd.grad(dropped.square().sum(), values)))
+    torch.testing.assert_close(*results)
+
+
 def test_host_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
     layer, values = host_dropout.HostDropout(0.1), torch.ones(500, 401, requires_grad=True)
     torch.manual_seed(0)

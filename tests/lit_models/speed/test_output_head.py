@@ -45,6 +45,20 @@ def test_chunks_give_the_loss_and_gradients_of_the_whole(head, smoothing, mixed)
     torch.testing.assert_close(*results, **({"atol": 0.02, "rtol": 0.02} if mixed else {}))
 
 
+def test_an_aligned_vocabulary_changes_no_loss_gradient_or_prediction(head, monkeypatch):
+    hidden, weight, bias, _ = head
+    bias.sub_(30).requires_grad_()  # The padding's logits of 0 would now be the largest.
+    results = []
+    for devices, rows in (((), 50), (("cpu",), 56)):
+        monkeypatch.setattr(output_head, "_NEED_ALIGNED_PRODUCTS", devices)
+        assert len(output_head._aligned(weight.bfloat16())) == rows
+        with torch.autocast("cpu"):
+            loss = output_head.summed_cross_entropy(*head, smoothing=0.1)
+            evaluated = output_head.losses_and_predictions(*head)
+        results.append((loss, evaluated, *torch.autograd.grad(loss, (hidden, weight, bias))))
+    torch.testing.assert_close(*results, atol=0.02, rtol=0.02)
+
+
 @pytest.mark.parametrize("path", ["chunks", "mixed", "compiled", "torch"])
 def test_the_z_loss_equals_a_direct_computation(head, path, monkeypatch):
     hidden, weight, bias, labels = head

@@ -27,6 +27,17 @@ def test_on_the_cpu_the_free_memory_is_the_limit(models, monkeypatch, capsys):
     assert list(logged("run", "eval_loss")) == [3, 6, 7]
 
 
+def test_with_cuda_graphs_a_validation_has_to_fit_beside_the_step(models, monkeypatch, capsys):
+    def hungry(self, batch, loss=T5QnA.training_loss):
+        if not torch.is_grad_enabled():
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return loss(self, batch)
+
+    monkeypatch.setattr("lit_models.T5QnA.training_loss", hungry)
+    monkeypatch.setattr("lit_models.speed.compiling._HAVE_CUDA_GRAPHS", ("cpu",))
+    assert "does not fit" in refusal(capsys, "fit", *task("qna", models, fit_memory=True, model__compile=True))
+
+
 def test_fit_memory_is_refused_with_sharding(models, capsys):
     assert "fsdp2" in refusal(capsys, "fit", *task("qna", models, fit_memory=True, trainer__strategy="fsdp2"))
 

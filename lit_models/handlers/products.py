@@ -1,0 +1,68 @@
+"""Quicker linear layers for decoding, where each step multiplies the same weights by a few rows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+Forward = Callable[[Any], Any]
+_FEW_ROWS = range(8, 64)
+
+
+def _with_weights_first(layer: Any) -> Forward:
+    """Swap the factors. For few rows, MKL is up to twice as quick with the weights on the left."""
+
+    def forward(inputs: Any) -> Any:
+        rows = inputs.flatten(0, -2)
+        if len(rows) not in _FEW_ROWS:
+            return type(layer).forward(layer, inputs)
+        outputs = (layer.weight @ rows.T).T.contiguous()
+        outputs = outputs.view(*inputs.shape[:-1], -1)
+        return outputs if layer.bias is None else outputs.add_(layer.bias)
+
+    return forward
+
+
+def _casting_once(dtype: Any, layer: Any) -> Forward:
+    """Keep the cast weights. Lightning turns autocast's own cache off, so each token would cast them again."""
+    from torch.nn.functional import linear
+
+    @cache
+    def cast_parameters() -> tuple[Any, Any]:
+        bias = None if layer.bias is None else layer.bias.to(dtype)
+        return layer.weight.to(dtype), bias
+
+    return lambda inputs: linear(inputs, *cast_parameters())
+
+
+def _choose_products(model: Any) -> Callable[[Any], Forward] | None:
+    """Return the function that gives each layer a quicker forward pass, if there is one for this device and type."""
+    import torch
+
+    device_type = model.device.type
+    if device_type not in ("cpu", "cuda", "mps") or model.dtype != torch.float32:
+        return None
+    if torch.is_autocast_enabled(device_type):
+        return partial(_casting_once, torch.get_autocast_dtype(device_type))
+    if device_type == "cpu" and torch.backends.mkl.is_available():
+        return _with_weights_first
+    return None
+
+
+@contextmanager
+def decoding_products(model: Any) -> Iterator[None]:
+    """Speed up a model's linear layers for one search, during which its weights must not change."""
+    from torch import nn
+
+    make_forward = _choose_products(model)
+    if make_forward is None:
+        yield
+        return
+    layers = [module for module in model.modules() if type(module) is nn.Linear and "forward" not in vars(module)]
+    for layer in layers:
+        vars(layer)["forward"] = make_forward(layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("forward", None)  # Another thread may have removed it already.
