@@ -6,7 +6,6 @@ A figure is the peer's CPU time over lit-text's, so more than 1 is quicker. Each
 """
 
 import argparse
-import csv
 import json
 import tempfile
 import time
@@ -45,10 +44,6 @@ def _news_with_gap(data: Path, gap: str) -> list[str]:
     return [" ".join([*words[:2], gap, *words[3:]]) for words in map(str.split, _news(data))]
 
 
-def _sentence_pairs(data: Path) -> list[list[str]]:
-    return [row[:2] for row in csv.reader(_lines(data / "stsb/stsb-en-dev.csv"))]
-
-
 def _questions_and_passages(data: Path) -> list[list[str]]:
     articles = json.loads((data / "xquad_en/xquad.en.json").read_text())["data"]
     paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
@@ -82,7 +77,7 @@ class Case:
 CASES = {
     "classification": Case(MINILM, lambda data: _texts("classification", data)[::6], 512),
     "multi-label": Case(MINILM, lambda data: _texts("multi-label", data), 512),
-    "regression": Case(MINILM, _sentence_pairs, 256, columns=("sentence1", "sentence2")),
+    "regression": Case(MINILM, lambda data: _lines(data / "ntrex_en_ro/newstest2019-ref.ron.txt"), 128),
     "tagging": Case(MINILM, lambda data: _texts("tagging", data), 256),
     "extractive-qa": Case(MINILM, _questions_and_passages, 64, columns=("question", "context")),
     "bert-mlm": Case(DISTILBERT, lambda data: _news_with_gap(data, "[MASK]"), 64),
