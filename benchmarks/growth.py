@@ -128,12 +128,23 @@ def long_document(task: str, words: int) -> dict[str, float]:
     """Predict for one document, in a process of its own. The seconds are without its start."""
     sentences = " ".join(f"The {text(9, seed)}." for seed in range(words // 10))
     source = write_rows(f"{task}-{words}.jsonl", [{"text": sentences}])
+    return _in_own_process(task, source, "--output=predictions.jsonl")
+
+
+def workbook(rows: int) -> dict[str, float]:
+    """Predict for some tickets, and write all their columns into a workbook. The seconds are without the start."""
+    tickets = [{"id": f"{row:07}", "amount": row / 8, "text": text(12, row)} for row in range(rows)]
+    source = write_rows(f"tickets-{rows}.jsonl", tickets)
+    return _in_own_process("classification", source, "--output=predictions.xlsx", "--data.keep_columns=all")
+
+
+def _in_own_process(task: str, source: str, *options: str) -> dict[str, float]:
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
-        return process.submit(_predict_and_measure, task, source).result()
+        return process.submit(_predict_and_measure, task, source, *options).result()
 
 
-def _predict_and_measure(task: str, source: str) -> dict[str, float]:
-    predict = "predict", f"--config={task}/config.yaml", "--output=predictions.jsonl"
+def _predict_and_measure(task: str, source: str, *options: str) -> dict[str, float]:
+    predict = "predict", f"--config={task}/config.yaml", *options
     seconds_of_command(*predict, f"--data.predict={write_rows('short.jsonl', [{'text': 'A river.'}])}")
     seconds = seconds_of_command(*predict, f"--data.predict={source}")
     # `getrusage` would give the peak of the parent process, which a child inherits.
@@ -174,6 +185,7 @@ def main() -> None:
         show("Eight documents of {:,} words", documents, 1000)
         fit_small("classification", _SMALL_ENCODER, f"--model.pretrained={_ENCODER}")
         show("A document of {:,} words to classify", partial(long_document, "classification"), 50_000)
+        show("{:,} rows into a workbook", workbook, 20_000)
         fit_small("translation", _SMALL_T5, "--model.max_new_tokens=4")
         show("A document of {:,} words to translate", partial(long_document, "translation"), 5000)
         with serving("classification") as port:

@@ -6,7 +6,9 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from callbacks.record_files import RecordFile
+from callbacks.label_review import LabelReview
+from callbacks.record_files import RecordFile, is_workbook, require_written_format
+from datamodules.errors import DataError
 from lit_models import TextModule
 from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import is_doubtful
@@ -27,6 +29,7 @@ class PredictionWriter(Callback):
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        require_written_format(self.path)
         self.count = 0
         self._file: RecordFile | None = None
         self._waiting: dict[int, list[dict[str, Any]]] = {}
@@ -89,16 +92,39 @@ def add_if_doubtful(file: RecordFile, record: dict[str, Any]) -> bool:
 
 
 class WrongLabelWriter(PredictionWriter):
-    """Writes the rows of a `test` or a `validate` whose label is likely wrong, the likeliest first, with places."""
+    """Writes the rows of a `test` or a `validate` whose label is likely wrong, the likeliest first, with places.
+
+    A workbook has all rows of the data instead, in their order, and marks those. `count` is the number of marks.
+    """
+
+    _review: LabelReview | None = None
 
     def setup(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
         if stage == "validate":
             pl_module.evaluation.shows_samples = True
 
+    def on_test_start(self, trainer: Trainer, pl_module: TextModule) -> None:
+        if not is_workbook(self.path):
+            super().on_test_start(trainer, pl_module)
+        elif trainer.datamodule is None:  # type: ignore[attr-defined]
+            raise DataError(f"{self.path} would have all rows of a data module, and there is none. Write a .csv.")
+        elif trainer.is_global_zero:
+            self._review = LabelReview(self.path)
+
     def on_test_batch_end(self, trainer: Trainer, pl_module: TextModule, outputs: Any, *_: Any) -> None:
         for device_records in from_all_ranks(noted_records(pl_module, outputs), trainer):
-            if self._file is not None:
-                self.count += sum(add_if_doubtful(self._file, _without_index(record)) for record in device_records)
+            for record in device_records:
+                if self._review is not None:
+                    self._review.add(record)
+                elif self._file is not None:
+                    self.count += add_if_doubtful(self._file, _without_index(record))
+
+    def on_test_end(self, trainer: Trainer, pl_module: TextModule) -> None:
+        super().on_test_end(trainer, pl_module)
+        if self._review is not None:
+            split = "test" if trainer.testing else "val"
+            self.count = self._review.write(trainer.datamodule, split)  # type: ignore[attr-defined]
+        self._review = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
         if trainer.state.fn == "validate":

@@ -1,4 +1,4 @@
-"""Records as JSON Lines, CSV, TSV or Parquet, by the file's suffix. They wait on the disk until all have come."""
+"""Records as JSON Lines, CSV, TSV, Parquet or a workbook, by the suffix. They wait on the disk until all have come."""
 
 import codecs
 import csv
@@ -21,15 +21,56 @@ import pyarrow.parquet as pq
 from xopen import xopen
 
 from callbacks import atomic
+from callbacks.sheet import Sheet, require_rows_fit
+from datamodules.errors import DataError
 
 log = logging.getLogger(__name__)
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _COMPRESSIONS = {".gz": "gz", ".gzip": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
+_WORKBOOK = ".xlsx"
+_TABLES = (*_DELIMITERS, ".parquet", _WORKBOOK, ".jsonl")
+_NOT_WRITTEN = (
+    ".xls", ".xlsm", ".xlsb", ".xltx", ".ods", ".fods", ".numbers", ".doc", ".docx", ".odt", ".rtf", ".pdf", ".html",
+    ".htm", ".xml", ".yaml", ".yml", ".toml", ".conll", ".arrow", ".feather", ".ipc", ".pq", ".orc", ".avro", ".pkl",
+    ".pickle", ".npy", ".npz", ".pt", ".h5", ".hdf5", ".db", ".sqlite", ".sqlite3", ".duckdb", ".sql", ".dta", ".sav",
+    ".rds", ".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".br",
+)  # fmt: skip
 # A cell that a spreadsheet would run: it begins with =, +, -, @, a tab or a return, and is not simply a number.
 _FORMULA = re.compile(r"(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 _GROUP_ROWS = 4096
 _ESCAPE = "backslashreplace"  # A kept cell may hold half of a surrogate pair, which is then written as in JSON.
+
+
+def _format_suffix(path: Path) -> str:
+    """Return the suffix that names a file's format, in lower case: `.csv` for `a.CSV.gz`."""
+    name = Path(path.name.lower())
+    return Path(name.stem).suffix if name.suffix in _COMPRESSIONS else name.suffix
+
+
+def is_workbook(path: Path) -> bool:
+    """Return whether the records for this path become a workbook."""
+    return _format_suffix(path) == _WORKBOOK
+
+
+def names_a_format(path: Path) -> bool:
+    """Return whether a file's suffix is that of a well-known format."""
+    return _format_suffix(path) in (*_TABLES, *_NOT_WRITTEN)
+
+
+def require_written_format(path: Path) -> None:
+    """Raise if a file's name promises a format that records are not written in."""
+    suffix = _format_suffix(path)
+    if suffix in _NOT_WRITTEN:
+        raise DataError(f"Cannot write {path} as {suffix}. End its name in one of {', '.join(_TABLES)}.")
+    if suffix == _WORKBOOK and path.suffix.lower() != _WORKBOOK:
+        raise DataError(f"Cannot write {path}: a workbook is compressed already. Leave out {path.suffix}.")
+
+
+def require_room(path: Path, row_count: int) -> None:
+    """Raise if a file's format cannot hold this many rows."""
+    if is_workbook(path):
+        require_rows_fit(path, row_count)
 
 
 def one_line(json_text: str) -> str:
@@ -67,25 +108,34 @@ def _parquet_value(value: Any, column_type: pa.DataType) -> Any:
 
 
 class RecordFile:
-    """Collects records, and writes their file at the end, so that it appears only when it is whole."""
+    """Collects records, and writes their file at the end, so that it appears only when it is whole.
 
-    def __init__(self, path: Path) -> None:
+    Args:
+        path: The file.
+        sheet: How a workbook is laid out, if it is not one of predictions.
+    """
+
+    def __init__(self, path: Path, sheet: Sheet | None = None) -> None:
+        require_written_format(path)
         self.path = path
+        self._sheet = (sheet or Sheet(path)) if is_workbook(path) else None
         self._columns: dict[str, None] = {}  # An ordered set.
         self._ranks = array("d")
         self._offsets = array("q")
         self._formula_count = 0
         try:
             # The records wait beside their file, since the system's temporary folder may be small, or in memory.
-            folder = None if atomic.is_stream(path) else path.resolve().parent
-            if folder is not None:
-                folder.mkdir(parents=True, exist_ok=True)
-            self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            self._folder = None if atomic.is_stream(path) else path.resolve().parent
+            if self._folder is not None:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            self._spool = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         except OSError as error:
             raise atomic.save_error(path, error) from error
 
     def add(self, record: dict[str, Any], rank: float | None = None) -> None:
         """Add a record. Records that have a `rank` are written in its order, from the lowest."""
+        if self._sheet is not None:
+            record = self._sheet.row_of(record)
         self._columns |= dict.fromkeys(record)
         if rank is not None:
             self._ranks.append(rank)
@@ -156,8 +206,11 @@ class RecordFile:
                     columns[column] = [_parquet_value(value, column_type) for value in group[column]]
                 writer.write_table(pa.table(columns, schema))
 
-    def _write(self, file: IO[bytes], suffix: str) -> None:
-        if suffix in _DELIMITERS:
+    def _write(self, file: IO[bytes]) -> None:
+        suffix = _format_suffix(self.path)
+        if self._sheet is not None:
+            self._sheet.write(file, map(json.loads, self._lines()), self._folder)
+        elif suffix in _DELIMITERS:
             self._write_delimited(file, _DELIMITERS[suffix])
         elif suffix == ".parquet":
             self._write_parquet(file)
@@ -172,9 +225,9 @@ class RecordFile:
                 # The compressor closes the file that it is given, and `file` has to stay open.
                 duplicate = io.FileIO(os.dup(file.fileno()), "wb")
                 with duplicate, xopen(duplicate, "wb", format=_COMPRESSIONS[name.suffix], threads=0) as compressed:
-                    self._write(compressed, Path(name.stem).suffix)
+                    self._write(compressed)
             else:
-                self._write(file, name.suffix)
+                self._write(file)
 
     def discard(self) -> None:
         """Drop the records, and leave an older file as it is."""

@@ -31,7 +31,7 @@ from datamodules.loaded_splits import LoadedSplits
 from datamodules.pipeline import Pipeline
 from datamodules.read_settings import ReadSettings
 from datamodules.sources.cells import BadRowError
-from datamodules.sources.kept import kept_names
+from datamodules.sources.kept import ALL, kept_names
 from datamodules.sources.reader import Reader
 from datamodules.sources.record import Record
 from datamodules.sources.roles import Role
@@ -185,7 +185,7 @@ class TextDataModule(LightningDataModule):
                 `seed_everything`, or 0.
             input_template: Builds the input from columns: "question: {question} context: {context}".
                 The model keeps it, and is then asked with the same fields.
-            keep_columns: Columns of test and predict to copy, as typed, into each prediction: [id, date].
+            keep_columns: Columns of test and predict to copy, as typed, into each prediction: [id, date], or all.
             group_column: Rows that share its value, such as one customer's, stay on one side of the
                 hold-out, and count as one in intervals. A name, or a position from 0.
             time_column: Hold out the latest rows by this column of dates or numbers.
@@ -233,7 +233,11 @@ class TextDataModule(LightningDataModule):
             trust_pickle=trust_pickle,
         )
         self.read_settings = ReadSettings(
-            read_options, keep_columns=kept_names(keep_columns), group_column=group_column, time_column=time_column
+            read_options,
+            keep_columns=kept_names(keep_columns),
+            keeps_all=keep_columns == ALL,
+            group_column=group_column,
+            time_column=time_column,
         )
         self.entries = Entries(
             pipeline=self._pipeline,
@@ -409,6 +413,8 @@ class TextDataModule(LightningDataModule):
         }
         if self.labels.generates:
             fields["seed"] = self.seed
+        if self.read_settings.column_names:
+            fields["columns"] = dict(self.read_settings.column_names)
         return fields
 
     # Agreeing with a model.
@@ -490,6 +496,8 @@ class TextDataModule(LightningDataModule):
         self.max_input_length = min(self.max_input_length, needs.max_positions)
         if self.max_target_length is not None:
             self.max_target_length = min(self.max_target_length, needs.max_positions)
+        if stage != "fit" and not self.read_settings.column_names:
+            self.read_settings.column_names = dict(needs.input_format.get("columns", {}))
         inherits_template = stage != "fit" and self.input_column is None
         options = input_format.with_template(self.read_settings.options, needs, inherits=inherits_template)
         options = input_format.with_pairs(options, needs, stage)

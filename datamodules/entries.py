@@ -1,6 +1,7 @@
 """A data module's sources as entries of the token cache: what their key holds, and why one may fail."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 from datamodules.encoding.windows import length_fault
 from datamodules.errors import DataError, RowError
 from datamodules.hold_out import CHOOSE_ANOTHER_GROUP, HoldOut
+from datamodules.kept_cells import SourceRow
 from datamodules.pipeline import Pipeline
 from datamodules.read_settings import ReadSettings
 from datamodules.sources.groups import too_large_groups
@@ -20,6 +22,7 @@ from datamodules.sources.reader import Reader
 from datamodules.sources.record import ReadReport, Record
 from datamodules.sources.splits import Sources
 from datamodules.sources.table import Shard
+from datamodules.sources.whole_rows import whole_rows
 from datamodules.subclasses import subclasses
 from datamodules.tokens.building import RecordEncoder, Side, encoded_runs, user_code
 from datamodules.tokens.cache import Build, EncodedRun, Entry, Stored, Summary, cached, hash_column
@@ -115,6 +118,17 @@ class Entries:
     def read_rows(self, split: str) -> Iterator[Record]:
         """Yield all rows of the sources of `split` as text, from the files and not from the cache."""
         return self._without_too_large_groups(split, self._records(split))
+
+    def read_whole_rows(self, split: str) -> Iterator[SourceRow]:
+        """Yield every row of the files that hold `split`, with all its cells, even a row that is no example."""
+        split = self.source_split(split)
+        pipeline = self._pipeline()
+        for shards in pipeline.shard_groups(split):
+            reader = self._reader(split)
+            reader.keep = {}
+            reader.keeps_all = True
+            reader.passed_rows = deque()
+            yield from whole_rows(pipeline.records(split, shards, reader), reader.passed_rows)
 
     def _records(self, split: str) -> Iterator[Record]:
         pipeline = self._pipeline()
@@ -292,7 +306,7 @@ class Entries:
         ]
         code = (pipeline.task_class.__qualname__, user_code(classes))
         hold_out = self._hold_out.cache_key(pipeline.labels) if self._holds_out_of(split) else None
-        columns = [reader.roles, reader.keep, reader.splitting]
+        columns = [reader.roles, reader.keep, reader.keeps_all, reader.splitting]
         reading = [code, columns, reader.blank_inputs, reader.options, split == "train", hold_out]
         return [content, reading, encoder.settings, tokenizer_digest(pipeline.tokenizer)]
 

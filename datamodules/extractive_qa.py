@@ -14,7 +14,7 @@ from datamodules.labels.answer_spans import AnswerSpanLabels
 from datamodules.qna import QnADataModule
 from datamodules.sources.answers import START_NAMES
 from datamodules.sources.groups import group_hash
-from datamodules.sources.kept import apart_from
+from datamodules.sources.kept import FIELDS_OF_AN_ANSWER, apart_from
 from datamodules.sources.non_examples import unlabelled_marks
 from datamodules.sources.reader import Reader
 from datamodules.sources.record import Record
@@ -29,7 +29,6 @@ from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 _PASSAGE_NAMES = (("context", "passage", "paragraph"), ("document", "article", "story", "text", "content"))
 _ANSWER_NAMES = (("answer", "answers"), QnADataModule.target_names)
 _START_NAMES = tuple(f"{owner}{name}" for owner in ("", "answers.", "answer.") for name in START_NAMES)
-_FIELDS_OF_AN_ANSWER = ("start", "end", "target_start", "target_end")
 _FEWEST_TOKENS = 4
 
 
@@ -63,7 +62,7 @@ class ExtractiveQADataModule(LabelledTextDataModule):
                 "An answer's place belongs to one column's text. Leave out --data.input_template, and name the "
                 "columns with --data.input_column and --data.pair_column."
             )
-        self.read_settings.keep_columns = apart_from(_FIELDS_OF_AN_ANSWER, self.read_settings.keep_columns)
+        self.read_settings.keep_columns = apart_from(FIELDS_OF_AN_ANSWER, self.read_settings.keep_columns)
         self.start_column = start_column
         self.other_windows = other_windows
         self.labels = AnswerSpanLabels(self.entries, unlabelled_marks(no_answer))

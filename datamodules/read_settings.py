@@ -16,6 +16,7 @@ class ReadSettings:
     Attributes:
         options: The encoding, the delimiter, the template and the like.
         keep_columns: The columns to copy into predictions, by their names there.
+        keeps_all: Whether every column is copied.
         group_column: The column whose value makes rows a group, if the user has named one.
         time_column: The column of the training rows' times, likewise.
         column_names: The name of each role's column in the training data. Other splits prefer these names.
@@ -26,6 +27,7 @@ class ReadSettings:
 
     options: ReadOptions
     keep_columns: dict[str, str | int] = field(default_factory=dict)
+    keeps_all: bool = False
     group_column: str | int | None = None
     time_column: str | int | None = None
     column_names: dict[str, str] = field(default_factory=dict)
@@ -47,7 +49,9 @@ class ReadSettings:
             split: The split that it will read.
             by_row: Whether each example is one row, so that a prediction can carry that row's cells.
         """
-        reader.keep = self.keep_columns if by_row and split in ("test", "predict") else {}
+        if by_row and split in ("test", "predict"):
+            reader.keep = self.keep_columns
+            reader.keeps_all = self.keeps_all
         inherited = self.later_files.get(split)
         if inherited:
             reader.options = reader.options.for_later_file(inherited, self.column_count)

@@ -48,8 +48,8 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             "--output",
             type=str | None,
             default=None,
-            help="The file to write: .csv, .tsv, .parquet, or else JSON Lines; also with .gz, and - for standard "
-            f"output. By default {default_file} in the run folder.",
+            help="The file to write: .xlsx, .csv, .tsv, .parquet, or else JSON Lines; also with .gz, and - for "
+            f"standard output. By default {default_file} in the run folder.",
         )
     if command == "tune":
         parser.add_argument(
@@ -66,7 +66,7 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             "--wrong_labels",
             type=str | None,
             default=None,
-            help="A file for the rows whose classes are likely wrong, worst first.",
+            help="A file for the rows whose classes are likely wrong, worst first. An .xlsx marks them.",
         )
 
 

@@ -6,14 +6,15 @@ from statistics import mode
 from typing import Any
 
 from datamodules.errors import DataError
-from datamodules.sources.cells import BadRowError, cell_preview, is_empty
+from datamodules.sources.cells import BadRowError, UncalculatedFormula, cell_preview, is_empty
 from datamodules.sources.column import Column
 from datamodules.sources.column_chooser import ColumnChooser
 from datamodules.sources.flags import take_flag_columns
 from datamodules.sources.groups import looks_like_group
 from datamodules.sources.header import Header, find_header
-from datamodules.sources.kept import as_json_value, keeping_role
+from datamodules.sources.kept import KeptColumns, as_json_value, keeping_role
 from datamodules.sources.later_columns import with_fitting_positions
+from datamodules.sources.own_columns import own_names, require_known_labels, unread_prediction_warnings
 from datamodules.sources.roles import TEMPLATE_OPTION, Role, listed, needs_one_column, normal_name
 from datamodules.sources.second_text import no_pair_error
 from datamodules.sources.table import ReadOptions, Row, Table
@@ -33,9 +34,11 @@ class CellMap:
         column_names: The name of each role's column, where columns have names.
         header: The header row, where there is one.
         may_be_short: A row may lack its last cells, as in a spreadsheet.
+        may_be_long: A row may have cells beyond the header, as a note beside a spreadsheet's table.
         warnings: Guesses that the user should check.
         flag_keys: Where the cell of each label is, in a table that has a column for each label.
         kept_keys: Where the cells are that are copied into predictions.
+        every_column: What copies all cells, if all are to be.
         likely_groups: The names of unused columns that seem to say which rows belong together.
         template: The template that the columns call for. They then have to be found again, for its fields.
     """
@@ -46,21 +49,29 @@ class CellMap:
     column_names: dict[str, str] = field(default_factory=dict)
     header: list[str] | None = None
     may_be_short: bool = False
+    may_be_long: bool = False
     warnings: list[str] = field(default_factory=list)
     flag_keys: Keys = field(default_factory=dict)
     kept_keys: Keys = field(default_factory=dict)
+    every_column: KeptColumns | None = None
     likely_groups: list[str] = field(default_factory=list)
     template: str | None = None
 
     def cells(self, row: Row) -> dict[str, Any]:
         """Return a row's cells by role. With columns of flags, the target is a dictionary of the cells by label."""
         cells = self._select(row, self.keys)
+        if any(isinstance(cell, UncalculatedFormula) for cell in cells.values()):
+            raise BadRowError("a formula has no value yet (open the workbook in a spreadsheet program, and save it)")
         if self.flag_keys:
             cells["target"] = self._select(row, self.flag_keys)
         return cells
 
-    def kept_cells(self, row: Row) -> dict[str, Any]:
-        """Return the cells to copy into a row's prediction. They are all None if the row cannot be taken apart."""
+    def kept_cells(self, row: Row) -> dict[str, Any] | None:
+        """Return the cells to copy into a row's prediction, if any are to be. Those that cannot be found are None."""
+        if self.every_column is not None:
+            return self.every_column.all_cells(row, self.width)
+        if not self.kept_keys:
+            return None
         try:
             cells = self._select(row, self.kept_keys)
         except BadRowError:
@@ -83,18 +94,27 @@ class CellMap:
 
         if len(cells) != self.width:
             cells = self._padded(cells)
-        if self.header and self.width > 1 and cells[1:] == self.header[1:]:
-            # Files that were concatenated may have a byte-order mark before each header.
-            first_cell = cell_preview(cells[0]).lstrip("\ufeff")
-            if first_cell == self.header[0]:
-                raise BadRowError("the header is repeated")
+        if self._repeats_header(cells):
+            raise BadRowError("the header is repeated")
         return {name: cells[position] for name, position in keys.items()}
+
+    def _repeats_header(self, cells: list[Any]) -> bool:
+        header = self.header
+        if not header or self.width == 1:
+            return False
+        if self.may_be_short:  # In a sheet's header of two rows, some names are merged over both.
+            return all(cells[key] == header[key] != "" for key in self.keys.values())
+        # Files that were concatenated may have a byte-order mark before each header.
+        return cells[1:] == header[1:] and cell_preview(cells[0]).lstrip("\ufeff") == header[0]
 
     def _padded(self, cells: list[Any]) -> list[Any]:
         """Pad a row to the table's width. Raise if it has text beyond that, or is short where it may not be."""
         problem = f"{len(cells)} cell(s) where the table has {self.width}"
-        if any(cell_preview(cell).strip() for cell in cells[self.width :]):
-            raise BadRowError(f"{problem} (a cell that holds the delimiter needs quotes)")
+        if not self.may_be_long and any(cell_preview(cell).strip() for cell in cells[self.width :]):
+            advice = (
+                "give each column a header" if self.may_be_short else "a cell that holds the delimiter needs quotes"
+            )
+            raise BadRowError(f"{problem} ({advice})")
         if 0 < len(cells) < self.width and not self.may_be_short:
             raise BadRowError(problem)
         return cells + [None] * (self.width - len(cells))
@@ -161,6 +181,8 @@ class CellFinder:
         roles: The columns that the task needs.
         options: The user's options for reading.
         keep: The columns to copy into predictions, by their names there.
+        keeps_all: Whether to copy every column.
+        is_predicting: Whether the rows are to be predicted for, so that no label can be overlooked.
         splitting_roles: The columns of groups and times. They may be columns that the task reads too.
         earlier: The map of the last shard that had a header. A shard without one, as `split -l` leaves them, is read
             like that shard.
@@ -171,12 +193,16 @@ class CellFinder:
     roles: Sequence[Role]
     options: ReadOptions
     keep: Mapping[str, str | int]
+    keeps_all: bool
+    is_predicting: bool
     splitting_roles: Sequence[Role]
     earlier: CellMap | None
 
     def find(self, head: list[Row]) -> tuple[CellMap, list[Row]]:
         """Return the map of a file that begins with the rows `head`, and those of the rows that are data."""
         filled_rows = [row for row in head if not row.fault and not is_empty(row)]
+        if not filled_rows:  # Records have their names even where all their cells are blank.
+            filled_rows = [row for row in head if row.cells and isinstance(row.cells, dict)]
         if self.table.is_plain_text and self.options.has_pairs:
             raise no_pair_error(self.file_name)
         if self.table.is_plain_text or not filled_rows:
@@ -225,6 +251,8 @@ class CellFinder:
         is_list_of_values = self.table.format_name.startswith(("JSON", "pickle", "in memory")) and len(sample[0]) == 1
         if is_list_of_values:
             return None
+        if own_names(sample[0]):
+            return Header(title_rows=0, is_guess=False)
         # The name of a column to keep, or to split by, is a sign of a header too.
         kept_roles = [replace(keeping_role(given), optional=True) for given in self.keep.values()]
         splitting_roles = [replace(role, optional=True) for role in self.splitting_roles]
@@ -270,8 +298,11 @@ class CellFinder:
 
     def _choose_columns(self, columns: list[Column], *, has_names: bool, by_name: bool) -> CellMap:
         """Choose the columns, and return a map that finds their cells `by_name` or else by position."""
+        headers = [column.name for column in columns]
+        require_known_labels(self.file_name, columns, target=self.roles[-1])
+        bookkeeping = (*self.table.bookkeeping, *own_names(headers))
         chooser = ColumnChooser(
-            self.file_name, columns, has_names, bookkeeping=self.table.bookkeeping, has_pairs=self.options.has_pairs
+            self.file_name, columns, has_names, bookkeeping=bookkeeping, has_pairs=self.options.has_pairs
         )
         kept = {name: chooser.given_column(keeping_role(given), given) for name, given in self.keep.items()}
         splitting = self._find_splitting_columns(chooser)
@@ -282,15 +313,22 @@ class CellFinder:
         if "pair" in chooser.chosen and all(role.name != "pair" for role in roles):
             roles = [roles[0], Role("pair"), *roles[1:]]
         chosen = {role.name: chooser.chosen[role.name] for role in roles if role.name in chooser.chosen}
+        if not self.is_predicting:
+            chooser.warnings += unread_prediction_warnings(self.file_name, columns, chosen.get("target"))
+        flag_keys = _keys_of(flags, by_name)
+        is_untyped = self.table.format_name.endswith("-separated")
+        kept_columns = KeptColumns(headers if has_names else None, _keys_of(chosen, by_name), flag_keys, is_untyped)
         return CellMap(
             keys=_keys_of(chosen | splitting, by_name),
             width=len(columns),
             description=_describe([*roles, *self.splitting_roles], chosen | splitting, labels=list(flags)),
             column_names=_keys_of(chosen | splitting, by_name=True) if has_names else {},
             may_be_short=self.table.unit == "row",
+            may_be_long=self.is_predicting and has_names and self.table.unit == "row",
             warnings=chooser.warnings,
-            flag_keys=_keys_of(flags, by_name),
-            kept_keys=_keys_of(kept, by_name),
+            flag_keys=flag_keys,
+            kept_keys={kept_columns.described(name, key): key for name, key in _keys_of(kept, by_name).items()},
+            every_column=kept_columns if self.keeps_all else None,
             likely_groups=[column.name for column in chooser.unused_columns() if looks_like_group(column)],
             template=chooser.template,
         )

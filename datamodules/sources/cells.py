@@ -18,6 +18,10 @@ class StoredNumber(str):
     """The text of a cell that its file stores as a number. A point in it is therefore a decimal point."""
 
 
+class UncalculatedFormula(str):
+    """Stands for a workbook's formula whose value the file does not have."""
+
+
 def cell_text(value: Any) -> str:
     """Return the text of a cell that holds a single value, and raise `BadRowError` for any other."""
     if isinstance(value, str):

@@ -68,6 +68,9 @@ class ColumnChooser:
         if input_is_guess and last_role.classes and (last_role in missing or last_role.optional):
             self._swap_if_labels_come_first()
 
+        if input_is_guess and last_role.optional and self.has_names:
+            self._require_only_text(first_role, last_role)
+
         writes_text = len(required) > 1 and not last_role.classes
         self._check_input(first_role, is_guess=input_is_guess, writes_text=writes_text)
         self._warn_of_unread_partners(required)
@@ -274,6 +277,16 @@ class ColumnChooser:
         if first.repeats() and second.holds_sentences() and not second.repeats():
             self.chosen["input"] = second
             self.chosen["target"] = first
+
+    def _require_only_text(self, role: Role, target: Role) -> None:
+        """Raise if the input to predict for was taken by its position, and another column holds sentences too."""
+        others = self.unused_columns()
+        guessed_class = self.chosen.get("target") if target.classes else None
+        if guessed_class is not None and not target.answers_to(guessed_class.name):
+            others.append(guessed_class)
+        rivals = [column for column in others if column.holds_prose()]
+        if rivals and not self.looks_like_label(self.chosen["input"]):
+            raise self._ambiguity_error(role, [self.chosen["input"], *rivals])
 
     def _check_input(self, role: Role, *, is_guess: bool, writes_text: bool) -> None:
         """Raise or warn if the input was chosen on weak grounds, and does not look like an input."""

@@ -9,7 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import DataError
-from datamodules.sources.cells import StoredNumber
+from datamodules.kept_cells import CONTINUED, TypedText
+from datamodules.sources.cells import StoredNumber, UncalculatedFormula
+from datamodules.sources.header import TITLE_ROWS
+from datamodules.sources.kept import typed_time
+from datamodules.sources.sheet_markup import read_markup
 from datamodules.sources.table import Row, Table
 
 MAX_SHARED_STRINGS = 2**30
@@ -17,6 +21,13 @@ MAX_SHARED_STRINGS = 2**30
 
 # Formats such as 000 and 0.0 are how a sheet keeps 007 and 1.0.
 _FIXED_DIGITS = re.compile(r"(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?)")
+# Excel stores a control character, such as a carriage return, as _x000D_. openpyxl leaves it so.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+_UNCALCULATED = UncalculatedFormula("#NOT_CALCULATED")
+
+
+class _SheetNumber(StoredNumber, TypedText):
+    """A number as the sheet shows it."""
 
 
 def _number_text(value: int | float, number_format: str) -> str:
@@ -39,13 +50,14 @@ def _shown_text(cell: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
+        return TypedText.of(str(value).upper(), value, "General")
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
+    number_format = cell.number_format or "General"
     if isinstance(value, int | float):
-        return StoredNumber(_number_text(value, cell.number_format or ""))
-    # Excel stores a carriage return as _x000D_, and openpyxl leaves it so.
-    return str(value).replace("_x000D_", "\r")
+        return _SheetNumber.of(_number_text(value, number_format), value, number_format)
+    is_whole_day = isinstance(value, datetime.datetime) and value.time() == datetime.time()
+    return typed_time(str(value.date() if is_whole_day else value), value, number_format)
 
 
 def _rows(sheet: Any, name: str) -> Iterator[Row]:
@@ -56,6 +68,46 @@ def _rows(sheet: Any, name: str) -> Iterator[Row]:
             yield Row(number, [_shown_text(cell) for cell in cells])
     except Exception as error:  # openpyxl lets the errors of zip, XML and its own checks through.
         raise DataError(f"{name}, row {number + 1}: the workbook is damaged ({error}).") from None
+
+
+def _put(cells: list[Any], position: int, cell: str) -> None:
+    cells += [""] * (position + 1 - len(cells))
+    cells[position] = cell
+
+
+def _rows_as_shown(sheet: Any, name: str) -> Iterator[Row]:
+    """Yield the rows. A cell that is merged over several belongs to each of them that has anything of its own."""
+    try:
+        markup = read_markup(sheet)
+    except Exception as error:  # zip and zlib each raise their own.
+        raise DataError(f"{name}: the workbook is damaged ({error}).") from None
+    from_above: dict[int, tuple[int, str]] = {}
+    for row in _rows(sheet, name):
+        cells = list(row.cells)
+        for position in markup.uncalculated.get(row.line, ()):
+            _put(cells, position, _UNCALCULATED)
+        if any(cells):
+            for position, (last_row, cell) in from_above.items():
+                if row.line <= last_row:
+                    _put(cells, position, cell)
+        for position, last_row in markup.merged.get(row.line, {}).items():
+            from_above[position] = (last_row, cells[position] if position < len(cells) else "")
+        yield Row(row.line, cells)
+
+
+def _with_long_texts_joined(rows: Iterator[Row]) -> Iterator[Row]:
+    """Join the texts that lit-text has written over several columns, since one cell could not hold them."""
+    continuing: list[int] = []
+    for row in rows:
+        cells = list(row.cells)
+        if not continuing and row.line <= TITLE_ROWS:
+            continuing = [position for position in range(1, len(cells)) if cells[position].endswith(CONTINUED)]
+            for position in continuing:
+                cells[position] = ""
+        for position in reversed(continuing):
+            if position < len(cells) and (piece := cells.pop(position)):
+                cells[position - 1] += piece
+        yield Row(row.line, cells)
 
 
 def _check_archive(path: Path, name: str) -> None:
@@ -101,4 +153,5 @@ def excel_table(path: Path, name: str, *, given_sheet: str | None, preferred_she
         title = filled_titles[0]
     if title not in sheets:
         raise DataError(f"{name} has no sheet {title!r}. Give --data.sheet one of: {', '.join(sheets)}.")
-    return Table(_rows(sheets[title], name), f"Excel, sheet {title}", unit="row")
+    rows = _with_long_texts_joined(_rows_as_shown(sheets[title], name))
+    return Table(rows, f"Excel, sheet {title}", unit="row")

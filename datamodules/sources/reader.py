@@ -1,6 +1,7 @@
 """Reads shards of any format into records of text, and reports what it has understood."""
 
 import os
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -55,6 +56,8 @@ class Reader:
 
     Attributes:
         keep: The columns to copy into predictions, by their names there.
+        keeps_all: Whether to copy every column.
+        passed_rows: If this is set, it gets the kept cells of each row of a plain table, be it an example or not.
         splitting: What says which rows belong together, and which are the latest.
         account: What reading has found so far.
     """
@@ -64,6 +67,8 @@ class Reader:
         self.options = options
         self.blank_inputs = blank_inputs
         self.keep: dict[str, str | int] = {}
+        self.keeps_all = False
+        self.passed_rows: deque[dict[str, Any]] | None = None
         self.splitting = Splitting()
         self.account = ReadReport()
         self._last_map_with_header: CellMap | None = None
@@ -254,6 +259,8 @@ class Reader:
             roles=roles,
             options=self.options,
             keep=self.keep,
+            keeps_all=self.keeps_all and not (table.has_layout and self.passed_rows is not None),
+            is_predicting=self.blank_inputs == "keep",
             splitting_roles=self.splitting.roles,
             earlier=self._last_map_with_header,
         )
@@ -306,6 +313,9 @@ class Reader:
                 if not counts_as_row or self.blank_inputs == "bad":
                     continue
             place = f"{place_prefix} {row.line}"
+            kept = cell_map.kept_cells(row)
+            if kept and self.passed_rows is not None:
+                self.passed_rows.append(kept)
             try:
                 cells = cell_map.cells(row)
                 if marks and is_unlabelled(cells.get("target"), marks):
@@ -319,13 +329,13 @@ class Reader:
             except BadRowError as fault:
                 if self.blank_inputs == "keep" and self.options.skip_bad_rows:
                     # Predictions must stay in line with the rows.
-                    yield Record(place, "", kept=cell_map.kept_cells(row))
+                    yield Record(place, "", kept=kept)
                 self.bad_row(place, fault)
                 continue
             if record is None:
                 continue
-            if cell_map.kept_keys:
-                record = record._replace(kept=cell_map.kept_cells(row))
+            if kept is not None:
+                record = record._replace(kept=kept)
             if group is not None or time is not None:
                 record = record._replace(group=group, time=time)
             yield record

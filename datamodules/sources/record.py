@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from datamodules.encoding.words import Worded
 from datamodules.sources.times import Time
 
 
@@ -31,6 +32,11 @@ class Record(NamedTuple):
     kept: dict[str, Any] | None = None
     group: int | None = None
     time: Time | None = None
+
+    @property
+    def text(self) -> str:
+        """The input as a handler takes it. A tagger's row keeps the words that its file has given it."""
+        return Worded.of(self.input, self.words) if self.words else cast(str, self.input)
 
 
 @dataclass

@@ -56,6 +56,7 @@ class Table:
         template: The template that a layout brings for the input. The user's own goes first.
         bookkeeping: The names of the columns that a tool has added for itself.
         has_tasks: Whether several rows may be annotations of one task, which `Row.task` then names.
+        has_layout: Whether a `TableLayout` has made these rows from a tool's.
         text_file: The text that the rows are read from, unless the format is a binary one.
     """
 
@@ -69,6 +70,7 @@ class Table:
     template: str | None = None
     bookkeeping: tuple[str, ...] = ()
     has_tasks: bool = False
+    has_layout: bool = False
     text_file: TextFile | None = None
 
 

@@ -52,5 +52,6 @@ def with_table_layout(table: Table, name: str, roles: Sequence[Role], report: Re
                 format_name=f"{table.format_name}, {layout_name}",
                 bookkeeping=layout.bookkeeping,
                 has_tasks=layout.task_key() is not None,
+                has_layout=True,
             )
     return replace(table, rows=chain(head, rest))

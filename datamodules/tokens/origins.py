@@ -1,6 +1,5 @@
 """Where each row to score or predict for came from, and the cells that go with its prediction."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 
 from datamodules.batch import Example
 from datamodules.batching.examples import Annotated, Examples
+from datamodules.kept_cells import dump_cells, load_cells
 from datamodules.sources.record import Record
 from datamodules.tokens.cache import Encoded, Stored
 
@@ -25,10 +25,10 @@ def with_origins(encoded: Encoded, records: Sequence[Record]) -> Encoded:
     row_count = len(encoded.batch)
     if row_count == len(records):
         places = [record.place for record in records]
-        kept_cells = [json.dumps(record.kept or {}) for record in records]
+        kept_cells = [dump_cells(record.kept or {}) for record in records]
     else:
         places = [""] * row_count
-        kept_cells = ["{}"] * row_count
+        kept_cells = [dump_cells({})] * row_count
     batch = encoded.batch.append_column("place", pa.array(places, pa.string()))
     batch = batch.append_column("kept", pa.array(kept_cells, pa.string()))
     return replace(encoded, batch=batch)
@@ -48,5 +48,5 @@ class WithOrigins(Annotated):
             batch = self._stored.batches[batch_number]
             example.place = batch["place"][row].as_py()
             example.group = batch["group"][row].as_py() or 0
-            example.kept = json.loads(batch["kept"][row].as_py())
+            example.kept = load_cells(batch["kept"][row].as_py())
         return examples

@@ -37,6 +37,7 @@ class ServingSettings(TypedDict, total=False):
         handler: The name of the handler's class. The first release named only the task.
         prefix: The words before each input.
         input_template: The template that builds an input from fields.
+        columns: The name that the column of each role, such as "input", had in the training data.
         pairs: Whether the model takes pairs of texts.
         pair_fields: The names under which a caller may give the two texts, beside "text" and "text_pair".
         max_input_length: The most tokens that the model reads at once.
@@ -67,6 +68,7 @@ class ServingSettings(TypedDict, total=False):
     handler: str
     prefix: str
     input_template: str
+    columns: dict[str, str]
     pairs: bool
     pair_fields: list[str]
     max_input_length: int

@@ -4,8 +4,9 @@ import json
 import logging
 from pathlib import Path
 
+from callbacks.label_review import LabelReview
 from callbacks.predictions import add_if_doubtful
-from callbacks.record_files import RecordFile
+from callbacks.record_files import RecordFile, is_workbook
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 _OR_GIVE_ROWS = "To score this checkpoint itself, give other rows as --data.val."
 
 
-def _write_wrong_labels(folder: RunFolder, checkpoint: Checkpoint, path: Path) -> int:
+def _write_wrong_labels(cli: TextCLI, folder: RunFolder, checkpoint: Checkpoint, path: Path) -> int:
     record = folder.read_record()
     if record is None or record.id != checkpoint.run.id or not (folder / CV_PREDICTIONS).exists():
         raise UsageError(f"--wrong_labels needs the {CV_PREDICTIONS} of the checkpoint's run. Give that --run_dir.")
@@ -27,6 +28,11 @@ def _write_wrong_labels(folder: RunFolder, checkpoint: Checkpoint, path: Path) -
         predictions = [json.loads(line) for line in (folder / CV_PREDICTIONS).read_bytes().splitlines()]
     except ValueError:
         raise UsageError(f"{folder.shown(CV_PREDICTIONS)} is damaged.") from None
+    if is_workbook(path):
+        review = LabelReview(path)
+        for prediction in predictions:
+            review.add(prediction)
+        return review.write(cli.datamodule, "train")
     file = RecordFile(path)
     count = sum(add_if_doubtful(file, prediction) for prediction in predictions)
     file.finish()
@@ -48,4 +54,4 @@ def show_cross_validation(cli: TextCLI, folder: RunFolder, weights: Weights, wro
     console.say(console.scores(verdict.scores))
     console.support(verdict, cli.checkpoint.monitor or cli.model.monitor)
     console.say(f"  {verdict.caveat(is_tuned=record is not None and record.is_tuned)}")
-    return 0 if wrong_labels is None else _write_wrong_labels(folder, checkpoint, wrong_labels)
+    return 0 if wrong_labels is None else _write_wrong_labels(cli, folder, checkpoint, wrong_labels)

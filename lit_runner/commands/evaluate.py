@@ -12,7 +12,13 @@ from lit_runner import console, session, stopping
 from lit_runner.choosing import settle
 from lit_runner.cli import TextCLI
 from lit_runner.commands.cross_validation import show_cross_validation
-from lit_runner.commands.evaluation_outputs import OutputFiles, check_output_files, choose_output_files
+from lit_runner.commands.evaluation_outputs import (
+    OutputFiles,
+    check_output_files,
+    check_row_count,
+    choose_output_files,
+    describe_wrong_labels,
+)
 from lit_runner.commands.evaluation_weights import (
     load_data_and_model,
     mark_later_files_without_checkpoint,
@@ -90,6 +96,7 @@ def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFi
         # A rank on another machine has its own copy of the checkpoint.
         local_checkpoint = None if weights.checkpoint_path is None else ranks.share_file(weights.checkpoint_path)
         ranks.each(lambda: load_data_and_model(cli, replace(weights, checkpoint_path=local_checkpoint)))
+        ranks.first(lambda: check_row_count(cli, files))
 
         evaluation = ranks.first(lambda: session.describe_evaluation(cli, cli.command, weights.checkpoint_path))
         ranks.first(lambda: _prepare_folder(folder, evaluation, files))
@@ -126,7 +133,7 @@ def _run_with_trainer(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> No
         console.say(f"Wrote {prediction_writer.count:,} predictions to {files.predictions_name}")
     if wrong_label_writer is not None:
         count = found_by_folds or wrong_label_writer.count
-        console.say(f"Wrote {count:,} rows whose label is likely wrong to {files.wrong_labels}")
+        console.say(describe_wrong_labels(wrong_label_writer.path, count))
 
 
 def _run_with_engine(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from callbacks import atomic
+from callbacks.record_files import is_workbook, require_room, require_written_format
 from datamodules import DataError, TextDataModule
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner.cli import TextCLI
@@ -41,10 +42,32 @@ def choose_output_files(cli: TextCLI, folder: RunFolder) -> OutputFiles:
         raise UsageError("--wrong_labels needs a task with classes for whole texts. The report lists the worst rows.")
     output = cli.config.get("output")
     default_name = PREDICTIONS if cli.command == "predict" else TEST_PREDICTIONS
-    return OutputFiles(
+    files = OutputFiles(
         predictions=outputs.path_of(output, "--output") if output else folder / default_name,
         predictions_name=output or folder.shown(default_name),
         wrong_labels=outputs.path_of(wrong_labels, "--wrong_labels") if wrong_labels else None,
+    )
+    for path in filter(None, (files.predictions, files.wrong_labels)):
+        require_written_format(path)
+    return files
+
+
+def check_row_count(cli: TextCLI, files: OutputFiles) -> None:
+    """Raise if the loaded data has more rows than one of the files can hold."""
+    data = cli.datamodule
+    split = "val" if cli.command == "validate" else cli.command
+    require_room(files.predictions, len(data.splits[split].examples))
+    if files.wrong_labels is not None and is_workbook(files.wrong_labels):
+        require_room(files.wrong_labels, data.labels.source_summary(data.entries.source_split(split)).rows)
+
+
+def describe_wrong_labels(path: Path, count: int) -> str:
+    """Say what the file of `--wrong_labels` holds."""
+    if not is_workbook(path):
+        return f"Wrote {count:,} rows whose label is likely wrong to {path}"
+    return (
+        f"Wrote all rows to {path}, with a mark on {count:,} whose label is likely wrong. "
+        "Correct them in your own column of labels, and train on that file."
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import fsspec
 
 from callbacks import SaveError, atomic
+from callbacks.record_files import names_a_format
 from datamodules.sources.remote import is_url, without_secrets
 from datamodules.tokens.cache import default_cache_dir
 from lit_runner import console
@@ -43,6 +44,8 @@ def _checked_path(output: str, runs: list[Run]) -> Path:
     replaces_content = not atomic.is_stream(path) and path.exists() and path.stat().st_size > 0
     if replaces_content and not _has_html_suffix(path.name):
         raise _not_html_error(output)
+    if names_a_format(path) and not _has_html_suffix(path.name):
+        raise UsageError(f"The report is a web page, and cannot be written as {path}. End its name in .html.")
     return path
 
 

@@ -2,14 +2,11 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import cast
 
-from callbacks.record_files import RecordFile
+from callbacks.record_files import RecordFile, require_room
 from datamodules import TextDataModule
 from datamodules.batch import text_fields
-from datamodules.encoding.words import Worded
 from datamodules.mixed_splits import parts_of
-from datamodules.sources.record import Record
 from datamodules.tokens.tokenizing import in_runs
 from lit_models import TextModule
 from lit_models.handlers.parts import marked, settings_of_part
@@ -55,11 +52,6 @@ def _apply_options(model: TextModule, settings: ServingSettings) -> None:
         settings["allow_no_answer"] = model.hparams["allow_no_answer"]
 
 
-def _text_of(row: Record) -> str:
-    """Return a row's input. A tagger's row keeps the words that its file has given it."""
-    return Worded.of(row.input, row.words) if row.words else cast(str, row.input)
-
-
 def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, flags: Collection[str]) -> int:
     """Write the predictions, and return their count. `flags` names the options that the command line has."""
     _require_same_heads(flags)
@@ -73,6 +65,7 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
     if model.input_format.get("pairs") and not settings.get("pairs"):
         raise UsageError("The model was trained on single texts. Leave out --data.pair_column.")
     data.load("predict")
+    require_room(path, len(data.splits["predict"].examples))
     _require_same_search(model, settings, flags)
     _apply_options(model, settings)
 
@@ -87,7 +80,7 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
     count = 0
     try:
         for rows in in_runs(data.entries.read_rows("predict")):
-            texts = [(_text_of(row), row.pair) for row in rows]
+            texts = [(row.text, row.pair) for row in rows]
             for row, record in zip(rows, predictor.records(marked(texts, part_settings)), strict=True):
                 file.add({**(row.kept or {}), **text_fields(row.input, row.pair, row.targets), **record})
             count += len(rows)

@@ -11,6 +11,7 @@ from lit_models.handlers.predictor import Predictor
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import SETTINGS_FILE
 from lit_models.loading.texts import read_inputs
+from lit_runner.deploy import frames
 from lit_runner.errors import UsageError
 
 
@@ -41,16 +42,35 @@ class Model:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
 
-    def predict(self, texts: Iterable[Any], part: str | None = None) -> list[Record]:
-        """Return the records of the `predict` command, for texts, pairs of texts, or the fields of a template.
+    def predict(
+        self,
+        texts: Iterable[Any],
+        part: str | None = None,
+        *,
+        input_column: str | int | None = None,
+        pair_column: str | int | None = None,
+    ) -> list[Record]:
+        """Return the records of the `predict` command, one for each input.
 
-        A model that was trained on several parts needs the name of one.
+        Args:
+            texts: Texts, pairs of texts, or the fields of a template; or a data frame or a `datasets.Dataset`.
+            part: For a model that was trained on several parts, the name of one.
+            input_column: The frame's column of texts. By default the one that is named as in training.
+            pair_column: Its column of second texts, likewise.
         """
         try:
             settings = settings_of_part(self.predictor.settings, part)
         except ValueError as error:
             raise ModelError(str(error)) from None
-        return self.predictor.records(marked(read_inputs(texts, settings, may_pair=False), settings))
+        if frames.is_frame(texts):
+            inputs = frames.inputs_of_frame(texts, self.predictor, settings, input_column, pair_column)
+        elif input_column is not None or pair_column is not None:
+            raise ModelError("input_column and pair_column choose among the columns of a frame, and this is none.")
+        else:
+            items = frames.column_items(texts) if frames.is_column(texts) else texts
+            inputs = read_inputs(items, settings, may_pair=False)
+        records = self.predictor.records(marked(inputs, settings))
+        return frames.with_same_fields(records) if frames.is_frame(texts) or frames.is_column(texts) else records
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
