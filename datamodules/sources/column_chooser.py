@@ -60,6 +60,8 @@ class ColumnChooser:
             self._choose_pair(first_role, last_role)
         elif first_role.second_text is not None:
             self._choose_passage(first_role, last_role)
+        if last_role.classes and self.has_names and "target" in self.chosen and "input" not in self.chosen:
+            self._choose_only_text()
         missing = [role for role in required if role.name not in self.chosen]
         input_is_guess = first_role in missing
         if missing:
@@ -214,6 +216,13 @@ class ColumnChooser:
             self.chosen["passage"] = partners[0]
         elif partners and not target.optional:
             raise self._unread_partner_error(role, partners[0])
+
+    def _choose_only_text(self) -> None:
+        """Take a column of sentences for the input, if all others hold only ids, dates, numbers or single words."""
+        others = self.unused_columns()
+        texts = [column for column in others if not column.holds_codes() and not column.holds_words()]
+        if len(others) > 1 and len(texts) == 1 and texts[0].holds_prose() and not texts[0].repeats():
+            self.chosen["input"] = texts[0]
 
     def _begins_with_id(self, free: list[Column], needed: int) -> bool:
         """Return whether the first of the free columns holds ids. Its values count only if it can be spared."""

@@ -71,11 +71,17 @@ def _candidate_delimiters(roles: Sequence[Role], is_declared_table: bool) -> str
     return "\t" if expects_columns else ""
 
 
+def _is_name_of_one_column(line: str, role: Role) -> bool:
+    """Return whether a line names the role's column and no other. `en<tab>ro` has the word `en`, and names two."""
+    has_delimiter = any(delimiter in line for delimiter in DELIMITERS)
+    return role.is_told(line) or (role.answers_to(line) and not has_delimiter)
+
+
 def _infer_dialect(file: TextFile, head: str, roles: Sequence[Role], is_declared_table: bool) -> Dialect | None:
     """Return the dialect of a file of several columns, or None where each line is one text."""
     first_line = _first_line(head)
     one_column_is_enough = needs_one_column(roles)
-    if one_column_is_enough and roles[0].answers_to(first_line.strip('" ')):
+    if one_column_is_enough and _is_name_of_one_column(first_line.strip('" '), roles[0]):
         return None
 
     dialect = find_dialect(

@@ -55,3 +55,9 @@ def test_two_columns_of_sentences_with_unknown_names_are_not_guessed_between():
     write_book("data.xlsx", [("subject", "details"), *((f"about card {n}", f"it is lost {n}") for n in range(5))])
     with pytest.raises(DataError, match="could be 'subject' or 'details'"):
         to_predict("data.xlsx")
+
+
+def test_the_only_column_of_sentences_is_the_input():
+    rows = [(f"T-{n}", "2024-03-01", "mail", f"my card {n} is lost", "ab"[n % 2]) for n in range(6)]
+    write_book("data.xlsx", [("Ticket", "Opened", "Channel", "Description", "Category"), *rows])
+    assert rows_of(name="data.xlsx", module=ClassificationDataModule) == [row[3:] for row in rows]
