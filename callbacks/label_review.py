@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from callbacks.record_files import RecordFile
 from callbacks.sheet import Sheet
+from callbacks.sheet_columns import Columns
 from datamodules.kept_cells import KeptName, SourceRow
 from lit_models.metrics.scored import is_doubtful
 
@@ -39,6 +40,10 @@ def _without_earlier_check(cells: dict[str, Any]) -> dict[str, Any]:
     return {name: cell for name, cell in cells.items() if name not in earlier}
 
 
+def _columns(row: Mapping[str, Any]) -> Columns:
+    return [*row["users"].items(), *zip(_OWN_COLUMNS, row["own"], strict=True)]
+
+
 class LabelReview:
     """Collects the records of an evaluation, and writes each beside its row.
 
@@ -69,7 +74,7 @@ class LabelReview:
     def write(self, data: Any, split: str) -> int:
         """Write all rows of the files that hold a data module's split, and return how many are marked."""
         title = data.read_settings.options.sheet or "Labels"  # The same --data.sheet then fits both workbooks.
-        file = RecordFile(self._path, Sheet(self._path, title, to_columns=dict, marking_column=LABEL_CHECK))
+        file = RecordFile(self._path, Sheet(self._path, title, to_columns=_columns, marking_column=LABEL_CHECK))
         marked_count = 0
         unchecked_count = 0
         try:
@@ -83,7 +88,7 @@ class LabelReview:
                     own_cells = ["likely wrong", check.prediction, round(check.label_probability, 6)]
                 else:
                     own_cells = [None, None, round(check.label_probability, 6)]
-                file.add(_with_own_cells(row, own_cells))
+                file.add({"users": _without_earlier_check(row.cells), "own": own_cells})
             file.finish()
         finally:
             file.discard()
@@ -95,13 +100,3 @@ class LabelReview:
                 self._path,
             )
         return marked_count
-
-
-def _with_own_cells(row: SourceRow, own_cells: list[Any]) -> dict[str, Any]:
-    """Return a row's cells and then ours. No name of the user's can be taken for one of ours."""
-    cells: dict[str, Any] = {}
-    for name, cell in _without_earlier_check(row.cells).items():
-        if isinstance(name, KeptName) and name in _OWN_COLUMNS:
-            name = KeptName.of(f"kept_{name}", name.header, name.role, name.is_untyped)
-        cells[name] = cell
-    return cells | dict(zip(_OWN_COLUMNS, own_cells, strict=True))

@@ -3,13 +3,14 @@
 import logging
 import shutil
 import tempfile
+import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
 from callbacks.sheet_cells import MAX_CHARACTERS, Cell, SheetColumn, as_cell, pieces
-from callbacks.sheet_columns import LEADING_COLUMNS, NEEDS_REVIEW, prediction_columns
+from callbacks.sheet_columns import LEADING_COLUMNS, NEEDS_REVIEW, Columns, prediction_columns
 from datamodules.errors import DataError
 from datamodules.kept_cells import CONTINUED, KeptName
 
@@ -24,9 +25,13 @@ _LONGEST_TITLE = 31
 _WIDEST = 60
 _FILTER_BUTTON_WIDTH = 4
 _LONGEST_WRAPPED_TEXT = 6 * _WIDEST
+_MOST_LINES = 12
+_LINE_POINTS = 15
+_FITTED_ROWS = 20_000
+"""XlsxWriter keeps each height in memory, so only this many rows get one."""
 _USERS_HEADER = {"bold": True, "bg_color": "#E7E6E6", "bottom": 1}
 _OWN_HEADER = {"bold": True, "bg_color": "#1F4E78", "font_color": "#FFFFFF", "bottom": 1}
-_MARKED_ROW = {"bg_color": "#FFF2CC"}
+_MARKED_ROW = {"bg_color": "#FFF2CC", "border": 1, "border_color": "#D9D9D9"}
 
 
 def require_rows_fit(path: Path, row_count: int) -> None:
@@ -35,12 +40,24 @@ def require_rows_fit(path: Path, row_count: int) -> None:
         raise DataError(f"{path} would have over {MAX_ROWS:,} rows, the limit of a sheet. {_OTHER_FORMATS}")
 
 
-def _cell_format(book: Any, number_format: str, wraps: bool) -> Any:
+def _cell_format(book: Any, number_format: str, is_marked: bool, wraps: bool = False) -> Any:
     from openpyxl.styles.numbers import BUILTIN_FORMATS_REVERSE
 
     # openpyxl spells a built-in format in the American way. By its number, a date follows the reader's own locale.
     stored_format = BUILTIN_FORMATS_REVERSE.get(number_format, number_format)
-    return book.add_format({"num_format": stored_format, "text_wrap": wraps, "valign": "top"})
+    colours = _MARKED_ROW if is_marked else {}
+    return book.add_format({"num_format": stored_format, "text_wrap": wraps, "valign": "top"} | colours)
+
+
+def _fit_height(sheet: Any, row_number: int, cells: Iterable[Cell]) -> None:
+    """Make room for a row's wrapped texts. LibreOffice does not do that when it opens a workbook."""
+    most_lines = 1
+    for cell in cells:
+        if isinstance(cell, str) and len(cell) <= _LONGEST_WRAPPED_TEXT:
+            line_count = sum(len(textwrap.wrap(line, _WIDEST)) or 1 for line in cell.splitlines())
+            most_lines = max(most_lines, line_count)
+    if most_lines > 1:
+        sheet.set_row(row_number, min(most_lines, _MOST_LINES) * _LINE_POINTS)
 
 
 class Sheet:
@@ -49,15 +66,15 @@ class Sheet:
     Args:
         path: The workbook, for messages.
         title: The name of its sheet.
-        to_columns: Spreads a record over columns. The user's own have a `KeptName`.
-        marking_column: A row is coloured while its cell in this column is filled.
+        to_columns: Spreads a record over columns.
+        marking_column: A row is coloured if its cell in this column is filled.
     """
 
     def __init__(
         self,
         path: Path,
         title: str = "Predictions",
-        to_columns: Callable[[Mapping[str, Any]], dict[str, Any]] = prediction_columns,
+        to_columns: Callable[[Mapping[str, Any]], Columns] = prediction_columns,
         marking_column: str = NEEDS_REVIEW,
     ) -> None:
         self._path = path
@@ -73,7 +90,7 @@ class Sheet:
         self._row_count += 1
         require_rows_fit(self._path, self._row_count)
         row = {}
-        for name, value in self._to_columns(record).items():
+        for name, value in self._to_columns(record):
             column = self._column(name)
             is_probability = not column.is_users and ("probability" in name or name == "confidence")
             cell = as_cell(value, "0.000" if is_probability else "General")
@@ -143,41 +160,42 @@ class Sheet:
                     header,
                 )
 
-    def _arrange(self, book: Any, sheet: Any, columns: Mapping[int, SheetColumn]) -> None:
-        """Freeze the header, add its filters, and colour the marked rows."""
-        from xlsxwriter.utility import xl_range, xl_rowcol_to_cell
+    def _arrange(self, sheet: Any) -> None:
+        """Freeze the header, add its filters, and fit the sheet to a page's width."""
+        from xlsxwriter.utility import xl_range
 
-        last_column = self._width - 1
+        table = (0, 0, self._row_count, self._width - 1)
         sheet.freeze_panes(1, 0)
-        sheet.autofilter(0, 0, self._row_count, last_column)
-        sheet.ignore_errors({"number_stored_as_text": xl_range(0, 0, self._row_count, last_column)})
+        sheet.autofilter(*table)
+        sheet.ignore_errors({"number_stored_as_text": xl_range(*table)})
         sheet.set_landscape()
         sheet.fit_to_pages(1, 0)
         sheet.repeat_rows(0)
-        for position, column in columns.items():
-            if not column.is_users and column.header == self._marking_column:
-                mark = xl_rowcol_to_cell(1, position, col_abs=True)
-                rule = {"type": "formula", "criteria": f'={mark}<>""', "format": book.add_format(_MARKED_ROW)}
-                sheet.conditional_format(1, 0, self._row_count, last_column, rule)
 
     def _write_rows(
         self, book: Any, sheet: Any, columns: Mapping[int, SheetColumn], rows: Iterable[Mapping[str, Cell]]
     ) -> None:
         format_of = cache(partial(_cell_format, book))
+        marks = self._columns["own", self._marking_column]
         by_number = {str(column.number): (position, column) for position, column in columns.items()}
         for row_number, row in enumerate(rows, 1):
+            if row_number <= _FITTED_ROWS:
+                _fit_height(sheet, row_number, row.values())
+            is_marked = str(marks.number) in row
+            if is_marked:
+                sheet.write_row(row_number, 0, [None] * self._width, format_of("General", is_marked))
             for column_number, given in row.items():
                 position, column = by_number[column_number]
                 cell = column.typed(given) if isinstance(given, str) else given
                 if isinstance(cell, str):
                     # The format "@" keeps a text text when a person edits it. A long one would make its row too high.
-                    text_format = format_of("@", len(cell) <= _LONGEST_WRAPPED_TEXT)
+                    text_format = format_of("@", is_marked, wraps=len(cell) <= _LONGEST_WRAPPED_TEXT)
                     for further, piece in enumerate(pieces(cell)):
                         sheet.write_string(row_number, position + further, piece, text_format)
                 else:
                     value, number_format = cell
                     write = sheet.write_boolean if isinstance(value, bool) else sheet.write_number
-                    write(row_number, position, value, format_of(number_format, False))
+                    write(row_number, position, value, format_of(number_format, is_marked))
 
     def write(self, file: IO[bytes], rows: Iterable[Mapping[str, Cell]], scratch_folder: Path | None) -> None:
         """Write the workbook. Its parts wait in `scratch_folder`, or else in the system's temporary folder."""
@@ -191,7 +209,7 @@ class Sheet:
             columns = self._laid_out()
             if columns:
                 self._write_header(book, sheet, columns)
-                self._arrange(book, sheet, columns)
+                self._arrange(sheet)
                 self._write_rows(book, sheet, columns, rows)
             try:
                 book.close()

@@ -22,6 +22,8 @@ _SHOWN_OTHERWISE = (
 )  # fmt: skip
 
 Record = Mapping[str, Any]
+Columns = list[tuple[str, Any]]
+"""A row's values, each with its column. A column of the user's has a `KeptName`, which may equal one of ours."""
 
 
 def _entity_text(entity: Record) -> str:
@@ -106,7 +108,7 @@ def _reasons_for_review(record: Record) -> list[str]:
     return [reason for reason, does_apply in applies.items() if does_apply]
 
 
-def prediction_columns(record: Record) -> dict[str, Any]:
+def prediction_columns(record: Record) -> Columns:
     """Return a record's cells by column. Its input and target are left out where a kept column has them already."""
     kept = {name: cell for name, cell in record.items() if isinstance(name, KeptName)}
     fields = {name: value for name, value in record.items() if name not in kept}
@@ -125,4 +127,4 @@ def prediction_columns(record: Record) -> dict[str, Any]:
     columns[NEEDS_REVIEW] = _reasons_for_review(fields)
     for name in kept:
         columns.pop(name.role, None)
-    return {**kept, **columns}
+    return [*kept.items(), *columns.items()]

@@ -288,14 +288,17 @@ class ColumnChooser:
             self.chosen["target"] = first
 
     def _require_only_text(self, role: Role, target: Role) -> None:
-        """Raise if the input to predict for was taken by its position, and another column holds sentences too."""
+        """Raise if the input to predict for was taken by its position, and is no text or not the only one."""
         others = self.unused_columns()
         guessed_class = self.chosen.get("target") if target.classes else None
         if guessed_class is not None and not target.answers_to(guessed_class.name):
             others.append(guessed_class)
+        guessed = self.chosen["input"]
         rivals = [column for column in others if column.holds_prose()]
-        if rivals and not self.looks_like_label(self.chosen["input"]):
-            raise self._ambiguity_error(role, [self.chosen["input"], *rivals])
+        if rivals and not self.looks_like_label(guessed):
+            raise self._ambiguity_error(role, [guessed, *rivals])
+        if role.learned is not None and not rivals and (guessed.holds_codes() or not guessed.filled_values):
+            raise self.error(f"there is no column {role.learned!r}, and {guessed.label} holds no text", role)
 
     def _check_input(self, role: Role, *, is_guess: bool, writes_text: bool) -> None:
         """Raise or warn if the input was chosen on weak grounds, and does not look like an input."""

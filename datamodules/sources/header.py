@@ -192,6 +192,15 @@ def _header_naming_two_roles(rows: list[Cells], roles: Sequence[Role], file_name
     return None
 
 
+def _header_under_narrower_rows(rows: list[Cells], input_role: Role) -> Header | None:
+    """Find the input's known name under rows with fewer cells, such as the names of groups of columns."""
+    for index, row in enumerate(rows[:TITLE_ROWS]):
+        if any(input_role.is_told(cell) for cell in row):
+            are_narrower = all(_filled_count(above) < _filled_count(row) for above in rows[:index])
+            return Header(title_rows=index, is_guess=True) if index > 0 and are_narrower else None
+    return None
+
+
 def find_header(
     rows: list[Cells],
     roles: Sequence[Role],
@@ -213,7 +222,7 @@ def find_header(
     """
     if has_header is False or not rows:
         return None
-    header = _header_naming_two_roles(rows, roles, file_name)
+    header = _header_naming_two_roles(rows, roles, file_name) or _header_under_narrower_rows(rows, roles[0])
     if header is not None:
         return header
 

@@ -79,8 +79,8 @@ def test_the_header_is_frozen_and_filters_and_marked_rows_are_coloured():
     sheet = sheet_of(write({"input": "word " * 50, "prediction": "a"}, {"input": "", "prediction": ""}))
     assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:C3")
     assert [int(sheet.column_dimensions[letter].width) for letter in "AB"] == [60, 14]
-    (colouring,) = sheet.conditional_formatting
-    assert (str(colouring.sqref), colouring.rules[0].formula) == ("A2:C3", ['$C2<>""'])
+    assert [{cell.fill.patternType for cell in sheet[row]} for row in (2, 3)] == [{None}, {"solid"}]
+    assert sheet["A2"].alignment.wrap_text and sheet.row_dimensions[2].height == 5 * 15
     assert os.listdir() == ["p.xlsx"]
 
 

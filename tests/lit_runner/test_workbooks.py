@@ -53,6 +53,7 @@ def test_a_workbook_comes_back_with_all_its_cells_and_can_be_predicted_for_again
     again = rows_by_header("again.xlsx")
     assert [row["prediction"] for row in again] == [row[8] for row in rows]
     assert (again[0]["kept_Prediction"], again[0]["kept_kept_prediction"]) == ("mine", "corrected")
+    assert again[1]["needs_review"] == again[1]["kept_needs_review"] == "no text"
 
 
 def test_other_sources_keep_their_types_and_a_late_column_is_not_lost(finished):

@@ -61,3 +61,15 @@ def test_the_only_column_of_sentences_is_the_input():
     rows = [(f"T-{n}", "2024-03-01", "mail", f"my card {n} is lost", "ab"[n % 2]) for n in range(6)]
     write_book("data.xlsx", [("Ticket", "Opened", "Channel", "Description", "Category"), *rows])
     assert rows_of(name="data.xlsx", module=ClassificationDataModule) == [row[3:] for row in rows]
+
+
+def test_the_training_column_is_found_under_other_rows_and_no_amount_stands_in_for_it():
+    def texts(rows):
+        data = ClassificationDataModule(predict=write_book("data.xlsx", rows))
+        data.read_settings.column_names = {"input": "Description"}
+        return [row.input for row in data.entries.read_rows("predict")]
+
+    rows = [("Ticket", "Amount", "Description"), ("T-1", 0.5, "a river"), ("T-2", 7, "a sea")]
+    assert texts([("Exported by", "Sales"), ("Details", None, "Values"), *rows]) == ["a river", "a sea"]
+    with pytest.raises(DataError, match="no column 'Description', and 'Amount' holds no text"):
+        texts([row[:2] for row in rows])
