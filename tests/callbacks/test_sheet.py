@@ -50,6 +50,10 @@ EVIDENCE = [{"text": "card", "start": 3, "end": 7, "weight": 0.5}, {"text": "my"
             {"target": "b | a", "prediction": "a | b", "needs_review": "unsure"}
             | {"probability: a": 0.9, "probability: b": 0.9, "probability: c": 0.3},
         ),
+        (
+            {"prediction": ["a", "b"], "evidence": [EVIDENCE[0] | {"label": "a"}, EVIDENCE[1] | {"label": "b"}]},
+            {"prediction": "a | b", "evidence": "a: card | b: my"},
+        ),
         ({"prediction": 3.5}, {"prediction": 3.5}),
         (
             {"words": ["Paris", "or", "Rome"], "prediction": ["B-LOC", "O", "B-LOC"], "entities": [PARIS, ROME]},
