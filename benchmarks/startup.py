@@ -14,7 +14,7 @@ from statistics import median
 _RUN = str(Path(__file__).parents[1] / "run.py")
 _IMPORTS = ["-c", "import torch, lightning; from transformers import T5ForConditionalGeneration"]
 _COMMANDS = {
-    "fit --help": [_RUN, "fit", "--config", "qna", "--help"],
+    "fit --config qna --help": [_RUN, "fit", "--config", "qna", "--help"],
     "a wrong flag": [_RUN, "fit", "--config", "qna", "--model.lrr", "1"],
     "inspect": [_RUN, "inspect", "--config", "qna"],
     "predict of five rows": [_RUN, "predict", "--config", "run/config.yaml", "--data.predict", "five.txt"],

@@ -78,6 +78,7 @@ class LoadedSplits(NamedSplits):
         self._max_val_examples = max_val_examples
         self._warn = warn
         self._sought_names: set[str] = set()
+        self._validates_on_training_rows = False
 
     def load(self, stage: str) -> None:
         """Load the splits of `stage` that have not been looked for yet. Raise if the one that it needs is absent."""
@@ -108,6 +109,7 @@ class LoadedSplits(NamedSplits):
         train = self._splits["train"]
         rows = self._pipeline().examples("val", train.stored)  # Training may take single windows for examples.
         self._splits["val"] = replace(train, examples=StridedSubset(rows, self._max_val_examples or len(rows)))
+        self._validates_on_training_rows = True
 
     def describe_hold_out(self) -> str:
         """Say that the validation rows are held out, and which they are if groups or times have decided."""
@@ -122,7 +124,8 @@ class LoadedSplits(NamedSplits):
                 return self._entries.training_inputs().mark_seen(split)
             self.training_inputs = self._entries.recover_training_inputs(self.checkpoint_fingerprint)
         self.training_inputs = self._entries.with_training_groups(self.training_inputs)
-        self._warn(self.training_inputs.overlap_warnings(name, split))
+        if not self._validates_on_training_rows:
+            self._warn(self.training_inputs.overlap_warnings(name, split))
         return self.training_inputs.mark_seen(split)
 
     def _load_split(self, name: str) -> None:

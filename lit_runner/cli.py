@@ -13,13 +13,14 @@ from callbacks import BestCheckpoint
 from datamodules import TextDataModule
 from lit_models import TextModule
 from lit_runner import arguments, options
+from lit_runner.help_pages import HELP_FLAGS, wants_help
 from lit_runner.loggers.wandb import WandbOptions
+from lit_runner.next_command import program
 from lit_runner.run_config import RunConfig, RunParts, given_names
 from lit_runner.runs.folder import PREDICTIONS, TEST_PREDICTIONS
 from lit_runner.runs.parts import parts_with
 from lit_runner.runs.settings import CHOSEN, Settings, with_absolute_paths
 
-_HELP_FLAGS = ("-h", "--help")
 _PRINT_CONFIG = "--print_config"
 
 
@@ -82,14 +83,14 @@ class CommandLine(LightningCLI):
 
     def __init__(self, command: str, args: list[str]) -> None:
         self.command = command
-        self._wants_help = any(arg in _HELP_FLAGS for arg in args)
-        args_without_help = [arg for arg in args if arg not in _HELP_FLAGS]
+        self._wants_help = wants_help(args)
+        args_without_help = [arg for arg in args if arg not in HELP_FLAGS]
         with arguments.resolved(args_without_help) as self.arguments:
             super().__init__(
                 save_config_callback=None,
                 parser_class=options.OptionParser,
                 parser_kwargs={
-                    "prog": f"lit-text {command}",
+                    "prog": f"{program()} {command}",
                     "usage": "%(prog)s --config CONFIG [options]",
                     "description": None,
                     "allow_abbrev": False,

@@ -7,7 +7,10 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
+
+from tqdm import tqdm
 
 from lit_models.score_text import score_text
 
@@ -67,13 +70,30 @@ def say(text: str) -> None:
     if speaks():
         encoding = sys.stdout.encoding or "utf-8"
         encodable = printable(text).encode(encoding, "backslashreplace").decode(encoding)
-        print(encodable, flush=True)
+        with tqdm.external_write_mode():
+            print(encodable, flush=True)
+
+
+def _write_note(text: str) -> None:
+    """Print on standard error, above any progress bar."""
+    tqdm.write(printable(text), file=sys.stderr)
+
+
+def new_paragraph() -> None:
+    """Leave an empty line, which sets the results apart from the notes. Standard output does not get it."""
+    if speaks():
+        _write_note("")
+
+
+def from_here(text: str) -> str:
+    """Shorten a path at the start of a text, if it lies in the working directory."""
+    return text.removeprefix(os.getcwd() + os.sep)
 
 
 def fail(text: str) -> None:
     """Print why the program ends."""
     if speaks():
-        print(f"error: {printable(text)}", file=sys.stderr, flush=True)
+        _write_note(f"error: {text}")
 
 
 def scores(metrics: Mapping[str, float]) -> str:
@@ -101,20 +121,39 @@ def support(verdict: Any, metric: str) -> None:
             say(f"  {name}: {verdict.support(name)}")
 
 
+def _is_of_a_library(record: logging.LogRecord) -> bool:
+    return record.name.partition(".")[0] not in _OUR_PACKAGES
+
+
+def _keep_our_lines_from_root_handlers() -> None:
+    """Filter the handlers that would print each of our lines again.
+
+    torch-xla adds one to the root logger when it is imported, and ONNX Runtime when it quantises.
+    """
+    for handler in logging.root.handlers:
+        if type(handler) is logging.StreamHandler:
+            handler.addFilter(_is_of_a_library)
+
+
 class _Handler(logging.Handler):
-    """Prints log records through tqdm, so that they do not break a progress bar."""
+    """Prints log records so that they do not break a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
+        _keep_our_lines_from_root_handlers()
         if speaks():
             label = "warning: " if record.levelno >= logging.WARNING else ""
-            tqdm.write(label + printable(record.getMessage()), file=sys.stderr)
+            _write_note(label + record.getMessage())
+
+
+def _show_warning(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
+    """Print a Python warning as ours are, on any rank. Python would add a full path and a line of source."""
+    file_name = filename.rpartition(f"site-packages{os.sep}")[2]
+    _write_note(f"warning: {str(message).strip()} ({category.__name__} in {from_here(file_name)}, line {lineno})")
 
 
 @contextmanager
 def attached() -> Iterator[None]:
-    """Show our packages' log records while the program runs."""
+    """Show our packages' log records, and Python's warnings, while the program runs."""
     handler = _Handler()
     loggers = [logging.getLogger(name) for name in _OUR_PACKAGES]
     for logger in loggers:
@@ -124,19 +163,33 @@ def attached() -> Iterator[None]:
         with warnings.catch_warnings():
             for pattern in _IGNORED_WARNINGS:
                 warnings.filterwarnings("ignore", pattern)
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
             yield
     finally:
         for logger in loggers:
             logger.removeHandler(handler)
 
 
-def _is_of_a_library(record: logging.LogRecord) -> bool:
-    return record.name.partition(".")[0] not in _OUR_PACKAGES
-
-
 def _disabled_bar(make_bar: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     options = kwargs | {"disable": True}
     return make_bar(*args, **options)
+
+
+@cache
+def _show_only_slow_downloads() -> None:
+    """Have a download's bar appear only after two seconds, and vanish at its end.
+
+    The hub leaves a bar on the screen for each file, however small, and has no setting but to hide them all.
+    """
+    from huggingface_hub.utils import tqdm as download_bar
+
+    open_bar = download_bar.__init__
+
+    def open_passing_bar(*args: Any, **kwargs: Any) -> None:
+        options = kwargs | {"delay": 2, "leave": False}
+        open_bar(*args, **options)
+
+    download_bar.__init__ = open_passing_bar  # type: ignore[method-assign]
 
 
 def quieten_libraries() -> None:
@@ -146,11 +199,9 @@ def quieten_libraries() -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.getLogger("lightning.pytorch.callbacks").setLevel(logging.INFO)  # These log only when asked to.
-    for handler in logging.root.handlers:
-        # torch-xla adds one when it is imported, which would print each of our lines again.
-        if type(handler) is logging.StreamHandler:
-            handler.addFilter(_is_of_a_library)
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    if "HF_HUB_VERBOSITY" not in os.environ:
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        _show_only_slow_downloads()
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         # This hides the report on loaded weights. The backbone checks it, and turns what matters into an error.
         transformers.logging.set_verbosity_error()

@@ -1,6 +1,7 @@
 """The program: picks the command, and turns what ends it into a message and an exit status."""
 
 import atexit
+import difflib
 import gc
 import importlib
 import os
@@ -10,45 +11,21 @@ import threading
 import time
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-from lit_runner import console, hardware, sagemaker, stopping  # noqa: F401  hardware must load before torch.
-from lit_runner.bundled import task_names
+from lit_runner import (
+    bar,
+    console,
+    hardware,  # noqa: F401  It must load before torch.
+    help_pages,
+    sagemaker,
+    stopping,
+)
+from lit_runner.command_list import COMMANDS
 from lit_runner.errors import UsageError, exit_status, is_out_of_memory, out_of_memory_message, unreported_full_disk
 from lit_runner.hardware.host_memory import ask_for_huge_pages
 
 _GRACE_SECONDS = 4.0
-
-
-class _Command(NamedTuple):
-    module: str
-    summary: str
-
-
-# Each command is imported only when it is run: torch alone takes seconds.
-_COMMANDS = {
-    "fit": _Command("fit", "Train, or continue a run. Ends by saving and testing the best checkpoint."),
-    "tune": _Command("tune", "Search for better settings than the defaults, and train with the best."),
-    "validate": _Command("evaluate", "Score the best checkpoint on the validation data."),
-    "test": _Command("evaluate", "Score the best checkpoint on the test data."),
-    "predict": _Command("evaluate", "Write a prediction for each row of --data.predict."),
-    "inspect": _Command("inspect", "Show how the data is understood. Loads no weights."),
-    "export": _Command(
-        "export", "Turn a checkpoint into a model folder, also for a faster engine, or a SageMaker archive."
-    ),
-    "serve": _Command("serve", "Answer HTTP requests with a model folder."),
-    "report": _Command("report", "Write a page about a run, or one that compares several."),
-    "dashboard": _Command("dashboard", "Build a W&B workspace for a task."),
-    "tokenizer": _Command("tokenizer", "Train a vocabulary for T5, mBART or BERT on your own text."),
-    "specialization": _Command("specialization.command", "Measure how specialised a T5's attention heads are."),
-}
-_USAGE = """usage: lit-text COMMAND [options]
-
-{commands}
-
-Tasks:       {tasks}
-Start with:  lit-text fit --config TASK --data.train my.csv
-All options: lit-text fit --config TASK --help"""
 
 
 def _exit_with_launcher(launcher_pid: int) -> None:
@@ -73,28 +50,43 @@ def _import_without_gc(name: str) -> ModuleType:
         gc.enable()
 
 
-def _print_usage() -> None:
-    lines = [f"  {name:<16}{command.summary}" for name, command in _COMMANDS.items()]
-    print(_USAGE.format(commands="\n".join(lines), tasks=", ".join(task_names())))
-
-
 def _run_command(name: str, args: list[str]) -> None:
-    module = _import_without_gc(f"lit_runner.commands.{_COMMANDS[name].module}")
-    if name != "serve":  # It may run without those libraries, and quietens them itself if it needs them.
-        console.quieten_libraries()
+    with bar.status("Starting"):
+        module = _import_without_gc(f"lit_runner.commands.{COMMANDS[name].module}")
+        if name != "serve":  # It may run without those libraries, and quietens them itself if it needs them.
+            console.quieten_libraries()
     module.run(name, args)
 
 
+def _print_help(name: str, args: list[str]) -> NoReturn:
+    """Print a command's short page. Only the full list needs the command itself, and its slow imports."""
+    full_list_args = help_pages.args_for_full_list(args)
+    console.say(help_pages.command_page(name, has_full_list_below=full_list_args is not None))
+    if full_list_args is not None:
+        _run_command(name, full_list_args)
+    raise SystemExit(0)
+
+
+def _unknown_command(args: list[str]) -> UsageError:
+    choices = f"Choose from {', '.join(COMMANDS)}, or see --help."
+    if not args or args[0].startswith("-"):
+        return UsageError(f"Name a command first. {choices}")
+    similar = ["fit"] if args[0] == "train" else difflib.get_close_matches(args[0], COMMANDS, n=1)
+    hint = f"Did you mean {similar[0]}?" if similar else choices
+    return UsageError(f"There is no command {args[0]!r}. {hint}")
+
+
 def _dispatch(args: list[str]) -> None:
-    if args and args[0] in ("-h", "--help"):
-        _print_usage()
+    if help_pages.wants_help(args[:1]):
+        console.say(help_pages.program_page())
     elif sagemaker.is_job(args):
         sagemaker.run_job(lambda fit_args: _run_command("fit", fit_args))
-    elif args and args[0] in _COMMANDS:
-        _run_command(args[0], args[1:])
+    elif not args or args[0] not in COMMANDS:
+        raise _unknown_command(args)
+    elif help_pages.wants_help(args):
+        _print_help(args[0], args[1:])
     else:
-        problem = f"There is no command {args[0]!r}" if args else "Name a command"
-        raise UsageError(f"{problem}. Choose from {', '.join(_COMMANDS)}, or see --help.")
+        _run_command(args[0], args[1:])
 
 
 def _leave_without_peers() -> None:
@@ -133,7 +125,7 @@ def _handle_error(error: Exception, args: list[str], is_child_rank: bool) -> Non
     if is_out_of_memory(error):
         if sagemaker.is_job(args) or args[0] in ("fit", "tune"):
             _fail_on_any_rank(out_of_memory_message(error, training=True))
-        if _COMMANDS[args[0]].module == "evaluate":
+        if COMMANDS[args[0]].module == "evaluate":
             _fail_on_any_rank(out_of_memory_message(error, training=False))
     raise error
 

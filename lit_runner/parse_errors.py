@@ -21,7 +21,8 @@ def short_error(message: str, options: Iterable[str], positionals: Collection[st
         positionals: The names of the command's positional arguments.
     """
     line = (
-        _unknown_option(message, sorted(options))
+        _stray_value(message)
+        or _unknown_option(message, sorted(options))
         or _missing_argument(message, positionals)
         or _bad_class_path(message)
         or _bad_value(message)
@@ -32,6 +33,14 @@ def short_error(message: str, options: Iterable[str], positionals: Collection[st
 
 def _on_one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def _stray_value(message: str) -> str | None:
+    """Describe an argument that belongs to no option, if that is what the message is about."""
+    stray = re.search(r"[Uu]nrecognized arguments: ([^-\s]\S*)", message)
+    if not stray:
+        return None
+    return f"{stray[1]!r} has no option before it. Put a name with spaces in quotes, or see --help for an example."
 
 
 def _unknown_option(message: str, options: list[str]) -> str | None:
@@ -54,7 +63,7 @@ def _missing_argument(message: str, positionals: Collection[str]) -> str | None:
     """Describe the required arguments that are missing, if that is what the message is about."""
     names_a_whole_section = re.search(r"\b(model|data)\b(?!\.)", message)
     if "required" in message and names_a_whole_section and not positionals:
-        return f"Name a task with --config: {', '.join(task_names())}, or a file of your own."
+        return f"Name a task with --config, or give it a run's config.yaml. The tasks are: {', '.join(task_names())}."
     missing = re.search(r"arguments are required: (.*)", message)
     if not missing:
         return None

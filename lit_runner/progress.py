@@ -2,59 +2,64 @@
 
 import logging
 import math
-import sys
 import time
 from typing import Any
 
 import numpy as np
 from lightning import Trainer
-from lightning.pytorch.callbacks import ProgressBar
-from tqdm import tqdm
+from lightning.pytorch.callbacks import ProgressBar, Timer
 
 from lit_models import TextModule
 from lit_models.metrics.evaluation import is_real_evaluation
+from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import position
 from lit_runner import console
+from lit_runner.bar import Bar
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_REDRAWS = 1.0
-_SECONDS_BETWEEN_LINES = 30.0
-_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]"
+
+def seconds_allowed(trainer: Trainer) -> float | None:
+    """Return how much of `--trainer.max_time` is left, or None without such a limit."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, Timer):
+            return callback.time_remaining()
+    return None
 
 
-class _Discard:
-    """A stream for a bar that is not drawn. A bar that tqdm disables would not keep the time."""
-
-    def write(self, text: str) -> int:
-        return len(text)
-
-
-def _epoch_and_loss(module: TextModule) -> str:
+def _loss_and_epoch(module: TextModule) -> list[str]:
     # Reading from a device would stall it, so there the loss is the one last logged.
     loss = module.steps.losses.latest if module.device.type == "cpu" else module.steps.logged_loss
     epoch = f"epoch {module.current_epoch + 1}"
-    return epoch if loss is None else f"{epoch}, loss {loss:.3f}"
+    return [epoch] if loss is None else [f"loss {loss:.3f}", epoch]
 
 
-def _print_as_line(bar: tqdm) -> None:
-    """Print a bar's numbers without its graphic, on a line of their own."""
-    line_format = bar.bar_format.replace("|{bar}|", "") if bar.bar_format else None
-    fields = bar.format_dict | {"bar_format": line_format, "ncols": None}
-    print(tqdm.format_meter(**fields), file=sys.stderr, flush=True)
+def _leading_score(trainer: Trainer, module: TextModule, scores: dict[str, float]) -> str | None:
+    """Write the score that picks the best checkpoint, if it is among `scores`."""
+    monitor = getattr(trainer.checkpoint_callback, "monitor", None) or module.monitor
+    for name in (monitor + UNSEEN, monitor):
+        if name in scores:
+            return console.scores({name: scores[name]})
+    return None
 
 
 class StepProgress(ProgressBar):
     """Shows the steps of the whole run. Lightning's bar counts an epoch's batches, and cannot tell when the run ends.
 
-    Where standard error is a file or a cloud log, it prints a plain line now and then instead.
+    An evaluation during a run is shown on the run's bar. Any other has a bar of its own.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self._enabled = True
-        self._bars: list[tqdm] = []
-        self._last_shown = -math.inf
+        self._bar: Bar | None = None
+        self._step = 0
+        self._total_steps = math.inf
+        self._latest_score: str | None = None
+        self._is_bar_of_evaluation = False
+        self._activity = ""
+        self._batches_done = 0
+        self._batch_count = math.inf
 
     def disable(self) -> None:
         """Show nothing. Lightning calls this on all ranks but the first."""
@@ -63,98 +68,143 @@ class StepProgress(ProgressBar):
     def enable(self) -> None:
         self._enabled = True
 
-    def _can_draw_another_bar(self) -> bool:
-        if not self._enabled:
-            return False
-        if sys.stderr.isatty():
-            return True
-        # A notebook can redraw a line, but cannot go back to the one above. So it draws only the outermost bar.
-        return console.notebook() is not None and not self._bars
+    def close(self) -> None:
+        """Wipe the bar off the screen."""
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+        self._is_bar_of_evaluation = False
 
-    def _open(self, name: str, total: float, done: float = 0) -> None:
-        stream: Any = sys.stderr if self._can_draw_another_bar() else _Discard()
-        has_total = not math.isinf(total)
-        bar = tqdm(
-            desc=name,
-            initial=done,
-            total=int(total) if has_total else None,
-            bar_format=_FORMAT if has_total else None,
-            file=stream,
-            leave=False,
-            dynamic_ncols=True,
-            smoothing=0.05,
-        )
-        self._bars.append(bar)
-        self._last_shown = time.monotonic()
+    def time_left(self) -> str:
+        """Return a sentence on how long the rest will take, for a log that has no bar to say so."""
+        time_left = None if self._bar is None or self._bar.is_drawn else self._bar.time_left()
+        return f" About {time_left} left." if time_left else ""
 
-    def _advance(self, module: TextModule | None = None, amount: float = 1) -> None:
-        """Count on the innermost bar. Training passes its module, whose epoch and loss are shown too."""
-        bar = self._bars[-1]
-        bar.update(amount)
-        if not self._enabled:
+    def note(self, text: str) -> None:
+        """Log a score on the way to the result. A terminal has the bar instead."""
+        if self._bar is None or not self._bar.is_drawn:
+            log.info("%s.%s", text, self.time_left())
+
+    # Training.
+
+    def setup(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
+        """Open the bar before the module sets itself up, since fitting a head can take a while."""
+        super().setup(trainer, pl_module, stage)
+        if stage != "fit":
             return
-        now = time.monotonic()
-        is_interactive = sys.stderr.isatty() or console.notebook() is not None
-        interval = _SECONDS_BETWEEN_REDRAWS if is_interactive else _SECONDS_BETWEEN_LINES
-        is_complete = bar.n == bar.total
-        if now - self._last_shown < interval and not is_complete:
-            return
-        self._last_shown = now
-        if module is not None:
-            bar.set_postfix_str(_epoch_and_loss(module))
-        ends_an_evaluation = module is None and is_complete
-        if not is_interactive and not ends_an_evaluation:
-            _print_as_line(bar)
+        if self._bar is None:
+            self._bar = Bar("Training", is_shown=self._enabled)
+        self._latest_score = None
+        self._prepare_bar(self._bar)
+        self._bar.redraw(["getting ready"])
 
-    def _close(self) -> None:
-        self._bars.pop().close()
+    def _prepare_bar(self, bar: Bar) -> None:
+        """Set up the bar for a run that has yet to learn its first step."""
+
+    def _place_bar(self, bar: Bar, trainer: Trainer) -> None:
+        """Set up the bar for a run that is about to take its first step."""
+        bar.total = self._total_steps
+        seconds = seconds_allowed(trainer)
+        if seconds is not None:
+            bar.deadline = time.monotonic() + seconds
+
+    def _position(self) -> float:
+        """Return how far the work is, in the bar's unit."""
+        return self._step
 
     def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._open("Training", total=position.total_steps(trainer), done=trainer.global_step)
-        self._last_shown = -math.inf  # The first step is shown at once.
+        assert self._bar is not None
+        self._step = trainer.global_step
+        self._total_steps = position.total_steps(trainer)
+        self._place_bar(self._bar, trainer)
+        self._bar.begin_stretch(self._position())
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
         """Count a step. Callbacks run before the module closes the step, so the loss shown is of the one before."""
-        if trainer.global_step > self._bars[-1].n:
-            self._advance(pl_module)
+        if self._bar is None or trainer.global_step == self._step:
+            return
+        self._step = trainer.global_step
+        self._bar.move_to(self._position())
+        if self._bar.is_due():
+            self._bar.show(self._training_details(pl_module))
 
-    def on_train_end(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._close()
+    def _training_details(self, module: TextModule) -> list[str]:
+        score = [self._latest_score] if self._latest_score else []
+        step = f"step {self._step:,}"
+        if not math.isinf(self._total_steps):
+            step += f" of {int(self._total_steps):,}"
+        return [*score, *_loss_and_epoch(module), step]
 
-    def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        """Open a second bar, under that of the training."""
-        batches = trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
-        self._open("Validating", total=np.sum(batches))
-
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
-        self._advance()
-
-    def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
-        """Close the bar, and leave the scores on the screen."""
-        self._close()
-        if self._enabled and trainer.state.fn == "fit" and is_real_evaluation(trainer):
-            scores: Any = {name: value for name, value in trainer.callback_metrics.items() if name.startswith("eval_")}
-            log.info("Step %s: %s", f"{trainer.global_step:,}", console.scores(scores))
-
-    def on_test_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._open("Testing", total=np.sum(trainer.num_test_batches))
-
-    def on_test_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
-        self._advance()
-
-    def on_test_end(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._close()
-
-    def on_predict_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._open("Predicting", total=np.sum(trainer.num_predict_batches))
-
-    def on_predict_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
-        self._advance()
-
-    def on_predict_end(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._close()
+    def teardown(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
+        self._end_run()
 
     def on_exception(self, trainer: Trainer, pl_module: TextModule, exception: BaseException) -> None:
-        """Clear the bars before the error is printed."""
-        while self._bars:
-            self._close()
+        self._end_run()
+
+    def _end_run(self) -> None:
+        self.close()
+
+    # Validating, testing and predicting.
+
+    def _begin_evaluation(self, activity: str, batch_counts: Any) -> None:
+        self._activity = activity
+        self._batches_done = 0
+        self._batch_count = float(np.sum(batch_counts))
+        if self._bar is None:
+            self._bar = Bar(activity.capitalize(), self._batch_count, is_shown=self._enabled)
+            self._is_bar_of_evaluation = True
+        self._bar.redraw(self._evaluation_details())
+
+    def _count_batch(self) -> None:
+        assert self._bar is not None
+        self._batches_done += 1
+        if self._is_bar_of_evaluation:
+            self._bar.move_to(self._batches_done)
+        if self._bar.is_due():
+            self._bar.show(self._evaluation_details())
+
+    def _evaluation_details(self) -> list[str]:
+        batches = f"{self._batches_done:,}"
+        if not math.isinf(self._batch_count):
+            batches += f" of {int(self._batch_count):,}"
+        if self._is_bar_of_evaluation:
+            return [f"{batches} batches"]
+        return [self._activity, f"{batches} batches"]
+
+    def _end_evaluation(self) -> None:
+        if self._is_bar_of_evaluation:
+            self.close()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: TextModule) -> None:
+        batches = trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
+        self._begin_evaluation("validating", batches)
+
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
+        self._count_batch()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
+        """Keep the leading score for the bar, and give a log all the scores."""
+        self._end_evaluation()
+        if not self._enabled or trainer.state.fn != "fit" or not is_real_evaluation(trainer):
+            return
+        scores: Any = {name: value for name, value in trainer.callback_metrics.items() if name.startswith("eval_")}
+        self._latest_score = _leading_score(trainer, pl_module, scores)
+        self.note(f"Step {trainer.global_step:,}: {console.scores(scores)}")
+
+    def on_test_start(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._begin_evaluation("testing", trainer.num_test_batches)
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
+        self._count_batch()
+
+    def on_test_end(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._end_evaluation()
+
+    def on_predict_start(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._begin_evaluation("predicting", trainer.num_predict_batches)
+
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
+        self._count_batch()
+
+    def on_predict_end(self, trainer: Trainer, pl_module: TextModule) -> None:
+        self._end_evaluation()

@@ -76,8 +76,9 @@ def _members(cls):
 
 def _flags(*args):
     with redirect_stdout(io.StringIO()) as shown, suppress(SystemExit):
-        resolve("lit_runner.main")([*args, "--help"])
-    return sorted(set(re.findall(r"^  (?:-\w, )?(--[\w.]+)", shown.getvalue(), re.MULTILINE)))
+        resolve("lit_runner.main")([*args, "--help", "all"])
+    full_list = shown.getvalue().partition("\nusage: ")[2]
+    return sorted(set(re.findall(r"^  (?:-\w, )?(--[\w.]+)", full_list, re.MULTILINE)))
 
 
 def surface(tasks):

@@ -2,17 +2,15 @@
 
 import inspect
 import marshal
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
-
-from tqdm import tqdm
 
 from datamodules.batching.workers import ordered_map
 from datamodules.sources.record import Record
 from datamodules.tokens.cache import Encoded, EncodedRun, Summary
 from datamodules.tokens.origins import with_groups, with_origins
+from datamodules.tokens.progress import with_progress
 from datamodules.tokens.tokenizing import in_runs
 
 _LIBRARY_MODULES = ("datamodules.", "lightning.", "builtins")
@@ -83,14 +81,4 @@ def encoded_runs(
             unused=encode(sides["unused"]).summary if sides["unused"] else Summary(),
         )
 
-    redraw_seconds = 0.1 if sys.stderr.isatty() else 30  # A log file keeps every redrawing.
-    records = tqdm(
-        records,
-        desc=f"Tokenising {split}",
-        unit=" rows",
-        unit_scale=True,
-        delay=2,
-        leave=False,
-        mininterval=redraw_seconds,
-    )
-    return ordered_map(encode_run, in_runs(records), workers)
+    return ordered_map(encode_run, in_runs(with_progress(records, split)), workers)

@@ -221,7 +221,8 @@ def choose_length(choices: Choices, facts: Facts, batch_size: int, epochs: int, 
     values = {name: choices[name] for name in ("data.global_batch_size", "trainer.max_epochs")}
     steps = _total_steps(choices, facts)
     about = "" if choices["max_tokens"] is None else "about "
-    choices.choose(values, f"{facts.examples:,} examples, which make {about}{steps:,} steps")
+    length = "" if math.isinf(steps) else f", which make {about}{steps:,} steps"
+    choices.choose(values, f"{facts.examples:,} examples{length}")
 
 
 def choose_rate(choices: Choices, facts: Facts, rate: float, reason: str, weight_decay: float = 0.0) -> None:

@@ -201,7 +201,7 @@ class ClassDefaults(EncoderDefaults):
         if facts.examples >= _SMALL_DATA:
             choices.choose({"model.label_smoothing": 0.1}, "against overfitting")
         elif choices["model.fit_head"]:
-            choices.choose({"model.dropout": 0.0}, "its noise does harm to a fitted head in so short a run")
+            choices.choose({"model.dropout": 0.0}, "dropout does more harm than good in so short a run")
 
 
 class TagDefaults(EncoderDefaults):

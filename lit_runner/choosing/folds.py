@@ -96,8 +96,8 @@ def choose_folds(parts: RunParts) -> Chosen:
             if len(data.entries.fold_numbers(total)) < _FEWEST_ROWS:
                 break
             reason = (
-                f"--folds {total}: under {defaults.rows_for_folds:,} rows, so every row is both scored and trained on. "
-                f"That takes about {total} times as long as one run, which --folds 0 gives"
+                f"--folds {total}: with under {defaults.rows_for_folds:,} rows, cross-validation gives a surer score. "
+                f"--folds 0 is about {total} times as fast"
             )
             return Chosen({"folds": total}, [reason])
     return Chosen()

@@ -126,5 +126,5 @@ def values_without_checkpoint(parts: RunParts) -> dict[str, Any]:
 
 def describe(reasons: list[str]) -> str:
     """Return the lines that say what was chosen, and why."""
-    lines = ["Chosen for this run. To set an option yourself, give it:", *(f"  {reason}" for reason in reasons)]
+    lines = ["Chosen for this run. You can give any of these options yourself:", *(f"  {reason}" for reason in reasons)]
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from lightning import Callback, Trainer
 
 from callbacks import PredictionWriter, Samples, Specialization, WrongLabelWriter
 from lit_models.loading.engine_files import engine_files
-from lit_runner import console, session, stopping
+from lit_runner import console, next_command, session, stopping
 from lit_runner.choosing import settle
 from lit_runner.cli import TextCLI
 from lit_runner.commands.cross_validation import show_cross_validation
@@ -24,7 +24,7 @@ from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers.jsonl import JsonlLogger
 from lit_runner.runs import outputs
 from lit_runner.runs.evaluations import EvaluationRecord, Evaluations
-from lit_runner.runs.folder import METRICS, PREDICTIONS, SAMPLES, TEST_PREDICTIONS, RunFolder
+from lit_runner.runs.folder import METRICS, PREDICTIONS, SAMPLES, TEST_PREDICTIONS, RunFolder, is_run_folder
 
 
 def _prepare_folder(folder: RunFolder, evaluation: EvaluationRecord, files: OutputFiles) -> None:
@@ -152,6 +152,8 @@ def _run_command(cli: TextCLI) -> None:
             _run_with_engine(cli, folder, files)
         else:
             _run_with_trainer(cli, folder, files)
+    if cli.command == "test" and is_run_folder(folder.path):
+        next_command.suggest("add this test and its mistakes to the report", ["report", folder.name])
 
 
 def run(command: str, args: list[str]) -> None:

@@ -10,7 +10,7 @@ from datamodules.part_formats import format_for
 from datamodules.state import training_fingerprint
 from datamodules.tokens.overlap import TrainingInputs
 from lit_models.loading.checkpoints import held_open, read_checkpoint
-from lit_runner import session
+from lit_runner import console, session
 from lit_runner.choosing import settle
 from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
@@ -98,7 +98,7 @@ def open_weights(cli: TextCLI, folder: RunFolder, cleanup: ExitStack) -> Weights
 
     held_path = cleanup.enter_context(held_open(path))
     checkpoint = read_checkpoint(held_path)
-    log.info("Using step %s of %s", f"{checkpoint.step:,}", path)
+    log.info("Using step %s of %s", f"{checkpoint.step:,}", console.from_here(str(path)))
     settings = {**cli.run_config.plain, **settle.settings_of(checkpoint)}
     if settings.get("data.val") != cli.settings.flat.get("data.val"):  # Another file is validated whole.
         settings.pop("data.max_val_examples", None)
@@ -160,7 +160,7 @@ def load_data_and_model(cli: TextCLI, weights: Weights) -> None:
         _prepare_for_pretrained(cli)
     else:
         _prepare_for_checkpoint(cli, weights.checkpoint_path)
-    for split_name, split in cli.datamodule.splits.items():
+    for split in cli.datamodule.splits.values():
         for description in split.files[:_MAX_FILES_SHOWN]:
-            log.info("%s: %s", split_name, description)
+            log.info("Read %s", console.from_here(description))
     session.load_weights(cli.model)

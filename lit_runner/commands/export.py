@@ -15,7 +15,7 @@ from lit_models import TextModule
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import held_open, read_checkpoint
 from lit_models.loading.head_mask import HeadMask
-from lit_runner import console
+from lit_runner import bar, console, next_command
 from lit_runner.commands.parser import CommandParser, import_own_module
 from lit_runner.deploy.check import Check
 from lit_runner.deploy.engine_export import EngineExport, require_installed
@@ -206,8 +206,12 @@ def _export(options: Namespace, held_path: Path, run_path: Path | None) -> None:
         fill_folder = partial(engine.fill, model_card(module, checkpoint, record_for_card))
     else:
         fill_folder = partial(fill_plain, module, model_card(module, checkpoint, record_for_card))
-    export(fill_folder, target)
-    console.say(f"Wrote step {checkpoint.step:,} to {options.folder}")
+    with bar.status("Exporting"):
+        export(fill_folder, target)
+    console.say(f"Wrote the model of step {checkpoint.step:,} to {options.folder}")
+    if not is_archive(target):
+        module_args = ["--module", options.module] if options.module else []
+        next_command.suggest("answer HTTP requests with it", ["serve", options.folder, *module_args])
 
 
 def run(command: str, args: list[str]) -> None:

@@ -161,3 +161,5 @@ def run(command: str, args: list[str]) -> None:
         _show_summary(part)
     if reasons:
         console.say(f"\n{settle.describe(reasons)}")
+    if folder is None or folder.read_record() is None:
+        log.info("\nNext, if all this is right, run the same command with fit in place of inspect.")

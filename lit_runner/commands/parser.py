@@ -6,6 +6,7 @@ from typing import NoReturn
 from jsonargparse import ArgumentParser
 
 from lit_runner.errors import UsageError
+from lit_runner.next_command import program
 from lit_runner.parse_errors import short_error
 
 
@@ -13,7 +14,7 @@ class CommandParser(ArgumentParser):
     """A parser that reports a mistake in one line."""
 
     def __init__(self, command: str, description: str) -> None:
-        super().__init__(prog=f"lit-text {command}", description=description, allow_abbrev=False)
+        super().__init__(prog=f"{program()} {command}", description=description, allow_abbrev=False)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """Raise a short error, where argparse would print the whole usage."""

@@ -1,8 +1,11 @@
 """Compares what an export makes of a run's validation data with what its original does."""
 
+import logging
 import math
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -83,6 +86,17 @@ def _labelled_records(module: TextModule, data: TextDataModule) -> list[Record]:
     return labelled
 
 
+@contextmanager
+def _predictor_warnings(shown_if: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    """Filter what a predictor logs about its texts."""
+    logger = logging.getLogger(Predictor.__module__)
+    logger.addFilter(shown_if)
+    try:
+        yield
+    finally:
+        logger.removeFilter(shown_if)
+
+
 class Check:
     """Scores model folders of one module through their handlers, as an endpoint would answer.
 
@@ -101,6 +115,13 @@ class Check:
         self._scorer = module.example_scorer() or LossScorer()
         self._labelled = _labelled_records(module, data)
         self.texts = [(record["input"], record.get("pair")) for record in self._labelled]
+        self._shown_warnings: set[str] = set()
+
+    def _is_new_warning(self, record: logging.LogRecord) -> bool:
+        """Let each warning through once. Every folder is given the same texts, and would say the same of them."""
+        is_new = record.getMessage() not in self._shown_warnings
+        self._shown_warnings.add(record.getMessage())
+        return is_new
 
     def _scores(self, records: list[Record]) -> dict[str, float]:
         if isinstance(self._scorer, LossScorer):  # A folder gives predictions, and no loss.
@@ -123,9 +144,11 @@ class Check:
 
     def trial(self, predictor: Predictor, weights: list[Path]) -> Trial:
         """Predict for the data with one folder. `weights` are its files that count for its size."""
-        predictor.run(self.texts[:2])  # The first call pays for what an engine sets up.
+        with _predictor_warnings(shown_if=lambda record: False):
+            predictor.run(self.texts[:2])  # The first call pays for what an engine sets up.
         start = time.perf_counter()
-        predicted = predictor.records(self.texts)
+        with _predictor_warnings(shown_if=self._is_new_warning):
+            predicted = predictor.records(self.texts)
         seconds = time.perf_counter() - start
         if self._needs_targets:
             self._take_for_targets(predicted)

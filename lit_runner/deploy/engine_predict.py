@@ -1,5 +1,6 @@
 """`predict` with an engine's folder as `--model.pretrained`. The data module reads, and the folder answers."""
 
+import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import cast
@@ -14,8 +15,12 @@ from datamodules.tokens.tokenizing import in_runs
 from lit_models import TextModule
 from lit_models.handlers.parts import marked, settings_of_part
 from lit_models.handlers.settings import ServingSettings
+from lit_runner.bar import counted
+from lit_runner.console import from_here
 from lit_runner.deploy.folders import open_folder
 from lit_runner.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 _FIXED_AT_EXPORT = ("max_new_tokens", "num_beams", "generation", "part_generation")
 
@@ -83,10 +88,12 @@ def predict_with_engine(model: TextModule, data: TextDataModule, path: Path, fla
         settings["parts"][part]["windowing"] = parts_of(data)[part].input_format().get("windowing")
     part_settings = settings_of_part(settings, part or None)
 
+    split = parts_of(data)[part].splits["predict"]
+    log.info("Read %s", from_here(split.files[0]))
     file = RecordFile(path)
     count = 0
     try:
-        for rows in in_runs(data.entries.read_rows("predict")):
+        for rows in counted("Predicting", in_runs(data.entries.read_rows("predict")), split.summary.rows):
             texts = [(_text_of(row), row.pair) for row in rows]
             for row, record in zip(rows, predictor.records(marked(texts, part_settings)), strict=True):
                 file.add({**(row.kept or {}), **text_fields(row.input, row.pair, row.targets), **record})

@@ -1,15 +1,12 @@
 """Says what has gone wrong with a finished run, if anything has, and which command to try next."""
 
-import os
-import shlex
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_models.score_text import score_text
+from lit_runner import next_command
 from lit_runner.report.curves import Curve
 from lit_runner.runs.record import RunRecord
 from lit_runner.runs.settings import Settings
@@ -46,16 +43,14 @@ class FinishedRun:
 
 
 def _command(run: FinishedRun, name: str, options: Mapping[str, Any]) -> str:
-    program = "python run.py" if os.path.basename(sys.argv[0]) == "run.py" else "lit-text"
     arguments = [name, "--config", f"{run.folder.rstrip('/')}/config.yaml"]
     for option, value in options.items():
         arguments += [f"--{option}", str(value)]
-    return f"{program} {shlex.join(arguments)}"
+    return next_command.command(arguments)
 
 
 def _another_run(run: FinishedRun, options: Mapping[str, Any]) -> str:
-    names = (f"{run.folder.rstrip('/')}-{number}" for number in count(2))
-    unused_folder = next(name for name in names if not os.path.exists(name))
+    unused_folder = next_command.numbered_name(run.folder.rstrip("/"))
     return _command(run, "fit", {"run_dir": unused_folder, **options})
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from lightning import Trainer
-from lightning.pytorch.callbacks import EarlyStopping, Timer
+from lightning.pytorch.callbacks import EarlyStopping
 
 from callbacks.best_score import STATE_KEY
 from datamodules import TextDataModule
@@ -18,17 +18,20 @@ from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import position, stock_callbacks
-from lit_runner import session
+from lit_runner import console, session
 from lit_runner.deploy.code import users_files
 from lit_runner.errors import UsageError
 from lit_runner.fitting import token_limit
 from lit_runner.hardware.precision import has_native_bf16
+from lit_runner.progress import seconds_allowed
 from lit_runner.run_config import RunParts
 from lit_runner.runs import resume, stages
 from lit_runner.runs.folder import RunFolder
 from lit_runner.runs.settings import option_defaults
 
 log = logging.getLogger(__name__)
+
+_TITLE_OF_SPLIT = {"train": "Training data", "val": "Validation data", "test": "Test data"}
 
 
 @dataclass
@@ -198,17 +201,9 @@ def _check_monitor(parts: RunParts) -> None:
         )
 
 
-def _seconds_left(trainer: Trainer) -> float | None:
-    """Return how much of `--trainer.max_time` is left, or None without such a limit."""
-    for callback in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(callback, Timer):
-            return callback.time_remaining()
-    return None
-
-
 def is_out_of_time(trainer: Trainer) -> bool:
     """Return whether `--trainer.max_time` is used up."""
-    seconds_left = _seconds_left(trainer)
+    seconds_left = seconds_allowed(trainer)
     return seconds_left is not None and seconds_left <= 0
 
 
@@ -224,21 +219,39 @@ def limit_reached(
     has_same_length = start.record.total_steps in (None, total_steps)
     if start.record.finished and has_same_length and session.has_callback(parts, EarlyStopping):
         return "--trainer.max_epochs, or leave out EarlyStopping"
-    seconds_allowed = _seconds_left(trainer)  # The timer has not yet read the checkpoint, so this is the whole limit.
+    time_limit = seconds_allowed(trainer)  # The timer has not yet read the checkpoint, so this is the whole limit.
     seconds_used = checkpoint.callback_state("Timer").get("time_elapsed", {}).get("train", 0)
-    if seconds_allowed is not None and seconds_used >= seconds_allowed:
+    if time_limit is not None and seconds_used >= time_limit:
         return "--trainer.max_time"
     return None
 
 
-def _announce_splits(data: TextDataModule, part_name: str) -> None:
-    for name, split in data.splits.items():
-        origin = f"from {split.files[0]}" if split.files else data.splits.describe_hold_out()
-        if len(split.files) > 1:
-            origin += f" (and {len(split.files) - 1} more files)"
-        if split.summary.long_inputs:
-            origin += f"; {window_lines(split.summary)[0]}"
-        log.info("%s: %s examples, %s", f"{part_name} {name}".strip(), f"{len(split.examples):,}", origin)
+def announce_data(data: TextDataModule) -> None:
+    """Say what was read, with a line for each split."""
+    for part_name, part in parts_of(data).items():
+        for name, split in part.splits.items():
+            title = f"{_TITLE_OF_SPLIT[name]} of {part_name}" if part_name else _TITLE_OF_SPLIT[name]
+            origin = f"from {console.from_here(split.files[0])}" if split.files else part.splits.describe_hold_out()
+            if len(split.files) > 1:
+                origin += f" (and {len(split.files) - 1} more files)"
+            if split.summary.long_inputs:
+                origin += f"; {window_lines(split.summary)[0]}"
+            log.info("%s: %s examples %s", title, f"{len(split.examples):,}", origin)
+
+
+def _describe_training(parts: RunParts, trainer: Trainer) -> str:
+    """Return a sentence on the model, the length of the run and the hardware."""
+    backbone = parts.model.backbone
+    model_name = "a new model" if backbone.from_scratch else console.from_here(backbone.pretrained)
+    parameter_count = sum(parameter.numel() for parameter in parts.model.parameters() if parameter.requires_grad)
+    total_steps = position.total_steps(trainer)
+    length = "until its time is up" if math.isinf(total_steps) else f"for {total_steps:,} steps"
+    device = trainer.strategy.root_device.type
+    devices = "the CPU" if device == "cpu" and trainer.world_size == 1 else f"{trainer.world_size} x {device}"
+    return (
+        f"Training {parameter_count:,} parameters of {model_name} {length} on {devices}, "
+        f"with precision {trainer.precision}."
+    )
 
 
 def _would_gain_from_fp16(model: TextModule, trainer: Trainer) -> bool:
@@ -248,11 +261,9 @@ def _would_gain_from_fp16(model: TextModule, trainer: Trainer) -> bool:
 
 
 def announce(parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume.Start, course: Course) -> None:
-    """Say what is about to be trained, on what, and where."""
+    """Say what is about to be trained and where, after any warnings about the run's length and its devices."""
     data = parts.datamodule
     total_steps = position.total_steps(trainer)
-    for part_name, part in parts_of(data).items():
-        _announce_splits(part, part_name)
     if course.token_limit_step is not None and total_steps < course.token_limit_step:
         log.warning(
             "%s ends the run before --max_tokens. Set it to -1 to count in tokens alone.",
@@ -274,15 +285,9 @@ def announce(parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume
             data.global_batch_size,
             microbatches_per_step,
         )
-    parameter_count = sum(parameter.numel() for parameter in parts.model.parameters() if parameter.requires_grad)
-    log.info(
-        "Training %s parameters for %s steps on %s, in %s",
-        f"{parameter_count:,}",
-        f"{total_steps:,}",
-        f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}",
-        folder.name,
-    )
+    log.info("%s", _describe_training(parts, trainer))
+    log.info("Run folder: %s", folder.name)
     if start.checkpoint:
-        log.info("Continuing from step %s of %s", f"{start.step:,}", start.checkpoint)
+        log.info("Continuing from step %s of %s", f"{start.step:,}", console.from_here(str(start.checkpoint)))
     if course.is_new_stage:
         log.info("This is a new stage. It keeps the optimiser's state, and chooses its best checkpoint anew.")

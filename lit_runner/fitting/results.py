@@ -17,10 +17,10 @@ from lit_models.loading.checkpoints import DamagedCheckpointError, read_checkpoi
 from lit_models.metrics.scored import Scored
 from lit_models.metrics.verdict import Verdict
 from lit_models.score_text import score_text
-from lit_runner import console, session
+from lit_runner import bar, console, session
 from lit_runner.deploy.export import CARD, export, fill_plain, is_whole, replace_card, weight_hashes
 from lit_runner.deploy.model_card import model_card
-from lit_runner.fitting import watching, word_baseline
+from lit_runner.fitting import next_step, watching, word_baseline
 from lit_runner.fitting.diagnosis import FinishedRun, diagnose
 from lit_runner.hardware.ranks import Ranks
 from lit_runner.loggers.wandb import SafeWandbLogger
@@ -149,18 +149,23 @@ class Results:
     def export_and_test(self, ranks: Ranks) -> None:
         """Make the model folder from the best checkpoint, test that, and compare its scores with TF-IDF's."""
         self.trainer.optimizers = []  # Their memory is needed for a second copy of the model.
-        ranks.first(self._export)
+        with bar.status("Saving the model"):
+            ranks.first(self._export)
         if "test" in self.parts.datamodule.splits:
             self._test(ranks)
             ranks.first(lambda: replace_card(self.folder / MODEL, self._model_card()))
-        ranks.first(self._compare_with_words)
+        with bar.status("Summing up"):
+            ranks.first(self._compare_with_words)
 
     def finish(self, ranks: Ranks) -> None:
-        """Print the results, mark the run as finished, and write the report."""
+        """Print the results, mark the run as finished, write the report, and suggest the next command."""
         ranks.first(self._diagnose)
+        ranks.first(console.new_paragraph)
         ranks.first(lambda: self.print_scores(self.parts.checkpoint.best))
         self.record.finished = self.dependencies(self.trainer.global_step)
-        ranks.first(self._report_and_publish)
+        with bar.status("Writing the report"):
+            ranks.first(self._report_and_publish)
+        ranks.first(lambda: next_step.suggest_after_fit(self.parts, self.folder))
 
     def finish_without_model(self, ranks: Ranks, tests: bool) -> None:
         """End a run of which only the scores are needed, such as a fold."""

@@ -19,7 +19,7 @@ from lit_models.loading.checkpoint_content import RunStamp
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.training import position
 from lit_runner import console, session
-from lit_runner.fitting import preflight, settling, watching
+from lit_runner.fitting import next_step, preflight, settling, watching
 from lit_runner.fitting.results import Results
 from lit_runner.hardware import neuron
 from lit_runner.hardware.fit_memory import fit_memory, require_measurable
@@ -119,6 +119,7 @@ class Fit:
         self._cleanup = cleanup
         self._checkpoint_path: Path | None = None
         self._first_settings: dict[str, Any] = {}
+        self._choices: list[str] = []
         self._course = preflight.Course()
         self._limit_reached: str | None = None
         self._best_at_start: Score | None = None
@@ -147,7 +148,7 @@ class Fit:
         parts = self.parts
         trainer = self.trainer
         start = self.start
-        settling.settle_run(parts, trainer, self.ranks, self.folder, start, self._checkpoint_path)
+        self._choices = settling.settle_run(parts, trainer, self.ranks, self.folder, start, self._checkpoint_path)
         self._find_base_inputs()
         checkpoint, self._course = self.ranks.each(
             lambda: preflight.load_data(parts, trainer, self.folder, start, self._checkpoint_path)
@@ -170,10 +171,14 @@ class Fit:
             f"nothing was trained. To go on, raise {self._limit_reached}."
         )
         self.ranks.first(lambda: self.results.print_scores(self._best_at_start))
+        self.ranks.first(lambda: next_step.suggest_after_fit(self.parts, self.folder))
 
     def load_model(self) -> None:
-        """Load the model, and make the last checks."""
+        """Say what was read and chosen, load the model, and make the last checks."""
         parts = self.parts
+        preflight.announce_data(parts.datamodule)
+        for note in self._choices:
+            log.info("%s", note)
         self.ranks.each(lambda: preflight.load_model(parts, self.trainer, self.start))
         if parts.fit_memory:
             self.ranks.each(lambda: fit_memory(self.trainer, parts.model, parts.datamodule))

@@ -1,6 +1,5 @@
 """Settles the open options of a `fit`, once it is known whether the run is a new one."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,6 @@ from lit_runner.run_config import RunParts
 from lit_runner.runs.folder import RunFolder
 from lit_runner.runs.resume import Start, require_same_study
 from lit_runner.runs.settings import Settings
-
-log = logging.getLogger(__name__)
 
 
 def _stored_settings(parts: RunParts, folder: RunFolder, start: Start, checkpoint_path: Path) -> dict[str, Any]:
@@ -35,8 +32,9 @@ def _stored_settings(parts: RunParts, folder: RunFolder, start: Start, checkpoin
 
 def settle_run(
     parts: RunParts, trainer: Trainer, ranks: Ranks, folder: RunFolder, start: Start, checkpoint_path: Path | None
-) -> None:
-    """Choose for a new run, and say what was chosen. A run or a study that has begun keeps its settings."""
+) -> list[str]:
+    """Choose for a new run, and return notes on what was chosen. A run or a study that has begun keeps its settings."""
+    notes = []
     if checkpoint_path is None and start.record.study_data:
         stored = ranks.first(lambda: Settings(folder.read_settings()).flat)
         ranks.each(lambda: settle.settle_as_stored(parts, stored))
@@ -45,12 +43,12 @@ def settle_run(
         own_choice = ranks.each(lambda: settle.choose_anew(parts))  # Each node fills its own cache of tokens.
         chosen = ranks.first(lambda: own_choice)
         if settle.is_plain(parts) and settle.plain_values(parts):
-            log.info("The model, the rate and the length are all given, so this is a plain run.")
+            notes.append("The model, the rate and the length are all given, so this is a plain run.")
         ranks.each(lambda: settle.settle_new_run(parts, chosen))
         if start.record.tuning is None:  # A search has given its reasons already.
             start.record.reasons = chosen.reasons
         if chosen.reasons:
-            log.info("%s", settle.describe(chosen.reasons))
+            notes.append(settle.describe(chosen.reasons))
     else:
         stored = ranks.first(lambda: _stored_settings(parts, folder, start, checkpoint_path))
         stored |= ranks.each(lambda: settle.missing_end(parts, stored))
@@ -58,3 +56,4 @@ def settle_run(
         if start.branches and start.record.reasons is None:
             start.record.reasons = []
     session.update_trainer(parts, trainer)
+    return notes

@@ -311,10 +311,10 @@ def start_wandb(
     except Exception as error:  # The client, its service process and the network each raise their own.
         log.warning("W&B did not start (%s). The run goes on without it; metrics.jsonl has the metrics.", error)
         return None
+    texts = "" if options.samples else ", without your texts (--wandb.samples true adds some)"
     if mode == "offline":
-        log.info("W&B logs offline. To upload: wandb sync %s/offline-run-*", shlex.quote(str(folder / "wandb")))
+        wandb_folder = shlex.quote(str(folder / "wandb"))
+        log.info("W&B logs offline%s. To upload: wandb sync %s/offline-run-*", texts, wandb_folder)
     else:
-        log.info("W&B: %s", run.url)
-    if not options.samples:
-        log.info("W&B gets numbers, label names and settings. --wandb.samples true also sends some examples' texts.")
+        log.info("W&B logs online%s: %s", texts, run.url)
     return SafeWandbLogger(experiment=run, save_dir=folder)

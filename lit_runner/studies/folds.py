@@ -1,6 +1,5 @@
 """Cross-validation: trains the folds, and then the run on all rows, which gets the folds' scores for its own."""
 
-import logging
 from functools import partial
 from typing import Any
 
@@ -14,8 +13,6 @@ from lit_runner.runs.record import RunRecord
 from lit_runner.studies.fold_files import FoldResults, FoldWriter, read_fold
 from lit_runner.studies.pooling import PooledValidation, pool
 from lit_runner.studies.subruns import Study, Subrun, without_test_data
-
-log = logging.getLogger(__name__)
 
 _VALIDATION_SCHEDULE = ("trainer.check_val_every_n_epoch", "trainer.val_check_interval")
 
@@ -65,7 +62,7 @@ def _announce(subrun: Subrun, record: RunRecord, study: Study) -> None:
     if record.best is not None:
         score = f"{record.best['metric']} {score_text(record.best['metric'], record.best['value'])}"
         rows = f"{record.examples['val']:,} rows"
-        log.info("%s: %s on %s.%s", subrun.title.capitalize(), score, rows, study.progress.time_left())
+        study.progress.note(f"{subrun.title.capitalize()}: {score} on {rows}")
 
 
 def train(study: Study) -> None:

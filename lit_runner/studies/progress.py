@@ -1,18 +1,12 @@
 """One progress bar over all the runs of a study."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from lightning import Trainer
-from tqdm import tqdm
 
-from lit_models import TextModule
-from lit_models.training import position
+from lit_runner.bar import Bar
 from lit_runner.progress import StepProgress
-
-_FORMAT = "{desc} {percentage:3.0f}%|{bar}| [{elapsed}, {remaining} left{postfix}]"
 
 
 class StudyProgress(StepProgress):
@@ -31,8 +25,6 @@ class StudyProgress(StepProgress):
         self.stopped_in: str | None = None
         self._titles: list[str] = []
         self._own_title = "Training"
-        self._step = 0
-        self._total_steps = math.inf
 
     @property
     def _running(self) -> str | None:
@@ -57,38 +49,18 @@ class StudyProgress(StepProgress):
         callbacks[:] = [self if type(callback) is StepProgress else callback for callback in callbacks]
         self._own_title = title or self._own_title
 
-    def time_left(self) -> str:
-        """Return a sentence on how long the rest will take, or nothing if that is not known yet."""
-        bar = self._bars[0].format_dict if self._bars else None
-        if bar is None or bar["n"] <= bar["initial"] or self.runs_done >= self.run_count:
-            return ""
-        seconds = bar["elapsed"] * (self.run_count - self.runs_done) / (bar["n"] - bar["initial"])
-        return f" About {tqdm.format_interval(seconds)} left."
-
-    def close(self) -> None:
-        """Clear the bar, at the end of the study."""
-        while self._bars:
-            self._close()
-
-    def _position(self, trainer: Trainer) -> float:
-        return self.runs_done + trainer.global_step / self._total_steps
-
-    def on_train_start(self, trainer: Trainer, pl_module: TextModule) -> None:
-        self._step = trainer.global_step
-        self._total_steps = position.total_steps(trainer)
-        title = (self._running or self._own_title).capitalize()
-        if not self._bars:
-            self._open(title, total=self.run_count, done=self._position(trainer))
-        bar = self._bars[0]
-        bar.bar_format = _FORMAT
-        bar.smoothing = 0  # The mean speed includes the time between two runs.
+    def _prepare_bar(self, bar: Bar) -> None:
+        bar.title = (self._running or self._own_title).capitalize()
         bar.total = max(self.run_count, self.runs_done + 1)
-        bar.set_description_str(title)
+        bar.begin_stretch(self.runs_done)
+        bar.stretches_ahead = int(bar.total) - self.runs_done
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: TextModule, *_: Any) -> None:
-        if trainer.global_step > self._step:
-            self._step = trainer.global_step
-            self._advance(pl_module, amount=self._position(trainer) - self._bars[0].n)
+    def _place_bar(self, bar: Bar, trainer: Trainer) -> None:
+        bar.stretches_ahead = int(bar.total) - self.runs_done - 1
 
-    def on_train_end(self, trainer: Trainer, pl_module: TextModule) -> None:
-        """Leave the bar open for the next run."""
+    def _position(self) -> float:
+        return self.runs_done + self._step / self._total_steps
+
+    def _end_run(self) -> None:
+        """Leave the study's bar open for the next run."""
+        self._end_evaluation()

@@ -1,6 +1,5 @@
 """Repeats a run with other seeds, to show how much of its score is luck."""
 
-import logging
 import math
 
 import numpy as np
@@ -13,8 +12,6 @@ from lit_runner.runs.folder import seed_folders
 from lit_runner.runs.record import RunRecord
 from lit_runner.studies import folds
 from lit_runner.studies.subruns import Study, Subrun
-
-log = logging.getLogger(__name__)
 
 
 def require_possible(fit: Fit) -> None:
@@ -54,7 +51,7 @@ def train_others(study: Study) -> list[RunRecord]:
         subrun = Subrun(name, title=f"seed {seed}", config=config, tests=True)
         record = study.train(subrun, lambda fit: folds.train(Study(fit, study.progress)))
         metric, value = _leading_score(record)
-        log.info("Seed %d: %s %s.%s", seed, metric, score_text(metric, value), study.progress.time_left())
+        study.progress.note(f"Seed {seed}: {metric} {score_text(metric, value)}")
         records.append(record)
     return records
 

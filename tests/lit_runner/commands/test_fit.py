@@ -48,7 +48,7 @@ def test_fit_leaves_a_run_folder_that_the_other_commands_use(models, name, capsy
     output = capsys.readouterr()
     assert "Best eval_" in output.out
     assert "Model: run/model" in output.out
-    assert "left, epoch 2, loss" in output.err
+    assert f"Step {checkpoint('run')['global_step']}: eval_" in output.err
 
     rows = read_jsonl("run/metrics.jsonl")
     assert [row["step"] for row in rows] == list(range(name != "mlm", checkpoint("run")["global_step"] + 1))

@@ -162,7 +162,9 @@ def test_a_real_loss_is_measured_in_points(models, monkeypatch, capsys):
     )
     assert "loses 100.00 points" in refusal(capsys, "export", "run", "fast", "--format=ctranslate2")
     run("export", "run", "fast", "--format=ctranslate2", "--max_loss=100")
-    assert "Most predictions are not the original's" in capsys.readouterr().err
+    notes = capsys.readouterr().err
+    assert "Most predictions are not the original's" in notes
+    assert notes.count("reached the limit of new tokens") == 1
     assert [settings()["check"][side]["eval_exact_match"] for side in ("before", "after")] == [1, 0]
 
 

@@ -89,7 +89,7 @@ def test_folds_are_the_default_for_few_rows_and_a_class_of_one_row_reaches_the_m
     args = left_open("classification", models, data__train=write_csv("few.csv", rows), trainer__max_steps=2, folds=...)
     run("fit", *args)
     assert chosen()["folds"] == 5
-    assert "about 5 times as long as one run, which --folds 0 gives" in capsys.readouterr().err
+    assert "--folds 0 is about 5 times as fast" in capsys.readouterr().err
     assert "rare" in json.loads(Path("run/model/config.json").read_text())["label2id"]
     assert len(read_jsonl("run/cv_predictions.jsonl")) == 15
 
@@ -161,8 +161,12 @@ def test_the_runs_of_a_study_are_one_group_in_wandb(models, offline_wandb):
 @pytest.mark.parametrize("name", ["classification", slow("regression")])
 def test_an_export_is_checked_against_the_original_on_the_training_rows(models, capsys, name):
     run("fit", *study(name, models, folds=2))
+    capsys.readouterr()
     run("export", "run", "engine", "--format=onnx")
-    assert "scored against the original's predictions" in capsys.readouterr().err
+    notes = capsys.readouterr().err
+    assert "scored against the original's predictions" in notes
+    assert "also in train" not in notes
+    assert notes.endswith("lit-text serve engine\n")
     texts = ["my card has not come", "I love it"]
     ours, theirs = (lit_runner.load(folder).predict(texts) for folder in ("engine", "run/model"))
     assert ours == close_to(theirs, 1e-3)
