@@ -14,5 +14,3 @@ parameters:
     values: [8, 16, 32]
   model.dropout:
     values: [0.0, 0.1, 0.2]
-  model.label_smoothing:
-    values: [0.0, 0.1]

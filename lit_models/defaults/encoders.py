@@ -1,6 +1,7 @@
 """The defaults of the tasks that put a head on an encoder. `docs/defaults.md` has the reasons and the figures."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModel
 
@@ -17,6 +18,7 @@ from lit_models.defaults.base import (
     choose_rate,
     choose_validation,
 )
+from lit_models.defaults.space import Space
 from lit_models.loading.backbone import Backbone, ModelKind
 from lit_models.loading.pooling import trained_pooling
 
@@ -169,6 +171,12 @@ class NumberDefaults(EncoderDefaults):
     def starts_from_its_head(self, backbone: Backbone, facts: Facts) -> bool:
         """Trust only a head that lit-text has trained. Any other answers on a scale of its own."""
         return facts.keeps_head and bool(backbone.input_format)
+
+    def space(self, settings: Mapping[str, Any]) -> Space:
+        """Leave out label smoothing, which a regressor refuses."""
+        space = super().space(settings)
+        space.pop("model.label_smoothing", None)
+        return space
 
 
 class LabelDefaults(EncoderDefaults):

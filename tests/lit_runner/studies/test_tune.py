@@ -217,3 +217,8 @@ def test_the_sampler_finds_the_best_rate_and_never_repeats_a_trial():
 @pytest.mark.parametrize("name", TASKS)
 def test_the_sweep_files_are_made_from_the_spaces(name):
     assert (ROOT / f"configs/sweeps/{name}.yaml").read_text() == sweep_file(name), "Run make sweeps."
+
+
+def test_a_search_for_a_regressor_tries_nothing_that_it_refuses(models):
+    run("tune", *task("regression", models, trainer__max_steps=1), "--trials=1")
+    assert "model.label_smoothing" not in record_of()["tuning"]["space"]
