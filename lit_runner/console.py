@@ -186,7 +186,7 @@ def _show_only_slow_downloads() -> None:
     open_bar = download_bar.__init__
 
     def open_passing_bar(*args: Any, **kwargs: Any) -> None:
-        options = kwargs | {"delay": 2, "leave": False}
+        options: dict[str, Any] = kwargs | {"delay": 2, "leave": False}
         open_bar(*args, **options)
 
     download_bar.__init__ = open_passing_bar  # type: ignore[method-assign]

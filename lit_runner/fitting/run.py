@@ -176,7 +176,9 @@ class Fit:
     def load_model(self) -> None:
         """Say what was read and chosen, load the model, and make the last checks."""
         parts = self.parts
-        preflight.announce_data(parts.datamodule)
+        follows_a_search = self.record.tuning is not None and self.start.checkpoint is None
+        if not follows_a_search:  # A search has said it already.
+            preflight.announce_data(parts.datamodule)
         for note in self._choices:
             log.info("%s", note)
         self.ranks.each(lambda: preflight.load_model(parts, self.trainer, self.start))

@@ -71,6 +71,8 @@ def test_other_runs_lead_to_other_commands(models, capsys, name, options, expect
     assert shlex.join(suggested(capsys)).startswith(expected)
 
 
-def test_a_trial_that_keeps_no_model_suggests_nothing(models, capsys):
+def test_a_trial_and_a_sagemaker_job_suggest_nothing(models, capsys, monkeypatch):
     run("fit", *task("classification", models, trainer__fast_dev_run=True))
+    monkeypatch.setenv("SM_HPS", "{}")
+    run("fit", *task("classification", models, trainer__max_steps=1))
     assert "Next" not in capsys.readouterr().err

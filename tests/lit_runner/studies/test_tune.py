@@ -60,6 +60,7 @@ def test_the_winner_is_checked_with_fresh_seeds_and_trained_and_only_then_tested
     run(*args)
     output = capsys.readouterr()
     assert "Every setting in the space has been tried." in output.err
+    assert output.err.count("Training data: ") == 1
     assert "this setting is better" in output.out
     assert "So were the settings." in output.out
     tuning = record_of()["tuning"]
