@@ -162,9 +162,7 @@ def test_a_real_loss_is_measured_in_points(models, monkeypatch, capsys):
     )
     assert "loses 100.00 points" in refusal(capsys, "export", "run", "fast", "--format=ctranslate2")
     run("export", "run", "fast", "--format=ctranslate2", "--max_loss=100")
-    notes = capsys.readouterr().err
-    assert "Most predictions are not the original's" in notes
-    assert notes.count("reached the limit of new tokens") == 1
+    assert "Most predictions are not the original's" in capsys.readouterr().err
     assert [settings()["check"][side]["eval_exact_match"] for side in ("before", "after")] == [1, 0]
 
 
@@ -239,3 +237,10 @@ def test_an_engines_folder_keeps_the_masked_heads_and_takes_no_others(models, ca
     assert_answers_alike(TEXTS[:2])
     args = ["--config=run/config.yaml", "--data.predict=texts.json", "--model.pretrained=fast"]
     assert "export again with --mask_heads" in refusal(capsys, "predict", *args, "--model.mask_heads={}")
+
+
+def test_the_check_warns_once_of_the_texts_that_every_folder_is_given(models, capsys):
+    run("fit", *task("qna", models, trainer__max_steps=1))
+    capsys.readouterr()
+    run("export", "run", "fast", "--format=ctranslate2", "--max_loss=100")
+    assert capsys.readouterr().err.count("reached the limit of new tokens") == 1
