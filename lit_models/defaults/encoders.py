@@ -1,6 +1,7 @@
 """The defaults of the tasks that put a head on an encoder. `docs/defaults.md` has the reasons and the figures."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModel
 
@@ -17,6 +18,7 @@ from lit_models.defaults.base import (
     choose_rate,
     choose_validation,
 )
+from lit_models.defaults.space import Space
 from lit_models.loading.backbone import Backbone, ModelKind
 from lit_models.loading.pooling import trained_pooling
 
@@ -170,6 +172,12 @@ class NumberDefaults(EncoderDefaults):
         """Trust only a head that lit-text has trained. Any other answers on a scale of its own."""
         return facts.keeps_head and bool(backbone.input_format)
 
+    def space(self, settings: Mapping[str, Any]) -> Space:
+        """Leave out label smoothing, which a regressor refuses."""
+        space = super().space(settings)
+        space.pop("model.label_smoothing", None)
+        return space
+
 
 class LabelDefaults(EncoderDefaults):
     """The rules for sets of labels."""
@@ -201,7 +209,7 @@ class ClassDefaults(EncoderDefaults):
         if facts.examples >= _SMALL_DATA:
             choices.choose({"model.label_smoothing": 0.1}, "against overfitting")
         elif choices["model.fit_head"]:
-            choices.choose({"model.dropout": 0.0}, "its noise does harm to a fitted head in so short a run")
+            choices.choose({"model.dropout": 0.0}, "dropout does more harm than good in so short a run")
 
 
 class TagDefaults(EncoderDefaults):

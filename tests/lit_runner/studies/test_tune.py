@@ -60,6 +60,7 @@ def test_the_winner_is_checked_with_fresh_seeds_and_trained_and_only_then_tested
     run(*args)
     output = capsys.readouterr()
     assert "Every setting in the space has been tried." in output.err
+    assert output.err.count("Training data: ") == 1
     assert "this setting is better" in output.out
     assert "So were the settings." in output.out
     tuning = record_of()["tuning"]
@@ -217,3 +218,8 @@ def test_the_sampler_finds_the_best_rate_and_never_repeats_a_trial():
 @pytest.mark.parametrize("name", TASKS)
 def test_the_sweep_files_are_made_from_the_spaces(name):
     assert (ROOT / f"configs/sweeps/{name}.yaml").read_text() == sweep_file(name), "Run make sweeps."
+
+
+def test_a_search_for_a_regressor_tries_nothing_that_it_refuses(models):
+    run("tune", *task("regression", models, trainer__max_steps=1), "--trials=1")
+    assert "model.label_smoothing" not in record_of()["tuning"]["space"]
