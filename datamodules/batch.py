@@ -54,6 +54,7 @@ class Needs:
         task: The name of the module's task.
         generation: How many inputs it can generate for at once, if it generates.
         windowings: The kinds of windows whose outputs it can join.
+        tests_unknown_labels: Whether its test can count a label that it has no output for as wrong.
     """
 
     unpacked_type: str | None = None
@@ -67,6 +68,7 @@ class Needs:
     task: str = ""
     generation: GenerationBudget | None = None
     windowings: tuple[Windowing, ...] = get_args(Windowing)
+    tests_unknown_labels: bool = False
 
 
 class Unigram(NamedTuple):

@@ -59,16 +59,19 @@ class BertClassifier(EncoderModule):
         self.head = ClassHead(self.backbone, label_names, class_weights, top_k)
 
     def example_scorer(self) -> ClassScorer:
-        return ClassScorer(sorted(self.head.known_labels()))
+        return ClassScorer(sorted(self.head.scored_labels()), unknown=self.head.unknown_labels)
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
         """Add each example's loss and the probability of its label, and keep the logits for the temperature."""
         evaluated = super().evaluate_batch(batch)
         logits = evaluated.outputs[: len(batch.examples)].detach()
         labels = torch.tensor([example.label for example in batch.examples], dtype=torch.long)
-        rows = torch.arange(len(labels))
-        evaluated.example_losses = -logits.log_softmax(dim=-1)[rows, labels]
-        evaluated.label_probabilities = (logits / self.head.temperature).softmax(dim=-1)[rows, labels]
+        is_known = labels < logits.shape[1]
+        own_labels = (torch.arange(len(labels)), labels.where(is_known, 0))
+        evaluated.example_losses = -logits.log_softmax(dim=-1)[own_labels].where(is_known, 0)
+        evaluated.label_counts = is_known
+        probabilities = (logits / self.head.temperature).softmax(dim=-1)
+        evaluated.label_probabilities = probabilities[own_labels].where(is_known, torch.nan)
         evaluated.class_logits = logits.numpy()
         return evaluated
 

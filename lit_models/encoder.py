@@ -22,6 +22,7 @@ from lit_models.handlers.settings import ServingSettings
 from lit_models.heads import ClassHead, Head, fitting
 from lit_models.heads.joining import join_outputs, joined_with_overflow
 from lit_models.heads.scale import last_layer
+from lit_models.heads.unknown_labels import without_unknown_labels
 from lit_models.loading import model_folder
 from lit_models.loading.backbone import ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint, store_head
@@ -32,6 +33,8 @@ from lit_models.speed import winning_windows
 from lit_models.speed.sharding import is_sharded
 from lit_models.training import padded_batches
 from lit_models.training.windows import run_windows
+
+_SCORING_HOOKS = ("test_step", "evaluate_batch", "score", "predict", "example_scorer")
 
 
 class EncoderModule(TextModule):
@@ -60,7 +63,8 @@ class EncoderModule(TextModule):
             pooling: What the head reads of a text: its first token, or the mean of all. The mean is for BERT and
                 ModernBERT. Without a value, the model's config decides.
             fit_head: Before step 1, fit the head's last layer on the frozen encoder's features. The names of the
-                labels count as examples too, where they are words.
+                labels count as examples too, where they are words. Beside new labels, those that the pretrained head
+                knows keep their weights.
             freeze_embeddings: Do not train the table of token embeddings.
             **kwargs: The options of `TextModule`.
         """
@@ -115,9 +119,18 @@ class EncoderModule(TextModule):
         """A subclass's own `forward` may expect one sequence for each example, so it gets no windows."""
         return type(self).forward.__module__.startswith("lit_models.")
 
+    @property
+    def _has_our_scoring(self) -> bool:
+        """A subclass's own scoring may expect an output for every label, so it gets no others."""
+        return all(getattr(type(self), hook).__module__.startswith("lit_models.") for hook in _SCORING_HOOKS)
+
     def needs(self) -> Needs:
         can_join = self._has_our_forward and self._has_outputs_by_sequence
-        return replace(super().needs(), windowings=("overlapping",) if can_join else ())
+        return replace(
+            super().needs(),
+            windowings=("overlapping",) if can_join else (),
+            tests_unknown_labels=self._has_our_scoring,
+        )
 
     def logits(self, batch: Batch) -> Tensor:
         """Return the head's outputs, with a row for each sequence, which is a text or one of its windows."""
@@ -217,7 +230,10 @@ class EncoderModule(TextModule):
         was_training = self.training
         self.training = True  # The class weights count only in training.
         self.head.move_label_weights(torch.device("cpu"))
-        fitted = fitting.fit_linear(features, layer.out_features, loss, self.head.penalty, self.spec.handler.joins_by)
+        # With no new label there would be nothing to fit, and the user has asked for it.
+        kept = fitting.KeptRows.of(layer, kept_ids=() if self.head.is_kept else self.head.kept_by_name)
+        joins_by = self.spec.handler.joins_by
+        fitted = fitting.fit_linear(features, layer.out_features, loss, self.head.penalty, joins_by, kept)
         self.training = was_training
         # Other kinds of processor round otherwise, and all ranks must start from the same weights.
         layer.load_state_dict(from_all_ranks(fitted, trainer)[0], strict=False)
@@ -226,6 +242,16 @@ class EncoderModule(TextModule):
     def on_train_start(self) -> None:
         self.head.start_training(self.device)
         super().on_train_start()
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        if self.head.unknown_labels:
+            batch = without_unknown_labels(self.as_batch(batch), len(self.head.known_labels()))
+        return super().test_step(batch, batch_idx)
+
+    def on_test_epoch_end(self) -> None:
+        super().on_test_epoch_end()
+        if self.verdict is not None:
+            self.verdict.unknown_labels = list(self.head.unknown_labels)
 
     def calibrate(self, scored: Scored) -> Scored:
         return self.head.calibrate(scored)

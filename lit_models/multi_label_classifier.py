@@ -72,13 +72,15 @@ class MultiLabelClassifier(EncoderModule):
         return losses.mean(dim=1).masked_fill(is_filler, 0).sum()
 
     def example_scorer(self) -> LabelSetScorer:
-        return LabelSetScorer(sorted(self.head.known_labels()), self.head.threshold)
+        head = self.head
+        return LabelSetScorer(sorted(head.scored_labels()), head.threshold, unknown=head.unknown_labels)
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
         """Add each example's loss, and the probability of the right answer for the label that is most wrong."""
         evaluated = super().evaluate_batch(batch)
         logits = evaluated.outputs[: len(batch.examples)].detach()
-        labels = logits.new_tensor(np.array([example.label for example in batch.examples])).view_as(logits)
+        known_labels = [example.label[: logits.shape[1]] for example in batch.examples]
+        labels = logits.new_tensor(np.array(known_labels)).view_as(logits)
         losses = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
         evaluated.example_losses = losses.mean(dim=1)
         evaluated.label_probabilities = (-losses.amax(dim=1)).exp()

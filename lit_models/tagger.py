@@ -99,7 +99,7 @@ class Tagger(EncoderModule):
         return self.loss_sum(logits, first_tokens, self.label_smoothing)
 
     def example_scorer(self) -> EntityScorer:
-        return EntityScorer(sorted(self.head.known_labels()))
+        return EntityScorer(sorted(self.head.scored_labels()))
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
         """Return the summed loss, and as the outputs the id of the likeliest tag of each word, text after text."""
@@ -118,7 +118,9 @@ class Tagger(EncoderModule):
             by_word = np.concatenate([by_window[id(window)] for window in example.windows])
             tag_ids += by_word.argmax(axis=1).tolist()
             if example.token_labels is not None:
-                word_losses.append(-by_word[np.arange(len(by_word)), _right_tags(example)])
+                right_tags = _right_tags(example)
+                known_words = np.flatnonzero(right_tags < by_word.shape[1])
+                word_losses.append(-by_word[known_words, right_tags[known_words]])
         return BatchOutputs(loss_sum, torch.tensor(tag_ids, dtype=torch.long)).with_token_losses(word_losses)
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
@@ -129,6 +131,7 @@ class Tagger(EncoderModule):
             outputs = self.evaluate_batch(batch).outputs
         remaining_tags = iter(outputs.tolist())
         handler = self.handler
+        handler.label_names = self.head.scored_labels()  # A test's targets may have tags that the model lacks.
         records = []
         for example in batch.examples:
             assert example.word_spans is not None

@@ -6,7 +6,7 @@ Throughout, `places` gives for each label the file and the line where it first s
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from datamodules.errors import DataError
@@ -73,6 +73,15 @@ def require_known(places: Mapping[str, str], names: Sequence[str]) -> None:
     for label, place in places.items():
         if label not in known:
             raise DataError(f"{place}: the label {label!r} was not seen in training. {_advice_for(label, names)}")
+
+
+def new_classes(labels: Collection[str], names: Sequence[str]) -> list[str]:
+    """Return the labels that are classes which the model lacks, and not its own classes written in another way."""
+    is_written_otherwise = names[0] == "LABEL_0" or (len(labels) > 1 and set(names).isdisjoint(labels))
+    if is_written_otherwise or are_numbers_for(labels, names):
+        return []
+    known_meanings = {_meaning(name) for name in names}
+    return sorted(label for label in labels if _meaning(label) not in known_meanings)
 
 
 def _advice_for(unknown_label: str, names: Sequence[str]) -> str:

@@ -45,8 +45,8 @@ class ClassLabels(NamedLabels):
         return record._replace(targets=self.clean(record.targets, record.place))
 
     def examples(self, stored: Stored) -> Examples:
-        ids = self.ids(stored.summary.label_places)
-        return RowExamples(stored, set_label=partial(_set_label, ids, self.names))
+        places = stored.summary.label_places
+        return RowExamples(stored, set_label=partial(_set_label, self.ids(places), self.names_for(places)))
 
     def training_warnings(self, train: Split) -> list[str]:
         summary = self.source_summary("train")

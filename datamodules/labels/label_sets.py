@@ -190,8 +190,8 @@ class LabelSets(NamedLabels):
             summary.note(_ABSENT)
 
     def examples(self, stored: Stored) -> Examples:
-        ids = self.ids(stored.summary.label_places)
-        return RowExamples(stored, set_label=partial(_set_label, ids, len(self.names)))
+        places = stored.summary.label_places
+        return RowExamples(stored, set_label=partial(_set_label, self.ids(places), len(self.names_for(places))))
 
     def shown(self, example: Example, tokenizer: Any) -> str:
         return ", ".join(self.names[index] for index in np.flatnonzero(example.label)) or "(no label)"

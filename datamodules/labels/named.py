@@ -1,6 +1,7 @@
 """What classes, sets of classes and tags share: a name for each output of the head.
 
-Labels are cached by name, so that one cache serves any order of them.
+Labels are cached by name, so that one cache serves any order of them. A test may have labels that the model has no
+output for. Their ids follow those of the outputs.
 """
 
 from collections import Counter
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Protocol
 
 from datamodules.errors import DataError
 from datamodules.labels.base import CachedSplits, Labels
-from datamodules.labels.class_checks import are_numbers_for, class_order, clean_label, require_known
+from datamodules.labels.class_checks import are_numbers_for, class_order, clean_label, new_classes, require_known
 from datamodules.labels.listed import ListedLabels
 from datamodules.sources.record import Record
 from datamodules.sources.roles import listed
@@ -24,6 +25,7 @@ class NamedHead(Protocol):
     """What these labels ask of a module's `head`."""
 
     label_names: list[str] | None
+    unknown_labels: list[str]
 
     @property
     def labels_are_open(self) -> bool: ...
@@ -56,6 +58,7 @@ class NamedLabels(Labels):
         self._names: list[str] | None = None
         self._user_gave_names = False
         self._distinct_labels: set[str] = set()
+        self._testing_stage: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -87,13 +90,33 @@ class NamedLabels(Labels):
         """Return the counts of all rows in the sources of `split`, with those that are held out."""
         return Summary.total(entry.source_summary for entry in self._entries.filled(split))
 
+    def unknown_names(self) -> list[str]:
+        """Return the test's labels that the model has no output for. Training and validation may have no such label."""
+        if self._testing_stage is None:
+            return []
+        unknown = self.new_names(self.source_summary("test").label_places)
+        if self._testing_stage == "fit":
+            in_training = self.source_summary("train").label_places | self.source_summary("val").label_places
+            unknown = [name for name in unknown if name not in in_training]
+        return unknown
+
+    def new_names(self, places: Mapping[str, str]) -> list[str]:
+        """Return those labels of a test that stand for something which the model has not learned."""
+        return new_classes(places, self.names)
+
+    def names_for(self, places: Mapping[str, str]) -> list[str]:
+        """Return the names by id for some rows: the model's, and then the unknown ones if the rows have any."""
+        if set(places) <= set(self.names) or self._are_numbered(places):
+            return self.names
+        return [*self.names, *self.unknown_names()]
+
     def ids(self, places: Mapping[str, str]) -> dict[str, int]:
         """Return the id of each label of some rows. `places` has their labels, each with where it first stands."""
-        id_of_name = {name: index for index, name in enumerate(self.names)}
-        numbered_names = self._numbered_names(places)
-        if set(numbered_names) != set(id_of_name):
-            require_known(places, self.names)
+        id_of_name = {name: index for index, name in enumerate(self.names_for(places))}
+        if not self._are_numbered(places):
+            require_known({label: place for label, place in places.items() if label not in id_of_name}, self.names)
             return id_of_name
+        numbered_names = self._numbered_names(places)
         ids = {}
         for label, place in places.items():
             if int(label) >= len(numbered_names):
@@ -102,6 +125,10 @@ class NamedLabels(Labels):
                 )
             ids[label] = id_of_name[numbered_names[int(label)]]
         return ids
+
+    def _are_numbered(self, labels: Mapping[str, str]) -> bool:
+        """Return whether some labels are numbers that stand for the model's names."""
+        return set(self._numbered_names(labels)) == set(self.names)
 
     def _numbered_names(self, labels: Mapping[str, str]) -> list[str]:
         """Return the names that the user has listed for labels that are numbers. For other labels there are none."""
@@ -112,9 +139,10 @@ class NamedLabels(Labels):
     def counts(self, summary: Summary) -> Counter[str]:
         """Return how often each name occurs, whether the rows spell it or give its number."""
         ids = self.ids(summary.label_places)
+        names = self.names_for(summary.label_places)
         counts = Counter[str]()
         for label, count in summary.labels.items():
-            counts[self.names[ids[label]]] += count
+            counts[names[ids[label]]] += count
         return counts
 
     def clean(self, labels: Iterable[str], place: str) -> tuple[str, ...]:
@@ -144,6 +172,9 @@ class NamedLabels(Labels):
                 head_names = self._names_for_unnamed_head(head_names, stage)
             head.name_labels(head_names or self.names)
         self._names = head.label_names
+        may_test = stage in ("fit", "test") and model.needs().tests_unknown_labels
+        self._testing_stage = stage if may_test else None
+        head.unknown_labels = self.unknown_names() if stage == "test" else []
 
         entries = self._entries.filled("train") if stage == "fit" else []
         if entries:
@@ -180,10 +211,25 @@ class NamedLabels(Labels):
         return [warning]
 
     def evaluation_warnings(self, name: str, split: Split) -> list[str]:
+        warnings = self._unknown_warnings(name, split.summary)
         absent = self.absent_names(split)
-        if not absent:
+        if absent:
+            warnings.append(
+                f"{name} has no row of {len(absent):,} class(es), so its scores say nothing of them: {listed(absent)}."
+            )
+        return warnings
+
+    def _unknown_warnings(self, name: str, summary: Summary) -> list[str]:
+        known = set(self.names)
+        unknown = {label: count for label, count in self.counts(summary).items() if label not in known}
+        if not unknown:
             return []
-        return [f"{name} has no row of {len(absent):,} class(es), so its scores say nothing of them: {listed(absent)}."]
+        first_place = summary.label_places[next(iter(unknown))]
+        return [
+            f"{name}: the model does not know {listed(list(unknown))}, so {sum(unknown.values()):,} label(s) count as "
+            f"wrong, and are left out of the loss. One is in {first_place}. To teach it these, add them to "
+            "--data.train."
+        ]
 
     def lines(self, splits: Mapping[str, Split]) -> Iterator[str]:
         """Yield a table of each label's id, its count in each split, and its name."""

@@ -104,6 +104,13 @@ class TagLabels(NamedLabels):
         known_labels = {scheme.parts(name).label for name in names}
         return [tag for tag in scheme.lettered if scheme.parts(tag).label in known_labels]
 
+    def new_names(self, places: Mapping[str, str]) -> list[str]:
+        """Leave out the tags that are not spelled in the model's scheme, since their entities would fall apart."""
+        new_tags = super().new_names(places)
+        if not TagScheme(self.names).lettered:
+            return new_tags
+        return [tag for tag in new_tags if tag in TagScheme([*self.names, tag]).lettered]
+
     def parse(self, record: Record) -> Record:
         if record.cell is None:
             raise BadRowError("it has no tags (a text without entities has an empty list)")

@@ -15,6 +15,7 @@ from lit_models.handlers import Handler
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.heads import class_weights as weighting
+from lit_models.heads import kept_outputs
 from lit_models.heads.scale import Scale, last_layer
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoint_content import SavedHead
@@ -27,8 +28,8 @@ _HEAD_SUFFIXES = ("ForSequenceClassification", "ForTokenClassification")
 class Head:
     """Holds the labels and settings of an encoder's last layers. The layers are in the `transformers` model.
 
-    The names of the outputs come from the user, from the training data, or from a pretrained head. A pretrained head
-    that was trained for the same task and the same names is kept, and any other is replaced.
+    The names of the outputs come from the user, from the training data, or from a pretrained head. If that head was
+    trained for the same task, each of its outputs that has one of these names is kept. All others start anew.
 
     Args:
         backbone: The module's backbone, which describes the pretrained model.
@@ -37,6 +38,7 @@ class Head:
 
     Attributes:
         label_names: The names of the outputs by id, once they are known.
+        unknown_labels: The labels of the test under way that it has no output for. Their ids follow the outputs'.
         labels_were_given: Whether the user gave the names.
         label_weights: The weight of each label in the training loss, or None. In training it is on the device.
         loss_weights: What each label counts for in the divisor of the training loss, if not 1.
@@ -61,6 +63,7 @@ class Head:
         names = self.label_names
         if names is not None and (len(names) < 2 or len(set(names)) < len(names)):
             raise ModelError("--model.label_names needs at least two names, and each only once.")
+        self.unknown_labels: list[str] = []
         self.labels_were_given = label_names is not None
         self.class_weights = class_weights
         self.label_weights: Tensor | None = None
@@ -147,18 +150,28 @@ class Head:
 
     @property
     def is_kept(self) -> bool:
-        """Whether the pretrained head was trained for what this one predicts."""
+        """Whether the pretrained head was trained for all that this one predicts."""
         pretrained = self.pretrained_labels
         if pretrained is None:
             return False
-        if self.label_names is None or self.label_names == pretrained:
+        if self.label_names is None or set(self.label_names) <= set(pretrained):
             return True
         is_unnamed = pretrained[0] == "LABEL_0"
         return is_unnamed and len(self.label_names) == len(pretrained)
 
     @property
+    def kept_by_name(self) -> dict[int, int]:
+        """The id in the pretrained head of each output that it has too, unless that head is used as it is."""
+        pretrained = self.pretrained_labels
+        names = self.label_names
+        if self.backbone.saved or pretrained is None or names is None or names == pretrained:
+            return {}
+        pretrained_ids = {name: index for index, name in enumerate(pretrained)}
+        return {index: pretrained_ids[name] for index, name in enumerate(names) if name in pretrained_ids}
+
+    @property
     def is_random(self) -> bool:
-        """Whether the weights are still those that a new head starts from."""
+        """Whether some of the weights are still those that a new head starts from."""
         return not (self.has_trained or self.backbone.saved or self.is_kept)
 
     @property
@@ -166,8 +179,8 @@ class Head:
         return self._pretrained_class_ends_with(*_HEAD_SUFFIXES) and not self.is_kept and not self.backbone.saved
 
     def inherited(self, setting: str) -> Any:
-        """Return a serving setting of the pretrained model, if that is a model folder whose head is kept."""
-        if self.backbone.saved or not self.is_kept:
+        """Return a serving setting of the pretrained model, if that is a model folder of whose head some is kept."""
+        if self.backbone.saved or not (self.is_kept or self.kept_by_name):
             return None
         return self.backbone.input_format.get(setting)
 
@@ -180,6 +193,8 @@ class Head:
             if self._replaces_pretrained:
                 return [f"The head is new: that of {base} was trained for another task."]
             return []
+        if self.kept_by_name:
+            return kept_outputs.changed_labels_warnings(base, pretrained, names)
         pretrained_list = weighting.first_few(pretrained, 6)
         our_list = weighting.first_few(names, 6)
         if self.is_kept:
@@ -236,6 +251,10 @@ class Head:
             raise ModelError("The classes are not known yet. Pass label_names, or use the module with its data module.")
         return names
 
+    def scored_labels(self) -> list[str]:
+        """Return the names by id of all that an example to score may have for its label."""
+        return [*self.known_labels(), *self.unknown_labels]
+
     # The layers.
 
     def build_model(self) -> Any:
@@ -243,30 +262,26 @@ class Head:
         self._is_stand_in = self.label_names is None
         self.label_names = self.label_names or self.pretrained_labels
         replaces_pretrained = self._replaces_pretrained
+        kept_by_name = self.kept_by_name
         names = self.label_names or _STAND_IN_NAMES
         config = self.backbone.config
-        config.id2label = dict(enumerate(names))
-        config.label2id = {name: index for index, name in enumerate(names)}
+        # transformers loads a last layer only at the size that it was saved with.
+        kept_outputs.name_outputs(config, self.pretrained_labels if kept_by_name else names)
         config.problem_type = self.problem_type
         if getattr(config, "pad_token_id", None) is None:
             tokenizer = self.backbone.tokenizer
             config.pad_token_id = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
         model = self.backbone.build()
-        if replaces_pretrained:  # transformers keeps a head of the right size, whatever it was trained for.
+        if kept_by_name:
+            kept_outputs.name_outputs(config, names)
+            kept_outputs.rearrange(model, names, kept_by_name)
+        elif replaces_pretrained:  # transformers keeps a head of the right size, whatever it was trained for.
             last_layer(model).reset_parameters()
         return model
 
     def resize(self, model: Any, fresh: Any) -> None:
         """Give `model` the last layer of a `fresh` one. What the user has done to it, such as freezing, stays."""
-        layer = last_layer(model)
-        fresh_layer = last_layer(fresh)
-        for parameter, fresh_parameter in zip(layer.parameters(), fresh_layer.parameters(), strict=True):
-            parameter.data = fresh_parameter.data.to(parameter)
-            parameter.grad = None
-        layer.out_features = fresh_layer.out_features
-        model.num_labels = fresh_layer.out_features
-        model.config.id2label = fresh.config.id2label
-        model.config.label2id = fresh.config.label2id
+        kept_outputs.replace_last_layer(model, last_layer(fresh), self.known_labels())
         self.needs_resizing = False
         self.has_trained = False
 
@@ -277,7 +292,8 @@ class Head:
         if self._starting_bias is not None and self.is_random:
             bias = last_layer(model).bias
             if bias is not None:
-                bias.data.copy_(self._starting_bias)
+                is_new = kept_outputs.are_new(len(bias), self.kept_by_name).to(bias.device)
+                bias.data.copy_(torch.where(is_new, self._starting_bias.to(bias), bias))
         self._starting_bias = None
         self._is_stand_in = False
 

@@ -5,10 +5,10 @@ them. With few rows the run never recovers from that. A fitted head is a good mo
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from lit_models.errors import ModelError
 from lit_models.heads.base import Head
 from lit_models.heads.deciding_windows import deciding_windows
 from lit_models.heads.joining import join_outputs
+from lit_models.heads.kept_outputs import are_new
 from lit_models.heads.label_texts import label_texts
 from lit_models.heads.scale import last_layer
 from lit_models.loading.backbone import Backbone
@@ -61,6 +62,22 @@ class Features:
     @property
     def has_windows(self) -> bool:
         return len(self.values) > len(self.labels)
+
+
+class KeptRows(NamedTuple):
+    """A last layer of which some outputs are trained already, so that only those in `is_new` are to be fitted."""
+
+    weight: Tensor
+    bias: Tensor
+    is_new: Tensor
+
+    @classmethod
+    def of(cls, layer: nn.Linear, kept_ids: Collection[int]) -> Self:
+        """Take the rows of some outputs from a layer, and 0 for the others."""
+        is_new = are_new(layer.out_features, kept_ids)
+        bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias.detach().cpu().float()
+        weight = layer.weight.detach().cpu().float()
+        return cls(weight.masked_fill(is_new[:, None], 0), bias.masked_fill(is_new, 0), is_new)
 
 
 class _Fit(NamedTuple):
@@ -171,11 +188,17 @@ def _in_chunks(features: Features, output_count: int) -> list[Features]:
 
 @torch.enable_grad()
 def fit_linear(
-    features: Features, output_count: int, loss: SummedLoss, penalty: float, joins_by: Literal["max", "mean"] = "max"
+    features: Features,
+    output_count: int,
+    loss: SummedLoss,
+    penalty: float,
+    joins_by: Literal["max", "mean"] = "max",
+    kept: KeptRows | None = None,
 ) -> dict[str, Tensor]:
     """Return the "weight" and the "bias" that minimise the loss plus `penalty` times the squared weights.
 
-    The penalty is for features that are centred and have a mean length of 1, so one value suits any encoder.
+    The penalty is for features that are centred and have a mean length of 1, so one value suits any encoder. The
+    rows in `kept` take part in the loss, and come back as they are.
     """
     centre = features.values.mean(dim=0)
     centred = features.values - centre
@@ -185,9 +208,14 @@ def fit_linear(
     affordable_iterations = math.floor(_MAX_PRODUCTS / (row_count * width * output_count))
     iterations = min(max(affordable_iterations, _MIN_ITERATIONS), _MAX_ITERATIONS)
     chunks = _in_chunks(replace(features, values=standardised), output_count)
+    if kept is None:
+        kept = KeptRows(torch.zeros(output_count, width), torch.zeros(output_count), are_new(output_count, ()))
+    is_new = kept.is_new
+    kept_weight = kept.weight * spread
+    kept_bias = kept.bias + kept.weight @ centre
 
     def minimise(start: Tensor) -> _Fit:
-        weight = start.clone().requires_grad_()
+        weight = (start * is_new[:, None]).requires_grad_()
         bias = torch.zeros(output_count, requires_grad=True)
         optimizer = torch.optim.LBFGS(
             [weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe"
@@ -199,7 +227,8 @@ def fit_linear(
             total = penalty * (weight.square().sum() + _BIAS_PENALTY * bias.square().sum())
             total.backward()
             for chunk in chunks:
-                logits = nn.functional.linear(chunk.values, weight, bias)
+                all_weights = weight.where(is_new[:, None], kept_weight)
+                logits = nn.functional.linear(chunk.values, all_weights, bias.where(is_new, kept_bias))
                 if chunk.has_windows:
                     logits = join_outputs(logits, chunk.owners, len(chunk.labels), joins_by)
                 part = loss(logits, chunk.labels)
@@ -218,4 +247,5 @@ def fit_linear(
         starts.append(_START_LENGTH * deciding_windows(standardised, features.owners, wanted=-gradient))
     best = min(map(minimise, starts), key=lambda fit: fit.objective)
     raw_weight = best.weight / spread
-    return {"weight": raw_weight, "bias": best.bias - raw_weight @ centre}
+    raw_bias = best.bias - raw_weight @ centre
+    return {"weight": raw_weight.where(is_new[:, None], kept.weight), "bias": raw_bias.where(is_new, kept.bias)}

@@ -67,7 +67,7 @@ class LabelSetHead(Head):
         return label
 
     def target_of(self, example: Example) -> Record:
-        names = self.known_labels()
+        names = self.scored_labels()
         return {"target": [names[label_id] for label_id in example.label.nonzero()[0]]}
 
     def calibrate(self, scored: Scored) -> Scored:

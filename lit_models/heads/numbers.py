@@ -52,6 +52,11 @@ class NumberHead(Head):
         """Whether the pretrained model is a regressor, whatever its outputs are named."""
         return self.pretrained_labels is not None
 
+    @property
+    def kept_by_name(self) -> dict[int, int]:
+        """A regressor's outputs are kept in their order, since their names say nothing."""
+        return {}
+
     def build_model(self) -> Any:
         model = super().build_model()
         if last_layer(model).bias is None:

@@ -1,7 +1,7 @@
 """Scores of a classifier, from three counts for each class. A confusion matrix would take the square of the classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -37,10 +37,22 @@ class CountScorer(Scorer):
 
     An example's sums have three parts, each with a column for every label: whether the label was rightly predicted,
     whether it was predicted, and whether the example has it.
+
+    Attributes:
+        unknown: Those of the labels that the model has no output for. The baseline cannot give them either.
     """
 
     labels: Sequence[str]
+    unknown: Sequence[str] = field(default=(), kw_only=True)
     copies_input = False
+
+    @cached_property
+    def _is_known(self) -> np.ndarray:
+        return np.isin(list(self.labels), list(self.unknown), invert=True)
+
+    def _commonest_known(self, counts: np.ndarray) -> int:
+        """Return the position of the label with the highest count, among those that the model knows."""
+        return int(np.where(self._is_known, counts, -1).argmax())
 
     def extremes(self, sums: Any) -> np.ndarray:
         """Give each label that occurs a part of both examples, since a macro score hangs on its rare labels.
@@ -101,7 +113,7 @@ class ClassScorer(CountScorer):
 
     def baseline(self, numbers: np.ndarray) -> np.ndarray:
         actual = numbers[:, 1].astype(int)
-        commonest = np.bincount(actual).argmax()
+        commonest = self._commonest_known(np.bincount(actual, minlength=len(self.labels)))
         return np.column_stack([np.full_like(actual, commonest), actual])
 
     def example_score(self, record: Record) -> float:

@@ -11,10 +11,15 @@ from lit_models.metrics.uncertainty import intervals
 from lit_models.metrics.verdict import UNSEEN, Verdict
 
 
+def _lacks_loss(scored: Scored) -> bool:
+    """Return whether no label has a loss, as when the model knows none of them."""
+    return "labels" in scored.columns and not scored.columns["labels"].any()
+
+
 def _scorers(scored: Scored) -> list[tuple[Scorer, np.ndarray]]:
     """Return the task's scorer and that of the loss, each with its numbers."""
     scorers = [(scored.scorer, scored.numbers)]
-    if "loss" in scored.columns and not isinstance(scored.scorer, LossScorer):
+    if "loss" in scored.columns and not isinstance(scored.scorer, LossScorer) and not _lacks_loss(scored):
         scorers.append((LossScorer(), np.column_stack([scored.columns["loss"], scored.columns["labels"]])))
     return scorers
 
@@ -72,6 +77,8 @@ def judge(
     scores = {name: table_scores[name] for name in scored.scorer.shown_first} | metric_scores
     for name, value in (table_scores | scored.scorer.settings()).items():
         scores.setdefault(name, value)
+    if "loss" not in table_scores and _lacks_loss(scored):
+        scores.pop("loss", None)
     supported = [
         name for name, value in table_scores.items() if math.isclose(value, scores[name], rel_tol=1e-3, abs_tol=1e-5)
     ]
@@ -88,6 +95,8 @@ def judge(
         part_scores = _scores(part) if suffix else scores
         part_intervals = _intervals(part)
         for name in supported:
+            if name not in part_scores:
+                continue
             logged_name = f"{stage}_{name}{suffix}"
             value = part_scores[name]
             verdict.scores[logged_name] = value

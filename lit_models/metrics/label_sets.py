@@ -51,10 +51,6 @@ def average_precision(probabilities: np.ndarray, targets: np.ndarray) -> float:
     return float((right / predicted).mean())
 
 
-def _average_precisions(probabilities: np.ndarray, targets: np.ndarray) -> list[float]:
-    return [average_precision(*label) for label in zip(probabilities.T, targets.T, strict=True)]
-
-
 @dataclass(frozen=True)
 class LabelSetScorer(CountScorer):
     """An example has one number for each label, so that the threshold can be chosen after the last example."""
@@ -63,8 +59,16 @@ class LabelSetScorer(CountScorer):
     names = ("f1", "micro_f1")
     baseline_name = "always the commonest label"
 
+    def _probabilities(self, record: Record) -> dict[str, float]:
+        return dict.fromkeys(self.unknown, 0.0) | record["probabilities"]
+
+    def _average_precisions(self, probabilities: np.ndarray, targets: np.ndarray) -> list[float]:
+        """Return each label's average precision. A label that the model does not know has none."""
+        found_targets = targets & self._is_known
+        return [average_precision(*label) for label in zip(probabilities.T, found_targets.T, strict=True)]
+
     def numbers(self, record: Record) -> Sequence[float]:
-        probabilities = record["probabilities"]
+        probabilities = self._probabilities(record)
         target = set(record["target"])
         return [probabilities[label] + (_HAS_LABEL if label in target else 0) for label in self.labels]
 
@@ -85,7 +89,7 @@ class LabelSetScorer(CountScorer):
         """Return the mean average precision of the labels that some example has."""
         probabilities, targets = probabilities_and_targets(numbers)
         label_count = max(1, int(targets.any(axis=0).sum()))
-        return {"average_precision": sum(_average_precisions(probabilities, targets)) / label_count}
+        return {"average_precision": sum(self._average_precisions(probabilities, targets)) / label_count}
 
     def settings(self) -> dict[str, float]:
         return {"threshold": self.threshold}
@@ -93,14 +97,14 @@ class LabelSetScorer(CountScorer):
     def baseline(self, numbers: np.ndarray) -> np.ndarray:
         targets = numbers >= _HAS_LABEL
         baseline = np.where(targets, _HAS_LABEL, 0).astype(np.float32)
-        baseline[:, targets.sum(axis=0).argmax()] += 1
+        baseline[:, self._commonest_known(targets.sum(axis=0))] += 1
         return baseline
 
     def example_score(self, record: Record) -> float:
         """Return the probability of the right answer, for the label on which the model is most wrong."""
         right_probabilities = [
             probability if label in record["target"] else 1 - probability
-            for label, probability in record["probabilities"].items()
+            for label, probability in self._probabilities(record).items()
         ]
         return min(right_probabilities, default=0)
 
@@ -111,6 +115,6 @@ class LabelSetScorer(CountScorer):
         """Give the panel of labels each one's three counts, its average precision, and the threshold."""
         probabilities, targets = probabilities_and_targets(numbers)
         counts = np.column_stack(_counts(probabilities >= self.threshold, targets)).tolist()
-        precisions = _average_precisions(probabilities, targets)
+        precisions = self._average_precisions(probabilities, targets)
         by_label = zip(self.labels, counts, precisions, strict=True)
         return {"labels": [[label, *three, precision, self.threshold] for label, three, precision in by_label]}

@@ -1,5 +1,6 @@
 """Builds the table of an evaluation, batch by batch on each device, and then joins the devices' parts."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ class BatchOutputs:
         outputs: What `score` and `predict` are given, such as the logits.
         example_losses: The summed loss of each example. With these, `eval_loss` gets an interval.
         label_counts: How many labels each of those losses is over. By default 1.
-        label_probabilities: The probability of each example's own label, by which wrong labels are found.
+        label_probabilities: The probability of each example's own label, by which wrong labels are found. It is NaN
+            for a label that the model does not know.
         class_logits: A row of logits for each example, from which a temperature is fitted.
         token_losses: For each example, the loss of each of its labels.
         numbers: For a scorer of losses that takes more than those, each example's numbers.
@@ -102,9 +104,9 @@ class TableBuilder:
             for index, example, logits in zip(indices, examples, evaluated.class_logits, strict=True):
                 self._logits.add(index, (example.label, logits.copy()))
 
-        probabilities = part["label_probability"].tolist() if "label_probability" in part else [None] * len(examples)
+        probabilities = part.get("label_probability", np.full(len(examples), np.nan)).tolist()
         self.notes = {
-            index: {"place": example.place, "label_probability": probability}
+            index: {"place": example.place, "label_probability": None if math.isnan(probability) else probability}
             for index, example, probability in zip(indices, examples, probabilities, strict=True)
         }
 

@@ -28,6 +28,7 @@ class Verdict:
         folds: How many folds have predicted the examples, or 0 if one model has.
         shown_first: The scores to show before the one that picks the best checkpoint.
         parts: For a mixture, the fields of each part's own verdict. Their scores are among `scores` too.
+        unknown_labels: The labels of the examples that the model has no output for.
     """
 
     step: int
@@ -42,6 +43,7 @@ class Verdict:
     folds: int = 0
     shown_first: list[str] = field(default_factory=list)
     parts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unknown_labels: list[str] = field(default_factory=list)
 
     @property
     def is_of_training_set(self) -> bool:
@@ -103,6 +105,8 @@ class Verdict:
             low, high = self.intervals[metric]
             interval = f"95% interval {score_text(metric, low)} to {score_text(metric, high)}"
         text = f"{interval}, on {self._examples_of(metric)}"
+        if self.unknown_labels:
+            text += f" The {len(self.unknown_labels):,} label(s) that the model does not know count as wrong."
         if metric in self.baseline_scores:
             text += f" Baseline, {self.baseline}: {score_text(metric, self.baseline_scores[metric])}."
         for name, passes in self.scores.items():

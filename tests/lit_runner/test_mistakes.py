@@ -68,7 +68,7 @@ def test_a_mistake_is_found_before_the_model_loads(models, capsys, no_weights, f
 def test_mistakes_of_other_commands_and_tasks(models, capsys, no_weights):
     write_csv("test.csv", [("text", "label"), ("hello", "greeting")])
     for words, args in (
-        ("'greeting' was not seen", ["fit", *task("classification", models, data__test="test.csv")]),
+        ("'greeting' was not seen", ["fit", *task("classification", models, data__val="test.csv")]),
         ("needs an encoder-decoder", ["fit", *task("qna", models, model__pretrained=models["bert"])]),
         ("does not go with", ["fit", *task("qna", models), "--model=BertClassifier"]),
         ("Name a task with --config", ["fit"]),
