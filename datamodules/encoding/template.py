@@ -78,6 +78,14 @@ class Template:
             return ""
         return Filled.of(part if part.kind == "words" else Part(cells[part.text], part.kind) for part in self._parts)
 
+    def with_parts(self, text: str) -> str:
+        """Return a text that this template has made, with its parts found again. Any other comes back as it is."""
+        pattern = "".join(f"({re.escape(part.text)})" if part.kind == "words" else "(.*?)" for part in self._parts)
+        match = re.fullmatch(pattern, text, re.DOTALL)
+        if match is None:
+            return text
+        return Filled.of(Part(found, part.kind) for found, part in zip(match.groups(), self._parts, strict=True))
+
     def fill_given(self, given: Any) -> str:
         """Return the input for what a caller has sent.
 

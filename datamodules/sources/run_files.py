@@ -11,6 +11,7 @@ RUN_FILE = re.compile(
     r"|checkpoints/(best|last|step-\d+)\.ckpt|checkpoints/compiler-cache\.bin"
     r"|checkpoints-former/(best|abandoned)-\d+\.ckpt"
     rf"|samples/(step-\d+|test|later-test|{_EVALUATION})(\.json|(-part-\w+)?\.parquet)"
+    r"|samples/step-\d+\.jsonl"
     rf"|specialization/(step-\d+|{_EVALUATION})\.(json|png)"
     rf"|evaluations/{_EVALUATION}\.jsonl?"
     r"|tensorboard/events\.out\.tfevents\..+|profile/(fit|validate|test|predict)-profile.+"

@@ -57,8 +57,8 @@ class TrainingInputs:
         return len(self.hashes) == 0 and len(self.base_hashes) == 0
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        with np.load(path) as stored:
+    def read(cls, file: Path | IO[bytes]) -> Self:
+        with np.load(file) as stored:
             return cls(
                 fingerprint=str(stored["fingerprint"]),
                 hashes=stored["hashes"],

@@ -45,26 +45,33 @@ def share_interval(right: int, count: int) -> list[float]:
     return [float(end) for end in stats.binomtest(right, count).proportion_ci()]
 
 
-def _bootstrap_intervals(scorer: Scorer, numbers: np.ndarray, groups: np.ndarray | None) -> dict[str, list[float]]:
-    sums = scorer.sums(numbers)
+def _resampled_scores(
+    scorer: Scorer, sums: Any, groups: np.ndarray | None, made_up: np.ndarray
+) -> list[dict[str, np.ndarray]]:
+    """Return the scores of all resamples, once with each row of `made_up` added. The weights are always the same."""
     blocks = _block_sums(_group_sums(sums, groups))
     # In each resample, the first weight is that of the made-up example.
     weights = stats.expon.rvs(size=(_RESAMPLES, 1 + blocks.shape[0]), random_state=np.random.default_rng(0))
     chunk_count = min(_RESAMPLES, 1 + _RESAMPLES * sums.shape[1] // _MAX_TOTALS)
-    all_wrong, all_right = scorer.extremes(sums) * _usual_group_size(groups)
-    with_wrong = []
-    with_right = []
+    made_up = made_up * _usual_group_size(groups)
+    by_example: list[list[dict[str, np.ndarray]]] = [[] for _ in made_up]
     for chunk in np.array_split(weights, chunk_count):
         totals = chunk[:, 1:] @ blocks
-        with_wrong.append(scorer.scores(totals + chunk[:, :1] * all_wrong))
-        with_right.append(scorer.scores(totals + chunk[:, :1] * all_right))
+        for chunks, example in zip(by_example, made_up, strict=True):
+            chunks.append(scorer.scores(totals + chunk[:, :1] * example))
+    return [{name: np.concatenate([scores[name] for scores in chunks]) for name in chunks[0]} for chunks in by_example]
 
-    by_name = {}
-    for name, value in scorer.totals(numbers).items():
-        resampled = [np.concatenate([scores[name] for scores in chunks]) for chunks in (with_wrong, with_right)]
-        lows, highs = np.quantile(resampled, [0.025, 0.975], axis=1)
-        by_name[name] = [float(min(value, *lows)), float(max(value, *highs))]
-    return by_name
+
+def _interval_around(value: float, resampled: list[np.ndarray]) -> list[float]:
+    lows, highs = np.quantile(resampled, [0.025, 0.975], axis=1)
+    return [float(min(value, *lows)), float(max(value, *highs))]
+
+
+def _bootstrap_intervals(scorer: Scorer, numbers: np.ndarray, groups: np.ndarray | None) -> dict[str, list[float]]:
+    sums = scorer.sums(numbers)
+    with_wrong, with_right = _resampled_scores(scorer, sums, groups, scorer.extremes(sums))
+    totals = scorer.totals(numbers)
+    return {name: _interval_around(value, [with_wrong[name], with_right[name]]) for name, value in totals.items()}
 
 
 class _ShareScorer(Scorer):
@@ -84,6 +91,32 @@ def intervals(scorer: Scorer, numbers: np.ndarray, groups: np.ndarray | None = N
     """Return the low and the high end of each score's 95% interval."""
     of_shares = {name: interval_of_hits(hits, groups) for name, hits in scorer.hits(numbers).items()}
     return _bootstrap_intervals(scorer, numbers, groups) | of_shares
+
+
+def paired_interval(
+    scorer: Scorer, first: np.ndarray, second: np.ndarray, groups: np.ndarray | None = None
+) -> list[float]:
+    """Return the 95% interval of the second model's first score less the first model's, from their `numbers`.
+
+    Both are resampled with the same weights. For one end, the made-up example is one that only the first model gets
+    right, and for the other end only the second. For accuracy, the interval then leaves out 0 where McNemar's test
+    finds a difference. An error has no bound, so there the made-up example is a copy of that with the widest gap.
+    """
+    name = scorer.names[0]
+    if name in scorer.yes_or_no:
+        first_hits, second_hits = (scorer.hits(numbers)[name][:, None].astype(float) for numbers in (first, second))
+        return paired_interval(_ShareScorer(), first_hits, second_hits, groups)
+    first_sums = scorer.sums(first)
+    second_sums = scorer.sums(second)
+    if name in scorer.errors:
+        widest = abs(scorer.by_example(second) - scorer.by_example(first)).argmax()
+        made_up = np.array([first_sums[widest], second_sums[widest]])
+    else:
+        made_up = scorer.extremes((first_sums + second_sums) / 2)
+    of_first = _resampled_scores(scorer, first_sums, groups, made_up)
+    of_second = _resampled_scores(scorer, second_sums, groups, made_up[::-1])
+    differences = [after[name] - before[name] for before, after in zip(of_first, of_second, strict=True)]
+    return _interval_around(scorer.totals(second)[name] - scorer.totals(first)[name], differences)
 
 
 def rounding_unit(scorer: Scorer, name: str, score: float) -> float:

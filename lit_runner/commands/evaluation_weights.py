@@ -92,7 +92,7 @@ def open_weights(cli: TextCLI, folder: RunFolder, cleanup: ExitStack) -> Weights
     path = _find_checkpoint(cli, folder)
     if path is None:
         mark_later_files_without_checkpoint(cli, folder)
-        training_inputs = trained_inputs.of_pretrained(cli.model)
+        training_inputs = TrainingInputs() if cli.command == "predict" else trained_inputs.of_pretrained(cli.model)
         settings = settle.values_without_checkpoint(cli)
         return Weights(checkpoint_path=None, training_inputs=training_inputs, settings=settings)
 

@@ -8,18 +8,22 @@ import fsspec
 from callbacks import SaveError, atomic
 from datamodules.sources.remote import is_url, without_secrets
 from datamodules.tokens.cache import default_cache_dir
+from lit_models.panels import Table
+from lit_models.panels.base import printable
 from lit_runner import console
 from lit_runner.commands.parser import CommandParser
 from lit_runner.errors import UsageError
-from lit_runner.report.comparison import compare_groups
+from lit_runner.report.comparison import Comparison
 from lit_runner.report.page import render, shorten_names
 from lit_runner.report.runs import Run, read_run
 from lit_runner.report.seeds import describe_group, seed_groups
+from lit_runner.report.update import compare_runs
 from lit_runner.runs import outputs
 from lit_runner.runs.folder import RECORD, REPORT, RunFolder, is_run_folder
 from lit_runner.runs.remote_folder import RemoteRunFolder
 
 _COMPARISON = "comparison.html"
+_MAX_PRINTED_ROWS = 20
 
 
 def _has_html_suffix(name: str) -> bool:
@@ -76,6 +80,30 @@ def _upload(url: str, page: str) -> None:
         raise SaveError(f"Cannot write {without_secrets(url)} ({type(error).__name__}). Use --output.") from None
 
 
+def _table_lines(table: Table) -> list[str]:
+    """Lay a table out in columns. Of a long one, only the first and the last rows are shown."""
+    half = _MAX_PRINTED_ROWS // 2
+    hidden_count = len(table.rows) - _MAX_PRINTED_ROWS
+    rows = table.rows[:half] + table.rows[-half:] if hidden_count > 0 else table.rows
+    cells = [[printable(str(cell)) for cell in row] for row in ([table.title, *table.columns[1:]], *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    if hidden_count > 0:
+        lines.insert(1 + half, f"... and {hidden_count:,} more, which are on the page")
+    return lines
+
+
+def _say(comparison: Comparison) -> None:
+    verdict = f"{comparison.title}: {comparison.finding}"
+    if not comparison.notes:
+        console.say(f"{verdict} {comparison.evidence}")
+        return
+    console.say(verdict)
+    table_lines = _table_lines(comparison.by_label) if comparison.by_label else []
+    for line in (comparison.evidence, *comparison.notes, *table_lines):
+        console.say(f"  {line}")
+
+
 def run(command: str, args: list[str]) -> None:
     parser = CommandParser(command, "Write a page that opens without a network or an account.")
     parser.add_argument("dir", nargs="+", help="Run folders, local or behind a URL. Each is compared with the first.")
@@ -83,6 +111,11 @@ def run(command: str, args: list[str]) -> None:
         "--output",
         default=None,
         help=f"The file to write, or - for standard output. By default DIR/{REPORT}, or for several {_COMPARISON}.",
+    )
+    parser.add_argument(
+        "--earlier_data",
+        default=None,
+        help="The training file of an earlier run that has kept no hashes of its rows, if it has moved or changed.",
     )
     options = parser.parse_args(args)
     folders = [folder.rstrip("/") or "/" for folder in options.dir]
@@ -93,7 +126,9 @@ def run(command: str, args: list[str]) -> None:
 
     shorten_names(runs)
     groups = seed_groups(runs)
-    comparisons = [comparison for other in groups[1:] for comparison in compare_groups(groups[0], other)]
+    comparisons = []
+    for other in groups[1:]:
+        comparisons += compare_runs(groups[0], other, options.earlier_data)
     page = render(runs, comparisons)
     if path is None:
         _upload(output, page)
@@ -104,6 +139,6 @@ def run(command: str, args: list[str]) -> None:
             if len(group) > 1:
                 console.say(describe_group(group))
         for comparison in comparisons:
-            console.say(f"{comparison.title}: {comparison.finding} {comparison.evidence}")
+            _say(comparison)
         console.say(f"Report: {without_secrets(output)}")
     console.show_page(page)

@@ -110,9 +110,9 @@ class Results:
 
     def _remove_scored_examples(self, kept_steps: tuple[int | None, ...]) -> None:
         """Delete the scored examples of the other validations. The report reads only those of the best one."""
-        for path in (self.folder / SAMPLES).glob("step-*.parquet"):
+        for path in (self.folder / SAMPLES).glob("step-*"):
             number = path.stem.split("-")[1]  # The name of a part may follow it.
-            if number.isdecimal() and int(number) not in kept_steps:
+            if path.suffix in (".parquet", ".jsonl") and number.isdecimal() and int(number) not in kept_steps:
                 self.folder.remove(f"{SAMPLES}/{path.name}")
 
     def _write_record(self) -> None:

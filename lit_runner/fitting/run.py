@@ -15,6 +15,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from callbacks import CompilerCache, PredictionWriter, Samples, Stopped, Throughput, atomic
 from callbacks.best_score import Score, best_score
 from callbacks.checkpoint_files import CheckpointFiles
+from callbacks.validation_records import ValidationWriter
 from lit_models.loading.checkpoint_content import RunStamp
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.training import position
@@ -152,6 +153,8 @@ class Fit:
         checkpoint, self._course = self.ranks.each(
             lambda: preflight.load_data(parts, trainer, self.folder, start, self._checkpoint_path)
         )
+        if self._course.is_new_stage:
+            self._add_inputs_of_former_stage()
         self._first_settings = parts.settings.flat
         if checkpoint is not None and not self._course.is_new_stage:
             self._first_settings = checkpoint.run.first_settings
@@ -194,6 +197,8 @@ class Fit:
         trainer = self.trainer
         self.ranks.first(self._start_loggers)
         self.add_callback(resume.StampRun(self._stamp()))
+        if self.record.subrun_of is None and self.parts.datamodule.labels.by_row:
+            self.add_callback(ValidationWriter(self.folder / SAMPLES))
         is_on_cpu = trainer.strategy.root_device.type == "cpu"
         with keeping_freed_memory() if is_on_cpu else nullcontext():
             trainer.fit(
@@ -226,6 +231,15 @@ class Fit:
         data.splits.base_inputs = self.ranks.first(lambda: trained_inputs.before_run(model, self.start.checkpoint))
         if data.labels.by_row and self.start.checkpoint is None and self.record.subrun_of is None:
             self.ranks.first(lambda: trained_inputs.warn_if_unknown(model, data.splits.base_inputs))
+
+    def _add_inputs_of_former_stage(self) -> None:
+        """Count the rows of the stage before as trained on, like those of a base model."""
+        checkpoint_path = self.start.checkpoint
+        assert checkpoint_path is not None
+        data = self.parts.datamodule
+        former_inputs = self.ranks.first(lambda: trained_inputs.of_run(checkpoint_path.parent.parent))
+        if former_inputs is not None and data.training_inputs is not None:
+            data.training_inputs = data.training_inputs.with_base(former_inputs)
 
     def _clear_compiler_locks(self) -> None:
         if self.trainer.local_rank == 0:

@@ -15,6 +15,7 @@ from scipy import stats
 from lit_models.metrics.loss import LossScorer
 from lit_models.metrics.uncertainty import paired_p_value, rounding_unit
 from lit_models.metrics.verdict import UNSEEN
+from lit_models.panels import Table
 from lit_runner.report.analysis import short_score
 from lit_runner.report.runs import Run
 from lit_runner.report.seeds import group_name, mean_and_spread
@@ -22,7 +23,9 @@ from lit_runner.report.shared_rows import SharedRows, Side, shared_rows
 
 _SIGNIFICANCE_LEVEL = 0.05
 _MAX_LISTED = 50
-_NOT_TESTED = "not tested."
+
+NOT_TESTED = "not tested."
+BY_CHANCE = "the difference may be chance."
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Comparison:
     Attributes:
         changed: Some examples that have got better and some that have got worse, each list under its heading.
         is_behind: Of two settings, whether the second has the worse mean, by however little.
+        split: "test" or "validation", if it is of examples that both runs had scored.
+        notes: Further sentences, to follow the evidence.
+        by_label: Each label's score for both models.
     """
 
     title: str
@@ -39,9 +45,21 @@ class Comparison:
     evidence: str
     changed: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     is_behind: bool = False
+    split: str | None = None
+    notes: list[str] = field(default_factory=list)
+    by_label: Table | None = None
 
 
-def _changed_examples(before: Side, after: Side, gains: np.ndarray) -> dict[str, list[dict[str, Any]]]:
+def example_gains(before: Side, after: Side) -> np.ndarray:
+    """Return by how much each example has got better, in the task's first score."""
+    scorer = before.compared.scorer
+    metric = scorer.names[0]
+    differences = after.compared.scorer.by_example(after.compared.numbers) - scorer.by_example(before.compared.numbers)
+    differences = (differences / rounding_unit(scorer, metric, before.score(metric))).round(6)
+    return -differences if metric in scorer.errors else differences
+
+
+def changed_examples(before: Side, after: Side, gains: np.ndarray) -> dict[str, list[dict[str, Any]]]:
     """Return the examples that have improved the most and those that have worsened the most, by their headings."""
     changed = {}
     for direction, changes in (("better", gains), ("worse", -gains)):
@@ -86,18 +104,17 @@ def _paired_test(shared: SharedRows, title: str) -> Comparison:
         has_improved = score_after < score_before if is_lower_better else score_after > score_before
         finding = f"this model does {'better' if has_improved else 'worse'} on these examples."
     else:
-        finding = "the difference may be chance."
+        finding = BY_CHANCE
 
-    differences = scorer_after.by_example(numbers_after) - scorer_before.by_example(numbers_before)
-    differences = (differences / rounding_unit(scorer_before, metric, score_before)).round(6)
-    gains = -differences if is_lower_better else differences
+    gains = example_gains(before, after)
     evidence = (
         f"{metric} {short_score(score_after, metric)} against {short_score(score_before, metric)}, "
         f"on {shared.describe()}: "
         f"{np.sum(gains > 0):,} got better and {np.sum(gains < 0):,} worse. A paired test gives {_p_text(p_value)}. "
         "That compares two trained models, and not their settings: another seed alone may move a score as far."
     )
-    return Comparison(title=title, finding=finding, evidence=evidence, changed=_changed_examples(before, after, gains))
+    changed = changed_examples(before, after, gains)
+    return Comparison(title=title, finding=finding, evidence=evidence, changed=changed, split=shared.split)
 
 
 def _not_tested(title: str, runs: list[Run]) -> Comparison:
@@ -107,9 +124,9 @@ def _not_tested(title: str, runs: list[Run]) -> Comparison:
             "They were scored on other text, other noise or another vocabulary, so their losses cannot be ranked. Give "
             "both the same --data.val and --data.val_denoisers. Between vocabularies, only bits per byte compare."
         )
-        return Comparison(title=title, finding=_NOT_TESTED, evidence=reason)
-    advice = "They have no scored example in common. Run test on both, with the same task, classes and --data.test."
-    return Comparison(title=title, finding=_NOT_TESTED, evidence=advice)
+        return Comparison(title=title, finding=NOT_TESTED, evidence=reason)
+    advice = "They have no scored example in common. Run test on both, with the same task and --data.test."
+    return Comparison(title=title, finding=NOT_TESTED, evidence=advice)
 
 
 def compare(first: Run, second: Run) -> Comparison:
@@ -159,13 +176,13 @@ def compare_settings(first: list[Run], second: list[Run], metric: str = "") -> C
     if across_seeds < _SIGNIFICANCE_LEVEL and across_examples < _SIGNIFICANCE_LEVEL:
         finding = f"this setting is {'worse' if is_behind else 'better'}."
     else:
-        finding = "the difference may be chance."
+        finding = BY_CHANCE
     evidence = (
         f"Mean {name} {mean_and_spread(scores_after, name)} against {mean_and_spread(scores_before, name)}, "
         f"on {shared.describe()}. "
         f"A test across seeds gives {_p_text(across_seeds)}, and one across examples {_p_text(across_examples)}."
     )
-    return Comparison(title=title, finding=finding, evidence=evidence, is_behind=is_behind)
+    return Comparison(title=title, finding=finding, evidence=evidence, is_behind=is_behind, split=shared.split)
 
 
 def _compare_whole(first: list[Run], second: list[Run]) -> Comparison:
@@ -201,8 +218,8 @@ def compare_groups(first: list[Run], second: list[Run]) -> list[Comparison]:
         comparisons = [_compare_part(first, second, part) for part in first_parts if part in second_parts]
     else:
         comparisons = [_compare_part(first, second, part) for part in first_parts or second_parts]
-        comparisons = [comparison for comparison in comparisons if comparison.finding != _NOT_TESTED]
-    are_all_tested = all(comparison.finding != _NOT_TESTED for comparison in comparisons)
+        comparisons = [comparison for comparison in comparisons if comparison.finding != NOT_TESTED]
+    are_all_tested = all(comparison.finding != NOT_TESTED for comparison in comparisons)
     if not comparisons or (first_parts == second_parts and are_all_tested):
         comparisons.insert(0, _compare_whole(first, second))
     return comparisons

@@ -61,6 +61,12 @@ def _read_table(text: bytes, file_name: str) -> pa.Table:
         return _read_damaged_table(whole_lines, file_name)
 
 
+def start_time(text: bytes) -> float:
+    """Return when the first line was logged, or 0 if there is none that says."""
+    first_line, _, _ = text.partition(b"\n")
+    return (_parse_row(first_line) or {}).get("time", 0.0)
+
+
 def read_curves(text: bytes, file_name: str = METRICS) -> dict[str, Curve]:
     """Read each metric that the `fit` has logged. If a step has two values, the later one counts."""
     table = _read_table(text, file_name)

@@ -4,9 +4,11 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import fsspec
@@ -16,7 +18,7 @@ from callbacks.scored_file import ScoredFile, name_for_part
 from datamodules.sources.remote import is_url, without_secrets
 from lit_models.metrics.verdict import Verdict
 from lit_runner.errors import UsageError
-from lit_runner.report.curves import Curve, read_curves
+from lit_runner.report.curves import Curve, read_curves, start_time
 from lit_runner.runs.evaluations import EvaluationRecord
 from lit_runner.runs.folder import CONFIG, EVALUATIONS, METRICS, RECORD, SAMPLES, SPECIALIZATION, seed_folders
 from lit_runner.runs.record import RunRecord
@@ -82,6 +84,8 @@ class Run:
 
     Attributes:
         name: The folder's name, or as much of its path as tells it from the others.
+        location: The folder's path or URL. It may hold secrets, and is never shown.
+        start_time: When it logged its first step, in seconds since 1970, or 0.
         settings: Its settings, by the name of the flag.
         curves: What it has logged, by the name of the metric.
         evaluations: The best checkpoint's test, its latest later tests, and the best validation or else the latest.
@@ -98,6 +102,8 @@ class Run:
     later: list[EvaluationRecord] = field(default_factory=list)
     heads: StepFile | None = None
     repeats: list["Run"] = field(default_factory=list)
+    location: str = field(default="", repr=False)
+    start_time: float = 0.0
 
     @property
     def step(self) -> int:
@@ -133,7 +139,7 @@ class Run:
         }
 
 
-class _RunFiles:
+class RunFiles:
     """The files in a local or remote run folder, by their names within it."""
 
     def __init__(self, folder: str) -> None:
@@ -151,8 +157,18 @@ class _RunFiles:
         paths = self._file_system.ls(f"{self.root}/{subfolder}", detail=False)
         return [posixpath.basename(path) for path in paths]
 
+    def file_names_in(self, subfolder: str) -> list[str]:
+        """Return the names of a subfolder's own files, without the folders in it."""
+        return [
+            name for name in self.names_in(subfolder) if self._file_system.isfile(f"{self.root}/{subfolder}/{name}")
+        ]
 
-def _read_step_file(files: _RunFiles, subfolder: str, run: Run) -> StepFile | None:
+    def download(self, name: str, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file_system.get_file(f"{self.root}/{name}", str(path))
+
+
+def _read_step_file(files: RunFiles, subfolder: str, run: Run) -> StepFile | None:
     """Read a subfolder's file for the best step, or else for the latest."""
     matches = [re.fullmatch(r"step-(\d+)\.json", name) for name in files.names_in(subfolder)]
     steps = [int(match[1]) for match in matches if match]
@@ -166,20 +182,20 @@ def _read_step_file(files: _RunFiles, subfolder: str, run: Run) -> StepFile | No
     return StepFile(chosen_step, json.loads(files.read(f"{subfolder}/step-{chosen_step}.json")))
 
 
-def _read_examples(files: _RunFiles, name: str) -> ScoredFile | None:
+def _read_examples(files: RunFiles, name: str) -> ScoredFile | None:
     try:
         return ScoredFile.read(files.read(f"{SAMPLES}/{name}.parquet"))
     except FileNotFoundError:  # The run is older than these files, or is live and has just found a better step.
         return None
 
 
-def _read_part_examples(files: _RunFiles, name: str, samples: dict[str, Any]) -> dict[str, ScoredFile]:
+def _read_part_examples(files: RunFiles, name: str, samples: dict[str, Any]) -> dict[str, ScoredFile]:
     part_names = (samples.get("verdict") or {}).get("parts", {})
     by_part = {part: _read_examples(files, name_for_part(name, part)) for part in part_names}
     return {part: examples for part, examples in by_part.items() if examples is not None}
 
 
-def _read_later_records(files: _RunFiles, run_record: RunRecord) -> list[EvaluationRecord]:
+def _read_later_records(files: RunFiles, run_record: RunRecord) -> list[EvaluationRecord]:
     """Read the records of the `validate` and `test` commands, the latest first."""
     records = []
     for name in files.names_in(EVALUATIONS):
@@ -192,7 +208,7 @@ def _read_later_records(files: _RunFiles, run_record: RunRecord) -> list[Evaluat
 
 
 def _read_test(
-    files: _RunFiles, name: str, split: Split, best_step: int, record: EvaluationRecord | None = None
+    files: RunFiles, name: str, split: Split, best_step: int, record: EvaluationRecord | None = None
 ) -> Evaluation | None:
     """Read the samples of a test, if they exist and are of the best checkpoint."""
     if not files.exists(f"{SAMPLES}/{name}.json"):
@@ -213,7 +229,7 @@ def _read_test(
     return test if is_of_best_step else None
 
 
-def _read_tests(files: _RunFiles, run: Run, best_step: int) -> list[Evaluation]:
+def _read_tests(files: RunFiles, run: Run, best_step: int) -> list[Evaluation]:
     """Read the tests of the best checkpoint: the one that ended the `fit`, and the latest of the others."""
     tests = []
     if run.record.test_scores:
@@ -231,13 +247,15 @@ def _read_tests(files: _RunFiles, run: Run, best_step: int) -> list[Evaluation]:
 
 def read_logs(folder: str, record: RunRecord, settings: dict[str, Any]) -> Run:
     """Read the metrics, samples and heat maps in a folder, for a run whose record and settings are known."""
-    files = _RunFiles(folder)
+    files = RunFiles(folder)
     metrics = files.read(METRICS) if files.exists(METRICS) else b""
     run = Run(
         name=without_secrets(posixpath.normpath(files.root)),
         record=record,
         settings=settings,
         curves=read_curves(metrics, f"{without_secrets(folder)}/{METRICS}"),
+        location=folder,
+        start_time=start_time(metrics),
     )
     run.heads = _read_step_file(files, SPECIALIZATION, run)
     run.later = _read_later_records(files, record)
@@ -256,7 +274,7 @@ def _read_repeats(run: Run, locate: Callable[[str], str]) -> list[Run]:
     repeats = []
     for name in seed_folders(run.settings.get("seed_everything") or 0, run.settings.get("seeds") or 1).values():
         location = locate(name)
-        if _RunFiles(location).exists(RECORD) and _RunFiles(location).exists(CONFIG):
+        if RunFiles(location).exists(RECORD) and RunFiles(location).exists(CONFIG):
             repeat = read_run(location)
             if repeat.record.finished and repeat.record.subrun_of == run.record.id:
                 repeats.append(repeat)
@@ -269,11 +287,23 @@ def _inside(folder: str, name: str) -> str:
     return f"{location.rstrip('/')}/{name}{mark}{query}"
 
 
+@contextmanager
+def read_errors_as_usage(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a run's files into one line."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:  # Each file system raises its own client's errors, and YAML and JSON theirs.
+        reason = " ".join(str(error).split())
+        raise UsageError(f"Cannot read the run in {name} ({type(error).__name__}: {reason[:200]}).") from None
+
+
 def read_run(folder: str, locate: Callable[[str], str] | None = None) -> Run:
     """Read the run in a local folder or behind an fsspec URL. `locate` finds subfolders that are kept elsewhere."""
     name = without_secrets(folder)
-    try:
-        files = _RunFiles(folder)
+    with read_errors_as_usage(name):
+        files = RunFiles(folder)
         if not files.exists(CONFIG) or not files.exists(RECORD):
             raise UsageError(f"{name} is no run folder: it lacks {CONFIG} or {RECORD}. Give the --run_dir of a fit.")
         record = RunRecord.parse(files.read(RECORD), f"{name}/{RECORD}")
@@ -281,8 +311,3 @@ def read_run(folder: str, locate: Callable[[str], str] | None = None) -> Run:
         run = read_logs(folder, record, settings.flat)
         run.repeats = _read_repeats(run, locate or partial(_inside, folder))
         return run
-    except UsageError:
-        raise
-    except Exception as error:  # Each file system raises its own client's errors, and YAML and JSON theirs.
-        reason = " ".join(str(error).split())
-        raise UsageError(f"Cannot read the run in {name} ({type(error).__name__}: {reason[:200]}).") from None

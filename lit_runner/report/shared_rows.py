@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from callbacks.scored_file import ScoredFile
+from lit_models.metrics.by_label import in_common_labels
 from lit_models.metrics.scored import Scored
 from lit_runner.report.runs import Run
 
@@ -40,14 +41,16 @@ def _match(files: list[ScoredFile]) -> list[Side] | None:
     """Match the examples that some evaluations share. Return None if they share none, or score them differently."""
     keys = [_distinct_keys(file.scored) for file in files]
     shared_keys = reduce(np.intersect1d, keys)
-    scorer = files[0].scored.scorer
-    if len(shared_keys) == 0 or not all(scorer.compares_with(file.scored.scorer) for file in files):
+    if len(shared_keys) == 0:
+        return None
+    tables = in_common_labels([file.scored for file in files])
+    if not all(tables[0].scorer.compares_with(table.scorer) for table in tables):
         return None
     rows = [np.intersect1d(file_keys, shared_keys, return_indices=True)[1] for file_keys in keys]
     is_seen = np.any([file.scored.seen[file_rows] for file, file_rows in zip(files, rows, strict=True)], axis=0)
     if not is_seen.all():  # A model that was trained on an example has an unfair advantage there.
         rows = [file_rows[~is_seen] for file_rows in rows]
-    return [Side(file, file.scored.rows(file_rows)) for file, file_rows in zip(files, rows, strict=True)]
+    return [Side(file, table.rows(file_rows)) for file, table, file_rows in zip(files, tables, rows, strict=True)]
 
 
 def _scored_files(run: Run, split: str) -> list[ScoredFile]:
