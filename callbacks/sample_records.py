@@ -1,6 +1,6 @@
 """The records that `Samples` keeps of one evaluation, and the form in which they are written."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self, TypedDict, cast
@@ -80,6 +80,13 @@ def _most_doubtful(records: Iterable[RatedRecord]) -> list[RatedRecord]:
     return sorted(rated, key=lambda record: (record["label_probability"], record["index"]))[:_MAX_DOUBTFUL]
 
 
+def _add_panel_rows(panel: type[Panel], rows: list[list[Any]], records: Sequence[RatedRecord]) -> None:
+    count_before = len(rows)
+    rows += [panel.row(dict(record)) for record in records]
+    if len(rows) // _MERGE_EVERY > count_before // _MERGE_EVERY:
+        rows[:] = panel.merged(rows)
+
+
 @dataclass
 class KeptRecords:
     """What is kept of one evaluation. It stays small, however large the split is.
@@ -87,7 +94,8 @@ class KeptRecords:
     Attributes:
         followed_indices: The examples that are shown at every validation.
         worst_count: How many of the worst examples to keep.
-        panel_rows: The rows of each of the task's panels.
+        panel_rows: The rows of each of the task's panels, from the examples that are not in the training data.
+        seen_panel_rows: The same from the other examples. They are shown only if there are no others.
         followed: The records of `followed_indices`.
         worst: The records with the lowest scores.
         doubtful: Brief records of the examples whose own label has the lowest probability.
@@ -97,13 +105,14 @@ class KeptRecords:
     followed_indices: set[int]
     worst_count: int
     panel_rows: dict[type[Panel], list[list[Any]]]
+    seen_panel_rows: dict[type[Panel], list[list[Any]]] = field(default_factory=dict)
     followed: list[RatedRecord] = field(default_factory=list)
     worst: list[RatedRecord] = field(default_factory=list)
     doubtful: list[RatedRecord] = field(default_factory=list)
     spread: EvenSample[RatedRecord] = field(default_factory=lambda: EvenSample(_MAX_TEXTS))
 
-    def add(self, records: Sequence[RatedRecord]) -> None:
-        """Take the records of a batch."""
+    def add(self, records: Sequence[RatedRecord], seen_indices: Collection[int] = ()) -> None:
+        """Take the records of a batch. `seen_indices` has those of its examples that are in the training data."""
         self.followed += [record for record in records if record["index"] in self.followed_indices]
         self.worst = _worst([*self.worst, *records], self.worst_count)
         briefs = [_brief(record) for record in records]
@@ -113,11 +122,11 @@ class KeptRecords:
             record_size = 1 + len(brief.get("probabilities", ()))
             self.spread.size = min(self.spread.size, 1 + _MAX_PROBABILITIES // record_size)
             self.spread.add(brief["index"], brief)
+        seen = [record for record in records if record["index"] in seen_indices]
+        unseen = [record for record in records if record["index"] not in seen_indices]
         for panel, rows in self.panel_rows.items():
-            count_before = len(rows)
-            rows += [panel.row(dict(record)) for record in records]
-            if len(rows) // _MERGE_EVERY > count_before // _MERGE_EVERY:
-                rows[:] = panel.merged(rows)
+            _add_panel_rows(panel, rows, unseen)
+            _add_panel_rows(panel, self.seen_panel_rows.setdefault(panel, []), seen)
 
     def gather(self, trainer: Trainer) -> Self:
         """Add what the other devices have kept. All devices must call this."""
@@ -130,4 +139,5 @@ class KeptRecords:
         self.doubtful = _most_doubtful(gathered(self.doubtful))
         self.spread.values = self.spread.gather(trainer)
         self.panel_rows = {panel: gathered(rows) for panel, rows in self.panel_rows.items()}
+        self.seen_panel_rows = {panel: gathered(self.seen_panel_rows.get(panel, [])) for panel in self.panel_rows}
         return self

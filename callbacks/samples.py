@@ -42,8 +42,10 @@ def _content(kept: KeptRecords, evaluation: Evaluation) -> dict[str, Any]:
         "verdict": asdict(evaluation.verdict) if evaluation.verdict else None,
         "confusion": [],  # Every file of this format has it.
     }
-    split_rows = scorer.panel_rows(evaluation.scored.numbers) if evaluation.scored else {}
-    for panel, rows in kept.panel_rows.items():
+    scored = evaluation.scored
+    split_rows = scorer.panel_rows(scored.unseen().numbers) if scored else {}
+    is_training_set = scored is not None and scored.seen.all()
+    for panel, rows in (kept.seen_panel_rows if is_training_set else kept.panel_rows).items():
         content[panel.key] = panel.merged(rows + split_rows.get(panel.key, []))
     return content
 
@@ -112,7 +114,7 @@ class Samples(Callback):
         for record in records:
             notes: Any = evaluation.notes.get(record["index"], {})
             rated.append(cast(RatedRecord, {**record, "score": evaluation.scorer.example_score(record), **notes}))
-        self._kept.add(rated)
+        self._kept.add(rated, evaluation.seen_indices)
 
     def on_validation_end(self, trainer: Trainer, pl_module: TextModule) -> None:
         """Join what the devices have kept, and show it."""

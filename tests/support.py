@@ -238,6 +238,13 @@ def write_csv(path, rows, **dialect):
     return str(path)
 
 
+def write_tags(path, rows):
+    """Each row is a text and its tags, both with spaces between the words."""
+    lines = [json.dumps({"tokens": text.split(), "tags": tags.split()}) + "\n" for text, tags in rows]
+    Path(path).write_text("".join(lines))
+    return str(path)
+
+
 def read_jsonl(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 

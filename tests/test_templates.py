@@ -111,3 +111,10 @@ def test_the_other_tasks_read_it_too(models, capsys, name):
 )
 def test_mistakes(models, capsys, name, flags, words):
     assert words in refusal(capsys, "fit", *task(name, models), "--data.input_template", *flags)
+
+
+def test_a_filled_text_gets_its_parts_back():
+    template = Template("(question) {question} context: {context}")
+    filled = template.fill({"question": "why?", "context": "two\nlines"})
+    assert template.with_parts(str(filled)).parts == filled.parts
+    assert template.with_parts("another text") == "another text"

@@ -77,11 +77,12 @@ def require_known(places: Mapping[str, str], names: Sequence[str]) -> None:
 
 def new_classes(labels: Collection[str], names: Sequence[str]) -> list[str]:
     """Return the labels that are classes which the model lacks, and not its own classes written in another way."""
-    is_written_otherwise = names[0] == "LABEL_0" or (len(labels) > 1 and set(names).isdisjoint(labels))
-    if is_written_otherwise or are_numbers_for(labels, names):
+    if names[0] == "LABEL_0" or are_numbers_for(labels, names):
         return []
     known_meanings = {_meaning(name) for name in names}
-    return sorted(label for label in labels if _meaning(label) not in known_meanings)
+    new = sorted(label for label in labels if _meaning(label) not in known_meanings)
+    # Several labels of which the model knows none come from another column, or from other words for its classes.
+    return [] if len(new) == len(labels) > 1 else new
 
 
 def _advice_for(unknown_label: str, names: Sequence[str]) -> str:

@@ -266,7 +266,8 @@ class Head:
         names = self.label_names or _STAND_IN_NAMES
         config = self.backbone.config
         # transformers loads a last layer only at the size that it was saved with.
-        kept_outputs.name_outputs(config, self.pretrained_labels if kept_by_name else names)
+        saved_names = self.pretrained_labels if kept_by_name else None
+        kept_outputs.name_outputs(config, saved_names or names)
         config.problem_type = self.problem_type
         if getattr(config, "pad_token_id", None) is None:
             tokenizer = self.backbone.tokenizer

@@ -29,6 +29,10 @@ def published_config(pretrained: str, revision: str | None, from_scratch: bool) 
             f"--model.pretrained {pretrained} is a file. Give a model folder or a hub name; "
             "a checkpoint goes in --ckpt_path, and a config file needs --model.from_scratch true."
         )
+    if Path(pretrained, "run.json").is_file() and not Path(pretrained, "config.json").exists():
+        raise ModelError(
+            f"--model.pretrained {pretrained} is a run folder. Give its model, {Path(pretrained, 'model')}."
+        )
     if revision and Path(pretrained).exists():
         raise ModelError(f"--model.revision is for a hub model, and {pretrained} is on this machine.")
     try:

@@ -127,6 +127,11 @@ class Evaluation:
         """What is known of each example of the latest batch beside its record, by its index."""
         return self._table.notes
 
+    @property
+    def seen_indices(self) -> set[int]:
+        """The examples of the latest batch that are also in the training data."""
+        return self._table.seen_indices
+
     def add(self, batch: Batch, evaluated: BatchOutputs, records: Sequence[Record]) -> None:
         """Add a batch to the loss and to the table."""
         parts = (batch, *batch.overflow)

@@ -69,6 +69,7 @@ class TableBuilder:
 
     Attributes:
         notes: The notes on each example of the latest batch, by its index.
+        seen_indices: Those of its examples that are also in the training data.
         reads_records: Whether the scorer needs a record for each example. The loss scorer does not.
     """
 
@@ -77,6 +78,7 @@ class TableBuilder:
         self.scorer = scorer
         self.reads_records = not isinstance(scorer, LossScorer)
         self.notes: dict[int, ExampleNote] = {}
+        self.seen_indices: set[int] = set()
         self._scores_copying = scores_copying
         self._max_logits = sys.maxsize if keeps_all_logits else _MAX_LOGITS
         self._parts: list[dict[str, np.ndarray]] = []
@@ -98,6 +100,7 @@ class TableBuilder:
         else:
             part["key"] = np.array([key_of_tokens(example) for example in examples])
         self._parts.append(part)
+        self.seen_indices = set(part["index"][part["seen"]].tolist())
 
         if evaluated.class_logits is not None:
             self._logits.size = max(1, self._max_logits // evaluated.class_logits.shape[1])

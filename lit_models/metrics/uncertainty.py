@@ -16,6 +16,8 @@ from scipy import sparse, stats
 from lit_models.metrics.scorer import Scorer
 
 _RESAMPLES = 1000
+_PAIRED_RESAMPLES = 10_000
+"""A finding hangs on whether an end is past 0, so it needs more."""
 _PERMUTATIONS = 4999
 _BLOCKS = 500
 _MAX_TOTALS = 2**22
@@ -46,13 +48,13 @@ def share_interval(right: int, count: int) -> list[float]:
 
 
 def _resampled_scores(
-    scorer: Scorer, sums: Any, groups: np.ndarray | None, made_up: np.ndarray
+    scorer: Scorer, sums: Any, groups: np.ndarray | None, made_up: np.ndarray, count: int = _RESAMPLES
 ) -> list[dict[str, np.ndarray]]:
     """Return the scores of all resamples, once with each row of `made_up` added. The weights are always the same."""
     blocks = _block_sums(_group_sums(sums, groups))
     # In each resample, the first weight is that of the made-up example.
-    weights = stats.expon.rvs(size=(_RESAMPLES, 1 + blocks.shape[0]), random_state=np.random.default_rng(0))
-    chunk_count = min(_RESAMPLES, 1 + _RESAMPLES * sums.shape[1] // _MAX_TOTALS)
+    weights = stats.expon.rvs(size=(count, 1 + blocks.shape[0]), random_state=np.random.default_rng(0))
+    chunk_count = min(count, 1 + count * sums.shape[1] // _MAX_TOTALS)
     made_up = made_up * _usual_group_size(groups)
     by_example: list[list[dict[str, np.ndarray]]] = [[] for _ in made_up]
     for chunk in np.array_split(weights, chunk_count):
@@ -113,8 +115,8 @@ def paired_interval(
         made_up = np.array([first_sums[widest], second_sums[widest]])
     else:
         made_up = scorer.extremes((first_sums + second_sums) / 2)
-    of_first = _resampled_scores(scorer, first_sums, groups, made_up)
-    of_second = _resampled_scores(scorer, second_sums, groups, made_up[::-1])
+    of_first = _resampled_scores(scorer, first_sums, groups, made_up, _PAIRED_RESAMPLES)
+    of_second = _resampled_scores(scorer, second_sums, groups, made_up[::-1], _PAIRED_RESAMPLES)
     differences = [after[name] - before[name] for before, after in zip(of_first, of_second, strict=True)]
     return _interval_around(scorer.totals(second)[name] - scorer.totals(first)[name], differences)
 

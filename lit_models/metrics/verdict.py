@@ -106,7 +106,7 @@ class Verdict:
             interval = f"95% interval {score_text(metric, low)} to {score_text(metric, high)}"
         text = f"{interval}, on {self._examples_of(metric)}"
         if self.unknown_labels:
-            text += f" The {len(self.unknown_labels):,} label(s) that the model does not know count as wrong."
+            text += " Labels that the model does not know count as wrong."
         if metric in self.baseline_scores:
             text += f" Baseline, {self.baseline}: {score_text(metric, self.baseline_scores[metric])}."
         for name, passes in self.scores.items():

@@ -229,8 +229,10 @@ class Fit:
         model = self.parts.model
         data = self.parts.datamodule
         data.splits.base_inputs = self.ranks.first(lambda: trained_inputs.before_run(model, self.start.checkpoint))
-        if data.labels.by_row and self.start.checkpoint is None and self.record.subrun_of is None:
-            self.ranks.first(lambda: trained_inputs.warn_if_unknown(model, data.splits.base_inputs))
+        warning = trained_inputs.unknown_base_warning(model, data.splits.base_inputs)
+        if warning and data.labels.by_row and self.record.subrun_of is None:
+            log.warning("%s", warning)
+            data.warnings.append(warning)
 
     def _add_inputs_of_former_stage(self) -> None:
         """Count the rows of the stage before as trained on, like those of a base model."""

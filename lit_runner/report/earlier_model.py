@@ -42,8 +42,7 @@ def _on_this_machine(run: Run, names: Sequence[str]) -> Iterator[Path]:
 
 def inputs_trained_on(run: Run, training_file: str | None) -> TrainingInputs:
     """Return what a run's model and its ancestors were trained on. `training_file` stands in for missing hashes."""
-    files = RunFiles(run.location)
-    inputs = trained_inputs.read(io.BytesIO(files.read(TRAINING_INPUTS))) if files.exists(TRAINING_INPUTS) else None
+    inputs = trained_inputs.read(io.BytesIO(run.read_file(TRAINING_INPUTS) or b""))
     if inputs is None:
         with _on_this_machine(run, [BEST]) as folder:
             inputs = trained_inputs.recover(folder / BEST, training_file)
@@ -57,10 +56,8 @@ def inputs_trained_on(run: Run, training_file: str | None) -> TrainingInputs:
 
 
 def _model_settings(run: Run) -> ServingSettings | None:
-    files = RunFiles(run.location)
-    name = f"{MODEL}/{SETTINGS_FILE}"
     with read_errors_as_usage(run.name):
-        return json.loads(files.read(name)) if files.exists(name) else None
+        return json.loads(run.read_file(f"{MODEL}/{SETTINGS_FILE}") or "null")
 
 
 def _form_of_inputs(settings: ServingSettings) -> tuple[bool, str]:
@@ -105,4 +102,4 @@ def answers(run: Run, records: Sequence[Record]) -> tuple[list[Record], list[str
         template_text = predictor.settings.get("input_template")
         template = Template(template_text) if template_text else None
         predicted = predictor.records([_as_input(record, template) for record in records])
-        return predicted, predictor.handler.label_names
+        return predicted, [] if predictor.generates else predictor.handler.label_names

@@ -10,7 +10,7 @@ from datamodules.tokens.tokenizing import row_hash
 from lit_models.handlers.records import Record
 from lit_models.metrics.scored import Scored, key_of_record
 from lit_runner.errors import UsageError
-from lit_runner.report.runs import Run, RunFiles
+from lit_runner.report.runs import Run
 from lit_runner.runs.folder import CV_PREDICTIONS, SAMPLES
 
 
@@ -46,11 +46,11 @@ def read_held_out(run: Run) -> HeldOut | None:
     if scored is None or run.record.best is None:
         return None
     name = CV_PREDICTIONS if run.record.cross_validation else f"{SAMPLES}/step-{run.record.best['step']}.jsonl"
-    files = RunFiles(run.location)
-    if not files.exists(name):
+    content = run.read_file(name)
+    if content is None:
         return None
     try:
-        records = [scored.scorer.restated(json.loads(line)) for line in files.read(name).splitlines()]
+        records = [scored.scorer.restated(json.loads(line)) for line in content.splitlines()]
         is_whole = [key_of_record(record) for record in records] == scored.columns["key"].tolist()
     except (ValueError, LookupError, TypeError, AttributeError):
         is_whole = False

@@ -130,6 +130,12 @@ class Run:
         scores |= record.verdicts.get("val", {}).get("scores", {})
         return scores | record.test_scores
 
+    def read_file(self, name: str) -> bytes | None:
+        """Return the content of a file in the run's folder, or None if there is no such file."""
+        with read_errors_as_usage(self.name):
+            files = RunFiles(self.location)
+            return files.read(name) if files.exists(name) else None
+
     def validation_scores_at(self, step: int) -> dict[str, float]:
         """Return the scores of the validation at a step, without those of single attention heads."""
         return {

@@ -5,6 +5,7 @@ earlier model is run on those of them that it never trained on, and both are sco
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from lit_runner.report import earlier_model
 from lit_runner.report.comparison import NOT_TESTED, Comparison, compare_groups
 from lit_runner.report.gains import PairedRows, describe_gains
 from lit_runner.report.held_out import HeldOut, read_held_out, validation_table
-from lit_runner.report.runs import Run, read_errors_as_usage
+from lit_runner.report.runs import Run
+from lit_runner.runs.trained_inputs import MAY_COUNT_TRAINED_ROWS
 
 _FEW_ROWS = 50
 """With fewer new rows than this, the rows that both runs have are compared too."""
@@ -126,8 +128,18 @@ def _find_either_way(earlier: Run, later: Run, earlier_data: str | None) -> _Upd
 
 def _how_later_predicted(later: Run) -> str:
     if later.record.cross_validation:
-        return f"For {later.name}, each row was predicted by a fold that did not train on it."
-    return f"{later.name} held these rows out, and chose its checkpoint by them, which favours it a little."
+        sentence = f"For {later.name}, each row was predicted by a fold that did not train on it."
+    else:
+        sentence = f"{later.name} held these rows out, and chose its checkpoint by them, which favours it a little."
+    return f"{sentence} Its settings were tuned on such rows, which favours it." if later.record.is_tuned else sentence
+
+
+def _notes_on_unknown_bases(update: _Update) -> list[str]:
+    return [
+        f"{run.name} began from a copied model, which may have been trained on some of these rows."
+        for run in (update.earlier, update.later)
+        if any(MAY_COUNT_TRAINED_ROWS in warning for warning in run.record.warnings)
+    ]
 
 
 def _paired_rows(update: _Update, chosen: np.ndarray, answers: list[Record], names: list[str]) -> PairedRows:
@@ -136,7 +148,7 @@ def _paired_rows(update: _Update, chosen: np.ndarray, answers: list[Record], nam
     for later_record, answer in zip(later_records, answers, strict=True):
         # The target is the later run's, since it may have been corrected.
         predicted = {name: value for name, value in answer.items() if not name.startswith("target")}
-        earlier_records.append(later_record | predicted)  # type: ignore[operator]
+        earlier_records.append(cast(Record, later_record | predicted))
     return PairedRows(
         earlier_name=update.earlier.name,
         later_name=update.later.name,
@@ -161,7 +173,7 @@ def _compare_unseen_rows(update: _Update, rows: PairedRows) -> Comparison:
     left_out = int((~update.is_unseen).sum())
     if left_out:
         note += f" {left_out:,} more are left out, since {earlier} was trained on them."
-    return replace(comparison, notes=[*comparison.notes, note])
+    return replace(comparison, notes=[*comparison.notes, note, *_notes_on_unknown_bases(update)])
 
 
 def _compare_rows_of_both(update: _Update) -> Comparison:
@@ -177,7 +189,8 @@ def _compare_rows_of_both(update: _Update) -> Comparison:
     relabelled = int((chosen & ~update.is_rescored).sum())
     if relabelled:
         note += f" {relabelled:,} of the rows have been edited, and both are scored by the labels of {later}."
-    return replace(comparison, title=f"{comparison.title}, on the old rows", notes=[*comparison.notes, note])
+    notes = [*comparison.notes, note, *_notes_on_unknown_bases(update)]
+    return replace(comparison, title=f"{comparison.title}, on the old rows", notes=notes)
 
 
 def _compare(update: _Update) -> list[Comparison]:
@@ -204,8 +217,7 @@ def _compare_as_update(first: Run, second: Run, earlier_data: str | None) -> lis
         return []
     earlier, later = sorted((first, second), key=lambda run: run.start_time)
     try:
-        with read_errors_as_usage(f"{earlier.name} or {later.name}"):
-            update = _find_either_way(earlier, later, earlier_data)
+        update = _find_either_way(earlier, later, earlier_data)
         if update is None:
             return []
         if not update.is_unseen.any() and not update.is_in_both.any():

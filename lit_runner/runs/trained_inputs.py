@@ -1,6 +1,5 @@
 """Reads which inputs a model was trained on. Their hashes are in its run folder, and never in its model folder."""
 
-import logging
 import zipfile
 from pathlib import Path
 from typing import IO
@@ -14,7 +13,8 @@ from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner.runs.folder import BEST, MODEL, TRAINING_INPUTS
 from lit_runner.runs.stored_data import stored_data, stored_data_class
 
-log = logging.getLogger(__name__)
+MAY_COUNT_TRAINED_ROWS = "so the scores may count rows that it was trained on."
+"""Is in the warning that a run keeps if it does not know the rows of its base model."""
 
 
 def read(file: Path | IO[bytes]) -> TrainingInputs | None:
@@ -102,12 +102,11 @@ def before_run(module: TextModule, checkpoint_path: Path | None) -> TrainingInpu
     return of_pretrained(module)
 
 
-def warn_if_unknown(module: TextModule, base_inputs: TrainingInputs) -> None:
-    """Say so if the base model was trained for this task by lit-text, on rows that cannot be found out."""
-    if base_inputs.is_empty and _was_trained_for_this_task(module):
-        log.warning(
-            "%s has no run folder's %s beside it, so the scores may count rows that it was trained on. "
-            "Start from the model/ in its run folder, or give --data.test with new rows.",
-            module.backbone.pretrained,
-            TRAINING_INPUTS,
-        )
+def unknown_base_warning(module: TextModule, base_inputs: TrainingInputs) -> str | None:
+    """Return a warning if the base model was trained for this task by lit-text, on rows that cannot be found out."""
+    if not base_inputs.is_empty or not _was_trained_for_this_task(module):
+        return None
+    return (
+        f"{module.backbone.pretrained} has no run folder's {TRAINING_INPUTS} beside it, {MAY_COUNT_TRAINED_ROWS} "
+        "Start from the model/ in its run folder, or give --data.test with new rows."
+    )

@@ -145,5 +145,5 @@ class PooledValidation(Callback):
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             if isinstance(callback, Samples):
                 kept = callback.new_records(module, len(rated))
-                kept.add(rated)
+                kept.add(rated, seen_indices=set(np.flatnonzero(scored.seen).tolist()))
                 callback.show(trainer, module, kept)

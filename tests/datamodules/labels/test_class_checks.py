@@ -37,10 +37,21 @@ def test_listing_the_classes_allows_labels_that_look_alike(models):
     assert [example.label for example in examples(data, "train")] == [0, 1]
 
 
-def test_a_label_unseen_in_training_is_named_with_its_place(classes):
-    write_csv("test.csv", [["text", "label"], ["one", "a"], ["two", "c"]])
-    with pytest.raises(DataError, match=r"test.csv, line 3: the label 'c' was not seen"):
-        classes(["a", "b"], test="test.csv")
+@pytest.mark.parametrize(
+    ("split", "labels", "advice"),
+    [
+        ("val", ["a", "c"], "line 3: the label 'c' was not seen in training. Use one"),
+        ("test", ["c", "A"], "line 3: the label 'A' was not seen in training. Spell it 'a'"),
+        ("test", ["yes", "no"], "line 2: the label 'yes' was not seen"),
+        ("test", ["0"], "line 2: .* If numbers stand for the model's classes"),
+    ],
+)
+def test_a_label_unseen_in_training_is_named_with_its_place_unless_a_test_has_a_new_class(
+    classes, split, labels, advice
+):
+    write_csv("rows.csv", [["text", "label"], *(["some text", label] for label in labels)])
+    with pytest.raises(DataError, match=f"rows.csv, {advice}"):
+        classes(["a", "b"], **{split: "rows.csv"})
 
 
 def test_one_class_is_refused(classes):

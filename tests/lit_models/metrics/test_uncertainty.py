@@ -12,7 +12,7 @@ from lit_models.metrics.loss import LossScorer
 from lit_models.metrics.numbers import NumberScorer
 from lit_models.metrics.rouge import RougeScorer
 from lit_models.metrics.translation import TranslationScorer
-from lit_models.metrics.uncertainty import intervals, paired_p_value, share_interval
+from lit_models.metrics.uncertainty import intervals, paired_interval, paired_p_value, share_interval
 from tests.tiny import LINES
 
 
@@ -168,3 +168,26 @@ def test_repeating_each_example_within_its_group_leaves_every_interval_as_it_is(
     repeated = intervals(scorer, numbers[groups], groups)
     for score, interval in intervals(scorer, numbers).items():
         assert repeated[score] == pytest.approx(interval, rel=0.06, abs=0.02)
+
+
+@pytest.mark.parametrize(("gained", "lost"), [(0, 0), (5, 0), (6, 0), (10, 1), (12, 7), (3, 15)])
+def test_the_paired_interval_of_accuracy_leaves_out_zero_where_mcnemar_finds_a_difference(gained, lost):
+    first = np.array([[1, 0]] * gained + [[0, 0]] * lost + [[1, 1]] * 50)
+    second = np.array([[0, 0]] * gained + [[1, 0]] * lost + [[1, 1]] * 50)
+    low, high = paired_interval(ClassScorer(list("abcdefgh")), first, second)
+    assert low < (gained - lost) / len(first) < high
+    is_found = gained + lost > 0 and stats.binomtest(gained, gained + lost).pvalue < 0.05
+    assert (low > 0 or high < 0) == is_found
+
+
+def test_the_paired_interval_of_an_error_holds_the_truth_and_finds_a_real_gap():
+    random = np.random.default_rng(0)
+    ends = []
+    for _ in range(40):
+        targets, shared, own_first, own_second = random.normal(size=(4, 150))
+        first = np.column_stack([targets + 0.8 * shared + 0.6 * own_first, targets])
+        second = np.column_stack([targets + 0.7 * (0.8 * shared + 0.6 * own_second), targets])
+        ends.append(paired_interval(NumberScorer(), first, second))
+    lows, highs = np.array(ends).T
+    assert np.mean((lows < -0.3) & (highs > -0.3)) >= 0.9
+    assert np.mean(highs < 0) >= 0.9

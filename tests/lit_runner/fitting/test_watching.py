@@ -183,7 +183,8 @@ def test_tensorboard_has_the_same_names_and_each_step_once_and_wandb_can_be_off(
     assert "samples/text_summary" in events.Tags()["tensors"]
     assert not Path("run/wandb").exists()
     run("fit", *args[:-1], "--overwrite=true", "--wandb.mode=disabled", "--trainer.max_steps=1")
-    assert (os.listdir("run/tensorboard"), sorted(os.listdir("run/samples"))) == ([], ["step-1.json", "step-1.parquet"])
+    assert os.listdir("run/tensorboard") == []
+    assert sorted(os.listdir("run/samples")) == ["step-1.json", "step-1.jsonl", "step-1.parquet"]
 
 
 @pytest.mark.report

@@ -1,11 +1,24 @@
 """A run that starts from another run's model does not take the rows that this was trained on for new ones."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support import Interrupt, exit_status, record_of, refusal, run, task, with_callback, write_csv
+from datamodules.tokens.overlap import TrainingInputs
+from tests.support import (
+    Interrupt,
+    contents,
+    exit_status,
+    record_of,
+    refusal,
+    run,
+    sample_part,
+    task,
+    with_callback,
+    write_csv,
+)
 
 
 def rows(first, end):
@@ -82,3 +95,32 @@ def test_a_search_does_not_let_a_base_win_by_what_it_has_memorised(models, base,
     Path("space.yaml").write_text(f"model.pretrained: [{base}]")
     _, *args = fit_args(models, rows(0, 10))
     assert "their trials could not be compared" in refusal(capsys, "tune", *args, "--space=space.yaml")
+
+
+def test_a_base_without_hashes_has_its_rows_read_again_and_no_score_by_class_counts_them(models, base):
+    Path("base/training-inputs.npz").unlink()
+    run(*fit_args(models, rows(0, 16), model__pretrained=base, folds=2))
+    assert seen("val") == (10, 16)
+    confusion = json.loads(Path("run/samples/step-1.json").read_text())["confusion"]
+    assert sum(count for _, _, count in confusion) == 6
+
+
+def test_a_run_folder_given_for_its_model_is_told_so(models, base, capsys):
+    assert "base/model" in refusal(capsys, *fit_args(models, rows(0, 10), model__pretrained="base"))
+
+
+def test_no_export_has_the_hashes(base):
+    run("export", "base", "exported")
+    hashes = TrainingInputs.read(Path("base/training-inputs.npz")).hashes
+    assert len(hashes) == 10
+    for content in (*contents(base).values(), *contents("exported").values()):
+        assert not any(value.tobytes() in content or str(value).encode() in content for value in hashes)
+
+
+@pytest.mark.slow
+def test_a_new_stage_remembers_the_rows_of_the_stage_before(models):
+    run("fit", *task("mixture", models, run_dir="first", trainer__max_steps=1))
+    other = write_csv("other.csv", [("question", "answer"), *((f"why {number}", "so") for number in range(8))])
+    options = {"data__train": other, "data__val": sample_part("mixture", "train"), "trainer__max_steps": 2}
+    run("fit", *task("mixture", models, **options), "--ckpt_path=first/checkpoints/last.ckpt")
+    assert record_of()["verdicts"]["val"]["parts"]["trivia"]["seen"] == 40
