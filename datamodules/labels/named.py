@@ -242,3 +242,6 @@ class NamedLabels(Labels):
             yield f"  {index:>5}{cells}  {label}"
         if len(self.names) > _MAX_LISTED:
             yield f"  and {len(self.names) - _MAX_LISTED:,} more"
+        unknown = sorted({label for counts in counts_of_split.values() for label in counts} - set(self.names))
+        if unknown:
+            yield f"  only in test, and so always wrong: {listed(unknown)}"

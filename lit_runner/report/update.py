@@ -136,7 +136,7 @@ def _how_later_predicted(later: Run) -> str:
 
 def _notes_on_unknown_bases(update: _Update) -> list[str]:
     return [
-        f"{run.name} began from a copied model, which may have been trained on some of these rows."
+        f"{run.name} began from a model whose training rows are not known. They may include some of these."
         for run in (update.earlier, update.later)
         if any(MAY_COUNT_TRAINED_ROWS in warning for warning in run.record.warnings)
     ]

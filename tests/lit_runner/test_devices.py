@@ -78,6 +78,8 @@ def assert_close_runs(ours, theirs):
         assert our_row == pytest.approx(their_row, abs=1e-4), ours
     predictions = [read_jsonl(f"{folder}/test_predictions.jsonl") for folder in (ours, theirs)]
     assert predictions[0] == close_to(predictions[1]), ours
+    for path in Path(theirs, "samples").glob("*.jsonl"):
+        assert read_jsonl(Path(ours, "samples", path.name)) == close_to(read_jsonl(path), 1e-3), ours
     for path in Path(theirs, "samples").glob("*.json"):
         own, other = (json.loads(each.read_text()) for each in (Path(ours, "samples", path.name), path))
         assert own["verdict"] == close_to(other["verdict"], 2e-3), ours

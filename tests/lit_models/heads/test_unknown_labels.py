@@ -43,6 +43,8 @@ def test_a_new_class(models, capsys):
     assert "does not know count as wrong" in output.out
     assert json.loads(Path("run/model/config.json").read_text())["id2label"] == {"0": "a", "1": "b"}
 
+    run("inspect", "--config=run/config.yaml")
+    assert "only in test, and so always wrong: 'new', 'newer'" in capsys.readouterr().out
     run("test", "--config=run/config.yaml", f"--data.test={table('only', ['new'])}", "--wrong_labels=doubts.jsonl")
     assert "test_acc 0.0000, test_f1 0.0000, test_mcc 0.0000\n" in capsys.readouterr().out
     assert read_jsonl("doubts.jsonl") == []
