@@ -36,6 +36,7 @@ class Needs:
         task: The name of the module's task.
         generated_rows: Returns how many inputs of up to some length it can generate for at once, if it generates.
         windowings: The kinds of windows whose outputs it can join.
+        tests_unknown_labels: Whether its test can count a label that it has no output for as wrong.
     """
 
     unpacked_type: str | None = None
@@ -49,6 +50,7 @@ class Needs:
     task: str = ""
     generated_rows: Callable[[int], int] | None = None
     windowings: tuple[Windowing, ...] = get_args(Windowing)
+    tests_unknown_labels: bool = False
 
 
 class Unigram(NamedTuple):
