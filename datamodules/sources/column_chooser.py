@@ -60,6 +60,8 @@ class ColumnChooser:
             self._choose_pair(first_role, last_role)
         elif first_role.second_text is not None:
             self._choose_passage(first_role, last_role)
+        if last_role.classes and self.has_names and "target" in self.chosen and "input" not in self.chosen:
+            self._choose_only_text()
         missing = [role for role in required if role.name not in self.chosen]
         input_is_guess = first_role in missing
         if missing:
@@ -67,6 +69,9 @@ class ColumnChooser:
             self._choose_by_position(missing, optional)
         if input_is_guess and last_role.classes and (last_role in missing or last_role.optional):
             self._swap_if_labels_come_first()
+
+        if input_is_guess and last_role.optional and self.has_names:
+            self._require_only_text(first_role, last_role)
 
         writes_text = len(required) > 1 and not last_role.classes
         self._check_input(first_role, is_guess=input_is_guess, writes_text=writes_text)
@@ -212,6 +217,13 @@ class ColumnChooser:
         elif partners and not target.optional:
             raise self._unread_partner_error(role, partners[0])
 
+    def _choose_only_text(self) -> None:
+        """Take a column of sentences for the input, if all others hold only ids, dates, numbers or single words."""
+        others = self.unused_columns()
+        texts = [column for column in others if not column.holds_codes() and not column.holds_words()]
+        if len(others) > 1 and len(texts) == 1 and texts[0].holds_prose() and not texts[0].repeats():
+            self.chosen["input"] = texts[0]
+
     def _begins_with_id(self, free: list[Column], needed: int) -> bool:
         """Return whether the first of the free columns holds ids. Its values count only if it can be spared."""
         first = free[0]
@@ -274,6 +286,19 @@ class ColumnChooser:
         if first.repeats() and second.holds_sentences() and not second.repeats():
             self.chosen["input"] = second
             self.chosen["target"] = first
+
+    def _require_only_text(self, role: Role, target: Role) -> None:
+        """Raise if the input to predict for was taken by its position, and is no text or not the only one."""
+        others = self.unused_columns()
+        guessed_class = self.chosen.get("target") if target.classes else None
+        if guessed_class is not None and not target.answers_to(guessed_class.name):
+            others.append(guessed_class)
+        guessed = self.chosen["input"]
+        rivals = [column for column in others if column.holds_prose()]
+        if rivals and not self.looks_like_label(guessed):
+            raise self._ambiguity_error(role, [guessed, *rivals])
+        if role.learned is not None and not rivals and (guessed.holds_codes() or not guessed.filled_values):
+            raise self.error(f"there is no column {role.learned!r}, and {guessed.label} holds no text", role)
 
     def _check_input(self, role: Role, *, is_guess: bool, writes_text: bool) -> None:
         """Raise or warn if the input was chosen on weak grounds, and does not look like an input."""

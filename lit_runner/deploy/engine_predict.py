@@ -1,21 +1,23 @@
 """`predict` with an engine's folder as `--model.pretrained`. The data module reads, and the folder answers."""
 
+import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import cast
 
-from callbacks.record_files import RecordFile
+from callbacks.record_files import RecordFile, require_room
 from datamodules import TextDataModule
 from datamodules.batch import text_fields
-from datamodules.encoding.words import Worded
 from datamodules.mixed_splits import parts_of
-from datamodules.sources.record import Record
 from datamodules.tokens.tokenizing import in_runs
 from lit_models import TextModule
 from lit_models.handlers.parts import marked, settings_of_part
 from lit_models.handlers.settings import ServingSettings
+from lit_runner.bar import counted
+from lit_runner.console import from_here
 from lit_runner.deploy.folders import open_folder
 from lit_runner.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 _FIXED_AT_EXPORT = ("max_new_tokens", "num_beams", "generation", "part_generation")
 
@@ -55,11 +57,6 @@ def _apply_options(model: TextModule, settings: ServingSettings) -> None:
         settings["allow_no_answer"] = model.hparams["allow_no_answer"]
 
 
-def _text_of(row: Record) -> str:
-    """Return a row's input. A tagger's row keeps the words that its file has given it."""
-    return Worded.of(row.input, row.words) if row.words else cast(str, row.input)
-
-
 def predict_with_engine(
     model: TextModule, data: TextDataModule, path: Path, flags: Collection[str], explains: bool
 ) -> int:
@@ -75,6 +72,7 @@ def predict_with_engine(
     if model.input_format.get("pairs") and not settings.get("pairs"):
         raise UsageError("The model was trained on single texts. Leave out --data.pair_column.")
     data.load("predict")
+    require_room(path, len(data.splits["predict"].examples))
     _require_same_search(model, settings, flags)
     _apply_options(model, settings)
 
@@ -85,11 +83,13 @@ def predict_with_engine(
         settings["parts"][part]["windowing"] = parts_of(data)[part].input_format().get("windowing")
     part_settings = settings_of_part(settings, part or None)
 
+    split = parts_of(data)[part].splits["predict"]
+    log.info("Read %s", from_here(split.files[0]))
     file = RecordFile(path)
     count = 0
     try:
-        for rows in in_runs(data.entries.read_rows("predict")):
-            texts = [(_text_of(row), row.pair) for row in rows]
+        for rows in counted("Predicting", in_runs(data.entries.read_rows("predict")), split.summary.rows):
+            texts = [(row.text, row.pair) for row in rows]
             for row, record in zip(rows, predictor.records(marked(texts, part_settings), explains), strict=True):
                 file.add({**(row.kept or {}), **text_fields(row.input, row.pair, row.targets), **record})
             count += len(rows)

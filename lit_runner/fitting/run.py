@@ -15,11 +15,12 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from callbacks import CompilerCache, PredictionWriter, Samples, Stopped, Throughput, atomic
 from callbacks.best_score import Score, best_score
 from callbacks.checkpoint_files import CheckpointFiles
+from callbacks.validation_records import ValidationWriter
 from lit_models.loading.checkpoint_content import RunStamp
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.training import position
 from lit_runner import console, session
-from lit_runner.fitting import preflight, settling, watching
+from lit_runner.fitting import next_step, preflight, settling, watching
 from lit_runner.fitting.results import Results
 from lit_runner.hardware import neuron
 from lit_runner.hardware.fit_memory import fit_memory, require_measurable
@@ -119,6 +120,7 @@ class Fit:
         self._cleanup = cleanup
         self._checkpoint_path: Path | None = None
         self._first_settings: dict[str, Any] = {}
+        self._choices: list[str] = []
         self._course = preflight.Course()
         self._limit_reached: str | None = None
         self._best_at_start: Score | None = None
@@ -147,11 +149,13 @@ class Fit:
         parts = self.parts
         trainer = self.trainer
         start = self.start
-        settling.settle_run(parts, trainer, self.ranks, self.folder, start, self._checkpoint_path)
+        self._choices = settling.settle_run(parts, trainer, self.ranks, self.folder, start, self._checkpoint_path)
         self._find_base_inputs()
         checkpoint, self._course = self.ranks.each(
             lambda: preflight.load_data(parts, trainer, self.folder, start, self._checkpoint_path)
         )
+        if self._course.is_new_stage:
+            self._add_inputs_of_former_stage()
         self._first_settings = parts.settings.flat
         if checkpoint is not None and not self._course.is_new_stage:
             self._first_settings = checkpoint.run.first_settings
@@ -170,10 +174,16 @@ class Fit:
             f"nothing was trained. To go on, raise {self._limit_reached}."
         )
         self.ranks.first(lambda: self.results.print_scores(self._best_at_start))
+        self.ranks.first(lambda: next_step.suggest_after_fit(self.parts, self.folder))
 
     def load_model(self) -> None:
-        """Load the model, and make the last checks."""
+        """Say what was read and chosen, load the model, and make the last checks."""
         parts = self.parts
+        follows_a_search = self.record.tuning is not None and self.start.checkpoint is None
+        if not follows_a_search:  # A search has said it already.
+            preflight.announce_data(parts.datamodule)
+        for note in self._choices:
+            log.info("%s", note)
         self.ranks.each(lambda: preflight.load_model(parts, self.trainer, self.start))
         if parts.fit_memory:
             self.ranks.each(lambda: fit_memory(self.trainer, parts.model, parts.datamodule))
@@ -194,6 +204,8 @@ class Fit:
         trainer = self.trainer
         self.ranks.first(self._start_loggers)
         self.add_callback(resume.StampRun(self._stamp()))
+        if self.record.subrun_of is None and self.parts.datamodule.labels.by_row:
+            self.add_callback(ValidationWriter(self.folder / SAMPLES))
         is_on_cpu = trainer.strategy.root_device.type == "cpu"
         with keeping_freed_memory() if is_on_cpu else nullcontext():
             trainer.fit(
@@ -224,8 +236,19 @@ class Fit:
         model = self.parts.model
         data = self.parts.datamodule
         data.splits.base_inputs = self.ranks.first(lambda: trained_inputs.before_run(model, self.start.checkpoint))
-        if data.labels.by_row and self.start.checkpoint is None and self.record.subrun_of is None:
-            self.ranks.first(lambda: trained_inputs.warn_if_unknown(model, data.splits.base_inputs))
+        warning = trained_inputs.unknown_base_warning(model, data.splits.base_inputs)
+        if warning and data.labels.by_row and self.record.subrun_of is None:
+            log.warning("%s", warning)
+            data.warnings.append(warning)
+
+    def _add_inputs_of_former_stage(self) -> None:
+        """Count the rows of the stage before as trained on, like those of a base model."""
+        checkpoint_path = self.start.checkpoint
+        assert checkpoint_path is not None
+        data = self.parts.datamodule
+        former_inputs = self.ranks.first(lambda: trained_inputs.of_run(checkpoint_path.parent.parent))
+        if former_inputs is not None and data.training_inputs is not None:
+            data.training_inputs = data.training_inputs.with_base(former_inputs)
 
     def _clear_compiler_locks(self) -> None:
         if self.trainer.local_rank == 0:
