@@ -19,7 +19,7 @@ ABLATIONS: dict[str, tuple[str, str, Any]] = {
     "blocks": ("summarization", "lit_models.speed.host_attention.example_blocks", lambda *_: []),
     "first tokens": ("classification", _NARROWING, lambda *_: None),
     "first tokens of words": ("tagging", _NARROWING, lambda *_: None),
-    "swapped products": ("generation", "lit_models.handlers.search.decoding_products", nullcontext),
+    "swapped products": ("generation", "lit_models.handlers.search.quick_products", nullcontext),
 }
 
 

@@ -100,6 +100,7 @@ COMMANDS = {
             "--data.predict FILE": "A table, or a text file with an input on each line.",
             "--output FILE": "An .xlsx, .csv, .parquet or .jsonl file. By default in the run's folder.",
             "--data.keep_columns all": "Copy the file's own columns too: all, or a list such as '[id, date]'.",
+            "--explain true": "Add the words that decided each class, label or number.",
             "--data.input_column NAME": "The column of the texts, if it is not found.",
         },
         takes_config=True,

@@ -143,8 +143,9 @@ def test_adding_a_family_and_a_layout(models):
     assert logged("run", "train_loss") == pytest.approx(logged("padded", "train_loss"), abs=1e-4)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
 def test_links(page):
+    assert not re.search("^(<{7}|>{7}) ", page.read_text(), re.MULTILINE), "A merge has left its marks."
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target

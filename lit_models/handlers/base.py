@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Generator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -14,6 +15,7 @@ from datamodules.encoding.inputs import EncodedInput, TextAndPair, encode_texts
 from datamodules.encoding.windows import Window, Windowing
 from datamodules.subclasses import subclasses
 from lit_models.handlers.batching import BatchLimits, batches_by_length
+from lit_models.handlers.products import quick_products
 from lit_models.handlers.records import Evidence, Record
 from lit_models.handlers.schemas import Schema
 from lit_models.handlers.settings import ServingSettings
@@ -206,7 +208,9 @@ class Handler:
         for batch in batches_by_length(lengths, self.batch_limits()):
             yield
             padded = self.pad([windows[index] for index in batch])
-            for index, output in zip(batch, self.run(padded), strict=True):
+            with nullcontext() if "engine" in self.settings else quick_products(self.model):
+                batch_outputs = self.run(padded)
+            for index, output in zip(batch, batch_outputs, strict=True):
                 outputs[index] = output
 
         remaining = iter(outputs)

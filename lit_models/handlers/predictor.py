@@ -175,7 +175,7 @@ class Predictor:
             return nullcontext()
         import torch
 
-        return torch.no_grad()
+        return torch.inference_mode()
 
     def records(self, texts: list[TextAndPair], explains: bool = False) -> list[Record]:
         """Return the records that the `predict` command would write. With `explains`, each has its evidence."""

@@ -1,4 +1,4 @@
-"""Quicker linear layers for decoding, where each step multiplies the same weights by a few rows."""
+"""Quicker linear layers for a few rows: the tokens of one short text, or those of one step of a search."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from typing import Any
 
 Forward = Callable[[Any], Any]
 _FEW_ROWS = range(8, 64)
+_FEWEST_WEIGHTS = 2**17
 
 
 def _with_weights_first(layer: Any) -> Forward:
@@ -14,7 +15,7 @@ def _with_weights_first(layer: Any) -> Forward:
 
     def forward(inputs: Any) -> Any:
         rows = inputs.flatten(0, -2)
-        if len(rows) not in _FEW_ROWS:
+        if len(rows) not in _FEW_ROWS or layer.weight.numel() < _FEWEST_WEIGHTS:
             return type(layer).forward(layer, inputs)
         outputs = (layer.weight @ rows.T).T.contiguous()
         outputs = outputs.view(*inputs.shape[:-1], -1)
@@ -50,8 +51,8 @@ def _choose_products(model: Any) -> Callable[[Any], Forward] | None:
 
 
 @contextmanager
-def decoding_products(model: Any) -> Iterator[None]:
-    """Speed up a model's linear layers for one search, during which its weights must not change."""
+def quick_products(model: Any) -> Iterator[None]:
+    """Speed up a model's linear layers for a while, in which its weights must not change."""
     from torch import nn
 
     make_forward = _choose_products(model)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lit_models.handlers.confidence import LogProbabilities
 from lit_models.handlers.greedy import can_shrink, shrinking_greedy
-from lit_models.handlers.products import decoding_products
+from lit_models.handlers.products import quick_products
 
 KNOWN_DECODERS = ("t5", "mt5", "umt5", "bart", "mbart", "marian", "m2m_100")
 """The types of model whose decoder needs only the encoder's states, their mask and a cache of keys and values."""
@@ -41,7 +41,7 @@ def search(model: Any, tracker: LogProbabilities, additive_mask: Any = None, **a
     arguments["logits_processor"] = [tracker]
     if model.config.model_type not in KNOWN_DECODERS:
         return model.generate(**arguments)
-    with decoding_products(model), _keeping_cross_attention(model):
+    with quick_products(model), _keeping_cross_attention(model):
         if not can_shrink(model.generation_config):
             return model.generate(**arguments)
         mask = arguments["attention_mask"]

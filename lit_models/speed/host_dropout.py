@@ -38,7 +38,8 @@ def applies(values: Tensor, rate: float) -> bool:
 def _keep_mask(seed: Tensor, shape: Sequence[int], dropped: int) -> Tensor:
     """Return a random mask of bytes, in which `dropped` out of `_LEVELS` elements are 0 and the others are 1."""
     count = math.prod(shape)
-    draws = np.random.SFC64(_RandomWords(seed)).random_raw(math.ceil(count / 4))
+    generator = np.random.SFC64(_RandomWords(seed))  # type: ignore[arg-type]
+    draws = generator.random_raw(math.ceil(count / 4))
     is_kept = draws.view(np.uint16)[:count] >= dropped
     return torch.from_numpy(is_kept.view(np.uint8).reshape(shape))
 

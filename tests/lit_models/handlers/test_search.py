@@ -5,7 +5,7 @@ import transformers as hf
 from lit_models.architectures import EncoderDecoder
 from lit_models.handlers.batching import BatchLimits, batches_by_length
 from lit_models.handlers.confidence import LogProbabilities
-from lit_models.handlers.products import decoding_products
+from lit_models.handlers.products import quick_products
 from lit_models.handlers.search import KNOWN_DECODERS, search
 
 
@@ -46,12 +46,13 @@ def test_the_known_decoders_are_the_families_with_a_plain_head():
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="Only MKL's products are swapped.")
 @pytest.mark.parametrize("name", ["flan", "mbart25"])
-def test_swapped_products_give_the_same_logits_and_are_undone(models, name):
+def test_swapped_products_give_the_same_logits_and_are_undone(models, monkeypatch, name):
+    monkeypatch.setattr("lit_models.handlers.products._FEWEST_WEIGHTS", 0)
     model = hf.AutoModelForSeq2SeqLM.from_pretrained(models[name])
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)  # Fresh biases are 0, and would not show.
     inputs = {"input_ids": torch.randint(3, 99, (4, 40)), "decoder_input_ids": torch.randint(3, 99, (4, 2))}
-    with decoding_products(model):
+    with quick_products(model):
         swapped = model(**inputs).logits
         assert "forward" in vars(model.lm_head)
     assert "forward" not in vars(model.lm_head)
