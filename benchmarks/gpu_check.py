@@ -74,6 +74,7 @@ def _run_part(name: str, site: Path, out: Path, seconds: float | None) -> str:
     paths = [str(_ROOT), str(site), *filter(None, [os.environ.get("PYTHONPATH")])]
     offline = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "AWS_EC2_METADATA_DISABLED": "true"}
     environment = os.environ | offline | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
+    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # The machine's own plugins may be broken, and none is needed.
     command = [sys.executable, "-m", *PARTS[name]]
     with (out / f"{name}.txt").open("w") as log:
         try:

@@ -82,7 +82,7 @@ class LabelReview:
                 check = self._check_of(row)
                 own_cells: list[Any] = [None, None, None]
                 if check is None:
-                    unchecked_count += 1
+                    unchecked_count += any(label.strip() for label in row.labels)
                 elif check.is_doubtful:
                     marked_count += 1
                     own_cells = ["likely wrong", check.prediction, round(check.label_probability, 6)]
@@ -94,8 +94,8 @@ class LabelReview:
             file.discard()
         if unchecked_count:
             log.warning(
-                "%s row(s) of %s were not checked, and have no label_probability: they were trained on, "
-                "have no label, or have changed since.",
+                "%s labelled row(s) of %s were not checked, and have no label_probability. Only rows that were "
+                "held out of training, and have not changed since, can be checked.",
                 f"{unchecked_count:,}",
                 self._path,
             )

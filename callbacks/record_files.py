@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 from xopen import xopen
 
 from callbacks import atomic
+from callbacks.edited_workbooks import keep_if_edited
 from callbacks.sheet import Sheet, require_rows_fit
 from datamodules.errors import DataError
 
@@ -228,6 +229,8 @@ class RecordFile:
                     self._write(compressed)
             else:
                 self._write(file)
+            if self._sheet is not None:
+                keep_if_edited(self.path)
 
     def discard(self) -> None:
         """Drop the records, and leave an older file as it is."""

@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
+from callbacks.edited_workbooks import AUTHOR
 from callbacks.sheet_cells import MAX_CHARACTERS, Cell, SheetColumn, as_cell, pieces
 from callbacks.sheet_columns import LEADING_COLUMNS, NEEDS_REVIEW, Columns, prediction_columns
 from datamodules.errors import DataError
@@ -46,7 +47,9 @@ def _cell_format(book: Any, number_format: str, is_marked: bool, wraps: bool = F
     # openpyxl spells a built-in format in the American way. By its number, a date follows the reader's own locale.
     stored_format = BUILTIN_FORMATS_REVERSE.get(number_format, number_format)
     colours = _MARKED_ROW if is_marked else {}
-    return book.add_format({"num_format": stored_format, "text_wrap": wraps, "valign": "top"} | colours)
+    # A number stands at the right of its cell, and would touch a text in the next one.
+    indent = {"align": "left", "indent": 1} if number_format == "@" else {}
+    return book.add_format({"num_format": stored_format, "text_wrap": wraps, "valign": "top"} | indent | colours)
 
 
 def _fit_height(sheet: Any, row_number: int, cells: Iterable[Cell]) -> None:
@@ -147,7 +150,7 @@ class Sheet:
         taken = {column.header.casefold() for column in columns.values()}
         for position, column in columns.items():
             header = self._header_of(column, taken)
-            width = min(max(column.longest + 2, len(header) + _FILTER_BUTTON_WIDTH), _WIDEST)
+            width = min(max(column.longest + 3, len(header) + _FILTER_BUTTON_WIDTH), _WIDEST)
             sheet.set_column(position, position + column.span - 1, width)
             sheet.write_string(0, position, header, styles[column.is_users])
             for further in range(1, column.span):
@@ -205,6 +208,7 @@ class Sheet:
             # After a failure XlsxWriter leaves its archive open, and would later write to `file` when that is closed.
             whole = Path(scratch, "book.xlsx")
             book = xlsxwriter.Workbook(whole, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
+            book.set_properties({"author": AUTHOR})
             sheet = book.add_worksheet(self._title[:_LONGEST_TITLE])
             columns = self._laid_out()
             if columns:

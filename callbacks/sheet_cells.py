@@ -12,7 +12,7 @@ from datamodules.kept_cells import MAX_DIGITS, TypedText
 MAX_CHARACTERS = 32_767
 """Excel counts them in UTF-16, where an emoji is two."""
 SEPARATOR = " | "
-"""This stands between the items of a list. The reader of multi-label data splits at it."""
+"""This stands between the items of a list. The reader of sets of labels splits at it."""
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]*")
 _DECIMAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")

@@ -6,6 +6,8 @@ from typing import Any
 from datamodules.kept_cells import KeptName
 
 NEEDS_REVIEW = "needs_review"
+DOUBTED = "doubted_by_folds"
+"""Is true in a record whose prediction repeats a training label that is likely wrong."""
 LEADING_COLUMNS = (
     "part", "input", "pair", "target", "prediction", "probability", "confidence", NEEDS_REVIEW, "evidence",
 )  # fmt: skip
@@ -18,7 +20,7 @@ SURE_TEXT = 0.5
 
 _SHOWN_OTHERWISE = (
     "targets", "probabilities", "words", "entities", "target_entities", "start", "end", "target_start", "target_end",
-    "truncated", "unfinished",
+    "truncated", "unfinished", DOUBTED,
 )  # fmt: skip
 
 Record = Mapping[str, Any]
@@ -102,6 +104,7 @@ def _reasons_for_review(record: Record) -> list[str]:
     applies = {
         "unsure": _is_unsure(record),
         "differs from label": _differs_from_label(record),
+        "label likely wrong": record.get(DOUBTED),
         "text not read whole": record.get("truncated"),
         "answer unfinished": record.get("unfinished"),
     }

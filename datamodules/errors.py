@@ -15,6 +15,12 @@ class RowError(DataError):
     fault = ""
 
 
+class UnknownLabelError(DataError):
+    """A row has a label that the model has no class for. `fault` says which, without any advice."""
+
+    fault = ""
+
+
 def require_at_least(minimum: int, **options: int | None) -> None:
     """Raise if one of the data options is below `minimum`. An option that is None passes."""
     for name, value in options.items():

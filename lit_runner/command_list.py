@@ -1,6 +1,8 @@
-"""The commands, each with the examples and the options that its `--help` begins with. This loads no library."""
+"""The commands, each with the options that its `--help` begins with. This loads no library."""
 
+import tomllib
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -9,16 +11,19 @@ class Command:
 
     Attributes:
         module: Its module in `lit_runner.commands`, which is imported only when it is run: torch alone takes seconds.
-        examples: Its arguments in some typical uses, by what each is for.
         options: The few options that most people need, each with a value, and what they do.
         takes_config: Whether it is about a run that `--config` describes.
     """
 
     module: str
     summary: str
-    examples: dict[str, str]
     options: dict[str, str]
     takes_config: bool = False
+
+
+def examples_of(name: str) -> dict[str, str]:
+    """Return a command's arguments in some typical uses, by what each is for."""
+    return tomllib.loads(Path(__file__).with_name("command_examples.toml").read_text(encoding="utf-8"))[name]
 
 
 _TASK = {"--config TASK": "A task's name, or a config file of your own."}
@@ -35,12 +40,6 @@ COMMANDS = {
     "fit": Command(
         module="fit",
         summary="Train a model. If it is stopped, the same command continues it.",
-        examples={
-            "Learn to label texts": "--config classification --data.train tickets.xlsx --run_dir runs/mine",
-            "Learn to answer questions, with a larger model": (
-                "--config qna --data.train faq.csv --model.pretrained google/flan-t5-base"
-            ),
-        },
         options={
             **_TASK,
             **_TRAINING_DATA,
@@ -56,7 +55,6 @@ COMMANDS = {
     "tune": Command(
         module="tune",
         summary="Search for better settings than the defaults, and train with the best.",
-        examples={"Search for half an hour": "--config classification --data.train tickets.xlsx --minutes 30"},
         options={
             **_TASK,
             **_TRAINING_DATA,
@@ -70,14 +68,12 @@ COMMANDS = {
     "validate": Command(
         module="evaluate",
         summary="Score a trained model on its validation data.",
-        examples={"Find likely wrong labels": "--config runs/mine/config.yaml --wrong_labels doubtful.xlsx"},
         options={**_RUN, "--data.val FILE": "Labelled rows to score, in place of the run's own.", **_WRONG_LABELS},
         takes_config=True,
     ),
     "test": Command(
         module="evaluate",
         summary="Score a trained model on rows that it has not seen.",
-        examples={"Score a labelled file": "--config runs/mine/config.yaml --data.test checked.csv"},
         options={
             **_RUN,
             "--data.test FILE": "The labelled rows to score.",
@@ -89,12 +85,6 @@ COMMANDS = {
     "predict": Command(
         module="evaluate",
         summary="Write a prediction for each row of a file.",
-        examples={
-            "Get your rows back, with the predictions beside them": (
-                "--config runs/mine/config.yaml --data.predict new.xlsx --output predictions.xlsx "
-                "--data.keep_columns all"
-            ),
-        },
         options={
             **_RUN,
             "--data.predict FILE": "A table, or a text file with an input on each line.",
@@ -108,17 +98,12 @@ COMMANDS = {
     "inspect": Command(
         module="inspect",
         summary="Show how a file is read and what fit would choose, without training.",
-        examples={"Check a file before training on it": "--config classification --data.train tickets.xlsx"},
         options={**_TASK, **_TRAINING_DATA, "--data.sheet NAME": "The sheet of an Excel workbook."},
         takes_config=True,
     ),
     "export": Command(
         module="export",
         summary="Copy a run's model to a folder, also for a faster engine or for SageMaker.",
-        examples={
-            "Make an encoder smaller and faster": "runs/mine fast --format onnx --quantize int8",
-            "Make an archive for SageMaker": "runs/mine model.tar.gz",
-        },
         options={
             "--format ENGINE": "onnx for an encoder, or ctranslate2 for T5 and BART.",
             "--quantize int8": "With --format: smaller and faster, and perhaps worse.",
@@ -128,7 +113,6 @@ COMMANDS = {
     "serve": Command(
         module="serve",
         summary="Answer HTTP requests with a trained model.",
-        examples={"Answer POST /invocations on this machine": "runs/mine/model --port 8080"},
         options={
             "--port N": "By default 8080.",
             "--host 0.0.0.0": "Let other machines connect.",
@@ -138,22 +122,16 @@ COMMANDS = {
     "report": Command(
         module="report",
         summary="Write a page about a run, or one that compares several.",
-        examples={
-            "Bring a run's report.html up to date": "runs/mine",
-            "See whether a new model is better than an old one": "runs/old runs/new",
-        },
         options={"--output FILE": "By default report.html in the run's folder, or comparison.html."},
     ),
     "dashboard": Command(
         module="dashboard",
         summary="Build a Weights & Biases (W&B) workspace for a task.",
-        examples={"Save a view of a task's runs": "qna --entity my-team"},
         options={"--entity NAME": "The W&B user or team.", "--project NAME": "By default lit-text."},
     ),
     "tokenizer": Command(
         module="tokenizer",
         summary="Train a vocabulary for T5, mBART or BERT on your own text.",
-        examples={"Learn a vocabulary from a text file": "corpus.txt --out vocabulary --vocab_size 16000"},
         options={
             "--out DIR": "The folder to write.",
             "--vocab_size N": "How many pieces to learn. By default 32,000.",
@@ -163,7 +141,6 @@ COMMANDS = {
     "specialization": Command(
         module="specialization.command",
         summary="Measure how specialised a T5's attention heads are.",
-        examples={"Measure a published model on your text": "google-t5/t5-small --text corpus.txt --out heads"},
         options={
             "--text FILE": "The text to measure on. By default a run's validation data.",
             "--importance true": "Also measure how much the loss rises without each head.",

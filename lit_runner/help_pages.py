@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 
 from lit_runner.bundled import task_names
-from lit_runner.command_list import COMMANDS
+from lit_runner.command_list import COMMANDS, examples_of
 from lit_runner.next_command import program
 
 HELP_FLAGS = ("-h", "--help")
@@ -42,12 +42,12 @@ def _tasks() -> str:
 
 
 def _example(name: str, purpose: str) -> str:
-    return f"{purpose}:\n  {program()} {name} {COMMANDS[name].examples[purpose]}"
+    return f"{purpose}:\n  {program()} {name} {examples_of(name)[purpose]}"
 
 
 def program_page() -> str:
     """Return the help of the whole program. It begins with the first examples of `fit` and `predict`."""
-    examples = [_example(name, next(iter(COMMANDS[name].examples))) for name in ("fit", "predict")]
+    examples = [_example(name, next(iter(examples_of(name)))) for name in ("fit", "predict")]
     paragraphs = [
         "Train a text model on your own file, and use it.",
         "\n".join(examples),
@@ -63,7 +63,7 @@ def command_page(name: str, has_full_list_below: bool) -> str:
     command = COMMANDS[name]
     paragraphs = [
         command.summary,
-        "\n".join(_example(name, purpose) for purpose in command.examples),
+        "\n".join(_example(name, purpose) for purpose in examples_of(name)),
         _table("Main options:", command.options),
     ]
     if "--config TASK" in command.options:

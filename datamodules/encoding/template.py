@@ -94,7 +94,7 @@ class Template:
         match = re.fullmatch(pattern, text, re.DOTALL)
         if match is None:
             return text
-        return Filled.of(Part(found, part.kind) for found, part in zip(match.groups(), self._parts, strict=True))
+        return Filled.of(part._replace(text=found) for found, part in zip(match.groups(), self._parts, strict=True))
 
     def fill_given(self, given: Any) -> str:
         """Return the input for what a caller has sent.

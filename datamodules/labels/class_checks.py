@@ -3,13 +3,14 @@
 Throughout, `places` gives for each label the file and the line where it first stands, and `counts` its number of rows.
 """
 
+import difflib
 import re
 import shlex
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, UnknownLabelError
 
 _NO_LABEL = {"-100", "#n/a", "<na>", "unlabeled", "unlabelled"}
 _NO_LABEL_IF_RARE = {"-1", "-1.0", "-", "?", "na", "n/a", "nan", "null", "none"}
@@ -19,6 +20,7 @@ _FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e-?\d+)?")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
 _MAX_RATINGS = 20
 _MAX_LISTED = 8
+_MAX_SPELLINGS_CHECKED = 100
 
 
 def clean_label(label: str) -> str:
@@ -72,7 +74,10 @@ def require_known(places: Mapping[str, str], names: Sequence[str]) -> None:
     known = set(names)
     for label, place in places.items():
         if label not in known:
-            raise DataError(f"{place}: the label {label!r} was not seen in training. {_advice_for(label, names)}")
+            fault = f"{place}: the label {label!r} was not seen in training."
+            error = UnknownLabelError(f"{fault} {_advice_for(label, names)}")
+            error.fault = fault
+            raise error
 
 
 def new_classes(labels: Collection[str], names: Sequence[str]) -> list[str]:
@@ -209,8 +214,22 @@ def require_no_mark_for_none(counts: Mapping[str, int], places: Mapping[str, str
             )
 
 
+def _typo_warnings(counts: Mapping[str, int], places: Mapping[str, str]) -> list[str]:
+    """Return a warning for each class of a row or two whose name is nearly that of a common class."""
+    common = [label for label, count in counts.items() if count >= 10]
+    rare = [label for label, count in counts.items() if count <= 2 and not any(map(str.isdigit, label))]
+    warnings = []
+    for label in rare[:_MAX_SPELLINGS_CHECKED]:
+        for meant in difflib.get_close_matches(label, common, n=1, cutoff=0.85):
+            warnings.append(
+                f"{places[label]}: {label!r} is a class of its own, with {counts[label]} row(s). "
+                f"If it is meant to be {meant!r}, which has {counts[meant]:,}, spell it so."
+            )
+    return warnings[:_MAX_LISTED]
+
+
 def class_warnings(counts: Mapping[str, int], places: Mapping[str, str]) -> list[str]:
-    """Return a warning if the labels can be classes, but look like a score or like another column."""
+    """Return a warning if the labels can be classes, but look like a score, another column or a typo."""
     fractions = _fractions(counts)
     if len(fractions) > 5 and len(fractions) >= len(counts) / 2:
         return [
@@ -219,4 +238,4 @@ def class_warnings(counts: Mapping[str, int], places: Mapping[str, str]) -> list
         ]
     if _seldom_repeat(counts):
         return [f"train has {len(counts):,} classes in {sum(counts.values()):,} rows. Check --data.target_column."]
-    return []
+    return _typo_warnings(counts, places)

@@ -67,6 +67,12 @@ class Column:
             return False
         return all(len(value.split()) == 1 and len(value) < 40 for value in self.filled_values)
 
+    def holds_names(self) -> bool:
+        """Return whether every value is one or two words, as the name of a person or of a team is."""
+        if not self.filled_values:
+            return False
+        return all(len(value.split()) <= 2 and len(value) < 40 for value in self.filled_values)
+
     def holds_sentences(self) -> bool:
         """Return whether most values have three words or more. Numbers count as words here."""
         sentences = sum(len(value.split()) >= 3 for value in self.filled_values)

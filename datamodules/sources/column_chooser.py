@@ -60,8 +60,8 @@ class ColumnChooser:
             self._choose_pair(first_role, last_role)
         elif first_role.second_text is not None:
             self._choose_passage(first_role, last_role)
-        if last_role.classes and self.has_names and "target" in self.chosen and "input" not in self.chosen:
-            self._choose_only_text()
+        if last_role.classes and self.has_names and "input" not in self.chosen:
+            self._choose_only_text(last_role)
         missing = [role for role in required if role.name not in self.chosen]
         input_is_guess = first_role in missing
         if missing:
@@ -116,6 +116,9 @@ class ColumnChooser:
         return error_type(message)
 
     def _ambiguity_error(self, role: Role, candidates: Sequence[Column]) -> DataError:
+        if role.classes:  # Dates and amounts are seldom classes.
+            likely = [column for column in candidates if column.repeats() and not column.holds_codes()]
+            candidates = likely or candidates
         labels = " or ".join(column.label for column in candidates[:4])
         return self.error(f"the {role.name} could be {labels}", role)
 
@@ -217,12 +220,25 @@ class ColumnChooser:
         elif partners and not target.optional:
             raise self._unread_partner_error(role, partners[0])
 
-    def _choose_only_text(self) -> None:
-        """Take a column of sentences for the input, if all others hold only ids, dates, numbers or single words."""
+    def _choose_only_text(self, target: Role) -> None:
+        """Take a column of sentences for the input, if all others hold only ids, dates, numbers or short names."""
         others = self.unused_columns()
-        texts = [column for column in others if not column.holds_codes() and not column.holds_words()]
+        if "target" not in self.chosen and (target.optional or self._may_go_by_position()):
+            return
+        texts = [column for column in others if not column.holds_codes() and not column.holds_names()]
         if len(others) > 1 and len(texts) == 1 and texts[0].holds_prose() and not texts[0].repeats():
             self.chosen["input"] = texts[0]
+
+    def _may_go_by_position(self) -> bool:
+        """Return whether the first two columns after any ids may be the text and the labels, in either order."""
+        free = self._columns_after_ids(needed=2)
+        return len(free) < 2 or not free[0].holds_words() or free[1].holds_sentences()
+
+    def _columns_after_ids(self, needed: int) -> list[Column]:
+        free = self.unused_columns()
+        while free and self._begins_with_id(free, needed):
+            free.pop(0)
+        return free
 
     def _begins_with_id(self, free: list[Column], needed: int) -> bool:
         """Return whether the first of the free columns holds ids. Its values count only if it can be spared."""
@@ -240,9 +256,7 @@ class ColumnChooser:
 
     def _choose_by_position(self, missing: list[Role], optional: list[Role]) -> None:
         """Give the free columns to the `missing` roles, from left to right and after any ids."""
-        free = self.unused_columns()
-        while free and self._begins_with_id(free, needed=len(missing)):
-            free.pop(0)
+        free = self._columns_after_ids(needed=len(missing))
         if len(free) < len(missing):
             role = missing[len(free)]
             raise self.error(f"found no column for the {role.name}", role, ColumnError)

@@ -387,5 +387,6 @@ class Reader:
             texts = [cell_text(item) for item in cell]
         targets = [text for text in texts if text.strip()]
         if not targets and self.blank_inputs == "bad":
-            raise BadRowError("the target is empty")
+            advice = " (to leave out such rows, give --data.unlabelled '[null]')" if self.roles[-1].classes else ""
+            raise BadRowError(f"the target is empty{advice}")
         return tuple(targets)

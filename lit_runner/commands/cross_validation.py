@@ -1,9 +1,9 @@
 """`validate` for a run with folds. Its model has trained on all rows, so the answer is that of the folds."""
 
-import json
 import logging
 from pathlib import Path
 
+from callbacks.doubted_labels import read_fold_predictions
 from callbacks.label_review import LabelReview
 from callbacks.predictions import add_if_doubtful
 from callbacks.record_files import RecordFile, is_workbook
@@ -24,10 +24,7 @@ def _write_wrong_labels(cli: TextCLI, folder: RunFolder, checkpoint: Checkpoint,
     record = folder.read_record()
     if record is None or record.id != checkpoint.run.id or not (folder / CV_PREDICTIONS).exists():
         raise UsageError(f"--wrong_labels needs the {CV_PREDICTIONS} of the checkpoint's run. Give that --run_dir.")
-    try:
-        predictions = [json.loads(line) for line in (folder / CV_PREDICTIONS).read_bytes().splitlines()]
-    except ValueError:
-        raise UsageError(f"{folder.shown(CV_PREDICTIONS)} is damaged.") from None
+    predictions = read_fold_predictions(folder / CV_PREDICTIONS)
     if is_workbook(path):
         review = LabelReview(path)
         for prediction in predictions:

@@ -7,7 +7,9 @@ from pathlib import Path
 from lightning import Callback, Trainer
 
 from callbacks import PredictionWriter, Reasons, Samples, Specialization, WrongLabelWriter
+from callbacks.doubted_labels import DoubtingWriter
 from callbacks.reasons import require_explains
+from callbacks.record_files import is_workbook
 from lit_models.loading.engine_files import engine_files
 from lit_runner import console, next_command, session, stopping
 from lit_runner.choosing import settle
@@ -31,7 +33,15 @@ from lit_runner.hardware.ranks import Ranks, started
 from lit_runner.loggers.jsonl import JsonlLogger
 from lit_runner.runs import outputs
 from lit_runner.runs.evaluations import EvaluationRecord, Evaluations
-from lit_runner.runs.folder import METRICS, PREDICTIONS, SAMPLES, TEST_PREDICTIONS, RunFolder, is_run_folder
+from lit_runner.runs.folder import (
+    CV_PREDICTIONS,
+    METRICS,
+    PREDICTIONS,
+    SAMPLES,
+    TEST_PREDICTIONS,
+    RunFolder,
+    is_run_folder,
+)
 
 
 def _prepare_folder(folder: RunFolder, evaluation: EvaluationRecord, files: OutputFiles) -> None:
@@ -118,6 +128,8 @@ def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFi
 
 def _run_with_trainer(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> None:
     prediction_writer = PredictionWriter(files.predictions)
+    if cli.command == "predict" and is_workbook(files.predictions) and cli.model.spec.finds_label_errors:
+        prediction_writer = DoubtingWriter(files.predictions, folder / CV_PREDICTIONS)
     callbacks: list[Callback] = [prediction_writer]
     if cli.config.get("explain"):
         callbacks.insert(0, Reasons())

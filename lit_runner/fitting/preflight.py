@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 
 from callbacks.best_score import STATE_KEY
 from datamodules import TextDataModule
+from datamodules.errors import UnknownLabelError
 from datamodules.mixed_splits import parts_of
 from datamodules.tokens.split import window_lines
 from lit_models import TextModule
@@ -62,7 +63,14 @@ def load_data(
         resume.require_same_settings(checkpoint, parts.settings, start, folder)
         parts.model.adopt(checkpoint)
         session.mark_later_files(parts, checkpoint.run.first_settings, ["test"])
-    parts.datamodule.prepare(parts.model, "fit")
+    try:
+        parts.datamodule.prepare(parts.model, "fit")
+    except UnknownLabelError as error:
+        if checkpoint is None:
+            raise
+        raise UsageError(
+            f"{error.fault} The run that this continues has other classes. For new data, give another --run_dir."
+        ) from None
     course = Course()
     if checkpoint is not None:
         data = parts.datamodule

@@ -88,7 +88,7 @@ def _difference(rows: PairedRows, before: Scored, after: Scored) -> tuple[str, s
     score_after = scorer.totals(after.numbers)[metric]
     low, high = paired_interval(scorer, before.numbers, after.numbers, after.groups)
     is_lower_better = metric in scorer.errors
-    finding = BY_CHANCE
+    finding = "the two score the same." if score_after == score_before else BY_CHANCE
     if low > 0 or high < 0:
         has_improved = high < 0 if is_lower_better else low > 0
         finding = f"{rows.later_name} does {'better' if has_improved else 'worse'}."
@@ -133,9 +133,17 @@ def _notes_on_labels(rows: PairedRows) -> list[str]:
 
 
 def _table_by_label(rows: PairedRows) -> Table | None:
-    """List each label's F1 for both models: the new ones, and then from the largest gain to the largest loss."""
+    """List each label's F1 for both models: the new ones, and then from the largest gain to the largest loss.
+
+    The earlier model has to give a new class's rows some old class. So the old classes are scored without those rows.
+    """
     before = rows.by_label.scores(rows.earlier)
     after = rows.by_label.scores(rows.later)
+    shared = rows.in_shared_labels()
+    shared_labels = rows.earlier_labels & rows.later_labels
+    for scores, records in ((before, shared.earlier), (after, shared.later)):
+        if records:
+            scores |= {label: score for label, score in rows.by_label.scores(records).items() if label in shared_labels}
     changes = {label: round(after[label].f1 - before[label].f1, 2) for label in after}
     table_rows = []
     for label in sorted(after, key=lambda label: (label in rows.earlier_labels, -changes[label], label)):

@@ -56,6 +56,37 @@ def test_a_workbook_comes_back_with_all_its_cells_and_can_be_predicted_for_again
     assert again[1]["needs_review"] == again[1]["kept_needs_review"] == "no text"
 
 
+def test_a_workbook_that_a_person_has_saved_is_kept_and_an_untouched_one_is_replaced(finished, capsys):
+    write_book("t.xlsx", [HEADER, *TICKETS])
+    predict = "predict", finished, "--data.predict=t.xlsx", "--output=p.xlsx"
+    run(*predict)
+    run(*predict)
+    assert not list(Path().glob("p.kept*"))
+    for correction in ("first", "second"):
+        edit("p.xlsx", B2=correction)
+        run(*predict)
+    assert "it is kept as p.kept-2.xlsx" in capsys.readouterr().err
+    assert [sheet_of(name)["B2"].value for name in ("p.kept.xlsx", "p.kept-2.xlsx")] == ["first", "second"]
+
+
+def test_the_only_text_is_found_behind_dates_amounts_and_names_and_those_are_not_offered_as_classes():
+    rows = [(f"{n:03}", MARCH, n / 8, f"Ann Lee{'e' * n}", f"the river rose {n} times", "ab"[n % 2]) for n in range(8)]
+    write_book("t.xlsx", [("Ticket no", "Opened", "Amount", "Customer", "They wrote", "Team"), *rows])
+    assert examples("t.xlsx", target_column="Team") == [row[4:] for row in rows]
+    with pytest.raises(DataError, match="the target could be 'Team'\\."):
+        examples("t.xlsx")
+
+
+def test_an_empty_label_and_a_new_class_in_an_old_run_folder_name_the_way_out(models, capsys):
+    rows = [("text", "label"), *((f"the river rose {n} times", "ab"[n % 2]) for n in range(8))]
+    args = task("classification", models, data__train=write_csv("t.csv", rows), trainer__max_steps=1)
+    run("fit", *args)
+    write_csv("t.csv", [*rows, ("the sea", "")])
+    assert "--data.unlabelled '[null]'" in refusal(capsys, "fit", *args)
+    write_csv("t.csv", [*rows, ("the sea", "c")])
+    assert "For new data, give another --run_dir" in refusal(capsys, "fit", *args)
+
+
 def test_other_sources_keep_their_types_and_a_late_column_is_not_lost(finished):
     pq.write_table(pa.table({"day": [MARCH.date()], "id": [2**60], "text": ["a river"]}), "t.parquet")
     write_csv("t.csv", [("id", "price", "text"), ("007", "1.50", "a river"), ("12", "3", "a sea")])
@@ -126,6 +157,12 @@ def test_the_wrong_labels_are_marked_among_all_rows_and_train_once_corrected(mod
     assert [row[:4] for row in values_of("w.xlsx")[1:]] == rows
     marked = {row["text"]: row["suggested_label"] for row in rows_by_header("w.xlsx") if row["label_check"]}
     assert marked and marked == {record["input"]: record["prediction"] for record in read_jsonl("w.jsonl")}
+
+    if folds:
+        run("predict", "--config=run/config.yaml", "--data.predict=t.xlsx", ALL, "--output=p.xlsx")
+        filled = rows_by_header("p.xlsx")
+        repeated = {row["text"] for row in filled if row["text"] in marked and row["prediction"] == row["label"]}
+        assert {row["text"] for row in filled if "likely wrong" in (row["needs_review"] or "")} == repeated
 
     edit("w.xlsx", D2="new class")
     before = examples("t.xlsx", unlabelled=[None])

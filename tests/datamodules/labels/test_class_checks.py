@@ -1,6 +1,7 @@
 import pytest
 
 from datamodules import ClassificationDataModule, DataError
+from datamodules.labels import class_checks
 from lit_models import BertClassifier
 from tests.datamodules.helpers import class_warnings, examples
 from tests.support import write_csv
@@ -119,3 +120,9 @@ def test_ordinary_classes_get_none(models, labels):
 @pytest.mark.parametrize("labels", [["-2", "-1", "0", "1", "2"], ["0"] * 6 + ["-1", "-1", "1", "1", "2"]])
 def test_minus_one_is_a_class_of_a_sentiment_scale(models, labels):
     assert class_warnings(models, labels * 12) == ""
+
+
+def test_a_rare_class_that_is_nearly_spelled_like_a_common_one_gets_a_warning():
+    counts = {"Refunds": 71, "Refund": 1, "Cards": 40, "ATM": 2, "tier-1": 30, "tier-10": 1}
+    (warning,) = class_checks.class_warnings(counts, dict.fromkeys(counts, "row 3"))
+    assert "'Refund' is a class of its own" in warning and "'Refunds'" in warning

@@ -84,6 +84,10 @@ def test_the_old_model_is_scored_on_just_the_rows_that_it_never_saw(months, caps
     assert "13 more are left out" in text
     assert "New class '<b>water</b>'" in text
     assert re.search(r"<b>water</b> +4 +- +[01]\.\d\d +new", text)
+    old_classes = new_rows[:8]
+    targets = [row["target"] for row in old_classes]
+    (f1,) = f1_score(targets, answers("january", old_classes), labels=["river"], average=None, zero_division=0)
+    assert re.search(rf"river +4 +{f1:.2f} ", text)
     assert re.search(r"on the old rows: .*\n.* on the 13 rows that both have", text)
 
 

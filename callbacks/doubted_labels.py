@@ -1,0 +1,69 @@
+"""Marks, in a workbook of predictions, the rows where the model only repeats a label that is likely wrong."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+
+from callbacks.predictions import PredictionWriter
+from callbacks.sheet_columns import DOUBTED
+from datamodules.errors import DataError
+from lit_models.metrics.scored import is_doubtful
+
+log = logging.getLogger(__name__)
+
+
+def read_fold_predictions(path: Path) -> list[dict[str, Any]]:
+    """Return each training row's prediction by the fold that did not train on it."""
+    try:
+        return [json.loads(line) for line in path.read_bytes().splitlines()]
+    except ValueError:
+        raise DataError(f"{path} is damaged.") from None
+
+
+def _texts(record: dict[str, Any]) -> tuple[str, str | None]:
+    return record["input"], record.get("pair")
+
+
+class DoubtingWriter(PredictionWriter):
+    """Writes a workbook of predictions. A model is sure of the rows that it was trained on, so the folds judge those.
+
+    Args:
+        path: The workbook.
+        fold_predictions: The file with the folds' predictions. A run without folds has none.
+    """
+
+    def __init__(self, path: Path, fold_predictions: Path) -> None:
+        super().__init__(path)
+        self._fold_predictions = fold_predictions
+        self._by_folds: dict[tuple[str, str | None], dict[str, Any]] = {}
+        self._trained_count = 0
+        self._doubted_count = 0
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_predict_start(trainer, pl_module)
+        if trainer.is_global_zero and self._fold_predictions.is_file():
+            self._by_folds = {_texts(record): record for record in read_fold_predictions(self._fold_predictions)}
+
+    def _write(self, records: list[dict[str, Any]]) -> None:
+        for record in records:
+            by_fold = self._by_folds.get(_texts(record))
+            if by_fold is None:
+                continue
+            self._trained_count += 1
+            if is_doubtful(by_fold.get("label_probability"), by_fold) and record["prediction"] == by_fold["target"]:
+                record[DOUBTED] = True
+                self._doubted_count += 1
+        super()._write(records)
+
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_predict_end(trainer, pl_module)
+        if self._trained_count:
+            log.info(
+                "The model was trained on %s of these rows, so it mostly repeats their labels. "
+                "In %s of them the label is likely wrong, and the row is marked.",
+                f"{self._trained_count:,}",
+                f"{self._doubted_count:,}",
+            )
