@@ -148,7 +148,7 @@ def measure(task: str, case: Case, data: Path, with_commands: bool) -> list[floa
     server = (_client(app, case), _client(_plain_app(peer), case))
     ratios = []
     for ours, theirs in (library, server):
-        _ratio(ours, theirs, singles[:1])  # This warms both up.
+        _ratio(ours, theirs, singles)  # Whichever side meets a shape first prepares torch's kernels for both.
         ratios += [_ratio(ours, theirs, singles), _ratio(ours, theirs, [inputs])]
     if with_commands:
         ratios += [_command_ratio(task, case, some, [f"{task}/model", loader, prefix]) for some in (inputs[:1], inputs)]

@@ -8,8 +8,11 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
+from lightning import Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lit_models.errors import ModelError, first_line
 from lit_models.loading.checkpoint_content import FORMAT, MODULE_KEY, Checkpoint
@@ -68,6 +71,17 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     if version > FORMAT:
         raise ModelError(f"{path} has format {version}, from a later lit-text. Upgrade to read it.")
     return Checkpoint.from_stored(stored)
+
+
+class _MappedCheckpointIO(TorchCheckpointIO):
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+
+
+def map_checkpoints(trainer: Trainer) -> None:
+    """Have a trainer map a local checkpoint. Lightning reads all of it, and two thirds are the optimiser's state."""
+    if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+        trainer.strategy.checkpoint_io = _MappedCheckpointIO()
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from callbacks import PredictionWriter, Reasons, Samples, Specialization, WrongL
 from callbacks.doubted_labels import DoubtingWriter
 from callbacks.reasons import require_explains
 from callbacks.record_files import is_workbook
+from lit_models.loading.checkpoints import map_checkpoints
 from lit_models.loading.engine_files import engine_files
 from lit_runner import console, next_command, session, stopping
 from lit_runner.choosing import settle
@@ -141,6 +142,7 @@ def _run_with_trainer(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> No
         callbacks.append(Samples(dirpath=folder / SAMPLES))
 
     trainer = session.build_trainer(cli, folder, callbacks)
+    map_checkpoints(trainer)
     with started(trainer, cli.model, cli.datamodule.cache_dir / "received") as ranks:
         found_by_folds = _evaluate(cli, trainer, folder, files, ranks)
 

@@ -3,6 +3,8 @@
 import gzip
 from pathlib import Path
 
+import torch
+
 from tests.support import read_jsonl, refusal, run, task, write_csv
 
 
@@ -33,3 +35,15 @@ def test_a_suffix_for_compression_is_honoured(finished):
     for name in ("p.csv", "p.csv.gz"):
         run("predict", finished, "--data.predict=test.csv", f"--output={name}")
     assert gzip.decompress(Path("p.csv.gz").read_bytes()) == Path("p.csv").read_bytes()
+
+
+def test_an_evaluation_maps_its_checkpoint_and_never_reads_it_whole(finished, monkeypatch):
+    mapped = []
+
+    def load(*args, load=torch.load, **options):
+        mapped.append(options.get("mmap", False))
+        return load(*args, **options)
+
+    monkeypatch.setattr(torch, "load", load)
+    run("validate", finished)
+    assert mapped and all(mapped)
