@@ -118,6 +118,8 @@ class Loaders:
         Generation takes as long for a batch as for its longest example, so it sorts the examples where it may.
         """
         batch_size = self.options.eval_batch_size or math.ceil(self.global_batch_size / self._accumulation)
+        if split == "predict" and self.needs.generated_rows is not None:
+            generates = True  # Pretraining does so too, although its scores need no generation.
         if not generates or not self._may_sort(split):
             return self._loader(examples, Plan(len(examples), batch_size))
 

@@ -6,16 +6,17 @@ from functools import cache, partial
 from typing import Any
 
 Forward = Callable[[Any], Any]
-_FEW_ROWS = range(8, 64)
+_FEW_ROWS = range(8, 49)
+_FEW_ROWS_FOR_ONE_THREAD = range(8, 16)
 _FEWEST_WEIGHTS = 2**17
 
 
-def _with_weights_first(layer: Any) -> Forward:
+def _with_weights_first(few_rows: range, layer: Any) -> Forward:
     """Swap the factors. For few rows, MKL is up to twice as quick with the weights on the left."""
 
     def forward(inputs: Any) -> Any:
         rows = inputs.flatten(0, -2)
-        if len(rows) not in _FEW_ROWS or layer.weight.numel() < _FEWEST_WEIGHTS:
+        if len(rows) not in few_rows or layer.weight.numel() < _FEWEST_WEIGHTS:
             return type(layer).forward(layer, inputs)
         outputs = (layer.weight @ rows.T).T.contiguous()
         outputs = outputs.view(*inputs.shape[:-1], -1)
@@ -46,7 +47,7 @@ def _choose_products(model: Any) -> Callable[[Any], Forward] | None:
     if torch.is_autocast_enabled(device_type):
         return partial(_casting_once, torch.get_autocast_dtype(device_type))
     if device_type == "cpu" and torch.backends.mkl.is_available():
-        return _with_weights_first
+        return partial(_with_weights_first, _FEW_ROWS if torch.get_num_threads() > 1 else _FEW_ROWS_FOR_ONE_THREAD)
     return None
 
 

@@ -8,10 +8,10 @@ import lightning
 import pytest
 
 from callbacks import PredictionWriter, Samples
-from datamodules import QnADataModule
+from datamodules import QnADataModule, SpanCorruptionDataModule
 from datamodules.batching import plan
 from datamodules.labels.text import TextLabels
-from lit_models import T5QnA
+from lit_models import T5MLM, T5QnA
 from tests.support import close_to, logged, read_jsonl, run, slow, task, trainer, with_callback
 
 QUESTIONS = {"test": "sample:qna", "predict": "sample:qna", "eval_batch_size": 4}
@@ -100,3 +100,14 @@ def test_generation_takes_as_many_rows_as_its_budget_allows_unless_the_user_has_
     assert 4 < sizes["free"][0][0] < sizes["free"][-2][0]
     assert max(sizes["given"])[0] == 4
     assert read_jsonl("free.jsonl") == close_to(read_jsonl("given.jsonl"))
+
+
+def test_a_pretrained_t5_fills_gaps_in_batches_by_the_budget_too(models):
+    Path("gaps.txt").write_text("".join(f"The river {number} <extra_id_0> the sea.\n" for number in range(12)))
+    sizes = []
+    watcher = lightning.pytorch.callbacks.LambdaCallback(
+        on_predict_batch_start=lambda *args: sizes.append(len(args[2].examples))
+    )
+    data = SpanCorruptionDataModule(predict="gaps.txt", global_batch_size=4)
+    trainer(callbacks=[watcher]).predict(T5MLM(models["t5"], max_new_tokens=2), data, return_predictions=False)
+    assert sizes == [12]
