@@ -129,7 +129,9 @@ class _SummedCrossEntropy(torch.autograd.Function):
                     grad_weight = _add_product(
                         grad_weight, left=grad_logits.T, right=cast_hidden[rows] * label_mask[rows], dtype=weight.dtype
                     )
-        if grad_weight is not None:
+        if grad_weight is not None and len(grad_weight) > len(
+            weight
+        ):  # Autograd would copy any view, even a whole one.
             grad_weight = grad_weight[: len(weight)]
         grad_bias = None
         if bias_grads and bias is not None:
