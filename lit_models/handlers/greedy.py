@@ -29,7 +29,7 @@ def _drop_rows(cache: Any, finished: Any) -> Any:
     gaps = finished[:left].nonzero()[:, 0]
     moved = left + (~finished[left:]).nonzero()[:, 0]
     for layer in (*cache.self_attention_cache.layers, *cache.cross_attention_cache.layers):
-        if not layer.get_seq_length():  # A T5 whose encoder is the deeper stack has layers of cache to spare.
+        if not layer.get_seq_length():  # The cache's own methods pass over an unused layer too.
             continue
         layer.keys[gaps] = layer.keys[moved]
         layer.values[gaps] = layer.values[moved]

@@ -39,6 +39,28 @@ def test_beam_search_leaves_the_inputs_keys_in_place_and_changes_no_token(models
     assert "_reorder_cache" not in vars(model)
 
 
+SIZES = {"vocab_size": 12, "d_model": 16, "decoder_start_token_id": 0, "eos_token_id": 1, "pad_token_id": 0}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        hf.T5Config(**SIZES, d_kv=4, d_ff=16, num_layers=3, num_decoder_layers=1),
+        hf.BartConfig(**SIZES, encoder_layers=3, decoder_layers=1, init_std=1.0, forced_eos_token_id=None),
+    ],
+    ids=["t5", "bart"],
+)
+def test_rows_leave_the_cache_of_a_model_whose_stacks_differ_in_depth(config):
+    torch.manual_seed(0)
+    model = hf.AutoModelForSeq2SeqLM.from_config(config).eval()
+    model.generation_config.update(max_new_tokens=11, no_repeat_ngram_size=1)
+    ids = torch.randint(2, 12, (20, 5))
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    expected = model.generate(**inputs)
+    assert len({row.tolist().index(1) for row in expected}) > 1
+    assert torch.equal(search(model, LogProbabilities(model.generation_config), **inputs), expected)
+
+
 def test_the_known_decoders_are_the_families_with_a_plain_head():
     families = [family for family in EncoderDecoder.__subclasses__() if family.plain_head]
     assert set(KNOWN_DECODERS) == {name for family in families for name in family.model_types}

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -119,6 +120,38 @@ def test_transformers_4_gives_the_same_answers(models):
     subprocess.run([os.environ["TRANSFORMERS_4_PYTHON"], script, "cases.json", "answers.json"], check=True)
     for case, theirs in zip(cases, json.loads(Path("answers.json").read_text()), strict=True):
         assert theirs == close_to(plain_transformers.answers(*case)), case
+
+
+SEARCHING = """
+import json, sys
+from lit_models.handlers.predictor import Predictor
+
+answers = []
+for folder in sys.argv[2:]:
+    predictor = Predictor(folder)
+    texts = [(text, None) for text in json.loads(sys.argv[1])]
+    # A random model never ends by itself, so a token that it writes for one text is made the end.
+    written = predictor.model.generate(**predictor.tokenizer(texts[0][0], return_tensors="pt"))
+    predictor.model.generation_config.eos_token_id = int(written[0, :4][-1])
+    answers.append([record["prediction"] for record in predictor.records(texts)])
+print(json.dumps(answers))
+"""
+
+
+@pytest.mark.skipif("TRANSFORMERS_4_PYTHON" not in os.environ, reason="make test-transformers-4 runs it")
+def test_transformers_4_gives_the_same_texts_through_our_search(models):
+    folders = []
+    for family in ("flan", "mt5", "bart-seq2seq", "mbart50", "marian"):
+        for beams in (1, 3):
+            module = Summarizer(models[family], max_new_tokens=6, num_beams=beams)
+            module.configure_model()
+            folders.append(f"{family}-{beams}")
+            module.save_pretrained(folders[-1])
+    answers = [
+        subprocess.check_output([python, "-c", SEARCHING, json.dumps(TEXTS), *folders], text=True)
+        for python in (os.environ["TRANSFORMERS_4_PYTHON"], sys.executable)
+    ]
+    assert json.loads(answers[0]) == json.loads(answers[1])
 
 
 @pytest.mark.parametrize("family", ["t5", "marian"])
