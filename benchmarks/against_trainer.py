@@ -28,7 +28,7 @@ from benchmarks.random_models import build_from_config
 from benchmarks.workloads import NEED_DATA_AND_HUB, ON_CPU, ON_GPU, rehearsal, tokenizer_texts, write_sample
 
 _MODES = ["eager", "compiled", "ablations"]
-_LARGER_BATCHES = ["sorted, batch 32", "sorted, batch 64"]
+_LARGER_BATCHES = ["sorted, batch 32", "sorted, batch 64", "sorted, batch 96"]
 Pair = tuple[str, str]
 """The names of lit-text's side and of the Trainer's."""
 
