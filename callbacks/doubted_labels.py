@@ -62,8 +62,8 @@ class DoubtingWriter(PredictionWriter):
         super().on_predict_end(trainer, pl_module)
         if self._trained_count:
             log.info(
-                "The model was trained on %s of these rows, so it mostly repeats their labels. "
-                "In %s of them the label is likely wrong, and the row is marked.",
+                "The model was trained on %s of these rows, so it mostly repeats their labels.",
                 f"{self._trained_count:,}",
-                f"{self._doubted_count:,}",
             )
+        if self._doubted_count:
+            log.info("In %s of them the label is likely wrong, and the row is marked.", f"{self._doubted_count:,}")
