@@ -2,8 +2,9 @@
 
 import logging
 import zipfile
-from itertools import count
 from pathlib import Path
+
+from lit_models.loading.file_list import kept_name
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +28,6 @@ def keep_if_edited(path: Path) -> None:
     target = path.resolve()
     if not target.is_file() or target.stat().st_size == 0 or _is_as_written(target):
         return
-    infixes = ("kept" if number == 1 else f"kept-{number}" for number in count(1))
-    names = (target.with_name(f"{target.stem}.{infix}{target.suffix}") for infix in infixes)
-    kept = next(name for name in names if not name.exists())
+    kept = target.with_name(kept_name(target.parent, target.name))
     target.rename(kept)
     log.info("%s has been saved by another program, so it is kept as %s.", path, kept.name)

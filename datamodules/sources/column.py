@@ -63,15 +63,11 @@ class Column:
 
     def holds_words(self) -> bool:
         """Return whether every value is a single word or number."""
-        if not self.filled_values:
-            return False
-        return all(len(value.split()) == 1 and len(value) < 40 for value in self.filled_values)
+        return self._holds_short_values(most_words=1)
 
     def holds_names(self) -> bool:
         """Return whether every value is one or two words, as the name of a person or of a team is."""
-        if not self.filled_values:
-            return False
-        return all(len(value.split()) <= 2 and len(value) < 40 for value in self.filled_values)
+        return self._holds_short_values(most_words=2)
 
     def holds_sentences(self) -> bool:
         """Return whether most values have three words or more. Numbers count as words here."""
@@ -81,6 +77,11 @@ class Column:
     def holds_prose(self) -> bool:
         """Return whether the column holds sentences of real words, and not lists of numbers."""
         return self.holds_sentences() and not self._all_match(_NO_WORDS)
+
+    def _holds_short_values(self, most_words: int) -> bool:
+        if not self.filled_values:
+            return False
+        return all(len(value.split()) <= most_words and len(value) < 40 for value in self.filled_values)
 
     def _all_match(self, pattern: re.Pattern[str]) -> bool:
         if not self.filled_values:

@@ -64,6 +64,14 @@ def _is_free(path: Path) -> bool:
     return not path.exists()
 
 
+def kept_name(folder: Path, name: str, taken: Container[str] = ()) -> str:
+    """Return a free name in a folder for a file that is moved aside, such as `README.kept.md`."""
+    path = PurePosixPath(name)
+    infixes = ("kept" if number == 1 else f"kept-{number}" for number in count(1))
+    new_names = (str(path.with_name(f"{path.stem}.{infix}{path.suffix}")) for infix in infixes)
+    return next(new_name for new_name in new_names if new_name not in taken and _is_free(folder / new_name))
+
+
 def _shown(path: Path) -> str:
     """Return the name that the user knows a file by. In a local copy that is its URL."""
     for mirror in _active_mirrors:
@@ -141,12 +149,7 @@ class FileList:
 
     def place_aside(self, name: str, taken: Container[str] = ()) -> str:
         """Return a free name for a file of the user's that is in the way, and tell the user. The caller moves it."""
-        path = PurePosixPath(name)
-        for number in count(1):
-            infix = "kept" if number == 1 else f"kept-{number}"
-            new_name = str(path.with_name(f"{path.stem}.{infix}{path.suffix}"))
-            if new_name not in taken and _is_free(self.folder / new_name):
-                break
+        new_name = kept_name(self.folder, name, taken)
         reason = "has been edited" if name in self.names() else "was not written by lit-text"
         log.info("%s %s, so it is kept as %s.", _shown(self.folder / name), reason, _shown(self.folder / new_name))
         return new_name

@@ -129,9 +129,8 @@ class _SummedCrossEntropy(torch.autograd.Function):
                     grad_weight = _add_product(
                         grad_weight, left=grad_logits.T, right=cast_hidden[rows] * label_mask[rows], dtype=weight.dtype
                     )
-        if grad_weight is not None and len(grad_weight) > len(
-            weight
-        ):  # Autograd would copy any view, even a whole one.
+        # Only padding is sliced off, since autograd would copy any view, even a whole one.
+        if grad_weight is not None and len(grad_weight) > len(weight):
             grad_weight = grad_weight[: len(weight)]
         grad_bias = None
         if bias_grads and bias is not None:
