@@ -14,7 +14,7 @@ import torch
 import lit_runner
 from lit_models import BertClassifier, Summarizer, Tagger, TextModule
 from tests import plain_transformers
-from tests.support import TASKS, close_to, contents, part_of, run, sample_part, task
+from tests.support import ROOT, TASKS, close_to, contents, part_of, run, sample_part, task
 
 TEXTS = ["the trains of the capital were late", "the city was in the south and the water was cold"]
 KINDS = dict.fromkeys(TASKS, "generate") | {"tagging": "tag", "bert-mlm": "fill", "extractive-qa": "mark"}
@@ -147,8 +147,10 @@ def test_transformers_4_gives_the_same_texts_through_our_search(models):
             module.configure_model()
             folders.append(f"{family}-{beams}")
             module.save_pretrained(folders[-1])
+    # The environment of transformers 4 does not have lit-text installed.
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     answers = [
-        subprocess.check_output([python, "-c", SEARCHING, json.dumps(TEXTS), *folders], text=True)
+        subprocess.check_output([python, "-c", SEARCHING, json.dumps(TEXTS), *folders], text=True, env=environment)
         for python in (os.environ["TRANSFORMERS_4_PYTHON"], sys.executable)
     ]
     assert json.loads(answers[0]) == json.loads(answers[1])
