@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from datamodules.batching.examples import Examples
 from datamodules.batching.plan import FROM_THE_BEGINNING
+from datamodules.encoding.window_kinds import WINDOW_KINDS
 from datamodules.entries import Entries
 from datamodules.errors import ColumnError, DataError
 from datamodules.pipeline import Pipeline
@@ -13,7 +14,7 @@ from datamodules.tokens.cache import Stored
 from datamodules.tokens.long_rows import for_training
 from datamodules.tokens.origins import WithOrigins
 from datamodules.tokens.overlap import TrainingInputs
-from datamodules.tokens.split import UNTRAINED, Split, split_warnings
+from datamodules.tokens.split import Split, split_warnings
 from datamodules.tokens.views import StridedSubset
 
 SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
@@ -96,7 +97,8 @@ class LoadedSplits(NamedSplits):
         if needed not in self._splits:
             raise DataError(f"There is no {needed} data. Give --data.{needed}.")
         if needed == "train" and len(self._splits["train"].examples) == 0:
-            raise DataError(f"No row is left to train on: all {UNTRAINED[self._pipeline().windowing]}.")
+            reason = WINDOW_KINDS[self._pipeline().windowing].untrained_reason
+            raise DataError(f"No row is left to train on: all {reason}.")
 
     def forget(self) -> None:
         """Drop all that depends on the tokenizer. The next `load` reads again, or finds the cache."""

@@ -4,10 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from datamodules.encoding.sentences import by_sentences
-from datamodules.encoding.sliding import Slid, parts_of, slide
-from datamodules.encoding.template import Filled
 from datamodules.encoding.text import TextEncoder
+from datamodules.encoding.window_kinds import WINDOW_KINDS
 from datamodules.encoding.windows import Window, Windowing
 from datamodules.encoding.words import WordEncoder, WordSplitting
 
@@ -37,27 +35,6 @@ class EncodedInput:
     spelled: bool = False
 
 
-def _can_be_windowed(text: str, windowing: Windowing | None) -> bool:
-    """Return whether windows of a text would make sense. A conversation loses its oldest turns instead."""
-    if windowing is None:
-        return False
-    if not isinstance(text, Filled):
-        return windowing != "passage"  # In a plain text the question could be anywhere, and most windows would lack it.
-    if windowing == "summaries":
-        return False  # The summaries of its parts would lack the template's other fields.
-    if any(part.kind == "history" for part in text.parts):
-        return False
-    filled_parts = [part for part in text.parts if part.kind != "words"]
-    return windowing != "passage" or max(filled_parts, key=lambda part: len(part.text)).kind == "field"
-
-
-def _windows_of(encoder: TextEncoder, text: str, pair: str | None, prefix: str, windowing: Any) -> Slid | None:
-    parts = parts_of(text, prefix)
-    if windowing == "sentences":
-        return by_sentences(encoder, parts)
-    return slide(encoder, [parts] if pair is None else [parts, parts_of(pair, prefix="")])
-
-
 def encode_texts(
     tokenizer: Any,
     texts: Sequence[TextAndPair],
@@ -83,14 +60,15 @@ def encode_texts(
     encoder = TextEncoder(tokenizer, limit, as_text)
     are_pairs = any(pair is not None for _, pair in texts)
     pairs = [pair or "" for _, pair in texts] if are_pairs else None
-    is_windowed = [_can_be_windowed(text, windowing) for text, _ in texts]
+    kind = WINDOW_KINDS[windowing]
+    is_windowed = [kind.can_cut(text) for text, _ in texts]
     # The windows count their own tokens, so a book need not be tokenised twice.
     encodings = encoder([prefix + text for text, _ in texts], pairs, count_all=count_all and not all(is_windowed))
     inputs = []
     for number, ((text, pair), encoding) in enumerate(zip(texts, encodings, strict=True)):
         slid = None
         if encoding.truncated and is_windowed[number]:
-            slid = _windows_of(encoder, text, pairs[number] if pairs else None, prefix, windowing)
+            slid = kind.cut(encoder, text, pairs[number] if pairs else None, prefix)
         if slid is None:
             window = Window(encoding.ids, types=encoding.types)
             encoded = EncodedInput(text, pair, [window], truncated=encoding.truncated, length=encoding.length)

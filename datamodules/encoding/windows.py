@@ -8,14 +8,7 @@ MOST_CHARACTERS = 5_000_000
 """The longest text that is read in windows. War and Peace has 3.2 million characters."""
 
 Windowing = Literal["overlapping", "passage", "sentences", "summaries", "spans"]
-"""How a task cuts a long input.
-
-- overlapping: any input, into windows that overlap.
-- passage: in the same way, but only an input whose passage can be told from its question.
-- sentences: into sentences, each of which is answered alone.
-- summaries: a plain text, into windows that overlap. Their summaries are then summarised together.
-- spans: the passage of a pair, into overlapping windows in which an answer is marked. `questions.py` cuts these.
-"""
+"""The stored name of the way in which a task cuts a long input. `window_kinds.py` describes each."""
 
 _PIECE_CHARACTERS = 2**14
 

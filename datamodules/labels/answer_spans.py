@@ -52,7 +52,6 @@ class AnswerSpanLabels(Labels):
 
     kind = "answer"
     windowing = "spans"
-    long_input_choices = ("windows", "truncate")
 
     def __init__(self, entries: CachedSplits, no_answer_marks: tuple[str, ...]) -> None:
         self.no_answer_marks = no_answer_marks

@@ -33,12 +33,17 @@ class Labels:
     """Whether evaluation generates text."""
     windowing: ClassVar[Windowing | None] = None
     """How `encode_rows` cuts a long input into windows, so that its label still fits. With None it truncates."""
-    long_input_choices: ClassVar[tuple[str, ...]] = ("truncate",)
-    """The values of the option `long_inputs` that can be honoured."""
     lack_of_examples: ClassVar[str] = ""
     """Where rows may give no example, the end of the sentence that says so after a source's name."""
     loss_weights: Sequence[float] | None = None
     """What each class counts for in the divisor of the training loss, if not 1."""
+
+    @property
+    def long_input_choices(self) -> tuple[str, ...]:
+        """The values of the option `long_inputs` that can be honoured. Documents to pretrain on allow none."""
+        if self.windowing is not None:
+            return ("windows", "truncate")
+        return ("truncate",) if self.by_row else ()
 
     def preprocess(self, records: Iterable[Record], report: ReadReport) -> Iterable[Record]:
         """Return the rows of one source, ready for `parse`.

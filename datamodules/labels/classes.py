@@ -30,7 +30,6 @@ class ClassLabels(NamedLabels):
 
     kind = "class"
     windowing = "overlapping"
-    long_input_choices = ("windows", "truncate")
 
     def order_names(self, summary: Summary, declared: Sequence[str]) -> list[str]:
         if not declared:

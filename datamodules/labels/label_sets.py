@@ -118,7 +118,6 @@ class LabelSets(NamedLabels):
 
     kind = "set"
     windowing = "overlapping"
-    long_input_choices = ("windows", "truncate")
     plural = "labels"
 
     def __init__(self, entries: CachedSplits, listed_labels: ListedLabels, separator: str | None) -> None:

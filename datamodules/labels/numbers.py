@@ -122,7 +122,6 @@ class NumberLabels(Labels):
 
     kind = "number"
     windowing = "overlapping"
-    long_input_choices = ("windows", "truncate")
 
     def __init__(self, entries: CachedSplits, decimal_mark: str | None) -> None:
         if decimal_mark is not None and decimal_mark not in _PATTERNS:

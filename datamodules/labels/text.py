@@ -32,28 +32,25 @@ class AnswerLabels(TextLabels):
     """The target is an answer, which one window of a long passage holds."""
 
     windowing = "passage"
-    long_input_choices = ("windows", "truncate")
 
 
 class TranslationLabels(TextLabels):
     """The target says what the input says, sentence by sentence."""
 
     windowing = "sentences"
-    long_input_choices = ("windows", "truncate")
 
 
 class SummaryLabels(TextLabels):
     """The target is a summary of the whole input. A long one is trained on by its first window."""
 
     windowing = "summaries"
-    long_input_choices = ("windows", "truncate")
 
 
 class PartLabels(Labels):
     """A mixture has no rows of its own. Each of its parts has its kind of label."""
 
     kind = "parts"
-    long_input_choices = ("windows", "truncate")
+    long_input_choices = ("windows", "truncate")  # Each part checks the value for its own kind.
     by_row = False
     generates = True
 
@@ -62,7 +59,6 @@ class SpanLabels(Labels):
     """Documents have no labels of their own: the target of each chunk is cut out of it."""
 
     kind = "spans"
-    long_input_choices = ()
     by_row = False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
@@ -78,7 +74,6 @@ class SalientLabels(Labels):
     """A document may list the spans of its names, as a tagger predicts them. Dates and numbers need no list."""
 
     kind = "spans"
-    long_input_choices = ()
     by_row = False
     lack_of_examples = "has no sentence with a name, a date or a number"
 
@@ -115,7 +110,6 @@ class MaskLabels(Labels):
     """Documents have no labels of their own: those of each passage are the tokens that are masked in it."""
 
     kind = "masks"
-    long_input_choices = ()
     by_row = False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:

@@ -35,6 +35,11 @@ def longest_list(column: pa.ListArray) -> int:
     return int(np.diff(column.offsets).max(initial=0))
 
 
+def list_lengths(stored: Stored, column: str) -> np.ndarray:
+    """Return the length of each row's cell in a column of lists."""
+    return np.concatenate([np.diff(batch[column].offsets) for batch in stored.batches])
+
+
 class ListColumn:
     """A column whose cells are lists of numbers."""
 

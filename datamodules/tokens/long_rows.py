@@ -8,9 +8,10 @@ import numpy as np
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed, shuffled
+from datamodules.encoding.window_kinds import WINDOW_KINDS
 from datamodules.encoding.windows import Windowing
 from datamodules.tokens.cache import Stored
-from datamodules.tokens.columns import BatchViews
+from datamodules.tokens.columns import BatchViews, list_lengths
 from datamodules.tokens.rows import RowBatch
 
 TRAINED_TOKENS = 8192
@@ -48,7 +49,7 @@ class SampledWindows(Examples):
         return self._examples.longest()
 
     def most_windows(self, example_count: int) -> int:
-        counts = np.concatenate([np.diff(batch["overflow_ids"].offsets) + 1 for batch in self._stored.batches])
+        counts = 1 + list_lengths(self._stored, "overflow_ids")
         return int(np.sort(counts)[-example_count:].clip(max=self._most).sum())
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
@@ -92,8 +93,9 @@ def for_training(examples: Examples, stored: Stored, windowing: Windowing | None
     """Return the rows of a training split as a step takes them. Example n has to be row n of `stored`."""
     if not stored.summary.long_inputs and not stored.summary.untrained_rows:
         return examples
-    if windowing in (None, "spans"):  # Such a task has chosen its windows itself.
-        return examples
-    if windowing == "overlapping":
+    kind = WINDOW_KINDS[windowing]
+    if kind.trains_on_all_windows:
         return SampledWindows(examples, stored, most=max(2, TRAINED_TOKENS // limit), seed=seed)
-    return TeachingRows(examples, stored)
+    if kind.trains_on_one_window:
+        return TeachingRows(examples, stored)
+    return examples  # The task has chosen its windows itself.

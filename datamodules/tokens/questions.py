@@ -12,7 +12,7 @@ from datamodules.batching.plan import derive_seed, shuffled
 from datamodules.encoding.questions import Passage, passage_position, window_of
 from datamodules.encoding.text import Frame
 from datamodules.tokens.cache import Stored
-from datamodules.tokens.columns import BatchViews, ListColumn
+from datamodules.tokens.columns import BatchViews, ListColumn, list_lengths
 
 
 class _QuestionBatch:
@@ -67,10 +67,6 @@ class _QuestionBatch:
         return example
 
 
-def _list_lengths(stored: Stored, column: str) -> np.ndarray:
-    return np.concatenate([np.diff(batch[column].offsets) for batch in stored.batches])
-
-
 def _longest_window(stored: Stored, limit: int) -> int:
     return min(limit, max(map(int, stored.summary.input_lengths)))
 
@@ -122,8 +118,8 @@ class TrainingWindows(Examples):
         self._limit = limit
         self._seed = seed
         self._batches = BatchViews(stored, partial(_QuestionBatch, frame=frame))
-        answer_counts = _list_lengths(stored, "answer_starts")
-        other_counts = np.minimum(_list_lengths(stored, "other_starts"), other_windows + (answer_counts == 0))
+        answer_counts = list_lengths(stored, "answer_starts")
+        other_counts = np.minimum(list_lengths(stored, "other_starts"), other_windows + (answer_counts == 0))
         self._first_examples = np.concatenate([[0], np.cumsum(answer_counts + other_counts)])
 
     def __len__(self) -> int:

@@ -11,6 +11,7 @@ from datamodules.encoding.inputs import EncodedInput, encode_texts
 from datamodules.encoding.sentences import sentence_spans
 from datamodules.encoding.sliding import parts_of
 from datamodules.encoding.text import Encoding, TextEncoder
+from datamodules.encoding.window_kinds import WINDOW_KINDS
 from datamodules.sources.record import Record
 from datamodules.tokens.cache import Encoded, Summary
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer, content_of, count_lengths, row_hash
@@ -60,9 +61,10 @@ def encode_rows(records: Sequence[Record], tokenizers: ThreadLocalTokenizer, row
         encoder = TextEncoder(tokenizers.get(), row_format.target_limit, row_format.as_text, targets=True)
         targets = _encode_targets(records, encoder, tokenizers, summary)
         spelled_rows = sum(source.spelled or target.spelled for source, target in zip(inputs, targets, strict=True))
-        if row_format.windowing == "passage":
+        kind = WINDOW_KINDS[row_format.windowing]
+        if kind.puts_answer_first:
             teaches = _put_answers_first(inputs, targets, tokenizers.get(), row_format.prefix)
-        elif row_format.windowing == "sentences":
+        elif kind.needs_whole_pairs:
             teaches = [not (source.is_long or target.truncated) for source, target in zip(inputs, targets, strict=True)]
             targets = _with_first_sentences(records, inputs, targets, encoder)
         target_ids = [target.ids for target in targets]

@@ -9,23 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from datamodules.batching.examples import Examples
+from datamodules.encoding.window_kinds import WINDOW_KINDS, WindowKind
 from datamodules.encoding.windows import Windowing
 from datamodules.sources.record import ReadReport
 from datamodules.tokens.cache import Stored, Summary
-
-UNTRAINED: dict[Windowing | None, str] = {
-    "passage": (
-        "have a long passage in which no window holds the answer. If your answers are not quotes from the passage, "
-        "give --data.long_inputs truncate, or raise --data.max_input_length"
-    ),
-    "sentences": (
-        "are longer than --data.max_input_length or .max_target_length, and their two sides would not match if they "
-        "were cut. Give such pairs sentence by sentence, or raise those limits"
-    ),
-    "spans": "have an answer that is longer than a window, or that has no token. Raise --data.max_input_length",
-    None: "have their answer where the passage is truncated. Give --data.long_inputs windows",
-}
-"""Why long rows are left out of training, and the way out."""
 
 
 @dataclass
@@ -114,7 +101,7 @@ def reading_warnings(name: str, account: ReadReport) -> list[str]:
     return warnings
 
 
-def _tokenising_losses(summary: Summary, input_limit: int, windowing: Windowing | None) -> list[str]:
+def _tokenising_losses(summary: Summary, input_limit: int, kind: WindowKind) -> list[str]:
     """Return a clause for each way in which tokenising has cut or changed the text."""
     losses = []
     if summary.cut_inputs:
@@ -122,9 +109,9 @@ def _tokenising_losses(summary: Summary, input_limit: int, windowing: Windowing 
             f"{summary.cut_inputs:,} of {summary.input_lengths.total():,} inputs are truncated to "
             f"{input_limit} tokens (--data.max_input_length)"
         )
-        if windowing == "passage":
-            losses[-1] += ". A passage is read in windows if it has its own field in --data.input_template"
-    if summary.cut_targets and windowing != "sentences":
+        if kind.truncation_advice:
+            losses[-1] += f". {kind.truncation_advice}"
+    if summary.cut_targets and not kind.needs_whole_pairs:
         losses.append(f"{summary.cut_targets:,} of {summary.rows:,} targets are truncated (--data.max_target_length)")
     if summary.unknown_chars:
         losses.append(f"the tokenizer cannot spell {unknown_characters(summary)} (they become its unknown token)")
@@ -146,15 +133,16 @@ def split_warnings(name: str, split: Split, input_limit: int, windowing: Windowi
     for account in split.accounts:
         warnings += reading_warnings(name, account)
     summary = split.summary
-    for loss in _tokenising_losses(summary, input_limit, windowing):
+    kind = WINDOW_KINDS[windowing]
+    for loss in _tokenising_losses(summary, input_limit, kind):
         warnings.append(f"{name}: {loss}.")
-    if name == "train" and summary.long_inputs and windowing == "summaries":
+    if name == "train" and summary.long_inputs and kind.trains_on_beginning:
         warnings.append(
             f"train: {summary.long_inputs:,} of {summary.rows:,} documents are trained on by their first "
             f"{input_limit} tokens (--data.max_input_length). Predictions read all of a document."
         )
     if name == "train" and summary.untrained_rows:
         warnings.append(
-            f"train: left out {summary.untrained_rows:,} of {summary.rows:,} rows. They {UNTRAINED[windowing]}."
+            f"train: left out {summary.untrained_rows:,} of {summary.rows:,} rows. They {kind.untrained_reason}."
         )
     return warnings
