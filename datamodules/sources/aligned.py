@@ -60,6 +60,7 @@ def _open(shard: Shard, reader: Reader) -> TextFile:
 
 
 def _line_records(source: TextFile, target: TextFile | None, reader: Reader) -> Iterator[Record]:
+    maker = reader.record_maker()
     keeps_blank = reader.blank_inputs == "keep"
     translations = _lines(target) if target else repeat("")
     line_pairs = zip(_lines(source), translations, strict=False)
@@ -73,7 +74,7 @@ def _line_records(source: TextFile, target: TextFile | None, reader: Reader) -> 
             raise DataError(f"{place}: over {MAX_CELL // 2**20} million characters, the limit for one text.")
         if keeps_blank or (has_text and has_translation):
             targets = (translation,) if has_translation else ()
-            yield Record(place, reader.filled(place, {"input": text}), targets=targets)
+            yield Record(place, maker.input_text(place, {"input": text}), targets=targets)
         elif has_text or has_translation:
             empty_side = target if has_text and target else source
             reader.bad_row(f"{empty_side.name}, line {number}", "it is empty, and its counterpart is not")

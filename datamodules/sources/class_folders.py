@@ -77,3 +77,12 @@ def _is_prose(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> bool
         return open_table(shard, options, roles, ReadReport(), is_predicting=False).format_name == ONE_COLUMN
     except DataError:  # Such as two delimiters that fit equally well.
         return True
+
+
+def report_class_folders(files: list[Shard], shards: Sequence[Shard], report: ReadReport) -> None:
+    """Describe the `files` that were read, and warn of the other `shards`."""
+    folder = posixpath.dirname(posixpath.dirname(files[0].name)) or "."
+    report.files.append(f"{folder} (a folder for each class): {len(files):,} files of one text each")
+    unread = {shard.name for shard in shards} - {file.name for file in files}
+    if unread:
+        report.warnings.append(f"Left out {len(unread):,} file(s) in no class's folder, such as {min(unread)}.")

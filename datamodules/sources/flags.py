@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from datamodules.sources.column import Column
-from datamodules.sources.column_chooser import ColumnChooser
+from datamodules.sources.column_choice import ColumnChoice
 from datamodules.sources.roles import Role, is_id_name, normal_name
 
 _YES = {"1", "1.0", "true", "yes", "y", "x"}
@@ -44,48 +44,48 @@ def _with_siblings(flags: list[Column], columns: list[Column]) -> list[Column]:
     ]
 
 
-def _inferred_columns(chooser: ColumnChooser, target: Role, other_roles: Sequence[Role]) -> list[Column]:
+def _inferred_columns(choice: ColumnChoice, target: Role, other_roles: Sequence[Role]) -> list[Column]:
     """Return the columns that look like flags, unless the table has one column that holds all the labels."""
     if target.given is not None:
         return []
     candidates = []
-    for column in chooser.columns:
-        if chooser.is_set_aside(column):
+    for column in choice.columns:
+        if choice.is_set_aside(column):
             continue
         has_other_role = any(role.answers_to(column.name) or role.given == column.position for role in other_roles)
-        if _holds_flags(column, chooser.has_names) and not has_other_role:
+        if _holds_flags(column, choice.has_names) and not has_other_role:
             candidates.append(column)
 
-    for column in chooser.columns:
+    for column in choice.columns:
         if not target.answers_to(column.name):
             continue
         # Among flags, a general name such as "quality" or "response" is one more label.
         if column not in candidates or target.is_told(column.name) or normal_name(column.name) in target.usual[0]:
             return []
 
-    candidates = _with_siblings(candidates, chooser.columns)
+    candidates = _with_siblings(candidates, choice.columns)
     filled_count = sum(any(column.values) for column in candidates)
     return candidates if filled_count > 1 else []
 
 
-def _given_columns(chooser: ColumnChooser, target: Role) -> list[Column]:
-    columns = [chooser.given_column(target, given) for given in target.flags]
+def _given_columns(choice: ColumnChoice, target: Role) -> list[Column]:
+    columns = [choice.given_column(target, given) for given in target.flags]
     return [column for column in columns if column is not None]
 
 
-def _label_names(chooser: ColumnChooser, columns: list[Column], target: Role) -> list[str]:
-    if not chooser.has_names:
+def _label_names(choice: ColumnChoice, columns: list[Column], target: Role) -> list[str]:
+    if not choice.has_names:
         return [str(number) for number in range(len(columns))]
     names = [column.name.strip() for column in columns]
     parents = {name.rpartition(".")[0] for name in names}
     if len(parents) == 1:  # They are the fields of one JSON object.
         names = [name.rpartition(".")[2] for name in names]
     if len(set(names)) < len(names):
-        raise chooser.error("two columns of labels have one name", target)
+        raise choice.error("two columns of labels have one name", target)
     return names
 
 
-def take_flag_columns(chooser: ColumnChooser, roles: Sequence[Role]) -> dict[str, Column]:
+def take_flag_columns(choice: ColumnChoice, roles: Sequence[Role]) -> dict[str, Column]:
     """Return the column of each label, and mark those as taken.
 
     The result is empty unless the last role is a set of labels, and the table has flags for it.
@@ -94,8 +94,8 @@ def take_flag_columns(chooser: ColumnChooser, roles: Sequence[Role]) -> dict[str
     if target.holds != "set":
         return {}
     if target.flags:
-        columns = _given_columns(chooser, target)
+        columns = _given_columns(choice, target)
     else:
-        columns = _inferred_columns(chooser, target, other_roles=roles[:-1])
-    chooser.flag_columns = columns
-    return dict(zip(_label_names(chooser, columns, target), columns, strict=True))
+        columns = _inferred_columns(choice, target, other_roles=roles[:-1])
+    choice.flag_columns = columns
+    return dict(zip(_label_names(choice, columns, target), columns, strict=True))

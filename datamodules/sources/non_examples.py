@@ -1,10 +1,11 @@
 """Knows the rows of a labelled table that are no examples: those marked as unlabelled, and a last row of totals."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from datamodules.sources.record import Record
+from datamodules.sources.text import CutOffError
 
 _WHOLE_NUMBER_WITH_POINT = re.compile(r"(?P<whole>-?\d+)\.0+")
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|average|mean|count|summe|gesamt|合计|总计", re.IGNORECASE)
@@ -34,8 +35,28 @@ def is_unlabelled(cell: Any, marks: Collection[str]) -> bool:
     return _as_mark(cell) in marks
 
 
-def is_row_of_totals(last: Record, before: Record) -> bool:
+def _is_row_of_totals(last: Record, before: Record) -> bool:
     """Return whether a table's last row sums up the others. In a list of single words, "total" is one more word."""
     if not _TOTAL.fullmatch(str(last.input).strip(" :")) or len(last.targets) != 1:
         return False
     return bool(_NUMBER.fullmatch(last.targets[0])) and len(str(before.input).split()) > 1
+
+
+def without_totals(records: Iterable[Record], bad_row: Callable[[str, str], None]) -> Iterator[Record]:
+    """Yield the records of a table. If the last one sums up the others, give its place and its fault to `bad_row`."""
+    before = None
+    last = None
+    try:
+        for record in records:
+            if last is not None:
+                yield last
+            before = last
+            last = record
+    except CutOffError:
+        if last is not None:
+            yield last
+        raise
+    if last is not None and before is not None and _is_row_of_totals(last, before):
+        bad_row(last.place, f"the last row, {last.input!r}, sums up the others and is no example")
+    elif last is not None:
+        yield last

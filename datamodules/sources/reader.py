@@ -1,6 +1,5 @@
 """Reads shards of any format into records of text, and reports what it has understood."""
 
-import os
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,17 +11,18 @@ from typing import Any
 from datamodules.encoding.template import Template
 from datamodules.errors import DataError, RowError
 from datamodules.sources.agreement import agreed_rows
-from datamodules.sources.answers import AnswerCells, with_answer_texts
-from datamodules.sources.cell_map import CellFinder, CellMap
-from datamodules.sources.cells import BadRowError, cell_text, is_empty, running_text
-from datamodules.sources.class_folders import class_files, class_of
+from datamodules.sources.answers import with_answer_texts
+from datamodules.sources.cell_finder import CellFinder
+from datamodules.sources.cell_map import CellMap
+from datamodules.sources.cells import BadRowError, cell_text, is_empty
+from datamodules.sources.class_folders import class_files, class_of, report_class_folders
 from datamodules.sources.first_rows import split_off_head
 from datamodules.sources.formats import open_table
-from datamodules.sources.groups import Splitting, passage_field
-from datamodules.sources.lists import as_list
-from datamodules.sources.non_examples import is_row_of_totals, is_unlabelled
+from datamodules.sources.groups import Splitting
+from datamodules.sources.non_examples import is_unlabelled, without_totals
 from datamodules.sources.offsets import Offsets
 from datamodules.sources.record import ReadReport, Record
+from datamodules.sources.record_maker import RecordMaker
 from datamodules.sources.roles import Role, with_fields
 from datamodules.sources.spans import require_no_other_spans, with_spans_whole
 from datamodules.sources.table import ReadOptions, Row, Shard, Table
@@ -30,20 +30,6 @@ from datamodules.sources.text import CutOffError, TextFile
 from datamodules.sources.times import parse_time
 
 _SHOWN_BAD_ROWS = 3
-
-
-def _join_words(cells: list[Any]) -> tuple[str, list[tuple[int, int]]]:
-    """Join words with spaces. Return the text, and where each word begins and ends in it."""
-    words = [cell_text(cell) for cell in cells]
-    if " " in words and all(len(word) == 1 for word in words):  # These are a text's characters, spaces and all.
-        return "".join(words), [(start, start + 1) for start in range(len(words))]
-    spans = []
-    start = 0
-    for word in words:
-        end = start + len(word)
-        spans.append((start, end))
-        start = end + 1
-    return " ".join(words), spans
 
 
 class Reader:
@@ -83,7 +69,7 @@ class Reader:
         if files:
             self.check_splitting_columns(files[0].name, found=())
             yield from self._class_folder_records(files)
-            self._note_class_folders(files, shards)
+            report_class_folders(files, shards, self.account)
             return
         for shard in shards:
             try:
@@ -94,23 +80,9 @@ class Reader:
                 self.account.warnings.append(f"{error} The rest of it is left out.")
                 self.account.skipped += 1
 
-    def filled(self, place: str, cells: dict[str, Any]) -> str:
-        """Return the input of a row, given its cells by role. If there is a template, this fills it."""
-        if self._template is None:
-            return running_text(cells["input"])
-        fields = self._template.fields
-        field_roles = self.roles[: len(fields)]
-        if any(role.name not in cells for role in field_roles):
-            raise DataError(f"{place} has one text, and --data.input_template needs {', '.join(fields)}.")
-        texts = {}
-        for name, role in zip(fields, field_roles, strict=False):
-            texts[name] = running_text(cells[role.name], allow_words=True)
-        filled_text = self._template.fill(texts)
-        if filled_text:
-            for name, text in texts.items():
-                if not text.strip():
-                    self.account.empty_fields[name] = self.account.empty_fields.get(name, 0) + 1
-        return filled_text
+    def record_maker(self) -> RecordMaker:
+        """Return what makes a record of a row's cells, for the present roles and template."""
+        return RecordMaker(self.roles, self._template, self.blank_inputs, self.account)
 
     def bad_row(self, place: str, fault: object) -> None:
         """Raise for a bad row, or count it if the user asked to skip those."""
@@ -153,6 +125,7 @@ class Reader:
         self.roles = with_fields(self.roles, self._template.fields)
 
     def _class_folder_records(self, files: list[Shard]) -> Iterator[Record]:
+        maker = self.record_maker()
         has_noted_encoding = False
         for shard in files:
             assert shard.path is not None
@@ -162,21 +135,12 @@ class Reader:
                 has_noted_encoding = True
             text = "".join(file.chunks()).replace("\r\n", "\n").strip()
             try:
-                record = self._record(shard.name, {"input": text, "target": [class_of(shard)]})
+                record = maker.record(shard.name, {"input": text, "target": [class_of(shard)]})
             except BadRowError as fault:
                 self.bad_row(shard.name, fault)
                 continue
             if record is not None:
                 yield record
-
-    def _note_class_folders(self, files: list[Shard], shards: Sequence[Shard]) -> None:
-        folder = os.path.dirname(os.path.dirname(files[0].name)) or "."
-        self.account.files.append(f"{folder} (a folder for each class): {len(files):,} files of one text each")
-        unread = {shard.name for shard in shards} - {file.name for file in files}
-        if unread:
-            self.account.warnings.append(
-                f"Left out {len(unread):,} file(s) in no class's folder, such as {min(unread)}."
-            )
 
     def _shard_records(self, shard: Shard) -> Iterator[Record]:
         """Yield a table's records, after the steps that have to see more than one row."""
@@ -189,29 +153,13 @@ class Reader:
             if offsets.counting is not None:
                 self.account.files[-1] += f"; offsets count {offsets.counting}"
         else:
-            yield from self._without_totals(records)
+            yield from without_totals(records, self.bad_row)
 
     def _read_again(self, shard: Shard) -> Iterator[Record]:
         """Yield a table's good rows, and report nothing."""
         reader = Reader(self.roles, replace(self.options, skip_bad_rows=True), self.blank_inputs)
         with suppress(CutOffError):
             yield from reader._table_records(shard)
-
-    def _without_totals(self, records: Iterator[Record]) -> Iterator[Record]:
-        before = last = None
-        try:
-            for record in records:
-                if last is not None:
-                    yield last
-                before = last
-                last = record
-        except CutOffError:
-            yield from [last] if last else []
-            raise
-        if last is not None and before is not None and is_row_of_totals(last, before):
-            self.bad_row(last.place, f"the last row, {last.input!r}, sums up the others and is no example")
-        elif last is not None:
-            yield last
 
     def _table_records(self, shard: Shard) -> Iterator[Record]:
         table = open_table(shard, self.options, self.roles, self.account, is_predicting=self.blank_inputs == "keep")
@@ -297,14 +245,9 @@ class Reader:
         choice = choice.replace(", ;", ";").removesuffix(", ")
         self.account.files.append(f"{file_name} ({format_name}): {choice}")
 
-    def _passage_role(self) -> str | None:
-        """Return the name of the role that holds a passage, if the template has one."""
-        fields = list(self._template.fields) if self._template else []
-        passage = passage_field(fields)
-        return None if passage is None else self.roles[fields.index(passage)].name
-
     def _row_records(self, rows: Iterable[Row], cell_map: CellMap, place_prefix: str) -> Iterator[Record]:
-        passage_role = self._passage_role()
+        maker = self.record_maker()
+        passage_role = maker.passage_role()
         marks = self.options.unlabelled if self.blank_inputs == "bad" else ()
         for row in rows:
             if is_empty(row):
@@ -323,7 +266,7 @@ class Reader:
                     continue
                 if self._target_kind == "tags" and cells.get("target", "") is None and self.blank_inputs != "keep":
                     require_no_other_spans(row, self.roles[-1])
-                record = self._record(place, cells)
+                record = maker.record(place, cells)
                 group = self.splitting.group_of(row, cells, passage_role)
                 time = parse_time(cell_text(cells["time"])) if "time" in cells else None
             except BadRowError as fault:
@@ -339,54 +282,3 @@ class Reader:
             if group is not None or time is not None:
                 record = record._replace(group=group, time=time)
             yield record
-
-    def _record(self, place: str, cells: dict[str, Any]) -> Record | None:
-        """Make the record of a row, given its cells by role. Return None for a blank row that is skipped."""
-        input_cell = cells["input"]
-        if isinstance(input_cell, list) and self._are_token_ids(input_cell):
-            return Record(place, [cell_text(token_id) for token_id in input_cell])
-
-        words = as_list(input_cell) if self._target_kind == "tags" else None
-        if words is None:
-            text = self.filled(place, cells)
-            word_spans = None
-        else:
-            text, word_spans = _join_words(words)
-        pair = cell_text(cells["pair"]) if "pair" in cells else None
-
-        if not text.strip():
-            if self.blank_inputs == "bad":
-                raise BadRowError("the input is empty")
-            self.account.blank += 1
-            if self.blank_inputs == "skip":
-                return None
-        if pair is not None and not pair.strip() and self.blank_inputs == "bad":
-            raise BadRowError("the pair is empty")
-
-        if self._target_kind == "answers":
-            return Record(place, text, pair, cell=AnswerCells(cells.get("target"), cells.get("start")))
-        if self._target_kind != "text":
-            return Record(place, text, pair, cell=cells.get("target"), words=word_spans)
-        if "target" not in cells:
-            return Record(place, text, pair)
-        return Record(place, text, pair, self._targets(cells["target"]), cell=cells["target"])
-
-    def _are_token_ids(self, cell: list[Any]) -> bool:
-        """Return whether a list is to be taken for token ids. Only a corpus, whose blank rows are skipped, has them."""
-        if self.blank_inputs != "skip" or self._template is not None:
-            return False
-        return not any(isinstance(item, str) and " " in item for item in cell)
-
-    def _targets(self, cell: Any) -> tuple[str, ...]:
-        """Return the texts of a target's cell, which holds one or a list of them."""
-        if not isinstance(cell, list):
-            texts = [cell_text(cell)]
-        elif not cell and self.roles[-1].unanswerable and self._template:
-            return ("",)
-        else:
-            texts = [cell_text(item) for item in cell]
-        targets = [text for text in texts if text.strip()]
-        if not targets and self.blank_inputs == "bad":
-            advice = " (to leave out such rows, give --data.unlabelled '[null]')" if self.roles[-1].classes else ""
-            raise BadRowError(f"the target is empty{advice}")
-        return tuple(targets)

@@ -292,7 +292,7 @@ def test_a_run_whose_file_an_older_release_misread_answers_and_does_not_go_on(mo
         older.setattr(
             "datamodules.input_format.reading", lambda as_text, *_: {"special_as_text": as_text, "input_template": None}
         )
-        older.setattr("datamodules.sources.column_chooser.ColumnChooser._choose_passage", lambda *_: None)
+        older.setattr("datamodules.sources.column_chooser.choose_passage", lambda *_: None)
         assert exit_status("fit", *args, "--data.cache_dir=older", with_callback(Interrupt, step=1)) == 143
     message = refusal(capsys, "fit", *args)
     assert "misread" in message
