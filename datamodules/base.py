@@ -4,23 +4,19 @@ import inspect
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, cast
 
-import numpy as np
 from lightning import LightningDataModule
 
 from datamodules import input_format, state
-from datamodules.batch import Example, Needs
 from datamodules.batching.examples import Examples
 from datamodules.batching.loader import StepLoader
 from datamodules.batching.loaders import BatchOptions, Loaders
 from datamodules.batching.plan import FROM_THE_BEGINNING
 from datamodules.batching.timeline import Timeline
 from datamodules.contract import Model
-from datamodules.encoding.template import Template
-from datamodules.encoding.windows import Windowing
 from datamodules.entries import Entries
 from datamodules.errors import DataError, require_at_least
 from datamodules.folds import Fold
@@ -28,6 +24,7 @@ from datamodules.hold_out import HoldOut
 from datamodules.input_format import Reading
 from datamodules.labels.base import Labels
 from datamodules.loaded_splits import LoadedSplits
+from datamodules.model_agreement import ModelAgreement, TextSettings
 from datamodules.pipeline import Pipeline
 from datamodules.read_settings import ReadSettings
 from datamodules.sources.cells import BadRowError
@@ -43,26 +40,11 @@ from datamodules.tokens.cache import Encoded, Stored, default_cache_dir
 from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.row_encoding import encode_rows
 from datamodules.tokens.rows import RowExamples
-from datamodules.tokens.split import list_characters
 from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
-from datamodules.tokens.views import StridedSubset
+from datamodules.tokens.views import spaced_sample
+from datamodules.trained_rows import TrainedRows
 
 log = logging.getLogger(__name__)
-
-_SAMPLED_EXAMPLES = 20_000
-_SAMPLE_PARTS = 20
-
-
-@dataclass(frozen=True)
-class _UserSettings:
-    """The settings that `connect` adapts to a model, as they were before any model."""
-
-    tokenizer: Any
-    max_input_length: int
-    max_target_length: int | None
-    prefix: str
-    packing: bool
-    read_options: ReadOptions
 
 
 class TextDataModule(LightningDataModule):
@@ -212,7 +194,6 @@ class TextDataModule(LightningDataModule):
         self.max_input_length = max_input_length
         self.max_target_length: int | None = None
         self.prefix = ""
-        self._long_inputs = long_inputs
 
         self.sources = Sources({"train": train, "val": val, "test": test, "predict": predict}, self.cache_dir)
         self.hold_out = HoldOut(
@@ -251,6 +232,7 @@ class TextDataModule(LightningDataModule):
             pipeline=self._pipeline,
             sources=self.sources,
             entries=self.entries,
+            trained_rows=TrainedRows(self.entries, self.sources, self.read_settings),
             max_val_examples=max_val_examples,
             warn=self._warn,
         )
@@ -259,9 +241,7 @@ class TextDataModule(LightningDataModule):
         )
 
         self.warnings: list[str] = []
-        self._needs = Needs()
-        self._user_settings: _UserSettings | None = None
-        self._model_tokenizer: Any = None
+        self._agreement = ModelAgreement(self.read_settings, self.hold_out, self.batching, long_inputs)
 
     @property
     def batch_size(self) -> int:
@@ -336,7 +316,7 @@ class TextDataModule(LightningDataModule):
             input_limit=self.max_input_length,
             target_limit=None if split == "predict" else self.max_target_length,
             as_text=tuple(self._special_as_text()),
-            windowing=self._windowing,
+            windowing=self._agreement.windowing(self.labels),
         )
 
         def encode_and_count(records: Sequence[Record]) -> Encoded:
@@ -363,8 +343,9 @@ class TextDataModule(LightningDataModule):
 
         Extend the set with any token that users write on purpose, such as the mask token.
         """
-        fixed_ids = self.tokenizer(self._fixed_text(), add_special_tokens=False)["input_ids"]
-        return {self.tokenizer.unk_token_id, *fixed_ids, *self._needs.extra_token_ids}
+        fixed_text = input_format.fixed_text(self.prefix, self.read_settings.options.template)
+        fixed_ids = self.tokenizer(fixed_text, add_special_tokens=False)["input_ids"]
+        return {self.tokenizer.unk_token_id, *fixed_ids, *self._agreement.needs.extra_token_ids}
 
     def examples(self, split: str, stored: list[Stored]) -> Examples:
         """Return the examples of `split`. `stored` has what `encode` made, one part for each group of shards.
@@ -389,14 +370,22 @@ class TextDataModule(LightningDataModule):
         if stage == "fit":
             self.hold_out.require_use_of_times()
         needs = model.needs()
-        self._needs = input_format.for_stage(needs, stage)
         if self.tokenizer is None:
             self.tokenizer = model.tokenizer
         elif model.backbone.characters:  # A script may have given the tokenizer that the model had before.
             self._follow_tokenizer(model)
-        self._adapt_settings(self._needs, stage)
-        self._warn(input_format.mismatch_warnings(needs, self.prefix, self.read_settings.options.template, stage))
-        self._require_room_beside_template()
+        self.max_input_length = min(self.max_input_length, needs.max_positions)
+        if self.max_target_length is not None:
+            self.max_target_length = min(self.max_target_length, needs.max_positions)
+        self._agreement.follow(
+            input_format.for_stage(needs, stage),
+            stage,
+            self.max_input_length,
+            has_input_column=self.input_column is not None,
+        )
+        template = self.read_settings.options.template
+        self._warn(input_format.mismatch_warnings(needs, self.prefix, template, stage))
+        input_format.require_room_beside_template(self.tokenizer, self.prefix, template, self.max_input_length)
         model.input_format = self.input_format()
         self.labels.connect(model, stage)
 
@@ -437,103 +426,35 @@ class TextDataModule(LightningDataModule):
         self.connect(model, stage)
         self.load(stage)
         model.input_format = self.input_format()  # Reading the data may have set a template.
-        examples = self._sample_training_examples() if stage == "fit" else None
+        examples = spaced_sample(self.splits["train"].examples) if stage == "fit" else None
         self._warn(model.warnings(examples))
 
     def _switch_to(self, model: Model) -> None:
         """Undo the changes that `connect` made for another model. Several models may share one data module."""
-        if self._user_settings is None or self._model_tokenizer is None:
-            self._user_settings = _UserSettings(
-                tokenizer=self.tokenizer,
-                max_input_length=self.max_input_length,
-                max_target_length=self.max_target_length,
-                prefix=self.prefix,
-                packing=self.batching.packing,
-                read_options=self.read_settings.options,
-            )
-        elif self._model_tokenizer is not model.tokenizer:
-            self._restore(self._user_settings)
+        current = TextSettings(self.tokenizer, self.max_input_length, self.max_target_length, self.prefix)
+        restored = self._agreement.undo_for_other_model(model.tokenizer, current)
+        if restored is not None:
+            self.tokenizer = restored.tokenizer
+            self.max_input_length = restored.max_input_length
+            self.max_target_length = restored.max_target_length
+            self.prefix = restored.prefix
             self.warnings = []
             self.splits.forget()
-        if self.tokenizer is not None and not _fits_vocabulary(self.tokenizer, model.tokenizer):
-            raise DataError("The data module has another tokenizer than the model. Leave out its tokenizer=.")
-        self._model_tokenizer = model.tokenizer
-
-    def _restore(self, settings: _UserSettings) -> None:
-        self.tokenizer = settings.tokenizer
-        self.max_input_length = settings.max_input_length
-        self.max_target_length = settings.max_target_length
-        self.prefix = settings.prefix
-        self.batching.packing = settings.packing
-        self.read_settings.options = settings.read_options
-
-    def _add_missing_characters(self, model: Model) -> None:
-        """Have the model's tokenizer spell the training targets, if it does not yet and can gain characters."""
-        if not model.backbone.takes_characters:
-            return
-        missing = self.entries.missing_characters(self._special_as_text())
-        characters = [character for character in missing if character not in model.backbone.characters]
-        if not characters:
-            return
-        model.backbone.add_characters(characters)
-        self._follow_tokenizer(model)
-        self._warn([f"The tokenizer gains what it needs to write the targets: {list_characters(characters)}"])
+        self._agreement.accept_model(model.tokenizer, own_tokenizer=self.tokenizer)
 
     def _follow_tokenizer(self, model: Model) -> None:
         """Take the model's tokenizer, and drop the tokens of another."""
         if self.tokenizer is model.tokenizer:
             return
         self.tokenizer = model.tokenizer
-        if self._model_tokenizer is not None:
-            self._model_tokenizer = model.tokenizer
+        self._agreement.note_new_tokenizer(model.tokenizer)
         self.splits.forget()
 
-    def _adapt_settings(self, needs: Needs, stage: str) -> None:
-        """Keep within the model's limits, and read rows as it was trained to."""
-        if self.batching.packing and needs.unpacked_type:
-            log.warning("This run is unpacked: packing has no parity test for %s in this task.", needs.unpacked_type)
-            self.batching.packing = False
-        self.max_input_length = min(self.max_input_length, needs.max_positions)
-        if self.max_target_length is not None:
-            self.max_target_length = min(self.max_target_length, needs.max_positions)
-        if stage != "fit" and not self.read_settings.column_names:
-            self.read_settings.column_names = dict(needs.input_format.get("columns", {}))
-        inherits_template = stage != "fit" and self.input_column is None
-        options = input_format.with_template(self.read_settings.options, needs, inherits=inherits_template)
-        options = input_format.with_pairs(options, needs, stage)
-        self.read_settings.options = input_format.with_rows_version(options, needs, self.max_input_length)
-        self.hold_out.follow(needs)
-
-    def _require_room_beside_template(self) -> None:
-        if not self.read_settings.options.template:
-            return
-        length = len(self.tokenizer(self._fixed_text())["input_ids"])
-        if length >= self.max_input_length:
-            raise DataError(f"The words of --data.input_template take {length} tokens. Raise --data.max_input_length.")
-
-    def _fixed_text(self) -> str:
-        """Return the text that every input has: the prefix, and the words of the template."""
-        template = self.read_settings.options.template
-        if not template:
-            return self.prefix
-        return self.prefix + Template(template).words
-
     def _special_as_text(self) -> list[int]:
-        return input_format.special_as_text(self._needs, self.tokenizer, self.reserved_token_ids())
-
-    @property
-    def _windowing(self) -> Windowing | None:
-        return input_format.windowing_for(self._needs, self.labels, self._long_inputs)
+        return input_format.special_as_text(self._agreement.needs, self.tokenizer, self.reserved_token_ids())
 
     def _reading(self) -> Reading:
-        stratified = self.hold_out.stratifies(self.labels)
-        return input_format.reading(self._special_as_text(), self.read_settings.options, stratified, self._windowing)
-
-    def _sample_training_examples(self) -> Iterator[Example]:
-        """Yield evenly spaced training examples. They are made in parts, so that few are in memory at once."""
-        examples = StridedSubset(self.splits["train"].examples, _SAMPLED_EXAMPLES)
-        for indices in np.array_split(np.arange(len(examples)), _SAMPLE_PARTS):
-            yield from examples.take(indices, epoch=0)
+        return self._agreement.reading(self.labels, self._special_as_text())
 
     # From sources to splits.
 
@@ -544,6 +465,7 @@ class TextDataModule(LightningDataModule):
         self.splits.load(stage)
 
     def _pipeline(self) -> Pipeline:
+        windowing = self._agreement.windowing(self.labels)
         return Pipeline(
             shard_groups=self.shard_groups,
             reader=self.reader,
@@ -553,8 +475,8 @@ class TextDataModule(LightningDataModule):
             labels=self.labels,
             tokenizer=self.tokenizer,
             max_input_length=self.max_input_length,
-            windowing=self._windowing,
-            reads_whole_texts=self._windowing is not None or self.labels.long_input_choices == ("windows",),
+            windowing=windowing,
+            reads_whole_texts=windowing is not None or self.labels.long_input_choices == ("windows",),
             seed=self.seed,
             task_class=type(self),
         )
@@ -599,7 +521,7 @@ class TextDataModule(LightningDataModule):
     def _loaders(self) -> Loaders:
         return Loaders(
             trainer=self.trainer,
-            needs=self._needs,
+            needs=self._agreement.needs,
             pad_id=self.tokenizer.pad_token_id or 0,
             global_batch_size=self.global_batch_size,
             options=self.batching,
@@ -650,8 +572,3 @@ class TextDataModule(LightningDataModule):
     def require_same_plan(self, state_dict: DataState) -> None:
         """Raise unless the steps hold the same examples as when `state_dict` was taken."""
         state.require_same_plan(stored=state_dict, current=self.state_dict())
-
-
-def _fits_vocabulary(tokenizer: Any, model_tokenizer: Any) -> bool:
-    """Return whether every token of `tokenizer` has the same id in the model's tokenizer."""
-    return tokenizer is model_tokenizer or tokenizer.get_vocab().items() <= model_tokenizer.get_vocab().items()

@@ -1,6 +1,5 @@
 """A data module's sources as entries of the token cache: what their key holds, and why one may fail."""
 
-import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -28,9 +27,7 @@ from datamodules.tokens.building import RecordEncoder, Side, encoded_runs, user_
 from datamodules.tokens.cache import Build, EncodedRun, Entry, Stored, Summary, cached, hash_column
 from datamodules.tokens.characters import missing_characters
 from datamodules.tokens.overlap import TrainingInputs
-from datamodules.tokens.tokenizing import row_hash, tokenizer_digest
-
-log = logging.getLogger(__name__)
+from datamodules.tokens.tokenizing import tokenizer_digest
 
 _PROBED_ROWS = 200
 
@@ -202,45 +199,6 @@ class Entries:
         if self._read_settings.group_column is None:
             return inputs
         return inputs.with_groups(hash_column(parts, "group"))
-
-    def with_training_groups(self, trained: TrainingInputs) -> TrainingInputs:
-        """Add the groups of the trained rows, if their column has been named only after the training."""
-        if self._read_settings.group_column is None or trained.has_groups or trained.is_empty:
-            return trained
-        try:
-            rows = [(row_hash(str(row.input), row.pair), row.group or 0) for row in self.read_rows("train")]
-        except DataError as error:
-            log.warning("The model's groups are not known, so these scores may count some of them. %s", error)
-            rows = []
-        hashes, groups = np.array(rows, dtype=np.uint64).reshape(-1, 2).T
-        return trained.with_groups(groups[trained.holds(hashes)])
-
-    def recover_training_inputs(self, fingerprint: str | None) -> TrainingInputs:
-        """Read the training source, to find the inputs of a model whose run has not kept them.
-
-        Args:
-            fingerprint: The fingerprint of the rows that the model was trained on, if a checkpoint gave one.
-        """
-        unknown = TrainingInputs(fingerprint or "")
-        if not self._pipeline().labels.by_row or not self._sources.given["train"]:
-            return unknown
-        # The source may be another file by now, so the other splits must not learn its columns.
-        before = replace(self._read_settings)
-        try:
-            recovered = self.training_inputs()
-        except DataError:
-            recovered = TrainingInputs()
-        finally:
-            self._read_settings.column_names = before.column_names
-            self._read_settings.column_count = before.column_count
-            self._read_settings.options = before.options
-        if recovered.fingerprint and fingerprint in (None, recovered.fingerprint):
-            return recovered
-        log.warning(
-            "--data.train does not have the rows that the model was trained on, so these scores may count some of "
-            "them. Give that file as --data.train."
-        )
-        return unknown
 
     def _reader(self, split: str) -> Reader:
         reader = self._pipeline().reader(split)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.latest_rows import Timeline
+from datamodules.latest_rows import RowTimes
 
 _MAX_GROUPS_TIMES_CLASSES = 10**7
 """scikit-learn counts each class in each group. Past this many counts, the folds of groups are not stratified."""
@@ -115,12 +115,12 @@ def folds_of_units(rows: Iterable[UnitRow], total: int, source: str) -> dict[int
     return dict(zip(units.tolist(), fold_of_unit.tolist(), strict=True))
 
 
-def starts_of_folds(timeline: Timeline, total: int, source: str) -> list[float]:
+def starts_of_folds(row_times: RowTimes, total: int, source: str) -> list[float]:
     """Return the time at which each fold begins. About as many rows come before the first as each fold has.
 
     scikit-learn's `TimeSeriesSplit` would part the rows of one time.
     """
-    times, counts = np.unique(timeline.times, return_counts=True)
+    times, counts = np.unique(row_times.times, return_counts=True)
     if len(times) <= total:
         raise _too_few_error(source, max(0, len(times) - 1), "time(s) after its earliest", total)
     rows_before = counts.cumsum() - counts
@@ -128,7 +128,7 @@ def starts_of_folds(timeline: Timeline, total: int, source: str) -> list[float]:
     first_free = 1
     for number in range(1, total + 1):
         last_free = len(times) - 1 - (total - number)  # Each later fold needs a time of its own.
-        wanted_rows = number * len(timeline.times) / (total + 1)
+        wanted_rows = number * len(row_times.times) / (total + 1)
         nearest = first_free + np.abs(rows_before[first_free : last_free + 1] - wanted_rows).argmin()
         starts.append(float(times[nearest]))
         first_free = nearest + 1

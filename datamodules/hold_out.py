@@ -12,7 +12,7 @@ from datamodules.batch import Needs
 from datamodules.errors import DataError
 from datamodules.folds import Fold, UnitRow, folds_of_units, starts_of_folds
 from datamodules.labels.base import Labels
-from datamodules.latest_rows import LatestRows, Timeline
+from datamodules.latest_rows import LatestRows, RowTimes
 from datamodules.sources.record import Record
 from datamodules.sources.splits import Sources
 from datamodules.sources.times import READINGS
@@ -136,9 +136,9 @@ class HoldOut:
             raise DataError("Folds need rows with labels. To see how much pretraining varies, give --seeds.")
         training_rows = self._checking_groups(training_rows, labels)
         if self._has_time_column:
-            timeline = Timeline(training_rows, self._date_order)
-            starts = starts_of_folds(timeline, total, source)
-            return lambda row: bisect_right(starts, timeline.time_of(row))
+            row_times = RowTimes(training_rows, self._date_order)
+            starts = starts_of_folds(row_times, total, source)
+            return lambda row: bisect_right(starts, row_times.time_of(row))
 
         def unit_rows() -> Iterator[UnitRow]:
             groups = set()
@@ -185,8 +185,8 @@ class HoldOut:
         return side_of
 
     def _choose_latest(self, training_rows: Iterable[Record]) -> LatestRows:
-        timeline = Timeline(training_rows, self._date_order)
-        latest = LatestRows.choose(timeline, hold_out_size(len(timeline.times), self.fraction))
+        row_times = RowTimes(training_rows, self._date_order)
+        latest = LatestRows.choose(row_times, hold_out_size(len(row_times.times), self.fraction))
         self.description = latest.describe()
         return latest
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from datamodules.batch import Needs
-from datamodules.encoding.text import markup_ids
+from datamodules.encoding.special_tokens import markup_ids
+from datamodules.encoding.template import Template
 from datamodules.encoding.windows import Windowing
 from datamodules.errors import DataError
 from datamodules.labels.base import Labels
@@ -93,6 +94,20 @@ def with_template(options: ReadOptions, needs: Needs, inherits: bool) -> ReadOpt
     predates_templates = bool(trained_format) and "input_template" not in trained_format
     record_layouts = bool(template) or not predates_templates
     return replace(options, template=template, record_layouts=record_layouts)
+
+
+def fixed_text(prefix: str, template: str | None) -> str:
+    """Return the text that every input has: the prefix, and the words of the template."""
+    return prefix + Template(template).words if template else prefix
+
+
+def require_room_beside_template(tokenizer: Any, prefix: str, template: str | None, max_input_length: int) -> None:
+    """Raise if the prefix and the words of a template leave no token for its fields."""
+    if not template:
+        return
+    length = len(tokenizer(fixed_text(prefix, template))["input_ids"])
+    if length >= max_input_length:
+        raise DataError(f"The words of --data.input_template take {length} tokens. Raise --data.max_input_length.")
 
 
 def with_pairs(options: ReadOptions, needs: Needs, stage: str) -> ReadOptions:

@@ -18,7 +18,7 @@ def _time_of(row: Record) -> Time:
     return row.time
 
 
-class Timeline:
+class RowTimes:
     """The time of each training row. A row of a group counts as late as the group's last row.
 
     Attributes:
@@ -58,34 +58,34 @@ class Timeline:
 class LatestRows:
     """Holds out the rows whose time is `start` or later. Call it with a row to ask whether that is one of them."""
 
-    timeline: Timeline
+    row_times: RowTimes
     start: float
 
     @classmethod
-    def choose(cls, timeline: Timeline, wanted_rows: float) -> "LatestRows":
+    def choose(cls, row_times: RowTimes, wanted_rows: float) -> "LatestRows":
         """Hold out as near to `wanted_rows` as can be, with all rows of one time on one side."""
-        times, counts = np.unique(timeline.times, return_counts=True)
+        times, counts = np.unique(row_times.times, return_counts=True)
         if len(times) == 0:
-            return cls(timeline, math.inf)
-        advice = "Check --data.time_column and the groups." if timeline.has_groups else "Check --data.time_column."
-        subject = "are of groups that end at" if timeline.has_groups else "have the time"
+            return cls(row_times, math.inf)
+        advice = "Check --data.time_column and the groups." if row_times.has_groups else "Check --data.time_column."
+        subject = "are of groups that end at" if row_times.has_groups else "have the time"
         if len(times) == 1:
-            raise DataError(f"All training rows {subject} {timeline.shown(times[0])}, so none is the latest. {advice}")
+            raise DataError(f"All training rows {subject} {row_times.shown(times[0])}, so none is the latest. {advice}")
         rows_from_then_on = counts[::-1].cumsum()[::-1]
         nearest = 1 + np.abs(rows_from_then_on[1:] - wanted_rows).argmin()
-        row_count = len(timeline.times)
+        row_count = len(row_times.times)
         if counts[-1] > max(2 * wanted_rows, row_count / 2):
             raise DataError(
-                f"{counts[-1]:,} of the {row_count:,} training rows {subject} {timeline.shown(times[-1])}, "
+                f"{counts[-1]:,} of the {row_count:,} training rows {subject} {row_times.shown(times[-1])}, "
                 f"which are too many to hold out. {advice}"
             )
-        return cls(timeline, float(times[nearest]))
+        return cls(row_times, float(times[nearest]))
 
     def __call__(self, row: Record) -> bool:
-        return self.timeline.time_of(row) >= self.start
+        return self.row_times.time_of(row) >= self.start
 
     def describe(self) -> str:
         if math.isinf(self.start):
             return ""
-        subject = "the groups that have a row" if self.timeline.has_groups else "the rows"
-        return f"{subject} from {self.timeline.shown(self.start)} on"
+        subject = "the groups that have a row" if self.row_times.has_groups else "the rows"
+        return f"{subject} from {self.row_times.shown(self.start)} on"

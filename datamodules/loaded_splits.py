@@ -16,6 +16,7 @@ from datamodules.tokens.origins import WithOrigins
 from datamodules.tokens.overlap import TrainingInputs
 from datamodules.tokens.split import Split, split_warnings
 from datamodules.tokens.views import StridedSubset
+from datamodules.trained_rows import TrainedRows
 
 SPLITS_OF_STAGE = {"fit": ("train", "val", "test"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 """A stage needs the first of its splits, and loads the others if they exist."""
@@ -52,6 +53,7 @@ class LoadedSplits(NamedSplits):
         pipeline: Returns the task's pipeline.
         sources: The sources of all splits.
         entries: Their tokens.
+        trained_rows: Finds the model's training inputs where its run has not kept them.
         max_val_examples: The most examples to validate on, if there is a limit.
         warn: Takes the warnings about the data.
 
@@ -66,6 +68,7 @@ class LoadedSplits(NamedSplits):
         pipeline: Callable[[], Pipeline],
         sources: Sources,
         entries: Entries,
+        trained_rows: TrainedRows,
         max_val_examples: int | None,
         warn: Callable[[list[str]], None],
     ) -> None:
@@ -76,6 +79,7 @@ class LoadedSplits(NamedSplits):
         self._pipeline = pipeline
         self._sources = sources
         self._entries = entries
+        self._trained_rows = trained_rows
         self._max_val_examples = max_val_examples
         self._warn = warn
         self._sought_names: set[str] = set()
@@ -118,14 +122,18 @@ class LoadedSplits(NamedSplits):
         description = self._entries.of("train")[0].account.held_out
         return f"held out of train: {description}" if description else "held out of train"
 
+    def recover_training_inputs(self) -> TrainingInputs:
+        """Read the training source, to find the inputs of a model whose run has not kept them."""
+        return self._trained_rows.recover(self.checkpoint_fingerprint)
+
     def examples_to_score(self, name: str) -> Examples:
         """Return the examples of val or test, each of which says whether the model was trained on it."""
         split = self._splits[name]
         if self.training_inputs is None:
             if self._entries.source_split(name) == "train":  # The rows that were not held out are read already.
                 return self._entries.training_inputs().mark_seen(split)
-            self.training_inputs = self._entries.recover_training_inputs(self.checkpoint_fingerprint)
-        self.training_inputs = self._entries.with_training_groups(self.training_inputs)
+            self.training_inputs = self.recover_training_inputs()
+        self.training_inputs = self._trained_rows.with_groups(self.training_inputs)
         if not self._validates_on_training_rows:
             self._warn(self.training_inputs.overlap_warnings(name, split))
         return self.training_inputs.mark_seen(split)
@@ -152,7 +160,7 @@ class LoadedSplits(NamedSplits):
         self._warn(self._sources.notes(name))
         self._warn(split_warnings(name, split, pipeline.max_input_length, pipeline.windowing))
         if name == "train":
-            base_inputs = self._entries.with_training_groups(self.base_inputs)
+            base_inputs = self._trained_rows.with_groups(self.base_inputs)
             self.training_inputs = self._entries.training_inputs().with_base(base_inputs)
             if self._entries.is_cross_validated:  # These are the rows that its folds score.
                 self._warn(self.training_inputs.base_warnings(name, split))

@@ -1,6 +1,7 @@
 """The sources and the splits of a mixture, which are made of those of its parts."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -54,6 +55,19 @@ class Shares:
 
     weights: Mapping[str, float] | None
     temperature: float | None
+
+    def check(self, names: Sequence[str]) -> None:
+        """Raise unless the options give a share to each of the parts with these names."""
+        if self.weights is not None and self.temperature is not None:
+            raise DataError("Give --data.weights or --data.temperature, and not both.")
+        if self.temperature is not None and not self.temperature > 0:
+            raise DataError(f"--data.temperature must be above 0, not {self.temperature}.")
+        if self.weights is None:
+            return
+        if set(self.weights) != set(names) or not all(0 < weight < math.inf for weight in self.weights.values()):
+            raise DataError(
+                f"--data.weights needs a number above 0 for each of {', '.join(names)}, not {self.weights}."
+            )
 
     def of(self, sizes: Mapping[str, int]) -> list[float] | None:
         """Return a weight for each part, given its number of examples. None means that each counts by that."""
@@ -188,7 +202,7 @@ class MixedSplits(NamedSplits):
         part = self.parts[name]
         if part.training_inputs is None:
             with naming(name):
-                part.training_inputs = part.entries.recover_training_inputs(part.splits.checkpoint_fingerprint)
+                part.training_inputs = part.splits.recover_training_inputs()
         return part.training_inputs
 
     def _with_other_parts(self, name: str) -> TrainingInputs:

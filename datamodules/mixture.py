@@ -1,117 +1,28 @@
 """Data for one T5 on several tasks: named parts, each of which is an ordinary data module."""
 
-import inspect
-import logging
 import math
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, cast
 
 from datamodules import input_format
 from datamodules.base import TextDataModule
-from datamodules.batch import Example, Needs
-from datamodules.contract import Model, TaskSpec, Vocabulary
-from datamodules.described import constructor_of
+from datamodules.contract import Model
 from datamodules.errors import DataError
 from datamodules.input_format import Reading
 from datamodules.labels.text import PartLabels
 from datamodules.mixed_splits import MixedSources, MixedSplits, Shares, can_load, naming
-from datamodules.qna import QnADataModule
+from datamodules.mixture_parts import (
+    build_part,
+    changed_options,
+    check_names,
+    check_options,
+    describe_trained_part,
+    task_of,
+)
+from datamodules.model_of_part import ModelOfPart
 from datamodules.sources.table import Shard
-from datamodules.span_corruption import SpanCorruptionDataModule
 from datamodules.state import DataState, stored_reading
-from datamodules.summarization import SummarizationDataModule
-from datamodules.text_to_text import TextToTextDataModule
 from datamodules.tokens.views import Mixture
-from datamodules.translation import TranslationDataModule
-
-log = logging.getLogger(__name__)
-
-_CLASS_OF_TASK: dict[str, type[TextDataModule]] = {
-    "qna": QnADataModule,
-    "translation": TranslationDataModule,
-    "summarization": SummarizationDataModule,
-    "mlm": SpanCorruptionDataModule,
-    "text-to-text": TextToTextDataModule,
-}
-_PART_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-# What becomes of the options of `TextDataModule`. Any other has to be given to a part.
-_FOR_THE_WHOLE = ("global_batch_size", "eval_batch_size", "packing", "static_shapes", "tokenizer", "seed")
-_FOR_ALL_PARTS = ("val_fraction", "max_input_length", "long_inputs", "skip_bad_rows", "cache_dir", "num_workers")
-_SOURCES = ("val", "test", "predict")
-_FOR_THE_NAMED_PART = (*_SOURCES, "keep_columns", *TextDataModule.file_options)
-
-
-def _task_of(part: TextDataModule) -> str:
-    for task, cls in _CLASS_OF_TASK.items():
-        if isinstance(part, cls):
-            return task
-    raise DataError(f"{type(part).__name__} is neither a text-to-text nor a span-corruption data module.")
-
-
-def _changed(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those options of `TextDataModule` that do not have their defaults. The command line passes them all."""
-    parameters = inspect.signature(TextDataModule.__init__).parameters
-    changed = {}
-    for name, value in options.items():
-        default = parameters[name].default
-        is_default = value is None or (type(value) is type(default) and value == default)
-        if not is_default:
-            changed[name] = value
-    return changed
-
-
-def _check_names(names: list[str]) -> None:
-    if not names:
-        raise DataError("A mixture needs --data.parts: a name for each part, with its class_path and init_args.")
-    for name in names:
-        if not isinstance(name, str) or not _PART_NAME.fullmatch(name):
-            raise DataError(f"--data.parts: {name!r} will name scores. Use letters, digits and _, a letter first.")
-        if f"{name}_text" in names:
-            raise DataError(f"--data.parts: {name} and {name}_text could both have eval_{name}_text_loss. Rename one.")
-
-
-def _check_shares(shares: Shares, names: list[str]) -> None:
-    if shares.weights is not None and shares.temperature is not None:
-        raise DataError("Give --data.weights or --data.temperature, and not both.")
-    if shares.temperature is not None and not shares.temperature > 0:
-        raise DataError(f"--data.temperature must be above 0, not {shares.temperature}.")
-    if shares.weights is None:
-        return
-    if set(shares.weights) != set(names) or not all(0 < weight < math.inf for weight in shares.weights.values()):
-        raise DataError(f"--data.weights needs a number above 0 for each of {', '.join(names)}, not {shares.weights}.")
-
-
-class _ModelOfPart:
-    """The mixture's module as one part sees it: with that part's task and input format."""
-
-    def __init__(self, model: Model, name: str, task: str) -> None:
-        self._model = model
-        self._task = task
-        needs = model.needs()
-        self.input_format = needs.input_format.get("parts", {}).get(name, {})
-        self._base_format = needs.base_format.get("parts", {}).get(name, {})
-
-    @property
-    def spec(self) -> TaskSpec:
-        return self._model.spec
-
-    @property
-    def tokenizer(self) -> Any:
-        return self._model.tokenizer
-
-    @property
-    def backbone(self) -> Vocabulary:
-        return self._model.backbone
-
-    def needs(self) -> Needs:
-        needs = self._model.needs()
-        needs = replace(needs, unpacked_type=None)  # The mixture makes the batches.
-        return replace(needs, task=self._task, input_format=self.input_format, base_format=self._base_format)
-
-    def warnings(self, examples: Iterable[Example] | None) -> list[str]:
-        return []
 
 
 class MixtureDataModule(TextDataModule):
@@ -147,11 +58,11 @@ class MixtureDataModule(TextDataModule):
         self.hold_out.fraction = 0  # Each part holds out its own rows.
         names = list(parts or {})
         shares = Shares(weights, temperature)
-        _check_names(names)
-        _check_shares(shares, names)
+        check_names(names)
+        shares.check(names)
         self.part = names[0] if part is None and len(names) == 1 else part
-        self._options = _changed(kwargs)
-        self._check_options()
+        self._options = changed_options(kwargs)
+        check_options(self._options, named_part=self.part)
         # In the order of their names, so that the order of a config's lines changes no example.
         self.parts = {name: self._build_part(name, given) for name, given in sorted((parts or {}).items())}
         # The whole has the limits of its longest parts. Span corruption has no limit for its targets.
@@ -160,7 +71,7 @@ class MixtureDataModule(TextDataModule):
         self.max_target_length = max(target_limits, default=1)
 
         self._in_use = dict(self.parts)
-        self._models_of_parts: dict[str, _ModelOfPart] = {}
+        self._models_of_parts: dict[str, ModelOfPart] = {}
         self._trained_formats: dict[str, Any] = {}
         self.sources = cast(Any, MixedSources(self._in_use))
         splits = MixedSplits(
@@ -168,34 +79,8 @@ class MixtureDataModule(TextDataModule):
         )
         self.splits = cast(Any, splits)
 
-    def _check_options(self) -> None:
-        for name in self._options:
-            if name in _FOR_THE_NAMED_PART and self.part is None:
-                raise DataError(f"--data.{name} is for one part of a mixture. Name that with --data.part.")
-            if name not in (*_FOR_THE_WHOLE, *_FOR_ALL_PARTS, *_FOR_THE_NAMED_PART, "max_val_examples"):
-                raise DataError(f"A mixture takes no --data.{name}. Give it in the init_args of a part.")
-
     def _build_part(self, name: str, given: Any) -> TextDataModule:
-        for_all = {option: value for option, value in self._options.items() if option in _FOR_ALL_PARTS}
-        for_named = {option: value for option, value in self._options.items() if option in _FOR_THE_NAMED_PART}
-        overrides = for_named if name == self.part else {}
-        with naming(name):
-            if isinstance(given, TextDataModule):
-                for option in for_all | overrides:
-                    raise DataError(f"It is built already, so give {option} to its own constructor.")
-                part = given
-            else:
-                constructor = constructor_of(given, TextDataModule, "--data.parts")
-                own = constructor.keywords
-                for option in own.keys() & set(_FOR_THE_WHOLE):
-                    raise DataError(f"All parts share one {option}. Leave it out of the part.")
-                part = constructor(**{"seed": self.seed} | for_all | own | overrides)
-                # The part's own file options describe its own files, and may not fit these.
-                inherited = frozenset(own.keys() & set(part.file_options) - overrides.keys())
-                part.read_settings.later_files |= {split: inherited for split in _SOURCES if split in overrides}
-            _task_of(part)
-        part.splits.lack_of_validation = "There is no validation data, so this part is not scored."
-        return part
+        return build_part(name, given, self._options, seed=self.seed, is_named=name == self.part)
 
     # Agreeing with a model.
 
@@ -210,7 +95,7 @@ class MixtureDataModule(TextDataModule):
         trained_formats = input_format.for_stage(model.needs(), stage).input_format.get("parts", {})
         self._choose_parts(stage, trained_formats)
         self._trained_formats = {} if stage == "fit" else trained_formats
-        self._models_of_parts = {name: _ModelOfPart(model, name, _task_of(part)) for name, part in self._in_use.items()}
+        self._models_of_parts = {name: ModelOfPart(model, name, task_of(part)) for name, part in self._in_use.items()}
         if hasattr(model.tokenizer, "src_lang"):
             raise DataError("The parts would need tokenizers for different languages. A mixture is for a T5.")
         super().connect(model, stage)
@@ -230,10 +115,8 @@ class MixtureDataModule(TextDataModule):
         """Use all parts in a `fit`, and otherwise the named one. That may be one which only the model knows."""
         name = self.part
         trained = trained_formats.get(name or "") if stage != "fit" else None
-        if name is not None and trained and (name not in self.parts or _task_of(self.parts[name]) != trained["task"]):
-            languages = {key: value for key, value in trained.items() if key.endswith("_lang")}
-            described = {"class_path": _CLASS_OF_TASK[trained["task"]].__name__, **languages}
-            self.parts[name] = self._build_part(name, described | {"max_input_length": trained["max_input_length"]})
+        if name is not None and trained and (name not in self.parts or task_of(self.parts[name]) != trained["task"]):
+            self.parts[name] = self._build_part(name, describe_trained_part(trained))
         known = self.parts if stage == "fit" or not trained_formats else trained_formats
         if name is not None and name not in known:
             raise DataError(f"--data.part {name} is no part of this mixture. Choose from {', '.join(known)}.")
@@ -247,7 +130,7 @@ class MixtureDataModule(TextDataModule):
         formats = dict(self._trained_formats)
         for name, model_of_part in self._models_of_parts.items():
             # What only the model's own format has stays, such as the generation settings of a model folder.
-            formats[name] = formats.get(name, {}) | model_of_part.input_format | {"task": _task_of(self.parts[name])}
+            formats[name] = formats.get(name, {}) | model_of_part.input_format | {"task": task_of(self.parts[name])}
         return super().input_format() | {"parts": formats}
 
     # From sources to splits.

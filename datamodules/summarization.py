@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from datamodules.contract import Model
-from datamodules.encoding.text import sentinel_ids
+from datamodules.encoding.special_tokens import sentinel_ids
 from datamodules.labels.text import SummaryLabels
 from datamodules.sources.roles import Role
 from datamodules.text_to_text import TextToTextDataModule

@@ -14,6 +14,7 @@ from datamodules.sources.reader import Reader
 from datamodules.sources.record import Record
 from datamodules.sources.roles import Role
 from datamodules.sources.table import Shard
+from datamodules.tokens.split import list_characters
 
 # Columns that seem to belong with the one that is read, and the advice to give if a file has them.
 _MORE_INPUT = (
@@ -73,6 +74,18 @@ class TextToTextDataModule(TextDataModule):
         super().connect(model, stage)
         if stage == "fit":
             self._add_missing_characters(model)
+
+    def _add_missing_characters(self, model: Model) -> None:
+        """Have the model's tokenizer spell the training targets, if it does not yet and can gain characters."""
+        if not model.backbone.takes_characters:
+            return
+        missing = self.entries.missing_characters(self._special_as_text())
+        characters = [character for character in missing if character not in model.backbone.characters]
+        if not characters:
+            return
+        model.backbone.add_characters(characters)
+        self._follow_tokenizer(model)
+        self._warn([f"The tokenizer gains what it needs to write the targets: {list_characters(characters)}"])
 
     def _inherit_prefix(self, trained_format: dict[str, Any]) -> None:
         self.prefix = trained_format.get("prefix", self.prefix)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from datamodules.contract import Model
-from datamodules.encoding.text import sentinel_ids
+from datamodules.encoding.special_tokens import sentinel_ids
 from datamodules.errors import DataError
 from datamodules.labels.text import TranslationLabels
 from datamodules.sources.languages import Language, language_codes

@@ -10,7 +10,7 @@ import pyarrow as pa
 from datamodules.batch import Example, Unigram
 from datamodules.batching.examples import Examples, sizes_array
 from datamodules.batching.plan import derive_seed
-from datamodules.encoding.text import spelled_out
+from datamodules.encoding.special_tokens import spelled_out
 from datamodules.sources.record import Record
 from datamodules.tokens.cache import Encoded, Stored, Summary
 from datamodules.tokens.corruption import Corruption

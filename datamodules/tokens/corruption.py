@@ -10,7 +10,7 @@ import numpy as np
 
 from datamodules.batching.plan import derive_seed
 from datamodules.denoisers import Denoiser, RandomSpans, span_starts
-from datamodules.encoding.text import sentinel_ids
+from datamodules.encoding.special_tokens import sentinel_ids
 from datamodules.errors import DataError
 
 _SEED_RANGE = 2**63

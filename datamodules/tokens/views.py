@@ -9,6 +9,9 @@ from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.batching.plan import derive_seed, shuffled
 
+_SAMPLED_EXAMPLES = 20_000
+_SAMPLE_PARTS = 20
+
 
 class StridedSubset(Examples):
     """Serves `size` evenly spaced examples. The first ones of a sorted file would all be of one kind."""
@@ -31,6 +34,13 @@ class StridedSubset(Examples):
 
     def take(self, indices: np.ndarray, epoch: int) -> list[Example]:
         return self._examples.take(self._original_indices(indices), epoch)
+
+
+def spaced_sample(examples: Examples) -> Iterator[Example]:
+    """Yield evenly spaced examples of the first epoch. They are made in parts, so that few are in memory at once."""
+    subset = StridedSubset(examples, _SAMPLED_EXAMPLES)
+    for indices in np.array_split(np.arange(len(subset)), _SAMPLE_PARTS):
+        yield from subset.take(indices, epoch=0)
 
 
 class _Draws(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 from transformers import AddedToken, AutoConfig, AutoModelForSeq2SeqLM, GenerationConfig
 
 from datamodules.batch import Batch
-from datamodules.encoding.text import markup_ids
+from datamodules.encoding.special_tokens import markup_ids
 from lit_models.architectures import Architecture, mean_pooled_bert
 from lit_models.errors import ModelError
 from lit_models.handlers.settings import SETTINGS_FILE

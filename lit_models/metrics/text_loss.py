@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from datamodules.batch import Example
-from datamodules.encoding.text import markup_ids, sentinel_ids
+from datamodules.encoding.special_tokens import markup_ids, sentinel_ids
 from lit_models.metrics.loss import LossScorer
 from lit_models.metrics.scorer import ratio
 

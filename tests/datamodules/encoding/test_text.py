@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from datamodules.encoding.text import TextEncoder, markup_ids
+from datamodules.encoding.special_tokens import markup_ids
+from datamodules.encoding.text import TextEncoder
 
 TEXTS = st.lists(st.sampled_from(["the ", "river ", "a", ", ", "  ", "seashore", "7 "]), max_size=120).map(
     lambda words: "so " + "".join(words)

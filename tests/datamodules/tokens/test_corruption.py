@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from datamodules import DataError, Denoiser, PrefixLM, RandomSpans
 from datamodules.denoisers import UL2
-from datamodules.encoding.text import sentinel_ids
+from datamodules.encoding.special_tokens import sentinel_ids
 from datamodules.tokens.corruption import Corruption
 from lit_models import T5MLM
 from tests.datamodules.helpers import recombine

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import transformers as hf
 
-from datamodules.encoding.text import sentinel_ids
+from datamodules.encoding.special_tokens import sentinel_ids
 from lit_models.loading.vocabulary import load_tokenizer
 from tests.support import (
     checkpoint,
