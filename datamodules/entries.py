@@ -14,6 +14,7 @@ from datamodules.errors import DataError, RowError
 from datamodules.hold_out import CHOOSE_ANOTHER_GROUP, HoldOut
 from datamodules.kept_cells import SourceRow
 from datamodules.pipeline import Pipeline
+from datamodules.plural import counted
 from datamodules.read_settings import ReadSettings
 from datamodules.sources.groups import too_large_groups
 from datamodules.sources.layouts import Layout, RecordLayout, TableLayout
@@ -288,5 +289,5 @@ class Entries:
             return DataError(
                 f"All rows of {source} were held out for validation. Pass --data.val_fraction 0, or give --data.val."
             )
-        skipped = f" ({entry.account.skipped:,} bad rows were skipped)" if entry.account.skipped else ""
+        skipped = f" (skipped {counted(entry.account.skipped, 'bad row')})" if entry.account.skipped else ""
         return DataError(f"{source} is empty: it holds no examples{skipped}. Check --data.{split}.")

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from datamodules.batch import NO_ANSWER, Example
 from datamodules.labels.answer_places import AnswerPlace, find_place
 from datamodules.labels.base import CachedSplits, Labels
+from datamodules.plural import counted
 from datamodules.sources.answers import GivenAnswer, read_answers
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.non_examples import is_unlabelled
@@ -108,13 +109,13 @@ class AnswerSpanLabels(Labels):
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         summary = split.summary
-        size = f"{summary.rows:,} questions"
+        size = counted(summary.rows, "question")
         if summary.labels[_UNANSWERABLE]:
             size += f" ({summary.labels[_UNANSWERABLE]:,} without an answer)"
         if len(split.examples) > summary.rows:
             size += f", of whose windows an epoch takes {len(split.examples):,}"
         elif len(split.examples) < summary.rows:
-            size += f", which give {len(split.examples):,} examples"
+            size += f", which give {counted(len(split.examples), 'example')}"
         yield size
         yield f"input tokens: {percentiles(summary.input_lengths)}; {summary.cut_inputs:,} truncated at {input_limit:,}"
         yield from window_lines(summary)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol
 from datamodules.batch import Example
 from datamodules.batching.examples import Examples
 from datamodules.encoding.windows import Windowing
+from datamodules.plural import counted
 from datamodules.sources.record import ReadReport, Record
 from datamodules.tokens.cache import Entry, Stored, Summary
 from datamodules.tokens.rows import RowExamples
@@ -92,9 +93,10 @@ class Labels:
         summary = split.summary
         used = len(split.examples)
         if used == summary.rows:
-            yield f"{summary.rows:,} rows"
+            yield counted(summary.rows, "row")
         else:
-            yield f"{summary.rows:,} rows, of which {used:,} are used"
+            verb = "is" if used == 1 else "are"
+            yield f"{counted(summary.rows, 'row')}, of which {used:,} {verb} used"
         yield f"input tokens: {percentiles(summary.input_lengths)}; {summary.cut_inputs:,} truncated at {input_limit:,}"
         yield from window_lines(summary)
         if summary.target_lengths:

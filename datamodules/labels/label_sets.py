@@ -118,7 +118,7 @@ class LabelSets(NamedLabels):
 
     kind = "set"
     windowing = "overlapping"
-    plural = "labels"
+    noun = "label"
 
     def __init__(self, entries: CachedSplits, listed_labels: ListedLabels, separator: str | None) -> None:
         if separator == "":

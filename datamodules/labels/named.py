@@ -12,6 +12,7 @@ from datamodules.errors import DataError
 from datamodules.labels.base import CachedSplits, Labels
 from datamodules.labels.class_checks import are_numbers_for, class_order, clean_label, new_classes, require_known
 from datamodules.labels.listed import ListedLabels
+from datamodules.plural import counted
 from datamodules.sources.record import Record
 from datamodules.sources.roles import listed
 from datamodules.tokens.cache import Summary
@@ -49,8 +50,8 @@ class NamedLabels(Labels):
         listed_labels: The data module's `listed_labels`.
     """
 
-    plural: ClassVar[str] = "classes"
-    """What `inspect` calls them."""
+    noun: ClassVar[str] = "class"
+    """What `inspect` calls one of them."""
 
     def __init__(self, entries: CachedSplits, listed_labels: ListedLabels) -> None:
         self._entries = entries
@@ -234,7 +235,7 @@ class NamedLabels(Labels):
     def lines(self, splits: Mapping[str, Split]) -> Iterator[str]:
         """Yield a table of each label's id, its count in each split, and its name."""
         counts_of_split = {name: self.counts(split.summary) for name, split in splits.items() if split.summary.labels}
-        yield f"{len(self.names):,} {self.plural}:"
+        yield f"{counted(len(self.names), self.noun)}:"
         headings = "".join(f"{name:>9}" for name in counts_of_split)
         yield f"  {'id':>5}{headings}  name"
         for index, label in enumerate(self.names[:_MAX_LISTED]):

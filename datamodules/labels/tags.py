@@ -13,6 +13,7 @@ from datamodules.labels.base import CachedSplits
 from datamodules.labels.listed import ListedLabels
 from datamodules.labels.named import NamedLabels
 from datamodules.labels.spans import spans_to_tags
+from datamodules.plural import counted
 from datamodules.sources.cells import BadRowError, cell_text
 from datamodules.sources.lists import as_list
 from datamodules.sources.record import Record
@@ -72,7 +73,7 @@ class TagLabels(NamedLabels):
 
     kind = "tags"
     long_input_choices = ("windows",)  # They are cut between words, by the data module's own `encode`.
-    plural = "tags"
+    noun = "tag"
 
     def __init__(self, entries: CachedSplits, listed_labels: ListedLabels, keeps_outer_spans: bool = False) -> None:
         super().__init__(entries, listed_labels)
@@ -174,5 +175,7 @@ class TagLabels(NamedLabels):
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         summary = split.summary
-        yield f"{summary.rows:,} rows, {summary.labels.total():,} words, in {summary.input_lengths.total():,} windows"
+        words = counted(summary.labels.total(), "word")
+        windows = counted(summary.input_lengths.total(), "window")
+        yield f"{counted(summary.rows, 'row')}, {words}, in {windows}"
         yield f"window tokens: {percentiles(summary.input_lengths)}; none is truncated"

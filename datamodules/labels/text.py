@@ -6,6 +6,7 @@ from typing import Any
 from datamodules.batch import IGNORE, Example
 from datamodules.labels.base import Labels
 from datamodules.labels.spans import parse_span
+from datamodules.plural import counted
 from datamodules.sources.cells import BadRowError
 from datamodules.sources.lists import as_list
 from datamodules.sources.record import ReadReport, Record
@@ -64,7 +65,8 @@ class SpanLabels(Labels):
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         tokens = sum(len(stream) for stream in split.stored)
         input_length, target_length = split.examples.longest()
-        yield f"{split.summary.rows:,} documents, {tokens:,} tokens, {len(split.examples):,} chunks"
+        chunks = counted(len(split.examples), "chunk")
+        yield f"{counted(split.summary.rows, 'document')}, {tokens:,} tokens, {chunks}"
         yield _document_length_line(split)
         yield f"each chunk: up to {input_length:,} input and {target_length:,} target tokens"
         yield from _blank_document_lines(split)
@@ -102,7 +104,8 @@ class SalientLabels(Labels):
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
         summary = split.summary
-        yield f"{summary.rows:,} documents, with {len(split.examples):,} sentences that have a span"
+        verb = "has" if len(split.examples) == 1 else "have"
+        yield f"{counted(summary.rows, 'document')}, with {counted(len(split.examples), 'sentence')} that {verb} a span"
         yield f"sentence tokens: {percentiles(summary.input_lengths)}; {summary.cut_inputs:,} cut around their span"
 
 
@@ -113,7 +116,8 @@ class MaskLabels(Labels):
     by_row = False
 
     def split_lines(self, split: Split, input_limit: int, target_limit: int | None) -> Iterator[str]:
-        yield f"{split.summary.rows:,} documents, in {len(split.examples):,} passages of up to {input_limit:,} tokens"
+        passages = counted(len(split.examples), "passage")
+        yield f"{counted(split.summary.rows, 'document')}, in {passages} of up to {input_limit:,} tokens"
         yield _document_length_line(split)
         yield from _blank_document_lines(split)
 

@@ -5,6 +5,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from datamodules.errors import DataError
+from datamodules.plural import counted
 from datamodules.sources.reader import Reader
 from datamodules.sources.record import Record
 from datamodules.sources.table import Shard
@@ -50,7 +51,7 @@ def _length_mismatch(source: TextFile, target: TextFile) -> str | None:
     needed = max(source_count.without_trailing_blanks, target_count.without_trailing_blanks)
     if needed <= min(source_count.total, target_count.total):
         return None
-    return f"{source.name} has {source_count.total:,} lines and {target.name} has {target_count.total:,}."
+    return f"{source.name} has {counted(source_count.total, 'line')} and {target.name} has {target_count.total:,}."
 
 
 def _open(shard: Shard, reader: Reader) -> TextFile:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import mode
 
 from datamodules.errors import DataError
+from datamodules.plural import counted
 from datamodules.sources.formats import open_table
 from datamodules.sources.record import ReadReport
 from datamodules.sources.roles import Role
@@ -82,7 +83,7 @@ def _is_prose(shard: Shard, options: ReadOptions, roles: Sequence[Role]) -> bool
 def report_class_folders(files: list[Shard], shards: Sequence[Shard], report: ReadReport) -> None:
     """Describe the `files` that were read, and warn of the other `shards`."""
     folder = posixpath.dirname(posixpath.dirname(files[0].name)) or "."
-    report.files.append(f"{folder} (a folder for each class): {len(files):,} files of one text each")
+    report.files.append(f"{folder} (a folder for each class): {counted(len(files), 'file')} of one text each")
     unread = {shard.name for shard in shards} - {file.name for file in files}
     if unread:
         report.warnings.append(f"Left out {len(unread):,} file(s) in no class's folder, such as {min(unread)}.")

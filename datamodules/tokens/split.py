@@ -11,6 +11,7 @@ import numpy as np
 from datamodules.batching.examples import Examples
 from datamodules.encoding.window_kinds import WINDOW_KINDS, WindowKind
 from datamodules.encoding.windows import Windowing
+from datamodules.plural import counted
 from datamodules.sources.record import ReadReport
 from datamodules.tokens.cache import Stored, Summary
 
@@ -59,9 +60,10 @@ def window_lines(summary: Summary) -> list[str]:
     if not summary.long_inputs:
         return []
     tokens = sum(int(length) * count for length, count in summary.input_lengths.items())
+    verb = "is" if summary.long_inputs == 1 else "are"
     return [
-        f"{summary.long_inputs:,} long inputs are read in {summary.windows:,} windows",
-        f"--data.long_inputs truncate would lose {summary.tokens_past_limit:,} tokens, "
+        f"{counted(summary.long_inputs, 'long input')} {verb} read in {counted(summary.windows, 'window')}",
+        f"--data.long_inputs truncate would lose {counted(summary.tokens_past_limit, 'token')}, "
         f"{summary.tokens_past_limit / tokens:.0%} of all",
     ]
 

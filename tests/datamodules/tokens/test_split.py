@@ -5,6 +5,7 @@ import pytest
 
 from datamodules import (
     QnADataModule,
+    SummarizationDataModule,
 )
 from lit_models import T5QnA
 from tests.datamodules.helpers import (
@@ -36,3 +37,15 @@ def test_a_warning_reaches_the_terminal_inspect_and_the_report(models, capsys):
         run(command, *args)
         assert capsys.readouterr().err.count("3 of 3 targets do not come back") == 1
     assert "targets do not come back" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "windows"), [(1, "1 row", "1 long input is read in"), (2, "2 rows", "2 long inputs are read in")]
+)
+def test_a_count_of_one_takes_the_singular(tokenizer, count, size, windows):
+    rows = [{"document": f"The river {number} runs to the sea. " * 9, "summary": "sea"} for number in range(count)]
+    data = SummarizationDataModule(train=rows, tokenizer=tokenizer, val_fraction=0, max_input_length=16)
+    data.load("fit")
+    lines = list(data.labels.split_lines(data.splits["train"], 16, 16))
+    assert lines[0] == size
+    assert lines[2].startswith(windows)

@@ -22,7 +22,7 @@ def test_inspect_shows_what_was_understood_and_loads_no_model(models, capsys, mo
         "train: 3 rows",
         "train.csv (semicolon-separated, utf-8): input is 'Text', target is 'Category'",
         "50% up to 5, 90% up to 42, 99% up to 42, longest 42; 0 truncated at 16",
-        "1 long inputs are read in 4 windows",
+        "1 long input is read in 4 windows",
         "cannot spell: ☃",
         "also in train: 1",
         "1        2        1  late",
