@@ -7,6 +7,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from datamodules.errors import DataError
+from datamodules.sources.dialects import DELIMITERS
 from datamodules.sources.layouts.base import Layout
 from datamodules.sources.layouts.word_rows import is_sentence_id
 from datamodules.sources.roles import Role
@@ -59,7 +60,7 @@ class Conll(Layout):
         first_cells = self._split(self._first_line)
         is_table = len(first_cells) > 2 and self.roles[0].answers_to_any(first_cells) and len(self._sample) == 1
         has_sentence_ids = is_table and any(map(is_sentence_id, first_cells))
-        if "json" in self.suffix or has_sentence_ids:
+        if "json" in self.suffix or has_sentence_ids or self._has_cells_of_tags():
             return None
         word_lines = [cells for cells in self._sample_lines if self._is_word_line(cells)]
         if len(word_lines) < 0.7 * len(self._sample_lines):
@@ -83,6 +84,21 @@ class Conll(Layout):
                 words = row.cells["input"] if isinstance(row.cells, dict) else []
                 group = " ".join([str(document_count), *words])
             yield row._replace(group=group)
+
+    def _has_cells_of_tags(self) -> bool:
+        """Return whether the file is a table with a sentence on each line, as in `in Oslo,O B-LOC`.
+
+        Where the sentences are equally long, its spaces would pass for those between CoNLL's columns.
+        """
+        if self._has_tabs:
+            return False
+        lines = [" ".join(cells) for cells in self._sample_lines]
+        for delimiter in DELIMITERS:
+            if all(delimiter in line for line in lines):
+                last_cells = [line.rpartition(delimiter)[2].strip('" ') for line in lines]
+                if _are_tags(" ".join(last_cells).split()):
+                    return True
+        return False
 
     def _row(self, sentence: Lines) -> Row:
         for number, cells in sentence.items():
