@@ -246,7 +246,8 @@ class Entries:
         except RowError as error:
             if not self._is_mostly_bad(split, shards):
                 raise
-            raise DataError(f"{error.fault}. Most rows fail, so check the columns and the --config.") from None
+            message = f"{error.fault}. Most rows fail, so check the columns and the --config. {error.advice}"
+            raise DataError(message.rstrip()) from None
 
     def _key(self, split: str, shards: list[Shard], reader: Reader, encoder: RecordEncoder) -> list[object]:
         """Return all that an entry depends on: the files, how they are read, and how they are tokenised."""

@@ -10,9 +10,23 @@ class ColumnError(DataError):
 
 
 class RowError(DataError):
-    """Reading stopped at a bad row. `fault` says where and why, without the advice."""
+    """Reading stopped at a bad row.
+
+    Attributes:
+        fault: Where the row is, and what is wrong with it.
+        advice: The way out, if this fault has one of its own.
+    """
 
     fault = ""
+    advice = ""
+
+    @classmethod
+    def at(cls, fault: str, advice: str) -> "RowError":
+        """Make the error for a fault. Without `advice`, it says to mend the row or to skip bad rows."""
+        error = cls(f"{fault}. {advice or 'Mend the row, or pass --data.skip_bad_rows true.'}")
+        error.fault = fault
+        error.advice = advice
+        return error
 
 
 class UnknownLabelError(DataError):

@@ -13,6 +13,15 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class BadRowError(Exception):
     """A row cannot be used. The reader adds the file and the line, and then stops or skips the row."""
 
+    advice = ""
+    """A sentence that names the way out, where there is a better one than to mend or to skip the row."""
+
+
+class EmptyLabelError(BadRowError):
+    """A row of labelled data has no label."""
+
+    advice = "To leave out the rows that have no label, give --data.unlabelled '[null]'."
+
 
 class StoredNumber(str):
     """The text of a cell that its file stores as a number. A point in it is therefore a decimal point."""

@@ -88,9 +88,7 @@ class Reader:
         """Raise for a bad row, or count it if the user asked to skip those."""
         problem = f"{place}: {fault}"
         if not self.options.skip_bad_rows:
-            error = RowError(f"{problem}. Mend the row, or pass --data.skip_bad_rows true.")
-            error.fault = problem
-            raise error
+            raise RowError.at(problem, advice=fault.advice if isinstance(fault, BadRowError) else "")
         self.account.skipped += 1
         if len(self.account.first_skipped) < _SHOWN_BAD_ROWS:
             self.account.first_skipped.append(problem)

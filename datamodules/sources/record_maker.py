@@ -7,7 +7,7 @@ from typing import Any
 from datamodules.encoding.template import Template
 from datamodules.errors import DataError
 from datamodules.sources.answers import AnswerCells
-from datamodules.sources.cells import BadRowError, cell_text, running_text
+from datamodules.sources.cells import BadRowError, EmptyLabelError, cell_text, running_text
 from datamodules.sources.groups import passage_field
 from datamodules.sources.lists import as_list
 from datamodules.sources.record import ReadReport, Record
@@ -116,6 +116,7 @@ class RecordMaker:
             texts = [cell_text(item) for item in cell]
         targets = [text for text in texts if text.strip()]
         if not targets and self.blank_inputs == "bad":
-            advice = " (to leave out such rows, give --data.unlabelled '[null]')" if self.roles[-1].classes else ""
-            raise BadRowError(f"the target is empty{advice}")
+            if self.roles[-1].classes:
+                raise EmptyLabelError("the label is empty")
+            raise BadRowError("the target is empty")
         return tuple(targets)

@@ -89,7 +89,7 @@ def test_documents_and_lists_of_answers(load):
     [
         (
             pd.DataFrame(COLUMNS).convert_dtypes().replace({2: pd.NA}),
-            "the DataFrame for train, row 3: the target is empty",
+            "the DataFrame for train, row 3: the label is empty",
         ),
         (pd.DataFrame([["a", "b", "c"]], columns=["text", "label", "text"]), "two columns named 'text'"),
         ({"text": ["a", "b"], "label": [1]}, "differ in length"),
