@@ -48,25 +48,26 @@ log = logging.getLogger(__name__)
 
 
 class TextDataModule(LightningDataModule):
-    """Reads, tokenises, plans and packs text.
+    """Reads text from files or from memory, tokenises it, and serves it in packed batches.
 
-    A task sets `labels` and overrides `roles`. The other hooks have defaults for a table with one example in each
-    row. The data goes through them in this order:
+    This is the base class of all data modules. A task sets `labels` and overrides `roles`. The other hooks have
+    defaults for a table with one example in each row. The data goes through them in this order:
 
         shard_groups -> reader (roles) -> records -> encoder (encode, reserved_token_ids) -> examples
 
     Two more hooks, `connect` and `input_format`, are for what the data and the model have to agree on.
 
     Attributes:
+        global_batch_size: The number of examples in one optimiser step, over all devices and accumulation steps.
         sources: The files, or the data in memory, of each split.
-        read_settings: How those are read, and the columns that the training data had.
-        hold_out: Which training rows validate, where there is no validation source.
+        read_settings: How the sources are read, and which columns the training data had.
+        hold_out: Chooses the training rows to validate on, if there is no validation source.
         entries: The tokenised sources, in the cache.
         batching: The options that shape batches and change no result of training.
         splits: The splits that have been loaded, by name.
-        warnings: All that has been logged about the data.
+        warnings: The warnings that have been logged about the data.
         prefix: The text that is put before every input.
-        max_target_length: The limit of a target, in tokens. It is None where targets are not tokenised.
+        max_target_length: The most tokens of a target. It is `None` if the task does not tokenise its targets.
     """
 
     labels: Any = Labels()
@@ -131,51 +132,73 @@ class TextDataModule(LightningDataModule):
         fold: str | None = None,
         long_inputs: Literal["windows", "truncate"] | None = None,
     ) -> None:
-        """Reads text when it is first needed, and serves it in packed batches.
+        """Set up the data. No file is read until it is needed.
 
         Args:
-            train: A file, folder, glob, URL, hf:NAME or sample:NAME; or a list of them. Files in a
-                folder that are named val or test become those splits. In Python also a data frame,
-                a Dataset, a DatasetDict, or a list of rows or texts.
-            val: The validation source.
-            test: The test source.
-            predict: The source to predict for. It needs no targets.
-            val_fraction: The share of train that is held out where there is no val. By default 500
-                rows, but at least 5% and at most 20%, and a row of each class. For pretraining documents, 5%.
-            input_column: A name, or a position from 0. Inferred when absent.
-            global_batch_size: Examples in one optimiser step, over all devices and accumulation steps.
-            eval_batch_size: Examples in one evaluation batch, over all devices. By default as many
-                as one accumulation step of training holds, or for generation as fit into 512 MiB of cache.
-            max_val_examples: Validate on this many examples, evenly spaced, over all devices.
-            max_input_length: The most tokens that the model reads at once. See long_inputs for longer texts.
-            packing: Lay several examples in each row. It changes the speed, not the loss.
-            static_shapes: Give all batches of a split one of at most four shapes, for devices that
-                compile each shape. It adds some padding, and does not change the loss. By default
-                it is on for xla, tpu, neuron and npu, and for training with --model.compile.
-            num_workers: Threads that tokenise, and that build batches ahead of the trainer. By
-                default one builds ahead of an accelerator, and none on the CPU.
-            cache_dir: Where tokens and downloads are kept. By default $LIT_TEXT_CACHE, or
-                ~/.cache/lit-text.
-            encoding: The encoding of text files. Inferred when absent.
-            delimiter: One character, or tab, comma, semicolon or bar. Inferred when absent.
-            header: Whether tables have a header row. Inferred when absent.
-            sheet: The sheet to read from an Excel workbook that has several.
-            skip_bad_rows: Skip and count bad rows, where the default is to stop at the first.
-            trust_pickle: Load pickled data, which can run any code.
-            tokenizer: The model's tokenizer. Taken from the model in the trainer when absent.
-            seed: Decides the order of examples, dropout and noise. By default the seed given to
-                `seed_everything`, or 0.
-            input_template: Builds the input from columns: "question: {question} context: {context}".
-                The model keeps it, and is then asked with the same fields.
-            keep_columns: Columns of test and predict to copy, as typed, into each prediction: [id, date], or all.
-            group_column: Rows that share its value, such as one customer's, stay on one side of the
-                hold-out, and count as one in intervals. A name, or a position from 0.
-            time_column: Hold out the latest rows by this column of dates or numbers.
-            date_order: Whether 03/04/24 has the day, the month or the year first, or 030424 is a plain
-                number. Inferred when absent.
-            fold: Hold out one fold of a cross-validation, such as 2/5. --folds sets it for each of its runs.
-            long_inputs: Whether a text over max_input_length is read whole, in windows, or truncated. By
-                default in windows, but a trained model goes on as it was trained.
+            train: The training data. It is a file, a folder, a glob, a URL, `hf:NAME` for a Hugging Face data set,
+                `sample:NAME` for a bundled sample, or a list of these. In a folder, files that have `val` or `test` in
+                their names become those splits. In Python it may also be a data frame, a `Dataset`, a `DatasetDict`, or
+                a list of rows or texts.
+            val: The validation data, in any form that `train` takes. By default it is the validation split that comes
+                with `train`, or else rows that are held out of `train`.
+            test: The test data, in any form that `train` takes. By default it is the test split that comes with
+                `train`, if there is one.
+            predict: The data to make predictions for, in any form that `train` takes. It needs no labels or targets.
+            val_fraction: The share of `train` to hold out for validation if there is no validation data. With 0,
+                nothing is held out. By default 500 rows are held out, but at least 5% and at most 20% of all, with a
+                row of each class where that is possible. For pretraining, the default is 5% of the documents.
+            input_column: The column of the input text, by its name or its position from 0. By default it is inferred
+                from the names and the content of the columns.
+            global_batch_size: The number of examples in one optimiser step, over all devices and accumulation steps.
+            eval_batch_size: The number of examples in one batch of validation, testing or prediction, over all devices.
+                By default it is that of one accumulation step of training. A model that generates text takes more by
+                default, as many as fit into 512 MiB of attention cache.
+            max_val_examples: Validate on at most this many examples, which are evenly spaced over the validation data.
+                By default all are used.
+            max_input_length: The most tokens that the model reads at once. It is lowered if the model has fewer
+                positions. `long_inputs` says what happens to a longer text.
+            packing: Whether to put several examples into each row of a batch, in place of padding. This changes the
+                speed, and not the loss.
+            static_shapes: Whether to give all batches of a split one of at most four shapes, for devices that compile
+                each new shape. This adds some padding, and does not change the loss. By default it is on for the
+                accelerators `xla`, `tpu`, `neuron` and `npu`, and for training on `mps` or with `--model.compile`.
+            num_workers: The number of background threads that tokenise the data and build batches. By default no such
+                thread tokenises, and one builds batches unless the model runs on the CPU.
+            cache_dir: The folder that keeps tokenised data and downloads. By default it is `$LIT_TEXT_CACHE`, or else
+                `~/.cache/lit-text`.
+            encoding: The encoding of text files, such as `utf-16` or `cp1252`. By default it is detected.
+            delimiter: The character between the cells of a table, or one of the names `tab`, `comma`, `semicolon` and
+                `bar`. By default it is detected.
+            header: Whether a table has a row of column names. By default this is inferred from its first rows.
+            sheet: The name of the sheet to read from an Excel workbook. It is needed only if several sheets have
+                content.
+            skip_bad_rows: Whether to skip the rows that cannot be used, and report how many there were. By default the
+                first such row is an error.
+            trust_pickle: Whether to load data from pickle files. By default they are refused, because loading one can
+                run any code.
+            tokenizer: The model's tokenizer, for using the data module without a trainer. By default it is taken from
+                the model in the trainer.
+            seed: The seed for the order of examples, for dropout, and for the masks of pretraining. By default it is
+                the seed that was given to `seed_everything`, or else 0.
+            input_template: A template that builds the input from several columns, which it names in braces, such as
+                `"question: {question} context: {context}"`. The saved model keeps the template, and takes the same
+                fields when it predicts. By default the input is one column, unless the file's layout brings a template,
+                as SQuAD's does.
+            keep_columns: The columns of `test` and `predict` to copy unchanged into each prediction. Give a list such
+                as `[id, date]`, or `all`. By default none is copied.
+            group_column: A column that puts rows into groups, such as a customer's id, by its name or its position from
+                0. A group is never split between training and validation, and counts as one observation in confidence
+                intervals. By default only the rows of one passage, document or conversation are grouped.
+            time_column: A column of dates or numbers, by its name or its position from 0. The latest rows by this
+                column are the ones held out for validation. By default time plays no part in the hold-out.
+            date_order: How to read the dates in `time_column`. With `dmy`, `mdy` or `ymd`, a date such as 03/04/24 has
+                the day, the month or the year first. With `number`, 030424 is a plain number. By default the order is
+                inferred, and dates that have several readings are an error.
+            fold: The fold of a cross-validation to validate on, such as `2/5` for the second of five. `--folds` sets
+                this for each of its runs. By default the hold-out follows `val_fraction`.
+            long_inputs: What to do with a text of more than `max_input_length` tokens. With `windows` the model reads
+                all of it, in several windows, and with `truncate` the text is cut off. By default a new model uses
+                windows if its task has them, and a trained model does as it did in training.
         """
         super().__init__()
         require_at_least(

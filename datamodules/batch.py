@@ -55,7 +55,7 @@ class Needs:
 
 
 class Unigram(NamedTuple):
-    """What a model would know of a corpus that knew only how common each token is.
+    """A baseline that knows only how common each token of a corpus is.
 
     Attributes:
         losses: Its loss for each token id.
@@ -68,26 +68,35 @@ class Unigram(NamedTuple):
 
 @dataclass
 class Example:
-    """One tokenised example, with the text that it came from.
+    """Holds one tokenised example, with the text that it came from.
 
-    Its labels are its `target_ids`, or one `label` of any shape, or `token_labels` laid out like its input.
+    What the model should give for it is in one of `target_ids`, `label` and `token_labels`, depending on the task.
 
     Attributes:
+        input_ids: The tokens of the input, with the special tokens. For a long text, they are those of its first
+            window.
+        target_ids: The tokens that a decoder should write.
+        token_types: For a pair of texts, the side that each token of the input belongs to.
+        label: The label of the whole example, such as the id of a class or a number.
+        text: The input as text, without the prefix.
+        pair: The second text of a pair.
+        references: The right answers as text, to score against. The model is trained on the first.
+        token_labels: A label for each token of the input, with `IGNORE` for a token that has none.
         label_share: About what share of its tokens have a label. A static batch's `labelled` is sized by it.
         first_tokens: The position of the first token of each word that is tagged in these `input_ids`.
-        word_spans: `[words, 2]`: where each word of the text begins and ends.
-        token_spans: For a question on a passage, its window's field of that name.
-        overflow: The further windows of a text that is longer than the model.
-        gap: For a window that is a sentence, what stands between it and the one before.
+        word_spans: Where each word of the text begins and ends, as `[words, 2]`.
+        token_spans: For a question on a passage, the characters of the passage at which each token begins and ends.
+        overflow: The further windows of a text that is too long for the model to read at once.
+        gap: For a window that is a sentence, the text between it and the sentence before.
         truncated: Whether some of its text is in no window.
-        place: The file and line of a row that is scored or predicted for.
-        kept: The row's cells in `keep_columns`.
-        filled: For such a row that a template has built, its text with the fields that it was built from.
+        place: The file and the line of a row that is scored or predicted for.
+        kept: The row's cells in the columns that `keep_columns` names.
         group: The hash of the group of a row that is scored, or 0 if it has none.
         seen: Whether the input of a row that is scored, or its group, is also in the training data.
         part: The name of the part of a mixture that it is from.
-        corpus: The number of the source that a chunk is from, from 0.
-        unigram: For a chunk that is scored, the baseline of its source.
+        corpus: The number of the source that a chunk of pretraining text is from, counted from 0.
+        unigram: For a chunk that is scored, the unigram baseline of its source.
+        filled: If a template has built the input of a row that is scored or predicted for, that input with its fields.
     """
 
     input_ids: np.ndarray
@@ -199,18 +208,20 @@ class Rows:
 
 @dataclass
 class Batch:
-    """One device's microbatch, packed.
+    """Holds the examples that one device takes in one forward pass, packed into rows.
 
     Attributes:
         inputs: What the encoder reads.
         targets: What the decoder should write. Segment n belongs to the inputs' segment n.
-        token_types: Laid out like `inputs`, for sentence pairs.
-        labels: Laid out like `targets` or like `inputs`, or one for each example. Padding is `IGNORE`, or NaN.
-        step_targets: The labels in the whole step, on all devices: the divisor of the loss. With class
-            weights, the sum of theirs.
+        token_types: For sentence pairs, the side that each token belongs to. They are laid out like `inputs`.
+        labels: What the model should predict. They are laid out like `targets` or like `inputs`, or there is one for
+            each example. Padding is `IGNORE`, or NaN if the labels are floats.
+        step_targets: The number of labels in the whole step, on all devices, which the loss is divided by. With class
+            weights, it is the sum of the labels' weights.
         packed: False if each row holds one example, for models that cannot keep examples apart.
         static: Whether its shape is one of a few, so that the model should make no others.
-        examples: The real examples, in segment order. Empty where the batch is only filler.
+        examples: The `Example` objects in the batch, in the order of their segments. The list is empty for a filler
+            batch, which a device gets if a step has no example left for it.
         indices: Where each example stands in its step (training) or in its split (evaluation).
         step_indices: The indices of the whole step, on all devices.
         seed: Seeds dropout for this batch, so that no random state has to be saved.

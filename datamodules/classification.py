@@ -7,7 +7,10 @@ from datamodules.labels.classes import ClassLabels
 
 
 class ClassificationDataModule(LabelledTextDataModule):
-    """Rows of a text, or a pair of texts, and a label."""
+    """Reads texts, or pairs of texts, each with one class.
+
+    It takes the options of `LabelledTextDataModule`.
+    """
 
     target_names = ("label", "labels", "category", "class", "intent", "sentiment")
 

@@ -32,11 +32,14 @@ def span_starts(is_masked: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Denoiser:
-    """One kind of noise. A subclass needs only `mask`.
+    """Decides which tokens of a chunk of text are masked, for the model to write.
 
-    Attributes:
-        weight: Its share of the chunks, beside the other denoisers of a run.
-        mode: A text such as "[NLU]" that leads the input, and tells the model which noise it has.
+    This is the base class of the kinds of noise that `SpanCorruptionDataModule` takes. A subclass needs only `mask`.
+
+    Args:
+        weight: How often this denoiser is chosen for a chunk, relative to the other denoisers of a run.
+        mode: A text such as `"[NLU]"` to put before the input, which tells the model what kind of noise it has. By
+            default there is none.
     """
 
     _: KW_ONLY
@@ -68,13 +71,15 @@ def _random_lengths(total: int, parts: int, key: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RandomSpans(Denoiser):
-    """Span corruption, as in the T5 paper (Raffel et al., 2020).
+    """Masks random spans, as in the T5 paper (Raffel et al., 2020).
 
-    Attributes:
+    It also takes the `weight` and the `mode` of `Denoiser`.
+
+    Args:
         noise_density: The share of tokens that are masked.
         mean_span_length: The mean number of tokens in a masked span.
-        ends_anywhere: Whether kept tokens may follow the last span. In T5 none do, so a lone long span is always the
-            chunk's end.
+        ends_anywhere: Whether unmasked tokens may follow the last span. By default none do, as in T5, so a single long
+            span is always at the end of its chunk.
     """
 
     noise_density: float = 0.15
@@ -88,7 +93,7 @@ class RandomSpans(Denoiser):
             raise DataError(f"--data.mean_span_length must be at least 1, not {self.mean_span_length}.")
 
     def counts(self, length: int, key: int = 0) -> Counts:
-        """Some tokens are masked, and never all."""
+        """Return how many tokens are masked, and in how many spans. At least one is masked, and never all."""
         masked = round(length * self.noise_density)
         masked = min(max(masked, 1), length - 1)
         spans = round(masked / self.mean_span_length)
@@ -114,10 +119,13 @@ class RandomSpans(Denoiser):
 
 @dataclass(frozen=True)
 class PrefixLM(Denoiser):
-    """The model reads the start of a chunk, and writes the rest.
+    """Masks the end of a chunk, so that the model reads the start and writes the rest.
 
-    Attributes:
-        noise_density: The mean share of the chunk that is written. Each share around it is as likely as any other.
+    It also takes the `weight` and the `mode` of `Denoiser`.
+
+    Args:
+        noise_density: The mean share of a chunk that the model writes. Each chunk's own share is drawn uniformly from a
+            range around this mean.
     """
 
     noise_density: float = 0.5

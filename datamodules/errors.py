@@ -2,7 +2,7 @@
 
 
 class DataError(ValueError):
-    """A file, a row or a data option cannot be used. The message names the way out."""
+    """A file, a row or a data option cannot be used. The message says what is wrong, and how to mend it."""
 
 
 class ColumnError(DataError):

@@ -33,7 +33,11 @@ _FEWEST_TOKENS = 4
 
 
 class ExtractiveQADataModule(LabelledTextDataModule):
-    """Rows of a question, its passage and its answers. The question is an example's text, and the passage its pair."""
+    """Reads questions, each with a passage and the answers that are quoted from it.
+
+    `input_column` names the column of the questions, `pair_column` that of the passages, and `target_column` that of
+    the answers.
+    """
 
     file_options = (*LabelledTextDataModule.file_options, "start_column")
 
@@ -44,15 +48,17 @@ class ExtractiveQADataModule(LabelledTextDataModule):
         other_windows: int = 2,
         **kwargs: Any,
     ) -> None:
-        """Reads SQuAD 1 and 2, or tables. input_column has the questions, and pair_column their passages.
+        """Set up the data. It may be a file of SQuAD 1 or 2, or any table.
 
         Args:
-            start_column: The character of the passage at which each answer begins: a name, or a position from 0.
-                Inferred when absent. Without such a column, answers are looked for in their passages.
-            no_answer: The answers that mean that the passage has none, such as [unknown, null]. null stands for an
-                empty cell. An empty list of answers always means that.
-            other_windows: How many windows without the answer an epoch trains on, for each question on a long
-                passage. They are drawn anew in each epoch.
+            start_column: The column that has the character offset of each answer in its passage, by its name or its
+                position from 0. By default it is a column with a name such as `answer_start`. If there is none, each
+                answer is searched for in its passage.
+            no_answer: The answers that mean that the passage has no answer, such as `[unknown, null]`. `null` stands
+                for an empty cell. By default only an empty list of answers means that, or an empty answer with the
+                offset -1.
+            other_windows: The number of windows without the answer that an epoch trains on, for each question whose
+                passage is read in several windows. They are drawn anew in each epoch.
             **kwargs: The options of `LabelledTextDataModule`.
         """
         super().__init__(**kwargs)

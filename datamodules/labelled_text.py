@@ -24,7 +24,10 @@ _PAIR_ADVICE = "For sentence pairs, give --data.pair_column."
 
 
 class LabelledTextDataModule(TextDataModule):
-    """The base class for an encoder's labelled data. A task sets `labels` and `target_names`.
+    """Reads texts, or pairs of texts, each with a label for an encoder to predict.
+
+    This is the base class of the data for classification, regression, tagging and extractive question answering. A task
+    sets `labels` and `target_names`.
 
     Attributes:
         listed_labels: The label names that one of the `label_files` lists, for the task's `labels` to use.
@@ -42,12 +45,17 @@ class LabelledTextDataModule(TextDataModule):
         unlabelled: list[int | float | str | None] | int | float | str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Reads texts or pairs of texts, each with its label.
+        """Set up the data, with the columns of its labels and second texts.
 
         Args:
-            target_column: The labels: a name, or a position from 0. Inferred when absent.
-            pair_column: The second text of a sentence pair: a name, or a position from 0. Inferred when absent.
-            unlabelled: The labels that mean that a row has none, such as [-1, N/A]. Such rows are left out.
+            target_column: The column of the labels, by its name or its position from 0. By default it is inferred from
+                the names and the content of the columns.
+            pair_column: The column of the second text of a sentence pair, by its name or its position from 0. By
+                default a second text is read if a column has a usual name for one, such as `sentence2` or `hypothesis`,
+                or if just two columns hold sentences and their names say nothing.
+            unlabelled: The labels that mean that a row has no label, such as `[-1, N/A]`. `null` in the list stands for
+                an empty cell. Such rows are left out, and counted. By default no row is left out, and a missing class
+                or number is an error.
             **kwargs: The options of `TextDataModule`.
         """
         super().__init__(**kwargs)

@@ -19,16 +19,19 @@ from datamodules.tokens.tokenizing import RowFormat, ThreadLocalTokenizer
 
 
 class MaskedTextDataModule(TextDataModule):
-    """Documents, each on its own, and in several passages where it is longer than `max_input_length`."""
+    """Reads documents for masked language modelling, as in the pretraining of BERT.
+
+    Documents are not joined. One of more than `max_input_length` tokens is cut into several passages.
+    """
 
     labels = MaskLabels()
 
     def __init__(self, mask_probability: float = 0.15, whole_words: bool = False, **kwargs: Any) -> None:
-        """Reads documents, and masks other tokens of them in each epoch.
+        """Set up the data. The masks are drawn anew in each epoch.
 
         Args:
-            mask_probability: The share of tokens to predict. Each passage has at least one.
-            whole_words: Mask all tokens of a word, or none.
+            mask_probability: The share of tokens that the model has to predict. At least one is chosen in each passage.
+            whole_words: Whether to mask all tokens of a word together. By default each token is chosen on its own.
             **kwargs: The options of `TextDataModule`.
         """
         super().__init__(**kwargs)

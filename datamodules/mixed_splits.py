@@ -103,7 +103,7 @@ class MixedSources:
 
 
 def can_load(part: TextDataModule, split: str) -> bool:
-    """Return whether a part takes part in a split. Each has to have training data, and loading says so."""
+    """Return whether a part has data for a split. Each part needs training data, so loading reports its lack."""
     return split == "train" or part.sources.has(split) or (split == "val" and part.hold_out.is_active)
 
 

@@ -26,7 +26,9 @@ from datamodules.tokens.views import Mixture
 
 
 class MixtureDataModule(TextDataModule):
-    """Draws from its parts in their shares, and packs their examples together.
+    """Mixes the examples of several data modules, to train one T5 on several tasks.
+
+    Each of those data modules is a part, and has a name. Examples of all parts are packed together.
 
     Attributes:
         parts: The data modules, by name.
@@ -43,16 +45,20 @@ class MixtureDataModule(TextDataModule):
         part: str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Trains on several data modules at once. An epoch has as many examples as all of them together.
+        """Set up the parts. An epoch has as many examples as all of them together.
 
         Args:
-            parts: By name, the class_path and the init_args of a text-to-text or span-corruption data module. In
-                Python also instances.
-            weights: Each part's share of the examples, such as {trivia: 3, text: 1}. By default its size.
-            temperature: Each part's share is its size to the power of 1 over this. A higher one is more even.
-            part: The part that val, test and predict are for. The commands of those names then use no other.
-            **kwargs: The options of `TextDataModule`. Those that shape batches hold for the whole, and
-                max_val_examples for each part.
+            parts: The parts by name. Each is the `class_path` and the `init_args` of a text-to-text or a
+                span-corruption data module. In Python, a part may also be such a data module itself.
+            weights: A number for each part, which sets its share of the training examples, such as `{trivia: 3, text:
+                1}`. By default each part has a share in proportion to its size.
+            temperature: Sets the shares in place of `weights`. A part's share is in proportion to its size to the power
+                of `1 / temperature`, so a higher temperature makes the shares more even. By default they follow the
+                sizes.
+            part: The name of the part that `val`, `test` and `predict` belong to. The commands `validate`, `test` and
+                `predict` then use only this part. By default they use each part's own data.
+            **kwargs: The options of `TextDataModule`. Those that shape batches hold for the whole mixture, and
+                `max_val_examples` holds for each part.
         """
         super().__init__(**kwargs)
         self.hold_out.fraction = 0  # Each part holds out its own rows.

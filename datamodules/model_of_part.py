@@ -9,7 +9,7 @@ from datamodules.contract import Model, TaskSpec, Vocabulary
 
 
 class ModelOfPart:
-    """The mixture's module as one part sees it: with that part's task and input format."""
+    """Stands for the mixture's module when one part connects, with that part's task and input format."""
 
     def __init__(self, model: Model, name: str, task: str) -> None:
         self._model = model

@@ -10,7 +10,7 @@ from datamodules.tokens.building import RecordEncoder
 
 
 class MultiLabelDataModule(LabelledTextDataModule):
-    """Rows of a text, or a pair of texts, and any number of labels."""
+    """Reads texts, or pairs of texts, each with any number of labels."""
 
     target_names = ("labels", "label", "tags", "categories", "classes", "topics", "genres", "emotions", "category")
     label_files = ("labels.txt", "classes.txt")
@@ -21,13 +21,14 @@ class MultiLabelDataModule(LabelledTextDataModule):
         label_separator: str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Reads texts or pairs of texts, each with a set of labels that may be empty.
+        """Set up the data. A row's labels may be a list, one cell with a separator, or a column for each label.
 
         Args:
-            target_column: The labels: a name, or a position from 0; or a list of columns of 0 or 1,
-                one for each label. Inferred when absent.
-            label_separator: Between the labels of one cell: any text, or space, comma, semicolon or bar.
-                Inferred when absent.
+            target_column: The column of the labels, by its name or its position from 0. If each label has its own
+                column of 0 and 1, give the list of those columns. By default it is inferred from the names and the
+                content of the columns.
+            label_separator: The text between two labels in one cell, or one of the names `space`, `comma`, `semicolon`
+                and `bar`. By default it is inferred from the cells.
             **kwargs: The options of `LabelledTextDataModule`.
         """
         flag_columns: tuple[int | str, ...] = ()

@@ -8,7 +8,10 @@ from datamodules.text_to_text import TextToTextDataModule
 
 
 class QnADataModule(TextToTextDataModule):
-    """Rows of a question and its answer, or a list of answers that are all right."""
+    """Reads questions, each with its answer or a list of answers that are all right.
+
+    A question may come with a passage, in a column such as `context`. It takes the options of `TextToTextDataModule`.
+    """
 
     labels = AnswerLabels()
     input_names = ("question", "questions", "qtext", "question_text", "query")

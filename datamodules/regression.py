@@ -7,16 +7,18 @@ from datamodules.labels.numbers import NumberLabels
 
 
 class RegressionDataModule(LabelledTextDataModule):
-    """Rows of a text, or a pair of texts, and a number."""
+    """Reads texts, or pairs of texts, each with a number to predict."""
 
     target_names = ("score", "rating", "value", "price", "similarity", "stars", "label", "labels", "y")
     file_options = (*LabelledTextDataModule.file_options, "decimal_mark")
 
     def __init__(self, decimal_mark: Literal["point", "comma"] | None = None, **kwargs: Any) -> None:
-        """Reads texts or pairs of texts, each with a number on any scale.
+        """Set up the data. The numbers may be on any scale.
 
         Args:
-            decimal_mark: Whether 1,250 is one and a quarter (comma) or 1.250 is (point). Inferred when absent.
+            decimal_mark: The mark that stands before the decimals of a number. With `point`, 1.250 is one and a
+                quarter, and with `comma`, 1,250 is. By default it is inferred, and training data that could be read
+                either way is an error.
             **kwargs: The options of `LabelledTextDataModule`.
         """
         super().__init__(**kwargs)

@@ -43,10 +43,10 @@ def _as_denoisers(given: Any, option: str) -> Sequence[Denoiser]:
 
 
 class SpanCorruptionDataModule(TextDataModule):
-    """Documents with spans masked out of them.
+    """Reads documents for the pretraining of T5, and masks spans of them for the model to write.
 
-    Documents are joined and cut into chunks, as long as the noise allows within `max_input_length`. For salient spans,
-    each sentence is an example.
+    Documents are joined, and cut into the longest chunks that fit `max_input_length` once they are masked. With the
+    objective `salient_spans`, each sentence is an example instead.
     """
 
     labels: Any = SpanLabels()
@@ -62,21 +62,25 @@ class SpanCorruptionDataModule(TextDataModule):
         val_denoisers: list[dict[str, Any]] | Literal["random_spans", "prefix_lm", "ul2"] | None = None,
         **kwargs: Any,
     ) -> None:
-        """Reads documents, and masks spans of them.
+        """Set up the data. The masks are drawn anew in each epoch.
 
         Args:
-            noise_density: The share of tokens that are masked.
-            mean_span_length: The mean number of tokens in a masked span.
-            weights: One for each source of train: its share of the examples. Without them, each
-                source counts by its size.
-            objective: salient_spans masks one name, date or number in each sentence that has any. prefix_lm
-                has the model go on from the start of a chunk. ul2 mixes seven denoisers.
-            spans_column: For salient_spans, the names of each document, as a tagger predicts its
-                entities. By default entities or spans, if there is such a column.
-            denoisers: A weighted list of kinds of noise, in place of an objective, such as
-                [{mean_span_length: 8, weight: 3}, {class_path: PrefixLM, mode: "[S2S]"}]. In Python also instances.
-            val_denoisers: The noise of validation and test: such a list, or an objective with its usual settings.
-                By default that of training.
+            noise_density: The share of tokens that are masked, for the objective `random_spans`.
+            mean_span_length: The mean number of tokens in a masked span, for the objective `random_spans`.
+            weights: A number for each source in `train`, which sets its share of the training examples. By default each
+                source has a share in proportion to its size.
+            objective: What to mask. `random_spans` masks random spans, as in the T5 paper. `salient_spans` masks one
+                name, date or number in each sentence that has any. `prefix_lm` has the model continue the start of a
+                chunk. `ul2` mixes the seven denoisers of the UL2 paper.
+            spans_column: For `salient_spans`, the column that marks the names in each document, by its name or its
+                position from 0. It holds spans, like the entities that a tagger predicts. By default it is a column
+                called `entities` or `spans`. Without one, only dates and numbers are masked.
+            denoisers: A weighted list of kinds of noise, to train with in place of an `objective`. An example is
+                `[{mean_span_length: 8, weight: 3}, {class_path: PrefixLM, mode: "[S2S]"}]`. An item without a
+                `class_path` is a `RandomSpans`. In Python, the list may also hold `Denoiser` objects. By default
+                `objective` decides.
+            val_denoisers: The noise for validation and testing. It is a list like `denoisers`, or the name of an
+                objective with its default settings. By default it is the noise of training.
             **kwargs: The options of `TextDataModule`.
         """
         super().__init__(**kwargs)

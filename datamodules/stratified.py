@@ -28,7 +28,7 @@ def by_hash(fraction: float | None) -> Choice:
     if fraction is None:
         fraction = _DEFAULT_FRACTION
     limit = fraction * 2**64
-    return partial(operator.gt, limit)
+    return partial(operator.gt, limit)  # True for a hash below the limit. Unlike a lambda, this can be pickled.
 
 
 def stratified(rows: Iterable[HashedRow], fraction: float | None, has_groups: bool = False) -> Choice:

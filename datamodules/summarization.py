@@ -11,18 +11,22 @@ from datamodules.text_to_text import TextToTextDataModule
 
 
 class SummarizationDataModule(TextToTextDataModule):
-    """Rows of a document, or its sentences, and a summary or several."""
+    """Reads documents, each with one summary or several.
+
+    A document may also be a list of its sentences.
+    """
 
     labels = SummaryLabels()
     input_names = ("document", "article", "dialogue", "report", "body", "content", "article_text")
     target_names = ("summary", "summaries", "highlights", "tldr", "abstract", "abstract_text")
 
     def __init__(self, join_targets: bool | None = None, **kwargs: Any) -> None:
-        """Reads documents with their summaries. For a T5 the prefix is "summarize: " unless one is given.
+        """Set up the data. For a T5, the prefix is `"summarize: "` unless a `prefix` or an `input_template` is given.
 
         Args:
-            join_targets: Whether a list holds the sentences of one summary, and not several summaries.
-                Inferred when absent.
+            join_targets: Whether a list in the target's column holds the sentences of one summary, which are then
+                joined. If not, it holds several summaries. By default this is inferred from the columns, and data that
+                could be read either way is an error.
             **kwargs: The options of `TextToTextDataModule`.
         """
         super().__init__(**kwargs)

@@ -35,18 +35,23 @@ _TARGET_NAMES = (
 
 
 class TaggingDataModule(LabelledTextDataModule):
-    """Words with a tag each, or texts with spans. A text over `max_input_length` is read in overlapping windows."""
+    """Reads words with a tag each, or texts with labelled spans.
+
+    A text of more than `max_input_length` tokens is read in overlapping windows.
+    """
 
     label_files = ("labels.txt", "tags.txt")
     file_options = (*LabelledTextDataModule.file_options, "offsets")
 
     def __init__(self, offsets: str | None = None, keep_outer_spans: bool = False, **kwargs: Any) -> None:
-        """Reads CoNLL, lists of words and tags, or texts with character spans.
+        """Set up the data. It may be CoNLL, lists of words and tags, or texts with the offsets of their spans.
 
         Args:
-            offsets: What the offsets of spans count: characters, utf16, bytes or words; with _inclusive after it
-                if a span's end is inside it. Inferred when absent.
-            keep_outer_spans: Where spans overlap, keep the longer one. The default is to stop.
+            offsets: What the start and the end of a span count, which is `characters`, `utf16`, `bytes` or `words`. Add
+                `_inclusive`, as in `words_inclusive`, if the end is the span's last unit and not the one after it. By
+                default this is inferred from how well the spans fit their texts.
+            keep_outer_spans: Whether to keep the longer of two spans that overlap, and leave out the other. By default
+                spans that overlap are an error.
             **kwargs: The options of `LabelledTextDataModule`.
         """
         super().__init__(**kwargs)

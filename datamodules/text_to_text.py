@@ -25,13 +25,16 @@ _MORE_TARGETS = (("aliases", "answers", "references"), "To score against all, ma
 
 
 class TextToTextDataModule(TextDataModule):
-    """Trains on the first target of a row, and keeps all of them to score against."""
+    """Reads input texts, each with the target text that the model should write for it.
+
+    A row may have a list of targets. The model is trained on the first, and scored against all.
+    """
 
     labels = TextLabels()
     input_names: ClassVar[tuple[str, ...]] = ()
-    """Column names that this task prefers to the general ones, such as `input` and `text`."""
+    """The names that the input's column usually has in this task. They win over general ones, such as `text`."""
     target_names: ClassVar[tuple[str, ...]] = ()
-    """The same for the column of the targets."""
+    """The names that the target's column usually has in this task. They win over general ones, such as `output`."""
 
     def __init__(
         self,
@@ -40,13 +43,16 @@ class TextToTextDataModule(TextDataModule):
         prefix: str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Reads inputs, each with the text to write for it.
+        """Set up the data, with the column and the length of its targets.
 
         Args:
-            target_column: A name, or a position from 0. Inferred when absent.
-            max_target_length: In tokens. Longer targets are truncated for the loss, and counted;
-                scores use the whole text.
-            prefix: Put before every input, exactly as written, such as "summarize: ".
+            target_column: The column of the target text, by its name or its position from 0. By default it is inferred
+                from the names and the content of the columns.
+            max_target_length: The most tokens of a target. A longer one is truncated for the loss, and counted in a
+                warning. Scores still compare with the whole target.
+            prefix: A text to put before every input, exactly as it is written, such as `"summarize: "`. By default
+                there is none, except that summarization and translation give a T5 its usual one. To validate, test or
+                predict, the default is the prefix that the model was trained with.
             **kwargs: The options of `TextDataModule`.
         """
         super().__init__(**kwargs)

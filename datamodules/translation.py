@@ -24,7 +24,10 @@ _COMMA_BELOW = set("șțȘȚ")
 
 
 class TranslationDataModule(TextToTextDataModule):
-    """Sentence pairs, in a table or in line-aligned files, laid out as the model's family expects."""
+    """Reads sentences with their translations, from a table or from two line-aligned files.
+
+    The languages are named to the model as its family expects: in a prefix for T5, and by language tokens for mBART.
+    """
 
     labels = TranslationLabels()
 
@@ -37,15 +40,19 @@ class TranslationDataModule(TextToTextDataModule):
         test_target: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Reads sentences with their translations.
+        """Set up the data, with its two languages.
 
         Args:
-            source_lang: The language to translate from: en, or a tokenizer's code such as en_XX.
-            target_lang: The language to translate into.
-            train_target: The translations of train, line by line. Not needed where the files are
-                named for their languages, like train.en and train.ro.
-            val_target: The same for val.
-            test_target: The same for test.
+            source_lang: The language to translate from. Give a code such as `en`, or the tokenizer's own, such as
+                `en_XX`.
+            target_lang: The language to translate into, as a code of the same kind.
+            train_target: The file that has the translation of each line of `train`, or a list with one for each of its
+                files. It is not needed for a table, or for files that are named for their languages, like `train.en`
+                and `train.ro`.
+            val_target: The file that has the translation of each line of `val`. It is needed in the same cases as
+                `train_target`.
+            test_target: The file that has the translation of each line of `test`. It is needed in the same cases as
+                `train_target`.
             **kwargs: The options of `TextToTextDataModule`.
         """
         super().__init__(**kwargs)

@@ -57,8 +57,9 @@ class WordSplitting:
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any] | None) -> "WordSplitting":
         """Undo `as_stored`. An older model has stored nothing."""
-        fields: dict[str, Any] = {name: tuple(value) for name, value in (stored or {}).items() if name != "unit"}
-        return cls(unit=(stored or {}).get("unit", "words"), **fields)
+        stored = stored or {}
+        fields: dict[str, Any] = {name: tuple(value) for name, value in stored.items() if name != "unit"}
+        return cls(unit=stored.get("unit", "words"), **fields)
 
     def as_stored(self) -> dict[str, Any]:
         """Return it as values that JSON can hold."""

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from datamodules.encoding.inputs import TextAndPair
 from datamodules.errors import DataError
@@ -42,13 +42,16 @@ def _roles(trained: TrainedReading, input_column: str | int | None, pair_column:
     roles = [Role("input", usual, given=input_column, learned=learned.get("input"), flag="input_column=")]
     if trained.has_pairs:
         roles.append(Role("pair", (("text_pair",),), pair_column, learned.get("pair"), flag="pair_column="))
+    holds: Literal["text", "set", "tags"] = "text" if trained.writes_text else "set"
+    if trained.takes_words:
+        holds = "tags"
     # The target is not used. It is named so that its column is no candidate for the input.
     target = Role(
         "target",
         given=learned.get("target", "target"),
         optional=True,
         classes=not trained.writes_text,
-        holds="tags" if trained.takes_words else "text" if trained.writes_text else "set",
+        holds=holds,
     )
     return [*roles, target]
 

@@ -96,7 +96,7 @@ class RecordMaker:
 
     def passage_role(self) -> str | None:
         """Return the name of the role that holds a passage, if the template has one."""
-        fields = list(self.template.fields) if self.template else []
+        fields = self.template.fields if self.template else []
         passage = passage_field(fields)
         return None if passage is None else self.roles[fields.index(passage)].name
 

@@ -91,6 +91,8 @@ def with_spans_whole(row: Row) -> Row:
 
 def require_no_other_spans(row: Row, role: Role) -> None:
     """Raise if a row that lacks its file's field of spans has some in another. It would pass for one without any."""
-    for key, cell in row.cells.items() if isinstance(row.cells, dict) else ():
+    if not isinstance(row.cells, dict):
+        return
+    for key, cell in row.cells.items():
         if isinstance(cell, list) and cell and isinstance(cell[0], list | dict) and role.answers_to(key):
             raise BadRowError(f"it has no tags where the other rows do, and spans in {key!r}")

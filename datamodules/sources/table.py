@@ -24,14 +24,15 @@ def without_compression(name: str) -> str:
 
 
 class Row(NamedTuple):
-    """One row of a file.
+    """Holds one row of a file, before its columns are chosen.
 
     Attributes:
-        line: The number of the line or the row where it begins, from 1.
-        cells: Its cells by position, or by key for JSON objects.
-        fault: Why it could not be parsed, if it could not.
-        group: A text that it shares with the other rows of its document or conversation, if its layout has those.
-        task: What messages call the task that it is one annotation of, if its layout may have several.
+        line: The number of the line or the row where it begins, counted from 1. Messages name the row by it.
+        cells: Its cells, as a list by position or as a dictionary by column name.
+        fault: Why the row could not be parsed, or `None` if it could. A row with a fault is a bad row.
+        group: A text that it shares with the other rows of its document or conversation, so that a hold-out keeps them
+            together. By default it is in no group.
+        task: The id of the annotation task that the row is from, if an export may have several rows for one task.
     """
 
     line: int

@@ -134,7 +134,7 @@ def _put_answers_first(inputs: list[EncodedInput], answers: list[Encoding], toke
             fixed_words = [part.text for part in parts_of(encoded.text, prefix) if part.kind == "words"]
             windows = PassageWindows([window.ids for window in encoded.windows], decode, " ".join(fixed_words))
             number = windows.best_that_holds(decode(answer.ids))
-        if number:
+        if number is not None:
             encoded.windows.insert(0, encoded.windows.pop(number))
         teaches.append(number is not None)
     return teaches

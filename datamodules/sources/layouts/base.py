@@ -18,12 +18,12 @@ Cells = dict[str, Any]
 class Layout:
     """Recognises one kind of text file, and reads its rows.
 
-    Each subclass is asked about each text file, before its parent is. A file that none recognises is read as a table
-    or as prose.
+    To read a layout of your own, subclass this and override `recognised` and `rows`. Every imported subclass is asked
+    about each text file, and before its parent class is. A file that none recognises is read as a table or as prose.
 
     Attributes:
-        file: The text.
-        head: Its first 256 Ki characters.
+        file: The text file. `file.lines()` yields its lines with their line ends, and `file.name` is its name.
+        head: About the first 260,000 characters of the file, to recognise it by.
         suffix: The suffix of the file's name, such as `.json`, without one for compression.
         roles: The columns that the task needs.
     """
@@ -52,19 +52,22 @@ class Layout:
         raise NotImplementedError
 
     def rows(self) -> Iterator[Row]:
-        """Yield the rows, one at a time. Cells under the keys "input" and "target" suit every task."""
+        """Yield a `Row` for each example. Every task finds cells that have the keys `"input"` and `"target"`."""
         raise NotImplementedError
 
 
 class RecordLayout:
-    """Recognises records by their fields, be they in JSON, Parquet or memory, for the tasks that write a text.
+    """Recognises records by the names of their fields, and rewrites them into the rows that a task reads.
+
+    It applies to the tasks that generate text, and to records from JSON, Parquet or memory. To read a layout of your
+    own, subclass this and override `recognised` and `records`.
 
     Args:
         first: The first record, whose nested fields have dotted names.
         roles: The columns that the task needs.
 
     Attributes:
-        names: The keys of the first record, by their `normal_name`.
+        names: The keys of the first record. Each is listed under its lower-case form, with `_` for spaces and hyphens.
     """
 
     columns: ClassVar[dict[str, str]] = {}

@@ -11,7 +11,7 @@ _COLUMNS = ("genre", "file", "year", "id", "score", "sentence1", "sentence2")
 
 
 class Sts(Layout):
-    """The file has no header and no quoting. Some lines end in two more cells, which credit the sentences."""
+    """Reads a file without a header or quoting. Some lines end in two more cells, which credit the sentences."""
 
     def recognised(self) -> str | None:
         return "STS Benchmark" if _START_OF_A_LINE.match(self.head.lstrip()) else None
