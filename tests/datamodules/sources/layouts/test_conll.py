@@ -4,7 +4,7 @@ import pytest
 
 from datamodules import TaggingDataModule
 
-ROWS = [("Anna is here", "B-PER O O"), ("We like Rome", "O O B-LOC")] * 5
+ROWS = [(f"{name} likes Rome", "B-PER O B-LOC") for name in ("Anna", "Bob", "Carla", "Dan", "Eva")]
 
 
 def tagged(name, content):
