@@ -235,7 +235,7 @@ class Handler:
         """Return how large a batch may be. On a CPU, two batches are quicker than a badly padded one."""
         if self.model.device.type == "cpu":
             return BatchLimits(rows=128, slots=1024, padding=48)
-        return BatchLimits(rows=32)
+        return BatchLimits()
 
     def pad(self, windows: list[Window]) -> dict[str, Any]:
         """Return the model's arguments for some windows."""

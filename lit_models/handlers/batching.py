@@ -9,6 +9,7 @@ from datamodules.encoding.inputs import TextAndPair
 
 _CACHE_BYTES = 2**29
 _FP32_BYTES = 4
+_USUAL_ROWS = 32
 _MAX_GENERATED_ROWS = 256
 
 
@@ -45,13 +46,16 @@ class GenerationBudget:
 
 @dataclass(frozen=True)
 class BatchLimits:
-    """The most rows in a batch, the most tokens with padding, and the most tokens of padding.
+    """Limits the size of a batch at an endpoint and in `predict_texts`.
 
     Attributes:
-        room: Returns how many inputs of up to some length fit into memory. A batch may have that many rows too.
+        rows: The most rows in a batch, unless `room` allows more.
+        slots: The most tokens, padding included.
+        padding: The most tokens of padding.
+        room: In generation, returns how many inputs of up to some length fit into memory.
     """
 
-    rows: int
+    rows: int = _USUAL_ROWS
     slots: float = math.inf
     padding: float = math.inf
     room: Callable[[int], int] | None = None

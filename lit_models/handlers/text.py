@@ -37,7 +37,7 @@ class TextHandler(Handler):
         options = self.model.generation_config
         new_tokens = options.max_new_tokens or options.max_length or self.settings["max_input_length"]
         budget = GenerationBudget.of_model(self.model.config, options.num_beams or 1, new_tokens)
-        return BatchLimits(rows=32, room=budget.rows)
+        return BatchLimits(room=budget.rows)
 
     def run(self, inputs: dict[str, Any]) -> list[GeneratedText]:
         ids = inputs["input_ids"]

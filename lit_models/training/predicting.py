@@ -11,14 +11,12 @@ from datamodules.encoding.inputs import EncodedInput, TextAndPair
 from datamodules.encoding.windows import length_fault
 from lit_models.errors import ModelError
 from lit_models.handlers import Handler
-from lit_models.handlers.batching import parts_by_length
+from lit_models.handlers.batching import BatchLimits, parts_by_length
 from lit_models.handlers.records import Record
 from lit_models.loading.backbone import Backbone
 from lit_models.training.padded_batches import pack_unplanned
 
 log = logging.getLogger(__name__)
-
-_USUAL_BATCH_SIZE = 32
 
 
 def full_records(batch: Batch, predictions: Sequence[Record], blank_from: type[Handler] | None = None) -> list[Record]:
@@ -80,6 +78,7 @@ def batches_of(
     """
     if handler.reads_whole_texts:
         _require_readable(texts)
+    limits = BatchLimits(rows=batch_size) if batch_size else BatchLimits(room=generated_rows)
     truncated = 0
     for part in parts_by_length(texts):
         inputs = handler.encode([texts[index] for index in part])
@@ -88,8 +87,8 @@ def batches_of(
         longest_first = sorted(part, key=lambda index: (-len(examples[index].input_ids), index))
         start = 0
         while start < len(part):
-            room = generated_rows(len(examples[longest_first[start]].input_ids)) if generated_rows else 0
-            indices = longest_first[start : start + (batch_size or max(room, _USUAL_BATCH_SIZE))]
+            longest = len(examples[longest_first[start]].input_ids)
+            indices = longest_first[start : start + limits.most_rows(longest)]
             start += len(indices)
             yield pack_unplanned([examples[index] for index in indices], indices, backbone)
     if truncated:
