@@ -18,7 +18,7 @@ from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.batching import GenerationBudget
 from lit_models.handlers.confidence import LogProbabilities
-from lit_models.handlers.long_texts import GeneratedText
+from lit_models.handlers.long_texts import JOINS, GeneratedText
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.handlers.text import TextHandler
@@ -155,7 +155,7 @@ class Seq2SeqModule(TextModule):
         options = {"num_beams": self.num_beams, "max_new_tokens": self.max_new_tokens} | (self.generation or {})
         new_tokens = options["max_new_tokens"] or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
         budget = GenerationBudget.of_model(self.backbone.config, options["num_beams"] or 1, new_tokens)
-        return replace(super().needs(), windowings=("passage", "sentences", "summaries"), generated_rows=budget.rows)
+        return replace(super().needs(), windowings=tuple(JOINS), generated_rows=budget.rows)
 
     def serving_settings(self) -> ServingSettings:
         return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}

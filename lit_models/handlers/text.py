@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from datamodules.encoding.answers import PassageWindows
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
-from datamodules.encoding.template import Template
 from lit_models.handlers.base import Handler, Result, Work
 from lit_models.handlers.batching import BatchLimits, GenerationBudget
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
-from lit_models.handlers.long_texts import GeneratedText, PartSummaries, best_answer, joined_sentences
+from lit_models.handlers.long_texts import GeneratedText, PartSummaries, WindowTexts, join_texts
 from lit_models.handlers.records import Record
 from lit_models.handlers.sampling import seeded_sampling
 from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
@@ -75,17 +73,9 @@ class TextHandler(Handler):
 
     def join(self, encoded: EncodedInput, outputs: list[GeneratedText]) -> GeneratedText:
         """Return what is written for a text, from what was written for each of its windows."""
-        windows = encoded.windows
-        windowing = self.settings.get("windowing")
-        if len(outputs) == 1 and not windows[0].gap:
+        if len(outputs) == 1 and not encoded.windows[0].gap:
             return outputs[0]
-        if windowing == "sentences":
-            return joined_sentences(outputs, [window.gap for window in windows])
-        if windowing == "summaries":
-            return PartSummaries.of(outputs)
-        template = self.settings.get("input_template")
-        fixed_text = f"{self.settings['prefix']} {Template(template).words if template else ''}"
-        return best_answer(outputs, PassageWindows([window.ids for window in windows], self.decode, fixed_text))
+        return join_texts(WindowTexts(outputs, encoded.windows, self.settings, self.decode))
 
     def next_round(self, outputs: Sequence[str]) -> dict[int, EncodedInput]:
         """Return, by their positions, the outputs that are summaries of parts, as the inputs to summarise next."""
