@@ -22,7 +22,7 @@ from lit_models.errors import ModelError
 from lit_models.handlers import Handler
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import PLAIN_FORMAT, ServingSettings
-from lit_models.loading import model_folder, weights
+from lit_models.loading import head_mask, model_folder, weights
 from lit_models.loading.backbone import Backbone, ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint, ModuleState
 from lit_models.loading.checkpoints import read_checkpoint
@@ -676,7 +676,7 @@ class TextModule(LightningModule):
         if trainer is not None:
             checkpointing.verify_loaded_file(trainer)
         saved = Checkpoint.from_stored(checkpoint)
-        self.backbone.require_mask_is_meant(saved.module.backbone)
+        head_mask.require_mask_is_given(saved.module.backbone.get("mask_heads"), self.backbone.mask_heads)
         self.steps.note_checkpoint(saved.step)
         checkpointing.restore_lora_base(saved, self.backbone, self, self._frozen_names)
         if trainer is None or trainer.state.fn != "fit":

@@ -160,7 +160,7 @@ class EncoderModule(TextModule):
     def training_loss(self, batch: Batch) -> Tensor:
         """Train only on the windows that get a gradient, where a first pass finds just the same ones."""
         if self._finds_winning_windows and winning_windows.saves_time(batch, len(self.head.known_labels())):
-            batch = winning_windows.with_winners_only(batch, self.logits, self.tokenizer.pad_token_id or 0)
+            batch = winning_windows.with_winners_only(batch, self.logits, self.backbone.pad_id)
         return super().training_loss(batch)
 
     @property

@@ -157,8 +157,7 @@ def features_of(
         _on_fast_device(model, trainer) as device,
     ):
         for group in _groups(examples):
-            pad_id = backbone.tokenizer.pad_token_id or 0
-            batch = pack(group, pad_id, packing=backbone.supports_packing, all_windows=True)
+            batch = pack(group, backbone.pad_id, packing=backbone.supports_packing, all_windows=True)
             forward(batch.to(device))
             batch_values = layer_inputs.pop().cpu().float()
             batch_labels = batch.labels

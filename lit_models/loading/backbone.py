@@ -3,7 +3,6 @@
 import copy
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,9 +23,9 @@ from lit_models.loading import (
     hub,
     lora,
     models,
+    tokenizer_checks,
     transformers_internals,
     vocabulary,
-    weights,
 )
 from lit_models.loading.checkpoint_content import SavedBackbone
 
@@ -58,7 +57,7 @@ class Backbone:
         tokenizer_source: The option `tokenizer`.
         characters: The characters that the tokenizer has gained for this run's targets.
         saved: What a checkpoint says of the model, if it comes from one.
-        base_digest: With LoRA, a hash of the frozen weights, once the model is built.
+        lora_base: With LoRA, identifies the frozen weights once the model is built.
         lacks_head: Whether the pretrained model had no weights for some of its head, once the model is built.
     """
 
@@ -76,7 +75,7 @@ class Backbone:
     pooling: str | None = None
     characters: list[str] = field(default_factory=list)
     saved: SavedBackbone | None = None
-    base_digest: str | None = None
+    lora_base: lora.FrozenBase = field(default_factory=lora.FrozenBase)
     lacks_head: bool = False
 
     def __post_init__(self) -> None:
@@ -94,7 +93,6 @@ class Backbone:
         self._packs = False
         self._published_pooling: str | None = None
         self._model: Any = None
-        self._lora_base: set[str] = set()
         self._character_ids = range(0)
         self._keeps_tokenizer = self.saved is not None
 
@@ -135,7 +133,9 @@ class Backbone:
                 mean_pooled_bert.remove_layer_from_config(config)
             config = configs.with_overrides(config, self.config_overrides, self.from_scratch)
             if self.pooling is not None:
-                self._set_pooling(config)
+                family: Any = self.kind.architecture.of(config)
+                self._published_pooling = family.pooling
+                configs.set_pooling(config, self.pooling, family.can_pool_by_mean)
         if self.kind.auto_class is AutoModelForSeq2SeqLM and not config.is_encoder_decoder:
             raise ModelError(
                 f"{self.pretrained} is a {config.model_type} model, and this task needs an encoder-decoder such as T5. "
@@ -148,18 +148,6 @@ class Backbone:
         if self.mask_heads:
             head_mask.require_heads(config, self.mask_heads)
         self._config = config
-
-    def _set_pooling(self, config: Any) -> None:
-        """Put the option `pooling` into a config, in the field that ModernBERT has for it."""
-        family: Any = self.kind.architecture.of(config)
-        self._published_pooling = family.pooling
-        if family.can_pool_by_mean:
-            config.classifier_pooling = "mean" if self.pooling == "mean" else "cls"
-        elif self.pooling == "mean":
-            raise ModelError(
-                f"--model.pooling mean is for BERT and ModernBERT: plain transformers could not load a "
-                f"{config.model_type} model with it. Leave it out."
-            )
 
     @property
     def changes_pooling(self) -> bool:
@@ -202,11 +190,8 @@ class Backbone:
 
     @cached_property
     def generation_config(self) -> Any:
-        """The pretrained model's generation settings. Older models keep them in config.json."""
-        for name in ("generation_config.json", "config.json"):
-            with suppress(OSError):
-                return GenerationConfig.from_pretrained(self.pretrained, name, revision=self.commit or self.revision)
-        return GenerationConfig()
+        """The pretrained model's generation settings."""
+        return configs.published_generation_config(self.pretrained, self.commit or self.revision)
 
     @cached_property
     def input_format(self) -> dict[str, Any]:
@@ -231,41 +216,19 @@ class Backbone:
         # Otherwise its decoder, in plain transformers too, would turn `git add .` into `git add.`.
         tokenizer.clean_up_tokenization_spaces = False
         tokenizer.init_kwargs["clean_up_tokenization_spaces"] = False
-        self._require_room_for(tokenizer, source)
+        embeddings_follow_tokenizer = self.from_scratch and "vocab_size" not in self.config_overrides
+        if not embeddings_follow_tokenizer:
+            tokenizer_checks.require_room(tokenizer, source, self.config, self.from_scratch)
         if self.tokenizer_source and not self.from_scratch:
-            self._require_same_vocabulary(tokenizer, source)
+            tokenizer_checks.require_same_vocabulary(tokenizer, source, self.pretrained, self.config, self.commit)
         extra_tokens = [AddedToken(token, special=True, normalized=False) for token in self.extra_tokens]
         tokenizer.add_tokens(extra_tokens, special_tokens=True)
         return tokenizer
 
-    def _require_room_for(self, tokenizer: Any, source: str) -> None:
-        """Refuse a tokenizer with more tokens than the model has embeddings, unless those follow the tokenizer."""
-        if self.from_scratch and "vocab_size" not in self.config_overrides:
-            return
-        if len(tokenizer) <= self.config.vocab_size:
-            return
-        if self.from_scratch:
-            advice = "Leave vocab_size out of --model.config_overrides"
-        else:
-            advice = "Use the model's own tokenizer, or --model.from_scratch true"
-        raise ModelError(
-            f"The vocabulary of {source} has {len(tokenizer):,} tokens and does not fit the model's "
-            f"{self.config.vocab_size:,}. {advice}."
-        )
-
-    def _require_same_vocabulary(self, tokenizer: Any, source: str) -> None:
-        """Refuse a tokenizer whose ids are mostly not those that the pretrained weights were trained on."""
-        try:
-            trained_on = vocabulary.load_tokenizer(self.pretrained, self.config, self.commit).get_vocab()
-        except ModelError:
-            return  # The weights come without a tokenizer, so there is nothing to compare.
-        given = tokenizer.get_vocab()
-        same_ids = sum(given.get(token) == token_id for token, token_id in trained_on.items())
-        if same_ids < 0.9 * len(trained_on):
-            raise ModelError(
-                f"The vocabulary of {source} does not fit {self.pretrained}, whose weights were trained on another. "
-                "Leave out --model.tokenizer, or pass --model.from_scratch true."
-            )
+    @property
+    def pad_id(self) -> int:
+        """The id to fill rows with. A tokenizer such as GPT-2's has no pad token."""
+        return self.tokenizer.pad_token_id or 0
 
     @cached_property
     def tokenizer_files(self) -> dict[str, bytes]:
@@ -299,10 +262,7 @@ class Backbone:
             return
         embeddings.start_rows(self._model, range(old_size, len(extended)))
         if self.lora_rank:
-            for name, table in embeddings.tables(self._model).items():
-                table.requires_grad_(True)
-                self._lora_base.discard(name)
-            self.base_digest = lora.frozen_digest(self._model, self._lora_base)
+            self.lora_base.unfreeze(self._model, embeddings.tables(self._model))
 
     def follow_characters(self, saved: SavedBackbone) -> bool:
         """Take the tokenizer of a checkpoint that has other characters, and return whether that was needed."""
@@ -362,12 +322,7 @@ class Backbone:
                 f"{self.pretrained} is an engine's folder, which only predict and serve take. Give the run's model/."
             )
         config = copy.deepcopy(self.config)
-        has_pooling_layer = config.model_type == "bert" and self._is_saved_with_pooling_layer()
-        if has_pooling_layer:
-            mean_pooled_bert.add_layer_to_config(config)
         loaded = models.pretrained_model(self.kind.auto_class, config, self.pretrained, self.revision, self.commit)
-        if has_pooling_layer:
-            mean_pooled_bert.remove_pooling_layer(loaded.model, self.pretrained)
         self.lacks_head = loaded.lacks_head
         if self.config_overrides:
             loaded.require_all_layers()
@@ -379,39 +334,15 @@ class Backbone:
             self._add_adapters(loaded.model)
         return loaded.model
 
-    def _is_saved_with_pooling_layer(self) -> bool:
-        """Look at the pretrained model's own config. The one in a LoRA run's checkpoint no longer has the mark."""
-        published = configs.published_config(self.pretrained, self.commit, from_scratch=False)
-        return mean_pooled_bert.has_pooling_layer(published)
-
     def _add_adapters(self, model: Any) -> None:
         """Freeze the model but for its head, and for its embeddings if they have new tokens."""
         trained = models.head_parameters(model)
         if self.extra_tokens or self.characters:
             trained.update(embeddings.tables(model))
         lora.add_adapters(model, self.lora_rank, self.lora_alpha or 2 * self.lora_rank, trained)
-        self._lora_base = weights.frozen_names(model)
-        self.base_digest = lora.frozen_digest(model, self._lora_base)
+        self.lora_base.record(model)
         if self.saved:
-            self.require_base(self.saved)
-
-    def require_base(self, saved: SavedBackbone) -> None:
-        """Refuse adapters that were trained on other frozen weights."""
-        digest = saved["base_digest"]
-        if saved["lora_rank"] and digest and digest != self.base_digest:
-            raise ModelError(
-                f"This LoRA checkpoint was trained at rank {saved['lora_rank']} on {saved['pretrained']} (hash "
-                f"{digest[:12]}), and {self.pretrained} has other weights. Give that base as --model.pretrained."
-            )
-
-    def require_mask_is_meant(self, saved: SavedBackbone) -> None:
-        """Refuse weights that were trained with masked heads, unless this model says which heads it masks."""
-        trained_mask = saved.get("mask_heads")
-        if trained_mask and self.mask_heads is None:
-            raise ModelError(
-                f"The checkpoint was trained with mask_heads={trained_mask}. Give the module the same, "
-                "or mask_heads={} to switch those heads on."
-            )
+            self.lora_base.require_same(self.saved, self.pretrained)
 
     def snapshot(self, model: Any) -> SavedBackbone:
         """Return all but the weights that is needed to build `model` again, without the hub."""
@@ -427,6 +358,6 @@ class Backbone:
             "characters": self.characters,
             "lora_rank": self.lora_rank,
             "lora_alpha": self.lora_alpha,
-            "base_digest": self.base_digest,
+            "base_digest": self.lora_base.digest,
             "mask_heads": self.mask_heads,
         }

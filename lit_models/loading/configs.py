@@ -1,9 +1,10 @@
 """A model's `transformers` config: as it is published, and with the user's changes."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig
+from transformers import AutoConfig, GenerationConfig
 from transformers.activations import ACT2FN
 
 from lit_models.errors import ModelError
@@ -39,6 +40,14 @@ def published_config(pretrained: str, revision: str | None, from_scratch: bool) 
         return AutoConfig.from_pretrained(pretrained, revision=revision)
     except Exception as error:  # The hub client and the JSON reader each raise their own.
         raise hub.loading_error(pretrained, revision, error) from None
+
+
+def published_generation_config(pretrained: str, revision: str | None) -> Any:
+    """Load a pretrained model's generation settings. Older models keep them in config.json."""
+    for name in ("generation_config.json", "config.json"):
+        with suppress(OSError):
+            return GenerationConfig.from_pretrained(pretrained, name, revision=revision)
+    return GenerationConfig()
 
 
 def with_overrides(config: Any, overrides: dict[str, Any], from_scratch: bool) -> Any:
@@ -79,6 +88,17 @@ def set_dropout(config: Any, rate: float) -> None:
             is_rate = "dropout" in name or ("layerdrop" in name and rate == 0)
             if is_rate and (value is None or type(value) in (int, float)):
                 setattr(stack, name, float(rate))
+
+
+def set_pooling(config: Any, pooling: str, can_pool_by_mean: bool) -> None:
+    """Put the option `pooling` into a config, in the field that ModernBERT has for it."""
+    if can_pool_by_mean:
+        config.classifier_pooling = "mean" if pooling == "mean" else "cls"
+    elif pooling == "mean":
+        raise ModelError(
+            f"--model.pooling mean is for BERT and ModernBERT: plain transformers could not load a "
+            f"{config.model_type} model with it. Leave it out."
+        )
 
 
 def fit_to_tokenizer(config: Any, tokenizer: Any, vocab_size: int) -> None:

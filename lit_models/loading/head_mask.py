@@ -54,6 +54,15 @@ def require_heads(config: Any, mask: HeadMask) -> None:
         _require_in_stack(name, stacks[name], heads_by_layer)
 
 
+def require_mask_is_given(trained_mask: HeadMask | None, given_mask: HeadMask | None) -> None:
+    """Refuse weights that were trained with masked heads, unless the module says which heads it masks."""
+    if trained_mask and given_mask is None:
+        raise ModelError(
+            f"The checkpoint was trained with mask_heads={trained_mask}. Give the module the same, "
+            "or mask_heads={} to switch those heads on."
+        )
+
+
 def _kept_columns(projection: Any, head_count: int, masked_heads: list[int]) -> Tensor:
     """Return a factor for each input of an output projection: 0 for those of a masked head, and 1 for the others."""
     is_kept = torch.ones(head_count)

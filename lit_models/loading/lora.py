@@ -1,11 +1,15 @@
 """Low-rank adapters, through peft. They sit inside the stock model, so packing needs no change."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch import nn
+
+from lit_models.errors import ModelError
+from lit_models.loading import weights
+from lit_models.loading.checkpoint_content import SavedBackbone
 
 
 def _linear_layers_in_blocks(model: Any) -> list[str]:
@@ -31,14 +35,45 @@ def add_adapters(model: Any, rank: int, alpha: float, also_train: Collection[str
         parameter.requires_grad_(True)
 
 
-def frozen_digest(model: nn.Module, frozen_names: Collection[str]) -> str:
-    """Return a hash of the weights that a LoRA checkpoint leaves out."""
-    digest = hashlib.sha256()
-    for name, parameter in model.named_parameters():
-        if name in frozen_names:
-            values = parameter.detach().to("cpu", torch.float32).contiguous()
-            digest.update(values.numpy().data)
-    return digest.hexdigest()
+class FrozenBase:
+    """Identifies the frozen weights under the adapters, which a LoRA checkpoint leaves out.
+
+    Attributes:
+        digest: A hash of those weights. It is None without LoRA, and until the model is built.
+    """
+
+    def __init__(self) -> None:
+        self.digest: str | None = None
+        self._names: set[str] = set()
+
+    def record(self, model: nn.Module) -> None:
+        """Take the weights that are frozen now for the base."""
+        self._names = weights.frozen_names(model)
+        self._hash(model)
+
+    def unfreeze(self, model: nn.Module, parameters: Mapping[str, nn.Parameter]) -> None:
+        """Have some weights train, and take them out of the base."""
+        for name, parameter in parameters.items():
+            parameter.requires_grad_(True)
+            self._names.discard(name)
+        self._hash(model)
+
+    def _hash(self, model: nn.Module) -> None:
+        digest = hashlib.sha256()
+        for name, parameter in model.named_parameters():
+            if name in self._names:
+                values = parameter.detach().to("cpu", torch.float32).contiguous()
+                digest.update(values.numpy().data)
+        self.digest = digest.hexdigest()
+
+    def require_same(self, saved: SavedBackbone, pretrained: str) -> None:
+        """Refuse adapters that were trained on other frozen weights than those of `pretrained`."""
+        digest = saved["base_digest"]
+        if saved["lora_rank"] and digest and digest != self.digest:
+            raise ModelError(
+                f"This LoRA checkpoint was trained at rank {saved['lora_rank']} on {saved['pretrained']} (hash "
+                f"{digest[:12]}), and {pretrained} has other weights. Give that base as --model.pretrained."
+            )
 
 
 def merge_adapters(model: Any) -> None:

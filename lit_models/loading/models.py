@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from transformers.initialization import no_init_weights
 
+from lit_models.architectures import mean_pooled_bert
 from lit_models.errors import ModelError, first_line
-from lit_models.loading import embeddings, hub
+from lit_models.loading import configs, embeddings, hub
 
 _WAY_TO_CHANGE = "To change the architecture, pass --model.from_scratch true."
 _LATER_LAYER = re.compile(r"\.(block|layers?)\.[1-9]")
@@ -69,8 +70,8 @@ class Pretrained:
             raise ModelError(f"--model.config_overrides leaves no place for {weights}. {_WAY_TO_CHANGE}")
 
 
-def pretrained_model(auto_class: Any, config: Any, name: str, revision: str | None, commit: str | None) -> Pretrained:
-    """Load a hub model or a model folder, and refuse one that lacks any weights but those of the head."""
+def _load_weights(auto_class: Any, config: Any, name: str, revision: str | None, commit: str | None) -> Pretrained:
+    """Load a model, and refuse one that lacks any weights but those of the head."""
     # For a model with only .bin weights, a thread would have the hub convert them, and download them again.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
@@ -94,3 +95,19 @@ def pretrained_model(auto_class: Any, config: Any, name: str, revision: str | No
         raise ModelError(f"{name} has no weights that fit {lacking[0]} and {len(lacking) - 1} more. {_WAY_TO_CHANGE}")
     left_over = sorted(weight for weight in report["unexpected_keys"] if _LATER_LAYER.search(weight))
     return Pretrained(model, lacks_head=bool(random_weights), left_over=left_over)
+
+
+def _is_saved_with_pooling_layer(name: str, commit: str | None) -> bool:
+    """Look at the pretrained model's own config. The one in a LoRA run's checkpoint no longer has the mark."""
+    return mean_pooled_bert.has_pooling_layer(configs.published_config(name, commit, from_scratch=False))
+
+
+def pretrained_model(auto_class: Any, config: Any, name: str, revision: str | None, commit: str | None) -> Pretrained:
+    """Load a hub model or a model folder. A BERT that was saved with a pooling layer comes without it."""
+    has_pooling_layer = config.model_type == "bert" and _is_saved_with_pooling_layer(name, commit)
+    if has_pooling_layer:
+        mean_pooled_bert.add_layer_to_config(config)
+    loaded = _load_weights(auto_class, config, name, revision, commit)
+    if has_pooling_layer:
+        mean_pooled_bert.remove_pooling_layer(loaded.model, name)
+    return loaded

@@ -38,7 +38,7 @@ def generate_from_states(
         states = states.cpu()
         rows = rows.to(torch.device("cpu"))
     padded_states, mask = rows.unpack(states)
-    ids, _ = rows.unpack(rows.ids, backbone.tokenizer.pad_token_id or 0)
+    ids, _ = rows.unpack(rows.ids, backbone.pad_id)
     arguments = {
         "input_ids": ids,  # Some settings, such as encoder_no_repeat_ngram_size, read them.
         "attention_mask": mask,

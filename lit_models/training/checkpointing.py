@@ -41,7 +41,7 @@ def restore_lora_base(checkpoint: Checkpoint, backbone: Backbone, network: nn.Mo
     """Put a LoRA run's frozen weights back beside the trained ones, so that the checkpoint loads as any other."""
     saved = checkpoint.module.backbone
     if saved["lora_rank"] and "state_dict" in checkpoint.stored:
-        backbone.require_base(saved)
+        backbone.lora_base.require_same(saved, backbone.pretrained)
         weights.put_back(checkpoint.stored, network, lora_base)
 
 

@@ -89,8 +89,7 @@ def add_token_labels(examples: list[Example], batch: Mapping[str, Any], class_co
 
 def pack_unplanned(examples: list[Example], indices: list[int], backbone: Backbone) -> Batch:
     """Pack examples that come from no data module, and so know nothing of the rest of their step."""
-    pad_id = backbone.tokenizer.pad_token_id or 0
-    batch = pack(examples, pad_id, packing=backbone.supports_packing, indices=indices)
+    batch = pack(examples, backbone.pad_id, packing=backbone.supports_packing, indices=indices)
     return replace(batch, planned=False, step_indices=indices)
 
 

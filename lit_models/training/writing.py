@@ -74,5 +74,5 @@ class Writer:
         if batch.static:
             widest = Shape(len(batch.inputs.starts), self.handler.settings["max_input_length"], target_width=0)
             shapes = Shapes(usual=(), worst=widest)
-        packed = pack(examples, self.backbone.tokenizer.pad_token_id or 0, packing=batch.packed, shapes=shapes)
+        packed = pack(examples, self.backbone.pad_id, packing=batch.packed, shapes=shapes)
         return packed.to(batch.inputs.ids.device)
