@@ -1,6 +1,5 @@
 """The base class of every task's module: the training step, evaluation, and a resume that is exact."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +15,6 @@ from torch.optim import Optimizer
 
 from datamodules.batch import IGNORE, Batch, Example, Needs, send
 from datamodules.part_formats import format_for
-from datamodules.subclasses import import_modules, subclasses
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.errors import ModelError
 from lit_models.handlers import Handler
@@ -25,7 +23,7 @@ from lit_models.handlers.settings import PLAIN_FORMAT, ServingSettings
 from lit_models.loading import head_mask, model_folder, weights
 from lit_models.loading.backbone import Backbone, ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint, ModuleState
-from lit_models.loading.checkpoints import read_checkpoint
+from lit_models.loading.checkpoints import class_of_checkpoint, read_checkpoint
 from lit_models.loading.texts import read_inputs
 from lit_models.metrics.evaluation import Evaluation, is_real_evaluation
 from lit_models.metrics.loss import LossScorer
@@ -35,8 +33,9 @@ from lit_models.metrics.sums import HostMetrics, Ratio
 from lit_models.metrics.table import BatchOutputs
 from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_models.speed.clipping import can_clip_in_step, clip_in_step
-from lit_models.speed.device import Execution, recompute_activations, seed_dropout
+from lit_models.speed.device import Execution, recompute_activations, seed_dropout, warn_of_overflow
 from lit_models.speed.sharding import is_sharded, shard
+from lit_models.speed.shortcuts import is_built_in
 from lit_models.task import Task
 from lit_models.training import checkpointing, lightning_internals, padded_batches, position, predicting
 from lit_models.training.hparams import ATTRIBUTES, HparamsWatcher
@@ -46,8 +45,6 @@ from lit_models.training.ranks import vote_on_hosts
 from lit_models.training.steps import Steps
 from lit_models.training.stock_callbacks import review_callbacks
 from lit_models.training.torch_optimizers import TorchOptimizers, catch_up_on_plateau
-
-log = logging.getLogger(__name__)
 
 
 class TextModule(LightningModule):
@@ -182,7 +179,7 @@ class TextModule(LightningModule):
         self._execution = Execution(compiles=compile)
         self._recomputes_activations = gradient_checkpointing
         self._frozen_names: set[str] = set()
-        self._row_counter = padded_batches.RowCounter()
+        self._packer = padded_batches.Packer(self.backbone)
         self._batch_size: int | None = None
 
     # The hooks of a task.
@@ -298,20 +295,7 @@ class TextModule(LightningModule):
         """Pack the padded batch of a `transformers` collator, on its own device. A `Batch` is returned as it is."""
         if isinstance(batch, Batch):
             return batch
-        trainer = self._trainer
-        is_training = trainer is not None and trainer.training
-        examples = padded_batches.unpad(batch, self.model)
-        if not is_training:
-            for example in examples:
-                example.text = self.tokenizer.decode(example.input_ids.tolist(), skip_special_tokens=True)
-        if batch.get("labels") is not None:
-            self.label_examples(examples, batch, with_text=not is_training)
-        elif trainer is not None and (trainer.training or trainer.evaluating):
-            raise ModelError(f"The batch has no labels, only {', '.join(batch)}.")
-        indices = self._row_counter.next_indices(len(examples), trainer)
-        packed = padded_batches.pack_unplanned(examples, indices, self.backbone)
-        device = torch.as_tensor(batch["input_ids"]).device
-        return padded_batches.with_own_mean(packed, trainer).to(device)
+        return self._packer.pack(batch, self.model, self.label_examples, self._trainer)
 
     @torch.no_grad()
     def predict_texts(self, texts: Iterable[Any], batch_size: int | None = None) -> list[Record]:
@@ -326,13 +310,9 @@ class TextModule(LightningModule):
         handler = self.handler
         # An encoder that lit-text did not train does not say whether it was trained on pairs.
         given = read_inputs(texts, handler.settings, may_pair=not self.model.can_generate())
-        by_index = {}
         with in_eval_mode(self):
-            for batch in predicting.batches_of(given, handler, batch_size, self.needs().generated_rows, self.backbone):
-                predictions = self.predict(batch.to(self.model.device))
-                for record in predicting.full_records(batch, predictions, blank_from=self.spec.handler):
-                    by_index[record.pop("index")] = record
-        return [by_index[index] for index in range(len(given))]
+            batches = predicting.batches_of(given, handler, batch_size, self.needs().generated_rows, self.backbone)
+            return predicting.records_in_order(batches, self.predict, self.model.device, blank_from=self.spec.handler)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
@@ -356,14 +336,8 @@ class TextModule(LightningModule):
             **overrides: Options to change, such as `num_beams`.
         """
         checkpoint = read_checkpoint(checkpoint_path)
-        import_modules("lit_models")
-        by_name = {candidate.__qualname__: candidate for candidate in (cls, *subclasses(cls))}
-        name = checkpoint.module.class_name
-        if name not in by_name:
-            raise ModelError(
-                f"{checkpoint_path} is of a {name}, which is not a {cls.__name__}, or has not been imported."
-            )
-        module: Self = by_name[name](**(checkpoint.options | overrides))
+        module_class = class_of_checkpoint(checkpoint, cls, checkpoint_path)
+        module = module_class(**(checkpoint.options | overrides))
         module.adopt(checkpoint)
         module.configure_model()
         module.on_load_checkpoint(checkpoint.stored)
@@ -469,19 +443,14 @@ class TextModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         """Get ready for a trainer's call. A `fit` starts afresh, or goes on where this trainer's last one ended."""
-        if self.backbone.architecture.overflows_in_fp16 and str(self.trainer.precision).startswith("16"):
-            log.warning(
-                "T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true."
-            )
+        warn_of_overflow(self.backbone.architecture, str(self.trainer.precision))
         self._apply_changed_hparams()
         self.evaluation.forget_data()
         if stage != "fit":
             return
         is_new_run = self.global_step == 0
         if is_new_run:
-            self.steps.losses.reset()
-            self.steps.tokens.seen = 0
-            self.steps.checkpoint_step = 0
+            self.steps.forget_run()
             self.evaluation.forget_run()
         else:
             position.seek(self.trainer, self.global_step)
@@ -515,9 +484,7 @@ class TextModule(LightningModule):
                 config.scheduler.follow(self.optimization, self.steps.total, self.global_step)
         scores, _ = self.evaluation.validation_at(self.global_step)
         catch_up_on_plateau(trainer, scores)
-        if position.epochs(trainer) is not None:
-            position.validate_between_steps(trainer)
-            lightning_internals.enter_mid_epoch(trainer)
+        position.begin_training(trainer)
         vote_on_hosts(trainer)  # From here on, the ranks' broadcasts and stop decisions do not wait for the devices.
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
@@ -531,8 +498,7 @@ class TextModule(LightningModule):
             step = self.test_step
         elif self.trainer.predicting:
             step = self.predict_step
-        is_our_step = step.__module__.startswith("lit_models.")
-        return self.as_batch(batch) if is_our_step else batch
+        return self.as_batch(batch) if is_built_in(step) else batch
 
     def _begin_batch(self, batch: Any) -> None:
         self._execution.avoid_cudnn_attention()
@@ -590,10 +556,10 @@ class TextModule(LightningModule):
     def on_predict_model_eval(self) -> None:
         super().on_predict_model_eval()
         self.require_trained_head()
-        self._row_counter = padded_batches.RowCounter()
+        self._packer.restart()
 
     def _begin_evaluation(self, stage: str) -> None:
-        self._row_counter = padded_batches.RowCounter()
+        self._packer.restart()
         self.evaluation.begin(stage, self.example_scorer() or LossScorer())
 
     def on_validation_start(self) -> None:
@@ -685,6 +651,4 @@ class TextModule(LightningModule):
         if self.spec.validates_first and saved.step > 0:
             lightning_internals.validate_before_training(trainer, wanted=False)
         self.evaluation.remember_validation(saved.step, saved.module.scores, saved.module.verdict)
-        self.steps.losses.load_state_dict(saved.module.losses, trainer.global_rank, trainer.world_size)
-        checkpointing.continue_from(saved, trainer, self.optimization.optimizer)
-        self.steps.tokens.seen = checkpointing.tokens_seen(saved, trainer)
+        checkpointing.continue_from(saved, trainer, self.steps, self.optimization.optimizer)

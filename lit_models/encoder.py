@@ -31,6 +31,7 @@ from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import Scored
 from lit_models.speed import winning_windows
 from lit_models.speed.sharding import is_sharded
+from lit_models.speed.shortcuts import is_built_in
 from lit_models.training import padded_batches
 from lit_models.training.windows import run_windows
 
@@ -117,12 +118,12 @@ class EncoderModule(TextModule):
     @property
     def _has_our_forward(self) -> bool:
         """A subclass's own `forward` may expect one sequence for each example, so it gets no windows."""
-        return type(self).forward.__module__.startswith("lit_models.")
+        return is_built_in(type(self).forward)
 
     @property
     def _has_our_scoring(self) -> bool:
         """A subclass's own scoring may expect an output for every label, so it gets no others."""
-        return all(getattr(type(self), hook).__module__.startswith("lit_models.") for hook in _SCORING_HOOKS)
+        return all(is_built_in(getattr(type(self), hook)) for hook in _SCORING_HOOKS)
 
     def needs(self) -> Needs:
         can_join = self._has_our_forward and self._has_outputs_by_sequence

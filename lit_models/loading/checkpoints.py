@@ -8,16 +8,20 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from datamodules.subclasses import import_modules, subclasses
 from lit_models.errors import ModelError, first_line
 from lit_models.loading.checkpoint_content import FORMAT, MODULE_KEY, Checkpoint
 
+Module = TypeVar("Module")
+
 _REMEMBER_FROM = 64 * 2**20
+"""A file of at least this many bytes is checked only once in a process."""
 _verified: set[tuple[int, ...]] = set()
 
 
@@ -71,6 +75,16 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     if version > FORMAT:
         raise ModelError(f"{path} has format {version}, from a later lit-text. Upgrade to read it.")
     return Checkpoint.from_stored(stored)
+
+
+def class_of_checkpoint(checkpoint: Checkpoint, base: type[Module], path: str | os.PathLike[str]) -> type[Module]:
+    """Return the class that wrote a checkpoint. It must be `base`, or a bundled or imported subclass of it."""
+    import_modules("lit_models")
+    by_name = {candidate.__qualname__: candidate for candidate in (base, *subclasses(base))}
+    name = checkpoint.module.class_name
+    if name not in by_name:
+        raise ModelError(f"{path} is of a {name}, which is not a {base.__name__}, or has not been imported.")
+    return by_name[name]
 
 
 class _MappedCheckpointIO(TorchCheckpointIO):

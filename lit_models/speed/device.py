@@ -1,15 +1,25 @@
 """How a module's model runs on its device: recomputation, kernels, compiling, and the seed of dropout."""
 
+import logging
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from datamodules.batch import Batch
+from lit_models.architectures import Architecture
 from lit_models.errors import ModelError
 from lit_models.speed.compiling import compile_blocks, compiled_loss
 from lit_models.speed.fused_layers import fuse_layers
 from lit_models.speed.host_attention import use_host_dropout
+
+log = logging.getLogger(__name__)
+
+
+def warn_of_overflow(architecture: Architecture, precision: str) -> None:
+    """Warn if the trainer's precision is fp16, and the model's family is known to overflow in it."""
+    if architecture.overflows_in_fp16 and precision.startswith("16"):
+        log.warning("T5 often overflows in fp16 and gives a NaN loss. Use --trainer.precision bf16-mixed, or 32-true.")
 
 
 def recompute_activations(model: Any) -> None:

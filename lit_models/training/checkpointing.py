@@ -12,6 +12,7 @@ from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoint_content import MODULE_KEY, Checkpoint, ModuleState
 from lit_models.loading.checkpoints import verify_checkpoint
 from lit_models.training import position
+from lit_models.training.steps import Steps
 
 
 def write_state(
@@ -51,15 +52,16 @@ def keep_averaged_weights(checkpoint: Checkpoint) -> None:
         checkpoint.stored["current_model_state"] = checkpoint.stored["state_dict"]
 
 
-def tokens_seen(checkpoint: Checkpoint, trainer: Trainer) -> int | None:
+def _tokens_seen(checkpoint: Checkpoint, trainer: Trainer) -> int | None:
     """Return the tokens of a checkpoint's steps. An older release did not store them, so the plan counts them."""
     if checkpoint.module.tokens_seen is not None:
         return checkpoint.module.tokens_seen
     return position.tokens_before(trainer, checkpoint.step)
 
 
-def continue_from(checkpoint: Checkpoint, trainer: Trainer, optimizer: str) -> None:
-    """Put a trainer at the checkpoint's step. `optimizer` is the name of the one that the run now has."""
+def continue_from(checkpoint: Checkpoint, trainer: Trainer, steps: Steps, optimizer: str) -> None:
+    """Put a trainer and a module's `steps` at the checkpoint's step. `optimizer` names the one that the run now has."""
+    steps.losses.load_state_dict(checkpoint.module.losses, trainer.global_rank, trainer.world_size)
     saved_optimizer = checkpoint.options["optimizer"]
     if saved_optimizer != optimizer:
         raise ModelError(
@@ -70,3 +72,4 @@ def continue_from(checkpoint: Checkpoint, trainer: Trainer, optimizer: str) -> N
     is_planned = position.seek(trainer, checkpoint.step)
     if is_planned:
         del checkpoint.stored["loops"]  # Lightning's own counters would undo the seek.
+    steps.tokens.seen = _tokens_seen(checkpoint, trainer)

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from lit_models.errors import ModelError
+from lit_models.speed.shortcuts import is_built_in
 from lit_models.training.optimization import Optimization
 
 ATTRIBUTES = {"label_smoothing", "num_beams", "max_new_tokens", "generation", "specialization_examples"}
@@ -16,7 +17,7 @@ def _built_in_options(module_class: type) -> set[str]:
     """Return the constructor options of a module's `lit_models` base classes, without those of a user's subclass."""
     options: set[str] = set()
     for base in module_class.__mro__:
-        if base.__module__.startswith("lit_models."):
+        if is_built_in(base):
             options |= inspect.signature(base.__init__).parameters.keys()  # type: ignore[misc]
     return options
 

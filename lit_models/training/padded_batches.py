@@ -1,7 +1,7 @@
 """Turns the padded batches of a `transformers` collator into our own, for a user who brings a loader."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -102,13 +102,34 @@ def with_own_mean(batch: Batch, trainer: Trainer | None, loss_weights: Sequence[
     return replace(batch, step_targets=(targets or 1) * batches_in_step)
 
 
-class RowCounter:
-    """Numbers the rows of one evaluation, since a user's own loader does not say where they stand in their split."""
+class Packer:
+    """Packs padded batches. It numbers their rows, since a user's loader does not say where those are in a split."""
 
-    def __init__(self) -> None:
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
         self._rows = 0
 
-    def next_indices(self, count: int, trainer: Trainer | None) -> list[int]:
+    def restart(self) -> None:
+        """Number the rows from 0 again, for a new evaluation."""
+        self._rows = 0
+
+    def pack(self, batch: Any, model: Any, label_examples: Callable[..., None], trainer: Trainer | None) -> Batch:
+        """Return a packed batch on the padded one's device. `label_examples` is the module's hook of that name."""
+        is_training = trainer is not None and trainer.training
+        examples = unpad(batch, model)
+        if not is_training:
+            for example in examples:
+                example.text = self._backbone.tokenizer.decode(example.input_ids.tolist(), skip_special_tokens=True)
+        if batch.get("labels") is not None:
+            label_examples(examples, batch, with_text=not is_training)
+        elif trainer is not None and (trainer.training or trainer.evaluating):
+            raise ModelError(f"The batch has no labels, only {', '.join(batch)}.")
+        indices = self._next_indices(len(examples), trainer)
+        packed = pack_unplanned(examples, indices, self._backbone)
+        device = torch.as_tensor(batch["input_ids"]).device
+        return with_own_mean(packed, trainer).to(device)
+
+    def _next_indices(self, count: int, trainer: Trainer | None) -> list[int]:
         """Return the indices of this device's next rows, as `DistributedSampler` deals them."""
         if trainer is not None and trainer.training:
             self._rows = 0  # In training an index is the position within the step.

@@ -77,7 +77,14 @@ def seek(trainer: Trainer, step: int) -> bool:
     return True
 
 
-def validate_between_steps(trainer: Trainer) -> None:
+def begin_training(trainer: Trainer) -> None:
+    """Have a planned run start where `seek` has put it, and validate only between its steps."""
+    if epochs(trainer) is not None:
+        _validate_between_steps(trainer)
+        lightning_internals.enter_mid_epoch(trainer)
+
+
+def _validate_between_steps(trainer: Trainer) -> None:
     """Round `val_check_interval` to whole steps. Lightning counts batches, and could validate twice in a step."""
     batches = trainer.val_check_batch
     accumulation = trainer.accumulate_grad_batches

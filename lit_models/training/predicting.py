@@ -1,10 +1,11 @@
 """Makes batches of bare texts, and whole records of a module's predictions."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import cast
 
 import numpy as np
+import torch
 
 from datamodules.batch import Batch, Example
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
@@ -94,3 +95,16 @@ def batches_of(
     if truncated:
         limit = handler.settings["max_input_length"]
         log.warning("%d of %d inputs are truncated to %d tokens.", truncated, len(texts), limit)
+
+
+def records_in_order(
+    batches: Iterable[Batch], predict: Callable[[Batch], list[Record]], device: torch.device, blank_from: type[Handler]
+) -> list[Record]:
+    """Predict for the batches from `batches_of`, and return the records in the order of the texts, without an index."""
+    by_index = {}
+    text_count = 0
+    for batch in batches:
+        text_count += len(batch.examples)
+        for record in full_records(batch, predict(batch.to(device)), blank_from):
+            by_index[record.pop("index")] = record
+    return [by_index[index] for index in range(text_count)]

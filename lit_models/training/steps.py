@@ -52,6 +52,12 @@ class Steps:
         self._optimizer_scores: dict[str, Tensor | float] = {}
         self._loader_rng_state: Tensor | None = None
 
+    def forget_run(self) -> None:
+        """Count from nothing, before a new run."""
+        self.losses.reset()
+        self.tokens.seen = 0
+        self.checkpoint_step = 0
+
     def done(self, trainer: Trainer) -> int:
         """Return the trainer's optimiser steps or, outside `fit`, those of the checkpoint."""
         return trainer.global_step or self.checkpoint_step
