@@ -1,6 +1,5 @@
 """The base class of tasks that put a head on an encoder, such as classification and tagging."""
 
-import inspect
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,12 +13,15 @@ from transformers import AutoModelForSequenceClassification
 
 from datamodules.batch import IGNORE, Batch, Example, Needs
 from lit_models.architectures import Encoder
+from lit_models.architectures.encoder import padded_sequence_logits
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
-from lit_models.heads import ClassHead, Head, fitting
+from lit_models.heads import ClassHead, Head
+from lit_models.heads.features import features_of, name_examples, sample_examples
+from lit_models.heads.fitting import fit_last_layer
 from lit_models.heads.joining import join_outputs, joined_with_overflow
 from lit_models.heads.scale import last_layer
 from lit_models.heads.unknown_labels import without_unknown_labels
@@ -27,7 +29,6 @@ from lit_models.loading import model_folder
 from lit_models.loading.backbone import ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint, store_head
 from lit_models.loading.pooling import Pooling
-from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import Scored
 from lit_models.speed import winning_windows
 from lit_models.speed.sharding import is_sharded
@@ -135,16 +136,9 @@ class EncoderModule(TextModule):
 
     def logits(self, batch: Batch) -> Tensor:
         """Return the head's outputs, with a row for each sequence, which is a text or one of its windows."""
-        model = self.model
         if self.backbone.takes_segments(batch):
-            return self.backbone.architecture.sequence_logits(model, batch)
-        # This family cannot keep examples apart in a row, so it runs padded.
-        pad_left = self.tokenizer.padding_side == "left"
-        ids, mask = batch.inputs.unpack(batch.inputs.ids, model.config.pad_token_id, pad_left)
-        inputs = {"input_ids": ids, "attention_mask": mask}
-        if batch.token_types is not None and "token_type_ids" in inspect.signature(model.forward).parameters:
-            inputs["token_type_ids"], _ = batch.inputs.unpack(batch.token_types, 0, pad_left)
-        return model(**inputs).logits
+            return self.backbone.architecture.sequence_logits(self.model, batch)
+        return padded_sequence_logits(self.model, batch, pad_left=self.tokenizer.padding_side == "left")
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
         """Return the summed cross-entropy, with the class weights in training."""
@@ -218,11 +212,11 @@ class EncoderModule(TextModule):
         self._fit_model_to_labels()
         self.head.configure(self.model)
         layer = last_layer(self.model)
-        examples = fitting.sample_examples(splits["train"].examples, layer.out_features)
+        examples = sample_examples(splits["train"].examples, layer.out_features)
         if not self.input_format.get("pairs"):
-            examples += fitting.name_examples(self.head, self.tokenizer, examples[0].token_types is not None)
+            examples += name_examples(self.head, self.tokenizer, examples[0].token_types is not None)
         with in_eval_mode(self):
-            features = fitting.features_of(examples, self, self.model, self.backbone, trainer)
+            features = features_of(examples, self, self.model, self.backbone, trainer)
         any_batch = padded_batches.pack_unplanned(examples[:1], [0], self.backbone)
 
         def loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -230,15 +224,8 @@ class EncoderModule(TextModule):
 
         was_training = self.training
         self.training = True  # The class weights count only in training.
-        self.head.move_label_weights(torch.device("cpu"))
-        # With no new label there would be nothing to fit, and the user has asked for it.
-        kept = fitting.KeptRows.of(layer, kept_ids=() if self.head.is_kept else self.head.kept_by_name)
-        joins_by = self.spec.handler.joins_by
-        fitted = fitting.fit_linear(features, layer.out_features, loss, self.head.penalty, joins_by, kept)
+        fit_last_layer(self.head, layer, features, loss, self.spec.handler.joins_by, trainer)
         self.training = was_training
-        # Other kinds of processor round otherwise, and all ranks must start from the same weights.
-        layer.load_state_dict(from_all_ranks(fitted, trainer)[0], strict=False)
-        self.head.has_trained = True
 
     def on_train_start(self) -> None:
         self.head.start_training(self.device)

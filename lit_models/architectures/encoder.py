@@ -43,6 +43,19 @@ def output_logits(output: Any) -> Tensor:
     return output.logits
 
 
+def _takes_token_types(model: Any) -> bool:
+    return "token_type_ids" in inspect.signature(model.forward).parameters
+
+
+def padded_sequence_logits(model: Any, batch: Batch, pad_left: bool) -> Tensor:
+    """Return a sequence classifier's logits, from a model that cannot keep the examples of a row apart."""
+    ids, mask = batch.inputs.unpack(batch.inputs.ids, model.config.pad_token_id, pad_left)
+    inputs = {"input_ids": ids, "attention_mask": mask}
+    if batch.token_types is not None and _takes_token_types(model):
+        inputs["token_type_ids"], _ = batch.inputs.unpack(batch.token_types, 0, pad_left)
+    return model(**inputs).logits
+
+
 def _narrow(module: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
     """Return a context in which the module is given only these slots of its arguments."""
 
@@ -111,7 +124,7 @@ class Encoder(Architecture):
         # An empty row, which only fills the shape, attends to its first slot. Attending to nothing could give NaN.
         is_first = torch.arange(rows.ids.shape[1], device=rows.ids.device) == 0
         inputs = {"input_ids": rows.ids, "attention_mask": ((rows.segments > 0) | is_first).long()}
-        if batch.token_types is not None and "token_type_ids" in inspect.signature(model.forward).parameters:
+        if batch.token_types is not None and _takes_token_types(model):
             inputs["token_type_ids"] = batch.token_types
         return output_logits(model(**inputs))
 

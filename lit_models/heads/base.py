@@ -16,6 +16,14 @@ from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.heads import class_weights as weighting
 from lit_models.heads import kept_outputs
+from lit_models.heads.pretrained import (
+    changed_labels_warnings,
+    covers,
+    has_head,
+    new_head_warning,
+    renamed_labels_warnings,
+    shared_ids,
+)
 from lit_models.heads.scale import Scale, last_layer
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoint_content import SavedHead
@@ -133,16 +141,11 @@ class Head:
 
     # The pretrained head.
 
-    def _pretrained_class_ends_with(self, *suffixes: str) -> bool:
-        if self.backbone.from_scratch:
-            return False
-        return any(name.endswith(suffixes) for name in self.backbone.config.architectures or ())
-
     @cached_property
     def pretrained_labels(self) -> list[str] | None:
         """The names of the pretrained head's outputs, if it is one for this task. They may be `LABEL_0` and so on."""
         config = self.backbone.config
-        if not (self._pretrained_class_ends_with(self.class_suffix) and self.fits(config)):
+        if not (has_head(self.backbone, self.class_suffix) and self.fits(config)):
             return None
         if self.backbone.changes_pooling:
             return None
@@ -154,10 +157,7 @@ class Head:
         pretrained = self.pretrained_labels
         if pretrained is None:
             return False
-        if self.label_names is None or set(self.label_names) <= set(pretrained):
-            return True
-        is_unnamed = pretrained[0] == "LABEL_0"
-        return is_unnamed and len(self.label_names) == len(pretrained)
+        return self.label_names is None or covers(pretrained, self.label_names)
 
     @property
     def kept_by_name(self) -> dict[int, int]:
@@ -166,8 +166,7 @@ class Head:
         names = self.label_names
         if self.backbone.saved or pretrained is None or names is None or names == pretrained:
             return {}
-        pretrained_ids = {name: index for index, name in enumerate(pretrained)}
-        return {index: pretrained_ids[name] for index, name in enumerate(names) if name in pretrained_ids}
+        return shared_ids(pretrained, names)
 
     @property
     def is_random(self) -> bool:
@@ -176,7 +175,7 @@ class Head:
 
     @property
     def _replaces_pretrained(self) -> bool:
-        return self._pretrained_class_ends_with(*_HEAD_SUFFIXES) and not self.is_kept and not self.backbone.saved
+        return has_head(self.backbone, *_HEAD_SUFFIXES) and not self.is_kept and not self.backbone.saved
 
     def inherited(self, setting: str) -> Any:
         """Return a serving setting of the pretrained model, if that is a model folder of whose head some is kept."""
@@ -194,21 +193,10 @@ class Head:
                 return [f"The head is new: that of {base} was trained for another task."]
             return []
         if self.kept_by_name:
-            return kept_outputs.changed_labels_warnings(base, pretrained, names)
-        pretrained_list = weighting.first_few(pretrained, 6)
-        our_list = weighting.first_few(names, 6)
+            return changed_labels_warnings(base, pretrained, names)
         if self.is_kept:
-            are_ids = names == [str(index) for index in range(len(names))]
-            if self.labels_were_given or are_ids:
-                return []
-            return [
-                f"The model's head is kept, with {pretrained_list} taken for {our_list}. "
-                "--model.label_names sets the order."
-            ]
-        message = f"The head is new: {base} has the classes {pretrained_list}, and this run has {our_list}."
-        if sorted(map(str.casefold, pretrained)) == sorted(map(str.casefold, names)):
-            message += " To keep it, give the labels as the model has them."
-        return [message]
+            return [] if self.labels_were_given else renamed_labels_warnings(pretrained, names)
+        return [new_head_warning(base, pretrained, names)]
 
     def adopt(self, state: SavedHead) -> None:
         """Become the head of a checkpoint, whose config the backbone has just taken."""

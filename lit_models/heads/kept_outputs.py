@@ -6,10 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_models.heads.class_weights import first_few
 from lit_models.heads.scale import last_layer
-
-_MAX_LISTED = 6
 
 
 def name_outputs(config: Any, names: Sequence[str]) -> None:
@@ -42,17 +39,3 @@ def rearrange(model: Any, names: Sequence[str], old_ids: Mapping[int, int]) -> N
 def are_new(output_count: int, kept_ids: Collection[int]) -> Tensor:
     """Return for each output whether it starts anew."""
     return torch.tensor([index not in kept_ids for index in range(output_count)])
-
-
-def changed_labels_warnings(base: str, pretrained: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Say which labels a head gains and loses beside those that it keeps. Another order needs no word."""
-    gained = sorted(set(names) - set(pretrained))
-    lost = sorted(set(pretrained) - set(names))
-    if not gained and not lost:
-        return []
-    message = f"The head keeps the weights of the {len(names) - len(gained):,} label(s) that {base} knows."
-    if gained:
-        message += f" New: {first_few(gained, _MAX_LISTED)}."
-    if lost:
-        message += f" Left out, since this run lacks them: {first_few(lost, _MAX_LISTED)}."
-    return [message]
