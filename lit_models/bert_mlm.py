@@ -1,7 +1,6 @@
 """BERT's masked-LM: pretraining, and adapting an encoder to new text."""
 
 import logging
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -23,7 +22,7 @@ from lit_models.handlers.settings import ServingSettings
 from lit_models.loading.backbone import ModelKind
 from lit_models.metrics import Ratio
 from lit_models.metrics.table import BatchOutputs
-from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy, with_z_loss
+from lit_models.speed.output_head import losses_and_predictions, require_valid_z_loss, summed_cross_entropy, with_z_loss
 from lit_models.speed.shortcuts import overrides
 from lit_models.task import Task
 from lit_models.training import padded_batches
@@ -63,8 +62,7 @@ class BertMLM(TextModule):
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)
-        if not 0 <= z_loss < math.inf:
-            raise ModelError(f"--model.z_loss must be at least 0, not {z_loss}.")
+        require_valid_z_loss(z_loss)
         self.eval_metrics["acc"] = Ratio()
         self._z_loss = z_loss
         self._has_trained = False

@@ -1,14 +1,12 @@
 """The base class of tasks that write a text: the loss, generation, and measuring the attention heads."""
 
 import logging
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, cast
 
-import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSeq2SeqLM
 
@@ -26,10 +24,10 @@ from lit_models.loading import generation_options
 from lit_models.loading.backbone import ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.generation_settings import InheritedGeneration
-from lit_models.metrics.specialization import SpecializationMeter, head_distances
+from lit_models.metrics.specialization import SpecializationMeter
 from lit_models.metrics.table import BatchOutputs
 from lit_models.speed.generating import generate_from_states
-from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy, with_z_loss
+from lit_models.speed.output_head import losses_and_predictions, require_valid_z_loss, summed_cross_entropy, with_z_loss
 from lit_models.speed.sharding import is_sharded
 from lit_models.speed.shortcuts import overrides
 from lit_models.task import Task
@@ -87,8 +85,7 @@ class Seq2SeqModule(TextModule):
         super().__init__(pretrained, **kwargs)
         if num_beams < 1 or (max_new_tokens is not None and max_new_tokens < 1):
             raise ModelError("--model.num_beams and --model.max_new_tokens must be at least 1.")
-        if not 0 <= z_loss < math.inf:
-            raise ModelError(f"--model.z_loss must be at least 0, not {z_loss}.")
+        require_valid_z_loss(z_loss)
         generation_options.require_known(generation or {})
         self.max_new_tokens = max_new_tokens
         self.num_beams = num_beams
@@ -225,21 +222,12 @@ class Seq2SeqModule(TextModule):
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
         start_id = self.model.generation_config.decoder_start_token_id
-        decoder_inputs = padded_batches.as_array(batch.get("decoder_input_ids"))
-        pad_id = self.tokenizer.pad_token_id
-        plain_handler = TextHandler(self.model, self.tokenizer, self.serving_settings())
-        for row, (example, labels) in enumerate(zip(examples, padded_batches.as_array(batch["labels"]), strict=True)):
-            ids = labels[labels != IGNORE]
-            if labels.ndim != 1 or len(ids) == 0 or (labels[: len(ids)] == IGNORE).any():
-                raise ModelError("Each row of labels must hold token ids, with -100 only after them.")
-            if ids[-1] == pad_id and pad_id != self.tokenizer.eos_token_id:
-                raise ModelError("The labels are padded with the pad token, which would be learned. Pad with -100.")
-            shifted = [start_id, *ids[:-1].tolist()]
-            if decoder_inputs is not None and decoder_inputs[row, : len(ids)].tolist() != shifted:
-                raise ModelError(f"decoder_input_ids must be the labels after the start token, which is {start_id}.")
-            example.target_ids = ids
-            if with_text:
-                example.references = [plain_handler.decode(ids.tolist())]
+        padded_batches.add_targets(examples, batch, start_id, self.tokenizer)
+        if with_text:
+            plain_handler = TextHandler(self.model, self.tokenizer, self.serving_settings())
+            for example in examples:
+                assert example.target_ids is not None
+                example.references = [plain_handler.decode(example.target_ids.tolist())]
 
     # Generation.
 
@@ -280,19 +268,8 @@ class Seq2SeqModule(TextModule):
         self.steps.metrics[_SPECIALIZATION] = SpecializationMeter(self.backbone.config, examples)
 
     def measure_heads(self, batch: Batch, meter: SpecializationMeter) -> None:
-        """Add to a meter those examples of a batch that are among the first of their step or split."""
-        width = batch.inputs.longest if batch.static else None
-        distances = [
-            head_distances(self.model, torch.tensor(example.input_ids).long(), width)
-            for index, example in zip(batch.indices, batch.examples, strict=True)
-            if index < meter.examples
-        ]
-        meter.update(distances)
-        if is_sharded(self.model):
-            # Each run of the encoder gathers weights, so every device has to make as many runs as all need together.
-            on_all_devices = sum(index < meter.examples for index in batch.step_indices)
-            for _ in range(on_all_devices - len(distances)):
-                head_distances(self.model, batch.inputs.ids[0, :1])
+        """Add a batch to a meter. This is a method so that FSDP2 gathers the weights for it."""
+        meter.measure(self.model, batch, is_sharded=is_sharded(self.model))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """Return the loss. A step that logs also measures the heads, if they are watched."""

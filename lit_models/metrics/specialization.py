@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from datamodules.batch import Batch
 from lit_models.architectures.masks import padding_mask
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.architectures.t5 import T5
@@ -245,6 +246,21 @@ class SpecializationMeter(Metric):
             "distances", torch.zeros(layers, heads, layers, heads, dtype=torch.float32), dist_reduce_fx="sum"
         )
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def measure(self, model: Any, batch: Batch, is_sharded: bool) -> None:
+        """Add those examples of a batch that are among the first of their step or split."""
+        width = batch.inputs.longest if batch.static else None
+        distances = [
+            head_distances(model, torch.tensor(example.input_ids).long(), width)
+            for index, example in zip(batch.indices, batch.examples, strict=True)
+            if index < self.examples
+        ]
+        self.update(distances)
+        if is_sharded:
+            # Each run of the encoder gathers weights, so every device has to make as many runs as all need together.
+            on_all_devices = sum(index < self.examples for index in batch.step_indices)
+            for _ in range(on_all_devices - len(distances)):
+                head_distances(model, batch.inputs.ids[0, :1])
 
     def update(self, examples: list[Tensor]) -> None:
         """Add the `head_distances` of some examples, or of none."""

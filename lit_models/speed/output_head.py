@@ -5,6 +5,7 @@ would keep three such tensors. Here a chunk's logits turn into their own gradien
 gone before the next chunk's are made.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from datamodules.batch import IGNORE
+from lit_models.errors import ModelError
 
 _LOGITS_AT_ONCE = 2**24
 # Each chunk rewrites the head's whole gradient, and an accelerator has no cache that a small chunk would fit.
@@ -148,6 +150,12 @@ class _SummedCrossEntropy(torch.autograd.Function):
         grad_hidden, grad_weight, grad_bias = ctx.gradients
         del ctx.gradients
         return grad_hidden, grad_weight, grad_bias, None, None, None
+
+
+def require_valid_z_loss(z_loss: float) -> None:
+    """Refuse a value of `--model.z_loss` that is negative or not finite."""
+    if not 0 <= z_loss < math.inf:
+        raise ModelError(f"--model.z_loss must be at least 0, not {z_loss}.")
 
 
 def with_z_loss(loss: Tensor, logits: Tensor, labels: Tensor, z_loss: float) -> Tensor:

@@ -87,6 +87,22 @@ def add_token_labels(examples: list[Example], batch: Mapping[str, Any], class_co
         example.token_labels = row[is_real]
 
 
+def add_targets(examples: list[Example], batch: Mapping[str, Any], start_id: int, tokenizer: Any) -> None:
+    """Give the examples of a padded batch its labels as their targets. The decoder begins with `start_id`."""
+    decoder_inputs = as_array(batch.get("decoder_input_ids"))
+    pad_id = tokenizer.pad_token_id
+    for row, (example, labels) in enumerate(zip(examples, as_array(batch["labels"]), strict=True)):
+        ids = labels[labels != IGNORE]
+        if labels.ndim != 1 or len(ids) == 0 or (labels[: len(ids)] == IGNORE).any():
+            raise ModelError("Each row of labels must hold token ids, with -100 only after them.")
+        if ids[-1] == pad_id and pad_id != tokenizer.eos_token_id:
+            raise ModelError("The labels are padded with the pad token, which would be learned. Pad with -100.")
+        shifted = [start_id, *ids[:-1].tolist()]
+        if decoder_inputs is not None and decoder_inputs[row, : len(ids)].tolist() != shifted:
+            raise ModelError(f"decoder_input_ids must be the labels after the start token, which is {start_id}.")
+        example.target_ids = ids
+
+
 def pack_unplanned(examples: list[Example], indices: list[int], backbone: Backbone) -> Batch:
     """Pack examples that come from no data module, and so know nothing of the rest of their step."""
     batch = pack(examples, backbone.pad_id, packing=backbone.supports_packing, indices=indices)
