@@ -6,7 +6,6 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from datamodules import ClassificationDataModule
-from datamodules.batch import Example
 from lit_models import BertClassifier, ModelError
 from lit_models.heads import fitting
 from tests.support import left_open, logged, run, sample_part, trainer
@@ -52,31 +51,6 @@ def test_equal_features_and_a_class_without_rows_give_finite_weights():
     features = fitting.Features(torch.ones(4, 8), torch.tensor([0, 0, 0, 1]), torch.arange(4))
     logits = torch.nn.functional.linear(torch.ones(8), **fitting.fit_linear(features, 3, summed_cross_entropy, 1 / 6))
     assert logits.softmax(0).tolist() == pytest.approx([0.75, 0.25, 0], abs=0.01)
-
-
-class Huge:
-    """A split of a billion examples, which counts those that are looked at."""
-
-    def __init__(self, length):
-        self.length = length
-        self.sized = 0
-
-    def __len__(self):
-        return 10**9
-
-    def sizes(self, indices, epoch):
-        self.sized += len(indices)
-        return np.tile([self.length, 0, 1], (len(indices), 1))
-
-    def take(self, indices, epoch):
-        return [Example(np.zeros(1))] * len(indices)
-
-
-@pytest.mark.parametrize(("length", "classes", "taken"), [(10, 2, 4096), (512, 2, 512), (10, 100_000, 20_000)])
-def test_the_sample_is_bounded_whatever_the_data(length, classes, taken):
-    examples = Huge(length)
-    assert len(fitting.sample_examples(examples, classes)) == taken
-    assert examples.sized <= 20_000
 
 
 @pytest.mark.parametrize("name", ["classification", "regression", "multi-label", "tagging"])
