@@ -99,7 +99,7 @@ class Seq2SeqModule(TextModule):
 
     def warnings(self, examples: Iterable[Example] | None) -> list[str]:
         """Decide to drop the pretrained generation settings that would forbid this run's targets, and say so."""
-        return self._inherited_generation.review(examples, self.num_beams, self.generation or {})
+        return self._inherited_generation.choose_dropped(examples, self.num_beams, self.generation or {})
 
     def build_model(self) -> Any:
         if self.generation:

@@ -87,8 +87,9 @@ class T5Mixture(Seq2SeqModule):
         parts = self._part_formats
         if not parts:
             raise ModelError("T5Mixture takes a MixtureDataModule. Start from --config mixture.")
-        for part in self.part_generation.keys() - parts.keys():
-            raise ModelError(f"--model.part_generation: {part} is no part. Choose from {', '.join(parts)}.")
+        unknown = [part for part in self.part_generation if part not in parts]
+        if unknown:
+            raise ModelError(f"--model.part_generation: {unknown[0]} is no part. Choose from {', '.join(parts)}.")
         return super().warnings(examples)
 
     def build_model(self) -> Any:
@@ -147,29 +148,29 @@ class T5Mixture(Seq2SeqModule):
     def example_scorer(self) -> Scorer:
         return MixtureScorer(part_count=len(self._part_formats))
 
-    def _is_of_chunks(self, part: str) -> bool:
+    def _is_pretraining(self, part: str) -> bool:
         return self._part_formats[part]["task"] == "mlm"
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
-        """Add for each chunk what its own text has cost."""
+        """For each example of a pretraining part, add the loss of its text, without sentinels and end tokens."""
         evaluated = super().evaluate_batch(batch)
         if evaluated.token_losses is None:
             raise ModelError("A mixture needs the loss of each example. Override training_loss, and not loss_sum.")
         best_ids = split_by_example(evaluated.outputs.flatten(), batch)
         evaluated.numbers = [
-            text_numbers(example, losses, ids, self.tokenizer) if self._is_of_chunks(example.part) else ()
+            text_numbers(example, losses, ids, self.tokenizer) if self._is_pretraining(example.part) else ()
             for example, losses, ids in zip(batch.examples, evaluated.token_losses, best_ids, strict=True)
         ]
         return evaluated
 
     def score(self, batch: Batch, outputs: Tensor) -> list[Record]:
-        """Predict. A validation does not for chunks, whose scores need no generation: they get an empty text."""
-        parts = [part for part in self._part_formats if self.trainer.testing or not self._is_of_chunks(part)]
+        """Predict. In a validation, a pretraining part gets empty texts, since its scores need no generation."""
+        parts = [part for part in self._part_formats if self.trainer.testing or not self._is_pretraining(part)]
         return self._predict_for(parts, batch)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         records = super().validation_step(batch, batch_idx)["predictions"]
-        return {"predictions": [record for record in records if not self._is_of_chunks(record["part"])]}
+        return {"predictions": [record for record in records if not self._is_pretraining(record["part"])]}
 
     # Predictions.
 
@@ -192,12 +193,13 @@ class T5Mixture(Seq2SeqModule):
                 continue
             with self._as_part(part):
                 for row, record in zip(rows, self._predict_rows(batch, rows), strict=True):
-                    is_chunk = self._is_of_chunks(part)
-                    records[row] = record | spelled_chunk(batch.examples[row], self.handler) if is_chunk else record
+                    records[row] = record
+                    if self._is_pretraining(part):
+                        records[row] = record | spelled_chunk(batch.examples[row], self.handler)
         return records
 
     def _predict_rows(self, batch: Batch, rows: list[int]) -> list[Record]:
-        """Predict for some examples of a batch. Where no other shape may be made, that takes the whole batch."""
+        """Predict for some examples of a batch. With static shapes or sharded weights, the whole batch is run."""
         if len(rows) == len(batch.examples) or batch.static or is_sharded(self.model):
             records = self.predict(batch)
             return [records[row] for row in rows]

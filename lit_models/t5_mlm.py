@@ -74,7 +74,7 @@ class T5MLM(Seq2SeqModule):
         return TextLossScorer()
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
-        """Add what each example's own text has cost."""
+        """For each example, add the loss of its text, without sentinels and end tokens."""
         evaluated = super().evaluate_batch(batch)
         if evaluated.token_losses is not None and isinstance(self.evaluation.scorer, TextLossScorer):
             best_ids = split_by_example(evaluated.outputs.flatten(), batch)

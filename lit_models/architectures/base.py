@@ -4,7 +4,8 @@ from typing import Any, ClassVar, Self
 
 from datamodules.subclasses import subclasses
 
-_NO_LIMIT = 2**31
+UNLIMITED_POSITIONS = 2**31
+"""The `max_positions` of a model without a table of positions, such as T5."""
 
 
 class Architecture:
@@ -53,7 +54,7 @@ class Architecture:
         """The length of the longest sequence that the model has positions for."""
         table_size = getattr(self.config, "max_position_embeddings", None)
         if table_size is None or table_size <= 0:
-            return _NO_LIMIT
+            return UNLIMITED_POSITIONS
         return table_size - self.first_position
 
     def prepare(self, model: Any) -> None:

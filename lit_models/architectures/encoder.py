@@ -195,9 +195,8 @@ class Encoder(Architecture):
 
     def first_token_only(self, model: Any) -> AbstractContextManager[Any]:
         """Return a context in which a sequence classifier's last layer gives only the first token of a padded row."""
-        head_reads_first_token = self.packs and type(self).sequence_logits is Encoder.sequence_logits
-        head_reads_first_token = head_reads_first_token and self.pooling == "first"
-        if not head_reads_first_token:
+        has_usual_head = self.packs and type(self).sequence_logits is Encoder.sequence_logits
+        if not has_usual_head or self.pooling != "first":
             return nullcontext()
         layer = self._layer_to_narrow(model)
         if layer is None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from lit_models.architectures.base import UNLIMITED_POSITIONS
 from lit_models.defaults.space import Space, around, multiples
 from lit_models.loading.backbone import Backbone
 
@@ -15,7 +16,6 @@ _ROWS_TO_STOP_BY = 200
 _MAX_WARMUP_STEPS = 1000
 _USUAL_INPUT_LIMIT = 512
 _LONG_INPUT_LIMIT = 1024
-_UNLIMITED_POSITIONS = 2**31
 
 
 @dataclass(frozen=True)
@@ -266,5 +266,5 @@ def choose_validation(choices: Choices, facts: Facts) -> None:
 def choose_input_limit(choices: Choices, backbone: Backbone, facts: Facts) -> None:
     """Read more than 512 tokens where the inputs are longer, and the model was built for that."""
     max_positions = backbone.architecture.max_positions
-    if facts.long_input > _USUAL_INPUT_LIMIT and _LONG_INPUT_LIMIT <= max_positions < _UNLIMITED_POSITIONS:
+    if facts.long_input > _USUAL_INPUT_LIMIT and _LONG_INPUT_LIMIT <= max_positions < UNLIMITED_POSITIONS:
         choices.choose({"data.max_input_length": _LONG_INPUT_LIMIT}, "the inputs are long, and the model can read them")

@@ -90,7 +90,8 @@ class AnswerDefaults(TextToTextDefaults):
         return facts.mean_input < 32
 
     def epochs_for(self, facts: Facts) -> int:
-        return 2 * super().epochs_for(facts) if self._is_closed_book(facts) else super().epochs_for(facts)
+        epochs = super().epochs_for(facts)
+        return 2 * epochs if self._is_closed_book(facts) else epochs
 
     def rate_for(self, backbone: Backbone, facts: Facts) -> tuple[float, str]:
         is_small_t5 = backbone.config.model_type in T5_FAMILY and body_weights(backbone) < 100e6

@@ -62,7 +62,8 @@ def shrinking_greedy(
     encoder_states = inputs["encoder_outputs"].last_hidden_state
     mask = inputs["attention_mask"] if additive_mask is None else additive_mask
     # Without a pad token, `generate` pads with the end token.
-    pad_id, *_ = *token_ids(generation_config.pad_token_id), *token_ids(generation_config.eos_token_id), 0
+    pad_ids = token_ids(generation_config.pad_token_id) or token_ids(generation_config.eos_token_id)
+    pad_id = pad_ids[0] if pad_ids else 0
     sequences = input_ids.new_full((len(input_ids), generation_config.max_length), pad_id)
     running_rows = torch.arange(len(input_ids), device=input_ids.device)  # Their indices in `sequences`.
     newest_ids = input_ids

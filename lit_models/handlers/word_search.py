@@ -7,7 +7,7 @@ further. The best candidates are then left out one after another, since a word m
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,11 +109,16 @@ class WordSearch:
     def _input_without(self, numbers: frozenset[int]) -> TextAndPair:
         """Cut out each run of the numbered words, from the end, so that the other words stay in their places."""
         texts = dict(self._passage.texts)
-        counted = enumerate(sorted(numbers, reverse=True))
-        # Within a run, the count rises as the number falls.
-        for (_, field), run in groupby(counted, key=lambda pair: (sum(pair), self._words[pair[1]].field)):
-            words = [self._words[number] for _, number in run]
-            texts[field] = without(texts[field], words[-1].start, words[0].end)
+        runs: list[list[Word]] = []  # Each has its last word first.
+        for number in sorted(numbers, reverse=True):
+            word = self._words[number]
+            if number + 1 in numbers and self._words[number + 1].field == word.field:
+                runs[-1].append(word)
+            else:
+                runs.append([word])
+        for run in runs:
+            field = run[0].field
+            texts[field] = without(texts[field], run[-1].start, run[0].end)
         return with_fields(*self._whole, texts)
 
     def _support(self, decision: Decision, trials: list[frozenset[int]]) -> Work[list[float]]:
@@ -153,7 +158,7 @@ class WordSearch:
         while candidates and len(chosen) < MOST_WORDS:
             falls = yield from self._falls(decision, candidates, gone=chosen)
             best, fall = next(iter(falls.items()))
-            if not fall > 0:
+            if fall <= 0 or math.isnan(fall):
                 break
             chosen |= dict.fromkeys(best, fall)
             (log_odds,) = yield from self._support(decision, [frozenset(chosen)])

@@ -77,7 +77,7 @@ class ClassHead(Head):
         rows = scored.columns["index"].searchsorted(list(scored.logits))
         # On rows that it was trained on, a model is right more often than it will be in use.
         seen = scored.seen[rows]
-        used = seen if seen.all() else ~seen
+        used = np.ones_like(seen) if seen.all() else ~seen
         self._fitted_temperature = fit_temperature(logits[used], labels[used]) if np.isfinite(logits).all() else 1.0
 
         probabilities = softmax(logits / self._fitted_temperature, axis=1)

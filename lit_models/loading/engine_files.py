@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from lit_models.handlers.settings import SETTINGS_FILE
+
 _USUAL_FILES = [
     "model.onnx",
     "model.onnx.data",
@@ -18,7 +20,7 @@ def engine_files(folder: Path) -> list[str]:
     They are those that `lit_text.json` lists, so a user's own `model.onnx` does not count. If that file is damaged,
     they are those with the usual names.
     """
-    settings_file = folder / "lit_text.json"
+    settings_file = folder / SETTINGS_FILE
     if not settings_file.is_file():
         return []
     try:

@@ -107,7 +107,7 @@ def _warning(outcome: str, settings: dict[str, Any]) -> str:
     return f"These generation settings of the pretrained model {outcome}: {listed}."
 
 
-def review_settings(
+def settings_to_drop(
     settings: Any, examples: Iterable[Example] | None, num_beams: int, pad_id: int | None, given: Collection[str] = ()
 ) -> tuple[list[str], list[str]]:
     """Return the names of the settings to drop, and warnings that name all that are dropped, kept or replaced.

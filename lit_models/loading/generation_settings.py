@@ -8,7 +8,7 @@ from datamodules.batch import Example
 from lit_models.loading import transformers_internals
 from lit_models.loading.backbone import Backbone
 from lit_models.loading.checkpoint_content import Checkpoint
-from lit_models.loading.generation import FORBIDS, review_settings
+from lit_models.loading.generation import FORBIDS, settings_to_drop
 
 
 class InheritedGeneration:
@@ -25,7 +25,7 @@ class InheritedGeneration:
         self._has_seen_examples = False
         self._set_by_option: list[str] = []
 
-    def review(self, examples: Iterable[Example] | None, num_beams: int, given: Mapping[str, Any]) -> list[str]:
+    def choose_dropped(self, examples: Iterable[Example] | None, num_beams: int, given: Mapping[str, Any]) -> list[str]:
         """Decide which of the pretrained model's settings to drop, and return warnings about them."""
         if self._backbone.saved or self._backbone.from_scratch:
             return []
@@ -34,7 +34,7 @@ class InheritedGeneration:
             inherited = self._backbone.generation_config
             pad_id = self._backbone.tokenizer.pad_token_id
             beams = given.get("num_beams", num_beams)
-            self._dropped, self._warnings = review_settings(inherited, examples, beams, pad_id, dict(given))
+            self._dropped, self._warnings = settings_to_drop(inherited, examples, beams, pad_id, dict(given))
             self._has_seen_examples = examples is not None
         return self._warnings
 

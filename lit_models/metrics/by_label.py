@@ -43,8 +43,8 @@ class ByLabel:
         """Return a record without anything that only its own model's scorer could read."""
         return record
 
-    def marks(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
-        """Return all that a prediction or a target says. Each mark begins with its label."""
+    def items(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
+        """Return the classes, labels or entities of a prediction or a target. Each tuple begins with its label."""
         return set()
 
     def without(self, record: Record, labels: Collection[str]) -> Record | None:
@@ -57,11 +57,11 @@ class ByLabel:
         predicted = Counter[str]()
         actual = Counter[str]()
         for record in records:
-            predicted_marks = self.marks(record, "prediction")
-            actual_marks = self.marks(record, "target")
-            right.update(mark[0] for mark in predicted_marks & actual_marks)
-            predicted.update(mark[0] for mark in predicted_marks)
-            actual.update(mark[0] for mark in actual_marks)
+            predicted_items = self.items(record, "prediction")
+            actual_items = self.items(record, "target")
+            right.update(item[0] for item in predicted_items & actual_items)
+            predicted.update(item[0] for item in predicted_items)
+            actual.update(item[0] for item in actual_items)
         return {label: label_score(label, right[label], predicted[label], count) for label, count in actual.items()}
 
 
@@ -72,7 +72,7 @@ class _ByClass(ByLabel):
     def labels_of(self, output_names: Iterable[str]) -> set[str]:
         return set(output_names)
 
-    def marks(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
+    def items(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
         return {(record[field],)}
 
     def without(self, record: Record, labels: Collection[str]) -> Record | None:
@@ -88,7 +88,7 @@ class _ByLabelOfSet(ByLabel):
         predicted = set(record["prediction"])
         return record | {"probabilities": {label: float(label in predicted) for label in self.scorer.labels}}
 
-    def marks(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
+    def items(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
         return {(label,) for label in record[field]}
 
     def without(self, record: Record, labels: Collection[str]) -> Record:
@@ -109,7 +109,7 @@ class _ByEntityType(ByLabel):
     def labels_of(self, output_names: Iterable[str]) -> set[str]:
         return {self._scheme.parts(tag).label for tag in output_names if tag != self._scheme.outside}
 
-    def marks(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
+    def items(self, record: Record, field: Field) -> set[tuple[Any, ...]]:
         return set(self._scheme.chunks(record[field]))
 
     def without(self, record: Record, labels: Collection[str]) -> Record | None:

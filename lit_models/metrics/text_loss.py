@@ -114,8 +114,10 @@ class TextLossScorer(LossScorer):
     def ranking_scores(self, numbers: np.ndarray) -> dict[str, float]:
         """Return the losses of each corpus, if there are several. The first has the number 1."""
         corpus_of_example = _Numbers(*numbers.T).corpus
+        if not corpus_of_example.any():
+            return {}
         scores = {}
-        for corpus in np.unique(corpus_of_example) if corpus_of_example.any() else ():
+        for corpus in np.unique(corpus_of_example):
             totals = self.totals(numbers[corpus_of_example == corpus])
             for name in ("text_loss", "loss"):
                 scores[f"corpus_{int(corpus) + 1}_{name}"] = totals[name]

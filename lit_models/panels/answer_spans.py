@@ -71,7 +71,8 @@ class AnswerSpanPanel(Panel):
         sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
         samples = []
         for given_row in rows:
-            for row in given_row[1:] if given_row[0] == "question" else [given_row]:
+            inner_rows = given_row[1:] if given_row[0] == "question" else [given_row]
+            for row in inner_rows:
                 if row[0] == "place":
                     sums[row[1]] += row[2:]
                 else:
