@@ -48,25 +48,30 @@ from lit_models.training.torch_optimizers import TorchOptimizers, catch_up_on_pl
 
 
 class TextModule(LightningModule):
-    """Trains a `transformers` model on packed batches.
+    """The base class of every task's module. It trains a `transformers` model on packed batches.
 
-    A task declares its `spec`, defines `forward`, and overrides any of the twelve hooks below. The
-    rest of this class connects the hooks to Lightning, and hands each other job to an object that it holds.
+    To write a task, set `spec`, define `forward`, and override the hooks that you need. The usual ones are `loss_sum`,
+    `predict` and `example_scorer`. Most tasks start from `EncoderModule` or `Seq2SeqModule`, which do most of that.
 
     Attributes:
-        backbone: Loads the config, the tokenizer and the weights.
-        optimization: Builds the optimiser and its schedule.
-        torch_optimizers: An optimiser or a scheduler of torch's, to use in their place.
-        steps: Counts the optimiser steps, and logs them.
-        evaluation: Gathers and scores each validation and test.
-        eval_metrics: torchmetrics on the host, by their names without `eval_` or `test_`. A task may add its own.
-        input_format: The prefix, the template and the length limits. The data module sets them.
+        backbone: Loads the model's config, tokenizer and weights. It is not the network, which is `model`.
+        optimization: Holds the optimiser's options, and builds the optimiser. Its `parameter_groups(module)` returns
+            the trainable weights, grouped by weight decay.
+        torch_optimizers: A torch optimiser or scheduler to use in place of the module's own, or None.
+        steps: Counts the optimiser steps, and logs the training loss.
+        evaluation: Collects the outputs of each validation and test, and scores them.
+        eval_metrics: A dictionary of torchmetrics, to which you can add your own. Update them in `score`. Each is
+            logged under its key, with `eval_` or `test_` before it. They stay on the CPU.
+        input_format: How texts become inputs: the prefix, the template and the length limits. The data module sets it,
+            and a saved model keeps it. With a loader of your own, set it yourself.
     """
 
     spec: ClassVar[Task] = Task(label_kinds=("class", "text", "spans"))
+    """The description of the task: its name, its scores and its handler."""
     monitor: ClassVar[str] = "eval_loss"
-    """The score that picks the best checkpoint. It is the first of `spec.scores`, unless a class sets it."""
+    """The logged score that picks the best checkpoint. Unless a class sets it, it is the first of `spec.scores`."""
     model_kind: ClassVar[ModelKind]
+    """The kind of `transformers` model that the class trains."""
     free_options: ClassVar[tuple[str, ...]] = ("gradient_checkpointing", "compile")
     """The options of this class that may change when a run continues."""
 
@@ -106,33 +111,53 @@ class TextModule(LightningModule):
         """Trains a `transformers` model, which is loaded when it is first needed.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            lr: The peak learning rate. It is not scaled by the number of devices.
-            weight_decay: Decoupled, and not applied to biases or norm weights.
-            betas: AdamW's decay rates.
-            eps: AdamW's epsilon.
-            optimizer: AdamW, fused where the device has it, or Adafactor. adamw_scaled is nanoT5's AdamW,
-                whose step is relative to each tensor's RMS, so that it takes a rate such as 0.02.
-            scale_parameter: Adafactor scales each step by the size of the weights, as in T5's pretraining.
-            schedule: What follows the warm-up. linear and cosine end at 0; noam falls with the
-                inverse square root of the step; wsd stays at lr, and then decays linearly to 0.
-            warmup_steps: Optimiser steps over which the rate rises from 0 to lr.
-            dropout: Overrides every dropout rate of the model. 0 turns LayerDrop off too.
-            label_smoothing: For the training loss. eval_loss is never smoothed.
-            gradient_checkpointing: Recompute activations in the backward pass, to save memory.
-            from_scratch: Take only the architecture from pretrained, and start from random weights.
-            config_overrides: Fields of the model's config to change, such as {num_layers: 4}.
-            tokenizer: A tokenizer folder or a SentencePiece .model file, in place of the model's own.
-            extra_tokens: Special tokens to add. The embeddings grow to hold them.
-            lora_rank: Train low-rank adapters of this rank on a frozen model. 0 trains every weight.
-            lora_alpha: The adapters are scaled by this over the rank. By default twice the rank.
-            compile: Train with torch.compile on static shapes, and on CUDA with CUDA graphs.
-            revision: A branch, tag or commit of a hub model. The run records the commit that it got.
-            warmup_fraction: The warm-up as a share of the run. It takes the place of warmup_steps.
-            mask_heads: Attention heads to switch off, by stack and layer: {encoder: {0: [1, 2]}}. The
-                stacks are encoder, decoder and cross. By default a checkpoint keeps its own; {} is none.
-            decay_fraction: The share of the run, at its end, over which the wsd schedule decays.
-            decay_steps: That decay in optimiser steps. It takes the place of decay_fraction.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
+            lr: The peak learning rate. It is not scaled by the number of devices. If the command line does not give
+                one, `fit` chooses it for a bundled task.
+            weight_decay: The decoupled weight decay, as in AdamW. Biases and normalisation weights get none. If the
+                command line does not give one, `fit` chooses it for a bundled task.
+            betas: The decay rates of AdamW's two moving averages.
+            eps: The small number that AdamW adds to its denominator.
+            optimizer: The optimiser. `adamw` is torch's AdamW, and `adafactor` needs less memory. `adamw_scaled` is
+                nanoT5's AdamW, which scales each tensor's step by the size of its weights, and so takes a rate such as
+                0.02.
+            scale_parameter: Whether Adafactor scales each step by the size of the weights, as in T5's pretraining. It
+                needs `adafactor` as the `optimizer`.
+            schedule: How the learning rate changes after the warm-up. `constant` stays at `lr`. `linear` and `cosine`
+                fall to 0 at the last step. `noam` falls with the inverse square root of the step. `wsd` (warm-up,
+                stable, decay) stays at `lr`, and falls linearly to 0 at the end of the run.
+            warmup_steps: The number of optimiser steps over which the learning rate rises from 0 to `lr`. If the
+                command line does not give one, `fit` chooses it for a bundled task.
+            dropout: The rate for every dropout layer of the model. 0 turns LayerDrop off too. By default the model
+                keeps the rates in its config, though for an encoder with a head the `fit` command may choose another.
+            label_smoothing: The amount of label smoothing in the training loss, from 0 to below 1. `eval_loss` is never
+                smoothed.
+            gradient_checkpointing: Whether to recompute activations in the backward pass. That saves memory, and costs
+                time.
+            from_scratch: Whether to start from random weights. `pretrained` then gives only the architecture and the
+                tokenizer.
+            config_overrides: Fields of the model's `transformers` config to change, such as `{num_layers: 4}`. A change
+                to the architecture needs `from_scratch`.
+            tokenizer: A tokenizer folder or a SentencePiece `.model` file. By default the model's own tokenizer is
+                used.
+            extra_tokens: Special tokens to add to the tokenizer. The embeddings grow to hold them.
+            lora_rank: The rank of the LoRA adapters. With a rank above 0, the pretrained layers are frozen and the
+                adapters are trained. 0 means no LoRA.
+            lora_alpha: The adapters' output is multiplied by `lora_alpha / lora_rank`. By default `lora_alpha` is twice
+                the rank.
+            compile: Whether to train with `torch.compile`, on batches of a few fixed shapes. One GPU also uses CUDA
+                graphs.
+            revision: The branch, tag or commit of a model on the hub. By default it is the main branch. The run records
+                the commit that it used.
+            warmup_fraction: The length of the warm-up as a share of all steps, from 0 to 1. If it is given,
+                `warmup_steps` is ignored.
+            mask_heads: Attention heads to switch off, by stack and layer. `{encoder: {0: [1, 2]}}` switches off heads 1
+                and 2 of the encoder's first layer. The stacks are `encoder`, `decoder` and `cross`. By default no head
+                is off, except that a checkpoint keeps the mask that it was trained with. `{}` switches all heads on.
+            decay_fraction: The share of all steps, at the end of the run, over which the `wsd` schedule falls to 0.
+            decay_steps: The number of optimiser steps over which the `wsd` schedule falls to 0. If it is given,
+                `decay_fraction` is ignored.
         """
         if not 0 <= label_smoothing < 1:
             raise ModelError(f"--model.label_smoothing must be at least 0 and below 1, not {label_smoothing}.")
@@ -185,18 +210,31 @@ class TextModule(LightningModule):
     # The hooks of a task.
 
     def build_model(self) -> Any:
-        """Load the `transformers` model. Override it to adjust the model, or to add metrics that need its size."""
+        """Load the `transformers` model, and return it.
+
+        Override this to change the model, or to add a metric that depends on its size. Call `super().build_model()` for
+        the model.
+        """
         return self.backbone.build()
 
     def build_optimizer(self) -> Optimizer:
-        """Build the optimiser. The module's schedule drives its rates."""
+        """Build the optimiser, and return it.
+
+        Override this to use another one. The module's `schedule` and warm-up still set its learning rate.
+        """
         has_fused_kernel = self.trainer.strategy.root_device.type in ("cpu", "cuda", "mps")
         return self.optimization.build_optimizer(self, fused=has_fused_kernel)
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
-        """Return the loss of the outputs of `forward`, summed over the batch's labels. By default the cross-entropy.
+        """Return the loss of a batch, summed over its labels. By default it is the cross-entropy.
 
-        It serves both training and `eval_loss`. The labels of padding are -100, or NaN for numbers.
+        It is used both for training and for `eval_loss`. Return a sum and not a mean: the module divides by the labels
+        of the whole step, so that devices and accumulation do not change the gradient.
+
+        Args:
+            logits: What `forward` has returned for the batch.
+            batch: The batch. In `batch.labels`, padding is -100, or NaN where the labels are floats.
+            label_smoothing: The option of that name in training, and 0 in an evaluation.
         """
         assert batch.labels is not None
         return nn.functional.cross_entropy(
@@ -208,30 +246,48 @@ class TextModule(LightningModule):
         )
 
     def training_loss(self, batch: Batch) -> Tensor:
-        """Return the summed loss to train on. Override it for a term or a faster path that evaluation lacks."""
+        """Run the model on a batch, and return the summed loss to train on. By default that is `loss_sum`.
+
+        Override this to add a term that `eval_loss` should not have.
+        """
         return self.loss_sum(self(batch), batch, self.label_smoothing)
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
-        """Run the model on a batch of a validation or a test. Return the summed loss and the outputs, on the host."""
+        """Run the model on a validation or test batch. Return the summed loss and the outputs, on the CPU."""
         logits = self(batch).cpu().float()
         return BatchOutputs(self.loss_sum(logits, batch), logits)
 
     def predict(self, batch: Batch, outputs: Tensor | None = None) -> list[Record]:
-        """Return a record with the "prediction" for each example, usually from `self.handler.record`.
+        """Return a record for each example of a batch: a dictionary with its `"prediction"`.
 
-        In an evaluation, `outputs` are those of `evaluate_batch`. Otherwise they are None, and this runs the model.
+        The records usually come from `self.handler.record`. The task's scores are computed from them.
+
+        Args:
+            batch: The batch.
+            outputs: In a validation or a test, the outputs that the model has already given for the batch. Otherwise it
+                is None, and this method runs the model.
         """
         raise NotImplementedError
 
     def score(self, batch: Batch, outputs: Tensor) -> list[Record] | None:
-        """Update any metrics that the task has put into `eval_metrics`.
+        """Update your own `eval_metrics` with a validation or test batch.
 
-        Return the result of `predict` if you have it, so that it is not made twice. The batch may have no examples.
+        Args:
+            batch: The batch. It may have no examples, if there are more devices than examples.
+            outputs: The model's outputs on the CPU: the logits of an encoder with a head, or the likeliest token ids of
+                a language model.
+
+        Returns:
+            The records from `predict` if you have called it, so that they are not made twice. Otherwise None.
         """
         return self.predict(batch, outputs)
 
     def example_scorer(self) -> Scorer:
-        """Return the scorer of the records. Its scores are logged, and get intervals, a baseline and paired tests."""
+        """Return the `Scorer` that computes the task's scores from the records of `predict`.
+
+        Its scores are logged, and get confidence intervals, a baseline and paired tests between runs. By default only
+        the loss is scored.
+        """
         return LossScorer()
 
     def calibrate(self, scored: Scored) -> Scored:
@@ -262,7 +318,7 @@ class TextModule(LightningModule):
 
     @property
     def tokenizer(self) -> Any:
-        """The tokenizer to hand to a data module. It needs no weights."""
+        """The model's tokenizer, which you can give to a data module. Reading it does not load the weights."""
         return self.backbone.tokenizer
 
     @property
@@ -274,12 +330,12 @@ class TextModule(LightningModule):
 
     @property
     def handler(self) -> Handler:
-        """The task's handler, as an endpoint would have it for the model as it is now."""
+        """The task's `Handler` for the model as it is now. It turns the model's outputs into records."""
         return self.spec.handler(self.model, self.tokenizer, self.serving_settings())
 
     @property
     def lr(self) -> float:
-        """The peak learning rate, which is `hparams.lr`. Either may be set before a `fit`."""
+        """The peak learning rate. It is the same as `hparams.lr`, and you can set either before a `fit`."""
         return self.hparams.get("lr", self.optimization.lr)
 
     @lr.setter
@@ -288,20 +344,29 @@ class TextModule(LightningModule):
 
     @property
     def verdict(self) -> Verdict | None:
-        """The latest evaluation's scores, with their intervals and their baseline."""
+        """The scores of the latest validation or test, with their intervals and baselines. It is None before one."""
         return self.evaluation.verdict
 
     def as_batch(self, batch: Any) -> Batch:
-        """Pack the padded batch of a `transformers` collator, on its own device. A `Batch` is returned as it is."""
+        """Turn the padded batch of a `transformers` collator into a packed `Batch` on the same device.
+
+        Call this in a step of your own, if you train with your own loader. A `Batch` is returned unchanged.
+        """
         if isinstance(batch, Batch):
             return batch
         return self._packer.pack(batch, self.model, self.label_examples, self._trainer)
 
     @torch.no_grad()
     def predict_texts(self, texts: Iterable[Any], batch_size: int | None = None) -> list[Record]:
-        """Return the records of the `predict` command for some texts, or pairs of texts. It needs no trainer.
+        """Return a record with the prediction for each text, in order, as the `predict` command does.
 
-        A batch has 32 texts by default. In generation it has more, where they fit into little memory.
+        It needs no trainer. It applies the prefix, the template and the length limit that the model was trained with.
+
+        Args:
+            texts: One text, or a list of inputs. An input is a text, a pair of texts, or a dictionary of the fields of
+                the model's template.
+            batch_size: The number of texts in a batch. By default it is 32, or more for a model that generates text if
+                they fit into little memory.
         """
         if batch_size is not None and batch_size < 1:
             raise ModelError(f"batch_size must be at least 1, not {batch_size}.")
@@ -315,7 +380,11 @@ class TextModule(LightningModule):
             return predicting.records_in_order(batches, self.predict, self.model.device, blank_from=self.spec.handler)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model and its tokenizer as a folder that plain `transformers` loads, and `serve` too."""
+        """Save the model and its tokenizer in `folder`.
+
+        Plain `transformers` loads that folder, and so do the `serve` command and `lit_runner.load`. LoRA adapters are
+        merged into the saved weights.
+        """
         settings = self.serving_settings()
         model_folder.write(Path(folder), self.backbone, self.model, settings)
 
@@ -327,13 +396,16 @@ class TextModule(LightningModule):
         weights_only: bool = True,
         **overrides: Any,
     ) -> Self:
-        """Return the module that wrote a checkpoint, as an instance of its own class. It needs no hub.
+        """Load a module from a checkpoint, as an instance of the class that wrote it.
+
+        Nothing is downloaded, except that a LoRA checkpoint needs its base model. A subclass of your own has to be
+        imported first.
 
         Args:
-            checkpoint_path: The file.
-            map_location: The device to put it on.
-            weights_only: Accepted as in Lightning. No code in the file is run either way.
-            **overrides: Options to change, such as `num_beams`.
+            checkpoint_path: The checkpoint file.
+            map_location: The device to put the module on.
+            weights_only: It has no effect, and is accepted because Lightning has it. No code in the file is ever run.
+            **overrides: Constructor options to change, such as `num_beams=4`. The others come from the checkpoint.
         """
         checkpoint = read_checkpoint(checkpoint_path)
         module_class = class_of_checkpoint(checkpoint, cls, checkpoint_path)
@@ -463,14 +535,15 @@ class TextModule(LightningModule):
     # Training.
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        """Build the optimiser and the schedule.
+        """Return the optimiser from `build_optimizer`, with the module's learning-rate schedule.
 
-        The schedule learns the run's length in `on_train_start`. Asking now would start a user's own loader before
-        it has been resumed.
+        Override this to replace both.
         """
         if self.torch_optimizers is not None:
             configured = self.torch_optimizers.configure(self, self.build_optimizer, self.evaluation.mode_of)
             return cast(OptimizerLRScheduler, configured)
+        # The schedule learns the run's length in `on_train_start`. Asking for it now would start a user's own loader
+        # before that has been resumed.
         schedule = Schedule(self.build_optimizer(), self.optimization.lr)
         return {"optimizer": schedule.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -510,7 +583,11 @@ class TextModule(LightningModule):
         self._begin_batch(batch)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        """Return this batch's part of the mean loss over the targets of the whole step."""
+        """Return this batch's share of the step's loss, which is the mean over all labels of the step.
+
+        If you override it, what you return is logged as `train_loss`. To change only the loss, override `loss_sum` or
+        `training_loss`.
+        """
         batch = self.as_batch(batch)
         accumulation = self.trainer.accumulate_grad_batches
         loss_sum = self._execution.training_loss(self, batch, index_in_step=batch_idx % accumulation)
@@ -538,7 +615,10 @@ class TextModule(LightningModule):
         self.steps.end_batch(self.trainer, outputs, batch)
 
     def log(self, *args: Any, **kwargs: Any) -> None:
-        """Log as Lightning does, but weigh a packed batch by its examples and not by its rows."""
+        """Log a value as Lightning's `log` does. A mean over an epoch weighs each batch by its examples.
+
+        Its step numbers are one lower than those of the built-in metrics.
+        """
         kwargs["batch_size"] = kwargs.get("batch_size") or self._batch_size
         super().log(*args, **kwargs)
 

@@ -20,7 +20,11 @@ from lit_models.training.padded_batches import as_array
 
 
 class BertClassifier(EncoderModule):
-    """Trains any `transformers` sequence classifier. Each validation of a `fit` calibrates its probabilities."""
+    """Classifies texts, or pairs of texts, with any `transformers` sequence classifier.
+
+    It is scored by accuracy, macro F1 and Matthews' correlation. Each validation of a `fit` calibrates its
+    probabilities with a temperature.
+    """
 
     spec = Task(
         "classification",
@@ -48,11 +52,17 @@ class BertClassifier(EncoderModule):
         """Trains an encoder to give each text, or pair of texts, one class.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            label_names: The classes, in the order of their ids. By default those in the training data.
-            class_weights: For the training loss: balanced, sqrt (the square roots of those weights), or a weight by
-                class such as {rare: 5}.
-            top_k: Add the probabilities of this many classes to each prediction, the likeliest first.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too. If the command line does not give one, `fit` chooses it from
+                the data.
+            label_names: The names of the classes, in the order of their ids. By default they are those in the training
+                data.
+            class_weights: How much each class counts in the training loss. `balanced` makes all classes count equally,
+                whatever their size. `sqrt` takes the square roots of those weights. A dictionary such as `{rare: 5}`
+                gives weights by name, and the other classes get 1. By default there are no weights, though the `fit`
+                command may choose some from the data.
+            top_k: The number of likeliest classes whose probabilities are added to each prediction. By default a
+                prediction has only the probability of its own class.
             **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -37,7 +37,11 @@ def _labels_of(example: Example) -> np.ndarray:
 
 
 class BertMLM(TextModule):
-    """Trains any `transformers` masked-LM. Where its family packs, the head runs only on the predicted tokens."""
+    """Trains an encoder as a masked language model, to pretrain it or to adapt it to your texts.
+
+    Its model folder can be the `pretrained` model of any encoder task. It is scored by its loss, and by its accuracy on
+    the masked tokens.
+    """
 
     spec = Task(
         "bert-mlm",
@@ -53,12 +57,13 @@ class BertMLM(TextModule):
     )
 
     def __init__(self, pretrained: str = "google-bert/bert-base-uncased", z_loss: float = 0.0, **kwargs: Any) -> None:
-        """Trains an encoder to fill in masked tokens. Its model folder is a base for every encoder task.
+        """Trains an encoder to fill in masked tokens.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            z_loss: Adds this times the squared log of the softmax's normaliser to each token's training
-                loss, which keeps the logits from drifting. It is never in eval_loss.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
+            z_loss: The weight of the z-loss, which keeps the logits from drifting. It adds the squared log of the
+                softmax's normaliser to each token's training loss. 0 turns it off. `eval_loss` never includes it.
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)

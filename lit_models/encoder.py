@@ -40,10 +40,11 @@ _SCORING_HOOKS = ("test_step", "evaluate_batch", "score", "predict", "example_sc
 
 
 class EncoderModule(TextModule):
-    """Trains any `transformers` model that has a head with named outputs.
+    """The base class of tasks that put a head on an encoder, such as classification and tagging.
 
-    The default is a `ClassHead` with the cross-entropy. For anything else, a task sets `head` in its constructor and
-    overrides `loss_sum`. It names its handler in `spec`, and its scorer in `example_scorer`.
+    By default it has a `ClassHead`, and trains with the cross-entropy. For another kind of output, set `self.head` in
+    the constructor and override `loss_sum`. Name your `Handler` in `spec`, and return your `Scorer` from
+    `example_scorer`.
     """
 
     model_kind = ModelKind(AutoModelForSequenceClassification, Encoder)
@@ -60,14 +61,18 @@ class EncoderModule(TextModule):
         """Trains an encoder with a head.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
             *args: The further positional arguments of `TextModule`.
-            pooling: What the head reads of a text: its first token, or the mean of all. The mean is for BERT and
-                ModernBERT. Without a value, the model's config decides.
-            fit_head: Before step 1, fit the head's last layer on the frozen encoder's features. The names of the
-                labels count as examples too, where they are words. Beside new labels, those that the pretrained head
-                knows keep their weights.
-            freeze_embeddings: Do not train the table of token embeddings.
+            pooling: How the tokens of a text become one vector for the head. `first` takes the first token. `mean`
+                averages all tokens, and works for BERT and ModernBERT. By default the model's config decides, and the
+                `fit` command chooses what the base model was trained for.
+            fit_head: Whether to fit the head's last layer on the frozen encoder's features before the first step, so
+                that training starts from a good head. Label names that are words count as examples too. If the data
+                adds labels to those of a pretrained head, only the new ones are fitted. If the command line does not
+                give it, `fit` decides from the data.
+            freeze_embeddings: Whether to keep the token embeddings as they are during training. If the command line
+                does not give it, `fit` decides from the data.
             **kwargs: The options of `TextModule`.
         """
         if pooling not in (None, *get_args(Pooling)):
@@ -81,7 +86,7 @@ class EncoderModule(TextModule):
 
     @cached_property
     def head(self) -> Head:
-        """The holder of the outputs' names, their weights, their starting values and their calibration."""
+        """The head's settings: its labels, class weights and calibration. Its layers are in `model`."""
         return ClassHead(self.backbone)
 
     @property
@@ -91,7 +96,10 @@ class EncoderModule(TextModule):
 
     @property
     def training_weights(self) -> Tensor | None:
-        """The weight of each label in the loss, or None. It is None outside training: `eval_loss` is not weighted."""
+        """The weight of each label in the training loss, for use in a `loss_sum` of your own.
+
+        It is None without `class_weights`. It is also None outside training, since `eval_loss` is not weighted.
+        """
         return self.head.label_weights if self.training else None
 
     # Running the model.

@@ -2,11 +2,11 @@
 
 
 class ModelError(ValueError):
-    """A model, a checkpoint or a model option cannot be used. The message names the way out."""
+    """Raised when a model, a checkpoint or a model's option cannot be used. The message says what to change."""
 
 
 class DivergedError(RuntimeError):
-    """The loss or the weights are no longer finite."""
+    """Raised when the training loss or the weights become NaN or infinite. Earlier checkpoints stay as they are."""
 
     def __init__(self, what: str) -> None:
         super().__init__(

@@ -52,7 +52,10 @@ def _target_place(example: Example) -> Record:
 
 
 class ExtractiveQA(EncoderModule):
-    """Trains any `transformers` model for question answering. A long passage is read in windows."""
+    """Answers a question by marking the answer in a passage, with any `transformers` model for that task.
+
+    A long passage is read in overlapping windows. The scores are SQuAD's F1 and exact match.
+    """
 
     spec = Task(
         "extractive-qa",
@@ -77,10 +80,13 @@ class ExtractiveQA(EncoderModule):
         """Trains an encoder to mark the answer to a question in a passage.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            max_answer_length: The most tokens of an answer. By default that of a model folder, or 30.
-            allow_no_answer: Whether the model may say that a passage has no answer. By default it may if it is trained
-                on such questions, or if it is a published model whose name says SQuAD 2.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too. If the command line does not give one, `fit` chooses it from
+                the data.
+            max_answer_length: The most tokens that an answer may have. By default it is the value saved with the model,
+                or 30. The `fit` command raises it if the training answers are longer.
+            allow_no_answer: Whether the model may say that a passage has no answer. By default it may if its training
+                data has such questions, or if it is a published model whose name says SQuAD 2.
             **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -21,7 +21,11 @@ from lit_models.training.padded_batches import as_array
 
 
 class MultiLabelClassifier(EncoderModule):
-    """Says yes or no for each label. Each validation of a `fit` chooses the threshold, and its checkpoint keeps it."""
+    """Gives each text, or pair of texts, any number of labels.
+
+    A label is given if its probability reaches a threshold. Each validation of a `fit` chooses that threshold, and the
+    checkpoint keeps it. The scores are macro F1, micro F1 and average precision.
+    """
 
     spec = Task(
         "multi-label",
@@ -48,13 +52,18 @@ class MultiLabelClassifier(EncoderModule):
         """Trains an encoder to give each text, or pair of texts, any number of labels.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            label_names: The labels, in the order of their ids, or the names of numbered ones. By
-                default those in the training data.
-            class_weights: For the training loss, the weight of the rows that have a label against
-                those that lack it: balanced, sqrt (the square roots of those weights), or by label such as {rare: 5}.
-            threshold: The probability from which a label is given. By default the one with the best
-                macro F1 on the validation data, and without any 0.5.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too. If the command line does not give one, `fit` chooses it from
+                the data.
+            label_names: The names of the labels, in the order of their ids. If the data has numbers for labels, these
+                are their names. By default the labels are those in the training data.
+            class_weights: How much the rows that have a label count in the training loss, against those that lack it.
+                `balanced` makes the two sides count equally. `sqrt` takes the square roots of those weights. A
+                dictionary such as `{rare: 5}` gives weights by name, and the other labels get 1. By default there are
+                no weights, though the `fit` command may choose some from the data.
+            threshold: The lowest probability at which a label is given. By default it is the one with the best macro F1
+                on the validation data. Without validation data it is that of the model folder that the run started
+                from, or 0.5.
             **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -24,7 +24,11 @@ from lit_models.training.padded_batches import as_array
 
 
 class Regressor(EncoderModule):
-    """Trains on standardised targets, and answers in the targets' own units."""
+    """Predicts a number for each text, or pair of texts.
+
+    It trains on standardised targets, and predicts in the targets' own units. It is scored by RMSE, MAE, and Pearson's
+    and Spearman's correlations.
+    """
 
     spec = Task(
         "regression",
@@ -42,7 +46,9 @@ class Regressor(EncoderModule):
         """Trains an encoder to give each text, or pair of texts, a number.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too. If the command line does not give one, `fit` chooses it from
+                the data.
             **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -51,7 +51,11 @@ def split_by_example(by_slot: Tensor, batch: Batch) -> list[Tensor]:
 
 
 class Seq2SeqModule(TextModule):
-    """Trains an encoder-decoder. A task gives its `spec`, and its scorer or its own metrics."""
+    """The base class of tasks in which an encoder-decoder writes a text for each input.
+
+    To write such a task, set `spec`. To score more than the loss, return a `Scorer` from `example_scorer`, or add
+    metrics to `eval_metrics` and update them in `score`.
+    """
 
     spec = Task()
     model_kind = ModelKind(
@@ -73,13 +77,17 @@ class Seq2SeqModule(TextModule):
         """Trains an encoder-decoder to write a text for each text.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            max_new_tokens: The most tokens to generate. By default --data.max_target_length.
-            num_beams: 1 is greedy decoding.
-            generation: Any fields of transformers' GenerationConfig, such as {no_repeat_ngram_size: 3}.
-                They override the two options above. Sampling is seeded by the run's seed and the input.
-            z_loss: Adds this times the squared log of the softmax's normaliser to each token's training
-                loss, which keeps the logits from drifting. T5's own code uses 1e-4. It is never in eval_loss.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
+            max_new_tokens: The most tokens to generate for an input. By default it is the data's `max_target_length`,
+                or 128 if that is not known.
+            num_beams: The number of beams in beam search. 1 means greedy decoding.
+            generation: Any fields of the `GenerationConfig` of `transformers`, such as `{no_repeat_ngram_size: 3}`.
+                They override `max_new_tokens` and `num_beams`. With sampling, the same seed and input always give the
+                same text.
+            z_loss: The weight of the z-loss, which keeps the logits from drifting. It adds the squared log of the
+                softmax's normaliser to each token's training loss. 0 turns it off, and T5's own code uses 1e-4.
+                `eval_loss` never includes it.
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -10,7 +10,7 @@ from lit_models.task import Task
 
 
 class Summarizer(Seq2SeqModule):
-    """Trains any encoder-decoder, and scores it by the mean ROUGE of its summaries."""
+    """Summarises texts with any encoder-decoder. It is scored by ROUGE-L, ROUGE-1 and ROUGE-2."""
 
     spec = Task(
         "summarization",
@@ -25,7 +25,8 @@ class Summarizer(Seq2SeqModule):
         """Trains an encoder-decoder to summarise.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
             **kwargs: The options of `Seq2SeqModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -44,7 +44,10 @@ def _scorer_of(part_format: dict[str, Any]) -> Scorer:
 
 
 class T5Mixture(Seq2SeqModule):
-    """Trains on all parts alike, and scores and answers for each as the part's own task would."""
+    """Trains one encoder-decoder on several tasks at once, which are the parts of a `MixtureDataModule`.
+
+    Each part is scored and predicted as its own task would be. `eval_loss` is the mean of the parts' losses.
+    """
 
     spec = Task(
         "mixture",
@@ -65,8 +68,11 @@ class T5Mixture(Seq2SeqModule):
         """Trains one encoder-decoder on the parts of a `MixtureDataModule`.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            part_generation: By the name of a part, what it changes of generation: {news: {num_beams: 4}}.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
+            part_generation: Generation settings for single parts, by the part's name, such as `{news: {num_beams: 4}}`.
+                They override `generation` for that part. By default the parts share their settings, except that each
+                writes up to its own `max_target_length`.
             **kwargs: The options of `Seq2SeqModule`.
         """
         super().__init__(pretrained, **kwargs)
@@ -209,7 +215,14 @@ class T5Mixture(Seq2SeqModule):
     def predict_texts(
         self, texts: Iterable[Any], batch_size: int | None = None, part: str | None = None
     ) -> list[Record]:
-        """Return the records of the `predict` command for some texts of one part. It needs no trainer."""
+        """Return a record with the prediction for each text, in order, as the `predict` command does.
+
+        Args:
+            texts: One text, or a list of inputs. An input is a text, or a dictionary of the fields of the part's
+                template.
+            batch_size: The number of texts in a batch. By default it is 32, or more if they fit into little memory.
+            part: The name of the part that the texts are for. It may be left out if the model has only one.
+        """
         self.configure_model()
         with self._as_part(part):
             named = cast(Record, {"part": self.serving_settings().get("part")})

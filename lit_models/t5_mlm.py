@@ -31,7 +31,10 @@ def spelled_chunk(example: Example, handler: Handler) -> Record:
 
 
 class T5MLM(Seq2SeqModule):
-    """Fills in masked spans, and logs how specialised the encoder's attention heads are."""
+    """Pretrains a T5 to fill in masked spans of text, which is called span corruption.
+
+    It also logs how specialised the encoder's attention heads are: see `specialization_metric`.
+    """
 
     spec = Task(
         "mlm",
@@ -49,9 +52,10 @@ class T5MLM(Seq2SeqModule):
         """Pretrains a T5 on span corruption.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            specialization_examples: The specialization metric is the mean over this many examples
-                of each logged step and each validation, over all devices. 0 turns it off.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
+            specialization_examples: The number of examples on which head specialization is measured, at each logged
+                step and each validation. It counts the examples of all devices together. 0 turns the metric off.
             **kwargs: The options of `Seq2SeqModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -10,7 +10,10 @@ from lit_models.task import Task
 
 
 class T5QnA(Seq2SeqModule):
-    """Answers from its weights, or from its input. A generated answer is scored against every right one."""
+    """Writes the answer to a question, from a passage in its input or from memory (closed-book).
+
+    The scores are exact match, F1 and strict match. If a question has several right answers, the best match counts.
+    """
 
     spec = Task(
         "qna",
@@ -25,7 +28,8 @@ class T5QnA(Seq2SeqModule):
         """Trains an encoder-decoder to answer questions.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
             **kwargs: The options of `Seq2SeqModule`.
         """
         super().__init__(pretrained, **kwargs)

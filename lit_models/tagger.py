@@ -43,7 +43,11 @@ def _right_tags(example: Example) -> np.ndarray:
 
 
 class Tagger(EncoderModule):
-    """Trains any `transformers` token classifier. A word's tag is that of its first token."""
+    """Tags each word of a text, as for named entities, with any `transformers` token classifier.
+
+    A word's tag is predicted at its first token. The scores are the F1, precision and recall of whole entities, and the
+    accuracy of the tags.
+    """
 
     spec = Task(
         "tagging",
@@ -66,11 +70,15 @@ class Tagger(EncoderModule):
         """Trains an encoder to give each word a tag.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            label_names: The tags, in the order of their ids, or the names of numbered ones. By
-                default those in the training data.
-            class_weights: For the training loss: balanced, sqrt (the square roots of those weights), or a weight by
-                tag such as {O: 0.2}.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too. If the command line does not give one, `fit` chooses it from
+                the data.
+            label_names: The names of the tags, in the order of their ids. If the data has numbers for tags, these are
+                their names. By default the tags are those in the training data.
+            class_weights: How much each tag counts in the training loss. `balanced` makes all tags count equally,
+                however common they are. `sqrt` takes the square roots of those weights. A dictionary such as `{O: 0.2}`
+                gives weights by name, and the other tags get 1. By default there are no weights, though the `fit`
+                command may choose some from the data.
             **kwargs: The options of `EncoderModule`.
         """
         super().__init__(pretrained, **kwargs)

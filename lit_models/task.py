@@ -11,24 +11,28 @@ from lit_models.panels import Panel
 
 @dataclass(frozen=True)
 class Task:
-    """The description of a task, which is a module's `spec`.
+    """Describes a task to the commands and the callbacks. A module has one as its `spec`.
 
     Attributes:
-        name: The name of its config. Its model folders have it too.
-        title: The heading of its model card.
-        scores: Each score's name without `eval_`, and whether its "max" or its "min" is best. The first one picks the
-            best checkpoint. Without any, the loss does.
-        label_kinds: The kinds of label that it trains on, which decide the data modules that it goes with.
-        handler: The class that makes its records, and the responses of its endpoint.
-        panels: What its report and its dashboard show of each validation.
-        measures_heads: Whether it logs head specialization without being asked.
-        finds_label_errors: Whether it gives the probability of each row's own label, by which wrong labels are found.
+        name: The task's short name, which its config has too. It is saved in model folders.
+        title: The heading of the model card.
+        scores: The task's scores by name, without `eval_`. Each has `"max"` if higher is better, and otherwise `"min"`.
+            The first picks the best checkpoint. If there are none, the loss picks it.
+        label_kinds: The kinds of label that the task trains on, which decide the data modules that it accepts. They are
+            `text`, `spans` (T5's pretraining), `class`, `number`, `set`, `tags`, `answer`, `masks` and `parts`.
+        handler: The `Handler` class that turns the model's outputs into predictions and into an endpoint's responses.
+            The default one is for generated text.
+        panels: The classes of the figures and tables, such as a confusion matrix, that the report and the dashboard
+            show for each validation.
+        measures_heads: Whether the module logs head specialization by itself, without the `Specialization` callback.
+        finds_label_errors: Whether the module gives the probability of each row's own label, which is how wrong labels
+            are found.
         validates_first: Whether a new run is validated once before its first step.
-        predicts_every_batch: Whether samples come from all of a validation. If not, they come from its first batch,
-            which suits a task whose scores need no generation.
-        defaults: The rules for the options that a config leaves open. Without any, those have their constructor's
-            defaults.
-        has_word_baseline: Whether a `fit` compares the model with TF-IDF and a linear model.
+        predicts_every_batch: Whether the samples that are shown come from the whole validation. If not, they come from
+            its first batch, which saves time where the scores need no generation.
+        defaults: The rules by which `fit` chooses the options that are not given. With None, those options keep their
+            constructor's defaults.
+        has_word_baseline: Whether `fit` compares the model with a linear model on TF-IDF features.
     """
 
     name: str = "text-to-text"

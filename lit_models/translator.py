@@ -10,7 +10,7 @@ from lit_models.task import Task
 
 
 class Translator(Seq2SeqModule):
-    """Trains any encoder-decoder, and scores it with sacreBLEU."""
+    """Translates texts with any encoder-decoder. It is scored by sacreBLEU's BLEU and chrF."""
 
     spec = Task(
         "translation",
@@ -25,7 +25,8 @@ class Translator(Seq2SeqModule):
         """Trains an encoder-decoder to translate.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
             **kwargs: The options of `Seq2SeqModule`.
         """
         super().__init__(pretrained, **kwargs)

@@ -15,9 +15,12 @@ class Architecture:
     """
 
     model_types: ClassVar[tuple[str, ...]] = ()
+    """The values of `model_type`, in a `transformers` config, that belong to this family."""
     packs: ClassVar[bool] = False
-    """Whether the family runs on packed rows. Set it only where a test compares those with plain transformers."""
+    """Whether several examples may share a row of a batch. If not, the family runs on padded batches. Set it only
+    after testing that packed rows give the outputs of plain `transformers`."""
     overflows_in_fp16: ClassVar[bool] = False
+    """Whether training in fp16 often gives a NaN loss, so that the user is warned."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -46,7 +49,7 @@ class Architecture:
 
     @property
     def first_position(self) -> int:
-        """The row of the position table that an example's first token uses."""
+        """The position id of an example's first token. It is 0 for BERT, and the pad token's id plus 1 for RoBERTa."""
         return 0
 
     @property

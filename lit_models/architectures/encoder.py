@@ -96,7 +96,11 @@ def _only_first_queries(query: nn.Module, rows: Rows) -> Iterator[None]:
 
 
 class Encoder(Architecture):
-    """Runs packed rows through a body that is laid out like BERT's. A family overrides what differs."""
+    """Describes a family of encoders, and runs it on packed batches.
+
+    To add a family, subclass this and set `model_types` and `packs`. The methods expect layers that are laid out like
+    BERT's and heads like RoBERTa's, so override those that differ. The subclass is used once its module is imported.
+    """
 
     can_pool_by_mean: ClassVar[bool] = False
     """Whether a classifier can read the mean of its tokens, and still be saved for plain `transformers`."""

@@ -54,11 +54,11 @@ class Facts:
 
 @dataclass
 class Chosen:
-    """The settings that follow from the data.
+    """The settings that were chosen from the data, for the options that you did not give.
 
     Attributes:
-        values: The value of each option that was left open, by its flag's name, such as "model.lr".
-        reasons: A line for each choice, with its flags and why it was made.
+        values: The value of each such option, by the name of its flag, such as `"model.lr"`.
+        reasons: A line of text for each choice, with its flags and why it was made.
     """
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -70,22 +70,22 @@ class Chosen:
 
     @property
     def model(self) -> dict[str, Any]:
-        """The arguments for the module."""
+        """The chosen keyword arguments for the module's constructor."""
         return self._section("model")
 
     @property
     def data(self) -> dict[str, Any]:
-        """The arguments for the data module."""
+        """The chosen keyword arguments for the data module's constructor."""
         return self._section("data")
 
     @property
     def trainer(self) -> dict[str, Any]:
-        """The arguments for Lightning's trainer."""
+        """The chosen keyword arguments for `lightning.Trainer`."""
         return self._section("trainer")
 
     @property
     def checkpoint(self) -> dict[str, Any]:
-        """The arguments for `BestCheckpoint`."""
+        """The chosen keyword arguments for `BestCheckpoint`."""
         return self._section("checkpoint")
 
 

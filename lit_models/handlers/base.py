@@ -78,13 +78,13 @@ def softmax(logits: Any) -> np.ndarray:
 
 
 class Handler:
-    """Turns one kind of model output into records, for validation, `predict`, `serve` and the engines.
+    """Turns a model's outputs into predictions, in the same way for validation, `predict` and every endpoint.
 
-    A new kind of output needs `record`. Override `respond` and `schema` to give the endpoint another shape, and `run`
-    if the output for a text is not a row of logits.
+    For a new kind of output, override `record`. To give the endpoint's response another shape, override `respond` and
+    `schema`. Override `run` if the output for a text is not one row of logits.
 
     Args:
-        model: A `transformers` model, or an engine that stands in for one.
+        model: A `transformers` model, or an exported ONNX or CTranslate2 model in its place.
         tokenizer: The model's tokenizer.
         settings: The content of the model folder's `lit_text.json`.
     """
@@ -139,7 +139,12 @@ class Handler:
     # From outputs to records and responses.
 
     def record(self, output: Any) -> Record:
-        """Return a record with the "prediction" for one text, and any other fields. `output` comes from `run`."""
+        """Return the record for one text: a dictionary with its `"prediction"`, and any other fields.
+
+        Args:
+            output: The model's output for the text. By default that is a row of numbers, one for each output of the
+                head.
+        """
         raise NotImplementedError
 
     def record_for(self, text: str, result: Result) -> Record:
@@ -157,11 +162,17 @@ class Handler:
         return copy.deepcopy(cls.blank)
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """Return the endpoint's response as plain values. `bare` means that the texts did not come under "inputs"."""
+        """Return the endpoint's response to a request, as values that JSON can hold. By default it lists the records.
+
+        Args:
+            texts: The texts of the request.
+            results: One for each text. Its `output` is the model's, and `truncated` says whether the text was cut.
+            bare: Whether the request was only a text or a list of texts, and not an object with `"inputs"`.
+        """
         return [self.record_for(text, result) for text, result in zip(texts, results, strict=True)]
 
     def schema(self) -> Schema:
-        """Return the JSON schema of what `respond` gives. The empty schema allows anything."""
+        """Return the JSON schema of the response, for the OpenAPI description. The default allows anything."""
         return {}
 
     # For reasons.

@@ -19,7 +19,10 @@ _MAX_SHARE_LEFT = 0.75
 
 
 class TextHandler(Handler):
-    """Responds with the generated texts, in a list under one key."""
+    """The handler for generated text. Its response is `{"output": [...]}`, with a text for each input.
+
+    In a subclass, set `key` to rename `"output"`, or override `respond` for another shape.
+    """
 
     loader = "AutoModelForSeq2SeqLM"
     example_output = "tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True)"
@@ -105,6 +108,7 @@ class TextHandler(Handler):
         return self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)
 
     def record(self, output: str) -> Record:
+        """Return the text as the `"prediction"`, with its `"confidence"`, and `"unfinished"` if it hit the limit."""
         record: Record = {"prediction": str(output)}
         if isinstance(output, GeneratedText) and output.confidence is not None:
             record["confidence"] = output.confidence
@@ -113,7 +117,7 @@ class TextHandler(Handler):
         return record
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """Return the texts, and under "truncated" the indices of any inputs that were cut."""
+        """Return the generated texts under `key`, and under `"truncated"` the indices of any inputs that were cut."""
         outputs = [result.output if text.strip() else "" for text, result in zip(texts, results, strict=True)]
         response: dict[str, Any] = {self.key: outputs}
         truncated = [index for index, result in enumerate(results) if result.truncated]

@@ -20,7 +20,16 @@ from lit_models.metrics.scored import Scored
 
 
 class ClassHead(Head):
-    """Gives a logit for each class. `top_k` is the option of that name."""
+    """The head for one class per text. It gives a logit for each class, and calibrates them with a temperature.
+
+    Args:
+        backbone: The module's `backbone`.
+        label_names: The names of the classes, in the order of their ids. By default they come from the training data,
+            or from the pretrained head.
+        class_weights: The weights in the training loss: `"balanced"`, `"sqrt"`, or a dictionary by name. By default
+            there are none.
+        top_k: The number of likeliest classes whose probabilities a prediction lists. By default it has no such list.
+    """
 
     problem_type = "single_label_classification"
 

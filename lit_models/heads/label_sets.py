@@ -20,7 +20,16 @@ from lit_models.metrics.scored import Scored
 
 
 class LabelSetHead(Head):
-    """Gives a logit for each label, whose sigmoid is its probability. `threshold` is the option of that name."""
+    """The head for any number of labels per text. It gives a logit for each label, whose sigmoid is its probability.
+
+    Args:
+        backbone: The module's `backbone`.
+        label_names: The names of the labels, in the order of their ids. By default they come from the training data, or
+            from the pretrained head.
+        class_weights: The weights in the training loss: `"balanced"`, `"sqrt"`, or a dictionary by name. By default
+            there are none.
+        threshold: The lowest probability at which a label is given. By default each validation of a `fit` chooses it.
+    """
 
     problem_type = "multi_label_classification"
 

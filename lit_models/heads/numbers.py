@@ -21,11 +21,18 @@ _SMALLEST_STD = 1e-30
 
 
 class NumberHead(Head):
-    """Gives a number for each of `output_names`, all in the units of the target.
+    """The head for one or more numbers per text.
+
+    It trains on standardised targets, so `loss_sum` sees those. Predictions and the saved model are in the targets' own
+    units.
+
+    Args:
+        backbone: The module's `backbone`.
+        output_names: A name for each number that it gives. By default there is one number.
 
     Attributes:
-        target_format: The "mean" and the "std" of the training targets, which the data module fills in.
-        layer_scale: What turns the last layer's outputs into the targets' units, with the weights that it has now.
+        target_format: The `"mean"` and the `"std"` of the training targets, which the data module fills in.
+        layer_scale: The scale that turns the last layer's outputs into the targets' units, with its present weights.
     """
 
     problem_type = "regression"

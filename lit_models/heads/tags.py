@@ -8,7 +8,15 @@ from lit_models.heads.base import Head
 
 
 class TagHead(Head):
-    """Gives a logit for each tag, at every token."""
+    """The head for tagging. At every token, it gives a logit for each tag.
+
+    Args:
+        backbone: The module's `backbone`.
+        label_names: The names of the tags, in the order of their ids. By default they come from the training data, or
+            from the pretrained head.
+        class_weights: The weights in the training loss: `"balanced"`, `"sqrt"`, or a dictionary by name. By default
+            there are none.
+    """
 
     class_suffix = "ForTokenClassification"
 

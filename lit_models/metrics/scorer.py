@@ -21,7 +21,7 @@ def references(record: Record) -> list[str]:
 
 @dataclass(frozen=True)
 class Scorer:
-    """Gives a task's logged scores, their intervals, their baseline and the paired test between two runs.
+    """Computes a task's scores, with their confidence intervals, their baseline and the paired test of two runs.
 
     A score goes through three steps:
 
@@ -37,7 +37,7 @@ class Scorer:
     """
 
     names: ClassVar[tuple[str, ...]] = ()
-    """The names of the scores. Runs are compared by the first."""
+    """The names of the scores, which are logged after `eval_` or `test_`. Runs are compared by the first."""
     yes_or_no: ClassVar[tuple[str, ...]] = ()
     """The scores that are 0 or 1 for each example. They get an exact interval."""
     errors: ClassVar[tuple[str, ...]] = ()
@@ -47,8 +47,10 @@ class Scorer:
     without_baseline: ClassVar[tuple[str, ...]] = ()
     """The scores for which the baseline means nothing."""
     copies_input: ClassVar[bool] = True
-    """Whether the baseline is to give the input as the prediction. If not, it is what `baseline` returns."""
+    """Whether the baseline is the score of copying each input as its prediction. Set it to False unless the
+    predictions are texts. There is then no baseline, unless you override `baseline`."""
     baseline_name: ClassVar[str] = "copying the input"
+    """The words by which reports describe the baseline."""
     point: ClassVar[float] = 0.01
     """The size of one point of a score: a hundredth of its scale, so 0.01 for scores from 0 to 1."""
     dtype: ClassVar[type] = np.float32
@@ -57,7 +59,11 @@ class Scorer:
     # The three steps.
 
     def numbers(self, record: Record) -> Sequence[float]:
-        """Return the numbers to keep of a record that has its "prediction" and its "target"."""
+        """Return the numbers to keep for one example, from a record with its `"prediction"` and its `"target"`.
+
+        Unless you override `sums` and `scores`, return one number from 0 to 1 for each of `names`. Each score is then
+        the mean of its numbers.
+        """
         raise NotImplementedError
 
     def sums(self, numbers: np.ndarray) -> Any:

@@ -172,9 +172,19 @@ def head_specialization(distances: Tensor) -> Tensor:
 
 
 def specialization_metric(model: Any, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-    """Return the metric of a `transformers` T5 for each example. Lower means more specialised.
+    """Measure whether the attention heads with the same index behave alike across a T5's encoder layers.
 
-    Padding and dropout take no part, and neither the model's mode nor the random state is changed.
+    The metric is the mean distance between the attention maps of heads with the same index, divided by the mean
+    distance between all heads. It is about 1 if the index makes no difference, and lower if the heads are specialised.
+    Dropout is off for the measurement, and the model's mode and the random state stay as they were.
+
+    Args:
+        model: A `transformers` T5 with at least two encoder layers.
+        input_ids: The token ids, as `[examples, tokens]`.
+        attention_mask: 1 for each token and 0 for padding, which is left out. By default there is no padding.
+
+    Returns:
+        A tensor with one value for each example.
     """
     examples = list(input_ids)
     if attention_mask is not None:

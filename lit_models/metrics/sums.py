@@ -49,7 +49,10 @@ def collect_scores(metrics: Mapping[str, Metric], strategy: Strategy) -> dict[st
 
 
 class Ratio(Metric):
-    """A sum over a count. Unlike `MeanMetric` it takes a batch that counts for nothing."""
+    """A metric for `eval_metrics` that divides a sum by a count, both added up over all batches and devices.
+
+    Unlike torchmetrics' `MeanMetric`, it accepts a batch whose count is 0.
+    """
 
     full_state_update = False
     total: Tensor
@@ -61,8 +64,10 @@ class Ratio(Metric):
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, total: Tensor | float, count: Tensor | int) -> None:
+        """Add a batch: `total` to the sum, such as its right answers, and `count` to the divisor."""
         self.total = self.total + total
         self.count = self.count + count
 
     def compute(self) -> Tensor:
+        """Return the sum divided by the count."""
         return self.total / self.count
