@@ -274,8 +274,8 @@ class TextModule(LightningModule):
 
         Args:
             batch: The batch. It may have no examples, if there are more devices than examples.
-            outputs: The model's outputs on the CPU: the logits of an encoder with a head, or the likeliest token ids of
-                a language model.
+            outputs: The model's outputs on the CPU, such as a classifier's logits or a language model's likeliest
+                token ids.
 
         Returns:
             The records from `predict` if you have called it, so that they are not made twice. Otherwise None.

@@ -43,11 +43,11 @@ _SPECIALIZATION = "specialization_metric"
 def split_by_example(by_slot: Tensor, batch: Batch) -> list[Tensor]:
     """Split a tensor with one value for each position of the flattened targets into one tensor for each example."""
     assert batch.targets is not None
-    parts = []
+    by_example = []
     for example, start in zip(batch.examples, batch.targets.starts.tolist(), strict=False):
         assert example.target_ids is not None
-        parts.append(by_slot[start : start + len(example.target_ids)])
-    return parts
+        by_example.append(by_slot[start : start + len(example.target_ids)])
+    return by_example
 
 
 class Seq2SeqModule(TextModule):
