@@ -1,7 +1,6 @@
 """BERT's masked-LM: pretraining, and adapting an encoder to new text."""
 
 import logging
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -23,7 +22,7 @@ from lit_models.handlers.settings import ServingSettings
 from lit_models.loading.backbone import ModelKind
 from lit_models.metrics import Ratio
 from lit_models.metrics.table import BatchOutputs
-from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy, with_z_loss
+from lit_models.speed.output_head import losses_and_predictions, require_valid_z_loss, summed_cross_entropy, with_z_loss
 from lit_models.speed.shortcuts import overrides
 from lit_models.task import Task
 from lit_models.training import padded_batches
@@ -38,7 +37,11 @@ def _labels_of(example: Example) -> np.ndarray:
 
 
 class BertMLM(TextModule):
-    """Trains any `transformers` masked-LM. Where its family packs, the head runs only on the predicted tokens."""
+    """Trains an encoder as a masked language model, to pretrain it or to adapt it to your texts.
+
+    Its model folder can be the `pretrained` model of any encoder task. It is scored by its loss, and by its accuracy on
+    the masked tokens.
+    """
 
     spec = Task(
         "bert-mlm",
@@ -54,17 +57,17 @@ class BertMLM(TextModule):
     )
 
     def __init__(self, pretrained: str = "google-bert/bert-base-uncased", z_loss: float = 0.0, **kwargs: Any) -> None:
-        """Trains an encoder to fill in masked tokens. Its model folder is a base for every encoder task.
+        """Trains an encoder to fill in masked tokens.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            z_loss: Adds this times the squared log of the softmax's normaliser to each token's training
-                loss, which keeps the logits from drifting. It is never in eval_loss.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
+            z_loss: The weight of the z-loss, which keeps the logits from drifting. It adds the squared log of the
+                softmax's normaliser to each token's training loss. 0 turns it off. `eval_loss` never includes it.
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)
-        if not 0 <= z_loss < math.inf:
-            raise ModelError(f"--model.z_loss must be at least 0, not {z_loss}.")
+        require_valid_z_loss(z_loss)
         self.eval_metrics["acc"] = Ratio()
         self._z_loss = z_loss
         self._has_trained = False

@@ -1,6 +1,5 @@
 """The base class of tasks that put a head on an encoder, such as classification and tagging."""
 
-import inspect
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,12 +13,15 @@ from transformers import AutoModelForSequenceClassification
 
 from datamodules.batch import IGNORE, Batch, Example, Needs
 from lit_models.architectures import Encoder
+from lit_models.architectures.encoder import padded_sequence_logits
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
-from lit_models.heads import ClassHead, Head, fitting
+from lit_models.heads import ClassHead, Head
+from lit_models.heads.features import features_of, name_examples, sample_examples
+from lit_models.heads.fitting import fit_last_layer
 from lit_models.heads.joining import join_outputs, joined_with_overflow
 from lit_models.heads.scale import last_layer
 from lit_models.heads.unknown_labels import without_unknown_labels
@@ -27,10 +29,10 @@ from lit_models.loading import model_folder
 from lit_models.loading.backbone import ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint, store_head
 from lit_models.loading.pooling import Pooling
-from lit_models.metrics.gathering import from_all_ranks
 from lit_models.metrics.scored import Scored
 from lit_models.speed import winning_windows
 from lit_models.speed.sharding import is_sharded
+from lit_models.speed.shortcuts import is_built_in
 from lit_models.training import padded_batches
 from lit_models.training.windows import run_windows
 
@@ -38,10 +40,11 @@ _SCORING_HOOKS = ("test_step", "evaluate_batch", "score", "predict", "example_sc
 
 
 class EncoderModule(TextModule):
-    """Trains any `transformers` model that has a head with named outputs.
+    """The base class of tasks that put a head on an encoder, such as classification and tagging.
 
-    The default is a `ClassHead` with the cross-entropy. For anything else, a task sets `head` in its constructor and
-    overrides `loss_sum`. It names its handler in `spec`, and its scorer in `example_scorer`.
+    By default it has a `ClassHead`, and trains with the cross-entropy. For another kind of output, set `self.head` in
+    the constructor and override `loss_sum`. Name your `Handler` in `spec`, and return your `Scorer` from
+    `example_scorer`.
     """
 
     model_kind = ModelKind(AutoModelForSequenceClassification, Encoder)
@@ -58,14 +61,18 @@ class EncoderModule(TextModule):
         """Trains an encoder with a head.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
             *args: The further positional arguments of `TextModule`.
-            pooling: What the head reads of a text: its first token, or the mean of all. The mean is for BERT and
-                ModernBERT. Without a value, the model's config decides.
-            fit_head: Before step 1, fit the head's last layer on the frozen encoder's features. The names of the
-                labels count as examples too, where they are words. Beside new labels, those that the pretrained head
-                knows keep their weights.
-            freeze_embeddings: Do not train the table of token embeddings.
+            pooling: How the tokens of a text become one vector for the head. `first` takes the first token. `mean`
+                averages all tokens, and works for BERT and ModernBERT. By default the model's config decides, and the
+                `fit` command chooses what the base model was trained for.
+            fit_head: Whether to fit the head's last layer on the frozen encoder's features before the first step, so
+                that training starts from a good head. Label names that are words count as examples too. If the data
+                adds labels to those of a pretrained head, only the new ones are fitted. If the command line does not
+                give it, `fit` decides from the data.
+            freeze_embeddings: Whether to keep the token embeddings as they are during training. If the command line
+                does not give it, `fit` decides from the data.
             **kwargs: The options of `TextModule`.
         """
         if pooling not in (None, *get_args(Pooling)):
@@ -79,7 +86,7 @@ class EncoderModule(TextModule):
 
     @cached_property
     def head(self) -> Head:
-        """The holder of the outputs' names, their weights, their starting values and their calibration."""
+        """The head's settings: its labels, class weights and calibration. Its layers are in `model`."""
         return ClassHead(self.backbone)
 
     @property
@@ -89,7 +96,10 @@ class EncoderModule(TextModule):
 
     @property
     def training_weights(self) -> Tensor | None:
-        """The weight of each label in the loss, or None. It is None outside training: `eval_loss` is not weighted."""
+        """The weight of each label in the training loss, for use in a `loss_sum` of your own.
+
+        It is None without `class_weights`. It is also None outside training, since `eval_loss` is not weighted.
+        """
         return self.head.label_weights if self.training else None
 
     # Running the model.
@@ -117,12 +127,12 @@ class EncoderModule(TextModule):
     @property
     def _has_our_forward(self) -> bool:
         """A subclass's own `forward` may expect one sequence for each example, so it gets no windows."""
-        return type(self).forward.__module__.startswith("lit_models.")
+        return is_built_in(type(self).forward)
 
     @property
     def _has_our_scoring(self) -> bool:
         """A subclass's own scoring may expect an output for every label, so it gets no others."""
-        return all(getattr(type(self), hook).__module__.startswith("lit_models.") for hook in _SCORING_HOOKS)
+        return all(is_built_in(getattr(type(self), hook)) for hook in _SCORING_HOOKS)
 
     def needs(self) -> Needs:
         can_join = self._has_our_forward and self._has_outputs_by_sequence
@@ -134,16 +144,9 @@ class EncoderModule(TextModule):
 
     def logits(self, batch: Batch) -> Tensor:
         """Return the head's outputs, with a row for each sequence, which is a text or one of its windows."""
-        model = self.model
         if self.backbone.takes_segments(batch):
-            return self.backbone.architecture.sequence_logits(model, batch)
-        # This family cannot keep examples apart in a row, so it runs padded.
-        pad_left = self.tokenizer.padding_side == "left"
-        ids, mask = batch.inputs.unpack(batch.inputs.ids, model.config.pad_token_id, pad_left)
-        inputs = {"input_ids": ids, "attention_mask": mask}
-        if batch.token_types is not None and "token_type_ids" in inspect.signature(model.forward).parameters:
-            inputs["token_type_ids"], _ = batch.inputs.unpack(batch.token_types, 0, pad_left)
-        return model(**inputs).logits
+            return self.backbone.architecture.sequence_logits(self.model, batch)
+        return padded_sequence_logits(self.model, batch, pad_left=self.tokenizer.padding_side == "left")
 
     def loss_sum(self, logits: Tensor, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
         """Return the summed cross-entropy, with the class weights in training."""
@@ -160,7 +163,7 @@ class EncoderModule(TextModule):
     def training_loss(self, batch: Batch) -> Tensor:
         """Train only on the windows that get a gradient, where a first pass finds just the same ones."""
         if self._finds_winning_windows and winning_windows.saves_time(batch, len(self.head.known_labels())):
-            batch = winning_windows.with_winners_only(batch, self.logits, self.tokenizer.pad_token_id or 0)
+            batch = winning_windows.with_winners_only(batch, self.logits, self.backbone.pad_id)
         return super().training_loss(batch)
 
     @property
@@ -217,11 +220,11 @@ class EncoderModule(TextModule):
         self._fit_model_to_labels()
         self.head.configure(self.model)
         layer = last_layer(self.model)
-        examples = fitting.sample_examples(splits["train"].examples, layer.out_features)
+        examples = sample_examples(splits["train"].examples, layer.out_features)
         if not self.input_format.get("pairs"):
-            examples += fitting.name_examples(self.head, self.tokenizer, examples[0].token_types is not None)
+            examples += name_examples(self.head, self.tokenizer, examples[0].token_types is not None)
         with in_eval_mode(self):
-            features = fitting.features_of(examples, self, self.model, self.backbone, trainer)
+            features = features_of(examples, self, self.model, self.backbone, trainer)
         any_batch = padded_batches.pack_unplanned(examples[:1], [0], self.backbone)
 
         def loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -229,15 +232,8 @@ class EncoderModule(TextModule):
 
         was_training = self.training
         self.training = True  # The class weights count only in training.
-        self.head.move_label_weights(torch.device("cpu"))
-        # With no new label there would be nothing to fit, and the user has asked for it.
-        kept = fitting.KeptRows.of(layer, kept_ids=() if self.head.is_kept else self.head.kept_by_name)
-        joins_by = self.spec.handler.joins_by
-        fitted = fitting.fit_linear(features, layer.out_features, loss, self.head.penalty, joins_by, kept)
+        fit_last_layer(self.head, layer, features, loss, self.spec.handler.joins_by, trainer)
         self.training = was_training
-        # Other kinds of processor round otherwise, and all ranks must start from the same weights.
-        layer.load_state_dict(from_all_ranks(fitted, trainer)[0], strict=False)
-        self.head.has_trained = True
 
     def on_train_start(self) -> None:
         self.head.start_training(self.device)

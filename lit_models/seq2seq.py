@@ -1,14 +1,12 @@
 """The base class of tasks that write a text: the loss, generation, and measuring the attention heads."""
 
 import logging
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, cast
 
-import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSeq2SeqLM
 
@@ -18,7 +16,7 @@ from lit_models.base import TextModule
 from lit_models.errors import ModelError
 from lit_models.handlers.batching import GenerationBudget
 from lit_models.handlers.confidence import LogProbabilities
-from lit_models.handlers.long_texts import GeneratedText
+from lit_models.handlers.long_texts import JOINS, GeneratedText
 from lit_models.handlers.records import Record
 from lit_models.handlers.settings import ServingSettings
 from lit_models.handlers.text import TextHandler
@@ -26,10 +24,10 @@ from lit_models.loading import generation_options
 from lit_models.loading.backbone import ModelKind
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.generation_settings import InheritedGeneration
-from lit_models.metrics.specialization import SpecializationMeter, head_distances
+from lit_models.metrics.specialization import SpecializationMeter
 from lit_models.metrics.table import BatchOutputs
 from lit_models.speed.generating import generate_from_states
-from lit_models.speed.output_head import losses_and_predictions, summed_cross_entropy, with_z_loss
+from lit_models.speed.output_head import losses_and_predictions, require_valid_z_loss, summed_cross_entropy, with_z_loss
 from lit_models.speed.sharding import is_sharded
 from lit_models.speed.shortcuts import overrides
 from lit_models.task import Task
@@ -45,15 +43,19 @@ _SPECIALIZATION = "specialization_metric"
 def split_by_example(by_slot: Tensor, batch: Batch) -> list[Tensor]:
     """Split a tensor with one value for each position of the flattened targets into one tensor for each example."""
     assert batch.targets is not None
-    parts = []
+    by_example = []
     for example, start in zip(batch.examples, batch.targets.starts.tolist(), strict=False):
         assert example.target_ids is not None
-        parts.append(by_slot[start : start + len(example.target_ids)])
-    return parts
+        by_example.append(by_slot[start : start + len(example.target_ids)])
+    return by_example
 
 
 class Seq2SeqModule(TextModule):
-    """Trains an encoder-decoder. A task gives its `spec`, and its scorer or its own metrics."""
+    """The base class of tasks in which an encoder-decoder writes a text for each input.
+
+    To write such a task, set `spec`. To score more than the loss, return a `Scorer` from `example_scorer`, or add
+    metrics to `eval_metrics` and update them in `score`.
+    """
 
     spec = Task()
     model_kind = ModelKind(
@@ -75,20 +77,23 @@ class Seq2SeqModule(TextModule):
         """Trains an encoder-decoder to write a text for each text.
 
         Args:
-            pretrained: A hub name or a model folder; with from_scratch, also a config file.
-            max_new_tokens: The most tokens to generate. By default --data.max_target_length.
-            num_beams: 1 is greedy decoding.
-            generation: Any fields of transformers' GenerationConfig, such as {no_repeat_ngram_size: 3}.
-                They override the two options above. Sampling is seeded by the run's seed and the input.
-            z_loss: Adds this times the squared log of the softmax's normaliser to each token's training
-                loss, which keeps the logits from drifting. T5's own code uses 1e-4. It is never in eval_loss.
+            pretrained: The model to start from: its name on the Hugging Face hub, or a model folder. With
+                `from_scratch`, a config file works too.
+            max_new_tokens: The most tokens to generate for an input. By default it is the data's `max_target_length`,
+                or 128 if that is not known.
+            num_beams: The number of beams in beam search. 1 means greedy decoding.
+            generation: Any fields of the `GenerationConfig` of `transformers`, such as `{no_repeat_ngram_size: 3}`.
+                They override `max_new_tokens` and `num_beams`. With sampling, the same seed and input always give the
+                same text.
+            z_loss: The weight of the z-loss, which keeps the logits from drifting. It adds the squared log of the
+                softmax's normaliser to each token's training loss. 0 turns it off, and T5's own code uses 1e-4.
+                `eval_loss` never includes it.
             **kwargs: The options of `TextModule`.
         """
         super().__init__(pretrained, **kwargs)
         if num_beams < 1 or (max_new_tokens is not None and max_new_tokens < 1):
             raise ModelError("--model.num_beams and --model.max_new_tokens must be at least 1.")
-        if not 0 <= z_loss < math.inf:
-            raise ModelError(f"--model.z_loss must be at least 0, not {z_loss}.")
+        require_valid_z_loss(z_loss)
         generation_options.require_known(generation or {})
         self.max_new_tokens = max_new_tokens
         self.num_beams = num_beams
@@ -102,7 +107,7 @@ class Seq2SeqModule(TextModule):
 
     def warnings(self, examples: Iterable[Example] | None) -> list[str]:
         """Decide to drop the pretrained generation settings that would forbid this run's targets, and say so."""
-        return self._inherited_generation.review(examples, self.num_beams, self.generation or {})
+        return self._inherited_generation.choose_dropped(examples, self.num_beams, self.generation or {})
 
     def build_model(self) -> Any:
         if self.generation:
@@ -155,7 +160,7 @@ class Seq2SeqModule(TextModule):
         options = {"num_beams": self.num_beams, "max_new_tokens": self.max_new_tokens} | (self.generation or {})
         new_tokens = options["max_new_tokens"] or self.input_format.get("max_target_length") or _DEFAULT_NEW_TOKENS
         budget = GenerationBudget.of_model(self.backbone.config, options["num_beams"] or 1, new_tokens)
-        return replace(super().needs(), windowings=("passage", "sentences", "summaries"), generated_rows=budget.rows)
+        return replace(super().needs(), windowings=tuple(JOINS), generated_rows=budget.rows)
 
     def serving_settings(self) -> ServingSettings:
         return super().serving_settings() | {"markup_ids": self.backbone.markup_ids}
@@ -225,21 +230,12 @@ class Seq2SeqModule(TextModule):
 
     def label_examples(self, examples: list[Example], batch: Mapping[str, Any], with_text: bool) -> None:
         start_id = self.model.generation_config.decoder_start_token_id
-        decoder_inputs = padded_batches.as_array(batch.get("decoder_input_ids"))
-        pad_id = self.tokenizer.pad_token_id
-        plain_handler = TextHandler(self.model, self.tokenizer, self.serving_settings())
-        for row, (example, labels) in enumerate(zip(examples, padded_batches.as_array(batch["labels"]), strict=True)):
-            ids = labels[labels != IGNORE]
-            if labels.ndim != 1 or len(ids) == 0 or (labels[: len(ids)] == IGNORE).any():
-                raise ModelError("Each row of labels must hold token ids, with -100 only after them.")
-            if ids[-1] == pad_id and pad_id != self.tokenizer.eos_token_id:
-                raise ModelError("The labels are padded with the pad token, which would be learned. Pad with -100.")
-            shifted = [start_id, *ids[:-1].tolist()]
-            if decoder_inputs is not None and decoder_inputs[row, : len(ids)].tolist() != shifted:
-                raise ModelError(f"decoder_input_ids must be the labels after the start token, which is {start_id}.")
-            example.target_ids = ids
-            if with_text:
-                example.references = [plain_handler.decode(ids.tolist())]
+        padded_batches.add_targets(examples, batch, start_id, self.tokenizer)
+        if with_text:
+            plain_handler = TextHandler(self.model, self.tokenizer, self.serving_settings())
+            for example in examples:
+                assert example.target_ids is not None
+                example.references = [plain_handler.decode(example.target_ids.tolist())]
 
     # Generation.
 
@@ -280,19 +276,8 @@ class Seq2SeqModule(TextModule):
         self.steps.metrics[_SPECIALIZATION] = SpecializationMeter(self.backbone.config, examples)
 
     def measure_heads(self, batch: Batch, meter: SpecializationMeter) -> None:
-        """Add to a meter those examples of a batch that are among the first of their step or split."""
-        width = batch.inputs.longest if batch.static else None
-        distances = [
-            head_distances(self.model, torch.tensor(example.input_ids).long(), width)
-            for index, example in zip(batch.indices, batch.examples, strict=True)
-            if index < meter.examples
-        ]
-        meter.update(distances)
-        if is_sharded(self.model):
-            # Each run of the encoder gathers weights, so every device has to make as many runs as all need together.
-            on_all_devices = sum(index < meter.examples for index in batch.step_indices)
-            for _ in range(on_all_devices - len(distances)):
-                head_distances(self.model, batch.inputs.ids[0, :1])
+        """Add a batch to a meter. This is a method so that FSDP2 gathers the weights for it."""
+        meter.measure(self.model, batch, is_sharded=is_sharded(self.model))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """Return the loss. A step that logs also measures the heads, if they are watched."""

@@ -4,7 +4,8 @@ from typing import Any, ClassVar, Self
 
 from datamodules.subclasses import subclasses
 
-_NO_LIMIT = 2**31
+UNLIMITED_POSITIONS = 2**31
+"""The `max_positions` of a model without a table of positions, such as T5."""
 
 
 class Architecture:
@@ -14,9 +15,12 @@ class Architecture:
     """
 
     model_types: ClassVar[tuple[str, ...]] = ()
+    """The values of `model_type`, in a `transformers` config, that belong to this family."""
     packs: ClassVar[bool] = False
-    """Whether the family runs on packed rows. Set it only where a test compares those with plain transformers."""
+    """Whether several examples may share a row of a batch. If not, the family runs on padded batches. Set it only
+    after testing that packed rows give the outputs of plain `transformers`."""
     overflows_in_fp16: ClassVar[bool] = False
+    """Whether training in fp16 often gives a NaN loss, so that the user is warned."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -45,7 +49,7 @@ class Architecture:
 
     @property
     def first_position(self) -> int:
-        """The row of the position table that an example's first token uses."""
+        """The position id of an example's first token. It is 0 for BERT, and the pad token's id plus 1 for RoBERTa."""
         return 0
 
     @property
@@ -53,7 +57,7 @@ class Architecture:
         """The length of the longest sequence that the model has positions for."""
         table_size = getattr(self.config, "max_position_embeddings", None)
         if table_size is None or table_size <= 0:
-            return _NO_LIMIT
+            return UNLIMITED_POSITIONS
         return table_size - self.first_position
 
     def prepare(self, model: Any) -> None:

@@ -43,6 +43,19 @@ def output_logits(output: Any) -> Tensor:
     return output.logits
 
 
+def _takes_token_types(model: Any) -> bool:
+    return "token_type_ids" in inspect.signature(model.forward).parameters
+
+
+def padded_sequence_logits(model: Any, batch: Batch, pad_left: bool) -> Tensor:
+    """Return a sequence classifier's logits, from a model that cannot keep the examples of a row apart."""
+    ids, mask = batch.inputs.unpack(batch.inputs.ids, model.config.pad_token_id, pad_left)
+    inputs = {"input_ids": ids, "attention_mask": mask}
+    if batch.token_types is not None and _takes_token_types(model):
+        inputs["token_type_ids"], _ = batch.inputs.unpack(batch.token_types, 0, pad_left)
+    return model(**inputs).logits
+
+
 def _narrow(module: nn.Module, slots: Tensor) -> AbstractContextManager[Any]:
     """Return a context in which the module is given only these slots of its arguments."""
 
@@ -83,7 +96,11 @@ def _only_first_queries(query: nn.Module, rows: Rows) -> Iterator[None]:
 
 
 class Encoder(Architecture):
-    """Runs packed rows through a body that is laid out like BERT's. A family overrides what differs."""
+    """Describes a family of encoders, and runs it on packed batches.
+
+    To add a family, subclass this and set `model_types` and `packs`. The methods expect layers that are laid out like
+    BERT's and heads like RoBERTa's, so override those that differ. The subclass is used once its module is imported.
+    """
 
     can_pool_by_mean: ClassVar[bool] = False
     """Whether a classifier can read the mean of its tokens, and still be saved for plain `transformers`."""
@@ -111,7 +128,7 @@ class Encoder(Architecture):
         # An empty row, which only fills the shape, attends to its first slot. Attending to nothing could give NaN.
         is_first = torch.arange(rows.ids.shape[1], device=rows.ids.device) == 0
         inputs = {"input_ids": rows.ids, "attention_mask": ((rows.segments > 0) | is_first).long()}
-        if batch.token_types is not None and "token_type_ids" in inspect.signature(model.forward).parameters:
+        if batch.token_types is not None and _takes_token_types(model):
             inputs["token_type_ids"] = batch.token_types
         return output_logits(model(**inputs))
 
@@ -182,9 +199,8 @@ class Encoder(Architecture):
 
     def first_token_only(self, model: Any) -> AbstractContextManager[Any]:
         """Return a context in which a sequence classifier's last layer gives only the first token of a padded row."""
-        head_reads_first_token = self.packs and type(self).sequence_logits is Encoder.sequence_logits
-        head_reads_first_token = head_reads_first_token and self.pooling == "first"
-        if not head_reads_first_token:
+        has_usual_head = self.packs and type(self).sequence_logits is Encoder.sequence_logits
+        if not has_usual_head or self.pooling != "first":
             return nullcontext()
         layer = self._layer_to_narrow(model)
         if layer is None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from lit_models.architectures.base import UNLIMITED_POSITIONS
 from lit_models.defaults.space import Space, around, multiples
 from lit_models.loading.backbone import Backbone
 
@@ -15,7 +16,6 @@ _ROWS_TO_STOP_BY = 200
 _MAX_WARMUP_STEPS = 1000
 _USUAL_INPUT_LIMIT = 512
 _LONG_INPUT_LIMIT = 1024
-_UNLIMITED_POSITIONS = 2**31
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ class Facts:
 
 @dataclass
 class Chosen:
-    """The settings that follow from the data.
+    """The settings that were chosen from the data, for the options that you did not give.
 
     Attributes:
-        values: The value of each option that was left open, by its flag's name, such as "model.lr".
-        reasons: A line for each choice, with its flags and why it was made.
+        values: The value of each such option, by the name of its flag, such as `"model.lr"`.
+        reasons: A line of text for each choice, with its flags and why it was made.
     """
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -70,22 +70,22 @@ class Chosen:
 
     @property
     def model(self) -> dict[str, Any]:
-        """The arguments for the module."""
+        """The chosen keyword arguments for the module's constructor."""
         return self._section("model")
 
     @property
     def data(self) -> dict[str, Any]:
-        """The arguments for the data module."""
+        """The chosen keyword arguments for the data module's constructor."""
         return self._section("data")
 
     @property
     def trainer(self) -> dict[str, Any]:
-        """The arguments for Lightning's trainer."""
+        """The chosen keyword arguments for `lightning.Trainer`."""
         return self._section("trainer")
 
     @property
     def checkpoint(self) -> dict[str, Any]:
-        """The arguments for `BestCheckpoint`."""
+        """The chosen keyword arguments for `BestCheckpoint`."""
         return self._section("checkpoint")
 
 
@@ -266,5 +266,5 @@ def choose_validation(choices: Choices, facts: Facts) -> None:
 def choose_input_limit(choices: Choices, backbone: Backbone, facts: Facts) -> None:
     """Read more than 512 tokens where the inputs are longer, and the model was built for that."""
     max_positions = backbone.architecture.max_positions
-    if facts.long_input > _USUAL_INPUT_LIMIT and _LONG_INPUT_LIMIT <= max_positions < _UNLIMITED_POSITIONS:
+    if facts.long_input > _USUAL_INPUT_LIMIT and _LONG_INPUT_LIMIT <= max_positions < UNLIMITED_POSITIONS:
         choices.choose({"data.max_input_length": _LONG_INPUT_LIMIT}, "the inputs are long, and the model can read them")

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from datamodules.encoding.answers import PassageWindows
 from datamodules.encoding.inputs import EncodedInput, TextAndPair
-from datamodules.encoding.template import Template
 from lit_models.handlers.base import Handler, Result, Work
 from lit_models.handlers.batching import BatchLimits, GenerationBudget
 from lit_models.handlers.confidence import LogProbabilities, text_confidence
-from lit_models.handlers.long_texts import GeneratedText, PartSummaries, best_answer, joined_sentences
+from lit_models.handlers.long_texts import GeneratedText, PartSummaries, WindowTexts, join_texts
 from lit_models.handlers.records import Record
 from lit_models.handlers.sampling import seeded_sampling
 from lit_models.handlers.schemas import INTEGER, TEXT, Schema, list_of, object_of
@@ -21,7 +19,10 @@ _MAX_SHARE_LEFT = 0.75
 
 
 class TextHandler(Handler):
-    """Responds with the generated texts, in a list under one key."""
+    """The handler for generated text. Its response is `{"output": [...]}`, with a text for each input.
+
+    In a subclass, set `key` to rename `"output"`, or override `respond` for another shape.
+    """
 
     loader = "AutoModelForSeq2SeqLM"
     example_output = "tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True)"
@@ -37,7 +38,7 @@ class TextHandler(Handler):
         options = self.model.generation_config
         new_tokens = options.max_new_tokens or options.max_length or self.settings["max_input_length"]
         budget = GenerationBudget.of_model(self.model.config, options.num_beams or 1, new_tokens)
-        return BatchLimits(rows=32, room=budget.rows)
+        return BatchLimits(room=budget.rows)
 
     def run(self, inputs: dict[str, Any]) -> list[GeneratedText]:
         ids = inputs["input_ids"]
@@ -75,17 +76,9 @@ class TextHandler(Handler):
 
     def join(self, encoded: EncodedInput, outputs: list[GeneratedText]) -> GeneratedText:
         """Return what is written for a text, from what was written for each of its windows."""
-        windows = encoded.windows
-        windowing = self.settings.get("windowing")
-        if len(outputs) == 1 and not windows[0].gap:
+        if len(outputs) == 1 and not encoded.windows[0].gap:
             return outputs[0]
-        if windowing == "sentences":
-            return joined_sentences(outputs, [window.gap for window in windows])
-        if windowing == "summaries":
-            return PartSummaries.of(outputs)
-        template = self.settings.get("input_template")
-        fixed_text = f"{self.settings['prefix']} {Template(template).words if template else ''}"
-        return best_answer(outputs, PassageWindows([window.ids for window in windows], self.decode, fixed_text))
+        return join_texts(WindowTexts(outputs, encoded.windows, self.settings, self.decode))
 
     def next_round(self, outputs: Sequence[str]) -> dict[int, EncodedInput]:
         """Return, by their positions, the outputs that are summaries of parts, as the inputs to summarise next."""
@@ -115,6 +108,7 @@ class TextHandler(Handler):
         return self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)
 
     def record(self, output: str) -> Record:
+        """Return the text as the `"prediction"`, with its `"confidence"`, and `"unfinished"` if it hit the limit."""
         record: Record = {"prediction": str(output)}
         if isinstance(output, GeneratedText) and output.confidence is not None:
             record["confidence"] = output.confidence
@@ -123,7 +117,7 @@ class TextHandler(Handler):
         return record
 
     def respond(self, texts: list[str], results: list[Result], bare: bool) -> Any:
-        """Return the texts, and under "truncated" the indices of any inputs that were cut."""
+        """Return the generated texts under `key`, and under `"truncated"` the indices of any inputs that were cut."""
         outputs = [result.output if text.strip() else "" for text, result in zip(texts, results, strict=True)]
         response: dict[str, Any] = {self.key: outputs}
         truncated = [index for index, result in enumerate(results) if result.truncated]

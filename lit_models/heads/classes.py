@@ -20,7 +20,16 @@ from lit_models.metrics.scored import Scored
 
 
 class ClassHead(Head):
-    """Gives a logit for each class. `top_k` is the option of that name."""
+    """The head for one class per text. It gives a logit for each class, and calibrates them with a temperature.
+
+    Args:
+        backbone: The module's `backbone`.
+        label_names: The names of the classes, in the order of their ids. By default they come from the training data,
+            or from the pretrained head.
+        class_weights: The weights in the training loss: `"balanced"`, `"sqrt"`, or a dictionary by name. By default
+            there are none.
+        top_k: The number of likeliest classes whose probabilities a prediction lists. By default it has no such list.
+    """
 
     problem_type = "single_label_classification"
 
@@ -77,7 +86,7 @@ class ClassHead(Head):
         rows = scored.columns["index"].searchsorted(list(scored.logits))
         # On rows that it was trained on, a model is right more often than it will be in use.
         seen = scored.seen[rows]
-        used = seen if seen.all() else ~seen
+        used = np.ones_like(seen) if seen.all() else ~seen
         self._fitted_temperature = fit_temperature(logits[used], labels[used]) if np.isfinite(logits).all() else 1.0
 
         probabilities = softmax(logits / self._fitted_temperature, axis=1)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from datamodules.batch import Batch
 from lit_models.architectures.masks import padding_mask
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.architectures.t5 import T5
@@ -171,9 +172,19 @@ def head_specialization(distances: Tensor) -> Tensor:
 
 
 def specialization_metric(model: Any, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-    """Return the metric of a `transformers` T5 for each example. Lower means more specialised.
+    """Measure whether the attention heads with the same index behave alike across a T5's encoder layers.
 
-    Padding and dropout take no part, and neither the model's mode nor the random state is changed.
+    The metric is the mean distance between the attention maps of heads with the same index, divided by the mean
+    distance between all heads. It is about 1 if the index makes no difference, and lower if the heads are specialised.
+    Dropout is off for the measurement, and the model's mode and the random state stay as they were.
+
+    Args:
+        model: A `transformers` T5 with at least two encoder layers.
+        input_ids: The token ids, as `[examples, tokens]`.
+        attention_mask: 1 for each token and 0 for padding, which is left out. By default there is no padding.
+
+    Returns:
+        A tensor with one value for each example.
     """
     examples = list(input_ids)
     if attention_mask is not None:
@@ -245,6 +256,21 @@ class SpecializationMeter(Metric):
             "distances", torch.zeros(layers, heads, layers, heads, dtype=torch.float32), dist_reduce_fx="sum"
         )
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def measure(self, model: Any, batch: Batch, is_sharded: bool) -> None:
+        """Add those examples of a batch that are among the first of their step or split."""
+        width = batch.inputs.longest if batch.static else None
+        distances = [
+            head_distances(model, torch.tensor(example.input_ids).long(), width)
+            for index, example in zip(batch.indices, batch.examples, strict=True)
+            if index < self.examples
+        ]
+        self.update(distances)
+        if is_sharded:
+            # Each run of the encoder gathers weights, so every device has to make as many runs as all need together.
+            on_all_devices = sum(index < self.examples for index in batch.step_indices)
+            for _ in range(on_all_devices - len(distances)):
+                head_distances(model, batch.inputs.ids[0, :1])
 
     def update(self, examples: list[Tensor]) -> None:
         """Add the `head_distances` of some examples, or of none."""

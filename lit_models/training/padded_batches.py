@@ -1,7 +1,7 @@
 """Turns the padded batches of a `transformers` collator into our own, for a user who brings a loader."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -87,10 +87,25 @@ def add_token_labels(examples: list[Example], batch: Mapping[str, Any], class_co
         example.token_labels = row[is_real]
 
 
+def add_targets(examples: list[Example], batch: Mapping[str, Any], start_id: int, tokenizer: Any) -> None:
+    """Give the examples of a padded batch its labels as their targets. The decoder begins with `start_id`."""
+    decoder_inputs = as_array(batch.get("decoder_input_ids"))
+    pad_id = tokenizer.pad_token_id
+    for row, (example, labels) in enumerate(zip(examples, as_array(batch["labels"]), strict=True)):
+        ids = labels[labels != IGNORE]
+        if labels.ndim != 1 or len(ids) == 0 or (labels[: len(ids)] == IGNORE).any():
+            raise ModelError("Each row of labels must hold token ids, with -100 only after them.")
+        if ids[-1] == pad_id and pad_id != tokenizer.eos_token_id:
+            raise ModelError("The labels are padded with the pad token, which would be learned. Pad with -100.")
+        shifted = [start_id, *ids[:-1].tolist()]
+        if decoder_inputs is not None and decoder_inputs[row, : len(ids)].tolist() != shifted:
+            raise ModelError(f"decoder_input_ids must be the labels after the start token, which is {start_id}.")
+        example.target_ids = ids
+
+
 def pack_unplanned(examples: list[Example], indices: list[int], backbone: Backbone) -> Batch:
     """Pack examples that come from no data module, and so know nothing of the rest of their step."""
-    pad_id = backbone.tokenizer.pad_token_id or 0
-    batch = pack(examples, pad_id, packing=backbone.supports_packing, indices=indices)
+    batch = pack(examples, backbone.pad_id, packing=backbone.supports_packing, indices=indices)
     return replace(batch, planned=False, step_indices=indices)
 
 
@@ -103,13 +118,34 @@ def with_own_mean(batch: Batch, trainer: Trainer | None, loss_weights: Sequence[
     return replace(batch, step_targets=(targets or 1) * batches_in_step)
 
 
-class RowCounter:
-    """Numbers the rows of one evaluation, since a user's own loader does not say where they stand in their split."""
+class Packer:
+    """Packs padded batches. It numbers their rows, since a user's loader does not say where those are in a split."""
 
-    def __init__(self) -> None:
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
         self._rows = 0
 
-    def next_indices(self, count: int, trainer: Trainer | None) -> list[int]:
+    def restart(self) -> None:
+        """Number the rows from 0 again, for a new evaluation."""
+        self._rows = 0
+
+    def pack(self, batch: Any, model: Any, label_examples: Callable[..., None], trainer: Trainer | None) -> Batch:
+        """Return a packed batch on the padded one's device. `label_examples` is the module's hook of that name."""
+        is_training = trainer is not None and trainer.training
+        examples = unpad(batch, model)
+        if not is_training:
+            for example in examples:
+                example.text = self._backbone.tokenizer.decode(example.input_ids.tolist(), skip_special_tokens=True)
+        if batch.get("labels") is not None:
+            label_examples(examples, batch, with_text=not is_training)
+        elif trainer is not None and (trainer.training or trainer.evaluating):
+            raise ModelError(f"The batch has no labels, only {', '.join(batch)}.")
+        indices = self._next_indices(len(examples), trainer)
+        packed = pack_unplanned(examples, indices, self._backbone)
+        device = torch.as_tensor(batch["input_ids"]).device
+        return with_own_mean(packed, trainer).to(device)
+
+    def _next_indices(self, count: int, trainer: Trainer | None) -> list[int]:
         """Return the indices of this device's next rows, as `DistributedSampler` deals them."""
         if trainer is not None and trainer.training:
             self._rows = 0  # In training an index is the position within the step.
