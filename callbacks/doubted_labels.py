@@ -1,6 +1,5 @@
 """Marks, in a workbook of predictions, the rows where the model only repeats a label that is likely wrong."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -8,19 +7,11 @@ from typing import Any
 from lightning import LightningModule, Trainer
 
 from callbacks.predictions import PredictionWriter
+from callbacks.record_files import parse_records
 from callbacks.sheet_columns import DOUBTED
-from datamodules.errors import DataError
 from lit_models.metrics.scored import is_doubtful
 
 log = logging.getLogger(__name__)
-
-
-def read_fold_predictions(path: Path) -> list[dict[str, Any]]:
-    """Return each training row's prediction by the fold that did not train on it."""
-    try:
-        return [json.loads(line) for line in path.read_bytes().splitlines()]
-    except ValueError:
-        raise DataError(f"{path} is damaged.") from None
 
 
 def _texts(record: dict[str, Any]) -> tuple[str, str | None]:
@@ -45,7 +36,8 @@ class DoubtingWriter(PredictionWriter):
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_predict_start(trainer, pl_module)
         if trainer.is_global_zero and self._fold_predictions.is_file():
-            self._by_folds = {_texts(record): record for record in read_fold_predictions(self._fold_predictions)}
+            records = parse_records(self._fold_predictions.read_bytes(), self._fold_predictions)
+            self._by_folds = {_texts(record): record for record in records}
 
     def _write(self, records: list[dict[str, Any]]) -> None:
         for record in records:

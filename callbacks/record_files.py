@@ -79,6 +79,18 @@ def one_line(json_text: str) -> str:
     return json_text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
+def parse_records(content: bytes, file_name: str | Path) -> list[dict[str, Any]]:
+    """Return the records in a file of JSON Lines that a run has written, such as `cv_predictions.jsonl`."""
+    damaged = DataError(f"{file_name} is damaged.")
+    try:
+        records = [json.loads(line) for line in content.splitlines()]
+    except ValueError:
+        raise damaged from None
+    if not all(isinstance(record, dict) for record in records):
+        raise damaged
+    return records
+
+
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

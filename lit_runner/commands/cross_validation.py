@@ -3,10 +3,9 @@
 import logging
 from pathlib import Path
 
-from callbacks.doubted_labels import read_fold_predictions
 from callbacks.label_review import LabelReview
 from callbacks.predictions import add_if_doubtful
-from callbacks.record_files import RecordFile, is_workbook
+from callbacks.record_files import RecordFile, is_workbook, parse_records
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import console
@@ -24,7 +23,7 @@ def _write_wrong_labels(cli: TextCLI, folder: RunFolder, checkpoint: Checkpoint,
     record = folder.read_record()
     if record is None or record.id != checkpoint.run.id or not (folder / CV_PREDICTIONS).exists():
         raise UsageError(f"--wrong_labels needs the {CV_PREDICTIONS} of the checkpoint's run. Give that --run_dir.")
-    predictions = read_fold_predictions(folder / CV_PREDICTIONS)
+    predictions = parse_records((folder / CV_PREDICTIONS).read_bytes(), folder / CV_PREDICTIONS)
     if is_workbook(path):
         review = LabelReview(path)
         for prediction in predictions:

@@ -1,11 +1,12 @@
 """Reads a run's predictions for the rows that it held out: those of its folds, or of its best validation."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
+from callbacks.record_files import parse_records
 from datamodules.tokens.tokenizing import row_hash
 from lit_models.handlers.records import Record
 from lit_models.metrics.scored import Scored, key_of_record
@@ -50,7 +51,7 @@ def read_held_out(run: Run) -> HeldOut | None:
     if content is None:
         return None
     try:
-        records = [scored.scorer.restated(json.loads(line)) for line in content.splitlines()]
+        records = [scored.scorer.restated(cast(Record, record)) for record in parse_records(content, name)]
         is_whole = [key_of_record(record) for record in records] == scored.columns["key"].tolist()
     except (ValueError, LookupError, TypeError, AttributeError):
         is_whole = False

@@ -9,7 +9,7 @@ from lightning import Callback, Trainer
 
 from callbacks import atomic
 from callbacks.predictions import noted_records, with_notes
-from callbacks.record_files import RecordFile
+from callbacks.record_files import RecordFile, parse_records
 from datamodules import TextDataModule
 from lit_models import TextModule
 from lit_models.metrics.evaluation import is_fit_validation
@@ -111,7 +111,7 @@ def read_fold(folder: RunFolder) -> FoldResults:
     record = folder.read_record()
     assert record is not None
     try:
-        records = [json.loads(line) for line in (folder / CV_PREDICTIONS).read_bytes().splitlines()]
+        records = parse_records((folder / CV_PREDICTIONS).read_bytes(), CV_PREDICTIONS)
         with np.load(folder / FOLD_TABLE, allow_pickle=False) as stored:
             columns = dict(stored)
         is_whole = len(records) == len(columns["index"])
