@@ -19,24 +19,26 @@ def _texts(record: dict[str, Any]) -> tuple[str, str | None]:
 
 
 class DoubtingWriter(PredictionWriter):
-    """Writes a workbook of predictions. A model is sure of the rows that it was trained on, so the folds judge those.
+    """Writes a workbook of predictions, and marks the training rows whose label the folds have doubted.
 
-    Args:
-        path: The workbook.
-        fold_predictions: The file with the folds' predictions. A run without folds has none.
+    A model mostly repeats the labels that it was trained on, so only a fold that has not seen a row can judge it.
+
+    Attributes:
+        fold_predictions: The `cv_predictions.jsonl` of the run whose weights predict. While it is None, no row is
+            marked.
     """
 
-    def __init__(self, path: Path, fold_predictions: Path) -> None:
+    def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._fold_predictions = fold_predictions
+        self.fold_predictions: Path | None = None
         self._by_folds: dict[tuple[str, str | None], dict[str, Any]] = {}
         self._trained_count = 0
         self._doubted_count = 0
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_predict_start(trainer, pl_module)
-        if trainer.is_global_zero and self._fold_predictions.is_file():
-            records = parse_records(self._fold_predictions.read_bytes(), self._fold_predictions)
+        if trainer.is_global_zero and self.fold_predictions is not None:
+            records = parse_records(self.fold_predictions.read_bytes(), self.fold_predictions)
             self._by_folds = {_texts(record): record for record in records}
 
     def _write(self, records: list[dict[str, Any]]) -> None:

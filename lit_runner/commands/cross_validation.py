@@ -1,4 +1,4 @@
-"""`validate` for a run with folds. Its model has trained on all rows, so the answer is that of the folds."""
+"""`validate` and `predict` for a run with folds. Its model has trained on all rows, so the folds judge those."""
 
 import logging
 from pathlib import Path
@@ -12,16 +12,34 @@ from lit_runner import console
 from lit_runner.cli import TextCLI
 from lit_runner.commands.evaluation_weights import Weights
 from lit_runner.errors import UsageError
-from lit_runner.runs.folder import CV_PREDICTIONS, RunFolder
+from lit_runner.runs.folder import CV_PREDICTIONS, MODEL, RunFolder
+from lit_runner.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _OR_GIVE_ROWS = "To score this checkpoint itself, give other rows as --data.val."
 
 
-def _write_wrong_labels(cli: TextCLI, folder: RunFolder, checkpoint: Checkpoint, path: Path) -> int:
+def _is_of_run(checkpoint: Checkpoint, folder: RunFolder) -> bool:
     record = folder.read_record()
-    if record is None or record.id != checkpoint.run.id or not (folder / CV_PREDICTIONS).exists():
+    return record is not None and record.id == checkpoint.run.id
+
+
+def fold_predictions_for(cli: TextCLI, folder: RunFolder, weights: Weights) -> Path | None:
+    """Return the folder's file of its folds' predictions, if the weights are that run's and so know those rows."""
+    if not (folder / CV_PREDICTIONS).is_file():
+        return None
+    if weights.checkpoint_path is None:
+        are_own_weights = Path(cli.model.backbone.pretrained).resolve() == (folder / MODEL).resolve()
+    else:
+        are_own_weights = _is_of_run(read_checkpoint(weights.checkpoint_path), folder)
+    # A fold has such a file too, of the rows that it was not trained on.
+    has_folds = bool(Settings(folder.read_settings()).flat.get("folds"))
+    return folder / CV_PREDICTIONS if are_own_weights and has_folds else None
+
+
+def _write_wrong_labels(cli: TextCLI, folder: RunFolder, checkpoint: Checkpoint, path: Path) -> int:
+    if not _is_of_run(checkpoint, folder) or not (folder / CV_PREDICTIONS).exists():
         raise UsageError(f"--wrong_labels needs the {CV_PREDICTIONS} of the checkpoint's run. Give that --run_dir.")
     predictions = parse_records((folder / CV_PREDICTIONS).read_bytes(), folder / CV_PREDICTIONS)
     if is_workbook(path):

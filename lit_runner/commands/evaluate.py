@@ -15,7 +15,7 @@ from lit_models.loading.engine_files import engine_files
 from lit_runner import console, next_command, session, stopping
 from lit_runner.choosing import settle
 from lit_runner.cli import TextCLI
-from lit_runner.commands.cross_validation import show_cross_validation
+from lit_runner.commands.cross_validation import fold_predictions_for, show_cross_validation
 from lit_runner.commands.evaluation_outputs import (
     OutputFiles,
     check_output_files,
@@ -24,6 +24,7 @@ from lit_runner.commands.evaluation_outputs import (
     describe_wrong_labels,
 )
 from lit_runner.commands.evaluation_weights import (
+    Weights,
     load_data_and_model,
     mark_later_files_without_checkpoint,
     open_weights,
@@ -35,7 +36,6 @@ from lit_runner.loggers.jsonl import JsonlLogger
 from lit_runner.runs import outputs
 from lit_runner.runs.evaluations import EvaluationRecord, Evaluations
 from lit_runner.runs.folder import (
-    CV_PREDICTIONS,
     METRICS,
     PREDICTIONS,
     SAMPLES,
@@ -89,6 +89,13 @@ def _score(
     console.support(verdict, metric)
 
 
+def _give_fold_predictions(cli: TextCLI, trainer: Trainer, folder: RunFolder, weights: Weights) -> None:
+    """Tell the writer of a workbook where the folds' predictions are, now that the weights are known."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, DoubtingWriter):
+            callback.fold_predictions = fold_predictions_for(cli, folder, weights)
+
+
 def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFiles, ranks: Ranks) -> int | None:
     """Run the command on all ranks. If folds have the answer, return how many wrong labels they have found.
 
@@ -113,6 +120,7 @@ def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFi
         evaluation = ranks.first(lambda: session.describe_evaluation(cli, cli.command, weights.checkpoint_path))
         ranks.first(lambda: _prepare_folder(folder, evaluation, files))
         if cli.command == "predict":
+            ranks.first(lambda: _give_fold_predictions(cli, trainer, folder, weights))
             trainer.predict(
                 cli.model,
                 datamodule=cli.datamodule,
@@ -130,7 +138,7 @@ def _evaluate(cli: TextCLI, trainer: Trainer, folder: RunFolder, files: OutputFi
 def _run_with_trainer(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> None:
     prediction_writer = PredictionWriter(files.predictions)
     if cli.command == "predict" and is_workbook(files.predictions) and cli.model.spec.finds_label_errors:
-        prediction_writer = DoubtingWriter(files.predictions, folder / CV_PREDICTIONS)
+        prediction_writer = DoubtingWriter(files.predictions)
     callbacks: list[Callback] = [prediction_writer]
     if cli.config.get("explain"):
         callbacks.insert(0, Reasons())

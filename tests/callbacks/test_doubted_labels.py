@@ -13,7 +13,8 @@ def test_only_a_prediction_that_repeats_a_doubted_label_is_marked():
     ]
     Path("folds.jsonl").write_text("".join(json.dumps(record) + "\n" for record in by_folds))
     predictions = {"repeated": "a", "overruled": "b", "close": "a", "new": "a"}
-    writer = DoubtingWriter(Path("p.xlsx"), Path("folds.jsonl"))
+    writer = DoubtingWriter(Path("p.xlsx"))
+    writer.fold_predictions = Path("folds.jsonl")
     trainer = SimpleNamespace(is_global_zero=True)
     writer.on_predict_start(trainer, None)
     writer._write([{"input": text, "prediction": label, "probability": 0.9} for text, label in predictions.items()])

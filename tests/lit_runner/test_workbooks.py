@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -176,6 +177,27 @@ def test_the_wrong_labels_are_marked_among_all_rows_and_train_once_corrected(mod
         edit("t.xlsx", **{f"D{first_marked + 3}": "other"})
         run("validate", "--config=run/config.yaml", "--wrong_labels=w.xlsx")
         assert sum(bool(row["label_check"]) for row in rows_by_header("w.xlsx")) == len(marked) - 1
+
+
+@pytest.mark.usefixtures("every_label_is_doubted")
+def test_the_folds_doubt_only_the_predictions_of_their_own_run(models, capsys):
+    for name, words in (("run", "the river rose"), ("other", "my parcel is")):
+        write_csv(f"{name}.csv", [("text", "label"), *((f"{words} {n}", "abc"[n % 3]) for n in range(30))])
+        options = {"run_dir": name, "trainer__max_epochs": 1, "folds": 2 if name == "run" else 0}
+        run("fit", *task("classification", models, data__train=f"{name}.csv", **options))
+
+    def takes_rows_for_trained(*args):
+        capsys.readouterr()
+        run("predict", "--config=run/config.yaml", "--data.predict=run.csv", "--output=p.xlsx", *args)
+        is_said = "The model was trained on" in capsys.readouterr().err
+        assert is_said or not any("likely wrong" in (row["needs_review"] or "") for row in rows_by_header("p.xlsx"))
+        return is_said
+
+    assert takes_rows_for_trained()
+    assert not takes_rows_for_trained("--ckpt_path=other/checkpoints/best.ckpt")
+    shutil.rmtree("run/checkpoints")
+    assert takes_rows_for_trained("--model.pretrained=run/model")
+    assert not takes_rows_for_trained("--model.pretrained=other/model")
 
 
 @pytest.mark.usefixtures("every_label_is_doubted")
