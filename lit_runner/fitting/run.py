@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.utilities.seed import isolate_rng
 
 from callbacks import CompilerCache, PredictionWriter, Samples, Stopped, Throughput, atomic
 from callbacks.best_score import Score, best_score
@@ -21,6 +19,7 @@ from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.training import position
 from lit_runner import console, session
 from lit_runner.fitting import next_step, preflight, settling, watching
+from lit_runner.fitting.process_state import restoring_process_state
 from lit_runner.fitting.results import Results
 from lit_runner.hardware import neuron
 from lit_runner.hardware.fit_memory import fit_memory, require_measurable
@@ -45,13 +44,11 @@ from lit_runner.runs.settings import is_source
 
 log = logging.getLogger(__name__)
 
-_SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
-
 
 @contextmanager
 def opened(config: RunConfig, run_dir: str | Path | RunFolder | None, starts_anew: bool = False) -> Iterator["Fit"]:
     """Build a run's objects and start its processes. The end of the context releases all that the run holds."""
-    with _restoring_random_state(), ExitStack() as cleanup:
+    with restoring_process_state(), ExitStack() as cleanup:
         parts = RunParts(config)
         if isinstance(run_dir, RunFolder):
             folder = run_dir
@@ -64,21 +61,6 @@ def opened(config: RunConfig, run_dir: str | Path | RunFolder | None, starts_ane
         trainer = _build_trainer(parts, folder)
         ranks = cleanup.enter_context(started(trainer, parts.model, parts.datamodule.cache_dir / "received"))
         yield Fit(parts=parts, trainer=trainer, folder=folder, ranks=ranks, cleanup=cleanup)
-
-
-@contextmanager
-def _restoring_random_state() -> Iterator[None]:
-    """Undo `seed_everything` at the end. It also sets variables, from which a later data module would take its seed."""
-    previous_values = {name: os.environ.get(name) for name in _SEED_VARIABLES}
-    try:
-        with isolate_rng(include_cuda=False):  # Reading CUDA's state would start CUDA, even for a run on the CPU.
-            yield
-    finally:
-        for name, value in previous_values.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 def _build_trainer(parts: RunParts, folder: RunFolder) -> Trainer:

@@ -23,9 +23,9 @@ def fit_run(
 ) -> RunRecord:
     """Train the run or the study in a folder to its end, and return its record. One that has begun is continued.
 
-    Each call builds its own model, data module and trainer, and leaves the config and the caller's random state as
-    they were. To use several devices, Lightning starts the whole program again for each of them, so every process
-    has to make the same calls.
+    Each call builds its own model, data module and trainer, and leaves the config, the caller's random state and
+    torch's flags as they were. To use several devices, Lightning starts the whole program again for each of them, so
+    every process has to make the same calls.
 
     Args:
         config: The settings of the run.
