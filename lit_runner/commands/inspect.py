@@ -59,7 +59,7 @@ def _split_lines(name: str, split: Split, data: TextDataModule) -> Iterator[str]
     yield f"{name}: {size}"
     yield from _group_lines(name, split, data)
     for description in split.files[:_MAX_FILES]:
-        yield f"  {description}"
+        yield f"  {console.from_here(description)}"
     if len(split.files) > _MAX_FILES:
         yield f"  and {len(split.files) - _MAX_FILES:,} more files"
     for line in length_lines:

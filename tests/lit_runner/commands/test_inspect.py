@@ -20,7 +20,7 @@ def test_inspect_shows_what_was_understood_and_loads_no_model(models, capsys, mo
     shown = capsys.readouterr().out
     for words in (
         "train: 3 rows",
-        "train.csv (semicolon-separated, utf-8): input is 'Text', target is 'Category'",
+        "\n  data/train.csv (semicolon-separated, utf-8): input is 'Text', target is 'Category'",
         "50% up to 5, 90% up to 42, 99% up to 42, longest 42; 0 truncated at 16",
         "1 long inputs are read in 4 windows",
         "cannot spell: ☃",
@@ -30,6 +30,7 @@ def test_inspect_shows_what_was_understood_and_loads_no_model(models, capsys, mo
         "[CLS] a bill [UNK] [SEP]",
     ):
         assert words in shown
+    assert str(Path.cwd()) not in shown
     assert not Path("run").exists()
 
 
