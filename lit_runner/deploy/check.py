@@ -46,9 +46,10 @@ class ScoreDrop(NamedTuple):
 
 
 def _filled_templates(data: TextDataModule, loader: StepLoader) -> dict[str, str]:
-    """Return by their text the loader's inputs as a template has built them, where it has built long ones.
+    """Return the loader's long inputs with the fields that a template has built them from, by their plain text.
 
-    Windows repeat the question and the template's words. The cache does not say where those are, but the files do.
+    Each window repeats the question and the template's words, so the handler has to know where those are. A run with
+    folds is checked on its training rows, for which the cache does not have that. So the files are read again.
     """
     filled: dict[str, str] = {}
     for part in parts_of(data).values():
