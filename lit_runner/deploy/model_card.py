@@ -162,8 +162,7 @@ def _scores(checkpoint: Checkpoint, record: RunRecord | None, changed_since_trai
     """Return the scores on the test data, if the run's record has any, and those on the validation data."""
     paragraphs = []
     if record:
-        test_verdict = Verdict(**record.verdicts["test"]) if "test" in record.verdicts else None
-        paragraphs += _split_scores(record.test_scores, test_verdict, "On the test data:")
+        paragraphs += _split_scores(record.test_scores, record.verdict("test"), "On the test data:")
     verdict = checkpoint.module.verdict or Verdict(step=checkpoint.step, examples=0, scores={})
     rows = "By cross-validation." if verdict.folds else "On the validation data."
     introduction = f"{rows} {verdict.caveat(is_tuned=record is not None and record.is_tuned)}"

@@ -66,8 +66,8 @@ def _longer(run: FinishedRun, factor: int) -> dict[str, Any]:
 def _leading_score(run: FinishedRun) -> tuple[str, Verdict, str] | None:
     """Return the split that tells most, its verdict, and the name of its leading score."""
     for split, stage in (("test", "test"), ("val", "eval")):
-        if split in run.record.verdicts:
-            verdict = Verdict(**run.record.verdicts[split])
+        verdict = run.record.verdict(split)
+        if verdict is not None:
             metric = verdict.headline(run.metric.replace("eval", stage, 1))
             if metric in verdict.scores:
                 return split, verdict, metric

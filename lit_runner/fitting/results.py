@@ -123,26 +123,23 @@ class Results:
             self.record.best = None
         else:
             verdict = self._best_verdict(best.step)
-            interval = verdict["intervals"].get(best.metric) if verdict else None
+            interval = verdict.intervals.get(best.metric) if verdict else None
             self.record.best = {"step": best.step, "metric": best.metric, "value": best.value, "interval": interval}
-        self.record.verdicts.pop("val", None)
-        if verdict:
-            self.record.verdicts["val"] = verdict
+        self.record.set_verdict("val", verdict)
         self.record.best_weights = self._best_weights_id()
         self.folder.write_record(self.record)
 
-    def _best_verdict(self, best_step: int) -> dict[str, Any] | None:
+    def _best_verdict(self, best_step: int) -> Verdict | None:
         """Return the verdict of the best validation: from the module, from the record, or else from its checkpoint."""
         latest = self.parts.model.verdict
         if latest is not None and latest.step == best_step and self.trainer.state.fn == "fit":
-            return asdict(latest)
-        recorded_best = self.record.best or {}
-        if recorded_best.get("step") == best_step and "interval" in recorded_best:
-            return self.record.verdicts.get("val")
+            return latest
+        recorded_best = self.record.best
+        if recorded_best is not None and recorded_best["step"] == best_step and "interval" in recorded_best:
+            return self.record.verdict("val")
         if not self._best_path.exists():
             return None
-        verdict = read_checkpoint(self._best_path).module.verdict
-        return asdict(verdict) if verdict else None
+        return read_checkpoint(self._best_path).module.verdict
 
     # After training.
 
@@ -201,9 +198,8 @@ class Results:
         )
         evaluation.scores = {name: value for name, value in scores.items() if name != "step"}
         if model.verdict is not None:
-            verdict = asdict(model.verdict)
-            evaluation.verdict = verdict
-            self.record.verdicts["test"] = verdict
+            evaluation.verdict = asdict(model.verdict)
+            self.record.set_verdict("test", model.verdict)
         self.record.test_scores = evaluation.scores
         self.record.test_evaluation = evaluation.name
         ranks.first(lambda: Evaluations(self.folder).add(evaluation, self.folder / TEST_PREDICTIONS))

@@ -15,7 +15,7 @@ from lit_runner.report.curves import Curve
 from lit_runner.report.page import render
 from lit_runner.report.runs import read_logs
 from lit_runner.runs.folder import METRICS, RECORD, REPORT
-from lit_runner.runs.record import RunRecord
+from lit_runner.runs.record import BestScore, RunRecord
 
 
 def _describe_run(trainer: Trainer, module: TextModule) -> tuple[RunRecord, dict[str, Any]]:
@@ -33,7 +33,7 @@ def _describe_run(trainer: Trainer, module: TextModule) -> tuple[RunRecord, dict
     return record, settings
 
 
-def _best_validation(module: TextModule, curves: dict[str, Curve]) -> dict[str, Any] | None:
+def _best_validation(module: TextModule, curves: dict[str, Curve]) -> BestScore | None:
     """Return the best point of the monitor's curve, as the `best` of a run's record."""
     monitor = module.verdict.headline(module.monitor) if module.verdict else module.monitor
     if monitor not in curves:

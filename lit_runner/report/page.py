@@ -1,11 +1,10 @@
 """From runs to HTML. The template escapes all that it is given."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -23,6 +22,7 @@ from lit_runner.report.plots import COLOURS, Picture, as_picture, curve_picture,
 from lit_runner.report.runs import Run, describe
 from lit_runner.report.search import search_section
 from lit_runner.report.seeds import group_name, leading_scores, seed_groups, seeds_table
+from lit_runner.runs.record import BestScore
 from lit_runner.runs.settings import defines_the_run
 
 _SPEED = [
@@ -52,7 +52,7 @@ class _Summary:
     model: str
     status: str
     examples: str
-    best: Mapping[str, Any] | None
+    best: BestScore | None
     headlines: list[Headline]
     scores: dict[str, float]
     diagnosis: list[str]

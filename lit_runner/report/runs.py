@@ -127,7 +127,7 @@ class Run:
         record = self.record
         scores = self.validation_scores_at(record.best["step"]) if record.best else {}
         # In an older run's curves, a later `validate` may have replaced the run's own validation. Its verdict is right.
-        scores |= record.verdicts.get("val", {}).get("scores", {})
+        scores |= record.validation_scores
         return scores | record.test_scores
 
     def read_file(self, name: str) -> bytes | None:

@@ -3,9 +3,10 @@
 import json
 import os
 import secrets
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NotRequired, Self, TypedDict
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, NotRequired, Self, TypedDict, cast
 
+from lit_models.metrics.verdict import Verdict
 from lit_models.score_text import score_text
 from lit_runner.errors import UsageError
 
@@ -24,9 +25,11 @@ class Baseline:
     """How TF-IDF with a linear model does on the rows that a model was scored on.
 
     Attributes:
-        score: The name of the score, such as "acc".
+        score: The name of the score, such as `acc`.
+        value: The value of that score for TF-IDF.
+        model_is_behind: Whether the trained model does worse than TF-IDF.
         p_value: How often chance gives as large a gap between the two on these rows.
-        rows: How many rows it was trained on.
+        rows: How many rows TF-IDF was trained on.
     """
 
     score: str
@@ -50,8 +53,65 @@ class Baseline:
         return f"TF-IDF with a linear model, from {self.rows:,} rows: {self.score} {value}. {finding} ({chance})."
 
 
+class BestScore(TypedDict):
+    """The score by which `best.ckpt` was chosen.
+
+    Attributes:
+        step: The step of that checkpoint.
+        metric: The name of the score, such as `eval_acc`.
+        value: The value of the score.
+        interval: The low and the high end of its 95% interval, or null if it has none. The oldest runs lack this.
+    """
+
+    step: int
+    metric: str
+    value: float
+    interval: NotRequired[list[float] | None]
+
+
+class StoredVerdict(TypedDict, total=False):
+    """The scores of one split, with their intervals and baselines. A run of an older release lacks some fields.
+
+    Attributes:
+        step: The step of the weights that were scored.
+        examples: How many examples were scored.
+        scores: The value of each score, by its logged name.
+        intervals: The low and the high end of each score's 95% interval.
+        baseline: A way to answer without a model, in words, such as always giving the most common class.
+        baseline_scores: The scores that this way gets on the same examples.
+        seen: How many of the examples are also in the training data, or belong to a group that is.
+        groups: How many groups the examples belong to, or 0 if they have no groups.
+        unseen_groups: How many groups there are among the examples that `seen` does not count.
+        folds: How many folds have predicted the examples, or 0 if one model has.
+        shown_first: The names of the scores that are shown before the one that picks the best checkpoint.
+        parts: For data with several parts, these same fields for each part.
+        unknown_labels: The labels in the split that the model has no output for.
+    """
+
+    step: int
+    examples: int
+    scores: dict[str, float]
+    intervals: dict[str, list[float]]
+    baseline: str | None
+    baseline_scores: dict[str, float]
+    seen: int
+    groups: int
+    unseen_groups: int
+    folds: int
+    shown_first: list[str]
+    parts: dict[str, dict[str, Any]]
+    unknown_labels: list[str]
+
+
 class CrossValidation(TypedDict):
-    """The score of all folds' predictions together, with its approximate 95% interval."""
+    """The score of all the folds' predictions together.
+
+    Attributes:
+        metric: The name of the score, such as `eval_acc`.
+        value: The value of the score.
+        interval: The low and the high end of its approximate 95% interval, or null if it has none.
+        folds: The number of folds.
+    """
 
     metric: str
     value: float
@@ -60,7 +120,14 @@ class CrossValidation(TypedDict):
 
 
 class SeedScores(TypedDict):
-    """The score of each seed, beginning with the saved model's, and their mean and standard deviation."""
+    """The scores of a run that was repeated with several seeds.
+
+    Attributes:
+        metric: The name of the score. It is a test score if there is test data.
+        values: The score of each seed, beginning with that of the saved model.
+        mean: The mean of the values.
+        sd: Their standard deviation.
+    """
 
     metric: str
     values: list[float]
@@ -82,10 +149,13 @@ class Trial(TypedDict):
     """One trial of `tune`.
 
     Attributes:
-        values: The searched options, by the names of their flags.
+        values: The values of the searched options, by the names of their flags.
+        state: How the trial has ended, or `running`. A `pruned` one was stopped early, because it was behind.
         metric: The name of its score.
-        curve: For each validation, the tenths of the run that were done and the score.
-        loss: The validation loss that went with its score. It decides a tie.
+        score: Its validation score. It is null while the trial runs, and if it has diverged.
+        loss: The validation loss that went with that score. It decides a tie.
+        curve: For each validation, how many tenths of the run were done, and the score.
+        seconds: How long the trial took.
     """
 
     values: dict[str, Any]
@@ -120,7 +190,9 @@ class Tuning(TypedDict):
         id: Names the search. Its trials' ids follow from it.
         digest: A hash of the settings and the data that it began with.
         space: The values to try, laid out as in the file of `--space`.
-        mode: Whether the "min" or the "max" of the metric is best.
+        metric: The name of the score by which the trials are compared.
+        mode: Whether the `min` or the `max` of that score is best.
+        trials: The trials, in the order in which they were trained.
         winner: The trial whose values the folder's own run has, once the search has ended.
         settled: The values that the folder's own run then has for the searched options and the open ones.
         finding: Whether the best trial is really better than the defaults, in words.
@@ -145,31 +217,47 @@ class Tuning(TypedDict):
 
 @dataclass
 class RunRecord:
-    """The state and the results of a run.
+    """The state and the results of a run, as its `run.json` holds them.
 
     Attributes:
-        id: Names the run in W&B, across restarts. A sweep's agent chooses it.
-        origin: The other run and step that it was continued from, if any.
-        step: The step of `last.ckpt`.
-        finished: What the model folder and the test were made from, once they are done.
-        total_steps: Where the run is to end, if that is known.
-        best: The "step", "metric", "value" and 95% "interval" of the score that `best.ckpt` was chosen by.
-        verdicts: For "val" and "test", the fields of its `Verdict`: the scores with their intervals and baselines.
-        test_scores: The test scores of `best.ckpt`, once the run has finished.
-        examples: The size of each split.
+        id: The run's id, which stays the same when the run continues. W&B knows the run by it. In a W&B sweep, the
+            sweep's agent chooses it.
+        origin: For a run that began from another run's checkpoint, that run's id and step, as `ID@STEP`. Otherwise it
+            is null.
+        step: The number of optimiser steps that `last.ckpt` has done.
+        finished: It is null until the run has finished. Then it has the last `step`, and what the model folder and the
+            test were made with: a hash of the `test` rows, `keep_columns`, and options such as `num_beams`.
+        total_steps: The step at which the run is to end. It is null if only a time limit ends the run.
+        best: The score by which `best.ckpt` was chosen: its `step`, `metric`, `value` and 95% `interval`. It is null
+            until there is such a score.
+        test_scores: The scores of `best.ckpt` on the test data, by name. It is empty until the run has finished, and
+            in a run without test data.
+        examples: The number of examples in each split.
         warnings: The warnings from reading the data.
-        revision: The commit of the hub model that the run began with.
-        best_weights: The `weights_id` of `best.ckpt`.
-        test_evaluation: The name, in `evaluations/`, of the test that ended the run.
-        model_hashes: The SHA-256 of each file of weights that the run wrote to `model/`.
-        reasons: What was chosen for the run, and why. It is None in a run of a release that chose nothing.
-        baselines: For "val" and "test", the fields of a `Baseline`, once the run has finished.
-        diagnosis: What has gone wrong with the finished run, and what to try next. A good run has none.
-        cross_validation: The result of its folds, if it has any.
-        seeds: The result of its seeds, if it has several.
-        tuning: The search that has chosen its settings, if there was one.
-        subrun_of: The id of the study or the search that this run is a fold, a seed or a trial of.
-        study_data: The fingerprint of the rows that its folds or seeds have trained on, once one has saved a step.
+        revision: The commit of the base model on the Hugging Face hub. It is null for a base model in a local folder.
+        verdicts: All the scores of `best.ckpt`, with their 95% intervals and the scores of a trivial baseline. Those
+            of the validation are under `val`, and those of the test under `test`.
+        best_weights: A short hash of the weights in `best.ckpt`. The records in `evaluations/` name their weights by
+            the same hash.
+        test_evaluation: The name of the record in `evaluations/` that describes the test at the end of the run.
+        model_hashes: The SHA-256 of each file of weights that the run has written to `model/`.
+        reasons: The settings that `fit` has chosen for the run, each in a sentence with its reason. It is null in a
+            run of an older release, which chose nothing.
+        baselines: How TF-IDF with a linear model does on the same rows, under `val` and `test`. It is empty until the
+            run has finished, and for a task that has no such baseline.
+        diagnosis: Sentences on what has gone wrong with the finished run, and what to try next. It is empty for a
+            good run.
+        cross_validation: The score of all the folds' predictions together: its `metric`, `value` and 95% `interval`,
+            and the number of `folds`. It is null in a run without folds.
+        seeds: The score of each seed: the `metric`, its `values`, their `mean` and their standard deviation `sd`. It
+            is null in a run with one seed.
+        tuning: The search that `tune` has made in this folder, with its `trials`, its `winner` and its `finding`. It
+            is null if there was no search.
+        subrun_of: For a fold, a further seed or a trial, the id of the run or the search that it belongs to.
+            Otherwise it is null.
+        study_data: A hash of the rows that the run's folds or further seeds train on, by which a change of the data is
+            noticed. It is null until one of them has saved a step.
+        format: The version of the run folder's format.
     """
 
     id: str = field(default_factory=new_run_id)
@@ -177,12 +265,12 @@ class RunRecord:
     step: int = 0
     finished: dict[str, Any] | None = None
     total_steps: int | None = None
-    best: dict[str, Any] | None = None
+    best: BestScore | None = None
     test_scores: dict[str, float] = field(default_factory=dict)
     examples: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     revision: str | None = None
-    verdicts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    verdicts: dict[str, StoredVerdict] = field(default_factory=dict)
     best_weights: str | None = None
     test_evaluation: str | None = None
     model_hashes: dict[str, str] = field(default_factory=dict)
@@ -205,6 +293,22 @@ class RunRecord:
     def progress(self) -> tuple[int, int]:
         """How far the folder has come: the trials that its search has begun, and then the step of its own run."""
         return len(self.tuning["trials"]) if self.tuning else 0, self.step
+
+    def verdict(self, split: str) -> Verdict | None:
+        """Return the scores of "val" or of "test" with their intervals, if that split was scored."""
+        return Verdict(**self.verdicts[split]) if split in self.verdicts else None
+
+    def set_verdict(self, split: str, verdict: Verdict | None) -> None:
+        """Store the verdict of "val" or of "test". None removes it."""
+        self.verdicts.pop(split, None)
+        if verdict is not None:
+            self.verdicts[split] = cast(StoredVerdict, asdict(verdict))
+
+    @property
+    def validation_scores(self) -> dict[str, float]:
+        """All the scores of the best validation, by their logged names."""
+        verdict = self.verdict("val")
+        return {} if verdict is None else verdict.scores
 
     def baseline(self, split: str) -> Baseline | None:
         """Return how TF-IDF has done on "val" or on "test", if it was tried."""

@@ -91,7 +91,7 @@ class FoldWriter(Callback):
 
 def _scores(record: RunRecord) -> dict[str, float]:
     """Return a fold's scores. The one that its checkpoint goes by may come from a callback of the user's."""
-    scores = dict(record.verdicts.get("val", {}).get("scores", {}))
+    scores = dict(record.validation_scores)
     if record.best is not None:
         scores.setdefault(record.best["metric"], record.best["value"])
     return scores

@@ -143,7 +143,7 @@ class Trials:
         trial["state"] = "pruned" if sampler.should_prune(trial["curve"]) else "finished"
         trial["metric"] = record.best["metric"]
         trial["score"] = record.best["value"]
-        trial["loss"] = record.verdicts.get("val", {}).get("scores", {}).get("eval_loss")
+        trial["loss"] = record.validation_scores.get("eval_loss")
 
     def _train_fresh_seeds(self, number: int) -> list[str] | None:
         """Train a trial again with other seeds. Return their folders, or None if one of them diverges."""
