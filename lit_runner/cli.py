@@ -17,9 +17,10 @@ from lit_runner.help_pages import HELP_FLAGS, wants_help
 from lit_runner.loggers.wandb import WandbOptions
 from lit_runner.next_command import program
 from lit_runner.run_config import RunConfig, RunParts, given_names
+from lit_runner.runs.absolute_paths import with_absolute_paths
 from lit_runner.runs.folder import PREDICTIONS, TEST_PREDICTIONS
 from lit_runner.runs.parts import parts_with
-from lit_runner.runs.settings import CHOSEN, Settings, with_absolute_paths
+from lit_runner.runs.settings import CHOSEN, Settings
 
 _PRINT_CONFIG = "--print_config"
 

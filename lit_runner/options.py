@@ -12,7 +12,8 @@ from datamodules.subclasses import import_modules
 from lit_models import TextModule
 from lit_runner.loggers.wandb import WandbOptions
 from lit_runner.parse_errors import short_error
-from lit_runner.runs.settings import CHOSEN, option_classes, option_defaults
+from lit_runner.runs.class_options import option_classes, option_defaults
+from lit_runner.runs.settings import CHOSEN
 
 _SET_BY_THE_RUNNER = {"data": ("tokenizer", "seed"), "checkpoint": ("dirpath",)}
 _TRAINER_DEFAULTS = {

@@ -18,7 +18,8 @@ from lit_models.training.torch_optimizers import TorchOptimizers
 from lit_runner import options
 from lit_runner.errors import UsageError, exit_status
 from lit_runner.loggers.wandb import WandbOptions
-from lit_runner.runs.settings import CHOSEN, Settings, with_absolute_paths
+from lit_runner.runs.absolute_paths import with_absolute_paths
+from lit_runner.runs.settings import CHOSEN, Settings
 
 # These options say what one command is to do. They are no part of the run, and are not stored.
 _COMMAND_OPTIONS = (

@@ -79,7 +79,7 @@ def stored_study(monkeypatch):
         files.extractall(filter="data")
     monkeypatch.chdir("study")
     # The studies know their base by a name, as they would one on the hub, and not by its place on one machine.
-    monkeypatch.setattr("lit_runner.runs.settings._absolute_model_path", lambda name: name)
+    monkeypatch.setattr("lit_runner.runs.absolute_paths._absolute_model_path", lambda name: name)
 
 
 def assert_logs_as_stored(ours, stored):

@@ -12,7 +12,7 @@ from lit_models import ModelError, TextModule
 from lit_models.defaults.base import Chosen
 from lit_runner.choosing import open_options
 from lit_runner.choosing.rules import apply_rules
-from lit_runner.runs.settings import option_defaults
+from lit_runner.runs.class_options import option_defaults
 
 
 def _by_flag(section: str, arguments: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_models import TextModule
 from lit_models.defaults.base import Defaults
-from lit_runner.runs.settings import option_defaults
+from lit_runner.runs.class_options import option_defaults
 
 _OPTIMIZER_OPTIONS = ("model.lr", "model.weight_decay", "model.warmup_steps")
 _VALIDATION_OPTIONS = ("trainer.check_val_every_n_epoch", "trainer.val_check_interval")

@@ -27,8 +27,8 @@ from lit_runner.hardware.precision import has_native_bf16
 from lit_runner.progress import seconds_allowed
 from lit_runner.run_config import RunParts
 from lit_runner.runs import resume, stages
+from lit_runner.runs.class_options import option_defaults
 from lit_runner.runs.folder import RunFolder
-from lit_runner.runs.settings import option_defaults
 
 log = logging.getLogger(__name__)
 

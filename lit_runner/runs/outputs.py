@@ -17,6 +17,7 @@ from datamodules.sources.run_files import is_of_a_run
 from lit_models.loading import model_folder
 from lit_models.loading.file_list import LIST_NAME
 from lit_runner.errors import UsageError
+from lit_runner.runs.class_options import option_classes
 from lit_runner.runs.folder import (
     LOCK,
     MODEL,
@@ -28,7 +29,7 @@ from lit_runner.runs.folder import (
     is_run_folder,
 )
 from lit_runner.runs.parts import PARTS, options_of_parts
-from lit_runner.runs.settings import BASE_MODEL_SETTINGS, is_source, option_classes
+from lit_runner.runs.settings import BASE_MODEL_SETTINGS, is_source
 
 # The files in a pretrained folder that transformers may read. It looks into no subfolder.
 _MODEL_FILE = re.compile(

@@ -1,7 +1,6 @@
 """A run's settings: which of them define it, and which may change when it continues."""
 
 import hashlib
-import inspect
 import json
 import os
 import re
@@ -11,15 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jsonargparse import Namespace
-
-from datamodules import TextDataModule
-from datamodules.sources.locate import bundled_configs, is_local
 from datamodules.sources.remote import without_secrets
-from datamodules.subclasses import import_modules, subclasses
-from lit_models import TextModule
 from lit_models.training.optimization import DECAY_FRACTION
-from lit_runner.runs.parts import PARTS, changed_options, options_of_parts, parts_differ, parts_without
+from lit_runner.runs.class_options import option_classes, option_defaults
+from lit_runner.runs.parts import PARTS, changed_options, parts_differ, parts_without
 
 CHOSEN = "chosen"
 """The section of a run's config with the values that `fit` has chosen."""
@@ -86,31 +80,6 @@ def is_source(name: str) -> bool:
     return bool(_SOURCE.fullmatch(name))
 
 
-def option_classes() -> list[tuple[str, Any]]:
-    """Return each known module and data module class, as a pair of its section ("model" or "data") and the class."""
-    import_modules("lit_models")
-    import_modules("datamodules")
-    modules = [("model", cls) for cls in (TextModule, *subclasses(TextModule))]
-    data_modules = [("data", cls) for cls in (TextDataModule, *subclasses(TextDataModule))]
-    return [*modules, *data_modules]
-
-
-def option_defaults(cls: type, inherited: bool = True) -> dict[str, Any]:
-    """Return the options of a class with their defaults, and if `inherited`, those of its bases that are ours."""
-    classes = [cls]
-    if inherited:
-        classes = [base for base in cls.__mro__ if not base.__module__.startswith(("torch", "lightning", "builtins"))]
-    defaults = {}
-    for base in reversed(classes):
-        constructor = vars(base).get("__init__")
-        if constructor is None:
-            continue
-        for name, parameter in inspect.signature(constructor).parameters.items():
-            if name not in ("self", "kwargs"):
-                defaults[name] = parameter.default
-    return defaults
-
-
 def answering_options(cls: type) -> list[str]:
     """Return a module's options that may change after training, and that change its answers or its scores."""
     names = []
@@ -150,45 +119,6 @@ def _bears_on_results(name: str) -> bool:
     if name in _SPEED_SETTINGS or is_source(name):
         return False
     return name.startswith(("model.", "data."))
-
-
-def _absolute(source: str) -> str:
-    if not is_local(source):
-        return source
-    return os.path.abspath(os.path.expanduser(source))
-
-
-def _absolute_model_path(given: str) -> str:
-    """Return the absolute path of a local model. A name on the hub stays as it is."""
-    if os.path.exists(os.path.expanduser(given)):
-        return _absolute(given)
-    # A recipe may name a bundled architecture by its path in a checkout, and be run outside one.
-    bundled = bundled_configs().parent / given
-    if given.startswith("configs/") and bundled.is_file():
-        return str(bundled)
-    return given
-
-
-def _make_data_paths_absolute(options: Namespace | dict[str, Any]) -> None:
-    for name, given in list(options.items()):
-        is_path = name == "cache_dir" or is_source(f"data.{name}")
-        if not is_path or not given:
-            continue
-        if isinstance(given, list):
-            options[name] = [_absolute(str(source)) for source in given]
-        else:
-            options[name] = _absolute(str(given))
-
-
-def with_absolute_paths(config: Namespace) -> Namespace:
-    """Make a config's paths absolute, in place, so that `config.yaml` means the same from any working directory."""
-    data_options = config.data.get("init_args", {})
-    for options in (data_options, *options_of_parts(data_options.get("parts"))):
-        _make_data_paths_absolute(options)
-    for key in ("model.init_args.pretrained", "model.init_args.tokenizer"):
-        if config.get(key):
-            config[key] = _absolute_model_path(config[key])
-    return config
 
 
 def _without_any_secrets(value: Any) -> Any:

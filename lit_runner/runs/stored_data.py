@@ -6,7 +6,7 @@ from typing import Any
 from datamodules import TextDataModule
 from datamodules.tokens.overlap import TrainingInputs
 from lit_models.loading.checkpoint_content import Checkpoint
-from lit_runner.runs.settings import option_classes
+from lit_runner.runs.class_options import option_classes
 
 
 def stored_data_class(checkpoint: Checkpoint) -> type[TextDataModule] | None:
