@@ -1,4 +1,4 @@
-"""Runs the checks and prints the notes of a `fit`, before it first changes the run folder."""
+"""Loads the data and the model of a `fit` and checks them, before the run first changes its folder."""
 
 import logging
 import math
@@ -12,18 +12,15 @@ from lightning.pytorch.callbacks import EarlyStopping
 from callbacks.best_score import STATE_KEY
 from datamodules import TextDataModule
 from datamodules.errors import UnknownLabelError
-from datamodules.mixed_splits import parts_of
-from datamodules.tokens.split import window_lines
 from lit_models import TextModule
 from lit_models.loading.checkpoint_content import Checkpoint
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.metrics.verdict import UNSEEN
 from lit_models.training import position, stock_callbacks
-from lit_runner import console, session
+from lit_runner import session
 from lit_runner.deploy.code import users_files
 from lit_runner.errors import UsageError
 from lit_runner.fitting import token_limit
-from lit_runner.hardware.precision import has_native_bf16
 from lit_runner.progress import seconds_allowed
 from lit_runner.run_config import RunParts
 from lit_runner.runs import resume, stages
@@ -31,8 +28,6 @@ from lit_runner.runs.class_options import option_defaults
 from lit_runner.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
-
-_TITLE_OF_SPLIT = {"train": "Training data", "val": "Validation data", "test": "Test data"}
 
 
 @dataclass
@@ -48,6 +43,12 @@ class Course:
     is_new_stage: bool = False
     tokens_seen: int = 0
     token_limit_step: int | None = None
+
+    def ending_option(self, trainer: Trainer, step: float) -> str:
+        """Return the option that ends the run by this step."""
+        if self.token_limit_step is not None and self.token_limit_step <= step:
+            return "--max_tokens"
+        return "--trainer.max_steps" if 0 <= trainer.max_steps <= step else "--trainer.max_epochs"
 
 
 def load_data(
@@ -87,20 +88,13 @@ def load_data(
     return checkpoint, course
 
 
-def _ending_option(trainer: Trainer, course: Course, step: float) -> str:
-    """Return the option that ends the run by this step."""
-    if course.token_limit_step is not None and course.token_limit_step <= step:
-        return "--max_tokens"
-    return "--trainer.max_steps" if 0 <= trainer.max_steps <= step else "--trainer.max_epochs"
-
-
 def _check_steps_ahead(parts: RunParts, trainer: Trainer, checkpoint: Checkpoint, course: Course) -> None:
     """Raise if a new stage has no steps, and warn if the rate of a wsd schedule does not go on where it was."""
     step = checkpoint.step
     total_steps = position.total_steps(trainer)
     if course.is_new_stage and total_steps <= step:
         raise UsageError(
-            f"The new stage has no steps: {_ending_option(trainer, course, step)} counts from the start of the first "
+            f"The new stage has no steps: {course.ending_option(trainer, step)} counts from the start of the first "
             f"stage, and ends the run by step {step:,} ({course.tokens_seen:,} tokens). Raise it."
         )
     options = parts.model.optimization
@@ -221,7 +215,7 @@ def limit_reached(
     """Return the option that has ended the run at this checkpoint, or None if the run is to go on."""
     total_steps = position.total_steps(trainer)
     if checkpoint.step >= total_steps:
-        return _ending_option(trainer, course, checkpoint.step)
+        return course.ending_option(trainer, checkpoint.step)
     if parts.checkpoint.has_stalled(checkpoint.callback_state(STATE_KEY)):
         return "--checkpoint.patience"
     has_same_length = start.record.total_steps in (None, total_steps)
@@ -232,70 +226,3 @@ def limit_reached(
     if time_limit is not None and seconds_used >= time_limit:
         return "--trainer.max_time"
     return None
-
-
-def announce_data(data: TextDataModule) -> None:
-    """Say what was read, with a line for each split."""
-    for part_name, part in parts_of(data).items():
-        for name, split in part.splits.items():
-            title = f"{_TITLE_OF_SPLIT[name]} of {part_name}" if part_name else _TITLE_OF_SPLIT[name]
-            origin = f"from {console.from_here(split.files[0])}" if split.files else part.splits.describe_hold_out()
-            if len(split.files) > 1:
-                origin += f" (and {len(split.files) - 1} more files)"
-            if split.summary.long_inputs:
-                origin += f"; {window_lines(split.summary)[0]}"
-            log.info("%s: %s examples %s", title, f"{len(split.examples):,}", origin)
-
-
-def _describe_training(parts: RunParts, trainer: Trainer) -> str:
-    """Return a sentence on the model, the length of the run and the hardware."""
-    backbone = parts.model.backbone
-    model_name = "a new model" if backbone.from_scratch else console.from_here(backbone.pretrained)
-    parameter_count = sum(parameter.numel() for parameter in parts.model.parameters() if parameter.requires_grad)
-    total_steps = position.total_steps(trainer)
-    length = "until its time is up" if math.isinf(total_steps) else f"for {total_steps:,} steps"
-    device = trainer.strategy.root_device.type
-    devices = "the CPU" if device == "cpu" and trainer.world_size == 1 else f"{trainer.world_size} x {device}"
-    return (
-        f"Training {parameter_count:,} parameters of {model_name} {length} on {devices}, "
-        f"with precision {trainer.precision}."
-    )
-
-
-def _would_gain_from_fp16(model: TextModule, trainer: Trainer) -> bool:
-    """Return whether a run is in fp32 only because its GPU is too old for bf16, as a T4 is."""
-    is_old_gpu = trainer.strategy.root_device.type == "cuda" and not has_native_bf16("cuda")
-    return is_old_gpu and trainer.precision == "32-true" and not model.backbone.architecture.overflows_in_fp16
-
-
-def announce(parts: RunParts, trainer: Trainer, folder: RunFolder, start: resume.Start, course: Course) -> None:
-    """Say what is about to be trained and where, after any warnings about the run's length and its devices."""
-    data = parts.datamodule
-    total_steps = position.total_steps(trainer)
-    if course.token_limit_step is not None and total_steps < course.token_limit_step:
-        log.warning(
-            "%s ends the run before --max_tokens. Set it to -1 to count in tokens alone.",
-            _ending_option(trainer, course, total_steps),
-        )
-    elif total_steps < trainer.max_steps:
-        log.warning(
-            "--trainer.max_epochs %d ends the run before --trainer.max_steps. "
-            "Pass --trainer.max_epochs -1 to count in steps alone.",
-            trainer.max_epochs,
-        )
-    if _would_gain_from_fp16(parts.model, trainer):
-        log.info("This GPU has no bf16. This model should work with --trainer.precision 16-mixed, which is faster.")
-    microbatches_per_step = trainer.world_size * trainer.accumulate_grad_batches
-    if data.global_batch_size < microbatches_per_step:
-        log.warning(
-            "A step has %d examples for %d devices and accumulation steps, so some run on filler. "
-            "Raise --data.global_batch_size, or lower --trainer.devices or .accumulate_grad_batches.",
-            data.global_batch_size,
-            microbatches_per_step,
-        )
-    log.info("%s", _describe_training(parts, trainer))
-    log.info("Run folder: %s", folder.name)
-    if start.checkpoint:
-        log.info("Continuing from step %s of %s", f"{start.step:,}", console.from_here(str(start.checkpoint)))
-    if course.is_new_stage:
-        log.info("This is a new stage. It keeps the optimiser's state, and chooses its best checkpoint anew.")

@@ -10,25 +10,25 @@ from typing import Any
 from lightning import Trainer
 
 from callbacks import atomic
-from callbacks.best_score import Score
 from callbacks.scored_file import ScoredFile
 from lit_models import TextModule
 from lit_models.loading.checkpoints import DamagedCheckpointError, read_checkpoint, weights_id
 from lit_models.metrics.scored import Scored
 from lit_models.metrics.verdict import Verdict
-from lit_models.score_text import score_text
+from lit_models.training import position
 from lit_runner import bar, console, session
 from lit_runner.deploy.export import CARD, export, fill_plain, is_whole, replace_card, weight_hashes
 from lit_runner.deploy.model_card import model_card
 from lit_runner.fitting import next_step, watching, word_baseline
 from lit_runner.fitting.diagnosis import FinishedRun, diagnose
+from lit_runner.fitting.final_scores import print_scores
 from lit_runner.hardware.ranks import Ranks
 from lit_runner.loggers.wandb import SafeWandbLogger
 from lit_runner.report.curves import read_curves
 from lit_runner.run_config import RunParts
 from lit_runner.runs.evaluations import EvaluationRecord, Evaluations
 from lit_runner.runs.folder import BEST, METRICS, MODEL, REPORT, SAMPLES, TEST_PREDICTIONS, RunFolder
-from lit_runner.runs.record import RunRecord, describe_seeds
+from lit_runner.runs.record import RunRecord
 from lit_runner.runs.settings import answering_options
 
 
@@ -85,6 +85,29 @@ class Results:
             return True
         step_line = re.search(r"^steps: (\d+)$", card_path.read_text(errors="replace"), re.MULTILINE)
         return step_line is None or int(step_line[1]) == self.record.best["step"]
+
+    def reset_record(self, step: int) -> None:
+        """Make the record that of an unfinished run at `step`."""
+        record = self.record
+        data = self.parts.datamodule
+        total_steps = position.total_steps(self.trainer)
+        record.step = step
+        record.finished = None
+        record.total_steps = None if math.isinf(total_steps) else int(total_steps)
+        record.examples = {name: len(split.examples) for name, split in data.splits.items()}
+        record.warnings = data.warnings
+        record.revision = self.parts.model.backbone.commit
+        record.test_scores = {}
+        record.test_evaluation = None
+        record.baselines = {}
+        record.diagnosis = []
+        record.cross_validation = None
+        record.seeds = None
+        record.verdicts.pop("test", None)
+        if record.best and (step == 0 or record.best["step"] > step):  # The run goes back to before its best one.
+            record.best = None
+            record.best_weights = None
+            record.verdicts.clear()
 
     def remember_best_weights(self) -> None:
         """Remember the best weights from before this `fit`. The predictions in the folder were made with them."""
@@ -158,7 +181,9 @@ class Results:
         """Print the results, mark the run as finished, write the report, and suggest the next command."""
         ranks.first(self._diagnose)
         ranks.first(console.new_paragraph)
-        ranks.first(lambda: self.print_scores(self.parts.checkpoint.best))
+        ranks.first(
+            lambda: print_scores(self.record, self.folder, self.parts.checkpoint.best, self.parts.model.monitor)
+        )
         self.record.finished = self.dependencies(self.trainer.global_step)
         with bar.status("Writing the report"):
             ranks.first(self._report_and_publish)
@@ -268,40 +293,3 @@ class Results:
         if watching.write_report(self.folder):
             console.say(f"Report: {self.folder.shown(REPORT)}")
         self.folder.publish(self.trainer.global_step)  # The model does not wait for W&B's uploads.
-
-    def print_scores(self, best: Score | None) -> None:
-        """Print any diagnosis, the scores, and where the model is. The test leads, since its score is the fair one."""
-        for sentence in self.record.diagnosis:
-            console.say(sentence)
-        verdicts = {split: Verdict(**stored) for split, stored in self.record.verdicts.items()}
-        if self.record.test_scores:
-            metric = self.parts.model.monitor
-            if best is not None and best.metric.startswith("eval_"):
-                metric = best.metric
-            file_name = Evaluations(self.folder).find_test_predictions(self.record.test_evaluation)
-            predictions = f" Predictions: {self.folder.shown(file_name)}" if file_name else ""
-            console.say(f"Test: {console.scores(self.record.test_scores)}.{predictions}")
-            console.support(verdicts.get("test"), metric.replace("eval_", "test_", 1))
-            self._print_baseline("test")
-        if best is not None:
-            if self.record.cross_validation:
-                console.say(f"Cross-validated {best.metric}: {score_text(best.metric, best.value)}.")
-            else:
-                console.say(f"Best {best.metric}: {score_text(best.metric, best.value)}, at step {best.step:,}.")
-            console.support(verdicts.get("val"), best.metric)
-            if "val" in verdicts:
-                has_new_rows = not verdicts["val"].is_of_training_set
-                is_fair = bool(self.record.cross_validation) and has_new_rows and not self.record.is_tuned
-                advice = "" if self.record.test_scores or is_fair else " For a fair score, give --data.test."
-                console.say(f"  {verdicts['val'].caveat(self.record.is_tuned)}{advice}")
-            self._print_baseline("val")
-        if self.record.seeds:
-            console.say(describe_seeds(self.record.seeds))
-        if self.record.tuning and self.record.tuning["finding"]:
-            console.say(self.record.tuning["finding"])
-        console.say(f"Model: {self.folder.shown(MODEL)}")
-
-    def _print_baseline(self, split: str) -> None:
-        baseline = self.record.baseline(split)
-        if baseline is not None:
-            console.say(f"  {baseline}")

@@ -1,7 +1,6 @@
 """The steps of one run, from claiming its folder to training it. Every check comes before the first change."""
 
 import logging
-import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -18,21 +17,21 @@ from lit_models.loading.checkpoint_content import RunStamp
 from lit_models.loading.checkpoints import read_checkpoint
 from lit_models.training import position
 from lit_runner import console, session
-from lit_runner.fitting import next_step, preflight, settling, watching
+from lit_runner.fitting import announcing, next_step, preflight, settling, watching
+from lit_runner.fitting.final_scores import print_scores
+from lit_runner.fitting.history import rewind_history
 from lit_runner.fitting.process_state import restoring_process_state
 from lit_runner.fitting.results import Results
 from lit_runner.hardware import neuron
 from lit_runner.hardware.fit_memory import fit_memory, require_measurable
 from lit_runner.hardware.host_memory import keeping_freed_memory
 from lit_runner.hardware.ranks import Ranks, started
-from lit_runner.loggers import jsonl
 from lit_runner.loggers.tensorboard import require_tensorboard
 from lit_runner.run_config import RunConfig, RunParts
 from lit_runner.runs import outputs, resume, stages, trained_inputs
 from lit_runner.runs.folder import (
     COMPILER_CACHE,
     LAST,
-    METRICS,
     PROFILE,
     SAMPLES,
     TEST_PREDICTIONS,
@@ -155,7 +154,7 @@ class Fit:
             f"The run in {self.folder.name} has already finished, at step {self.start.step:,}; "
             f"nothing was trained. To go on, raise {self._limit_reached}."
         )
-        self.ranks.first(lambda: self.results.print_scores(self._best_at_start))
+        self.ranks.first(lambda: print_scores(self.record, self.folder, self._best_at_start, self.parts.model.monitor))
         self.ranks.first(lambda: next_step.suggest_after_fit(self.parts, self.folder))
 
     def load_model(self) -> None:
@@ -163,13 +162,13 @@ class Fit:
         parts = self.parts
         follows_a_search = self.record.tuning is not None and self.start.checkpoint is None
         if not follows_a_search:  # A search has said it already.
-            preflight.announce_data(parts.datamodule)
+            announcing.announce_data(parts.datamodule)
         for note in self._choices:
             log.info("%s", note)
         self.ranks.each(lambda: preflight.load_model(parts, self.trainer, self.start))
         if parts.fit_memory:
             self.ranks.each(lambda: fit_memory(self.trainer, parts.model, parts.datamodule))
-        preflight.announce(parts, self.trainer, self.folder, self.start, self._course)
+        announcing.announce_training(parts, self.trainer, self.folder, self.start, self._course)
 
     def begin(self) -> None:
         """Bring the run folder to the step at which training starts. No earlier step changes the folder."""
@@ -241,11 +240,11 @@ class Fit:
         start = self.start
         if start.clears:
             folder.clear()
-        self._reset_record(start.record, start.step)
+        self.results.reset_record(start.step)
         self.results.remember_best_weights()
         folder.write_record(start.record)
         folder.write_config(self.parts.settings.nested)
-        self._rewind_history(start)
+        rewind_history(folder, start)
         self._write_training_inputs()
         if self._course.is_new_stage:
             self._write_first_checkpoint_of_stage()
@@ -269,37 +268,6 @@ class Fit:
         self.trainer.loggers = [*loggers, *self.trainer.loggers]
         if self.parts.trainer_options.profiler:
             self._cleanup.callback(self.folder.list_new_files, PROFILE, before=self.folder.own_files())
-
-    def _reset_record(self, record: RunRecord, step: int) -> None:
-        """Make the record that of an unfinished run at `step`."""
-        data = self.parts.datamodule
-        total_steps = position.total_steps(self.trainer)
-        record.step = step
-        record.finished = None
-        record.total_steps = None if math.isinf(total_steps) else int(total_steps)
-        record.examples = {name: len(split.examples) for name, split in data.splits.items()}
-        record.warnings = data.warnings
-        record.revision = self.parts.model.backbone.commit
-        record.test_scores = {}
-        record.test_evaluation = None
-        record.baselines = {}
-        record.diagnosis = []
-        record.cross_validation = None
-        record.seeds = None
-        record.verdicts.pop("test", None)
-        if record.best and (step == 0 or record.best["step"] > step):  # The run goes back to before its best one.
-            record.best = None
-            record.best_weights = None
-            record.verdicts.clear()
-
-    def _rewind_history(self, start: resume.Start) -> None:
-        """Leave the folder with the metrics, samples and pictures of the steps up to the start."""
-        if start.branches and start.checkpoint:
-            resume.copy_history(start.checkpoint.parent.parent, self.folder)
-        last_kept_step = start.step if start.checkpoint else -1
-        self.folder.add_to_list(METRICS)
-        jsonl.rewind(self.folder / METRICS, last_kept_step)
-        resume.drop_history_after(last_kept_step, self.folder)
 
     def _write_training_inputs(self) -> None:
         training_inputs = self.parts.datamodule.training_inputs

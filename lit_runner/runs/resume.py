@@ -1,7 +1,6 @@
 """Where a `fit` starts from, and whether it may continue with the settings and the data that it was given."""
 
 import logging
-import re
 import shlex
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -10,7 +9,6 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from callbacks import atomic
 from callbacks.best_score import best_score
 from datamodules import DataError, TextDataModule
 from datamodules.sources.remote import fetch, is_url
@@ -19,14 +17,13 @@ from lit_models.loading.checkpoints import read_checkpoint
 from lit_runner import slurm
 from lit_runner.errors import UsageError
 from lit_runner.runs import stages, start_checks
-from lit_runner.runs.folder import BEST, LAST, METRICS, SAMPLES, SPECIALIZATION, RunFolder
+from lit_runner.runs.folder import BEST, LAST, METRICS, RunFolder
 from lit_runner.runs.record import RunRecord
 from lit_runner.runs.settings import BASE_MODEL_SETTINGS, TUNABLE, Change, Settings
 from lit_runner.runs.start_checks import OR_START_ANEW
 
 log = logging.getLogger(__name__)
 
-_FILE_OF_A_STEP = re.compile(rf"({SAMPLES}|{SPECIALIZATION})/step-(?P<step>\d+)(-part-\w+)?\.\w+")
 _MAX_CHANGES_SHOWN = 4
 
 
@@ -161,23 +158,6 @@ def find_start(folder: RunFolder, given: Path | None, overwrite: bool, settings:
         return _continue_own_run(folder, record, given=None)
     start_checks.require_nothing_to_lose(folder)
     return Start(record or RunRecord())
-
-
-def copy_history(other: Path, folder: RunFolder) -> None:
-    """Give a branch the metrics and pictures of the run folder that it comes from."""
-    if other.resolve() == folder.path.resolve():
-        return
-    for pattern in (METRICS, f"{SAMPLES}/step-*", f"{SPECIALIZATION}/step-*"):
-        for path in other.glob(pattern):
-            atomic.copy_file(path, folder.path / path.relative_to(other))
-
-
-def drop_history_after(step: int, folder: RunFolder) -> None:
-    """Remove the samples and pictures of later steps, when a run goes back to an earlier one."""
-    for name in folder.own_files():
-        match = _FILE_OF_A_STEP.fullmatch(name)
-        if match and int(match["step"]) > step:
-            folder.remove(name)
 
 
 def _changed_settings_error(changes: list[Change], settings: Settings, start: Start, folder: RunFolder) -> UsageError:

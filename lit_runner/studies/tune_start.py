@@ -16,7 +16,7 @@ from lit_runner import session
 from lit_runner.choosing import settle
 from lit_runner.choosing.default_folder import training_file_digests
 from lit_runner.errors import UsageError
-from lit_runner.fitting import preflight
+from lit_runner.fitting import announcing
 from lit_runner.fitting.run import Fit
 from lit_runner.run_config import RunConfig, RunParts
 from lit_runner.runs import trained_inputs
@@ -203,7 +203,7 @@ def begin(fit: Fit, written_space: Mapping[str, Any] | None) -> Tuning:
 
     own_search = ranks.each(lambda: _new_search(fit, digest, written_space))
     tuning = ranks.first(lambda: own_search)
-    preflight.announce_data(fit.parts.datamodule)
+    announcing.announce_data(fit.parts.datamodule)
     if reasons:
         log.info("%s", settle.describe(reasons))
     log.info("%s", _describe_space(space.from_stored(tuning["space"])))
