@@ -23,7 +23,7 @@ from lit_runner.fitting import next_step, watching, word_baseline
 from lit_runner.fitting.diagnosis import FinishedRun, diagnose
 from lit_runner.fitting.final_scores import print_scores
 from lit_runner.hardware.ranks import Ranks
-from lit_runner.loggers.wandb import SafeWandbLogger
+from lit_runner.loggers.wandb_logger import SafeWandbLogger
 from lit_runner.report.curves import read_curves
 from lit_runner.run_config import RunParts
 from lit_runner.runs.evaluations import EvaluationRecord, Evaluations

@@ -12,7 +12,8 @@ from callbacks.samples import log_samples
 from lit_runner import console
 from lit_runner.loggers.jsonl import JsonlLogger
 from lit_runner.loggers.tensorboard import RunTensorBoardLogger
-from lit_runner.loggers.wandb import SafeWandbLogger, SummaryMedia, start_wandb
+from lit_runner.loggers.wandb import start_wandb
+from lit_runner.loggers.wandb_logger import SafeWandbLogger, SummaryMedia
 from lit_runner.report.curves import read_curves
 from lit_runner.report.page import render
 from lit_runner.report.runs import read_run

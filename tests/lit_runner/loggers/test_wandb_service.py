@@ -83,7 +83,7 @@ def test_a_failed_start_spares_the_users_run_and_the_next_start_goes_online(serv
 @pytest.mark.report
 @pytest.mark.parametrize(("pause", "table_steps"), [(0, [20]), (600, [])])
 def test_an_outage_at_the_first_table_loses_no_metric(server, models, capsys, monkeypatch, pause, table_steps):
-    monkeypatch.setattr(ours, "_TABLE_PAUSE_SECONDS", pause)
+    monkeypatch.setattr("lit_runner.loggers.wandb_logger._TABLE_PAUSE_SECONDS", pause)
     run("fit", *task("classification", models), with_callback(Outage))
     assert capsys.readouterr().err.count("W&B failed") == 1
     assert server.steps("train_loss") == list(range(1, 21))
