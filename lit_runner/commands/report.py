@@ -16,7 +16,8 @@ from lit_runner.commands.parser import CommandParser
 from lit_runner.errors import UsageError
 from lit_runner.report.comparison import Comparison
 from lit_runner.report.page import render, shorten_names
-from lit_runner.report.runs import Run, read_run
+from lit_runner.report.reported_run import Run
+from lit_runner.report.runs import read_run
 from lit_runner.report.seeds import describe_group, seed_groups
 from lit_runner.report.update import compare_runs
 from lit_runner.runs import outputs

@@ -15,7 +15,7 @@ from lit_models.metrics.uncertainty import intervals
 from lit_models.panels import Panel, Table
 from lit_models.score_text import score_text
 from lit_runner.report.plots import Picture, as_picture, calibration_picture
-from lit_runner.report.runs import Evaluation
+from lit_runner.report.reported_run import Evaluation
 
 _MAX_LENGTH_GROUPS = 4
 _SMALLEST_LENGTH_GROUP = 10

@@ -17,7 +17,7 @@ from lit_models.metrics.uncertainty import paired_p_value, rounding_unit
 from lit_models.metrics.verdict import UNSEEN
 from lit_models.panels import Table
 from lit_runner.report.analysis import short_score
-from lit_runner.report.runs import Run
+from lit_runner.report.reported_run import Run
 from lit_runner.report.seeds import group_name, mean_and_spread
 from lit_runner.report.shared_rows import SharedRows, Side, shared_rows
 

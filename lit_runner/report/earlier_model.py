@@ -17,7 +17,8 @@ from lit_models.handlers.records import Record
 from lit_models.handlers.settings import SETTINGS_FILE, ServingSettings
 from lit_runner.deploy.folders import open_folder
 from lit_runner.errors import UsageError
-from lit_runner.report.runs import Run, RunFiles, read_errors_as_usage
+from lit_runner.report.reported_run import Run
+from lit_runner.report.run_files import RunFiles, read_errors_as_usage
 from lit_runner.runs import trained_inputs
 from lit_runner.runs.folder import BEST, MODEL, TRAINING_INPUTS
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datamodules.sources.roles import listed
 from lit_models.metrics.verdict import UNSEEN, Verdict
 from lit_models.score_text import score_text
-from lit_runner.report.runs import Evaluation, Run
+from lit_runner.report.reported_run import Evaluation, Run
 from lit_runner.runs.record import Baseline
 
 _FEW_EXAMPLES = 100

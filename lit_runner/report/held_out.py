@@ -11,7 +11,7 @@ from datamodules.tokens.tokenizing import row_hash
 from lit_models.handlers.records import Record
 from lit_models.metrics.scored import Scored, key_of_record
 from lit_runner.errors import UsageError
-from lit_runner.report.runs import Run
+from lit_runner.report.reported_run import Run
 from lit_runner.runs.folder import CV_PREDICTIONS, SAMPLES
 
 

@@ -19,7 +19,7 @@ from lit_runner.report.analysis import Figures, analyse, short_score
 from lit_runner.report.comparison import Comparison
 from lit_runner.report.headlines import Headline, headlines, verdict_warnings
 from lit_runner.report.plots import COLOURS, Picture, as_picture, curve_picture, seeds_picture, tokens_picture
-from lit_runner.report.runs import Run, describe
+from lit_runner.report.reported_run import Run, describe
 from lit_runner.report.search import search_section
 from lit_runner.report.seeds import group_name, leading_scores, seed_groups, seeds_table
 from lit_runner.runs.record import BestScore

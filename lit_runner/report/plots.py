@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from lit_models.training.tokens import TOKENS_SEEN
 from lit_runner.report.curves import Curve
-from lit_runner.report.runs import Run
+from lit_runner.report.reported_run import Run
 from lit_runner.runs.record import Tuning
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#444444"]

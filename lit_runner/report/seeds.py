@@ -8,7 +8,7 @@ import numpy as np
 from lit_models.metrics.verdict import UNSEEN
 from lit_models.panels import Table
 from lit_runner.report.analysis import Figures, short_score
-from lit_runner.report.runs import Run
+from lit_runner.report.reported_run import Run
 from lit_runner.runs.settings import LENGTH_SETTINGS, defines_the_run, is_source
 
 _SEED = "seed_everything"

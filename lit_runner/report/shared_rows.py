@@ -10,7 +10,7 @@ import numpy as np
 from callbacks.scored_file import ScoredFile
 from lit_models.metrics.by_label import in_common_labels
 from lit_models.metrics.scored import Scored
-from lit_runner.report.runs import Run
+from lit_runner.report.reported_run import Run
 
 
 @dataclass

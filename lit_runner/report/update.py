@@ -17,7 +17,7 @@ from lit_runner.report import earlier_model
 from lit_runner.report.comparison import NOT_TESTED, Comparison, compare_groups
 from lit_runner.report.gains import PairedRows, describe_gains
 from lit_runner.report.held_out import HeldOut, read_held_out, validation_table
-from lit_runner.report.runs import Run
+from lit_runner.report.reported_run import Run
 from lit_runner.runs.trained_inputs import MAY_COUNT_TRAINED_ROWS
 
 _FEW_ROWS = 50

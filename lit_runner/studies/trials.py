@@ -15,7 +15,8 @@ from lit_models.training import position
 from lit_runner.choosing import settle
 from lit_runner.fitting.run import Fit
 from lit_runner.report.comparison import compare_settings
-from lit_runner.report.runs import Run, read_run
+from lit_runner.report.reported_run import Run
+from lit_runner.report.runs import read_run
 from lit_runner.run_config import RunConfig, RunParts
 from lit_runner.runs.folder import seed_folders
 from lit_runner.runs.record import RunRecord, Trial

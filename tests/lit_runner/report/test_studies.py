@@ -1,7 +1,7 @@
 """What the report says of a search and of seeds."""
 
 from lit_runner.report.page import render
-from lit_runner.report.runs import Run
+from lit_runner.report.reported_run import Run
 from lit_runner.report.search import search_section
 from lit_runner.report.seeds import leading_scores
 from lit_runner.runs.record import RunRecord
