@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -40,9 +40,7 @@ from lit_runner.runs.folder import (
 from lit_runner.runs.lease import Lease
 from lit_runner.runs.record import RunRecord
 from lit_runner.runs.store import Store, store_errors_as
-
-_Stamp = tuple[int, int]
-"""A local file's size and modification time."""
+from lit_runner.runs.synced_files import SyncedFiles
 
 _EARLIER_CHECKPOINTS = ("checkpoints/step-", "checkpoints-former/")
 _NOT_NEEDED_TO_CONTINUE = (f"{WANDB}/", f"{TENSORBOARD}/", *_EARLIER_CHECKPOINTS)
@@ -99,8 +97,7 @@ class RemoteRunFolder(RunFolder):
         self._cache_dir = cache_dir
         self._keep = keep
         self._trains = trains
-        # The stamp that each local file had when it was last the same as the store's.
-        self._synced: dict[str, _Stamp] = {}
+        self._synced = SyncedFiles(self._store, self.path)
 
     def _as_usage_error(self) -> AbstractContextManager[None]:
         """Report a store that cannot be reached before anything has been computed."""
@@ -127,34 +124,10 @@ class RemoteRunFolder(RunFolder):
             remote_names = [name for name in self._remote_names() if is_listed_name(name)]
         return sorted({*local_names, *remote_names})
 
-    def _stamp(self, name: str) -> _Stamp:
-        status = (self / name).stat()
-        return status.st_size, status.st_mtime_ns
-
-    def _stamp_file(self, name: str) -> Path:
-        return self / f".mirrored/{name}"
-
-    def _note_synced(self, name: str, stamp: _Stamp) -> None:
-        """Remember that the store has this version of a file.
-
-        The stamp goes to disk too. After a kill, nothing in the store tells two checkpoints of one size apart.
-        """
-        self._synced[name] = stamp
-        atomic.write_text(self._stamp_file(name), repr(stamp))
-
     def _download(self, names: list[str]) -> None:
         # The record comes last, because it says that the rest is there.
         for name in sorted(names, key=lambda name: name == RECORD):
-            partial = atomic.partial_path(self / name)
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            self._store.download(name, partial)
-            partial.replace(self / name)
-            self._note_synced(name, self._stamp(name))
-
-    def _upload(self, name: str) -> None:
-        stamp = self._stamp(name)
-        self._store.upload(name, self / name)
-        self._note_synced(name, stamp)
+            self._synced.download(name)
 
     def _empty_local_copy(self) -> None:
         """Empty the local copy. It lies in the cache, and holds nothing of the user's own."""
@@ -162,7 +135,7 @@ class RemoteRunFolder(RunFolder):
             (self / name).unlink()
         for name in (MODEL, WANDB):
             shutil.rmtree(self / name, ignore_errors=True)
-        self._synced = {}
+        self._synced.forget_all()
 
     @contextmanager
     def listing(self) -> Iterator[None]:
@@ -200,12 +173,7 @@ class RemoteRunFolder(RunFolder):
     def _download_changes(self) -> None:
         """Fetch what may have changed in the store, where the local copy is at the same step of the same run."""
         remote_names = set(self._remote_names())
-        self._synced = {}
-        for name in remote_names.intersection(self.own_files()):
-            stamp = self._stamp(name)
-            stamp_file = self._stamp_file(name)
-            if stamp_file.is_file() and stamp_file.read_text() == repr(stamp):
-                self._synced[name] = stamp
+        self._synced.recall(remote_names.intersection(self.own_files()))
         without_local_changes = [name for name in remote_names if name in self._synced or not (self / name).exists()]
         self._download([name for name in without_local_changes if _may_change_elsewhere(name)])
 
@@ -253,13 +221,12 @@ class RemoteRunFolder(RunFolder):
             self._upload_files_moved_aside()
             for name in _last_checkpoint_first(self._remote_names()):
                 if name in model_names or (is_checkpoint_name(name) and name in listed_names):
-                    self._store.remove(name)
-                    self._synced.pop(name, None)
+                    self._synced.remove_from_store(name)
 
     def _upload_files_moved_aside(self) -> None:
         for name in self.own_files():
             if name not in self._synced and not is_listed_name(name):
-                self._upload(name)
+                self._synced.upload(name)
 
     def clear(self) -> None:
         """Clear the local copy, and delete the same files in the store."""
@@ -271,8 +238,7 @@ class RemoteRunFolder(RunFolder):
             for name in _last_checkpoint_first(self._remote_names()):
                 is_wandb_file_of_run = name.startswith(f"{WANDB}/") and f"-{run_id}" in name
                 if (name in run_files or is_wandb_file_of_run) and not (self / name).exists():
-                    self._store.remove(name)
-                    self._synced.pop(name, None)
+                    self._synced.remove_from_store(name)
 
     def publish(self, step: int | None = None) -> None:
         """Upload what has changed. At a `step`, W&B's files are still growing and are left for the end."""
@@ -289,14 +255,14 @@ class RemoteRunFolder(RunFolder):
                 skipped = (METRICS,)  # The live run's log is newer than this copy of it.
             self._merge_file_lists()
             self._upload_changes(skipped)
-            self._mirror_deletions()
+            self._synced.mirror_deletions()
             if step is not None and self._keep > 0:
                 self._remove_surplus_step_files(step)
 
     def _merge_file_lists(self) -> None:
         """Before the list of files is uploaded, add to it what other commands have listed in the store since."""
         path = self / LIST_NAME
-        if not path.exists() or self._synced.get(LIST_NAME) == self._stamp(LIST_NAME):
+        if not path.exists() or not self._synced.needs_upload(LIST_NAME):
             return
         local_lines = path.read_bytes().splitlines()
         known_lines = set(local_lines)
@@ -308,15 +274,8 @@ class RemoteRunFolder(RunFolder):
 
     def _upload_changes(self, skipped_prefixes: tuple[str, ...]) -> None:
         for name in sorted(self.own_files(), key=lambda name: _UPLOAD_ORDER.get(name, 0)):
-            if not name.startswith(skipped_prefixes) and self._synced.get(name) != self._stamp(name):
-                self._upload(name)
-
-    def _mirror_deletions(self) -> None:
-        deleted_names = [name for name in self._synced if not (self / name).exists()]
-        for name in deleted_names:
-            with suppress(FileNotFoundError):
-                self._store.remove(name)
-            del self._synced[name]
+            if not name.startswith(skipped_prefixes) and self._synced.needs_upload(name):
+                self._synced.upload(name)
 
     def _remove_surplus_step_files(self, step: int) -> None:
         """Apply `keep` to the store, which also has step files that this copy never had."""

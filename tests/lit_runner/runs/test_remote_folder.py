@@ -12,6 +12,7 @@ from lit_models.loading.file_list import FileList
 from lit_runner.runs import lease
 from lit_runner.runs.record import RunRecord
 from lit_runner.runs.remote_folder import RemoteRunFolder
+from lit_runner.runs.synced_files import SyncedFiles
 from tests.support import (
     Crash,
     Interrupt,
@@ -86,11 +87,9 @@ def test_a_run_on_s3_continues_from_machine_to_machine(models, s3, capsys):
 
 def test_a_failed_upload_is_loud_and_the_local_copy_carries_on(models, s3, capsys, monkeypatch):
     args = task("qna", models, run_dir="s3://bucket/outage", data__cache_dir="cache")
-    upload = RemoteRunFolder._upload
+    upload = SyncedFiles.upload
     with monkeypatch.context() as patch:
-        patch.setattr(
-            RemoteRunFolder, "_upload", lambda self, name: 1 / 0 if name.endswith(".ckpt") else upload(self, name)
-        )
+        patch.setattr(SyncedFiles, "upload", lambda self, name: 1 / 0 if name.endswith(".ckpt") else upload(self, name))
         assert exit_status("fit", *args) == 1
     assert "Cannot reach the run folder s3://bucket/outage" in capsys.readouterr().err
     run("fit", *args)
@@ -146,7 +145,7 @@ def test_a_stopped_run_on_s3_can_be_validated_and_branched_from(models, s3, caps
 
 @pytest.mark.parametrize("missed", ["checkpoints/best.ckpt", slow("model/model.safetensors")])
 def test_the_same_command_brings_the_bucket_level_after_a_kill(models, s3, monkeypatch, missed):
-    root, upload, write = f"bucket/level-{len(missed)}", RemoteRunFolder._upload, RemoteRunFolder.write_record
+    root, upload, write = f"bucket/level-{len(missed)}", SyncedFiles.upload, RemoteRunFolder.write_record
     args = task("qna", models, run_dir=f"s3://{root}", data__cache_dir="cache", checkpoint__monitor="eval_loss")
 
     def dies_before_the_record(self, record):
@@ -161,7 +160,7 @@ def test_the_same_command_brings_the_bucket_level_after_a_kill(models, s3, monke
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(RemoteRunFolder, "write_record", dies_before_the_record)
-        patch.setattr(RemoteRunFolder, "_upload", dies_in_an_upload)
+        patch.setattr(SyncedFiles, "upload", dies_in_an_upload)
         run("fit", *args)
     run("fit", *args)
     (local,) = Path("cache/runs").iterdir()
