@@ -32,17 +32,21 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             "--overwrite",
             type=bool,
             default=False,
-            help="Delete what an earlier run wrote in the run folder, and start anew.",
+            help="Delete what an earlier run has written in the run folder, and start anew. Without it, that run "
+            "is continued.",
         )
     if command == "inspect":
-        parser.add_argument("--dump", type=bool, default=False, help="Print only the training examples, as JSON Lines.")
+        parser.add_argument(
+            "--dump", type=bool, default=False, help="Print the training rows as JSON Lines, in place of the summary."
+        )
     if command in ("fit", "validate", "test", "predict"):
         default_checkpoint = "last.ckpt" if command == "fit" else "best.ckpt"
         parser.add_argument(
             "--ckpt_path",
             type=str | None,
             default=None,
-            help=f"By default the run folder's {default_checkpoint}.",
+            help="The checkpoint to load: a file, a URL, `last` or `best`. By default it is the run folder's "
+            f"`{default_checkpoint}`.",
         )
     if command in ("test", "predict"):
         default_file = PREDICTIONS if command == "predict" else TEST_PREDICTIONS
@@ -50,32 +54,47 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             "--output",
             type=str | None,
             default=None,
-            help="The file to write: .xlsx, .csv, .tsv, .parquet, or else JSON Lines; also with .gz, and - for "
-            f"standard output. By default {default_file} in the run folder.",
+            help="The file for the predictions. A name in `.xlsx`, `.csv`, `.tsv` or `.parquet` gives that format, "
+            "and any other gives JSON Lines. Add `.gz` to compress a text format, or give `-` for standard "
+            f"output. By default it is `{default_file}` in the run folder.",
         )
     if command == "predict":
         parser.add_argument(
             "--explain",
             type=bool,
             default=False,
-            help="Add the words that decided each class, label or number. It takes some 40 times as long, or more.",
+            help="Add the words that decided each predicted class, label or number, as `evidence`. Predicting then "
+            "takes about 40 times as long, or more.",
         )
     if command == "tune":
         parser.add_argument(
-            "--trials", type=int | None, default=None, help="Stop after this many trials. By default 12."
+            "--trials",
+            type=int | None,
+            default=None,
+            help="End the search after this many trials. By default there are 12, or as many as `--minutes` allows "
+            "if that is given.",
         )
         parser.add_argument(
-            "--minutes", type=float | None, default=None, help="Begin no trial after this long. The final run follows."
+            "--minutes",
+            type=float | None,
+            default=None,
+            help="Begin no new trial after this many minutes. The final run follows, and takes further time. By "
+            "default there is no time limit.",
         )
         parser.add_argument(
-            "--space", type=str | None, default=None, help="A YAML file with the values to try. By default the task's."
+            "--space",
+            type=str | None,
+            default=None,
+            help="A YAML file with the options to search and the values to try. By default the task's own options "
+            "and values are searched.",
         )
     if command in ("validate", "test"):
         parser.add_argument(
             "--wrong_labels",
             type=str | None,
             default=None,
-            help="A file for the rows whose classes are likely wrong, worst first. An .xlsx marks them.",
+            help="Write the rows whose label is likely wrong to this file, the most doubtful first. An `.xlsx` "
+            "file has all the rows instead, with a mark on those. By default no such file is written.",
         )
 
 
@@ -178,7 +197,9 @@ class CommandLine(LightningCLI):
             description="Later --config files override earlier ones, and flags override them all.",
         )
         help_parser.add_argument(
-            "--config", help="A file, a run's config.yaml, or a bundled name. It adds its task's options."
+            "--config",
+            help="A YAML file, a run's `config.yaml`, or the name of a bundled config. It may be given several "
+            "times. With `--help`, the options of its task are listed too.",
         )
         self.add_default_arguments_to_parser(help_parser)
         for section, cls in classes.items():

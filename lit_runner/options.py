@@ -56,56 +56,65 @@ def add_run_options(parser: LightningArgumentParser) -> None:
         "--seed_everything",
         type=int,
         default=0,
-        help="The one seed: for the order of examples, dropout, noise and fresh weights.",
+        help="The seed of all that is random in the run: the order of the examples, dropout, noise and new weights.",
     )
     parser.add_argument(
         "--run_dir",
         type=str | None,
         default=None,
-        help="A folder or an fsspec URL. By default runs/, the config's name and a hash of the run's settings.",
+        help="The folder for the run's checkpoints, model and report. It may be an fsspec URL, such as "
+        "`s3://bucket/run`. By default it is the folder of a run's `config.yaml` that is given as "
+        "`--config`, or else a folder in `runs/`, named after the config and a hash of the settings and "
+        "the data.",
     )
     parser.add_argument(
         "--folds",
         type=int | None,
         default=None,
-        help="Cross-validate in this many folds, and then train on all rows. 0 gives one run with a hold-out. "
-        "By default 5 for an encoder with few rows and no validation data.",
+        help="Cross-validate with this many folds, and then train the saved model on all rows. 0 trains once, "
+        "and holds out some rows for validation. By default an encoder with few rows and no validation "
+        "data gets 5 folds.",
     )
     parser.add_argument(
         "--seeds",
         type=int | None,
         default=None,
-        help="Repeat the run with this many seeds, from --seed_everything up. The saved model is the first seed's.",
+        help="Repeat the run with this many seeds, counting up from `--seed_everything`, to see how much the "
+        "score varies. The saved model is the first seed's. By default there is one seed.",
     )
     parser.add_argument(
         "--max_tokens",
         type=int | None,
         default=None,
-        help="End the run with the first step that brings tokens_seen to this many.",
+        help="End the run with the first step that brings the logged `tokens_seen` to this number. By default "
+        "tokens do not limit the run.",
     )
     parser.add_argument(
         "--val_every_n_steps",
         type=int | None,
         default=None,
-        help="Validate every so many optimiser steps. By default about five times in a run, at the ends of epochs.",
+        help="Validate once in this many optimiser steps. By default a run validates about five times, at the "
+        "ends of epochs.",
     )
     parser.add_argument(
         "--tensorboard",
         type=bool,
         default=False,
-        help="Have fit log to TensorBoard too, in the run folder's tensorboard/.",
+        help="Have `fit` log to TensorBoard too. The files go to `tensorboard/` in the run folder.",
     )
     parser.add_argument(
         "--fit_memory",
         type=bool,
         default=False,
-        help="Before step 1, have fit raise the accumulation until the heaviest step fits.",
+        help="Before the first step, have `fit` raise `--trainer.accumulate_grad_batches` until the largest "
+        "step fits in memory. This does not change the gradient.",
     )
     parser.add_argument(
         f"--{CHOSEN}",
         type=dict[str, Any] | None,
         default=None,
-        help="In a run's config.yaml, the values that fit has chosen. A new run takes no notice of them.",
+        help="The section of a run's `config.yaml` in which `fit` stores the values that it has chosen. You do "
+        "not need to give it. A new run chooses its own values.",
     )
 
 
@@ -128,7 +137,8 @@ def add_optimizer_options(parser: LightningArgumentParser) -> None:
         instantiate=False,
         fail_untyped=False,
         skip={"params"},
-        help="Any torch optimiser, in place of the module's own and its schedule.",
+        help="A class of `torch.optim` to train with. It replaces the module's own optimiser and its "
+        "learning-rate schedule.",
     )
     parser.add_subclass_arguments(
         LRSchedulerTypeTuple,
@@ -136,7 +146,7 @@ def add_optimizer_options(parser: LightningArgumentParser) -> None:
         instantiate=False,
         fail_untyped=False,
         skip={"optimizer"},
-        help="Any torch scheduler, in place of --model.schedule.",
+        help="A learning-rate scheduler class of torch. It replaces `--model.schedule`.",
     )
 
 

@@ -11,11 +11,23 @@ from lit_runner.loggers.workspace import build_workspace, task_specs
 
 def run(command: str, args: list[str]) -> None:
     parser = CommandParser(command, "Save a W&B workspace with a task's progress, quality, speed and samples.")
-    parser.add_argument("task", help=f"One of {', '.join(task_specs())}.")
-    parser.add_argument("--entity", required=True, help="The W&B user or team.")
-    parser.add_argument("--project", default="lit-text", help="The W&B project, which must exist.")
-    parser.add_argument("--name", default=None, help="The name of the view. By default lit-text and the task.")
-    parser.add_argument("--module", default=None, help="The Python module of a task of your own, to import first.")
+    task_names = ", ".join(task_specs())
+    parser.add_argument(
+        "task", help=f"The task whose scores and pictures the workspace shows. It is one of {task_names}."
+    )
+    parser.add_argument("--entity", required=True, help="The W&B user or team that owns the project.")
+    parser.add_argument(
+        "--project", default="lit-text", help="The W&B project to save the workspace in. It must exist already."
+    )
+    parser.add_argument(
+        "--name", default=None, help="The name of the saved view. By default it is `lit-text` followed by the task."
+    )
+    parser.add_argument(
+        "--module",
+        default=None,
+        help="The name of a Python module to import first. It is needed only for a task that you have written "
+        "yourself.",
+    )
     options = parser.parse_args(args)
     import_own_module(options.module)
     if options.task not in task_specs():

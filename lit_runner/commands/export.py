@@ -35,38 +35,73 @@ _ENGINE_OPTIONS = ("quantize", "max_loss", "data", "check_examples")
 
 def _build_parser(command: str) -> CommandParser:
     parser = CommandParser(command, "Write a model that needs neither lit-text nor the hub.")
-    parser.add_argument("checkpoint", help="A checkpoint file or URL, or a run folder for its best one.")
-    parser.add_argument("folder", help="The folder to write or replace. A name in .tar.gz gives SageMaker's archive.")
-    parser.add_argument("--pretrained", default=None, help="Where a LoRA checkpoint's base is, if it has moved.")
-    parser.add_argument("--module", default=None, help="The Python module of a task of your own, to import first.")
     parser.add_argument(
-        "--generation", type=dict[str, Any] | None, default=None, help="In place of the run's --model.generation."
+        "checkpoint", help="The checkpoint to export, as a file or a URL. A run folder stands for its best checkpoint."
     )
     parser.add_argument(
-        "--mask_heads", type=HeadMask | None, default=None, help="In place of the run's --model.mask_heads."
+        "folder",
+        help="The folder to write. An earlier export there is replaced. A name that ends in `.tar.gz` gives an "
+        "archive for SageMaker.",
+    )
+    parser.add_argument(
+        "--pretrained",
+        default=None,
+        help="The base model of a LoRA checkpoint, if it has moved. By default it is where it was in training.",
+    )
+    parser.add_argument(
+        "--module",
+        default=None,
+        help="The name of a Python module to import first. It is needed only for a model of a task that you "
+        "have written yourself.",
+    )
+    parser.add_argument(
+        "--generation",
+        type=dict[str, Any] | None,
+        default=None,
+        help="Generation settings for the exported model, written as for `--model.generation`. By default it "
+        "has those of the run.",
+    )
+    parser.add_argument(
+        "--mask_heads",
+        type=HeadMask | None,
+        default=None,
+        help="The attention heads to switch off in the exported model, written as for `--model.mask_heads`. By "
+        "default it has the run's mask.",
     )
     parser.add_argument(
         "--format",
         type=Literal["onnx", "ctranslate2"] | None,
         default=None,
-        help="A faster engine: for encoders, or for T5 and BART.",
+        help="Export for a faster engine: `onnx` for an encoder, or `ctranslate2` for T5 and BART. By default "
+        "the folder is one for `transformers`.",
     )
     parser.add_argument(
         "--quantize",
         type=Literal["int8"] | None,
         default=None,
-        help="With --format: smaller and faster, and perhaps worse.",
+        help="Store the weights as 8-bit integers. The model is then smaller and faster, and may be less "
+        "accurate. It needs `--format`. By default the weights are in float32.",
     )
     parser.add_argument(
         "--max_loss",
         type=float,
         default=1.0,
-        help="Refuse an export that loses more points of a score. A point is 0.01, or 1 BLEU.",
+        help="With `--format`, refuse an export that loses more than this many points of any score. A point is "
+        "0.01 of a score such as accuracy, 1 of BLEU, or one percent of an error such as RMSE.",
     )
     parser.add_argument(
-        "--data", type=str | None, default=None, help="Labelled rows to check on. By default the run's validation data."
+        "--data",
+        type=str | None,
+        default=None,
+        help="With `--format`, the labelled rows on which the export is compared with the original. By default "
+        "they are the run's validation data.",
     )
-    parser.add_argument("--check_examples", type=int, default=1000, help="The most rows to check on.")
+    parser.add_argument(
+        "--check_examples",
+        type=int,
+        default=1000,
+        help="With `--format`, compare the export with the original on at most this many rows.",
+    )
     return parser
 
 

@@ -110,16 +110,22 @@ def _say(comparison: Comparison) -> None:
 
 def run(command: str, args: list[str]) -> None:
     parser = CommandParser(command, "Write a page that opens without a network or an account.")
-    parser.add_argument("dir", nargs="+", help="Run folders, local or behind a URL. Each is compared with the first.")
+    parser.add_argument(
+        "dir",
+        nargs="+",
+        help="One or more run folders, local or behind a URL. Each further run is compared with the first.",
+    )
     parser.add_argument(
         "--output",
         default=None,
-        help=f"The file to write, or - for standard output. By default DIR/{REPORT}, or for several {_COMPARISON}.",
+        help=f"The HTML file to write, or `-` for standard output. By default it is `{REPORT}` in the run "
+        f"folder, or `{_COMPARISON}` in the working directory for several runs.",
     )
     parser.add_argument(
         "--earlier_data",
         default=None,
-        help="The training file of an earlier run that has kept no hashes of its rows, if it has moved or changed.",
+        help="The file that the earlier of two runs was trained on. It is needed only if that run has kept no "
+        "hashes of its rows, and its file has since moved or changed.",
     )
     options = parser.parse_args(args)
     folders = [folder.rstrip("/") or "/" for folder in options.dir]

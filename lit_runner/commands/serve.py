@@ -39,18 +39,43 @@ def _bind_socket(host: str, port: int) -> socket.socket:
 
 def _parse_options(command: str, args: list[str]) -> Namespace:
     parser = CommandParser(command, "Answer GET /ping and POST /invocations. No code in the folder is run.")
-    parser.add_argument("folder", help="An exported model folder, or a run folder.")
-    parser.add_argument("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 is every network.")
-    parser.add_argument("--port", type=int, default=8080, help="0 takes a free one.")
-    parser.add_argument("--api_key", default=None, help=f"Required of every invocation. By default ${_KEY_VARIABLE}.")
+    parser.add_argument("folder", help="The model to serve: a model folder, or a run folder that has one.")
     parser.add_argument(
-        "--batch_size", type=int, default=Limits.batch_size, help="The most texts of waiting requests to join."
+        "--host",
+        default="127.0.0.1",
+        help="The address to listen on. The default lets only this machine connect, and `0.0.0.0` lets any.",
     )
-    parser.add_argument("--max_inputs", type=int, default=Limits.max_inputs, help="The most texts in one request.")
+    parser.add_argument("--port", type=int, default=8080, help="The port to listen on. 0 takes any free port.")
     parser.add_argument(
-        "--max_pending", type=int, default=Limits.max_pending, help="Requests past this many get a 503."
+        "--api_key",
+        default=None,
+        help="Answer only the requests that send this key. `/ping` needs none. By default the key is the "
+        f"variable `{_KEY_VARIABLE}`, and if that is not set, no key is needed.",
     )
-    parser.add_argument("--module", default=None, help="The Python module of a handler of your own, to import first.")
+    parser.add_argument(
+        "--batch_size",
+        type=int,
+        default=Limits.batch_size,
+        help="Join the requests that are waiting into batches of at most this many texts.",
+    )
+    parser.add_argument(
+        "--max_inputs",
+        type=int,
+        default=Limits.max_inputs,
+        help="Refuse a request that has more than this many texts, with status 413.",
+    )
+    parser.add_argument(
+        "--max_pending",
+        type=int,
+        default=Limits.max_pending,
+        help="Refuse further requests, with status 503, while this many are waiting for their answers.",
+    )
+    parser.add_argument(
+        "--module",
+        default=None,
+        help="The name of a Python module to import first. It is needed only for a model whose handler you "
+        "have written yourself.",
+    )
     options = parser.parse_args(args)
     smallest_limit = min(options.batch_size, options.max_inputs, options.max_pending)
     if smallest_limit < 1 or not 0 <= options.port <= 65535:

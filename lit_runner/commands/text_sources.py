@@ -20,15 +20,21 @@ log = logging.getLogger(__name__)
 _MAX_FILES_SHOWN = 5
 # The type and the help of each option.
 _DATA_OPTIONS = {
-    "input_column": (int | str | None, "The column of the texts: a name, or a position from 0."),
-    "target_column": (int | str | None, "A second column to read."),
-    "cache_dir": (str | None, "Where downloads are kept."),
-    "encoding": (str | None, "Inferred when absent."),
-    "delimiter": (str | None, "Inferred when absent."),
-    "header": (bool | None, "Whether tables have a header row. Inferred when absent."),
-    "sheet": (str | None, "The sheet of an Excel workbook."),
-    "skip_bad_rows": (bool, "Skip and count bad rows."),
-    "trust_pickle": (bool, "Load pickled data, which can run any code."),
+    "input_column": (
+        int | str | None,
+        "The column of the texts, by its name or its position from 0. By default it is inferred.",
+    ),
+    "target_column": (int | str | None, "A second column of texts to read, such as the translations."),
+    "cache_dir": (str | None, "The folder that downloads are kept in. By default it is the same as for `fit`."),
+    "encoding": (str | None, "The text encoding of the files, such as `cp1252`. By default it is inferred."),
+    "delimiter": (str | None, "The character between the columns of a table. By default it is inferred."),
+    "header": (bool | None, "Whether a table's first row has the names of its columns. By default that is inferred."),
+    "sheet": (str | None, "The name of the sheet to read, in an Excel workbook that has several."),
+    "skip_bad_rows": (bool, "Skip the rows that cannot be read, and count them. Otherwise such a row is an error."),
+    "trust_pickle": (
+        bool,
+        "Allow pickle files. Loading one can run any code, so use this only for files that you trust.",
+    ),
 }
 
 

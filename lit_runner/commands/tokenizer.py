@@ -146,22 +146,34 @@ def _check_folder(folder: Path, options: Namespace) -> None:
 
 def _parse_options(command: str, args: list[str]) -> Namespace:
     parser = TextParser(command, "Train a vocabulary, and write a folder for --model.tokenizer.")
-    parser.add_argument("text", nargs="+", help="Sources, as for --data.train.")
-    parser.add_argument("--out", required=True, help="The folder to write.")
     parser.add_argument(
-        "--vocab_size", type=int, default=32000, help="Pieces to learn. Sentinels or language codes come on top."
+        "text", nargs="+", help="One or more sources of text to learn from, each given as for `--data.train`."
+    )
+    parser.add_argument("--out", required=True, help="The folder to write the tokenizer to.")
+    parser.add_argument(
+        "--vocab_size",
+        type=int,
+        default=32000,
+        help="How many tokens to learn. T5's sentinel tokens and mBART's language codes are added to these.",
     )
     parser.add_argument(
-        "--family", type=Literal["t5", "mbart", "bert"], default="t5", help="The kind of model that it is for."
+        "--family",
+        type=Literal["t5", "mbart", "bert"],
+        default="t5",
+        help="The family of models that the tokenizer is for.",
     )
     parser.add_argument(
-        "--max_passages", type=int, default=1_000_000, help="A larger corpus is sampled down to this many lines."
+        "--max_passages",
+        type=int,
+        default=1_000_000,
+        help="Learn from at most this many lines. A larger corpus is sampled.",
     )
     parser.add_argument(
         "--character_coverage",
         type=float,
         default=1.0,
-        help="The share of the text to spell. Try 0.9995 for Chinese or Japanese.",
+        help="The share of the text's characters that get a token of their own, from 0.98 to 1. The rarest are "
+        "left out. Try 0.9995 for Chinese or Japanese.",
     )
     options = parser.parse_args(args)
     if options.vocab_size < 10 or options.max_passages < 1 or not 0.98 <= options.character_coverage <= 1:

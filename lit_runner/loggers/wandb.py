@@ -23,17 +23,21 @@ _UPLOAD_SECONDS = 1800
 
 @dataclass
 class WandbOptions:
-    """Logging to Weights & Biases, during `fit`.
+    """How `fit` logs to Weights & Biases (W&B).
 
     Args:
-        mode: auto follows WANDB_MODE, and else is online where an API key is found.
-        project: By default WANDB_PROJECT, or lit-text.
-        entity: The user or team. By default the key's own.
-        name: By default the name of the run folder.
-        group: The group to put the run in. By default the runs of a study form one.
-        tags: Labels for the run.
-        log_model: Upload the best model as an artifact when the run ends.
-        samples: Also send the texts of some validation examples, with their targets and predictions.
+        mode: `online` sends the logs to W&B, `offline` keeps them in the run folder for `wandb sync`, and `disabled`
+            turns W&B off. `auto` follows the variable `WANDB_MODE`. Without that, it is online if an API key is found,
+            and offline if not.
+        project: The W&B project to log to. By default it is the variable `WANDB_PROJECT`, or else `lit-text`.
+        entity: The W&B user or team that owns the project. By default it is the default one of the API key.
+        name: The name of the run in W&B. By default it is the variable `WANDB_NAME`, or else the run folder's name.
+        tags: Tags for the run in W&B. By default it has none.
+        log_model: Upload the model folder as a W&B artifact when the run ends.
+        samples: Also send the texts of some validation examples, with their targets and predictions. Without it, no
+            example's text is sent.
+        group: The W&B group to put the run in. By default a run with folds, seeds or trials forms a group with those,
+            and any other run has no group.
     """
 
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"

@@ -31,30 +31,45 @@ _IMPORTANCE = "specialization-importance.png"
 
 def _build_parser(command: str) -> TextParser:
     parser = TextParser(command, "Measure how specialised the encoder heads of a T5 are, and draw the heat maps.")
-    parser.add_argument("model", nargs="+", help="Hub names, model folders, checkpoints, or runs for all of theirs.")
     parser.add_argument(
-        "--text", type=str | None, help="A source, as for --data.train. By default the run's validation data."
+        "model",
+        nargs="+",
+        help="One or more T5 models: hub names, model folders, checkpoints or run folders. A run folder stands "
+        "for all its checkpoints.",
+    )
+    parser.add_argument(
+        "--text",
+        type=str | None,
+        help="The text to measure on, given as for `--data.train`. By default it is the validation data of the "
+        "first model's run.",
     )
     parser.add_argument(
         "--inputs",
         type=Literal["chunks", "lines"] | None,
-        help="Read --text as corrupted chunks, or each line or row as it is. By default chunks for a pretraining "
-        "run and for --importance, and lines otherwise.",
+        help="How to read `--text`. `chunks` cuts it into chunks and corrupts them as pretraining does, and "
+        "`lines` takes each line or row as it is. The default is `chunks` for a pretraining run and with "
+        "`--importance`, and `lines` otherwise.",
     )
-    parser.add_argument("--examples", type=int, default=32, help="The most examples to average over.")
+    parser.add_argument("--examples", type=int, default=32, help="Average over at most this many examples.")
     parser.add_argument(
         "--max_input_length",
         type=int | None,
-        help="In tokens. By default the run's, or 512. Longer lines are truncated, and counted.",
+        help="The length of an input, in tokens. Longer lines are truncated, and counted. By default it is "
+        "that of the run, or else 512.",
     )
     parser.add_argument(
         "--importance",
         type=bool,
         default=False,
-        help="Mask each encoder head of the last model in turn, and measure the rise in loss.",
+        help="Also mask each encoder head of the last model in turn, and measure how much the loss rises.",
     )
-    parser.add_argument("--module", default=None, help="The Python module of a task of your own, to import first.")
-    parser.add_argument("--out", default=".", help=f"The folder for {_NUMBERS} and the pictures.")
+    parser.add_argument(
+        "--module",
+        default=None,
+        help="The name of a Python module to import first. It is needed only for a model of a task that you "
+        "have written yourself.",
+    )
+    parser.add_argument("--out", default=".", help=f"The folder for `{_NUMBERS}` and the pictures.")
     return parser
 
 
