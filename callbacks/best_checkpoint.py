@@ -48,15 +48,15 @@ def _refuse_stochastic_averaging(trainer: Trainer) -> None:
 
 
 class BestCheckpoint(LightningCheckpoint):
-    """Keeps `last.ckpt` current and `best.ckpt` at the best validation, and stops a run that has stalled.
+    """Saves the latest checkpoint as `last.ckpt` and the best one as `best.ckpt`, and can stop a run early.
 
-    A step is saved only once all that belongs to it is done: its log, and its validation if it has
-    one. That is why a save that falls due waits for the next hook after the step's last batch.
+    A step is saved only after it has been logged, and validated if a validation is due. A run that continues from a
+    checkpoint therefore loses neither.
 
     Attributes:
-        best: The best score so far.
-        keeps_last: Whether the latest validated step counts as the best, whatever its score. A study sets it.
-        after_save: Called on rank 0 with the step, after each save.
+        best: The best score so far, with its step. It is None until there is one.
+        keeps_last: Whether the latest validated step counts as the best, whatever its score. Cross-validation sets it.
+        after_save: Functions that are called with the step after each save, on rank 0 only.
     """
 
     def __init__(
@@ -70,19 +70,22 @@ class BestCheckpoint(LightningCheckpoint):
         mode: Literal["min", "max"] | None = None,
         include_start: bool = False,
     ) -> None:
-        """Checkpoints are written at each validation, and as often as is asked here.
+        """A checkpoint is saved at each validation and at the end. These options can add further saves.
 
         Args:
-            dirpath: The folder. By default `checkpoints` in the trainer's `default_root_dir`.
-            every_n_steps: Also save every so many optimiser steps.
-            every_minutes: Also save when the last save is this old. null turns it off.
-            keep: Keep this many step-N.ckpt files, or all with -1. They are written every_n_steps,
-                or else at each save.
-            monitor: The metric that picks the best checkpoint. By default the task's own. Where validation
-                rows are also in the training data, it is taken over the other rows.
-            patience: Stop after this many validations in a row without a new best.
-            mode: Whether a lower or a higher monitor is better, where the task does not declare that.
-            include_start: Validate before step 1. The starting model is then the best until training beats it.
+            dirpath: The folder for the checkpoints. By default it is `checkpoints` in the trainer's `default_root_dir`.
+            every_n_steps: Also save once in this many optimiser steps. By default steps cause no further saves.
+            every_minutes: Also save when this many minutes have passed since the last save. `null` turns that off.
+            keep: How many earlier checkpoints to keep as `step-N.ckpt`, beside the last and the best. -1 keeps all. One
+                is written every `every_n_steps`, or at each save if that is not given.
+            monitor: The logged score that picks the best checkpoint, such as `eval_loss`. By default it is the task's
+                first score. If some validation rows are also in the training data, the score of the others is used.
+            patience: Stop the run after this many validations in a row without a new best score. By default a run is
+                not stopped early.
+            mode: Whether the lowest (`min`) or the highest (`max`) value of `monitor` is best. It is needed only for a
+                score of your own, whose direction the task does not know.
+            include_start: Also validate before the first step. The model that the run starts from is then the best
+                one until training beats it.
         """
         positive_options = {"every_n_steps": every_n_steps, "every_minutes": every_minutes, "patience": patience}
         for name, value in positive_options.items():
@@ -194,7 +197,7 @@ class BestCheckpoint(LightningCheckpoint):
             trainer.check_val_every_n_epoch = 1
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        """Save the step before, if it is due."""
+        """Save the step before, if it is due. Only now have its log and its validation been done."""
         if self._step <= self._checked_step:
             return
         self._checked_step = self._step

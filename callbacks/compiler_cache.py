@@ -13,9 +13,13 @@ log = logging.getLogger(__name__)
 
 
 class CompilerCache(Callback):
-    """Fills torch's cache from a file before training, and renews the file with each checkpoint.
+    """Keeps the results of `torch.compile` in a file, so that a run which continues elsewhere compiles faster.
 
-    The file holds code that the compiler will run. Entries for another torch, device or model go unused.
+    The file is loaded before training, and written again with a checkpoint whenever more has been compiled. It holds
+    code that will be run, so use only a file that you trust. Entries for another torch, device or model are ignored.
+
+    Args:
+        path: The file. It need not exist yet.
     """
 
     def __init__(self, path: str | Path) -> None:

@@ -4,11 +4,16 @@ import signal
 
 
 class SaveError(RuntimeError):
-    """A result could not be written. What was written before is whole."""
+    """A checkpoint or another result could not be written, as on a full disk. The earlier files are intact."""
 
 
 class Stopped(SystemExit):
-    """The run was asked to stop, and did. The exit status is the shell's for that signal."""
+    """A signal has stopped the run. The exit status is 128 plus the signal's number, as in a shell.
+
+    Attributes:
+        signal: The signal that was received.
+        saved_step: The step that was saved before the stop, or None if nothing was saved.
+    """
 
     def __init__(self, signal_number: int, saved_step: int | None = None) -> None:
         super().__init__(128 + signal_number)

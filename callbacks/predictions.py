@@ -25,7 +25,17 @@ def with_notes(record: dict[str, Any], notes: Mapping[str, Any]) -> dict[str, An
 
 
 class PredictionWriter(Callback):
-    """Writes what `predict` or `test` gives, and keeps the `count` of rows. The suffix decides the format."""
+    """Writes the predictions of `trainer.predict` or `trainer.test` to one file, in the order of the input.
+
+    The predictions of all devices are joined. The file appears only once it is complete.
+
+    Args:
+        path: The file. A name in `.xlsx`, `.csv`, `.tsv` or `.parquet` gives that format, and any other gives JSON
+            Lines. Add `.gz` to compress a text format.
+
+    Attributes:
+        count: How many rows have been written.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -92,9 +102,16 @@ def add_if_doubtful(file: RecordFile, record: dict[str, Any]) -> bool:
 
 
 class WrongLabelWriter(PredictionWriter):
-    """Writes the rows of a `test` or a `validate` whose label is likely wrong, the likeliest first, with places.
+    """Writes the rows of `trainer.test` or `trainer.validate` whose label is likely wrong, the most doubtful first.
 
-    A workbook has all rows of the data instead, in their order, and marks those. `count` is the number of marks.
+    Each row has its file and line, and the probability that the model gives its label. An `.xlsx` file has all rows of
+    the data module instead, in their order, with a mark on those.
+
+    Args:
+        path: The file. Its suffix decides the format, as for `PredictionWriter`.
+
+    Attributes:
+        count: How many rows have a label that is likely wrong.
     """
 
     _review: LabelReview | None = None

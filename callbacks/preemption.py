@@ -27,12 +27,11 @@ def _requeue_signal(trainer: Trainer) -> int | None:
 
 
 class Preemption(Callback):
-    """On SIGTERM, Ctrl-C or SLURM's requeue signal, saves at the next step boundary and exits non-zero.
+    """Saves a checkpoint and exits when the process gets SIGTERM, Ctrl-C or SLURM's signal to requeue.
 
-    Lightning's own handler exits 0, stops inside an accumulation window, and starts a collective
-    from within the handler, which deadlocks DDP. This one only sets a flag; the ranks compare
-    flags where they are all at the same point. A validation under way is dropped, and is run
-    first when the run continues. The saving is done by the trainer's `BestCheckpoint`.
+    The step that is under way is finished first, and then `Stopped` is raised. A validation that is under way is
+    dropped, and is done first when the run continues. A second Ctrl-C exits at once, without saving. The trainer needs
+    a `BestCheckpoint`, which does the saving.
     """
 
     def __init__(self) -> None:
@@ -48,7 +47,11 @@ class Preemption(Callback):
             raise Stopped(signal_number)
 
     def _install_handlers(self, trainer: Trainer) -> None:
-        """Replace the handlers that Lightning has just installed. It restores the older ones at the end."""
+        """Replace the handlers that Lightning has just installed. It restores the older ones at the end.
+
+        Lightning's own handler exits with 0, stops within a step's accumulation, and starts a collective from within
+        the handler, which deadlocks DDP. Ours only sets a flag, which the ranks compare when all are at the same point.
+        """
         if threading.current_thread() is not threading.main_thread():
             return
         for signal_number in (signal.SIGTERM, signal.SIGINT, _requeue_signal(trainer)):

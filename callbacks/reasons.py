@@ -75,7 +75,11 @@ class Explainer:
 
 
 class Reasons(Callback):
-    """Adds "evidence" to the records of a `predict`. It has to come before the callback that writes them."""
+    """Adds the words that decided each prediction of `trainer.predict` to its record, as `evidence`.
+
+    It is for models that predict a class, a set of labels or a number. In the trainer's callbacks, put it before the
+    `PredictionWriter`.
+    """
 
     def setup(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
         require_explains(pl_module)

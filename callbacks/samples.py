@@ -67,23 +67,26 @@ def _scored_file(kept: KeptRecords, scored: Scored) -> ScoredFile:
 
 
 class Samples(Callback):
-    """At each validation of a `fit`, keeps the same few examples, the worst ones, and its task's panels.
+    """Saves sample predictions and the task's tables and plots, at each validation of a `fit` and at a test.
 
-    They go to `step-N.json` in a folder, and `step-N.parquet` has a few numbers for every example. A test leaves
-    `test.json` and `test.parquet`. Data with parts also leaves a file for each, such as `test-part-a.parquet`.
-    Every logger that takes tables and images gets the panels, which hold only numbers and the names of labels.
+    It keeps the same few examples each time, so that you can watch them change, and also the worst predictions. A
+    validation writes them to `step-N.json`, and a few numbers for every example to `step-N.parquet`. A test writes
+    `test.json` and `test.parquet`. Data with parts also gets a file for each part, such as `test-part-a.parquet`.
+
+    Loggers that take tables and images get the plots and their tables, which hold only numbers and names of labels.
     """
 
     def __init__(
         self, examples: int = 24, dirpath: str | Path | None = None, test_name: str = "test", send_texts: bool = False
     ) -> None:
-        """The examples are spread evenly over the split, or over its first batch where the task shows no more.
+        """The examples are spread evenly over the split. A task that predicts only one batch takes the first ones.
 
         Args:
-            examples: How many to follow, and how many of the worst to keep.
-            dirpath: The folder. By default `samples` in the trainer's `default_root_dir`.
-            test_name: The name of a test's two files.
-            send_texts: Give the examples' texts to loggers that may send them off this machine, such as W&B's.
+            examples: How many examples to show at every validation. The same number of worst predictions is kept.
+            dirpath: The folder for the files. By default it is `samples` in the trainer's `default_root_dir`.
+            test_name: The name of a test's two files, without their suffixes.
+            send_texts: Also give the examples' texts to loggers that may send them off this machine, such as W&B's.
+                Without it, only TensorBoard gets them.
         """
         if examples < 1:
             raise ModelError(f"The Samples callback needs at least 1 example, not {examples}.")

@@ -80,21 +80,22 @@ def save_summary(summary: HeadSummary, stem: Path, title: str) -> Path:
 
 
 class Specialization(Callback):
-    """At each validation, logs the specialization of each head index and draws a heat map.
+    """Logs how specialised the attention heads of a T5's encoder are at each validation, and draws a heat map.
 
-    On a T5 module that does not measure its heads by itself, it also turns on
+    If the module does not measure its heads by itself, this callback turns that on. The module then also logs
     `train_specialization_metric` and `eval_specialization_metric`.
 
     Attributes:
-        test_name: The name for the files of a validation outside `fit`, which must not replace those of the training.
+        test_name: The name for the files of a validation outside `fit`. By default it is `validate-step-N`, so that
+            they do not replace the files of the training.
     """
 
     def __init__(self, examples: int = 4, dirpath: str | Path | None = None) -> None:
-        """Pictures go to a folder, and to every logger that takes images.
+        """The heat maps go to a folder, and to every logger that takes images.
 
         Args:
-            examples: How many examples to average over, where the module has no setting for it.
-            dirpath: The folder. By default `specialization` in the trainer's `default_root_dir`.
+            examples: How many examples to average over. A module that measures its heads by itself uses its own number.
+            dirpath: The folder for the files. By default it is `specialization` in the trainer's `default_root_dir`.
         """
         if examples < 1:
             raise ModelError(f"The Specialization callback needs at least 1 example, not {examples}.")

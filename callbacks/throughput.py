@@ -43,7 +43,11 @@ class _Usage:
 
 
 class Throughput(Callback):
-    """Logs speed, padding and memory with `train_loss`, over all devices. A validation and its save are left out."""
+    """Logs the speed of training, the share of padding and the peak memory, whenever `train_loss` is logged.
+
+    The names are `examples_per_second`, `tokens_per_second`, `padding_fraction` and `peak_memory_gib`, and on known
+    GPUs `peak_flops_fraction`. The speeds are those of all devices together, without the time spent on validation.
+    """
 
     def __init__(self) -> None:
         self._usage = _Usage()

@@ -52,7 +52,11 @@ def compile_bound(trainer: Trainer, module: TextModule) -> int:
 
 
 class XLACompiles(Callback):
-    """Logs `xla_compiles` with `train_loss`, and warns once it passes the `bound` of what the run should need."""
+    """Logs how many graphs XLA has compiled, as `xla_compiles`, and warns if there are more than the run should need.
+
+    Attributes:
+        bound: The most graphs that the run should need. It is known once training has started.
+    """
 
     def __init__(self) -> None:
         self.bound = 0

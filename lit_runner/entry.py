@@ -131,7 +131,15 @@ def _handle_error(error: Exception, args: list[str], is_child_rank: bool) -> Non
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    """Run the command in `args`, or else the process's own command line. Raises `SystemExit` unless it succeeds."""
+    """Run a command of the program, as if it had been typed in a shell.
+
+    Args:
+        args: The command and its options, such as `["fit", "--config", "classification"]`. By default they are the
+            arguments of this process.
+
+    Raises:
+        SystemExit: The command has failed or was stopped, or it has printed its help.
+    """
     ask_for_huge_pages()
     # A child rank is a process that rank 0 has launched. Lightning kills rank 0 when one of those exits with an error,
     # so they exit with 0 wherever rank 0 knows of the problem, and leave the status to it.

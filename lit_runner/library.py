@@ -24,11 +24,15 @@ def _command_line(command: str, config: str | Path, options: Mapping[str, Any] |
 
 @console.attached()
 def fit(config: str | Path, options: Mapping[str, Any] | None = None) -> RunRecord:
-    """Do what the `fit` command does, folds and seeds included, and return what the run's `run.json` holds.
+    """Train a model as the `fit` command does, with any folds and seeds. The same call continues a stopped run.
 
     Args:
-        config: The name of a bundled config, or a YAML file.
-        options: The command's flags without their dashes, as in `{"data.train": "tickets.csv", "folds": 5}`.
+        config: The name of a bundled config, such as `classification`, or the path of a YAML file.
+        options: The command's flags without their dashes, as in `{"data.train": "tickets.csv", "folds": 5}`. By
+            default the config is used as it is.
+
+    Returns:
+        The run's record, with the same fields as its `run.json`.
     """
     command_line = _command_line("fit", config, options)
     values = command_line.config
@@ -41,12 +45,17 @@ def fit(config: str | Path, options: Mapping[str, Any] | None = None) -> RunReco
 def tune(
     config: str | Path, options: Mapping[str, Any] | None = None, space: Mapping[str, Any] | None = None
 ) -> RunRecord:
-    """Do what the `tune` command does, and return what the final run's `run.json` holds.
+    """Search for better settings as the `tune` command does, and train a model with the best.
 
     Args:
-        config: The name of a bundled config, or a YAML file.
-        options: The command's flags without their dashes, as in `{"data.train": "tickets.csv", "trials": 12}`.
-        space: The values to try, laid out as in the file of `--space`.
+        config: The name of a bundled config, such as `classification`, or the path of a YAML file.
+        options: The command's flags without their dashes, as in `{"data.train": "tickets.csv", "trials": 12}`. By
+            default the config is used as it is.
+        space: The options to search and the values to try, as in `{"data.global_batch_size": [16, 32]}`. It is laid
+            out like the file of `--space`. By default the task's own options and values are searched.
+
+    Returns:
+        The final run's record, with the same fields as its `run.json`. Its `tuning` has the trials.
     """
     return tune_as_given(_command_line("tune", config, options), space)
 

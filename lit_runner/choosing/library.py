@@ -35,14 +35,20 @@ def choose(
     model: Mapping[str, Any] | None = None,
     trainer: Mapping[str, Any] | None = None,
 ) -> Chosen:
-    """Return the settings that `fit` would choose for some data, together with those that are given here.
+    """Return the settings that the `fit` command would choose for some data, for use in a script of your own.
+
+    This reads the data, and loads no weights. Whatever you give here is kept, and the other settings adapt to it.
 
     Args:
-        module_class: The class of the task's module.
-        data_class: The class of its data module.
+        module_class: The class of the task's module, such as `BertClassifier`.
+        data_class: The class of its data module, such as `ClassificationDataModule`.
         data: Arguments for the data module. They have to include `train`.
-        model: Arguments for the module, which stand as they are.
-        trainer: The same for Lightning's trainer.
+        model: Arguments for the module. By default all that can be chosen is chosen.
+        trainer: Arguments for Lightning's `Trainer`, such as `max_epochs`. By default all that can be chosen is chosen.
+
+    Returns:
+        The given and the chosen arguments, as `model`, `data`, `trainer` and `checkpoint`, with the `reasons` for the
+        choices.
     """
     defaults = module_class.spec.defaults
     if defaults is None:

@@ -37,7 +37,7 @@ def open_folder(folder: Path) -> Predictor:
 
 
 class Model:
-    """A loaded model folder. Threads may share it."""
+    """A trained model, as `load` returns it. Several threads may use it at once."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
@@ -51,14 +51,16 @@ class Model:
         pair_column: str | int | None = None,
         explain: bool = False,
     ) -> list[Record]:
-        """Return the records of the `predict` command, one for each input.
+        """Return a record for each input, with the same fields as the `predict` command writes.
 
         Args:
-            texts: Texts, pairs of texts, or the fields of a template; or a data frame or a `datasets.Dataset`.
-            part: For a model that was trained on several parts, the name of one.
-            input_column: The frame's column of texts. By default the one that is named as in training.
-            pair_column: Its column of second texts, likewise.
-            explain: Give each record the words that decided it, as "evidence".
+            texts: The inputs. Each is a text, a pair of texts, or a dict with the fields of the model's template. A
+                data frame, one of its columns, or a `datasets.Dataset` works too.
+            part: The name of the part to predict for. It is needed only for a model that was trained on several parts.
+            input_column: The column of a data frame that has the texts. By default it has the same name as in training.
+            pair_column: The column that has the second text of each pair. By default it has the same name as in
+                training.
+            explain: Add the words that decided each prediction to its record, as `evidence`.
         """
         try:
             settings = settings_of_part(self.predictor.settings, part)
@@ -76,5 +78,12 @@ class Model:
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
-    """Load a model folder, or that of a run folder. No code in it is run."""
+    """Load a trained model to predict with. No code in the folder is run.
+
+    Args:
+        folder: A model folder, also one that was exported for ONNX Runtime or CTranslate2, or a run folder.
+
+    Returns:
+        The model. Call its `predict` method with a list of texts.
+    """
     return Model(open_folder(model_folder(folder)))

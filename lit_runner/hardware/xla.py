@@ -99,11 +99,15 @@ def _recompute(function: Any, *args: Any) -> Any:
 
 
 class GraphPrecision(XLAPrecision):
-    """Computes in bf16 by autocast or by casting, and gives each batch a graph that depends only on its shape.
+    """A precision plugin for XLA devices. It offers bf16, and keeps the number of compiled graphs small.
 
-    Lightning's plugin has no mixed precision, and gets bf16 from the deprecated `XLA_USE_BF16`, under
-    which masks turn into NaN. It ends a graph only at the optimiser's step, so that every sequence of
-    accumulated shapes would be compiled anew.
+    Use it in place of Lightning's `XLAPrecision`. That plugin has no mixed precision, and gets bf16 from the deprecated
+    `XLA_USE_BF16`, under which attention masks turn into NaN. It also ends a graph only at the optimiser's step, so
+    that each sequence of accumulated batch shapes is compiled anew. This one ends a graph after each batch.
+
+    Args:
+        precision: `32-true` computes in float32. `bf16-mixed` computes in bf16 and keeps the weights in float32.
+            `bf16-true` also casts the weights to bf16.
     """
 
     def __init__(self, precision: str = "32-true") -> None:

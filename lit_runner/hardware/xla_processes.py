@@ -23,13 +23,16 @@ def _join_devices(local_rank: int, process_count: int) -> None:
 
 
 class XLAProcessStrategy(XLAStrategy):
-    """Starts Lightning's XLA strategy as DDP is started: by torchrun, or by running the command again.
+    """A strategy for several XLA devices, with a process for each. The processes are started as for DDP.
 
-    The stock launcher forks inside `fit`. That hides signals from the children, and on Trainium torchrun has
-    started the processes already.
+    Either torchrun starts them, or the command is run again for each device. Lightning's `XLAStrategy` forks inside
+    `fit` instead, which hides signals from the children. On Trainium, torchrun has started the processes already.
 
     Only gradients go between devices. Flags, counts and objects go between the hosts over gloo, because on the
     device each would cost a compile and a stall.
+
+    Args:
+        **options: Arguments for Lightning's `XLAStrategy`.
     """
 
     def __init__(self, **options: Any) -> None:

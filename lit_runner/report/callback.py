@@ -44,14 +44,15 @@ def _best_validation(module: TextModule, curves: dict[str, Curve]) -> BestScore 
 
 
 class Report(Samples):
-    """Logs a `fit` to a folder, and at its end writes `report.html` there. A notebook also shows it."""
+    """Writes `report.html` at the end of `trainer.fit`, in a script of your own. A notebook also shows the page."""
 
     def __init__(self, folder: str | Path = "report", examples: int = 24) -> None:
-        """A new run replaces the last one's logs, and a run that continues adds to them.
+        """The metrics and samples are logged to a folder. A new run replaces them, and a continued run adds to them.
 
         Args:
-            folder: The folder for the page, `metrics.jsonl` and the samples.
-            examples: How many examples to follow, and how many of the worst to show.
+            folder: The folder for the page, `metrics.jsonl` and the samples. It cannot be the run folder of a `fit`
+                command.
+            examples: How many examples to show at every validation. The same number of worst predictions is shown.
         """
         self.folder = Path(folder)
         super().__init__(examples, self.folder / "samples")
