@@ -82,7 +82,8 @@ class LabelReview:
                 check = self._check_of(row)
                 own_cells: list[Any] = [None, None, None]
                 if check is None:
-                    unchecked_count += any(label.strip() for label in row.labels)
+                    if any(label.strip() for label in row.labels):
+                        unchecked_count += 1
                 elif check.is_doubtful:
                     marked_count += 1
                     own_cells = ["likely wrong", check.prediction, round(check.label_probability, 6)]

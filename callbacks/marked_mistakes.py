@@ -10,14 +10,14 @@ from lit_models import TextModule
 from lit_models.architectures.modes import in_eval_mode
 from lit_models.handlers.records import Evidence
 
-_LEAST_TOKENS = 4096
+_MIN_TOKEN_BUDGET = 4096
 _SHARE_OF_TRAINING = 0.1
 """A token takes a third as long without a gradient, so this share of the tokens adds about 3% to the time."""
-_DEAREST_MISTAKE = 3
+_MAX_BUDGETS_PER_MISTAKE = 3
 """One long text may take this many budgets. Otherwise a run on documents would never have a mark."""
 _SMALLEST_SHARE = 0.2
 """A word with less than this share of the greatest weight is not marked."""
-_CONTEXT = 200
+_CONTEXT_CHARACTERS = 200
 
 
 class MarkedMistake(TypedDict):
@@ -42,7 +42,7 @@ def _start_of_field(record: RatedRecord, field: str | None) -> int:
 
 
 def _marked(record: RatedRecord, evidence: list[Evidence]) -> MarkedMistake:
-    """Cut a record's text at its weighty words. Of a long text, it takes a stretch that has the weightiest."""
+    """Cut a record's text at the words to mark. A long text is shortened to the part around the top word."""
     text = "\n".join([record["input"], record["pair"]]) if "pair" in record else record["input"]
     least = _SMALLEST_SHARE * abs(evidence[0]["weight"])
     spans = []
@@ -51,7 +51,7 @@ def _marked(record: RatedRecord, evidence: list[Evidence]) -> MarkedMistake:
         if abs(word["weight"]) >= least:
             spans.append((offset + word["start"], offset + word["end"]))
     top_start, top_end = spans[0]
-    first = 0 if top_end <= LONG_TEXT else max(0, top_start - _CONTEXT)
+    first = 0 if top_end <= LONG_TEXT else max(0, top_start - _CONTEXT_CHARACTERS)
     last = first + LONG_TEXT
     spans = [(start, end) for start, end in spans if first <= start and end <= last]
 
@@ -85,14 +85,14 @@ def mark_mistakes(module: TextModule, worst: Sequence[RatedRecord], trained_toke
     if not can_explain(module) or not runs_any_batch(module):
         return {}
     explainer = Explainer(module)
-    budget = max(_LEAST_TOKENS, _SHARE_OF_TRAINING * trained_tokens)
+    budget = max(_MIN_TOKEN_BUDGET, _SHARE_OF_TRAINING * trained_tokens)
     marked = {}
     with in_eval_mode(module):
         for record in worst:
             mistake = _to_explain(record | module.evaluation.scorer.restated(record))
             if mistake is None or explainer.tokens >= budget:
                 continue
-            if explainer.likely_tokens(record["input"], record.get("pair")) > _DEAREST_MISTAKE * budget:
+            if explainer.likely_tokens(record["input"], record.get("pair")) > _MAX_BUDGETS_PER_MISTAKE * budget:
                 continue
             if evidence := explainer.evidence(record["input"], mistake):
                 marked[record["index"]] = _marked(record, evidence)

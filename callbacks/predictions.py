@@ -134,7 +134,9 @@ class WrongLabelWriter(PredictionWriter):
                 if self._review is not None:
                     self._review.add(record)
                 elif self._file is not None:
-                    self.count += add_if_doubtful(self._file, _without_index(record))
+                    was_added = add_if_doubtful(self._file, _without_index(record))
+                    if was_added:
+                        self.count += 1
 
     def on_test_end(self, trainer: Trainer, pl_module: TextModule) -> None:
         super().on_test_end(trainer, pl_module)

@@ -16,8 +16,8 @@ from lit_models.speed.sharding import is_sharded
 from lit_models.training import predicting
 
 _COMPILES_EACH_SHAPE = ("xla", "neuron")
-_PASSES_A_TOKEN = 3
-_PASSES_A_WINDOW = 130
+_PASSES_PER_TOKEN = 3
+_MAX_PASSES_PER_WINDOW = 130
 
 
 def can_explain(module: TextModule) -> bool:
@@ -66,7 +66,7 @@ class Explainer:
         """Return about how many tokens the module would read to explain an input."""
         (encoded,) = self._handler.encode([(text, pair)])
         lengths = [len(window.ids) for window in encoded.windows]
-        return sum(lengths) + max(lengths) * min(_PASSES_A_TOKEN * max(lengths), _PASSES_A_WINDOW)
+        return sum(lengths) + max(lengths) * min(_PASSES_PER_TOKEN * max(lengths), _MAX_PASSES_PER_WINDOW)
 
     @torch.no_grad()
     def evidence(self, text: str, record: Record) -> list[Evidence]:

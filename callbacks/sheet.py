@@ -146,15 +146,17 @@ class Sheet:
         return str(as_cell(header))
 
     def _write_header(self, book: Any, sheet: Any, columns: Mapping[int, SheetColumn]) -> None:
-        styles = {True: book.add_format(_USERS_HEADER), False: book.add_format(_OWN_HEADER)}
+        users_style = book.add_format(_USERS_HEADER)
+        own_style = book.add_format(_OWN_HEADER)
         taken = {column.header.casefold() for column in columns.values()}
         for position, column in columns.items():
             header = self._header_of(column, taken)
+            style = users_style if column.is_users else own_style
             width = min(max(column.longest + 3, len(header) + _FILTER_BUTTON_WIDTH), _WIDEST)
             sheet.set_column(position, position + column.span - 1, width)
-            sheet.write_string(0, position, header, styles[column.is_users])
+            sheet.write_string(0, position, header, style)
             for further in range(1, column.span):
-                sheet.write_string(0, position + further, header + CONTINUED, styles[column.is_users])
+                sheet.write_string(0, position + further, header + CONTINUED, style)
             if column.span > 1:
                 log.warning(
                     "A cell holds %s characters. In %s, longer ones of %r go on in the next column(s).",

@@ -17,7 +17,6 @@ from lit_models import TextModule
 from lit_models.loading.checkpoints import read_checkpoint, weights_id
 from lit_runner import slurm
 from lit_runner.choosing.default_folder import default_run_dir
-from lit_runner.cli import TextCLI
 from lit_runner.errors import UsageError
 from lit_runner.hardware.selection import device_options
 from lit_runner.progress import StepProgress
@@ -41,11 +40,6 @@ def open_run_folder(parts: RunParts, run_dir: str | Path | None, trains: bool, s
     from lit_runner.runs.remote_folder import RemoteRunFolder
 
     return RemoteRunFolder(location, parts.datamodule.cache_dir, parts.checkpoint.keep, trains=trains)
-
-
-def find_run_folder(cli: TextCLI) -> RunFolder:
-    """Return the run folder of a command that does not train."""
-    return open_run_folder(cli, cli.run_dir, trains=False)
 
 
 def mark_later_files(parts: RunParts, run_settings: dict[str, Any], splits: Iterable[str]) -> None:

@@ -64,6 +64,6 @@ def choose(
         return module_class(**arguments.model), data_class(**arguments.data)
 
     not_given = open_options.not_given(module_class, data_class, settings, given)
-    names = open_options.among(not_given, defaults, settings, given)
+    names = open_options.to_choose(not_given, defaults, settings, given)
     chosen = apply_rules(defaults, build, settings, names, is_plain=open_options.is_plain(names))
     return Chosen(chosen.values | given, chosen.reasons)

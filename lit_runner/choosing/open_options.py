@@ -60,7 +60,7 @@ def is_plain(open_options: Collection[str]) -> bool:
     return not {"model.pretrained", "model.lr", "trainer.max_epochs"}.intersection(open_options)
 
 
-def among(names: list[str], defaults: Defaults, settings: Mapping[str, Any], given: Collection[str]) -> list[str]:
+def to_choose(names: list[str], defaults: Defaults, settings: Mapping[str, Any], given: Collection[str]) -> list[str]:
     """Return those of the options that are `not_given` which a new run chooses."""
     replaced_names = replaced(settings, given)
     runs_until_time_is_up = settings.get("trainer.max_time") and settings.get("model.schedule") in ("constant", "noam")

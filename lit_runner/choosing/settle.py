@@ -27,7 +27,7 @@ def _open_options(parts: RunParts) -> list[str]:
     defaults = parts.model.spec.defaults
     if defaults is None:
         return []
-    return open_options.among(not_given(parts), defaults, parts.settings.flat, parts.run_config.given)
+    return open_options.to_choose(not_given(parts), defaults, parts.settings.flat, parts.run_config.given)
 
 
 def plain_values(parts: RunParts) -> dict[str, Any]:

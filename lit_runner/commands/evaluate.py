@@ -181,7 +181,7 @@ def _run_with_engine(cli: TextCLI, folder: RunFolder, files: OutputFiles) -> Non
 def _run_command(cli: TextCLI) -> None:
     if cli.config.get("explain"):
         require_explains(cli.model)
-    folder = session.find_run_folder(cli)
+    folder = session.open_run_folder(cli, cli.run_dir, trains=False)
     files = choose_output_files(cli, folder)
     with outputs.messages_aside_for(files.predictions, files.wrong_labels):
         if engine_files(Path(cli.model.backbone.pretrained)):

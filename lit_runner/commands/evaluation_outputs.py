@@ -47,8 +47,9 @@ def choose_output_files(cli: TextCLI, folder: RunFolder) -> OutputFiles:
         predictions_name=output or folder.shown(default_name),
         wrong_labels=outputs.path_of(wrong_labels, "--wrong_labels") if wrong_labels else None,
     )
-    for path in filter(None, (files.predictions, files.wrong_labels)):
-        require_written_format(path)
+    require_written_format(files.predictions)
+    if files.wrong_labels is not None:
+        require_written_format(files.wrong_labels)
     return files
 
 

@@ -12,7 +12,7 @@ from lit_models.handlers.requests import Request
 from lit_runner.deploy.monitoring import Metrics
 
 _TURN_SECONDS = 0.2
-_CHARACTERS_A_TEXT = 2048
+_CHARACTERS_PER_TEXT = 2048
 """A longer text counts as several towards the size of a batch, so that short requests do not wait for it there."""
 
 
@@ -25,7 +25,7 @@ class _Job:
 
     @property
     def size(self) -> int:
-        return sum(1 + (len(text) + len(pair or "")) // _CHARACTERS_A_TEXT for text, pair in self.request.texts)
+        return sum(1 + (len(text) + len(pair or "")) // _CHARACTERS_PER_TEXT for text, pair in self.request.texts)
 
 
 @dataclass

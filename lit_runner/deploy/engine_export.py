@@ -25,8 +25,8 @@ from lit_runner.errors import UsageError
 log = logging.getLogger(__name__)
 
 ENGINES: dict[str, Any] = {"onnx": onnx, "ctranslate2": ctranslate2}
-_NOTED = ("padding_side", "truncation_side", "split_special_tokens")
-_NOTED_IDS = ("pad_token_id", "eos_token_id", "unk_token_id", "mask_token_id")
+_TOKENIZER_SETTINGS = ("padding_side", "truncation_side", "split_special_tokens")
+_SPECIAL_TOKEN_IDS = ("pad_token_id", "eos_token_id", "unk_token_id", "mask_token_id")
 _FEW_EXAMPLES = 100
 
 
@@ -46,7 +46,9 @@ def _write_tokenizer(tokenizer: Any, folder: Path) -> dict[str, Any]:
         raise UsageError(f"An engine's folder needs a tokenizer.json, and a {type(tokenizer).__name__} has none.")
     has_types = "token_type_ids" in tokenizer("a")  # This call also clears the backend's truncation and padding.
     tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-    return {name: getattr(tokenizer, name) for name in (*_NOTED, *_NOTED_IDS)} | {"has_types": has_types}
+    return {name: getattr(tokenizer, name) for name in (*_TOKENIZER_SETTINGS, *_SPECIAL_TOKEN_IDS)} | {
+        "has_types": has_types
+    }
 
 
 def _write_config(config: Any, path: Path) -> None:
@@ -77,7 +79,7 @@ class EngineExport:
     """One export to an engine.
 
     Attributes:
-        name: The engine's.
+        name: The name of the engine, as `--format` has it.
         int8: Whether to quantise the weights.
         check: The validation data to compare the export with its original on, if there is any.
         max_loss: The most that the export may lose of any score, in the points of `ScoreDrop`.

@@ -219,7 +219,10 @@ def model_card(module: TextModule, checkpoint: Checkpoint, record: RunRecord | N
         _origin(checkpoint, base_model if is_from_hub else _base_name(base_model), from_scratch),
         "## Use",
         _usage(module.spec.handler, serving_settings, mask_token),
-        *([_POOLING_LAYER] if isinstance(module.model, MeanPooledBert) else []),
+    ]
+    if isinstance(module.model, MeanPooledBert):
+        paragraphs.append(_POOLING_LAYER)
+    paragraphs += [
         _SERVING,
         "## Scores",
         _scores(checkpoint, record, changed),

@@ -27,6 +27,7 @@ def _read_step_file(files: RunFiles, subfolder: str, run: Run) -> StepFile | Non
     """Read a subfolder's file for the best step, or else for the latest."""
     matches = [re.fullmatch(r"step-(\d+)\.json", name) for name in files.names_in(subfolder)]
     steps = [int(match[1]) for match in matches if match]
+    chosen_step: int | None
     if run.record.best and run.record.best["step"] in steps:
         chosen_step = run.record.best["step"]
     else:

@@ -93,7 +93,7 @@ def without_test_data(config: RunConfig) -> RunConfig:
     test_sources = ("data.test", "data.test_target")
     changes = {name: None for name in test_sources if name in settings}
     if "data.parts" in settings:
-        changes["data.parts"] = parts_without(settings["data.parts"], test_sources.__contains__)
+        changes["data.parts"] = parts_without(settings["data.parts"], lambda name: name in test_sources)
     return config.with_changes(changes)
 
 

@@ -111,7 +111,7 @@ class Trials:
         values = self._study.fit.ranks.each(lambda: settled(self._config, searched).values)
         return self._config.with_changes(values)
 
-    def _fit(self, fit: Fit) -> None:
+    def _train_run(self, fit: Fit) -> None:
         # A trial is scored as the final run will be kept: with folds, that is at its last step.
         fit.parts.checkpoint.keeps_last = bool(self._study.fit.parts.folds)
         fit.train()
@@ -131,7 +131,7 @@ class Trials:
         def train_with_pruning(fit: Fit) -> None:
             pruning = _Pruning(sampler, fit.parts.checkpoint)
             fit.add_callback(pruning)
-            self._fit(fit)
+            self._train_run(fit)
             trial["curve"] = pruning.curve
             self._study.save_record()  # The curve is in the checkpoint, which is about to be deleted.
 
@@ -156,7 +156,7 @@ class Trials:
                 title=f"trial {number} with seed {seed}",
                 config=config.with_changes({"seed_everything": seed}),
             )
-            if self._train_unless_diverged(subrun, self._fit) is None:
+            if self._train_unless_diverged(subrun, self._train_run) is None:
                 return None
             names.append(subrun.name)
         return names

@@ -79,8 +79,8 @@ def test_marking_mistakes_stays_within_its_budget_and_changes_no_run(models, mon
     options = {"trainer__max_steps": 4, "val_every_n_steps": 2}
     run("fit", *task("classification", models, run_dir="unmarked", **options))
     monkeypatch.setattr("callbacks.samples.mark_mistakes", marked_mistakes.mark_mistakes)
-    monkeypatch.setattr(marked_mistakes, "_LEAST_TOKENS", 1)
-    monkeypatch.setattr(marked_mistakes, "_DEAREST_MISTAKE", 1000)
+    monkeypatch.setattr(marked_mistakes, "_MIN_TOKEN_BUDGET", 1)
+    monkeypatch.setattr(marked_mistakes, "_MAX_BUDGETS_PER_MISTAKE", 1000)
     run("fit", *task("classification", models, **options))
     assert_same_run("run", "unmarked")
     samples = json.loads(Path("run/samples/step-2.json").read_text())

@@ -98,7 +98,8 @@ def settings(original: Predictor) -> dict[str, Any]:
         of_part = generation_config_of_part(generation, settings_of_part(original.settings, part))
         _require_supported(of_part)
         parts[part] = _search_options(of_part)
-    return ({"parts": parts} if parts else {}) | {
+    stored: dict[str, Any] = {"parts": parts} if parts else {}
+    return stored | {
         "search": _search_options(generation),
         "start_id": generation.decoder_start_token_id,
         "forced_first_ids": token_ids(generation.forced_bos_token_id),
