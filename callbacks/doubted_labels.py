@@ -1,6 +1,5 @@
 """Marks, in a workbook of predictions, the rows where the model only repeats a label that is likely wrong."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -8,19 +7,11 @@ from typing import Any
 from lightning import LightningModule, Trainer
 
 from callbacks.predictions import PredictionWriter
+from callbacks.record_files import parse_records
 from callbacks.sheet_columns import DOUBTED
-from datamodules.errors import DataError
 from lit_models.metrics.scored import is_doubtful
 
 log = logging.getLogger(__name__)
-
-
-def read_fold_predictions(path: Path) -> list[dict[str, Any]]:
-    """Return each training row's prediction by the fold that did not train on it."""
-    try:
-        return [json.loads(line) for line in path.read_bytes().splitlines()]
-    except ValueError:
-        raise DataError(f"{path} is damaged.") from None
 
 
 def _texts(record: dict[str, Any]) -> tuple[str, str | None]:
@@ -28,24 +19,27 @@ def _texts(record: dict[str, Any]) -> tuple[str, str | None]:
 
 
 class DoubtingWriter(PredictionWriter):
-    """Writes a workbook of predictions. A model is sure of the rows that it was trained on, so the folds judge those.
+    """Writes a workbook of predictions, and marks the training rows whose label the folds have doubted.
 
-    Args:
-        path: The workbook.
-        fold_predictions: The file with the folds' predictions. A run without folds has none.
+    A model mostly repeats the labels that it was trained on, so only a fold that has not seen a row can judge it.
+
+    Attributes:
+        fold_predictions: The `cv_predictions.jsonl` of the run whose weights predict. While it is None, no row is
+            marked.
     """
 
-    def __init__(self, path: Path, fold_predictions: Path) -> None:
+    def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._fold_predictions = fold_predictions
+        self.fold_predictions: Path | None = None
         self._by_folds: dict[tuple[str, str | None], dict[str, Any]] = {}
         self._trained_count = 0
         self._doubted_count = 0
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_predict_start(trainer, pl_module)
-        if trainer.is_global_zero and self._fold_predictions.is_file():
-            self._by_folds = {_texts(record): record for record in read_fold_predictions(self._fold_predictions)}
+        if trainer.is_global_zero and self.fold_predictions is not None:
+            records = parse_records(self.fold_predictions.read_bytes(), self.fold_predictions)
+            self._by_folds = {_texts(record): record for record in records}
 
     def _write(self, records: list[dict[str, Any]]) -> None:
         for record in records:

@@ -16,8 +16,8 @@ from lit_models.speed.sharding import is_sharded
 from lit_models.training import predicting
 
 _COMPILES_EACH_SHAPE = ("xla", "neuron")
-_PASSES_A_TOKEN = 3
-_PASSES_A_WINDOW = 130
+_PASSES_PER_TOKEN = 3
+_MAX_PASSES_PER_WINDOW = 130
 
 
 def can_explain(module: TextModule) -> bool:
@@ -66,7 +66,7 @@ class Explainer:
         """Return about how many tokens the module would read to explain an input."""
         (encoded,) = self._handler.encode([(text, pair)])
         lengths = [len(window.ids) for window in encoded.windows]
-        return sum(lengths) + max(lengths) * min(_PASSES_A_TOKEN * max(lengths), _PASSES_A_WINDOW)
+        return sum(lengths) + max(lengths) * min(_PASSES_PER_TOKEN * max(lengths), _MAX_PASSES_PER_WINDOW)
 
     @torch.no_grad()
     def evidence(self, text: str, record: Record) -> list[Evidence]:
@@ -75,7 +75,11 @@ class Explainer:
 
 
 class Reasons(Callback):
-    """Adds "evidence" to the records of a `predict`. It has to come before the callback that writes them."""
+    """Adds the words that decided each prediction of `trainer.predict` to its record, as `evidence`.
+
+    It is for models that predict a class, a set of labels or a number. In the trainer's callbacks, put it before the
+    `PredictionWriter`.
+    """
 
     def setup(self, trainer: Trainer, pl_module: TextModule, stage: str) -> None:
         require_explains(pl_module)

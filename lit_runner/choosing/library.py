@@ -12,7 +12,7 @@ from lit_models import ModelError, TextModule
 from lit_models.defaults.base import Chosen
 from lit_runner.choosing import open_options
 from lit_runner.choosing.rules import apply_rules
-from lit_runner.runs.settings import option_defaults
+from lit_runner.runs.class_options import option_defaults
 
 
 def _by_flag(section: str, arguments: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -35,14 +35,20 @@ def choose(
     model: Mapping[str, Any] | None = None,
     trainer: Mapping[str, Any] | None = None,
 ) -> Chosen:
-    """Return the settings that `fit` would choose for some data, together with those that are given here.
+    """Return the settings that the `fit` command would choose for some data, for use in a script of your own.
+
+    This reads the data, and loads no weights. Whatever you give here is kept, and the other settings adapt to it.
 
     Args:
-        module_class: The class of the task's module.
-        data_class: The class of its data module.
+        module_class: The class of the task's module, such as `BertClassifier`.
+        data_class: The class of its data module, such as `ClassificationDataModule`.
         data: Arguments for the data module. They have to include `train`.
-        model: Arguments for the module, which stand as they are.
-        trainer: The same for Lightning's trainer.
+        model: Arguments for the module. By default all that can be chosen is chosen.
+        trainer: Arguments for Lightning's `Trainer`, such as `max_epochs`. By default all that can be chosen is chosen.
+
+    Returns:
+        The given and the chosen arguments, as `model`, `data`, `trainer` and `checkpoint`, with the `reasons` for the
+        choices.
     """
     defaults = module_class.spec.defaults
     if defaults is None:
@@ -58,6 +64,6 @@ def choose(
         return module_class(**arguments.model), data_class(**arguments.data)
 
     not_given = open_options.not_given(module_class, data_class, settings, given)
-    names = open_options.among(not_given, defaults, settings, given)
+    names = open_options.to_choose(not_given, defaults, settings, given)
     chosen = apply_rules(defaults, build, settings, names, is_plain=open_options.is_plain(names))
     return Chosen(chosen.values | given, chosen.reasons)

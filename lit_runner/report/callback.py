@@ -15,7 +15,7 @@ from lit_runner.report.curves import Curve
 from lit_runner.report.page import render
 from lit_runner.report.runs import read_logs
 from lit_runner.runs.folder import METRICS, RECORD, REPORT
-from lit_runner.runs.record import RunRecord
+from lit_runner.runs.record import BestScore, RunRecord
 
 
 def _describe_run(trainer: Trainer, module: TextModule) -> tuple[RunRecord, dict[str, Any]]:
@@ -33,7 +33,7 @@ def _describe_run(trainer: Trainer, module: TextModule) -> tuple[RunRecord, dict
     return record, settings
 
 
-def _best_validation(module: TextModule, curves: dict[str, Curve]) -> dict[str, Any] | None:
+def _best_validation(module: TextModule, curves: dict[str, Curve]) -> BestScore | None:
     """Return the best point of the monitor's curve, as the `best` of a run's record."""
     monitor = module.verdict.headline(module.monitor) if module.verdict else module.monitor
     if monitor not in curves:
@@ -44,14 +44,15 @@ def _best_validation(module: TextModule, curves: dict[str, Curve]) -> dict[str, 
 
 
 class Report(Samples):
-    """Logs a `fit` to a folder, and at its end writes `report.html` there. A notebook also shows it."""
+    """Writes `report.html` at the end of `trainer.fit`, in a script of your own. A notebook also shows the page."""
 
     def __init__(self, folder: str | Path = "report", examples: int = 24) -> None:
-        """A new run replaces the last one's logs, and a run that continues adds to them.
+        """The metrics and samples are logged to a folder. A new run replaces them, and a continued run adds to them.
 
         Args:
-            folder: The folder for the page, `metrics.jsonl` and the samples.
-            examples: How many examples to follow, and how many of the worst to show.
+            folder: The folder for the page, `metrics.jsonl` and the samples. It cannot be the run folder of a `fit`
+                command.
+            examples: How many examples to show at every validation. The same number of worst predictions is shown.
         """
         self.folder = Path(folder)
         super().__init__(examples, self.folder / "samples")

@@ -15,7 +15,8 @@ from lit_models.training import position
 from lit_runner.choosing import settle
 from lit_runner.fitting.run import Fit
 from lit_runner.report.comparison import compare_settings
-from lit_runner.report.runs import Run, read_run
+from lit_runner.report.reported_run import Run
+from lit_runner.report.runs import read_run
 from lit_runner.run_config import RunConfig, RunParts
 from lit_runner.runs.folder import seed_folders
 from lit_runner.runs.record import RunRecord, Trial
@@ -110,7 +111,7 @@ class Trials:
         values = self._study.fit.ranks.each(lambda: settled(self._config, searched).values)
         return self._config.with_changes(values)
 
-    def _fit(self, fit: Fit) -> None:
+    def _train_run(self, fit: Fit) -> None:
         # A trial is scored as the final run will be kept: with folds, that is at its last step.
         fit.parts.checkpoint.keeps_last = bool(self._study.fit.parts.folds)
         fit.train()
@@ -130,7 +131,7 @@ class Trials:
         def train_with_pruning(fit: Fit) -> None:
             pruning = _Pruning(sampler, fit.parts.checkpoint)
             fit.add_callback(pruning)
-            self._fit(fit)
+            self._train_run(fit)
             trial["curve"] = pruning.curve
             self._study.save_record()  # The curve is in the checkpoint, which is about to be deleted.
 
@@ -143,7 +144,7 @@ class Trials:
         trial["state"] = "pruned" if sampler.should_prune(trial["curve"]) else "finished"
         trial["metric"] = record.best["metric"]
         trial["score"] = record.best["value"]
-        trial["loss"] = record.verdicts.get("val", {}).get("scores", {}).get("eval_loss")
+        trial["loss"] = record.validation_scores.get("eval_loss")
 
     def _train_fresh_seeds(self, number: int) -> list[str] | None:
         """Train a trial again with other seeds. Return their folders, or None if one of them diverges."""
@@ -155,7 +156,7 @@ class Trials:
                 title=f"trial {number} with seed {seed}",
                 config=config.with_changes({"seed_everything": seed}),
             )
-            if self._train_unless_diverged(subrun, self._fit) is None:
+            if self._train_unless_diverged(subrun, self._train_run) is None:
                 return None
             names.append(subrun.name)
         return names
