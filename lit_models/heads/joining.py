@@ -10,10 +10,19 @@ from datamodules.batch import Batch
 
 
 def join_outputs(outputs: Tensor, owners: Tensor, count: int, by: Literal["max", "mean"]) -> Tensor:
-    """Turn a row of outputs for each window into one for each of `count` examples. `owners` has a window's example."""
-    joined = outputs.new_zeros(count, outputs.shape[1])
+    """Turn a row of outputs for each window into one for each of `count` examples. `owners` has a window's example.
+
+    An example without a window, which is filler, gets zeros. XLA would compute `scatter_reduce` on the host if it were
+    given "mean" or `include_self=False`, so those are spelled out.
+    """
+    shape = (count, outputs.shape[1])
     rows = owners[:, None].expand_as(outputs)
-    return joined.scatter_reduce(0, rows, outputs, "amax" if by == "max" else "mean", include_self=False)
+    window_counts = owners.new_zeros(count).scatter_add(0, owners, torch.ones_like(owners))[:, None]
+    if by == "max":
+        highest = outputs.new_full(shape, -torch.inf).scatter_reduce(0, rows, outputs, "amax")
+        return highest.masked_fill(window_counts == 0, 0)
+    sums = outputs.new_zeros(shape, dtype=torch.float32).scatter_add(0, rows, outputs.float())
+    return (sums / window_counts.clamp(min=1)).to(outputs.dtype)
 
 
 def joined_with_overflow(parts: Iterator[tuple[Batch, Tensor]], by: Literal["max", "mean"]) -> Tensor:
