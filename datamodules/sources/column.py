@@ -8,6 +8,7 @@ from datamodules.sources.roles import NUMBER, normal_name, repeats
 
 # 17, wq-017, "Q 17", a UUID, or a date with its time.
 _CODE = re.compile(r"\S*\d\S*|[^\W\d]{1,3}\.? #?\d+|[\d/.-]+,? [\d:.+Z-]+( ?[AP]M)?")
+_DATE = re.compile(r"\d{1,4}([/.-])\d{1,2}\1\d{2,4}([T, ].*)?")
 _NO_WORDS = re.compile(r"[\W\deE]+")  # Such as a list of scores.
 
 
@@ -57,6 +58,10 @@ class Column:
     def holds_codes(self) -> bool:
         """Return whether every value looks like an id or a timestamp."""
         return self._all_match(_CODE)
+
+    def holds_dates(self) -> bool:
+        """Return whether every value is a date in numbers, with or without a time of day."""
+        return self._all_match(_DATE)
 
     def holds_numbers(self) -> bool:
         return self._all_match(NUMBER)

@@ -115,7 +115,7 @@ def _begins_with_id(choice: ColumnChoice, free: list[Column], needed: int) -> bo
     if "input" in choice.chosen and first.position > choice.chosen["input"].position:
         return False
     if first.holds_codes():
-        return not first.repeats()
+        return first.holds_dates() or not first.repeats()
     has_questions = any(str(value).endswith("?") for value in first.filled_values)
     return first.holds_words() and not has_questions and not first.has_duplicates() and free[1].holds_sentences()
 
@@ -142,6 +142,8 @@ def _choose_by_position(choice: ColumnChoice, missing: list[Role], optional: lis
         if is_training_on_texts and free[1].character_count() > 2 * free[0].character_count() and holds_text(spare[0]):
             # The second may be a passage, and the third the answer.
             raise choice.ambiguity_error(missing[-1], free[1:])
+        if choice.has_pairs is None and missing[-1].classes:
+            _require_only_labels(choice, missing[-1], taken=free[: len(missing)], spare=spare)
         taken = " and ".join(column.label for column in free[: len(missing)])
         choice.warn(f"took {taken} by their position, and not {spare[0].label}. Check that.")
 
@@ -150,6 +152,14 @@ def _choose_by_position(choice: ColumnChoice, missing: list[Role], optional: lis
         roles += [role for role in optional if role.name not in choice.chosen]
     for role, column in zip(roles, free, strict=False):
         choice.chosen[role.name] = column
+
+
+def _require_only_labels(choice: ColumnChoice, target: Role, taken: list[Column], spare: list[Column]) -> None:
+    """Raise if a later column may hold the labels just as well as the one that its position would give."""
+    rivals = [column for column in spare if column.repeats() and column.holds_names() and not column.holds_dates()]
+    if rivals:
+        guessed = [column for column in taken if not column.holds_sentences()]
+        raise choice.ambiguity_error(target, [*guessed, *rivals])
 
 
 def _swap_if_labels_come_first(choice: ColumnChoice) -> None:

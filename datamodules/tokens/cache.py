@@ -25,7 +25,7 @@ from datamodules.sources.record import ReadReport
 
 log = logging.getLogger(__name__)
 
-_LAYOUT_VERSION = 15
+_LAYOUT_VERSION = 16
 """Part of every key. Raise it when reading or tokenising gives another result for the same file."""
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
