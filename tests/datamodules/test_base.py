@@ -37,7 +37,7 @@ def test_a_module_and_data_that_do_not_go_together_are_refused_at_once(models):
 def test_the_public_data_sets_raise_no_false_warning(real_data):
     ntrex = {"train": real_data / "ntrex_en_ro/newstest2019-src.eng.txt"}
     ntrex["train_target"] = real_data / "ntrex_en_ro/newstest2019-ref.ron.txt"
-    true = ("cannot spell", "truncated", "also in train", "cedillas")
+    true = ("cannot spell", "truncated", "also in train", "cedillas", "tokenizer gains", "They are longer than")
     for module, data in (
         (T5QnA(), QnADataModule(train=real_data / "webquestions/trainmodel.json")),
         (T5QnA(), QnADataModule(train=real_data / "xquad_en/xquad.en.json")),

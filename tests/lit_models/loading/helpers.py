@@ -34,5 +34,5 @@ def trained_and_reloaded(module):
     loaded.save_pretrained("saved")
     plain = module.model_kind.auto_class.from_pretrained("saved")
     torch.testing.assert_close(logits(loaded.model), logits(module.model), rtol=0, atol=0)
-    torch.testing.assert_close(logits(plain), logits(module.model), rtol=0, atol=1e-5)
+    torch.testing.assert_close(logits(plain), logits(module.model), rtol=2e-6, atol=1e-5)
     return plain

@@ -10,6 +10,7 @@ from tests.support import (
     logged,
     record_of,
     run,
+    sample_of,
     sample_part,
     slow,
     slow_but,
@@ -49,6 +50,9 @@ def test_seeds_with_folds_can_be_killed_and_more_can_be_asked_for_later(models):
 @pytest.mark.parametrize("name", ["regression", slow("mlm")])
 def test_a_report_calls_a_setting_better_only_across_seeds(models, capsys, name):
     args = ["fit", *task(name, models, trainer__max_epochs=1), "--checkpoint.monitor=eval_loss"]
+    if name == "mlm":  # The usual seven chunks are too few for a test across examples.
+        Path("val.txt").write_text("".join(sample_of(name).read_text().splitlines(keepends=True)[-16:]))
+        args.append("--data.val=val.txt")
     run(*args, "--seeds=3", "--run_dir=a")
     run(*args, "--seeds=3", "--run_dir=same", "--seed_everything=10")
     loose = [f"idle-{seed}" for seed in range(3)]
