@@ -5,7 +5,7 @@ SITE := lib/python$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_py
 pinned = $(shell sed -n 's/^$(1)==//p' constraints.txt)
 lowest = $(shell sed -nE 's/^ *"$(1)>=([0-9.]+).*/\1/p' pyproject.toml)
 
-.PHONY: install demo test test-xla test-slow test-lowest test-transformers-4 test-wheel bench bench-defaults gpu-check sweeps lint
+.PHONY: install demo docs reference test test-xla test-slow test-lowest test-transformers-4 test-wheel bench bench-defaults gpu-check sweeps lint
 
 install: .venv/installed
 
@@ -21,6 +21,14 @@ demo: install
 		--data.train sample:passages --data.input_template "question: {question} context: {context}"
 	$(BIN)/python run.py predict --config runs/demo/config.yaml --data.predict sample:new-passages
 	@cat runs/demo/predictions.jsonl
+
+# Any warning fails the build, and a link to a page or a heading that does not exist is one.
+docs: install
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir site/.doctrees docs site
+	@echo "Open site/index.html in a browser."
+
+reference: install
+	$(BIN)/python -m docs.generate
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs lit-text into a new environment, and trains, exports and reports there with bundled files alone.
+# Installs lit-text into a new environment, and trains, predicts and reports there with bundled files alone.
 # Its dependencies are found in .venv, whose editable copy of lit-text is not.
 # usage: tests/installed.sh PYTHON [REQUIREMENT]   By default the requirement is a wheel built from this checkout.
 set -euo pipefail
@@ -19,6 +19,8 @@ echo "$root"/.venv/lib/python*/site-packages > "$(echo venv/lib/python*/site-pac
 venv/bin/lit-text fit --config qna --trainer.max_steps 1 --data.global_batch_size 4 --model.max_new_tokens 4 --run_dir run
 test -s run/model/code/inference.py
 test -s run/report.html
+venv/bin/lit-text predict --config run/config.yaml --data.predict sample:questions --output answers.jsonl
+grep --quiet prediction answers.jsonl
 venv/bin/lit-text inspect --config recipes/classification-bert-base --config hardware/gpus \
     --data.train sample:classification > inspected.txt
 test -s inspected.txt

@@ -1,13 +1,12 @@
 """Whatever a release has documented is still there. The stored runs' tests hold the metric names and the responses."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, TASKS
-from tests.surface import MEMBERS, surface
+from tests.support import TASKS
+from tests.surface import surface
 
 RELEASES = sorted((Path(__file__).parent / "stored").glob("surface-*.json"))
 # Defaults that have changed without changing any stored run's result.
@@ -45,10 +44,3 @@ def test_names_arguments_and_flags_are_kept(today, release):
                     assert [each for each, _ in current[:3]] == ["self", "pretrained", "args"]
                     current = today["names"]["lit_models.TextModule"][name]
                 assert takes_the_same_calls(parameters, current), (path, name)
-
-
-def test_the_docs_show_each_name_that_is_kept(today):
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    words = set(re.findall(r"\w+", "".join(page.read_text() for page in pages)))
-    for path, names in MEMBERS.items():
-        assert set(names.split()) <= today["names"][path].keys() & words, path

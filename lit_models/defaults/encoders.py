@@ -1,4 +1,4 @@
-"""The defaults of the tasks that put a head on an encoder. `docs/defaults.md` has the reasons and the figures."""
+"""The defaults of the tasks that put a head on an encoder. `docs/reference/defaults.md` lists them."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar

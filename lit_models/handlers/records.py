@@ -20,6 +20,7 @@ class Evidence(TypedDict):
     """A word that has decided a prediction.
 
     Attributes:
+        text: The word.
         start: The character of the user's own text at which it begins.
         end: The character after it.
         weight: How much lower the log odds of the class or label would be without it, or the predicted number.

@@ -6,7 +6,7 @@ import torch
 
 from lit_runner.errors import UsageError
 
-_WAY_OUT = "install a build of torch that suits it (see docs/hardware.md), or pass --trainer.accelerator cpu."
+_WAY_OUT = "install a build of torch that suits it (see docs/reference/hardware.md), or pass --trainer.accelerator cpu."
 
 
 def _oldest_supported_capability() -> int:

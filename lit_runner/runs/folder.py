@@ -20,29 +20,52 @@ from lit_models.loading.file_list import LIST_NAME, FileList
 from lit_runner.errors import UsageError
 from lit_runner.runs.record import RunRecord
 
-CONFIG = "config.yaml"
-METRICS = "metrics.jsonl"
-RECORD = "run.json"
-LOCK = ".lock"
-LAST = "checkpoints/last.ckpt"
-BEST = "checkpoints/best.ckpt"
-COMPILER_CACHE = "checkpoints/compiler-cache.bin"
+# The reference lists these names, each with the sentence under it.
 MODEL = "model"
-PREDICTIONS = "predictions.jsonl"
-TEST_PREDICTIONS = "test_predictions.jsonl"
-CV_PREDICTIONS = "cv_predictions.jsonl"
-FOLD_TABLE = "fold-table.npz"
+"""The model folder, with the weights of the best checkpoint."""
 REPORT = "report.html"
-SAMPLES = "samples"
-SPECIALIZATION = "specialization"
+"""The run on one page."""
+CONFIG = "config.yaml"
+"""Every setting, with absolute paths. Those that `fit` has chosen are under `chosen:`."""
+RECORD = "run.json"
+"""How far the run has come, and its results."""
+METRICS = "metrics.jsonl"
+"""One JSON object for each step that logs."""
+BEST = "checkpoints/best.ckpt"
+"""The checkpoint with the best score."""
+LAST = "checkpoints/last.ckpt"
+"""The checkpoint that the run continues from. With `--checkpoint.keep`, files named `step-N.ckpt` stand beside it."""
+COMPILER_CACHE = "checkpoints/compiler-cache.bin"
+"""With `--model.compile`, the compiled code."""
+FORMER_CHECKPOINTS = "checkpoints-former"
+"""Checkpoints that were once the best, if a rewind needs them or has left them behind."""
+PREDICTIONS = "predictions.jsonl"
+"""The predictions of the latest `predict` that was given no `--output`."""
+TEST_PREDICTIONS = "test_predictions.jsonl"
+"""The predictions of the latest test."""
+CV_PREDICTIONS = "cv_predictions.jsonl"
+"""With folds, each training row's prediction by the fold that did not train on it."""
+FOLD_TABLE = "fold-table.npz"
+"""In a fold's folder, its outputs for its held-out rows."""
 EVALUATIONS = "evaluations"
+"""A record of each `validate`, `test` and `predict`, and earlier predictions."""
+SAMPLES = "samples"
+"""For the report: some predictions of each validation, all those of the best, and numbers for each scored example."""
+SPECIALIZATION = "specialization"
+"""The heat maps of the attention heads, if they are measured."""
 TRAINING_INPUTS = "training-inputs.npz"
+"""A hash of each input that this model or an earlier one was trained on. Later commands recognise such rows by it."""
 WANDB = "wandb"
+"""W&B's own files."""
 TENSORBOARD = "tensorboard"
+"""With `--tensorboard true`, TensorBoard's files."""
 PROFILE = "profile"
+"""With `--trainer.profiler`, the profiler's output."""
+LOCK = ".lock"
+"""Keeps a second `fit` out of the folder."""
 SUBFOLDERS = (
     "checkpoints",
-    "checkpoints-former",
+    FORMER_CHECKPOINTS,
     SPECIALIZATION,
     SAMPLES,
     EVALUATIONS,
@@ -81,7 +104,7 @@ def is_subrun_name(name: str) -> bool:
 
 def is_checkpoint_name(name: str) -> bool:
     """Return whether a name in a run folder is that of a checkpoint, or of the compiler's cache beside them."""
-    return name.startswith(("checkpoints/", "checkpoints-former/")) and is_listed_name(name)
+    return name.startswith(("checkpoints/", f"{FORMER_CHECKPOINTS}/")) and is_listed_name(name)
 
 
 def _is_run_record(path: Path) -> bool:

@@ -79,7 +79,7 @@ def start_job(base, name, options, hosts=("localhost",), current="localhost", en
 
 def documented_environment():
     """What the SDK's `PyTorchModel` gives the container for the call in the docs. The SDK needs an older protobuf."""
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sagemaker.md").read_text(), re.DOTALL)[-1]
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/sagemaker.md").read_text(), re.DOTALL)[-1]
     (call,) = (
         node
         for node in ast.walk(ast.parse(code))

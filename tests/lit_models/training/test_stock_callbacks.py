@@ -213,7 +213,7 @@ def test_callbacks_that_cannot_work_are_refused(models, callbacks):
 
 
 def test_the_docs_name_every_callback_and_every_option_of_the_trainer():
-    page = (ROOT / "docs/library.md").read_text()
+    page = (ROOT / "docs/reference/lightning.md").read_text()
     bases = {"Callback", "Checkpoint", "ProgressBar"}
     names = {*stock.__all__, *inspect.signature(lightning.Trainer).parameters} - bases
     assert {name for name in names if f"`{name}`" not in page} == set()
