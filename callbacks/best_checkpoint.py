@@ -80,12 +80,13 @@ class BestCheckpoint(LightningCheckpoint):
                 is written every `every_n_steps`, or at each save if that is not given.
             monitor: The logged score that picks the best checkpoint, such as `eval_loss`. By default it is the task's
                 first score. If some validation rows are also in the training data, the score of the others is used.
-            patience: Stop the run after this many validations in a row without a new best score. By default a run is
-                not stopped early.
+            patience: Stop the run after this many validations in a row without a new best score. Without it a run is
+                not stopped early, unless the `fit` command chooses a value.
             mode: Whether the lowest (`min`) or the highest (`max`) value of `monitor` is best. It is needed only for a
-                score of your own, whose direction the task does not know.
-            include_start: Also validate before the first step. The model that the run starts from is then the best
-                one until training beats it.
+                score of your own, if neither the task nor its torchmetrics class declares the direction, and its name
+                is not a usual one such as `recall` or `loss`.
+            include_start: Also validate before the first step. The model that the run starts from is then the best one
+                until training beats it. The `fit` command turns this on for a base model that can do the task already.
         """
         positive_options = {"every_n_steps": every_n_steps, "every_minutes": every_minutes, "patience": patience}
         for name, value in positive_options.items():

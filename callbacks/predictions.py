@@ -30,7 +30,7 @@ class PredictionWriter(Callback):
     The predictions of all devices are joined. The file appears only once it is complete.
 
     Args:
-        path: The file. A name in `.xlsx`, `.csv`, `.tsv` or `.parquet` gives that format, and any other gives JSON
+        path: The file. A name in `.xlsx`, `.csv`, `.tsv` or `.parquet` gives that format, and `.jsonl` gives JSON
             Lines. Add `.gz` to compress a text format.
 
     Attributes:

@@ -50,12 +50,8 @@ log = logging.getLogger(__name__)
 class TextDataModule(LightningDataModule):
     """Reads text from files or from memory, tokenises it, and serves it in packed batches.
 
-    This is the base class of all data modules. A task sets `labels` and overrides `roles`. The other hooks have
-    defaults for a table with one example in each row. The data goes through them in this order:
-
-        shard_groups -> reader (roles) -> records -> encoder (encode, reserved_token_ids) -> examples
-
-    Two more hooks, `connect` and `input_format`, are for what the data and the model have to agree on.
+    This is the base class of all data modules. A task of your own starts from `TextToTextDataModule` or
+    `LabelledTextDataModule`.
 
     Attributes:
         global_batch_size: The number of examples in one optimiser step, over all devices and accumulation steps.
@@ -69,6 +65,11 @@ class TextDataModule(LightningDataModule):
         prefix: The text that is put before every input.
         max_target_length: The most tokens of a target. It is `None` if the task does not tokenise its targets.
     """
+
+    # A task sets `labels` and overrides `roles`. The other hooks have defaults for a table with one example in each
+    # row. The data goes through them in this order:
+    #     shard_groups -> reader (roles) -> records -> encoder (encode, reserved_token_ids) -> examples
+    # Two more hooks, `connect` and `input_format`, are for what the data and the model have to agree on.
 
     labels: Any = Labels()
     """The kind of label, a subclass of `Labels`. It parses and checks targets, and gives examples their labels."""
@@ -183,7 +184,7 @@ class TextDataModule(LightningDataModule):
             input_template: A template that builds the input from several columns, which it names in braces, such as
                 `"question: {question} context: {context}"`. The saved model keeps the template, and takes the same
                 fields when it predicts. By default the input is one column, unless the file's layout brings a template,
-                as SQuAD's does.
+                as SQuAD's does. Tagging and extractive QA take no template.
             keep_columns: The columns of `test` and `predict` to copy unchanged into each prediction. Give a list such
                 as `[id, date]`, or `all`. By default none is copied.
             group_column: A column that puts rows into groups, such as a customer's id, by its name or its position from

@@ -214,8 +214,8 @@ class Batch:
         inputs: What the encoder reads.
         targets: What the decoder should write. Segment n belongs to the inputs' segment n.
         token_types: For sentence pairs, the side that each token belongs to. They are laid out like `inputs`.
-        labels: What the model should predict. They are laid out like `targets` or like `inputs`, or there is one for
-            each example. Padding is `IGNORE`, or NaN if the labels are floats.
+        labels: What the model should predict. There is one for each token of the targets or of the inputs, or one for
+            each example. Padding is -100, or NaN if the labels are floats.
         step_targets: The number of labels in the whole step, on all devices, which the loss is divided by. With class
             weights, it is the sum of the labels' weights.
         packed: False if each row holds one example, for models that cannot keep examples apart.

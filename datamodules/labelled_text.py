@@ -48,11 +48,11 @@ class LabelledTextDataModule(TextDataModule):
         """Set up the data, with the columns of its labels and second texts.
 
         Args:
-            target_column: The column of the labels, by its name or its position from 0. By default it is inferred from
-                the names and the content of the columns.
+            target_column: The column of the labels, numbers or answers, by its name or its position from 0. By default
+                it is inferred from the names and the content of the columns.
             pair_column: The column of the second text of a sentence pair, by its name or its position from 0. By
                 default a second text is read if a column has a usual name for one, such as `sentence2` or `hypothesis`,
-                or if just two columns hold sentences and their names say nothing.
+                or if just two columns hold sentences and their names say nothing. Tagging takes no pairs.
             unlabelled: The labels that mean that a row has no label, such as `[-1, N/A]`. `null` in the list stands for
                 an empty cell. Such rows are left out, and counted. By default no row is left out, and a missing class
                 or number is an error.

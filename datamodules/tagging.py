@@ -47,9 +47,10 @@ class TaggingDataModule(LabelledTextDataModule):
         """Set up the data. It may be CoNLL, lists of words and tags, or texts with the offsets of their spans.
 
         Args:
-            offsets: What the start and the end of a span count, which is `characters`, `utf16`, `bytes` or `words`. Add
-                `_inclusive`, as in `words_inclusive`, if the end is the span's last unit and not the one after it. By
-                default this is inferred from how well the spans fit their texts.
+            offsets: What the start and the end of a span count, which is `characters`, `utf16`, `bytes`, `words`, or
+                `lf` for characters with a CRLF as one. Add `_inclusive`, as in `words_inclusive`, if the end is the
+                span's last unit and not the one after it. By default this is inferred from how well the spans fit their
+                texts.
             keep_outer_spans: Whether to keep the longer of two spans that overlap, and leave out the other. By default
                 spans that overlap are an error.
             **kwargs: The options of `LabelledTextDataModule`.

@@ -119,20 +119,20 @@ class TextModule(LightningModule):
                 command line does not give one, `fit` chooses it for a bundled task.
             betas: The decay rates of AdamW's two moving averages.
             eps: The small number that AdamW adds to its denominator.
-            optimizer: The optimiser. `adamw` is torch's AdamW, and `adafactor` needs less memory. `adamw_scaled` is
-                nanoT5's AdamW, which scales each tensor's step by the size of its weights, and so takes a rate such as
-                0.02.
+            optimizer: The optimiser. `adamw` is torch's fused AdamW, and `adafactor` needs less memory. `adamw_scaled`
+                is nanoT5's AdamW, which scales each tensor's step by the size of its weights, and so takes a rate such
+                as 0.02.
             scale_parameter: Whether Adafactor scales each step by the size of the weights, as in T5's pretraining. It
                 needs `adafactor` as the `optimizer`.
             schedule: How the learning rate changes after the warm-up. `constant` stays at `lr`. `linear` and `cosine`
-                fall to 0 at the last step. `noam` falls with the inverse square root of the step. `wsd` (warm-up,
-                stable, decay) stays at `lr`, and falls linearly to 0 at the end of the run.
+                fall to 0 at the last step. `noam` is `lr * sqrt(warmup_steps / step)`. `wsd` (warm-up, stable, decay)
+                stays at `lr`, and falls linearly to 0 at the end of the run.
             warmup_steps: The number of optimiser steps over which the learning rate rises from 0 to `lr`. If the
                 command line does not give one, `fit` chooses it for a bundled task.
             dropout: The rate for every dropout layer of the model. 0 turns LayerDrop off too. By default the model
                 keeps the rates in its config, though for an encoder with a head the `fit` command may choose another.
             label_smoothing: The amount of label smoothing in the training loss, from 0 to below 1. `eval_loss` is never
-                smoothed.
+                smoothed. Regression has none.
             gradient_checkpointing: Whether to recompute activations in the backward pass. That saves memory, and costs
                 time.
             from_scratch: Whether to start from random weights. `pretrained` then gives only the architecture and the

@@ -66,11 +66,11 @@ class EncoderModule(TextModule):
             *args: The further positional arguments of `TextModule`.
             pooling: How the tokens of a text become one vector for the head. `first` takes the first token. `mean`
                 averages all tokens, and works for BERT and ModernBERT. By default the model's config decides, and the
-                `fit` command chooses what the base model was trained for.
+                `fit` command chooses what the base model was trained for. Tagging and extractive QA do not pool.
             fit_head: Whether to fit the head's last layer on the frozen encoder's features before the first step, so
                 that training starts from a good head. Label names that are words count as examples too. If the data
-                adds labels to those of a pretrained head, only the new ones are fitted. If the command line does not
-                give it, `fit` decides from the data.
+                adds labels to those of a pretrained head, only the new ones are fitted. Extractive QA cannot fit its
+                head. If the command line does not give it, `fit` decides from the data.
             freeze_embeddings: Whether to keep the token embeddings as they are during training. If the command line
                 does not give it, `fit` decides from the data.
             **kwargs: The options of `TextModule`.

@@ -55,7 +55,7 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             type=str | None,
             default=None,
             help="The file for the predictions. A name in `.xlsx`, `.csv`, `.tsv` or `.parquet` gives that format, "
-            "and any other gives JSON Lines. Add `.gz` to compress a text format, or give `-` for standard "
+            "and `.jsonl` gives JSON Lines. Add `.gz` to compress a text format, or give `-` for standard "
             f"output. By default it is `{default_file}` in the run folder.",
         )
     if command == "predict":
@@ -64,7 +64,7 @@ def _add_command_options(parser: LightningArgumentParser, command: str) -> None:
             type=bool,
             default=False,
             help="Add the words that decided each predicted class, label or number, as `evidence`. Predicting then "
-            "takes about 40 times as long, or more.",
+            "takes many times as long.",
         )
     if command == "tune":
         parser.add_argument(

@@ -72,8 +72,8 @@ def add_run_options(parser: LightningArgumentParser) -> None:
         type=int | None,
         default=None,
         help="Cross-validate with this many folds, and then train the saved model on all rows. 0 trains once, "
-        "and holds out some rows for validation. By default an encoder with few rows and no validation "
-        "data gets 5 folds.",
+        "and holds out some rows for validation. By default a task that labels texts or words gets 5 folds "
+        "if it has few rows and no validation data.",
     )
     parser.add_argument(
         "--seeds",
@@ -93,8 +93,7 @@ def add_run_options(parser: LightningArgumentParser) -> None:
         "--val_every_n_steps",
         type=int | None,
         default=None,
-        help="Validate once in this many optimiser steps. By default a run validates about five times, at the "
-        "ends of epochs.",
+        help="Validate once in this many optimiser steps. By default a run validates about five times.",
     )
     parser.add_argument(
         "--tensorboard",

@@ -36,6 +36,7 @@ def test_a_stored_run(archive, name):
     """Each task has `stopped`, a run halted at step 3; `finished`, the same run at its end; and their `data`.
 
     The run in `format-1+chosen` has chosen its settings, pools by the mean, and holds out groups of its training rows.
+    Those in `format-1+0.3.0` read their texts in windows, and their T5 has gained characters.
     """
     with tarfile.open(archive) as files:
         files.extractall(filter="data")
@@ -68,6 +69,14 @@ def test_a_stored_run_does_not_continue_on_windows(capsys):
     assert 'changes --data.long_inputs from null to "windows"' in message
 
 
+def open_study(monkeypatch, archive):
+    with tarfile.open(Path(__file__).parent / "stored" / archive) as files:
+        files.extractall(filter="data")
+    monkeypatch.chdir("study")
+    # The studies know their base by a name, as they would one on the hub, and not by its place on one machine.
+    monkeypatch.setattr("lit_runner.runs.absolute_paths._absolute_model_path", lambda name: name)
+
+
 @pytest.fixture
 def stored_study(monkeypatch):
     """Works in a folder with the base model `bert`, the grouped rows of `data.csv`, and studies of them.
@@ -75,11 +84,7 @@ def stored_study(monkeypatch):
     `finished` has three folds, and `stopped` is the same run before its second fold. `search` was stopped in trial 1,
     and `unbroken-search` has the logs of the same search at its end.
     """
-    with tarfile.open(Path(__file__).parent / "stored/study-format-1.tar.xz") as files:
-        files.extractall(filter="data")
-    monkeypatch.chdir("study")
-    # The studies know their base by a name, as they would one on the hub, and not by its place on one machine.
-    monkeypatch.setattr("lit_runner.runs.absolute_paths._absolute_model_path", lambda name: name)
+    open_study(monkeypatch, "study-format-1.tar.xz")
 
 
 def assert_logs_as_stored(ours, stored):
@@ -124,3 +129,14 @@ def test_a_stored_search_goes_on(stored_study):
     for subfolder in ("trials/trial-1", ""):
         assert_logs_as_stored(f"search/{subfolder}", f"unbroken-search/{subfolder}")
     assert record_of("search")["tuning"]["winner"] == record_of("unbroken-search")["tuning"]["winner"]
+
+
+def test_a_stored_study_of_seeds_and_folds_opens_and_goes_on(monkeypatch):
+    """`finished` has two seeds with two folds each. `stopped` is the same study, halted inside its first fold."""
+    open_study(monkeypatch, "study-0.3.0.tar.xz")
+    run("report", "finished")
+    assert "2 seeds" in Path("finished/report.html").read_text()
+    run("fit", "--config=stopped/config.yaml")
+    for subfolder in ("folds/fold-1", "seeds/seed-1/folds/fold-2", "seeds/seed-1", ""):
+        assert_logs_as_stored(f"stopped/{subfolder}", f"finished/{subfolder}")
+    assert record_of("stopped")["seeds"] == close_to(record_of("finished")["seeds"], tolerance=1e-3)

@@ -1,4 +1,4 @@
-# Closed-book QnA from a T5 that was pretrained on salient spans. Add --data.train.
+# Closed-book QnA from google/t5-large-ssm, which was pretrained on salient spans. Add --data.train.
 model:
   class_path: T5QnA
   init_args:

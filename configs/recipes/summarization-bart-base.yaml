@@ -1,4 +1,4 @@
-# Summaries of long documents with BART. Add --data.train.
+# Summaries of long documents with facebook/bart-base, and beam search. Add --data.train.
 model:
   class_path: Summarizer
   init_args:

@@ -1,5 +1,5 @@
 # An mBART of 2 million weights, from nothing, that learns short sentences on a CPU. Add --data.train, and
-# --model.tokenizer from "tokenizer --family mbart --vocab_size 4000". It is set for English to Romanian.
+# --model.tokenizer from `tokenizer --family mbart --vocab_size 4000`. It is set for English to Romanian.
 model:
   class_path: Translator
   init_args:

@@ -20,9 +20,12 @@ def parsed(value: Any) -> docstring_parser.Docstring:
 
 
 def paragraphs(value: Any) -> list[str]:
-    """Return the paragraphs of a docstring that come before its sections, such as `Args:`."""
-    description = parsed(value).description or ""
-    return [one_line(paragraph) for paragraph in description.split("\n\n") if paragraph.strip()]
+    """Return the paragraphs of a docstring that come before its sections, and then what it says of its result."""
+    docstring = parsed(value)
+    found = [paragraph.strip() for paragraph in (docstring.description or "").split("\n\n") if paragraph.strip()]
+    if docstring.returns is not None:
+        found.append(f"Result: {one_line(docstring.returns.description)}")
+    return found
 
 
 def arguments(value: Any) -> dict[str, str]:

@@ -77,6 +77,8 @@ def _options(*args: str) -> list[Option]:
         is_of_lightning = name.startswith("--trainer.")
         if not help_text and not is_of_lightning:
             raise ValueError(f"{name} of '{' '.join(args)}' has no help text.")
+        if flags and getattr(action, "required", False):
+            help_text += " It is required."
         options.append(Option(name, None if is_of_lightning else _as_typed(action.default), help_text))
     return options
 
@@ -97,9 +99,10 @@ class Listing:
         self._shared = set.intersection(*(set(self._of_command[name]) for name in config_commands))
 
     def own_options(self, command: str) -> list[Option]:
-        """Return a command's options, without those that describe a run."""
+        """Return a command's options, without those that describe a run. Its arguments come first."""
         shared = self._shared if COMMANDS[command].takes_config else set()
-        return [option for option in self._of_command[command] if option not in shared]
+        own = [option for option in self._of_command[command] if option not in shared]
+        return sorted(own, key=lambda option: (option.name.startswith("--"), option.name.startswith("--data.")))
 
     def run_options(self) -> list[Option]:
         """Return the options that describe a run, and belong to no section such as `--model`."""
@@ -117,6 +120,10 @@ class Listing:
             chosen_for = [task for task in tasks if self._is_chosen(option, task)]
             meanings[option.name].append(Meaning(option, tasks, chosen_for))
         return dict(sorted(meanings.items()))
+
+    def samples(self) -> list[str]:
+        """Return the names of the bundled samples."""
+        return sorted(path.stem for path in _CONFIGS.glob("samples/*") if path.suffix != ".md")
 
     def recipes(self) -> dict[str, str]:
         """Return the comment that each recipe's file begins with, by the recipe's name."""

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import pkgutil
 from collections import ChainMap
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from docs.generate import docstrings
@@ -18,26 +18,27 @@ MEMBERS = {
     "datamodules.batch.Batch": "examples labels",
     "datamodules.batch.Example": "references",
     "datamodules.sources.layouts.Layout": "file head recognised rows",
-    "datamodules.sources.layouts.RecordLayout": "",
-    "datamodules.sources.layouts.TableLayout": "",
-    "datamodules.sources.table.Row": "",
+    "datamodules.sources.layouts.RecordLayout": "recognised records",
+    "datamodules.sources.layouts.TableLayout": "recognised records",
+    "datamodules.sources.table.Row": "line cells",
     "lit_models.EncoderModule": "head training_weights logits",
+    "lit_models.T5Mixture": "predict_texts",
     "lit_models.Task": "name title scores label_kinds handler panels defaults",
     "lit_models.TextModule": """
-        spec monitor tokenizer model backbone optimization eval_metrics input_format verdict lr
-        as_batch predict_texts save_pretrained load_from_checkpoint log training_step configure_optimizers
+        spec monitor tokenizer model handler backbone optimization eval_metrics input_format verdict lr
+        forward as_batch predict_texts save_pretrained load_from_checkpoint log training_step configure_optimizers
         build_model build_optimizer loss_sum training_loss score predict example_scorer
     """,
     "lit_models.architectures.Encoder": "model_types packs first_position",
     "lit_models.defaults.base.Chosen": "model data trainer checkpoint reasons",
-    "lit_models.handlers.Handler": "record respond schema joins_by",
-    "lit_models.handlers.text.TextHandler": "",
+    "lit_models.handlers.Handler": "record respond schema run joins_by",
+    "lit_models.handlers.text.TextHandler": "key",
     "lit_models.heads.ClassHead": "",
     "lit_models.heads.LabelSetHead": "",
     "lit_models.heads.NumberHead": "",
     "lit_models.heads.TagHead": "",
     "lit_models.metrics.Ratio": "update",
-    "lit_models.metrics.scorer.Scorer": "names copies_input numbers",
+    "lit_models.metrics.scorer.Scorer": "names copies_input numbers sums scores extremes baseline",
     "lit_runner.deploy.folders.Model": "predict",
     "lit_runner.hardware.xla.GraphPrecision": "",
     "lit_runner.hardware.xla_processes.XLAProcessStrategy": "",
@@ -80,6 +81,8 @@ def _call(name: str, function: Any) -> str:
         default = parameter.default
         if inspect.isclass(default) and default is not parameter.empty:
             default = _Name(default.__name__)
+        elif repr(default) == "<factory>":  # A dataclass makes this default anew for each instance.
+            default = _Name("...")
         parameters.append(parameter.replace(annotation=parameter.empty, default=default))
     return f"{name}{inspect.Signature(parameters)}"
 
@@ -120,13 +123,17 @@ def _option_section(cls: type) -> str | None:
 
 def _class_entry(path: str, cls: type) -> Entry:
     section = _option_section(cls)
-    is_built = cls.__name__ not in NEVER_BUILT_BY_USERS and inspect.isfunction(cls.__init__)  # type: ignore[misc]
+    constructor = cls.__init__  # type: ignore[misc]
+    shows_call = section is None and cls.__name__ not in NEVER_BUILT_BY_USERS and inspect.isfunction(constructor)
+    arguments = docstrings.attributes(cls) if is_dataclass(cls) else {}
+    arguments |= docstrings.arguments(cls) | docstrings.arguments(constructor)
+    members = MEMBERS.get(path, "").split()
     return Entry(
         name=path,
-        call=_call(cls.__name__, cls.__init__) if is_built and section is None else None,  # type: ignore[misc]
+        call=_call(cls.__name__, constructor) if shows_call else None,
         paragraphs=docstrings.paragraphs(cls),
-        arguments=docstrings.arguments(cls) if is_built and section is None else {},
-        members=[_member_entry(cls, name) for name in MEMBERS.get(path, "").split()],
+        arguments=arguments if shows_call else {},
+        members=[_member_entry(cls, name) for name in members if not (shows_call and name in arguments)],
         options=section,
     )
 

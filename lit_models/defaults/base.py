@@ -54,7 +54,7 @@ class Facts:
 
 @dataclass
 class Chosen:
-    """The settings that were chosen from the data, for the options that you did not give.
+    """The settings that were chosen from the data. `lit_runner.choose` adds those that you gave it.
 
     Attributes:
         values: The value of each such option, by the name of its flag, such as `"model.lr"`.

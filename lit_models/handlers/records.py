@@ -23,7 +23,8 @@ class Evidence(TypedDict):
         text: The word.
         start: The character of the user's own text at which it begins.
         end: The character after it.
-        weight: How much lower the log odds of the class or label would be without it, or the predicted number.
+        weight: For a class or a label, how far its log odds fall without the word. For a number, what the word adds to
+            it.
         field: Which text it is in, if the input has several: "text" or "text_pair", or a field of the template.
         label: Which label of a set it speaks for.
     """
@@ -40,7 +41,7 @@ class Record(TypedDict, total=False):
     """What is known of one example. It also has the columns of `keep_columns`, and any key that a task adds.
 
     Attributes:
-        index: The example's position in its split.
+        index: The example's position in its split. Only `trainer.predict` gives it, and a file does not have it.
         part: The part of a mixture that it is from.
         input: Its text.
         pair: Its second text.
@@ -56,7 +57,8 @@ class Record(TypedDict, total=False):
         words: The words that a tagger has tagged.
         entities: The entities that the predicted tags make.
         target_entities: The entities that the right tags make.
-        start: The character of the passage, which is `pair`, at which an answer begins. It is None if there is none.
+        start: The character of the passage, which is `pair`, at which an answer begins. It is null if there is no
+            answer.
         end: The character after that answer.
         target_start: The same for the right answer, if a window holds it.
         target_end: The character after the right answer.

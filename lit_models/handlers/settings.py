@@ -34,7 +34,7 @@ class ServingSettings(TypedDict, total=False):
     Attributes:
         format: The version of the folder's format.
         task: The name of the task.
-        handler: The name of the handler's class. The first release named only the task.
+        handler: The name of the handler's class. Without it, the task decides.
         prefix: The words before each input.
         input_template: The template that builds an input from fields.
         columns: The name that the column of each role, such as "input", had in the training data.
@@ -43,7 +43,7 @@ class ServingSettings(TypedDict, total=False):
         max_input_length: The most tokens that the model reads at once.
         max_target_length: The most tokens of a target in training.
         special_as_text: The special tokens that are ordinary text where an input spells them.
-        windowing: How a longer input is cut into windows. Without it, that is truncated.
+        windowing: How a longer input is cut into windows. Without this field, a longer input is truncated.
         word_splitting: How a tagger splits a text into words, if that is not the usual way.
         target_lang: The language that a translator writes.
         markup_ids: The special tokens that are left out of a generated text.
@@ -53,12 +53,12 @@ class ServingSettings(TypedDict, total=False):
         top_k: How many probabilities a classifier's record has.
         threshold: The probability from which a multi-label classifier gives a label.
         max_answer_length: The most tokens of an answer that is marked in a passage.
-        allow_no_answer: Whether such an answer may be that there is none.
+        allow_no_answer: Whether an extractive model may give no answer.
         digits: The significant digits of a regressor's predictions, where seven are too few.
         centring: How such a regressor's folder keeps those digits.
         parts: For a mixture, what each part has in the place of these settings.
-        part: In such settings, the name of the part.
-        generation: In such settings, the fields of the model's generation config that the part changes.
+        part: Within `parts`, the part's own name.
+        generation: Within `parts`, the fields of the model's generation config that the part changes.
         engine: In an engine's folder, what the export has noted about the engine.
         check: In an engine's folder, how its scores compare with the original's.
     """

@@ -79,8 +79,8 @@ def _build_parser(command: str) -> CommandParser:
         "--quantize",
         type=Literal["int8"] | None,
         default=None,
-        help="Store the weights as 8-bit integers. The model is then smaller and faster, and may be less "
-        "accurate. It needs `--format`. By default the weights are in float32.",
+        help="`int8` stores the weights as 8-bit integers. The model is then smaller and faster, and may be "
+        "less accurate. It needs `--format`. By default the weights are in float32.",
     )
     parser.add_argument(
         "--max_loss",

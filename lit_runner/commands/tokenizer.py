@@ -160,7 +160,7 @@ def _parse_options(command: str, args: list[str]) -> Namespace:
         "--family",
         type=Literal["t5", "mbart", "bert"],
         default="t5",
-        help="The family of models that the tokenizer is for.",
+        help="The family of models that the tokenizer is for: `t5`, `mbart` or `bert`.",
     )
     parser.add_argument(
         "--max_passages",
