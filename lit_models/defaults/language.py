@@ -8,6 +8,7 @@ import chardet
 _MIN_PASSAGE_CHARACTERS = 80
 _MAX_PASSAGE_CHARACTERS = 1000
 _MIN_ENGLISH_SHARE = 0.7
+_MIN_ASCII_SHARE = 0.8
 _MAX_UNKNOWN_SHARE = 0.03
 
 
@@ -21,9 +22,17 @@ def _passages(texts: list[str]) -> Iterator[str]:
             passage = ""
 
 
+def _without_loanwords(passage: str) -> str:
+    """Drop the words that are not ASCII, if they are few. For chardet, one "café" makes a passage French."""
+    words = passage.split()
+    ascii_words = [word for word in words if word.isascii()]
+    return " ".join(ascii_words) if len(ascii_words) >= _MIN_ASCII_SHARE * len(words) else passage
+
+
 def is_english(texts: list[str]) -> bool:
     """Return whether the texts are mostly English. Too little text to tell counts as English."""
-    languages = [chardet.detect(passage.encode(errors="ignore"))["language"] for passage in _passages(texts)]
+    passages = map(_without_loanwords, _passages(texts))
+    languages = [chardet.detect(passage.encode(errors="ignore"))["language"] for passage in passages]
     return languages.count("en") >= _MIN_ENGLISH_SHARE * len(languages)
 
 

@@ -28,3 +28,8 @@ def test_a_rare_unknown_character_is_no_reason_for_another_model(models):
     tokenizer = hf.AutoTokenizer.from_pretrained(models["bert"])
     assert can_spell(tokenizer, [*ENGLISH, "good 🙃"])
     assert not can_spell(tokenizer, ["good 🙃 🙃", "ภาษาไทย"])
+
+
+def test_a_loanword_does_not_make_a_text_french():
+    assert is_english(["The tap in the café kitchen is leaking again and the floor is wet. Please send a plumber."])
+    assert not is_english(["Le robinet de la cuisine fuit encore et le sol est mouillé. Merci de passer avant lundi."])
