@@ -29,7 +29,10 @@ _SEPARATORS = "|;,"
 _NAMED_SEPARATORS = {"space": " ", "comma": ",", "semicolon": ";", "bar": "|"}
 _WRITTEN_FLAGS = {"0", "1", "0.0", "1.0", "false", "true"}
 _ROWS_TO_INFER_FROM = 1000
-_ABSENT = "row(s) lack the field of the labels or have null in it, and are taken to have no label"
+_ABSENT = (
+    "row(s) have nothing in the field of the labels, so no label applies to them "
+    "(if they are not labelled yet, give --data.unlabelled '[null]')"
+)
 
 
 def _set_label(ids: dict[str, int], label_count: int, example: Example) -> None:
@@ -150,7 +153,9 @@ class LabelSets(NamedLabels):
         has_hashes = _is_split_at_hashes(first_cells, report.label_separator)
         separator = self.separator or ("#" if has_hashes else _separator_in("".join(first_cells)))
         for record in chain(first_records, remaining):
-            if _is_plain_text(record.cell):
+            if isinstance(record.cell, str) and not record.cell.strip():
+                record = record._replace(cell=None)
+            elif _is_plain_text(record.cell):
                 text = record.cell
                 separator = separator or _separator_in(text)
                 if text.startswith(("[", "{")):  # PostgreSQL writes an array as {a,b}.

@@ -157,7 +157,7 @@ def test_a_flag_may_have_a_targets_name_and_a_lone_float_is_no_flag(read):
 
 def test_rows_without_the_field_of_the_labels_are_counted(read):
     save({"a.jsonl": SET_FILES["a list"][1] + jsonl([{"text": "The sea.", "lables": ["a"]}])})
-    assert "1 row(s) lack the field of the labels" in str(read(MultiLabelDataModule, "a.jsonl")[0].warnings)
+    assert "1 row(s) have nothing in the field of the labels" in str(read(MultiLabelDataModule, "a.jsonl")[0].warnings)
 
 
 def test_separators_and_columns_can_be_given(read):
@@ -320,3 +320,10 @@ def test_other_bad_files(read, cls, name, content, message):
     save({name: content})
     with pytest.raises(DataError, match=message):
         read(cls, name)
+
+
+def test_empty_cells_of_labels_are_counted_or_left_out(read):
+    Path("a.csv").write_text("text,labels\nThe river rose.,a;b\nThe sea is calm.,\nThe lake froze.,b\n")
+    assert "1 row(s) have nothing in the field of the labels" in str(read(MultiLabelDataModule, "a.csv")[0].warnings)
+    data, rows = read(MultiLabelDataModule, "a.csv", unlabelled=[None])
+    assert len(rows) == 2 and "have nothing" not in str(data.warnings)
