@@ -101,6 +101,11 @@ class StepLoader:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Do nothing, since the position comes from `steps_done`."""
 
+    @cached_property
+    def _always_joins_windows(self) -> bool:
+        """With static shapes, a batch without a long text must run the same graph as one with."""
+        return self.static_shapes and self.dataset.most_windows(1) > 1
+
     def batches(self, epoch: int, step: int, plan_steps: int = 1) -> list[Batch]:
         """Return this device's batches for one optimiser step, which is `plan_steps` steps of the plan from `step`."""
         data_epoch = 0 if self.overfits else epoch
@@ -130,6 +135,7 @@ class StepLoader:
                 shapes=self.shapes,
                 filler=not positions,
                 all_windows=is_training,
+                with_owners=is_training and self._always_joins_windows,
                 step_targets=step_targets or 1,
                 indices=[step_indices[position] for position in positions],
                 step_indices=step_indices,

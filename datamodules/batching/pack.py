@@ -34,6 +34,7 @@ def pack(
     shapes: Shapes | None = None,
     filler: bool = False,
     all_windows: bool = False,
+    with_owners: bool = False,
     step_targets: float | None = None,
     indices: Sequence[int] | None = None,
     step_indices: Sequence[int] | None = None,
@@ -50,6 +51,7 @@ def pack(
             empty microbatch must still take part in the collectives of the others.
         all_windows: Whether the further windows of long examples are laid into the batch itself, so that one backward
             pass goes through them all. Otherwise they are its `overflow`, which takes less memory.
+        with_owners: Whether the batch has `owners` even if each of its examples is one window.
         step_targets: This and the remaining arguments are the fields of `Batch` of the same names.
     """
     windows = [window for example in examples for window in example.windows] if all_windows else examples
@@ -100,7 +102,7 @@ def pack(
         slots=slots,
         labelled=labelled,
         overflow=[] if filler or all_windows else _pack_overflow(examples, pad_id, packing, shapes),
-        owners=_owners(examples, len(inputs.starts)) if has_further_windows else None,
+        owners=_owners(examples, len(inputs.starts)) if has_further_windows or with_owners else None,
     )
 
 
