@@ -134,8 +134,8 @@ def main(args: Sequence[str] | None = None) -> None:
     """Run a command of the program, as if it had been typed in a shell.
 
     Args:
-        args: The command and its options, such as `["fit", "--config", "classification"]`. By default they are the
-            arguments of this process.
+        args: The command and its options, such as `["report", "runs/mine"]`. By default they are the arguments of this
+            process.
 
     Raises:
         SystemExit: The command has failed or was stopped, or it has printed its help.

@@ -27,7 +27,7 @@ def fit(config: str | Path, options: Mapping[str, Any] | None = None) -> RunReco
     """Train a model as the `fit` command does, with any folds and seeds. The same call continues a stopped run.
 
     Args:
-        config: The name of a bundled config, such as `classification`, or the path of a YAML file.
+        config: The name of a task or another bundled config, or the path of a YAML file.
         options: The command's flags without their dashes, as in `{"data.train": "tickets.csv", "folds": 5}`. By
             default the config is used as it is.
 
@@ -48,7 +48,7 @@ def tune(
     """Search for better settings as the `tune` command does, and train a model with the best.
 
     Args:
-        config: The name of a bundled config, such as `classification`, or the path of a YAML file.
+        config: The name of a task or another bundled config, or the path of a YAML file.
         options: The command's flags without their dashes, as in `{"data.train": "tickets.csv", "trials": 12}`. By
             default the config is used as it is.
         space: The options to search and the values to try, as in `{"data.global_batch_size": [16, 32]}`. It is laid

@@ -99,7 +99,7 @@ def test_the_other_tasks_read_it_too(models, capsys, name):
 @pytest.mark.parametrize(
     ("name", "flags", "words"),
     [
-        ("qna", ["{question} {passage}"], "no column 'passage'. Its columns are 'question', 'answer'"),
+        ("qna", ["{question} {passage}"], "no column 'passage'. The file's columns are 'question', 'answer'"),
         ("qna", ["question: {question"], "has a lone {"),
         ("qna", ["question"], "names no field"),
         ("qna", ["{question} {answer}"], "found no column for the target"),

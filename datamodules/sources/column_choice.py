@@ -69,12 +69,12 @@ class ColumnChoice:
     def error(self, problem: str, role: Role, error_type: type[DataError] = DataError) -> DataError:
         """Return an error that states a problem, lists the columns, and names the option that chooses one."""
         if self.has_names:
-            columns = f"Its columns are {listed(self.names)}"
+            columns = f"The file's columns are {listed(self.names)}"
         else:
-            columns = f"It has no header and {len(self.columns)} column(s)"
+            columns = f"The file has no header and {len(self.columns)} column(s)"
         message = f"{self.file_name}: {problem}. {columns}; name one, or its position from 0, with {role.option}."
         if len(self.columns) == 1:
-            message += " If it should have more, give --data.delimiter."
+            message += " If the file should have more columns, give --data.delimiter."
         return error_type(message)
 
     def ambiguity_error(self, role: Role, candidates: Sequence[Column]) -> DataError:

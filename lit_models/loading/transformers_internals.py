@@ -4,6 +4,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import transformers
+
+
+class T5Tokenizer(transformers.T5Tokenizer):
+    """Loads a SentencePiece model that normalises nothing. transformers 5.17 fails to parse its empty map.
+
+    The class keeps its base's name, because transformers looks that up to learn where the sentinels go.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kwargs.pop("_spm_precompiled_charsmap", None)
+        super().__init__(*args, **kwargs)
+
 
 def freeze_unsaved(model: Any) -> None:
     """Freeze the weights that `save_pretrained` leaves out. Marian's fixed positions would load as trainable."""

@@ -10,7 +10,7 @@ from typing import Any
 from transformers import AutoTokenizer, MBart50Tokenizer, MBartTokenizer, PreTrainedTokenizerFast, T5Tokenizer
 
 from lit_models.errors import ModelError, first_line
-from lit_models.loading import exact_tokenizer
+from lit_models.loading import exact_tokenizer, transformers_internals
 
 T5_FAMILY = ("t5", "mt5", "umt5")
 _TOKENS_THAT_MBART50_ADDS = 54  # They are its 52 language codes, the pad token and the mask token.
@@ -73,10 +73,11 @@ def from_sentencepiece(path: Path, config: Any) -> Any:
             "The tokenizer command makes one."
         )
     options = {"extra_ids": 0} if _has_sentinels(pieces) else {}
-    tokenizer = _from_files(tokenizer_class, {file_name: path.read_bytes()}, **options)
+    files = {file_name: path.read_bytes()}
     if model_type in T5_FAMILY and _spells_any_text(pieces):
+        tokenizer = _from_files(transformers_internals.T5Tokenizer, files, **options)
         return exact_tokenizer.with_byte_fallback(tokenizer)
-    return tokenizer
+    return _from_files(tokenizer_class, files, **options)
 
 
 def load_tokenizer(source: str, config: Any, revision: str | None = None) -> Any:

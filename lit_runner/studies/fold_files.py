@@ -63,7 +63,8 @@ class FoldWriter(Callback):
         if trainer.is_global_zero:
             self._write_records(records)
             with atomic.replacing(self._folder / FOLD_TABLE) as file:
-                np.savez(file, allow_pickle=False, **self._columns(pl_module, trainer.global_step))
+                columns: dict[str, Any] = self._columns(pl_module, trainer.global_step)
+                np.savez(file, **columns)  # Before NumPy 2.2, `allow_pickle` would be saved as one more column.
 
     def _write_records(self, records: list[dict[str, Any]]) -> None:
         file = RecordFile(self._folder / CV_PREDICTIONS)

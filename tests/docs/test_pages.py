@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from docs.generate.pages import REFERENCE, as_markdown, generated_pages
+from docs.generate.pages import REFERENCE, as_markdown
 from lit_runner.cli import CommandLine
 from lit_runner.command_list import COMMANDS
 from tests.docs.pages import PAGES, all_blocks, commands
-from tests.support import ROOT, run, task
+from tests.support import ROOT, finish, run, spawn, task
 
 OF_A_PART = "--data.parts."
 
@@ -22,8 +22,12 @@ def first_column(page, heading):
 
 
 def test_the_generated_pages_are_up_to_date():
-    for name, text in generated_pages().items():
-        assert (REFERENCE / name).read_text() == text, "Run make reference."
+    """In a process of its own, since the help also names the tasks that other tests have defined."""
+    finish(spawn("-m", "docs.generate", "."))
+    generated = sorted(Path().glob("*.md"))
+    assert len(generated) == 8
+    for page in generated:
+        assert (REFERENCE / page.name).read_text() == page.read_text(), "Run make reference."
 
 
 def test_a_help_text_stays_text():

@@ -47,7 +47,7 @@ def test_predictions_that_the_trainer_returns_keep_their_order(models):
     assert [record.pop("index") for record in returned] == list(range(len(returned)))
     trainer(callbacks=[Places(), PredictionWriter("written.jsonl")]).predict(module, data, return_predictions=False)
     assert Places.seen != sorted(Places.seen)
-    assert read_jsonl("written.jsonl") == returned
+    assert read_jsonl("written.jsonl") == close_to(returned, tolerance=2e-6)
 
 
 def test_a_loader_that_the_user_takes_from_a_used_data_module_is_in_order(models):

@@ -24,7 +24,7 @@ def no_weights(monkeypatch):
         ("--data.train=header.csv", "header.csv is empty"),
         ("--data.train=null", "Give --data.train"),
         ("--data.test=ragged.csv", "ragged.csv, line 3"),
-        ("--data.input_column=frage", "no column 'frage'. Its columns are 'question', 'answer'"),
+        ("--data.input_column=frage", "no column 'frage'. The file's columns are 'question', 'answer'"),
         ("--data.global_batch_size=0", "--data.global_batch_size must be at least 1"),
         ("--data.global_batch_size=many", "--data.global_batch_size cannot be many"),
         ("--data.batch_size=3", "no option --data.batch_size. Did you mean"),
