@@ -79,7 +79,7 @@ class BestCheckpoint(LightningCheckpoint):
             keep: How many earlier checkpoints to keep as `step-N.ckpt`, beside the last and the best. -1 keeps all. One
                 is written every `every_n_steps`, or at each save if that is not given.
             monitor: The logged score that picks the best checkpoint, such as `eval_loss`. By default it is the task's
-                first score. If some validation rows are also in the training data, the score of the others is used.
+                main score. Validation rows that are also in the training data are left out of it.
             patience: Stop the run after this many validations in a row without a new best score. Without it a run is
                 not stopped early, unless the `fit` command chooses a value.
             mode: Whether the lowest (`min`) or the highest (`max`) value of `monitor` is best. It is needed only for a

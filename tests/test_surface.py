@@ -40,7 +40,8 @@ def test_names_arguments_and_flags_are_kept(today, release):
             assert name in today["names"][path], (path, name)
             if parameters:
                 current = today["names"][path][name]
-                if (path, name) == ("lit_models.EncoderModule", "__init__"):  # It hands its base these, as *args.
+                # Earlier releases named the parameters that this class now hands to its base as *args.
+                if (path, name) == ("lit_models.EncoderModule", "__init__") and ["args", None] not in parameters:
                     assert [each for each, _ in current[:3]] == ["self", "pretrained", "args"]
                     current = today["names"]["lit_models.TextModule"][name]
                 assert takes_the_same_calls(parameters, current), (path, name)

@@ -55,8 +55,8 @@ def test_the_documents(models, capsys):
 
 @pytest.mark.report
 def test_the_pretraining(models, capsys):
-    shutil.copy(sample_of("mlm"), "wiki.test.raw")
-    Path("wiki.valid.raw").write_text(sample_of("summarization").read_text()[:3000])
+    shutil.copy(sample_of("mlm"), "train.txt")
+    Path("valid.txt").write_text(sample_of("summarization").read_text()[:3000])
     small = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_heads": 2, "num_layers": 2, "num_decoder_layers": 1}
     tiny = flags(
         model__pretrained=models["t5"], model__config_overrides=small, trainer__max_steps=4, checkpoint__every_n_steps=2
