@@ -46,6 +46,7 @@ MEMBERS = {
 """The public members of a class, by the first class that has them. A class that is listed here is public too."""
 NEVER_BUILT_BY_USERS = ("Batch", "Example", "Chosen", "Model", "Stopped", "DivergedError")
 """The constructors of all other public classes are public."""
+_WIDEST_CALL = 88
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,10 @@ def _call(name: str, function: Any) -> str:
         elif repr(default) == "<factory>":  # A dataclass makes this default anew for each instance.
             default = _Name("...")
         parameters.append(parameter.replace(annotation=parameter.empty, default=default))
-    return f"{name}{inspect.Signature(parameters)}"
+    call = f"{name}{inspect.Signature(parameters)}"
+    if len(call) <= _WIDEST_CALL:
+        return call
+    return "\n".join([f"{name}(", *(f"    {parameter}," for parameter in parameters), ")"])
 
 
 class _Name(str):

@@ -40,8 +40,8 @@ def choose(
     This reads the data, and loads no weights. Whatever you give here is kept, and the other settings adapt to it.
 
     Args:
-        module_class: The class of the task's module, such as `BertClassifier`.
-        data_class: The class of its data module, such as `ClassificationDataModule`.
+        module_class: The class of the task's module, from `lit_models` or your own.
+        data_class: The class of its data module, from `datamodules` or your own.
         data: Arguments for the data module. They have to include `train`.
         model: Arguments for the module. By default all that can be chosen is chosen.
         trainer: Arguments for Lightning's `Trainer`, such as `max_epochs`. By default all that can be chosen is chosen.
