@@ -158,7 +158,7 @@ class T5Mixture(Seq2SeqModule):
         return self._part_formats[part]["task"] == "mlm"
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
-        """For each example of a pretraining part, add the loss of its text, without sentinels and end tokens."""
+        """Evaluate a batch, and also score each pretraining example on its masked words, without the sentinels."""
         evaluated = super().evaluate_batch(batch)
         if evaluated.token_losses is None:
             raise ModelError("A mixture needs the loss of each example. Override training_loss, and not loss_sum.")

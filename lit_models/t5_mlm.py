@@ -78,7 +78,7 @@ class T5MLM(Seq2SeqModule):
         return TextLossScorer()
 
     def evaluate_batch(self, batch: Batch) -> BatchOutputs:
-        """For each example, add the loss of its text, without sentinels and end tokens."""
+        """Evaluate a batch, and also score each example on its masked words alone, without the sentinels."""
         evaluated = super().evaluate_batch(batch)
         if evaluated.token_losses is not None and isinstance(self.evaluation.scorer, TextLossScorer):
             best_ids = split_by_example(evaluated.outputs.flatten(), batch)

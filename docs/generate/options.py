@@ -7,19 +7,19 @@ from collections import defaultdict
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jsonargparse
 
 import lit_runner
+from datamodules.sources.locate import bundled_configs
+from docs.generate.docstrings import one_line
 from lit_runner import console
 from lit_runner.bundled import task_names
 from lit_runner.cli import TextCLI
 from lit_runner.command_list import COMMANDS
 
-_CONFIGS = Path(__file__).parents[2] / "configs"
 _NOT_LISTED = ("help", "print_config", "print_shtab")
 
 
@@ -73,7 +73,7 @@ def _options(*args: str) -> list[Option]:
             continue
         flags = [flag for flag in action.option_strings if flag.startswith("--")]
         name = flags[0] if flags else action.dest.upper()
-        help_text = " ".join((action.help or "").split()).replace("%%", "%")
+        help_text = one_line(action.help).replace("%%", "%")
         is_of_lightning = name.startswith("--trainer.")
         if not help_text and not is_of_lightning:
             raise ValueError(f"{name} of '{' '.join(args)}' has no help text.")
@@ -123,12 +123,12 @@ class Listing:
 
     def samples(self) -> list[str]:
         """Return the names of the bundled samples."""
-        return sorted(path.stem for path in _CONFIGS.glob("samples/*") if path.suffix != ".md")
+        return sorted(path.stem for path in bundled_configs().glob("samples/*") if path.suffix != ".md")
 
     def recipes(self) -> dict[str, str]:
         """Return the comment that each recipe's file begins with, by the recipe's name."""
         described = {}
-        for path in sorted(_CONFIGS.glob("recipes/*.yaml")):
+        for path in sorted(bundled_configs().glob("recipes/*.yaml")):
             comments = takewhile(lambda line: line.startswith("#"), path.read_text(encoding="utf-8").splitlines())
             described[f"recipes/{path.stem}"] = " ".join(line.lstrip("# ") for line in comments)
         return described
