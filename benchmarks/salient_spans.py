@@ -15,6 +15,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
 from benchmarks.workloads import T5
 from datamodules.tokens.salient import salient_spans, sentences
 from lit_models import T5MLM, Tagger
@@ -35,11 +37,18 @@ def _corpus(data: Path, size: int) -> list[dict[str, Any]]:
     return [row for row in rows if row["facts"]][:size]
 
 
+def _filled_in(folder: str, texts: list[str]) -> list[str]:
+    """Generate with plain `transformers`. lit-text would cut each text to the input length of the model's run."""
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = AutoModelForSeq2SeqLM.from_pretrained(folder)
+    inputs = tokenizer(texts, padding=True, return_tensors="pt")
+    return tokenizer.batch_decode(model.generate(**inputs, max_new_tokens=16))
+
+
 def _recalled(model: str, rows: list[dict[str, Any]]) -> int:
     facts = [(row["text"], start, end) for row in rows for start, end in row["facts"]]
     asked = [f"{text[:start]}<extra_id_0>{text[end:]}" for text, start, end in facts]
-    records = T5MLM(model, max_new_tokens=16).predict_texts(asked)
-    answers = (re.split(r"<extra_id_\d+>|</s>", each["prediction"] + "</s>")[1] for each in records)
+    answers = (re.split(r"<extra_id_\d+>|</s>", text + "</s>")[1] for text in _filled_in(model, asked))
     return sum(
         "".join(answer.split()) == "".join(text[start:end].split())
         for answer, (text, start, end) in zip(answers, facts, strict=True)

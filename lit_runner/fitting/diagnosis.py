@@ -14,6 +14,8 @@ from lit_runner.runs.settings import Settings
 _NOTABLE_CHANGE = 0.02
 _LOWEST_USEFUL_RATE = 5e-5
 _HIGHEST_USEFUL_RATE = 3e-3
+_AMPLE_RATE = 1e-4
+_AMPLE_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -156,9 +158,22 @@ def _next_try(run: FinishedRun) -> list[str]:
     return advice
 
 
+def _has_collapsed(run: FinishedRun) -> bool:
+    """Return whether the training loss has not fallen, although the rate and the steps were enough for that.
+
+    A rate that is too high can make an encoder give every text the same vector. Its loss then stays flat.
+    """
+    losses = run.curves.get("train_loss")
+    if losses is None or run.rate < _AMPLE_RATE:
+        return False
+    if losses.steps[-1] - losses.steps[0] < _AMPLE_STEPS:
+        return False
+    return bool(losses.values[-1] > (1 - _NOTABLE_CHANGE) * losses.values[0])
+
+
 def _is_rate_too_high(run: FinishedRun) -> bool:
-    """Return whether the rate is beyond any in use, or the validation loss has ended well above its first value."""
-    if run.rate > _HIGHEST_USEFUL_RATE:
+    """Return whether the rate is beyond any in use, the model has collapsed, or the validation loss has risen."""
+    if run.rate > _HIGHEST_USEFUL_RATE or _has_collapsed(run):
         return True
     losses = run.curves.get("eval_loss")
     if losses is None:

@@ -46,6 +46,25 @@ def test_a_run_that_has_not_learned_is_sent_to_its_data_and_to_a_larger_model():
     assert larger.endswith("--run_dir 'my run-2' --model.pretrained big")
 
 
+@pytest.mark.parametrize(
+    ("rate", "steps", "last_loss", "expected"),
+    [
+        (2e-4, 150, 4.34, "too high"),  # DistilBERT did this on Banking77, and gave every text the same vector.
+        (2e-4, 150, 3.9, "too low"),
+        (2e-4, 20, 4.34, "too low"),
+        (2e-6, 150, 4.34, "too low"),
+    ],
+)
+def test_a_training_loss_that_stays_flat_for_long_at_an_ample_rate_is_a_collapse(rate, steps, last_loss, expected):
+    lines = f'{{"step": 10, "train_loss": 4.38}}\n{{"step": {steps}, "train_loss": {last_loss}}}\n'
+    verdict = Verdict(steps, 100, {"test_acc": 0.013}, {}, "the commonest", {"test_acc": 0.013})
+    record = RunRecord(step=steps, verdicts={"test": asdict(verdict)})
+    settings = Settings({"model": {"lr": rate}})
+    finished = FinishedRun("run", record, settings, read_curves(lines.encode()), "eval_acc", False, rate, None)
+    _, advice = diagnose(finished)
+    assert advice.startswith(f"The rate may be {expected}.")
+
+
 def test_a_loss_to_tfidf_says_whether_it_may_be_chance():
     assert diagnosis([0.6, 0.6], [1.0, 1.0], tfidf=0.8)[0].endswith("whose acc is 0.8000.")
     assert diagnosis([0.6, 0.6], [1.0, 1.0], tfidf=0.62, p_value=0.6)[0].endswith("that may be chance.")
