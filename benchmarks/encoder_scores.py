@@ -45,15 +45,18 @@ _ROWS_A_CLASS = 10
 _PACKING, _PACKING_STEPS = Recipe(MODERNBERT, 5e-5, 32, 1), 5
 
 
+def _run_config(command: str, config: str, folder: Path, settings: dict[str, Any]) -> dict[str, float]:
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    with (folder.parent / "output.log").open("a") as log, redirect_stdout(log):
+        lit_text([command, f"--config={config}", f"--run_dir={folder}", *flags])
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return {name: value for row in rows for name, value in row.items()}
+
+
 def _run(command: str, task: str, folder: Path, settings: dict[str, Any]) -> dict[str, float]:
     if task in ("classification", "multi-label"):  # The Trainer's model reads only the first token.
         settings = settings | {"model.pooling": "first"}
-    with (folder.parent / "output.log").open("a") as log, redirect_stdout(log):
-        lit_text(
-            [command, f"--config=plain/{task}", f"--run_dir={folder}", *(f"--{k}={v}" for k, v in settings.items())]
-        )
-    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return {name: value for row in rows for name, value in row.items()}
+    return _run_config(command, f"plain/{task}", folder, settings)
 
 
 def _ours(task: str, recipe: Recipe, folder: Path, options: argparse.Namespace, **more: Any) -> dict[str, float]:
@@ -155,12 +158,15 @@ def adaptation(task: str, scratch: Path, options: argparse.Namespace) -> dict[st
         csv.writer(file).writerows(
             [("text", "category"), *(r for rows in by_class.values() for r in rows[:_ROWS_A_CLASS])]
         )
-    sources = {"data__train": scratch / "few.csv", "data__val_fraction": 0, "data__test": data / "test.csv"}
-    recipes = {"as published": _FEW_ROWS, "adapted": _FEW_ROWS._replace(model=str(adapted / "model"))}
-    return {
-        name: _ours("classification", recipe, scratch / name, options, **sources)["test_acc"]
-        for name, recipe in recipes.items()
-    }
+    sources = {"data.train": scratch / "few.csv", "data.val_fraction": 0, "data.test": data / "test.csv"}
+    scores = {}
+    for name, base in (("as published", _FEW_ROWS.model), ("adapted", str(adapted / "model"))):
+        plain = _ours("classification", _FEW_ROWS._replace(model=base), scratch / name, options, **sources)
+        scores[f"{name} (plain)"] = plain["test_acc"]
+        settings = sources | {"model.pretrained": base, "seed_everything": options.seed, "wandb.mode": "disabled"}
+        chosen = _run_config("fit", "classification", scratch / f"{name} with defaults", settings)
+        scores[f"{name} (defaults)"] = chosen["test_acc"]
+    return scores
 
 
 def packing(task: str, scratch: Path, options: argparse.Namespace) -> dict[str, float]:
