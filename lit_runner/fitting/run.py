@@ -169,6 +169,10 @@ class Fit:
         if parts.fit_memory:
             self.ranks.each(lambda: fit_memory(self.trainer, parts.model, parts.datamodule))
         announcing.announce_training(parts, self.trainer, self.folder, self.start, self._course)
+        if self.start.branches and self._limit_reached:
+            log.warning(
+                "That run had already finished, so this branch trains nothing. To go on, raise %s.", self._limit_reached
+            )
 
     def begin(self) -> None:
         """Bring the run folder to the step at which training starts. No earlier step changes the folder."""

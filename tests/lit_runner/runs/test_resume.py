@@ -220,10 +220,23 @@ def test_a_branch_takes_new_settings_and_leaves_its_origin_alone(models, capsys)
         run("fit", *branch, with_callback(Interrupt, step=13, how="crash"))
     stop(branch, 15)
     run("fit", *branch)
-    assert "Continuing from step 15" in capsys.readouterr().err
+    messages = capsys.readouterr().err
+    assert "Continuing from step 15" in messages
+    assert "trains nothing" not in messages
     assert list(logged("branch", "learning_rate").values()) == [0.003] * 12 + [0.0001] * 8
     assert contents("run") == before
     assert "already holds a run" in refusal(capsys, "fit", *args, "--ckpt_path=branch/checkpoints/last.ckpt")
+
+
+def test_a_branch_from_a_finished_run_says_that_it_trains_nothing(models, capsys):
+    args = [*task("qna", models), "--trainer.max_steps=2"]
+    run("fit", *args)
+    branch = [*args, "--run_dir=branch", "--ckpt_path=run/checkpoints/last.ckpt", "--model.lr=0.0001"]
+    run("fit", *branch)
+    assert "this branch trains nothing. To go on, raise --trainer.max_steps." in capsys.readouterr().err
+    run("fit", *branch, "--trainer.max_steps=3")
+    assert "trains nothing" not in capsys.readouterr().err
+    assert list(logged("branch", "train_loss")) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("damage", [slow("cut"), "flipped", slow("deleted")])
