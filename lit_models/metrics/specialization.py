@@ -131,11 +131,16 @@ def head_distances(model: Any, input_ids: Tensor, width: int | None = None) -> T
         def maps(rows: slice) -> Tensor:
             return torch.cat([layer.map_rows(rows) for layer in layers])
 
-        totals = torch.stack([maps(rows).sum(dim=1) for rows in slices]).sum(dim=0)[:, None]
+        # Both sums are added up in place. Kept pieces would grow with the slices, and pin the freed maps in the heap.
+        totals = layers[0].value_norms.new_zeros(count, 1)
+        for rows in slices:
+            totals += maps(rows).sum(dim=1, keepdim=True)
         has_map = totals > 0
         totals = totals.clamp(min=1e-30)
         device = totals.device if totals.device.type == "cuda" else "cpu"  # Apple's GPU has no pdist.
-        pairs = torch.stack([torch.pdist((maps(rows) / totals).to(device), p=1) for rows in slices]).sum(dim=0)
+        pairs = totals.new_zeros(math.comb(count, 2), device=device)
+        for rows in slices:
+            pairs += torch.pdist((maps(rows) / totals).to(device), p=1)
     distances = pairs.new_zeros(count, count)
     distances[tuple(torch.triu_indices(count, count, offset=1, device=pairs.device))] = pairs
     distances *= (has_map & has_map.T).to(distances.device)
