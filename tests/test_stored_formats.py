@@ -89,7 +89,10 @@ def stored_study(monkeypatch):
 
 def assert_logs_as_stored(ours, stored):
     for our_row, stored_row in zip(logged(ours), logged(stored), strict=True):
-        assert {key: our_row[key] for key in stored_row} == pytest.approx(stored_row, abs=1e-3)
+        for key, value in stored_row.items():
+            # On another kind of CPU, fitting a head ends a little elsewhere. The gradient's norm shows that most.
+            relative = 5e-3 if key == "grad_norm" else 0
+            assert our_row[key] == pytest.approx(value, abs=1e-3, rel=relative), key
 
 
 def test_a_stored_cross_validated_run_opens(stored_study, capsys):

@@ -105,6 +105,7 @@ def test_a_published_model_answers_alike_everywhere_without_training(models, cap
     asked.append({"question": "why " * 99, "context": "the river"})
     rows = [each | {"answer": ["river"] if number else []} for number, each in enumerate(asked)]
     args = ["--config=extractive-qa", f"--model.pretrained={published(models)}", "--run_dir=run"]
+    args.append("--trainer.precision=32-true")  # As in the library and at the endpoint, also on a CPU that has bf16.
     run("test", *args, f"--data.test={saved(rows)}")
     assert "1 of 4 questions have no answer, and this model always gives one" in capsys.readouterr().err
     run("predict", *args, f"--data.predict={saved(asked)}")

@@ -136,7 +136,7 @@ def test_the_saved_model_answers_with_each_parts_prefix_and_generation_settings(
         answers = [module.predict_texts(TEXTS, part=name), lit_runner.load("run").predict(TEXTS, part=name)]
         source = [f"--data.part={name}", "--data.predict=new.csv", "--data.input_column=words", "--output=out.jsonl"]
         for config in (["--config=run/config.yaml"], ["--config=mixture", "--model.pretrained=run/model"]):
-            run("predict", *config, *source)
+            run("predict", *config, *source, "--trainer.precision=32-true")
             answers.append(read_jsonl("out.jsonl"))
         for records in answers:
             assert [(record["part"], record["prediction"]) for record in records] == [(name, each) for each in expected]
